@@ -1,0 +1,1 @@
+"""The one path that every action call takes: check, approve, run, record. Start at `call.py`."""

@@ -1,0 +1,1 @@
+"""The one model-and-action loop. Start at `loop.py`."""

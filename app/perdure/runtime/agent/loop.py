@@ -1,0 +1,141 @@
+"""The agent loop: each turn gives action calls or the final answer.
+
+Journal entries, under the agent's prefix:
+
+    turn/N/reply/K      the turn's Kth reply; all but the last were rejected
+    turn/N/verdict/K    its data, or what was wrong with it
+    turn/N/call/I       the Ith action call of the last reply
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Protocol
+
+from perdure.runtime.actions.action import Granted
+from perdure.runtime.actions.call import call_action
+from perdure.runtime.agent import prompt
+from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.agent.stream import AnswerStream
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import LimitExceeded, OutputInvalid, OutputTruncated
+from perdure.runtime.core.events import OutputRejected
+from perdure.runtime.core.messages import Message, ToolCall
+from perdure.runtime.core.records import Outcome
+from perdure.runtime.durable.run import Run
+from perdure.runtime.models.ask import Asker
+from perdure.runtime.models.budget import Budget
+from perdure.runtime.models.model import Model, ModelRequest, Reply
+from perdure.runtime.output.contract import Contract, Validator
+
+
+class Installation(Protocol):
+    """What is read live and never pinned."""
+
+    @property
+    def validators(self) -> Mapping[str, Validator]: ...
+
+    def models(self, alias: str | None) -> Sequence[Model]:
+        """The model, then its fallbacks. Raises ModelFailed if the alias is gone."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all of an execution's steps share."""
+
+    run: Run
+    budget: Budget
+    installation: Installation
+    actions: Mapping[str, Granted]
+
+
+class Agent:
+    def __init__(
+        self, context: Context, spec: AgentSpec, prefix: str = "", answer: bool = True
+    ) -> None:
+        self._context, self._spec, self._prefix, self._answer = context, spec, prefix, answer
+        self._run, installation = context.run, context.installation
+        self._asker = Asker(context.run, context.budget, installation.models(spec.model))
+        self._actions = {name: context.actions[name] for name in spec.actions}
+        self._tools = [action.pinned.as_tool(name) for name, action in self._actions.items()]
+        self._contract = Contract(spec.output, installation.validators) if spec.output else None
+        self._retries_left = spec.output.max_retries if spec.output else 0
+        self._messages = prompt.opening(spec, self._contract)
+
+    async def run(self) -> Outcome:
+        max_turns = self._spec.limits.max_turns
+        for turn in range(1, max_turns + 1):
+            step = f"{self._prefix}turn/{turn}"
+            match await self._take_turn(step):
+                case Outcome() as answer:
+                    return answer
+                case Message() as asking if turn < max_turns:  # nobody would read the last results
+                    await self._call_actions(step, asking)
+        raise LimitExceeded("max_turns", max_turns)
+
+    async def _take_turn(self, step: str) -> Outcome | Message:
+        stream = AnswerStream(self._run.journal, step, self._contract, self._answer)
+        for number in count(1):
+            reply = await self._ask(f"{step}/reply/{number}", stream)
+            text, reasoning = reply.message.text, reply.reasoning or None
+            if reply.message.calls:
+                stream.discard("action_calls")  # what it said on the way is not the answer
+                return reply.message
+            if not self._contract:
+                return Outcome(text=text, reasoning=reasoning)
+            judge = partial(self._judge, self._contract, stream, text)
+            verdict = await self._run.step(f"{step}/verdict/{number}", judge)
+            if not verdict["violations"]:
+                return Outcome(text=text, data=verdict["data"], reasoning=reasoning)
+            if not self._retries_left:
+                raise OutputInvalid(f"The answer was rejected: {'; '.join(verdict['violations'])}")
+            self._retries_left -= 1
+            self._messages += [reply.message, prompt.correction(verdict["violations"])]
+        raise AssertionError("unreachable")
+
+    async def _ask(self, name: str, stream: AnswerStream) -> Reply:
+        options = dict(self._spec.options)
+        request = ModelRequest(
+            messages=tuple(self._messages),
+            tools=self._tools,
+            max_output_tokens=options.pop("max_tokens", None),
+            options=options,
+            schema=self._contract.schema if self._contract else None,
+        )
+        reply = await self._asker.ask(name, request, stream)
+        if reply.cut == "model":
+            what = "an action call" if reply.message.calls else "the answer"
+            raise OutputTruncated(f"The model's limit on output tokens cut {what} short.")
+        if reply.cut:
+            raise self._context.budget.exceeded(reply.cut)
+        return reply
+
+    async def _judge(self, contract: Contract, stream: AnswerStream, text: str) -> Json:
+        verdict = await contract.judge(stream.read(text))
+        if not verdict.violations:
+            if not verdict.reading.streamed:
+                stream.restate(text, verdict.reading)
+            return {"data": verdict.reading.data, "violations": []}
+        will_retry = self._retries_left > 0
+        self._run.journal.emit(
+            OutputRejected(step=stream.step, violations=verdict.violations, will_retry=will_retry)
+        )
+        if will_retry:
+            stream.discard("output_rejected", inherited=True)
+        return {"data": None, "violations": verdict.violations}
+
+    async def _call_actions(self, step: str, asking: Message) -> None:
+        results = await self._run.parallel(
+            [self._call(f"{step}/call/{i}", call) for i, call in enumerate(asking.calls, 1)]
+        )
+        self._messages += [asking, *results]
+
+    async def _call(self, step: str, call: ToolCall) -> Message:
+        record = await call_action(self._run, step, self._actions, call.name, call.arguments)
+        edited = False
+        with suppress(ValueError):
+            edited = record.tries > 0 and record.arguments != codec.loads(call.arguments or "{}")
+        return prompt.action_result(call, record, edited)

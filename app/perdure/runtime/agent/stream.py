@@ -1,0 +1,89 @@
+"""Turning a model's tokens into events, a batch at a time.
+
+Tokens only pile up here. They are parsed and become events when the log is about to commit, so the
+cost is per batch and not per token.
+"""
+
+from collections.abc import Iterable
+
+from perdure.runtime.core.events import (
+    FieldDelta,
+    FieldDone,
+    ReasoningDelta,
+    StreamReset,
+    TextDelta,
+)
+from perdure.runtime.durable.journal import Journal
+from perdure.runtime.output.contract import Contract
+from perdure.runtime.output.fields import Place, Reader, Reading, Update, updates_of
+
+
+class AnswerStream:
+    """One model step's text and fields."""
+
+    def __init__(
+        self, journal: Journal, step: str, contract: Contract | None, answer: bool
+    ) -> None:
+        self.step = step
+        self._journal, self._contract, self._answer = journal, contract, answer
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._reader: Reader | None = None
+        self._shown = False
+
+    async def hear(self, text: str, reasoning: str, /) -> None:
+        if not self._text and not self._reasoning:
+            self._journal.before_commit(self.flush)
+        if reasoning:
+            self._reasoning.append(reasoning)
+        if text:
+            self._text.append(text)
+            if not self._shown:
+                # Waiting here gets the first token out before the rest compete for the CPU.
+                self._shown = True
+                await self._journal.commit()
+
+    def flush(self) -> None:
+        self._flush_reasoning()
+        if not self._text:
+            return
+        text, self._text = "".join(self._text), []
+        self._journal.emit(TextDelta(step=self.step, answer=self._answer, delta=text))
+        if self._contract:
+            self._reader = self._reader or self._contract.reader()
+            self._emit(self._reader.feed(text))
+
+    def discard(self, reason: str, *, inherited: bool = False) -> None:
+        self._flush_reasoning()
+        if self._shown or inherited:
+            self._journal.emit(StreamReset(step=self.step, answer=self._answer, reason=reason))
+        self._text, self._reader, self._shown = [], None, False
+
+    def read(self, text: str) -> list[Reading]:
+        """Close the reply, whose whole text this is. An earlier worker may have streamed it."""
+        assert self._contract
+        if (reader := self._reader) is None:
+            reader = self._contract.reader()
+            reader.feed(text)
+        self._emit(reader.close())
+        return reader.readings
+
+    def restate(self, text: str, reading: Reading) -> None:
+        """Replace the fields shown so far, which came from something else in the same text."""
+        self.discard("restated", inherited=True)
+        self._journal.emit(TextDelta(step=self.step, answer=self._answer, delta=text))
+        self._emit(updates_of(reading.data, Place()))
+
+    def _flush_reasoning(self) -> None:
+        if self._reasoning:
+            self._journal.emit(ReasoningDelta(step=self.step, delta="".join(self._reasoning)))
+            self._reasoning = []
+
+    def _emit(self, updates: Iterable[Update]) -> None:
+        emit, step, answer = self._journal.emit, self.step, self._answer
+        for (path, wildcard, segments), done, value in updates:
+            where = {"path": path, "wildcard_path": wildcard, "segments": segments}
+            if done:
+                emit(FieldDone(step=step, answer=answer, value=value, **where))
+            else:
+                emit(FieldDelta(step=step, answer=answer, delta=value, **where))

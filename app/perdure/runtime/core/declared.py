@@ -1,0 +1,58 @@
+"""The base of everything that people write by hand, and errors that point into it."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
+
+from perdure.runtime.core.errors import Invalid, unknown
+from perdure.runtime.core.paths import path_of
+
+NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"
+TEN_YEARS = 315_360_000
+
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+Seconds = Annotated[float, Field(gt=0, le=TEN_YEARS)]
+Count = Annotated[int, Field(ge=1, le=2**31 - 1, strict=True)]
+
+
+class Declared(BaseModel):
+    """Immutable, and refuses a key it does not know, naming the nearest one that it does."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: object) -> object:
+        if isinstance(data, dict) and not data.keys() <= cls.model_fields.keys():
+            known = {field.alias or name for name, field in cls.model_fields.items()}
+            for key in data:
+                if key not in known:
+                    problem = {"problem": unknown("key", str(key), known)}
+                    raise PydanticCustomError("unknown_key", "{problem}", problem)
+        return data
+
+    def written(self) -> dict[str, Any]:
+        """Only what its author wrote, so that defaults stay defaults when it is read again."""
+        return self.model_dump(exclude_unset=True)
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def read_as(model: type[M], data: object) -> M:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise Invalid(describe(error.errors())) from None
+
+
+def describe(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors as `place: cause`. Never the value, which may be a secret."""
+    lines = []
+    for error in list(errors)[:5]:
+        cause = error["msg"].removeprefix("Value error, ")
+        place = path_of(error["loc"])
+        lines.append(f"{place}: {cause}" if place else cause)
+    return "; ".join(lines)

@@ -1,0 +1,187 @@
+"""The closed union of events that feeds the log, SSE and OpenAPI."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from perdure.runtime.core import clock
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.paths import Segments
+from perdure.runtime.core.records import (
+    ActionRecord,
+    Error,
+    Execution,
+    InboxItem,
+    Record,
+    Usage,
+    Wait,
+)
+
+
+class Event(Record):
+    # `id` and `type` stay first: the log finds them in an encoded event without parsing it.
+    id: int = Field(0, description="1, 2, 3 with no gap, within one execution.")
+    type: str
+    execution_id: str = ""
+    at: datetime = Field(default_factory=clock.now)
+    step: str | None = None
+
+
+class StreamEvent(Event):
+    answer: bool = Field(True, description="False for inner steps, whose text is not the answer.")
+
+
+class TextDelta(StreamEvent):
+    """More text. A step's text is its deltas since its last `stream.reset`."""
+
+    type: Literal["text.delta"] = "text.delta"
+    delta: str
+
+
+class FieldEvent(StreamEvent):
+    path: str
+    wildcard_path: str
+    segments: Segments
+
+
+class FieldDelta(FieldEvent):
+    """New characters of a string field."""
+
+    type: Literal["field.delta"] = "field.delta"
+    delta: str
+
+
+class FieldDone(FieldEvent):
+    """Provisional: a `stream.reset` for the same step withdraws it."""
+
+    type: Literal["field.done"] = "field.done"
+    value: Json
+
+
+class StreamReset(StreamEvent):
+    """Drop this step's text and fields so far."""
+
+    type: Literal["stream.reset"] = "stream.reset"
+    reason: str
+
+
+class ReasoningDelta(Event):
+    type: Literal["reasoning.delta"] = "reasoning.delta"
+    delta: str
+
+
+class ExecutionQueued(Event):
+    type: Literal["execution.queued"] = "execution.queued"
+
+
+class ExecutionStarted(Event):
+    type: Literal["execution.started"] = "execution.started"
+
+
+class ExecutionWaiting(Event):
+    type: Literal["execution.waiting"] = "execution.waiting"
+    waiting_on: list[Wait]
+
+
+class ExecutionResumed(Event):
+    """A worker took the execution up again, after a wait, a hand-over or a crash."""
+
+    type: Literal["execution.resumed"] = "execution.resumed"
+
+
+class ExecutionCompleted(Event):
+    type: Literal["execution.completed"] = "execution.completed"
+    execution: Execution
+
+
+class ExecutionFailed(Event):
+    type: Literal["execution.failed"] = "execution.failed"
+    execution: Execution
+
+
+class ExecutionCancelled(Event):
+    type: Literal["execution.cancelled"] = "execution.cancelled"
+    execution: Execution
+
+
+class InboxOpened(Event):
+    type: Literal["inbox.opened"] = "inbox.opened"
+    item: InboxItem
+
+
+class InboxResolved(Event):
+    type: Literal["inbox.resolved"] = "inbox.resolved"
+    item: InboxItem
+
+
+class ActionStarted(Event):
+    type: Literal["action.started"] = "action.started"
+    record: ActionRecord
+
+
+class ActionFinished(Event):
+    type: Literal["action.finished"] = "action.finished"
+    record: ActionRecord
+
+
+class ModelStarted(Event):
+    type: Literal["model.started"] = "model.started"
+    alias: str
+    attempt: int
+
+
+class ModelFinished(Event):
+    """The account of one request to a provider, whether it succeeded or not."""
+
+    type: Literal["model.finished"] = "model.finished"
+    alias: str
+    attempt: int
+    provider: str
+    model: str | None
+    key_id: str | None
+    finish_reason: str | None
+    first_event_seconds: float | None
+    seconds: float
+    usage: Usage
+    error: Error | None
+
+
+class OutputRejected(Event):
+    type: Literal["output.rejected"] = "output.rejected"
+    violations: list[str]
+    will_retry: bool
+
+
+AnyEvent = Annotated[
+    TextDelta
+    | FieldDelta
+    | FieldDone
+    | StreamReset
+    | ReasoningDelta
+    | ExecutionQueued
+    | ExecutionStarted
+    | ExecutionWaiting
+    | ExecutionResumed
+    | ExecutionCompleted
+    | ExecutionFailed
+    | ExecutionCancelled
+    | InboxOpened
+    | InboxResolved
+    | ActionStarted
+    | ActionFinished
+    | ModelStarted
+    | ModelFinished
+    | OutputRejected,
+    Field(discriminator="type"),
+]
+
+LAST_EVENTS = frozenset({"execution.completed", "execution.failed", "execution.cancelled"})
+
+
+def last_event(execution: Execution) -> Event:
+    if execution.status == "completed":
+        return ExecutionCompleted(execution=execution)
+    if execution.status == "failed":
+        return ExecutionFailed(execution=execution)
+    return ExecutionCancelled(execution=execution)

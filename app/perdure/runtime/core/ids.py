@@ -1,0 +1,15 @@
+"""Identifiers: a prefix that says what is named, then lower-case hex."""
+
+import hashlib
+import os
+import time
+
+
+def new_id(prefix: str) -> str:
+    """Ids sort by the time they were made, so a list's cursor is simply an id."""
+    return f"{prefix}_{time.time_ns() // 1000:014x}{os.urandom(7).hex()}"
+
+
+def derived_id(prefix: str, *parts: str) -> str:
+    """The same parts give the same id on every worker and in every replay."""
+    return f"{prefix}_{hashlib.sha256(chr(0).join(parts).encode()).hexdigest()[:28]}"

@@ -1,0 +1,51 @@
+"""The one message type that every provider translates to and from."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from perdure.runtime.core.codec import Json
+
+
+class ToolCall(BaseModel):
+    id: str
+    name: str
+    arguments: str
+    """Exactly as the model wrote them."""
+    opaque: Json = None
+    """What the provider wants back with this call, such as a signature."""
+
+
+class Media(BaseModel):
+    """An image or a file: `data` in base64, or a `url` that has yet to be fetched."""
+
+    media_type: str | None = None
+    name: str | None = None
+    data: str | None = None
+    url: str | None = None
+
+
+class Message(BaseModel):
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str = ""
+    media: tuple[Media, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str | None = None
+    """The call that a `tool` message answers."""
+    is_error: bool = False
+    opaque: Json = None
+    """What the provider wants back with an `assistant` message, such as thinking blocks."""
+    author: str | None = None
+    """The model that wrote it. Opaque data goes back to that model alone."""
+
+    def anonymous(self) -> "Message":
+        calls = tuple(call.model_copy(update={"opaque": None}) for call in self.calls)
+        return self.model_copy(update={"calls": calls, "opaque": None, "author": None})
+
+
+class Tool(BaseModel):
+    """An action as a model sees it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Json]

@@ -1,0 +1,128 @@
+"""What the API shows and events carry: executions, action records and inbox items."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from perdure.runtime.core.codec import Json
+
+Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
+ENDED = frozenset({"completed", "failed", "cancelled"})
+Effect = Literal["read", "idempotent", "write"]
+InboxKind = Literal["approval", "decision", "clarification", "control", "guidance", "ack", "call"]
+InboxStatus = Literal["pending", "approved", "denied", "answered", "expired", "cancelled"]
+ActionStatus = Literal[
+    "waiting", "running", "success", "error", "denied", "expired", "unknown", "cancelled"
+]
+
+
+class Record(BaseModel):
+    """Every field is always sent, so the API's schema lists each as required."""
+
+    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
+
+
+class Error(Record):
+    code: str
+    message: str
+
+
+class Usage(Record):
+    """Counts that no provider reported, and costs of models with no known price, are null."""
+
+    model_requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int | None = Field(None, description="The part of the input read from a cache.")
+    reasoning_tokens: int | None = Field(None, description="The part of the output that reasoned.")
+    cost_usd: float | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        theirs = vars(other)
+        return Usage(
+            **{
+                name: mine if theirs[name] is None else (mine or 0) + theirs[name]
+                for name, mine in vars(self).items()
+            }
+        )
+
+
+class Wait(Record):
+    """One thing that a waiting execution waits for."""
+
+    kind: InboxKind | Literal["sleep", "signal", "close"]
+    step: str | None
+    inbox_id: str | None = None
+    signal: str | None = None
+    until: datetime | None = None
+
+
+class Outcome(Record):
+    """What an execution leaves behind."""
+
+    text: str | None = None
+    data: Json = None
+    reasoning: str | None = None
+    error: Error | None = None
+
+
+class Execution(Outcome):
+    id: str
+    status: Status
+    usage: Usage
+    waiting_on: list[Wait] = Field(default_factory=list)
+    task: dict[str, Json] | None = None
+    agent: str | None = None
+    agent_revision: int | None = None
+    session: str | None = None
+    workspace: str | None = None
+    last_event_id: int
+    metadata: dict[str, Json]
+    created_at: datetime
+    ended_at: datetime | None = None
+
+
+class ActionRecord(Record):
+    id: str = Field(description="Also the call's Idempotency-Key.")
+    step: str
+    action: str
+    arguments: Json
+    effect: Effect | None = None
+    status: ActionStatus
+    result: Json = None
+    error: Error | None = None
+    tries: int = 0
+    started_at: datetime | None = None
+    deadline: datetime | None = Field(None, description="When the latest try times out.")
+    ended_at: datetime | None = None
+
+
+class InboxItem(Record):
+    id: str
+    execution_id: str
+    kind: InboxKind
+    status: InboxStatus = "pending"
+    step: str
+    action: str | None = None
+    arguments: Json = None
+    original_arguments: Json = Field(None, description="As asked, before any edit.")
+    prompt: str | None = None
+    response_schema: dict[str, Json] | None = None
+    value: Json = Field(None, description="The answer.")
+    retry_after: datetime | None = Field(
+        None, description="For an unknown outcome: when its try times out and `retry` is allowed."
+    )
+    late_result: Json = Field(
+        None, description="For an unknown outcome: what the try gave after all, if it came in late."
+    )
+    created_at: datetime
+    expires_at: datetime | None = None
+    resolved_by: str | None = None
+    resolved_by_id: str | None = None
+    resolved_at: datetime | None = None
+    reason: str | None = None

@@ -1,0 +1,24 @@
+"""Blocking work, in a thread that cannot hold up the process's exit."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    done: Future[T] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            done.set_result(work())
+        except BaseException as error:
+            can_cross = isinstance(error, Exception) and not isinstance(error, StopIteration)
+            done.set_exception(error if can_cross else RuntimeError(repr(error)))
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(done)

@@ -1,0 +1,77 @@
+"""Asking a person, or a client program, and waiting for the answer."""
+
+import asyncio
+from datetime import datetime
+from typing import TypedDict, Unpack
+
+from perdure.runtime.core import clock
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.events import InboxOpened, InboxResolved
+from perdure.runtime.core.ids import derived_id
+from perdure.runtime.core.records import InboxItem, InboxKind, Wait
+from perdure.runtime.durable.journal import Journal, OpenItem, WithdrawItem
+from perdure.runtime.durable.run import Run
+
+
+class Details(TypedDict, total=False):
+    action: str
+    arguments: Json
+    prompt: str | None
+    response_schema: dict[str, Json] | None
+    retry_after: datetime | None
+
+
+def question(
+    execution_id: str,
+    name: str,
+    kind: InboxKind,
+    step: str,
+    timeout: float | None = None,
+    **details: Unpack[Details],
+) -> InboxItem:
+    """Its id follows from its journal name, so the same question is never opened twice."""
+    return InboxItem(
+        id=derived_id("in", execution_id, name),
+        execution_id=execution_id,
+        kind=kind,
+        step=step,
+        original_arguments=details.get("arguments"),
+        created_at=clock.now(),
+        expires_at=clock.after(timeout) if timeout else None,
+        **details,
+    )
+
+
+def was_asked(journal: Journal, name: str) -> bool:
+    return journal.get(f"{name}/asked") is not None
+
+
+def open_item(journal: Journal, name: str, item: InboxItem) -> InboxItem:
+    if (asked := journal.get(f"{name}/asked")) is not None:
+        return InboxItem.model_validate(asked)
+    journal.record(f"{name}/asked", item, "note")
+    journal.apply(OpenItem(item))
+    journal.emit(InboxOpened(step=item.step, item=item))
+    return item
+
+
+async def ask(run: Run, name: str, item: InboxItem) -> InboxItem:
+    """The item once it is resolved: approved, denied, answered or expired."""
+    journal = run.journal
+    if (resolved := journal.get(name)) is not None:
+        return InboxItem.model_validate(resolved)
+    item = open_item(journal, name, item)
+    wait = Wait(kind=item.kind, step=item.step, inbox_id=item.id, until=item.expires_at)
+    try:
+        mail = await run.receive(item.id, lambda: [wait])
+    except asyncio.CancelledError:
+        # An unknown outcome still needs a person when nobody waits for it any more.
+        if not run.stopping and item.retry_after is None:
+            item = item.model_copy(update={"status": "cancelled", "resolved_at": clock.now()})
+            journal.apply(WithdrawItem(item))
+            journal.emit(InboxResolved(step=item.step, item=item))
+        raise
+    item = InboxItem.model_validate(mail.body)
+    journal.record(name, item)
+    journal.emit(InboxResolved(step=item.step, item=item))
+    return item

@@ -1,0 +1,1 @@
+"""Asking a model: attempts, fallback and the budget. Start at `ask.py`."""

@@ -1,0 +1,125 @@
+"""Limits on what an execution may spend.
+
+Before each request, the most it could cost is reserved and committed, and its output is capped to
+match. So parallel steps cannot overshoot together, and a request lost in a crash stays paid for.
+"""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.declared import Count, Declared, Seconds
+from perdure.runtime.core.errors import LimitExceeded, ModelFailed
+from perdure.runtime.core.records import Usage
+from perdure.runtime.durable.journal import Meter
+from perdure.runtime.models.model import Model, ModelRequest, Receipt
+
+DEFAULT_OUTPUT_TOKENS = 4096
+"""Reserved for a request that sets no cap of its own."""
+MESSAGE_TOKENS, TOOLS_TOKENS, MEDIA_TOKENS = 8, 600, 3000
+"""Allowances for what providers add around messages and tools, and charge for an image."""
+
+
+class Limits(Declared):
+    max_turns: Count = 20
+    max_model_requests: Count | None = None
+    max_tokens: Count | None = None
+    max_cost_usd: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    max_seconds: Seconds | None = Field(None, description="Not counting time queued or waiting.")
+
+
+@dataclass(frozen=True, eq=False)
+class Reservation:
+    most: Usage | None = None
+    capped_by: Literal["max_tokens", "max_cost_usd"] | None = None
+
+
+class Budget:
+    def __init__(self, limits: Limits, meter: Meter) -> None:
+        self._limits, self._meter = limits, meter
+        self._held: list[Reservation] = []
+        self._settled = asyncio.Event()
+        self.is_limited = bool(
+            limits.max_model_requests or limits.max_tokens or limits.max_cost_usd
+        )
+
+    async def reserve(self, model: Model, request: ModelRequest) -> Reservation:
+        """Count the request and hold what it may cost. Raises LimitExceeded."""
+        reservation, limits = Reservation(), self._limits
+        if limits.max_tokens or limits.max_cost_usd:
+            reservation = await self._fit(model, request)
+        most = limits.max_model_requests
+        if most and self._meter.usage.model_requests >= most:
+            raise self.exceeded("max_model_requests")
+        self._meter.usage += Usage(model_requests=1)
+        if reservation.most:
+            self._held.append(reservation)
+            self._meter.reserved += reservation.most
+        return reservation
+
+    def settle(self, reservation: Reservation, model: Model, receipt: Receipt) -> Usage:
+        """Charge what was reported or, if work may have been done unreported, what was held."""
+        spent = Usage()
+        if receipt.usage:
+            spent = receipt.usage.model_copy(update={"cost_usd": model.cost(receipt.usage)})
+        elif receipt.billable and reservation.most:
+            spent = reservation.most
+        self._meter.usage += spent
+        if reservation.most:
+            self._held.remove(reservation)
+            self._meter.reserved = sum((held.most for held in self._held if held.most), Usage())
+            self._settled.set()
+        return spent
+
+    def exceeded(self, limit: str) -> LimitExceeded:
+        return LimitExceeded(limit, getattr(self._limits, limit))
+
+    async def _fit(self, model: Model, request: ModelRequest) -> Reservation:
+        prompt = Usage(input_tokens=_most_input_tokens(request))
+        wanted = request.max_output_tokens or model.max_output_tokens or DEFAULT_OUTPUT_TOKENS
+        while True:
+            limit, room = self._room(model, prompt)
+            if room >= wanted or not self._held:
+                break
+            self._settled.clear()  # others hold more than they will use, so wait for the change
+            await self._settled.wait()
+        if room < 1:
+            raise self.exceeded(limit)
+        most = prompt + Usage(output_tokens=int(min(room, wanted)))
+        most.cost_usd = model.cost(most)
+        return Reservation(most, limit if room < wanted else None)
+
+    def _room(
+        self, model: Model, prompt: Usage
+    ) -> tuple[Literal["max_tokens", "max_cost_usd"], float]:
+        """The tighter limit, and how many output tokens it leaves after this prompt."""
+        taken, limits = self._meter.usage + self._meter.reserved, self._limits
+        by_tokens = by_cost = float("inf")
+        if limits.max_tokens:
+            by_tokens = limits.max_tokens - taken.tokens - prompt.tokens
+        if limits.max_cost_usd:
+            base, more = model.cost(prompt), model.cost(prompt + Usage(output_tokens=1000))
+            if base is None or more is None:
+                raise ModelFailed(f"max_cost_usd is set, but {model.alias!r} has no known price.")
+            left = limits.max_cost_usd - (taken.cost_usd or 0) - base
+            if more > base:
+                by_cost = left / (more - base) * 1000
+            elif left < 0:
+                by_cost = 0
+        return ("max_tokens", by_tokens) if by_tokens <= by_cost else ("max_cost_usd", by_cost)
+
+
+def _most_input_tokens(request: ModelRequest) -> int:
+    """No tokenizer makes more than one token of a byte."""
+    total = len(codec.encode(request.tools)) + TOOLS_TOKENS if request.tools else 0
+    for message in request.messages:
+        total += MESSAGE_TOKENS + len(codec.encode(message.text))
+        if message.calls or message.opaque:
+            total += len(codec.encode([message.calls, message.opaque]))
+        for media in message.media:
+            is_image = (media.media_type or "").startswith("image/")
+            total += MEDIA_TOKENS + (0 if is_image else len(media.data or ""))
+    return total

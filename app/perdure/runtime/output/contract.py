@@ -1,0 +1,96 @@
+"""The promise that output is what was declared."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from perdure.runtime.core import codec, schemas
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import OutputInvalid
+from perdure.runtime.core.expressions import ExpressionFailed, evaluate
+from perdure.runtime.core.paths import parse_path, select
+from perdure.runtime.output.fields import Reader, Reading
+from perdure.runtime.output.json_reader import JsonReader
+from perdure.runtime.output.shape import Shape
+from perdure.runtime.output.spec import Check, OutputSpec
+
+Validator = Callable[[Json], Awaitable[str | None]]
+"""Gives what is wrong with the data, or None."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reading: Reading
+    violations: list[str]
+
+
+class Contract:
+    def __init__(self, spec: OutputSpec, validators: Mapping[str, Validator]) -> None:
+        self.spec = spec
+        self.schema = spec.as_schema(for_checking=False)
+        self._checked = spec.as_schema(for_checking=True)
+        self._shape = Shape.of(self.schema)
+        self._validators = validators
+
+    def instructions(self) -> str:
+        lines = [
+            "Give the final answer as JSON and nothing else. It must fit this JSON Schema:",
+            codec.dumps(self.schema),
+        ]
+        if self.spec.ensure:
+            lines.append(f"These must not be missing or empty: {', '.join(self.spec.ensure)}.")
+        return "\n".join(lines)
+
+    def reader(self) -> Reader:
+        return JsonReader(self._shape)
+
+    async def judge(self, readings: Sequence[Reading]) -> Verdict:
+        """The first reading that fits the schema is the answer, and the rules then apply to it."""
+        misfits = []
+        for reading in readings:
+            if violations := self._misfit(reading):
+                misfits.append(Verdict(reading, violations))
+                continue
+            return Verdict(reading, await self._broken_rules(reading.data))
+        return next((verdict for verdict in misfits if verdict.reading.streamed), misfits[0])
+
+    def _misfit(self, reading: Reading) -> list[str]:
+        if reading.problem:
+            return [reading.problem]
+        violations = schemas.violations(self._checked, reading.data)
+        if self.spec.extra == "forbid":
+            extras = reading.extras[: schemas.MAX_VIOLATIONS]
+            violations += [f"{path}: is not a declared field" for path in extras]
+        return violations
+
+    async def _broken_rules(self, data: Json) -> list[str]:
+        violations = [
+            f"{path}: must hold a meaningful value"
+            for path in self.spec.ensure
+            if not _is_filled(data, parse_path(path))
+        ]
+        for rule in self.spec.validators if not violations else ():
+            if isinstance(rule, Check):
+                violation = _check(rule, data)
+            elif rule in self._validators:
+                violation = await self._validators[rule](data)
+            else:
+                raise OutputInvalid(f"The validator {rule!r} is no longer available.")
+            if violation:
+                violations.append(violation)
+        return violations
+
+
+def _check(rule: Check, data: Json) -> str | None:
+    try:
+        passed = evaluate(rule.check, {"data": data})
+    except ExpressionFailed as failure:
+        return f"{rule.message} ({failure})" if rule.message else str(failure)
+    return None if passed else rule.message or f"This must hold: {rule.check}"
+
+
+def _is_filled(value: Json, pattern: Sequence[str | int]) -> bool:
+    """Null, blank text and empty containers are not meaningful; 0 and false are."""
+    if not pattern:
+        return bool(value.strip()) if isinstance(value, str) else value not in (None, [], {})
+    found = [child for _, child in select(value, pattern[:1])]
+    return bool(found) and all(_is_filled(child, pattern[1:]) for child in found)

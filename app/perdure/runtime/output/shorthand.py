@@ -1,0 +1,63 @@
+"""The `fields` shorthand, as JSON Schema."""
+
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import unknown
+from perdure.runtime.core.paths import extend
+
+TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "any": None}
+
+
+def to_schema(fields: Json, *, for_checking: bool, path: str = "") -> dict[str, Json]:
+    """Raises ValueError. Only the schema `for_checking` has the pattern that refuses blank text:
+    it is noise in a prompt, and some providers' schema modes reject it."""
+    if isinstance(fields, str):
+        return _leaf(fields, for_checking, path)
+    if isinstance(fields, list) and len(fields) == 1:
+        item = to_schema(fields[0], for_checking=for_checking, path=f"{path}[*]")
+        return {"type": "array", "items": item}
+    if isinstance(fields, dict) and fields:
+        return _object(fields, for_checking, path)
+    raise ValueError(
+        f'{path or "fields"}: write a type such as "str", a list of one item, or named fields'
+    )
+
+
+def _object(fields: dict[str, Json], for_checking: bool, path: str) -> dict[str, Json]:
+    properties, required = {}, []
+    for key, field in fields.items():
+        name = key.removesuffix("?")
+        if name != key and isinstance(field, str) and not _is_optional(field):
+            kind, colon, description = field.partition(":")
+            field = f"{kind.strip()}?{colon}{description}"
+        schema = to_schema(field, for_checking=for_checking, path=extend(path, name))
+        if name == key and not _is_optional(field):
+            required.append(name)
+        elif not isinstance(field, str):
+            schema["type"] = [schema["type"], "null"]
+        properties[name] = schema
+    return {"type": "object", "properties": properties, "required": required}
+
+
+def _is_optional(field: Json) -> bool:
+    return isinstance(field, str) and field.partition(":")[0].strip().endswith("?")
+
+
+def _leaf(field: str, for_checking: bool, path: str) -> dict[str, Json]:
+    kind, _, description = field.partition(":")
+    optional = _is_optional(field)
+    words = list(dict.fromkeys(word.strip() for word in kind.strip().rstrip("?").split("|")))
+    schema: dict[str, Json] = {}
+    if all(word in TYPES for word in words):
+        if "any" not in words:
+            types = [TYPES[word] for word in words] + ["null"] * optional
+            schema["type"] = types if len(types) > 1 else types[0]
+        if words == ["str"] and not optional:
+            schema |= {"pattern": r"\S"} if for_checking else {"minLength": 1}
+    elif len(words) > 1 and all(words):
+        schema["type"] = ["string", "null"] if optional else "string"
+        schema["enum"] = [*words, None] if optional else words
+    else:
+        raise ValueError(f"{path or 'fields'}: {unknown('type', kind.strip(), TYPES)}")
+    if description.strip():
+        schema["description"] = description.strip()
+    return schema
