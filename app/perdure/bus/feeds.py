@@ -1,0 +1,122 @@
+"""Following an execution's log. All readers of one execution share one feed."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from perdure.runtime.core.errors import Unavailable
+from perdure.store import log
+from perdure.store.database import Database
+from perdure.store.log import Logged
+
+RECENT_BYTES = 16 << 10
+POLL_SECONDS = 1.0
+
+
+class Feed:
+    """Keeps only the last few batches. A reader that falls behind them reads from the log."""
+
+    def __init__(self, database: Database, execution_id: str) -> None:
+        self._database, self._execution_id = database, execution_id
+        self.readers = 0
+        self.head = 0
+        """The last event known to be committed."""
+        self._recent: deque[tuple[list[Logged], int]] = deque()
+        self._recent_bytes = 0
+        self._changed = asyncio.Event()
+        self._stale = False
+        self._refreshing: asyncio.Task[None] | None = None
+
+    async def read(self, after: int) -> list[Logged]:
+        """The next events, once there are any. It waits out a database outage."""
+        while after >= self.head:
+            await self._changed.wait()
+        if self._recent and self._recent[0][0][0].id <= after + 1:
+            newer = (batch for batch, _ in self._recent if batch[-1].id > after)
+            return [event for batch in newer for event in batch if event.id > after]
+        return await self._database.persistently(lambda: self._fetch(after))
+
+    def push(self, batch: list[Logged]) -> None:
+        if batch[0].id <= self.head:
+            batch = [event for event in batch if event.id > self.head]
+        if not batch:
+            return
+        self.advance(batch[0].id - 1)
+        size = sum(len(event.data) for event in batch)
+        self._recent.append((batch, size))
+        self._recent_bytes += size
+        while self._recent_bytes - size > RECENT_BYTES:
+            self._recent_bytes -= self._recent.popleft()[1]
+        self._move(batch[-1].id)
+
+    def advance(self, head: int) -> None:
+        """Learn that the log has got this far, without its events."""
+        if head > self.head:
+            self._recent.clear()
+            self._recent_bytes = 0
+            self._move(head)
+
+    def refresh(self) -> None:
+        """Another process wrote. One query serves every reader."""
+        self._stale = True
+        if self._refreshing is None or self._refreshing.done():
+            self._refreshing = asyncio.create_task(self._catch_up())
+
+    async def _catch_up(self) -> None:
+        with suppress(Unavailable):  # the poll will try again
+            while self._stale and self.readers:
+                self._stale = False
+                if page := await self._fetch(self.head):
+                    self.push(page)
+                    self._stale |= len(page) >= log.PAGE_ROWS
+
+    async def _fetch(self, after: int) -> list[Logged]:
+        async with self._database.connection() as connection:
+            return await log.read(connection, self._execution_id, after)
+
+    def _move(self, head: int) -> None:
+        self.head = head
+        self._changed.set()
+        self._changed.clear()
+
+
+class Feeds:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._feeds: dict[str, Feed] = {}
+
+    @contextmanager
+    def open(self, execution_id: str) -> Iterator[Feed]:
+        """Open it, read the execution's row, then `advance` it: so no commit is missed."""
+        if execution_id not in self._feeds:
+            self._feeds[execution_id] = Feed(self._database, execution_id)
+        feed = self._feeds[execution_id]
+        feed.readers += 1
+        try:
+            yield feed
+        finally:
+            feed.readers -= 1
+            if not feed.readers:
+                del self._feeds[execution_id]
+
+    def push(self, execution_id: str, batch: list[Logged]) -> None:
+        if feed := self._feeds.get(execution_id):
+            feed.push(batch)
+
+    def refresh(self, execution_id: str) -> None:
+        if feed := self._feeds.get(execution_id):
+            feed.refresh()
+
+    async def poll(self) -> None:
+        """The net under lost wake-ups: one query for all open feeds."""
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            if not self._feeds:
+                continue
+            with suppress(Unavailable):
+                async with self._database.connection() as connection:
+                    heads = await log.heads(connection, list(self._feeds))
+                for execution_id, head in heads.items():
+                    if (feed := self._feeds.get(execution_id)) and head > feed.head:
+                        feed.refresh()

@@ -1,0 +1,95 @@
+"""Ending an execution, whoever ends it and whatever it was in the middle of."""
+
+from perdure.runtime.actions.unknown import as_unknown, decision_for
+from perdure.runtime.core import clock, codec
+from perdure.runtime.core.events import (
+    ActionFinished,
+    Event,
+    InboxOpened,
+    InboxResolved,
+    last_event,
+)
+from perdure.runtime.core.records import Execution, Outcome, Status, Usage
+from perdure.store import executions, inbox, log, mailbox, steps
+from perdure.store.database import Connection
+from perdure.store.executions import Row
+from perdure.store.log import Logged
+
+
+def as_ended(row: Row, status: Status, outcome: Outcome, usage: Usage, event_id: int) -> Execution:
+    ending = {"status": status, "usage": usage, "last_event_id": event_id, "ended_at": clock.now()}
+    return executions.as_execution(row).model_copy(
+        update=vars(outcome) | ending | {"waiting_on": []}
+    )
+
+
+async def end(
+    connection: Connection, row: Row, status: Status, outcome: Outcome
+) -> tuple[Execution, list[Logged]]:
+    """Under the row lock: fence the worker, close what is open, and write the last event."""
+    id = row["id"]
+    events = await _close_inbox(connection, id) + await _close_calls(connection, row)
+    if status != "completed":
+        outcome = outcome.model_copy(update={"text": await _text_so_far(connection, id)})
+    usage = Usage(**codec.loads(row["usage"])) + Usage(**codec.loads(row["reserved"]))
+    execution = as_ended(row, status, outcome, usage, row["last_event_id"] + len(events) + 1)
+    logged = log.number(id, row["last_event_id"], [*events, last_event(execution)])
+    await log.append(connection, id, logged)
+    await connection.execute(
+        """UPDATE executions SET status = $2, outcome = $3, usage = $4, ended_at = $5,
+               reserved = '{}', job_id = NULL, claimed = false, waiting_on = NULL WHERE id = $1""",
+        id,
+        status,
+        codec.dumps(outcome),
+        codec.dumps(usage),
+        execution.ended_at,
+    )
+    return execution, logged
+
+
+async def _close_inbox(connection: Connection, execution_id: str) -> list[Event]:
+    _, unread = await mailbox.fetch(connection, execution_id, 0)
+    await mailbox.take(connection, execution_id, [mail.number for mail in unread])
+    unannounced = {mail.topic for mail in unread}
+    events: list[Event] = []
+    for item in await inbox.of_execution(connection, execution_id):
+        if item.status == "pending" and item.retry_after is None:  # unknown outcomes stay open
+            item = item.model_copy(update={"status": "cancelled", "resolved_at": clock.now()})
+            await inbox.resolve(connection, item)
+        elif item.id not in unannounced:
+            continue
+        events.append(InboxResolved(step=item.step, item=item))
+    return events
+
+
+async def _close_calls(connection: Connection, row: Row) -> list[Event]:
+    events: list[Event] = []
+    for record in await steps.action_records(connection, row["id"]):
+        if record.status in ("running", "waiting"):
+            if record.status == "running" and record.effect == "write":
+                record = as_unknown(record, "The execution ended while the action ran.")
+            else:
+                record.status = "cancelled"
+            record.ended_at = clock.now()
+            await steps.put_action_record(connection, row["tenant"], row["id"], record)
+            events.append(ActionFinished(step=record.step, record=record))
+        if record.status == "unknown" and record.effect == "write":
+            decision = decision_for(row["id"], record)
+            if await inbox.insert(connection, row["tenant"], decision):
+                events.append(InboxOpened(step=record.step, item=decision))
+    return events
+
+
+async def _text_so_far(connection: Connection, execution_id: str) -> str | None:
+    """What a client shows: the latest answer step's deltas since its last reset."""
+    texts: dict[str, list[str]] = {}
+    step = ""
+    async for logged in log.read_all(connection, execution_id):
+        if logged.type in ("text.delta", "stream.reset"):
+            event = codec.loads(logged.data)
+            if event["answer"] and logged.type == "text.delta":
+                step = event["step"]
+                texts.setdefault(step, []).append(event["delta"])
+            elif event["answer"]:
+                texts.pop(event["step"], None)
+    return "".join(texts.get(step, ())) or None

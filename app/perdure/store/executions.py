@@ -1,0 +1,125 @@
+"""Storing, finding and locking executions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import select
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.records import Execution, Status
+from perdure.store import log, queue, tables
+from perdure.store.database import Connection, Database
+from perdure.store.log import Logged
+
+Row = Mapping[Any, Any]
+
+_COLUMNS = [column for column in tables.executions.columns if column.name != "plan"]
+COLUMNS = ", ".join(column.name for column in _COLUMNS)
+"""All but the plan, which may be large."""
+
+
+@dataclass(frozen=True)
+class NewExecution:
+    execution: Execution
+    tenant: str
+    key_id: str
+    plan: str
+    first_event: Logged
+    idempotency_key: str | None = None
+    request_hash: bytes | None = None
+
+
+class KeyTaken(Exception):
+    """Another execution has this idempotency key."""
+
+
+async def admit(connection: Connection, execution_id: str) -> int:
+    """The one place that decides when a queued execution gets its job. Today that is at once."""
+    return await queue.enqueue_run(connection, execution_id)
+
+
+async def insert(connection: Connection, new: NewExecution) -> None:
+    """In a transaction, which KeyTaken must roll back."""
+    execution = new.execution
+    inserted = await connection.fetchval(
+        """WITH inserted AS (
+               INSERT INTO executions (id, tenant, key_id, agent, agent_revision, idempotency_key,
+                   request_hash, plan, metadata, created_at, job_id, status, last_event_id)
+               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 'queued', 1)
+               ON CONFLICT (tenant, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
+               RETURNING id, tenant)
+           INSERT INTO events (execution_id, last_id, tenant, batch)
+           SELECT id, 1, tenant, $12 FROM inserted RETURNING true""",
+        execution.id,
+        new.tenant,
+        new.key_id,
+        execution.agent,
+        execution.agent_revision,
+        new.idempotency_key,
+        new.request_hash,
+        new.plan,
+        codec.dumps(execution.metadata),
+        execution.created_at,
+        await admit(connection, execution.id),
+        log.as_batch([new.first_event]),
+    )
+    if not inserted:
+        raise KeyTaken
+
+
+async def find(connection: Connection, tenant: str, id: str) -> Row | None:
+    sql = f"SELECT {COLUMNS} FROM executions WHERE id = $1"
+    row = await _row(connection, sql, id)
+    return row if row and row["tenant"] == tenant else None
+
+
+async def find_by_idempotency_key(connection: Connection, tenant: str, key: str) -> Row | None:
+    sql = f"SELECT {COLUMNS} FROM executions WHERE tenant = $1 AND idempotency_key = $2"
+    return await _row(connection, sql, tenant, key)
+
+
+async def lock(connection: Connection, id: str) -> Row | None:
+    return await _row(connection, f"SELECT {COLUMNS} FROM executions WHERE id = $1 FOR UPDATE", id)
+
+
+async def search(
+    database: Database,
+    tenant: str,
+    *,
+    status: Status | None,
+    agent: str | None,
+    before: str | None,
+    limit: int,
+) -> list[Execution]:
+    column = tables.executions.c
+    statement = select(*_COLUMNS).where(column.tenant == tenant)
+    if status:
+        statement = statement.where(column.status == status)
+    if agent:
+        statement = statement.where(column.agent == agent)
+    if before:
+        statement = statement.where(column.id < before)
+    rows = await database.query(statement.order_by(column.id.desc()).limit(limit))
+    return [as_execution(row) for row in rows]
+
+
+def as_execution(row: Row) -> Execution:
+    return Execution(
+        id=row["id"],
+        status=row["status"],
+        usage=codec.loads(row["usage"]),
+        waiting_on=codec.loads(row["waiting_on"] or "[]"),
+        agent=row["agent"],
+        agent_revision=row["agent_revision"],
+        last_event_id=row["last_event_id"],
+        metadata=codec.loads(row["metadata"]),
+        created_at=row["created_at"],
+        ended_at=row["ended_at"],
+        **codec.loads(row["outcome"] or "{}"),
+    )
+
+
+async def _row(connection: Connection, sql: str, *arguments: object) -> Row | None:
+    row = await connection.fetchrow(sql, *arguments)
+    return dict(row) if row else None

@@ -1,0 +1,75 @@
+"""An execution's events as they are stored: encoded once, numbered, a batch to a row."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.events import Event
+from perdure.store.database import Connection
+
+PAGE_ROWS = 64
+
+
+class Logged(NamedTuple):
+    id: int
+    type: str
+    data: bytes
+    """The event as JSON."""
+
+
+def number(execution_id: str, last_id: int, events: Sequence[Event]) -> list[Logged]:
+    logged = []
+    for id, event in enumerate(events, last_id + 1):
+        event.id, event.execution_id = id, execution_id
+        logged.append(Logged(id, event.type, codec.encode(event)))
+    return logged
+
+
+def as_batch(events: Sequence[Logged]) -> str:
+    return b"\n".join([event.data for event in events]).decode()
+
+
+async def append(connection: Connection, execution_id: str, events: Sequence[Logged]) -> None:
+    """For a caller that holds the row lock and has numbered them from the row's last id."""
+    await connection.execute(
+        """WITH moved AS (UPDATE executions SET last_event_id = $2 WHERE id = $1 RETURNING tenant)
+           INSERT INTO events (execution_id, last_id, tenant, batch)
+           SELECT $1, $2, tenant, $3 FROM moved""",
+        execution_id,
+        events[-1].id,
+        as_batch(events),
+    )
+
+
+async def read(connection: Connection, execution_id: str, after: int) -> list[Logged]:
+    """The next page of events; empty at the end."""
+    rows = await connection.fetch(
+        f"""SELECT last_id, batch FROM events WHERE execution_id = $1 AND last_id > $2
+            ORDER BY last_id LIMIT {PAGE_ROWS}""",
+        execution_id,
+        after,
+    )
+    events = []
+    for last_id, batch in rows:
+        lines = batch.encode().split(b"\n")
+        for id, line in enumerate(lines, last_id - len(lines) + 1):
+            if id > after:
+                start = line.index(b'"type":"') + 8
+                events.append(Logged(id, line[start : line.index(b'"', start)].decode(), line))
+    return events
+
+
+async def read_all(connection: Connection, execution_id: str) -> AsyncIterator[Logged]:
+    after = 0
+    while page := await read(connection, execution_id, after):
+        for event in page:
+            yield event
+        after = page[-1].id
+
+
+async def heads(connection: Connection, execution_ids: Sequence[str]) -> dict[str, int]:
+    """Each execution's last event id."""
+    rows = await connection.fetch(
+        "SELECT id, last_event_id FROM executions WHERE id = ANY($1::text[])", execution_ids
+    )
+    return {row["id"]: row["last_event_id"] for row in rows}

@@ -1,0 +1,47 @@
+"""Outside input, kept until a worker's commit takes it."""
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.records import ENDED
+from perdure.runtime.durable.journal import Mail
+from perdure.store import claims
+from perdure.store.database import Connection
+from perdure.store.executions import Row
+
+
+async def post(connection: Connection, execution: Row, topic: str, body: object) -> None:
+    """Under the row lock. Only a suspended execution gets a job: a new one would fence an owner."""
+    if execution["status"] in ENDED:
+        return
+    await connection.execute(
+        """WITH counted AS (
+               UPDATE executions SET mail_count = mail_count + 1, waiting_on = NULL,
+                   status = CASE status WHEN 'waiting' THEN 'running' ELSE status END
+               WHERE id = $1 RETURNING mail_count, tenant)
+           INSERT INTO mail (execution_id, number, tenant, topic, body)
+           SELECT $1, mail_count, tenant, $2, $3 FROM counted""",
+        execution["id"],
+        topic,
+        codec.dumps(body),
+    )
+    if execution["job_id"] is None:
+        await claims.requeue(connection, execution["id"], strikes=0)
+
+
+async def fetch(connection: Connection, execution_id: str, after: int) -> tuple[int, list[Mail]]:
+    """How much mail there has ever been, and what is left of it past `after`."""
+    rows = await connection.fetch(
+        """SELECT mail_count, number, topic, body FROM executions e
+           LEFT JOIN mail ON execution_id = e.id AND number > $2 WHERE e.id = $1 ORDER BY number""",
+        execution_id,
+        after,
+    )
+    mail = [Mail(r["number"], r["topic"], codec.loads(r["body"])) for r in rows if r["number"]]
+    return rows[0]["mail_count"] if rows else after, mail
+
+
+async def take(connection: Connection, execution_id: str, numbers: list[int]) -> None:
+    await connection.execute(
+        "DELETE FROM mail WHERE execution_id = $1 AND number = ANY($2::int[])",
+        execution_id,
+        numbers,
+    )

@@ -1,0 +1,166 @@
+"""The schema. `alembic check` keeps the migrations equal to it.
+
+Rows that belong to an execution have no foreign key to it: the check would cost a lookup and a row
+lock for each of them on the hot path. They are only ever written while that row is locked.
+"""
+
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Double,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    func,
+    text,
+)
+
+metadata = MetaData()
+
+Key = Text(collation="C")
+"""Compares bytewise: ids sort by time, and a step's children are one range of an index."""
+Payload = Text
+"""JSON, from `core.codec`. `jsonb` would refuse NUL and lone surrogates, and reorder keys."""
+Time = DateTime(timezone=True)
+
+executions = Table(
+    "executions",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("tenant", Key, nullable=False),
+    Column("key_id", Key, nullable=False),
+    Column("agent", Key),
+    Column("agent_revision", Integer),
+    Column("idempotency_key", Key),
+    Column("request_hash", LargeBinary),
+    Column("plan", Payload, nullable=False),
+    Column("metadata", Payload, nullable=False),
+    Column("status", Text, nullable=False),
+    # The fence: only the worker that claimed this job may write. Null when suspended or ended.
+    Column("job_id", BigInteger),
+    Column("claimed", Boolean, nullable=False, server_default="false"),
+    # Workers lost since the last finished step.
+    Column("strikes", Integer, nullable=False, server_default="0"),
+    # Counts the workers' commits, so that one of unknown fate is safe to repeat.
+    Column("version", Integer, nullable=False, server_default="0"),
+    Column("last_event_id", Integer, nullable=False),
+    Column("mail_count", Integer, nullable=False, server_default="0"),
+    Column("usage", Payload, nullable=False, server_default="{}"),
+    Column("reserved", Payload, nullable=False, server_default="{}"),
+    Column("seconds", Double, nullable=False, server_default="0"),
+    Column("waiting_on", Payload),
+    Column("outcome", Payload),
+    Column("created_at", Time, nullable=False),
+    Column("ended_at", Time),
+    Index("executions_by_tenant", "tenant", "id"),
+    Index("executions_by_status", "tenant", "status", "id"),
+    Index(
+        "executions_by_agent", "tenant", "agent", "id", postgresql_where=text("agent IS NOT NULL")
+    ),
+    Index("executions_with_jobs", "job_id", postgresql_where=text("job_id IS NOT NULL")),
+    Index(
+        "executions_by_idempotency_key",
+        "tenant",
+        "idempotency_key",
+        unique=True,
+        postgresql_where=text("idempotency_key IS NOT NULL"),
+    ),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("execution_id", Key, primary_key=True),
+    Column("last_id", Integer, primary_key=True),
+    Column("tenant", Key, nullable=False),
+    # One commit's events, one to a line.
+    Column("batch", Payload, nullable=False),
+)
+
+steps = Table(
+    "steps",
+    metadata,
+    Column("execution_id", Key, primary_key=True),
+    Column("name", Key, primary_key=True),
+    Column("tenant", Key, nullable=False),
+    Column("position", BigInteger, Identity(), nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("value", Payload, nullable=False),
+)
+
+mail = Table(
+    "mail",
+    metadata,
+    Column("execution_id", Key, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("tenant", Key, nullable=False),
+    Column("topic", Key, nullable=False),
+    Column("body", Payload, nullable=False),
+)
+
+inbox = Table(
+    "inbox",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("position", BigInteger, Identity(), nullable=False),
+    Column("tenant", Key, nullable=False),
+    Column("execution_id", Key, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("item", Payload, nullable=False),
+    Index("inbox_by_tenant", "tenant", "position"),
+    Index("inbox_by_status", "tenant", "status", "position"),
+    Index("inbox_by_execution", "execution_id", "position"),
+)
+
+# The one table that a fenced worker may write. Nothing but a person reads it.
+late_results = Table(
+    "late_results",
+    metadata,
+    Column("item_id", Key, primary_key=True),
+    Column("tenant", Key, nullable=False),
+    Column("execution_id", Key, nullable=False),
+    Column("result", Payload, nullable=False),
+)
+
+definitions = Table(
+    "definitions",
+    metadata,
+    Column("tenant", Key, primary_key=True),
+    Column("kind", Key, primary_key=True),
+    Column("name", Key, primary_key=True),
+    Column("revision", Integer, primary_key=True),
+    Column("body", Payload, nullable=False),
+    Column("created_at", Time, nullable=False, server_default=func.now()),
+    Column("retired_at", Time),
+)
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("tenant", Key, nullable=False, index=True),
+    Column("digest", LargeBinary, nullable=False, unique=True),
+    Column("name", Text, nullable=False),
+    Column("scopes", ARRAY(Text), nullable=False),
+    Column("bounds", Payload),
+    Column("created_at", Time, nullable=False, server_default=func.now()),
+    Column("revoked_at", Time),
+)
+
+stream_tokens = Table(
+    "stream_tokens",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("tenant", Key, nullable=False),
+    Column("execution_id", Key, nullable=False),
+    Column("key_id", Key, nullable=False),
+    Column("expires_at", Time, nullable=False, index=True),
+)

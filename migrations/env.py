@@ -1,0 +1,38 @@
+"""Alembic's entry point. `perdure migrate` passes a connection; `alembic` makes its own."""
+
+import asyncio
+import os
+
+import asyncpg
+from alembic import context
+from sqlalchemy import Connection, NullPool
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from perdure.store.tables import metadata
+
+
+def run(connection: Connection) -> None:
+    context.configure(
+        connection=connection,
+        target_metadata=metadata,
+        version_table="perdure_version",
+        compare_server_default=True,
+        include_name=lambda name, kind, _: kind != "table" or not name.startswith("pgqueuer"),
+    )
+    with context.begin_transaction():
+        context.run_migrations()
+
+
+async def connect_and_run() -> None:
+    url = os.environ["PERDURE_DATABASE_URL"]
+    engine = create_async_engine(
+        "postgresql+asyncpg://", async_creator=lambda: asyncpg.connect(url), poolclass=NullPool
+    )
+    async with engine.begin() as connection:
+        await connection.run_sync(run)
+
+
+if given := context.config.attributes.get("connection"):
+    run(given)
+else:
+    asyncio.run(connect_and_run())
