@@ -1,0 +1,1 @@
+"""HTTP: one router per resource. Start at `app.py`, then `executions.py`."""

@@ -1,0 +1,33 @@
+"""The ASGI application."""
+
+from functools import cache, partial
+
+from fastapi import FastAPI
+
+from perdure import __version__
+from perdure.api import actions, agents, executions, health, inbox, keys, problems
+from perdure.api.openapi import describe_api
+from perdure.services.keys import Keys
+from perdure.services.services import Services
+
+
+def build_app() -> FastAPI:
+    """Routes only, which is enough to describe the API."""
+    app = FastAPI(
+        title="Perdure",
+        summary="Runs AI agents and workflows durably.",
+        version=__version__,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    for resource in (executions, inbox, agents, actions, keys, health):
+        app.include_router(resource.router)
+    problems.install(app)
+    app.openapi = cache(partial(describe_api, app))  # type: ignore[method-assign]
+    return app
+
+
+def create_app(services: Services, admin_key: str) -> FastAPI:
+    app = build_app()
+    app.state.services, app.state.keys = services, Keys(services.database, admin_key)
+    return app

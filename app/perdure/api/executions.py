@@ -1,0 +1,148 @@
+"""/v1/executions"""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Response
+from pydantic import Field
+
+from perdure.api.routing import Call, GatedRoute, Limit, Page, Position, needs, page, reply
+from perdure.api.streaming import Stream
+from perdure.api.views import View
+from perdure.runtime.core import codec
+from perdure.runtime.core.declared import Declared
+from perdure.runtime.core.events import AnyEvent
+from perdure.runtime.core.ids import new_id
+from perdure.runtime.core.records import ActionRecord, Execution, Status
+from perdure.runtime.request import ExecutionRequest
+from perdure.services.executions import is_settled
+from perdure.services.keys import Token
+
+router = APIRouter(prefix="/v1/executions", tags=["executions"], route_class=GatedRoute)
+
+Wait = Annotated[
+    float, Query(ge=0, le=3600, description="Hold for so many seconds, until it ends or waits.")
+]
+EVENT_STREAM: dict[str, Any] = {
+    "content": {"text/event-stream": {"schema": {"$ref": "#/components/schemas/Event"}}}
+}
+_FOLLOW = needs("read", "run")
+
+
+class EventPage(Page[AnyEvent]):
+    pass
+
+
+class TokenRequest(Declared):
+    expires_in: float = Field(86_400, gt=0, le=30 * 86_400, description="In seconds.")
+
+
+@router.post(
+    "",
+    status_code=202,
+    response_model=Execution,
+    responses={200: {"model": Execution, "description": "Ended or waiting", **EVENT_STREAM}},
+    openapi_extra=needs("run"),
+)
+async def create_execution(
+    call: Call,
+    request: ExecutionRequest,
+    wait: Wait = 0,
+    type: View = "all",
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+) -> Response:
+    """Start an execution. With `Accept: text/event-stream`, the reply is its stream."""
+    executions, caller = call.services.executions, call.caller
+    if "text/event-stream" in call.headers.get("accept", ""):
+        with Stream(call.services, id := new_id("ex")) as stream:
+            execution = await executions.start(caller, request, idempotency_key, id)
+            if execution.id == id:
+                return stream.respond(execution, 0, type)
+        return await _stream(call, caller.tenant, execution.id, 0, type, public=False)
+    execution = await executions.start(caller, request, idempotency_key)
+    if wait:
+        execution = await executions.settled(caller.tenant, execution.id, wait, execution)
+    response = reply(execution, 200 if wait and is_settled(execution) else 202)
+    response.headers["location"] = f"/v1/executions/{execution.id}"
+    return response
+
+
+@router.get("", response_model=Page[Execution], openapi_extra=needs("read"))
+async def list_executions(
+    call: Call,
+    status: Status | None = None,
+    agent: str | None = None,
+    cursor: Annotated[str | None, Query(pattern=r"^ex_[0-9a-f]+$")] = None,
+    limit: Limit = 100,
+) -> Response:
+    """Newest first."""
+    found = await call.services.executions.search(
+        call.caller.tenant, status, agent, cursor, limit + 1
+    )
+    return reply(page(found, limit, lambda execution: execution.id))
+
+
+@router.get("/{id}", response_model=Execution, openapi_extra=_FOLLOW)
+async def get_execution(call: Call, id: str, wait: Wait = 0) -> Response:
+    executions, tenant = call.services.executions, call.caller.tenant
+    return reply(
+        await (executions.settled(tenant, id, wait) if wait else executions.get(tenant, id))
+    )
+
+
+@router.get(
+    "/{id}/stream",
+    response_class=Response,
+    responses={200: EVENT_STREAM, 204: {"description": "There is nothing after that event."}},
+    openapi_extra=needs("read", "run", or_token=True),
+)
+async def stream_execution(
+    call: Call,
+    id: str,
+    type: View = "all",
+    after: Position = 0,
+    token: Annotated[
+        str | None, Query(description="In place of a key; public events only.")
+    ] = None,
+    last_event_id: Annotated[int | None, Header(ge=0, le=2**31 - 1)] = None,
+) -> Response:
+    """From the start, or after `Last-Event-ID`, or else after `after`."""
+    tenant = call.caller.tenant if token is None else await call.api_keys.tenant_of_token(token, id)
+    after = after if last_event_id is None else last_event_id
+    return await _stream(call, tenant, id, after, type, public=token is not None)
+
+
+@router.get("/{id}/events", response_model=EventPage, openapi_extra=_FOLLOW)
+async def list_events(call: Call, id: str, cursor: Position = 0, limit: Limit = 100) -> Response:
+    """The cursor is an event's id."""
+    found = await call.services.executions.events(call.caller.tenant, id, cursor, limit + 1)
+    events = [codec.loads(event.data) for event in found]
+    return reply(page(events, limit, lambda event: event["id"]))
+
+
+@router.get("/{id}/actions", response_model=Page[ActionRecord], openapi_extra=_FOLLOW)
+async def list_action_records(
+    call: Call, id: str, cursor: Position = 0, limit: Limit = 100
+) -> Response:
+    records = await call.services.executions.action_records(call.caller.tenant, id)
+    return reply(page(records[cursor:], limit, lambda _: cursor + limit))
+
+
+@router.post("/{id}/cancel", response_model=Execution, openapi_extra=needs("run"))
+async def cancel_execution(call: Call, id: str) -> Response:
+    return reply(await call.services.executions.cancel(call.caller.tenant, id))
+
+
+@router.post("/{id}/token", response_model=Token, openapi_extra=needs("run"))
+async def create_token(call: Call, id: str, request: TokenRequest | None = None) -> Response:
+    """For a browser to follow this execution's public events."""
+    await call.services.executions.get(call.caller.tenant, id)
+    return reply(
+        await call.api_keys.issue_token(call.caller, id, (request or TokenRequest()).expires_in)
+    )
+
+
+async def _stream(
+    call: Call, tenant: str, id: str, after: int, view: View, *, public: bool
+) -> Response:
+    with Stream(call.services, id) as stream:
+        return stream.respond(await call.services.executions.get(tenant, id), after, view, public)

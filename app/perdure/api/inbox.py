@@ -1,0 +1,73 @@
+"""/v1/inbox"""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
+
+from perdure.api.routing import Call, GatedRoute, Limit, Page, needs, page, reply
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import Declared
+from perdure.runtime.core.records import InboxItem, InboxKind, InboxStatus
+from perdure.services.inbox import Answer
+
+router = APIRouter(prefix="/v1/inbox", tags=["inbox"], route_class=GatedRoute)
+
+_SEE = needs("read", "approve")
+_ANSWER = needs("approve", "run")
+
+
+class Approval(Declared):
+    arguments: dict[str, Json] | None = Field(None, description="To run in place of those asked.")
+    reason: str | None = None
+
+
+class Denial(Declared):
+    reason: str | None = Field(None, description="The model is told.")
+
+
+class Value(Declared):
+    value: Json
+
+
+@router.get("", response_model=Page[InboxItem], openapi_extra=_SEE)
+async def list_inbox(
+    call: Call,
+    status: InboxStatus | None = None,
+    kind: InboxKind | None = None,
+    execution_id: str | None = None,
+    cursor: Annotated[int, Query(ge=0, lt=2**63)] = 0,
+    limit: Limit = 100,
+) -> Response:
+    """Oldest first."""
+    filters = {"status": status, "kind": kind, "execution_id": execution_id}
+    found = await call.services.inbox.search(call.caller.tenant, filters, cursor, limit + 1)
+    listed = page(found, limit, lambda entry: entry[0])
+    return reply(listed | {"items": [item for _, item in listed["items"]]})
+
+
+@router.get("/{id}", response_model=InboxItem, openapi_extra=_SEE)
+async def get_inbox_item(call: Call, id: str) -> Response:
+    return reply(await call.services.inbox.get(call.caller.tenant, id))
+
+
+@router.post("/{id}/approve", response_model=InboxItem, openapi_extra=needs("approve"))
+async def approve(call: Call, id: str, request: Approval | None = None) -> Response:
+    request = request or Approval()
+    return await _resolve(call, id, Answer("approved", request.arguments, request.reason))
+
+
+@router.post("/{id}/deny", response_model=InboxItem, openapi_extra=_ANSWER)
+async def deny(call: Call, id: str, request: Denial | None = None) -> Response:
+    """The scope `run` is enough only for a `call` or a `clarification`."""
+    return await _resolve(call, id, Answer("denied", reason=request.reason if request else None))
+
+
+@router.post("/{id}/answer", response_model=InboxItem, openapi_extra=_ANSWER)
+async def answer(call: Call, id: str, request: Value) -> Response:
+    """The scope `run` is enough only for a `call` or a `clarification`."""
+    return await _resolve(call, id, Answer("answered", request.value))
+
+
+async def _resolve(call: Call, id: str, answer: Answer) -> Response:
+    return reply(await call.services.inbox.resolve(call.caller, id, answer))

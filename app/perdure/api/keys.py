@@ -1,0 +1,27 @@
+"""/v1/keys"""
+
+from fastapi import APIRouter, Response
+
+from perdure.api.routing import Call, GatedRoute, Limit, Page, needs, page, reply
+from perdure.services.keys import KeyInfo, KeyRequest, NewKey
+
+router = APIRouter(prefix="/v1/keys", tags=["keys"], route_class=GatedRoute)
+
+
+@router.post("", response_model=NewKey, openapi_extra=needs("admin"))
+async def create_key(call: Call, request: KeyRequest) -> Response:
+    return reply(await call.api_keys.create(call.caller, request))
+
+
+@router.get("", response_model=Page[KeyInfo], openapi_extra=needs("admin"))
+async def list_keys(
+    call: Call, tenant: str | None = None, cursor: str = "", limit: Limit = 100
+) -> Response:
+    found = await call.api_keys.search(call.caller, tenant, cursor, limit + 1)
+    return reply(page(found, limit, lambda key: key.id))
+
+
+@router.delete("/{id}", response_model=KeyInfo, openapi_extra=needs("admin"))
+async def revoke_key(call: Call, id: str) -> Response:
+    """Its browser tokens die with it."""
+    return reply(await call.api_keys.revoke(call.caller, id))

@@ -1,0 +1,35 @@
+"""The OpenAPI document: FastAPI's, with the event union, the key and problems as they are."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+
+from perdure.api import problems
+
+
+def describe_api(app: FastAPI) -> dict[str, Any]:
+    document = get_openapi(
+        title=app.title, version=app.version, summary=app.summary, routes=app.routes
+    )
+    components = document["components"]
+    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    schemas = components["schemas"]
+    for unused in ("HTTPValidationError", "ValidationError"):
+        del schemas[unused]
+    schemas["Problem"] = problems.Problem.model_json_schema(mode="serialization")
+    events = schemas["EventPage"]["properties"]["items"]
+    schemas["Event"], events["items"] = events["items"], _reference("Event")
+    problem = {
+        "description": "A problem, with a stable `code`.",
+        "content": {problems.MEDIA_TYPE: {"schema": _reference("Problem")}},
+    }
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            operation["responses"].pop("422", None)
+            operation["responses"] |= {"4XX": problem, "5XX": problem}
+    return document
+
+
+def _reference(name: str) -> dict[str, str]:
+    return {"$ref": f"#/components/schemas/{name}"}

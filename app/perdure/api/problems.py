@@ -1,0 +1,62 @@
+"""The one place where errors get their HTTP status."""
+
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import Field
+from starlette.exceptions import HTTPException
+
+from perdure.runtime.core import codec, errors
+from perdure.runtime.core.declared import describe
+from perdure.runtime.core.records import Record
+
+MEDIA_TYPE = "application/problem+json"
+_STATUSES = {
+    errors.Malformed: 400,
+    errors.Unauthenticated: 401,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.TooLarge: 413,
+    errors.Invalid: 422,
+    errors.Unavailable: 503,
+}
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
+
+
+class Problem(Record):
+    title: str
+    status: int
+    code: str = Field(description="Stable, for programs.")
+    detail: str = Field(description="The cause, for people.")
+
+
+def problem(status: int, code: str, detail: str) -> Response:
+    body = Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=detail)
+    return Response(codec.encode(body), status, _HEADERS.get(status), MEDIA_TYPE)
+
+
+def install(app: FastAPI) -> None:
+    @app.exception_handler(errors.PerdureError)
+    async def on_error(request: Request, error: errors.PerdureError) -> Response:
+        return problem(_STATUSES.get(type(error), 500), error.code, error.message)
+
+    @app.exception_handler(RequestValidationError)
+    async def on_invalid(request: Request, error: RequestValidationError) -> Response:
+        # The first part of a place is `body` or `query`, which says little unless it is all.
+        found = [issue | {"loc": issue["loc"][1:] or issue["loc"]} for issue in error.errors()]
+        return problem(422, errors.Invalid.code, describe(found))
+
+    @app.exception_handler(HTTPException)
+    async def on_unrouted(request: Request, error: HTTPException) -> Response:
+        code = HTTPStatus(error.status_code).name.lower()
+        response = problem(
+            error.status_code, code, f"{error.detail}: {request.method} {request.url.path}"
+        )
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(Exception)
+    async def on_bug(request: Request, error: Exception) -> Response:
+        return problem(500, "internal_error", "The server's log has the details.")

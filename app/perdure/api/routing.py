@@ -1,0 +1,131 @@
+"""What every `/v1` route shares: the key and its scope, the body, and JSON replies."""
+
+import re
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Annotated, Any, Generic, TypeVar
+
+from fastapi import Query, Request, Response
+from fastapi.routing import APIRoute
+from starlette.requests import ClientDisconnect
+
+from perdure.api.problems import problem
+from perdure.config.documents import read_document
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import Invalid, Malformed, TooLarge, Unauthenticated
+from perdure.runtime.core.records import Record
+from perdure.runtime.core.threads import in_thread
+from perdure.services.access import Caller, Scope
+from perdure.services.keys import Keys
+from perdure.services.services import Services
+
+T = TypeVar("T")
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Position = Annotated[int, Query(ge=0, le=2**31 - 1)]
+_SCOPES, _TOKEN = "x-scopes", "x-browser-token"
+_CONTROL = re.compile(r"[\x00-\x1f]")
+
+
+class Call(Request):
+    """A request that has passed the gate. Its body is read, and is JSON whatever it claimed."""
+
+    caller: Caller
+    document: Json = None
+
+    @property
+    def services(self) -> Services:
+        services: Services = self.app.state.services
+        return services
+
+    @property
+    def api_keys(self) -> Keys:
+        keys: Keys = self.app.state.keys
+        return keys
+
+    async def json(self) -> Json:
+        return self.document
+
+
+def needs(*any_of: Scope, or_token: bool = False) -> dict[str, Any]:
+    """A route's `openapi_extra`, which both documents and enforces who may call it."""
+    return {_SCOPES: list(any_of), "security": [{"key": []}]} | ({_TOKEN: True} if or_token else {})
+
+
+class GatedRoute(APIRoute):
+    """Checks the key before it reads the body. A route that names no scope cannot be made."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        extra = self.openapi_extra or {}
+        scopes, takes_token = extra[_SCOPES], _TOKEN in extra
+
+        async def gated(request: Request) -> Response:
+            call = Call(request.scope, request.receive)
+            if not (takes_token and "token" in request.query_params):
+                call.caller = await call.api_keys.authenticate(_bearer(request))
+                call.caller.require(*scopes)
+            if b"%0" in request.scope["query_string"] or _CONTROL.search(request.scope["path"]):
+                _refuse_control_characters(request)
+            if self.body_field:
+                try:
+                    await _read_body(call, request.headers.get("content-type", ""))
+                except ClientDisconnect:
+                    return problem(400, Malformed.code, "The body was cut off.")
+            return await handle(call)
+
+        return gated
+
+
+class Page(Record, Generic[T]):
+    items: list[T]
+    next_cursor: str | None
+
+
+def reply(value: object, status: int = 200) -> Response:
+    return Response(codec.encode(value), status, media_type="application/json")
+
+
+def page(found: Sequence[T], limit: int, cursor_of: Callable[[T], object]) -> dict[str, Any]:
+    """`found` was asked for with `limit + 1`, to learn whether there is more."""
+    more = len(found) > limit
+    return {
+        "items": found[:limit],
+        "next_cursor": str(cursor_of(found[limit - 1])) if more else None,
+    }
+
+
+def _bearer(request: Request) -> str:
+    scheme, _, key = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not key.strip():
+        raise Unauthenticated("Send an API key, as `Authorization: Bearer KEY`.")
+    return key.strip()
+
+
+def _refuse_control_characters(request: Request) -> None:
+    if any(map(_CONTROL.search, [request.scope["path"], *request.query_params.values()])):
+        raise Invalid("The URL holds a control character.")
+
+
+async def _read_body(call: Call, content_type: str) -> None:
+    limit, size, chunks = call.services.settings.max_body_bytes, 0, []
+    async for chunk in call.stream():
+        # Read on for a while past the limit: many clients hear nothing until they have sent all.
+        if (size := size + len(chunk)) <= limit:
+            chunks.append(chunk)
+        elif size > 4 * limit:
+            break
+    if size > limit:
+        raise TooLarge(f"The body is larger than {limit} bytes.")
+    body = call._body = b"".join(chunks)
+    is_yaml = "yaml" in content_type
+    try:
+        if is_yaml:
+            call.document = await in_thread(lambda: read_document(body))
+        elif body:
+            call.document = codec.loads_untrusted(body)
+    except ValueError as error:
+        raise Malformed(
+            f"The body is not valid {'YAML' if is_yaml else 'JSON'}: {error}."
+        ) from None
+    others = [header for header in call.scope["headers"] if header[0] != b"content-type"]
+    call.scope["headers"] = [*others, (b"content-type", b"application/json")]

@@ -1,0 +1,83 @@
+"""Server-sent events. A stream holds no database connection, and closing it cancels nothing."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack
+from typing import Self
+
+from fastapi import Response
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.types import Receive, Scope, Send
+
+from perdure.api import views
+from perdure.api.views import View
+from perdure.bus.feeds import Feed
+from perdure.runtime.core.errors import Invalid
+from perdure.runtime.core.events import LAST_EVENTS
+from perdure.runtime.core.records import ENDED, Execution
+from perdure.services.services import Services
+from perdure.store.log import Logged
+
+
+class Stream:
+    """Follows an execution's feed from before its row is read, until the response has ended."""
+
+    def __init__(self, services: Services, execution_id: str) -> None:
+        self._services, self._held = services, ExitStack()
+        self._feed = self._held.enter_context(services.bus.feeds.open(execution_id))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    def respond(
+        self, execution: Execution, after: int, view: View, public: bool = False
+    ) -> Response:
+        if execution.status in ENDED and after >= execution.last_event_id:
+            return Response(status_code=204)  # which stops a browser from reconnecting
+        if after > execution.last_event_id:
+            raise Invalid(f"There is no event {after}. The latest is {execution.last_event_id}.")
+        self._feed.advance(execution.last_event_id)
+
+        def choose(events: list[Logged]) -> list[Logged]:
+            events = views.in_view(events, view)
+            return views.public(events) if public else events
+
+        headers = {"location": f"/v1/executions/{execution.id}"}
+        headers["cache-control"] = (
+            "no-store, no-transform"  # or a proxy may compress, and so buffer
+        )
+        response = _Response(
+            _frames(self._feed, after, choose),
+            headers=headers,
+            sep="\n",
+            ping=self._services.settings.keep_alive_seconds,
+            ping_message_factory=lambda: ServerSentEvent(comment="keep-alive", sep="\n"),
+        )
+        response.held = self._held.pop_all()
+        return response
+
+
+class _Response(EventSourceResponse):
+    held: ExitStack
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self.held:
+            await super().__call__(scope, receive, send)
+
+
+async def _frames(
+    feed: Feed, after: int, choose: Callable[[list[Logged]], list[Logged]]
+) -> AsyncIterator[bytes]:
+    while events := await feed.read(after):
+        if chosen := choose(events):
+            yield b"".join(
+                [
+                    b"id: %d\nevent: %s\ndata: %s\n\n" % (id, t.encode(), data)
+                    for id, t, data in chosen
+                ]
+            )
+        if events[-1].type in LAST_EVENTS:
+            return
+        after = events[-1].id

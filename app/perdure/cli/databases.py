@@ -1,0 +1,44 @@
+"""Choosing a process's database, and seeing that its schema is this version's."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from perdure.config.settings import Settings, load_settings
+from perdure.embedded.postgres import private_postgres, running_private_url
+from perdure.runtime.core.errors import StartupError
+from perdure.store import migrate
+
+
+@asynccontextmanager
+async def database_url(settings: Settings, *, may_own: bool) -> AsyncIterator[str]:
+    """Only a server owns the private database; a worker on the same host can join it."""
+    if settings.database_url is None and may_own:
+        async with private_postgres(settings) as private:
+            await migrate.upgrade(private)
+            yield private
+        return
+    url = settings.database_url or running_private_url(settings)
+    if url is None:
+        raise StartupError(
+            f"Set PERDURE_DATABASE_URL, or start `perdure serve` on {settings.data_dir} first."
+        )
+    for each in filter(None, [url, settings.database_direct_url]):
+        if not await migrate.is_current(each):
+            raise StartupError("The database's schema is not up to date. Run `perdure migrate`.")
+    yield url
+
+
+def migrate_now(data_dir: Path | None) -> bool:
+    settings = load_settings(os.environ, data_dir)
+
+    async def upgrade() -> bool:
+        url = settings.database_direct_url or settings.database_url or running_private_url(settings)
+        if url:
+            return await migrate.upgrade(url)
+        async with private_postgres(settings) as private:
+            return await migrate.upgrade(private)
+
+    return asyncio.run(upgrade())

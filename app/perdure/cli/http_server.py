@@ -1,0 +1,57 @@
+"""Uvicorn, on a socket that is bound first and under our own signal handling."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from sse_starlette.sse import AppStatus
+from starlette.types import ASGIApp
+
+from perdure.runtime.core.errors import StartupError
+
+GOODBYE_SECONDS = 2
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Before anything slow, so that a taken port is reported at once."""
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.socket(family, socket.SOCK_STREAM)
+        try:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind(address)
+        except OSError:
+            listener.close()
+            raise
+    except OSError as error:
+        raise StartupError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class HttpServer(uvicorn.Server):
+    def __init__(self, app: ASGIApp) -> None:
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,  # a browser's token is in its URL
+            server_header=False,
+            timeout_keep_alive=75,  # longer than load balancers keep theirs
+            timeout_graceful_shutdown=GOODBYE_SECONDS,
+        )
+        super().__init__(config)
+
+    def stop(self) -> None:
+        """Open streams are closed, and their readers resume elsewhere."""
+        self.should_exit = AppStatus.should_exit = True
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield

@@ -1,0 +1,146 @@
+"""One process, from its configuration to its exit."""
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
+
+import uvloop
+
+from perdure.api.app import create_app
+from perdure.bus.bus import Bus
+from perdure.bus.redis import RedisLink
+from perdure.cli.databases import database_url
+from perdure.cli.http_server import HttpServer, bind, url_of
+from perdure.config.loading import find_config, load_config
+from perdure.config.settings import Settings, load_settings
+from perdure.embedded.folders import kept_secret
+from perdure.runtime.core.errors import Invalid, StartupError
+from perdure.services.access import DEFAULT_TENANT
+from perdure.services.catalog import Catalog
+from perdure.services.services import Services
+from perdure.store.database import Database
+from perdure.store.listener import Listener
+from perdure.worker.worker import HAND_OVER_SECONDS, Worker
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    config_file: Path | None, data_dir: Path | None, workers: int, address: tuple[str, int] | None
+) -> NoReturn:
+    settings = load_settings(os.environ, data_dir)
+    if address and settings.database_url and not settings.api_key:
+        raise StartupError("With an external database, set PERDURE_API_KEY to a long random key.")
+    _allow_many_sockets()
+    uvloop.run(_main(settings, find_config(config_file), workers, address))
+
+
+async def _main(
+    settings: Settings, config_file: Path | None, workers: int, address: tuple[str, int] | None
+) -> NoReturn:
+    stopping, starting = asyncio.Event(), asyncio.current_task()
+    assert starting
+    _on_signals(starting.cancel)
+    status = 0
+    with suppress(asyncio.CancelledError):
+        async with AsyncExitStack() as stack:
+            port = stack.enter_context(bind(*address)) if address else None
+            services, listener = await stack.enter_async_context(
+                _services(settings, config_file, may_own_database=port is not None)
+            )
+            _on_signals(stopping.set)
+            pool = [Worker(services, listener) for _ in range(workers)]
+            status = await _serve(services, listener, pool, port, stopping)
+    # Not by returning: asyncio would cancel what is left, and a cancelled job is deleted.
+    logging.shutdown()
+    os._exit(status)
+
+
+@asynccontextmanager
+async def _services(
+    settings: Settings, config_file: Path | None, *, may_own_database: bool
+) -> AsyncIterator[tuple[Services, Listener]]:
+    config = load_config(config_file, os.environ)
+    async with AsyncExitStack() as stack:
+        redis = RedisLink(settings.redis_url) if settings.redis_url else None
+        catalog = Catalog(
+            config, config_file.resolve().parent if config_file else Path.cwd(), settings
+        )
+        stack.push_async_callback(catalog.close)
+        url = await stack.enter_async_context(database_url(settings, may_own=may_own_database))
+        database = Database(url, settings.database_direct_url, settings.lease_seconds)
+        await database.open()
+        stack.push_async_callback(database.close)
+        listener = Listener(database)
+        services = Services(settings, catalog, database, Bus(database, listener, redis))
+        for name, agent in config.agents.items():
+            try:
+                for tenant in agent.tenants or [DEFAULT_TENANT]:
+                    await services.executions.planner.check_agent(tenant, agent)
+            except Invalid as error:
+                raise StartupError(f"{config_file}: agents.{name}.{error}") from None
+        yield services, listener
+
+
+async def _serve(
+    services: Services,
+    listener: Listener,
+    workers: list[Worker],
+    port: socket.socket | None,
+    stopping: asyncio.Event,
+) -> int:
+    """Until a signal, or until a part of the process breaks. Gives the exit status."""
+    chores = [asyncio.create_task(listener.run()), asyncio.create_task(services.bus.run())]
+    finishing = [asyncio.create_task(worker.run()) for worker in workers]
+    if workers:
+        services.catalog.warm_up()
+    server = HttpServer(create_app(services, _admin_key(services.settings))) if port else None
+    if server and port:
+        finishing.append(asyncio.create_task(server.serve([port])))
+    log.info("Perdure is listening on %s", url_of(port)) if port else log.info(
+        "The worker is ready"
+    )
+    gc.freeze()  # what was loaded stays for good, so collections need not walk it
+    signalled = asyncio.create_task(stopping.wait())
+    done, _ = await asyncio.wait([signalled, *chores, *finishing], return_when="FIRST_COMPLETED")
+    for broken in done - {signalled}:
+        log.error("Stopping, because a part of the process failed", exc_info=broken.exception())
+    log.info("Draining")
+    if server:
+        server.stop()
+    for worker in workers:
+        worker.drain()
+    await asyncio.wait(finishing, timeout=services.settings.drain_seconds + HAND_OVER_SECONDS)
+    for chore in chores:
+        chore.cancel()
+    return 0 if done == {signalled} else 1
+
+
+def _admin_key(settings: Settings) -> str:
+    if settings.api_key:
+        return settings.api_key
+    path = settings.data_dir / "api.key"
+    log.info("The admin key is in %s", path)
+    return kept_secret(path, "pk_")
+
+
+def _on_signals(handler: Callable[[], object]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, handler)
+
+
+def _allow_many_sockets() -> None:
+    """Each stream is a descriptor, and macOS starts with 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (65_536, 10_240):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+            break

@@ -1,0 +1,1 @@
+"""The configuration file and the environment. Start at `schema.py`."""

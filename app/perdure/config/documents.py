@@ -1,0 +1,113 @@
+"""YAML and JSON as people save them."""
+
+import codecs
+import re
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+
+MAX_YAML_CHARACTERS = 2 << 20
+MAX_NODES = 200_000
+"""Counted with aliases expanded, which a few lines can otherwise make enormous."""
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_TAG = "tag:yaml.org,2002:"
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, -16 or -32 with or without a byte order mark, or else Windows-1252."""
+    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in data[:2]:
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        if encoding != "utf-8-sig" or re.search(rb"[\xc2-\xf4][\x80-\xbf]", data):
+            raise ValueError(f"it is not valid {encoding.removesuffix('-sig').upper()}") from None
+        text = data.decode("cp1252", errors="replace")
+    return text.rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_document(data: bytes) -> Json:
+    """JSON, or YAML 1.2, in which `no` and `on` are words. Raises ValueError with the line."""
+    text = decode(data)
+    try:
+        value = codec.loads(text)
+    except ValueError:
+        value = _read_yaml(text)
+    codec.check_storable(value)
+    return value
+
+
+def _read_yaml(text: str) -> Json:
+    if len(text) > MAX_YAML_CHARACTERS:
+        raise ValueError(f"YAML may have at most {MAX_YAML_CHARACTERS} characters; use JSON")
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        nodes = [node for node in yaml.compose_all(text) if node.value != ""]
+        if len(nodes) > 1:
+            raise _at(nodes[1], "a second document starts here, but there can be only one")
+        return _Builder(yaml.constructor).build(nodes[0]) if nodes else None
+    except MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        hint = "; indent with spaces" if "'\\t'" in str(error.problem) else ""
+        raise ValueError(f"{line}{error.problem}{hint}") from None
+    except YAMLError as error:
+        raise ValueError(str(error).splitlines()[0]) from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply, or an alias refers to itself") from None
+
+
+class _Builder:
+    """Only JSON's types come out: a key or a date stays the text that was typed."""
+
+    def __init__(self, constructor: SafeConstructor) -> None:
+        self._constructor, self._nodes = constructor, 0
+
+    def build(self, node: Node) -> Json:
+        self._nodes += 1 + (len(node.value) // 100 if isinstance(node, ScalarNode) else 0)
+        if self._nodes > MAX_NODES:
+            raise _at(node, f"the document expands to more than {MAX_NODES} values")
+        tag = str(node.tag).removeprefix(_TAG)
+        if isinstance(node, SequenceNode) and tag == "seq":
+            return [self.build(child) for child in node.value]
+        if isinstance(node, MappingNode) and tag == "map":
+            return self._mapping(node)
+        if tag in ("null", "bool", "int", "float"):
+            return self._constructor.construct_object(node)
+        if tag in ("str", "timestamp", "value", "merge"):
+            return node.value
+        raise _at(node, f"the tag {tag!r} is not supported")
+
+    def _mapping(self, node: MappingNode) -> dict[str, Json]:
+        merged: dict[str, Json] = {}
+        own: dict[str, Json] = {}
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                raise _at(key, "a key must be text; put quotes around a {{ expression }}")
+            if str(key.tag) == f"{_TAG}merge":
+                sources = self.build(value)
+                for source in reversed(sources) if isinstance(sources, list) else [sources]:
+                    if not isinstance(source, dict):
+                        raise _at(key, "only mappings can be merged")
+                    merged |= source
+            elif key.value in own:
+                raise _at(key, f"the key {key.value!r} appears twice")
+            else:
+                own[key.value] = self.build(value)
+        return merged | own
+
+
+def _at(node: Any, problem: str) -> ValueError:
+    return ValueError(f"line {node.start_mark.line + 1}: {problem}")

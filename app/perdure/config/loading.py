@@ -1,0 +1,63 @@
+"""Reading the configuration file, and choosing a model when it names none."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from perdure.config.documents import read_document
+from perdure.config.schema import Config
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import read_as
+from perdure.runtime.core.errors import Invalid, StartupError
+from perdure.runtime.core.paths import extend
+
+DEFAULT_FILES = ("perdure.yaml", "perdure.yml", "perdure.json")
+DEFAULT_OPENAI_MODEL = "gpt-5-mini"
+_VARIABLE = re.compile(r"\$\{ENV\.(\w+)\}")
+
+
+def find_config(given: Path | None) -> Path | None:
+    return given or next((path for name in DEFAULT_FILES if (path := Path(name)).exists()), None)
+
+
+def load_config(path: Path | None, environment: Mapping[str, str]) -> Config:
+    try:
+        document = read_document(path.read_bytes()) if path else None
+        if not isinstance(document, dict | None):
+            raise ValueError("it must be a mapping, with keys such as `models` and `actions`")
+        # A section whose entries are all commented out is null.
+        sections = {key: value for key, value in (document or {}).items() if value is not None}
+        sections = _substitute(sections, environment, "")
+        if not sections.get("models"):
+            sections["models"] = {"default": _model_from(environment)}
+        if isinstance(sections["models"], dict) and len(sections["models"]) == 1:
+            sections.setdefault("default_model", next(iter(sections["models"])))
+        return read_as(Config, sections)
+    except OSError as error:
+        raise StartupError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, Invalid) as error:
+        raise StartupError(f"{path or 'The environment'}: {error}") from None
+
+
+def _substitute(value: Json, environment: Mapping[str, str], place: str) -> Json:
+    """Done after parsing, so that a variable's value is text and never YAML."""
+    if isinstance(value, dict):
+        return {k: _substitute(v, environment, extend(place, k)) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_substitute(v, environment, extend(place, i)) for i, v in enumerate(value)]
+    if not isinstance(value, str):
+        return value
+    for name in _VARIABLE.findall(value):
+        if name not in environment:
+            raise ValueError(f"{place}: the environment variable {name} is not set")
+    return _VARIABLE.sub(lambda match: environment[match[1]], value)
+
+
+def _model_from(environment: Mapping[str, str]) -> dict[str, Json]:
+    get = environment.get
+    if get("OPENAI_API_KEY") or get("OPENAI_BASE_URL"):
+        base_url = get("OPENAI_BASE_URL") or None
+        is_openai = base_url is None or "//api.openai.com" in base_url
+        model = get("OPENAI_MODEL") or (DEFAULT_OPENAI_MODEL if is_openai else None)
+        return {"base_url": base_url, "api_key": get("OPENAI_API_KEY") or None, "model": model}
+    return {"provider": "local"}

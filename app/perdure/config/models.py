@@ -1,0 +1,101 @@
+"""The configuration's `models`."""
+
+from dataclasses import dataclass
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import Declared, Name, Seconds
+
+SAMPLING_OPTIONS = frozenset(
+    {"temperature", "top_p", "top_k", "min_p", "seed", "stop", "max_tokens"}
+    | {"presence_penalty", "frequency_penalty"}
+)
+
+
+def _check_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must be an http:// or https:// URL")
+    return url
+
+
+def _check_header(secret: SecretStr) -> SecretStr:
+    value = secret.get_secret_value().strip()  # a secret read from a file often ends in a newline
+    if not value.isascii() or not value.isprintable():
+        raise ValueError("holds a character that an HTTP header cannot carry")
+    return SecretStr(value)
+
+
+Url = Annotated[str, AfterValidator(_check_url)]
+HeaderName = Annotated[str, Field(pattern=r"^[\w!#$%&'*+.^`|~-]+$")]
+HeaderValue = Annotated[SecretStr, AfterValidator(_check_header)]
+Positive = Annotated[int, Field(ge=1)]
+PerMillion = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Shared(Declared):
+    """Something that the configuration defines for its tenants."""
+
+    tenants: list[Name] | None = None
+
+    def serves(self, tenant: str) -> bool:
+        return self.tenants is None or tenant in self.tenants
+
+
+class Timeouts(Declared):
+    first_event: Seconds = 120
+    idle: Seconds = 60
+    total: Seconds = 600
+
+
+class Price(Declared):
+    """In USD per million tokens."""
+
+    input: PerMillion
+    output: PerMillion
+    cached_input: PerMillion | None = None
+
+
+class ModelConfig(Shared):
+    provider: str = "openai"
+    base_url: Url | None = None
+    model: str | None = None
+    """If unset: the first that the server lists, or for `local`, the default model."""
+    api_key: HeaderValue | None = None
+    headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    fallback: list[str] = Field(default_factory=list)
+    max_attempts: Positive = 3
+    timeouts: Timeouts = Timeouts()
+    price: Price | None = None
+    options: dict[str, Json] = Field(default_factory=dict)
+    """Sent with every request."""
+    allowed_options: list[str] = Field(default_factory=list)
+    """What a request may set besides the sampling options."""
+    max_output_tokens: Positive | None = None
+    schema_mode: bool = False
+    """Whether the provider can hold an answer to a JSON Schema."""
+    file: str | None = None
+    """For `local`: which of a repository's GGUF files."""
+    context_tokens: Positive = 8192
+    """For `local`."""
+
+    @model_validator(mode="after")
+    def _fits_its_provider(self) -> Self:
+        if self.provider == "local" and (self.base_url or self.api_key):
+            raise ValueError("a local model has no base_url or api_key")
+        return self
+
+    def allows(self, option: str) -> bool:
+        return option in SAMPLING_OPTIONS or option in self.allowed_options
+
+
+@dataclass(frozen=True)
+class Served:
+    """A local model once it listens."""
+
+    config: ModelConfig
+    calls_once: bool
+    """The model cannot tell when to call an action, so it is made to call one and then answer."""

@@ -1,0 +1,54 @@
+"""Programs from conda-forge, fetched once into the cache."""
+
+import asyncio
+import logging
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from perdure.embedded.folders import lock_file, make_folder, try_lock
+from perdure.runtime.core.errors import StartupError
+
+log = logging.getLogger(__name__)
+
+
+async def fetch_programs(cache: Path, name: str, specs: Sequence[str], instead: str) -> Path:
+    """The folder that holds them. `instead` names the variable for a host that is offline."""
+    prefix = cache.resolve() / name
+    done = prefix / ".complete"
+    if not done.exists():
+        make_folder(prefix.parent, 0o755)
+        with lock_file(prefix.parent / f"{name}.lock") as lock:
+            while not try_lock(lock):
+                await asyncio.sleep(0.2)
+            if not done.exists():
+                log.info("Fetching %s into %s. This happens once.", ", ".join(specs), prefix)
+                try:
+                    await _install(specs, prefix)
+                except Exception as error:
+                    cause = " ".join(str(error).split())
+                    raise StartupError(
+                        f"Cannot fetch {name}: {cause}. To use an installed one, set {instead}."
+                    ) from None
+                done.touch()
+    return prefix / "bin"
+
+
+async def _install(specs: Sequence[str], prefix: Path) -> None:
+    import rattler
+
+    downloads = prefix.parent / f"{prefix.name}.downloads"
+    shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted fetch left
+    umask = os.umask(0o022)  # another user may have to run them
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            specs,
+            gateway=rattler.Gateway(cache_dir=downloads / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=downloads)
+    finally:
+        os.umask(umask)
+    shutil.rmtree(downloads, ignore_errors=True)

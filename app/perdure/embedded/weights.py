@@ -1,0 +1,106 @@
+"""A local model's GGUF file: from a folder or the Hugging Face hub, converted if need be."""
+
+import hashlib
+import logging
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.embedded.folders import make_folder
+from perdure.runtime.core.errors import StartupError
+
+log = logging.getLogger(__name__)
+
+DEFAULT, DEFAULT_FILE = "Qwen/Qwen3-1.7B-GGUF", "Qwen3-1.7B-Q8_0.gguf"
+STAND_IN = "HuggingFaceTB/SmolLM2-360M-Instruct"
+QUANTISATIONS = ("q4_k_m", "q5_k_m", "q8_0")
+"""In order of preference, where there are several files and none is named."""
+_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_LATER_SHARD = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$")
+
+
+@dataclass(frozen=True)
+class Weights:
+    name: str
+    path: Path
+
+
+def locate(model: str | None, folder: Path) -> Path | str | None:
+    """A path, a repository, or None for the default. A relative path starts at `folder`."""
+    if model is None:
+        return None
+    if (path := folder / os.path.expanduser(model)).exists():
+        return path
+    if not _REPOSITORY.fullmatch(model) or model.endswith(".gguf"):
+        raise StartupError(
+            f"The local model {model!r} is neither a path that exists nor owner/name."
+        )
+    return model
+
+
+def obtain(source: Path | str | None, file: str | None, cache: Path) -> Weights:
+    """Blocks while it downloads."""
+    if isinstance(source, Path):
+        return Weights(source.name, _from_disk(source, file, cache))
+    if source:
+        return Weights(source, _from_disk(_download(source, file), file, cache))
+    try:
+        return obtain(DEFAULT, DEFAULT_FILE, cache)
+    except StartupError as error:
+        log.warning("%s Using %s instead, which is far weaker.", error, STAND_IN)
+        return obtain(STAND_IN, None, cache)
+
+
+def _from_disk(path: Path, file: str | None, cache: Path) -> Path:
+    if path.is_file():
+        return path
+    names = [str(found.relative_to(path)) for found in path.rglob("*.gguf")]
+    if chosen := _choose(names, file, str(path)):
+        return path / chosen
+    if not (tensors := sorted(path.glob("*.safetensors"))):
+        raise StartupError(f"{path} holds no .gguf or .safetensors file.")
+    identity = repr([(t.resolve(), t.stat().st_size, t.stat().st_mtime_ns) for t in tensors])
+    converted = cache / "models" / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.gguf"
+    if not converted.exists():
+        from perdure.embedded.conversion import convert
+
+        log.info("Converting the model to GGUF. This happens once.")
+        make_folder(converted.parent, 0o755)
+        convert(path, converted)
+    return converted
+
+
+def _choose(names: list[str], file: str | None, where: str) -> str | None:
+    models = sorted(n for n in names if "mmproj" not in n and not _LATER_SHARD.search(n))
+    if file:
+        if file not in names:
+            raise StartupError(
+                f"{where} has no file {file!r}. It has: {', '.join(models) or 'none'}."
+            )
+        return file
+    preferred = (name for kind in QUANTISATIONS for name in models if kind in name.lower())
+    return next(preferred, models[0] if models else None)
+
+
+def _download(repository: str, file: str | None) -> Path:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    import huggingface_hub as hub
+
+    if file and isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
+        return Path(cached.removesuffix(file))
+    try:
+        names = hub.list_repo_files(repository)
+        chosen = _choose([name for name in names if name.endswith(".gguf")], file, repository)
+        patterns = ["*.json", "*.jinja", "*.safetensors"]
+        if chosen:
+            patterns = [chosen.replace("-00001-of-", "-*-of-")]
+        return Path(hub.snapshot_download(repository, allow_patterns=patterns))
+    except StartupError:
+        raise
+    except Exception as error:
+        config = hub.try_to_load_from_cache(repository, "config.json")
+        if isinstance(config, str) and any(Path(config).parent.glob("*.safetensors")):
+            return Path(config).parent  # the hub is out of reach, but this was fetched before
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise StartupError(f"The hub did not give {repository} ({cause}).") from None

@@ -1,0 +1,1 @@
+"""HTTP requests that leave the process, for models and actions alike. Start at `http.py`."""

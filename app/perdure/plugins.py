@@ -1,0 +1,147 @@
+"""What a plugin module uses to add Python code to a server.
+
+    plugin = Plugin()
+
+    @plugin.action(effect="read")
+    def find_order(order: str) -> dict[str, str]:
+        '''Look an order up by its number.'''
+
+The server imports each module that the configuration's `plugins` lists, and takes what every
+`Plugin` in it holds.
+"""
+
+import importlib
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from perdure.resources.functions import FunctionEndpoint, call
+from perdure.runtime.actions.action import (
+    DAY,
+    Action,
+    ActionFailed,
+    ActionName,
+    ActionSpec,
+    CallContext,
+    NotSent,
+    OutcomeUnknown,
+)
+from perdure.runtime.core.codec import Json, dumps, loads
+from perdure.runtime.core.declared import Declared, read_as
+from perdure.runtime.core.errors import StartupError
+from perdure.runtime.core.records import Effect
+from perdure.runtime.output.contract import Validator
+
+__all__ = ["ActionFailed", "CallContext", "NotSent", "OutcomeUnknown", "Plugin"]
+
+F = TypeVar("F", bound=Callable[..., object])
+T = TypeVar("T")
+
+
+class _Named(Declared):
+    name: ActionName
+
+
+class Plugin:
+    def __init__(self) -> None:
+        self.actions: dict[str, Action] = {}
+        self.validators: dict[str, Validator] = {}
+
+    def action(
+        self,
+        name: str | None = None,
+        *,
+        effect: Effect = "write",
+        approval: str = "never",
+        approval_timeout: float = DAY,
+        timeout: float | None = None,
+        description: str | None = None,
+    ) -> Callable[[F], F]:
+        """The function's docstring describes it to the model, and its hints give the schema."""
+
+        def register(function: F) -> F:
+            endpoint = FunctionEndpoint(function, writes=effect == "write")
+            spec = {
+                "kind": "function",
+                "description": description or inspect.getdoc(function) or "",
+                "parameters": endpoint.parameters,
+                "effect": effect,
+                "approval": approval,
+                "approval_timeout": approval_timeout,
+                "timeout": timeout,
+            }
+            _add(
+                self.actions, name or function.__name__, Action(read_as(ActionSpec, spec), endpoint)
+            )
+            return function
+
+        _require_parentheses(name)
+        return register
+
+    def validator(self, name: str | None = None) -> Callable[[F], F]:
+        """The function takes the data. True or None accepts it; False or a message rejects it."""
+
+        def register(function: F) -> F:
+            label = name or function.__name__
+
+            async def validate(data: Json) -> str | None:
+                try:
+                    verdict = await call(function, loads(dumps(data)))  # a copy, which it may spoil
+                except Exception as error:
+                    return f"The validator {label} raised {type(error).__name__}: {error}"
+                if verdict is None or verdict is True:
+                    return None
+                return verdict if verdict and isinstance(verdict, str) else f"{label} rejected it."
+
+            _add(self.validators, label, validate)
+            return function
+
+        _require_parentheses(name)
+        return register
+
+    def absorb(self, other: "Plugin") -> None:
+        for kind, entries in vars(other).items():
+            for name, entry in entries.items():
+                _add(getattr(self, kind), name, entry)
+
+
+def load_plugins(modules: Sequence[str], folder: Path) -> Plugin:
+    """All that the modules register. They are installed, or lie in the configuration's folder."""
+    if modules and str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    merged = Plugin()
+    seen: list[Plugin] = []
+    for name in modules:
+        try:
+            found = [
+                v for v in vars(importlib.import_module(name)).values() if isinstance(v, Plugin)
+            ]
+            if not found:
+                raise LookupError("it holds no perdure.plugins.Plugin")
+            for plugin in found:
+                if plugin not in seen:
+                    seen.append(plugin)
+                    merged.absorb(plugin)
+        except Exception as error:
+            raise StartupError(f"The plugin {name!r} cannot be loaded: {_explain(error)}") from None
+    return merged
+
+
+def _add(entries: dict[str, T], name: str, entry: T) -> None:
+    if read_as(_Named, {"name": name}).name in entries:
+        raise ValueError(f"{name!r} is registered twice")
+    entries[name] = entry
+
+
+def _require_parentheses(name: object) -> None:
+    if callable(name):
+        raise TypeError("call the decorator, as in @plugin.action()")
+
+
+def _explain(error: Exception) -> str:
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{place}"

@@ -1,0 +1,62 @@
+"""First-event, idle and total deadlines, on one timer that no token has to reset."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from perdure.config.models import Timeouts
+from perdure.runtime.models.model import ModelFault
+
+_STALLS = {
+    "first_event": "No event came within the first_event time-out of {:g} s.",
+    "idle": "The stream stalled for the idle time-out of {:g} s.",
+    "total": "The reply was not done within the total time-out of {:g} s.",
+}
+
+
+class Deadlines:
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._timeouts, self._loop = timeouts, asyncio.get_running_loop()
+        self._started = self._loop.time()
+        self._last: float | None = None
+        self.first_event_seconds: float | None = None
+        self.paused = False
+        """While the reader is busy elsewhere, silence is not the model's."""
+
+    def progress(self) -> None:
+        is_first, self._last, self.paused = self._last is None, self._loop.time(), False
+        if is_first:
+            self.first_event_seconds = round(self._last - self._started, 4)
+            self._check()
+
+    @asynccontextmanager
+    async def enforced(self) -> AsyncIterator[None]:
+        self._timer: asyncio.TimerHandle | None = None
+        try:
+            async with asyncio.timeout(None) as self._scope:
+                self._check()
+                yield
+        except TimeoutError:
+            stage = self._next()[1]
+            message = _STALLS[stage].format(getattr(self._timeouts, stage))
+            raise ModelFault(message, may_pass=True) from None
+        finally:
+            if self._timer:
+                self._timer.cancel()
+
+    def _next(self) -> tuple[float, str]:
+        timeouts = self._timeouts
+        if self._last is None:
+            quiet = self._started + timeouts.first_event, "first_event"
+        else:
+            quiet = (self._loop.time() if self.paused else self._last) + timeouts.idle, "idle"
+        return min(quiet, (self._started + timeouts.total, "total"))
+
+    def _check(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        due = self._next()[0]
+        if due > self._loop.time():
+            self._timer = self._loop.call_at(due, self._check)
+        elif not self._scope.expired():
+            self._scope.reschedule(due)

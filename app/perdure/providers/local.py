@@ -1,0 +1,40 @@
+"""A model whose server Perdure starts itself, and which may still be downloading."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from perdure.config.models import ModelConfig, Served
+from perdure.runtime.core.errors import StartupError
+from perdure.runtime.core.records import Usage
+from perdure.runtime.models.model import Hear, Model, ModelFault, ModelRequest, Receipt, Reply
+
+
+class LocalModel:
+    provider = "local"
+
+    def __init__(
+        self,
+        alias: str,
+        config: ModelConfig,
+        serve: Callable[[], Awaitable[Served]],
+        connect: Callable[[ModelConfig], Model],
+    ) -> None:
+        self.alias, self.max_attempts = alias, config.max_attempts
+        self.max_output_tokens = config.max_output_tokens
+        self._serve, self._connect = serve, connect
+        self._priced = connect(config)
+        self._current: tuple[Served, Model] | None = None
+
+    def cost(self, usage: Usage) -> float | None:
+        return self._priced.cost(usage)
+
+    async def complete(self, request: ModelRequest, hear: Hear, receipt: Receipt) -> Reply:
+        try:
+            served = await self._serve()
+        except StartupError as error:
+            raise ModelFault(str(error), may_pass=True) from None
+        if self._current is None or self._current[0] is not served:
+            self._current = served, self._connect(served.config)
+        if served.calls_once and any(message.role == "tool" for message in request.messages):
+            request = replace(request, tools=())
+        return await self._current[1].complete(request, hear, receipt)

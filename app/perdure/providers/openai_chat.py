@@ -1,0 +1,205 @@
+"""OpenAI chat completions, and the many servers that speak nearly that."""
+
+from urllib.parse import urlsplit
+
+from perdure.config.models import ModelConfig
+from perdure.providers.wire import (
+    Decoder,
+    DraftCall,
+    Wire,
+    arguments_object,
+    count,
+    refusal,
+    stream_error,
+)
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.messages import Message, ToolCall
+from perdure.runtime.core.records import Usage
+from perdure.runtime.models.model import ModelRequest
+
+_CUT = {"length", "max_tokens", "model_length", "max_output_tokens"}
+_WITHHELD = {"content_filter", "safety", "recitation", "prohibited_content", "blocklist", "spii"}
+_FAILED = {"error", "abort", "insufficient_system_resource", "malformed_function_call"}
+
+
+class OpenAIChat(Wire):
+    default_base_url = "https://api.openai.com/v1"
+    path = "/chat/completions"
+
+    def body(self, request: ModelRequest, config: ModelConfig) -> dict[str, Json]:
+        body: dict[str, Json] = {
+            "model": config.model,
+            "messages": [_message(message) for message in request.messages],
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        if request.tools:
+            body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+        elif request.schema:  # with tools too, many servers would hold every reply to the schema
+            schema = {"name": "answer", "schema": request.schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if request.max_output_tokens:
+            body[_cap_field(config)] = request.max_output_tokens
+        return {name: v for name, v in (body | dict(request.options)).items() if v is not None}
+
+    def decoder(self) -> Decoder:
+        return _Decoder()
+
+
+def _cap_field(config: ModelConfig) -> str:
+    """OpenAI's reasoning models refuse the older name, and other servers ignore the newer."""
+    host = urlsplit(config.base_url or OpenAIChat.default_base_url).hostname or ""
+    is_openai = host.endswith((".openai.com", ".azure.com"))
+    return "max_completion_tokens" if is_openai else "max_tokens"
+
+
+def _message(message: Message) -> dict[str, Json]:
+    encoded: dict[str, Json] = {"role": message.role, "content": message.text}
+    if message.call_id:
+        encoded["tool_call_id"] = message.call_id
+    if message.calls:
+        encoded["content"] = message.text or None
+        encoded["tool_calls"] = [_call(call) for call in message.calls]
+    return encoded | (message.opaque or {})
+
+
+def _call(call: ToolCall) -> dict[str, Json]:
+    function = {"name": call.name or "unnamed", "arguments": codec.dumps(arguments_object(call))}
+    return {"id": call.id, "type": "function", "function": function, **(call.opaque or {})}
+
+
+class _Decoder(Decoder):
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_index: dict[Json, DraftCall] = {}
+        self._reasoning_content: list[str] = []
+        self._details: list[dict[str, Json]] = []
+        self._refusal = ""
+
+    def on_event(self, event: dict[str, Json]) -> None:
+        if event.get("error") or event.get("object") == "error":
+            raise stream_error(event)
+        if usage := event.get("usage"):
+            self._on_usage(usage)
+        for choice in event.get("choices") or ():
+            if choice.get("index"):
+                continue
+            if delta := choice.get("delta") or choice.get("message"):
+                if len(delta) == 1 and type(content := delta.get("content")) is str:
+                    self.text.append(content)  # nearly every chunk
+                else:
+                    self._on_delta(delta)
+            if reason := choice.get("finish_reason"):
+                self._on_finish(str(reason), choice)
+
+    def on_whole(self, body: dict[str, Json]) -> None:
+        for choice in body.get("choices") or ():
+            for index, call in enumerate((choice.get("message") or {}).get("tool_calls") or ()):
+                call["index"] = index
+        self.on_event(body)
+
+    def opaque(self) -> Json:
+        """DeepSeek wants a tool turn's reasoning back, and OpenRouter its signed details."""
+        opaque: dict[str, Json] = {}
+        if self.calls and self._reasoning_content:
+            opaque["reasoning_content"] = "".join(self._reasoning_content)
+        if self._details:
+            opaque["reasoning_details"] = self._details
+        return opaque or None
+
+    def _on_delta(self, delta: dict[str, Json]) -> None:
+        content = delta.get("content")
+        if isinstance(content, list):
+            for part in content:
+                self.text.append(part.get("text") or "")
+                self.reasoning += [piece.get("text") or "" for piece in part.get("thinking") or ()]
+        elif content:
+            self.text.append(content)
+        if thought := delta.get("reasoning_content"):
+            self._reasoning_content.append(thought)
+        if isinstance(thought := thought or delta.get("reasoning"), str):
+            self.reasoning.append(thought)
+        self._refusal += delta.get("refusal") or ""
+        for detail in delta.get("reasoning_details") or ():
+            self._on_detail(detail)
+        for part in delta.get("tool_calls") or ():
+            self._on_call_part(part)
+
+    def _on_detail(self, detail: dict[str, Json]) -> None:
+        """Pieces of one text are joined again, since its signature covers the whole."""
+        last = self._details[-1] if self._details else {}
+        same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        if not last or not same or "data" in detail or last.get("signature"):
+            self._details.append(detail)
+            return
+        for key, value in detail.items():
+            if value:
+                last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
+
+    def _on_call_part(self, part: dict[str, Json]) -> None:
+        function = part.get("function") or {}
+        id, name, index = str(part.get("id") or ""), function.get("name") or "", part.get("index")
+        arguments = "" if (given := function.get("arguments")) is None else codec.as_text(given)
+        call = self._continued_call(index, id, name)
+        if call and arguments.lstrip().startswith("{") and _is_whole(call):
+            written = "".join(call.arguments)
+            if written.strip() == "{}" and not name:
+                call.arguments = []  # a placeholder, sent ahead of the real ones
+            elif written == arguments and (
+                not name or (id and id == call.id and index is not None)
+            ):
+                return  # sent once more at the end
+            else:
+                name, call = name or call.name, None
+        if call is None:
+            if not (name or id or arguments):
+                return
+            self.calls.append(call := DraftCall(id=id))
+        self._by_index[index] = call
+        call.id, call.name = call.id or id, call.name or name
+        if arguments:
+            call.arguments.append(arguments)
+        if extra := part.get("extra_content"):  # Gemini's thought signature
+            call.opaque = {"extra_content": extra}
+
+    def _continued_call(self, index: Json, id: str, name: str) -> DraftCall | None:
+        """Indexes and ids go missing, repeat and change; only a name can begin a call."""
+        call = self._by_index.get(index)
+        if not name:
+            if id and (call is None or call.id != id):
+                call = next((known for known in reversed(self.calls) if known.id == id), call)
+            return call or (self.calls[-1] if self.calls and not id else None)
+        if call and call.name and (name != call.name or (id and call.id and id != call.id)):
+            return None
+        return call
+
+    def _on_finish(self, reason: str, choice: dict[str, Json]) -> None:
+        word = reason.lower().partition(":")[0]
+        if word in _WITHHELD or self._refusal:
+            raise refusal(self._refusal or reason)
+        if word in _FAILED or "malformed_function_call" in reason.lower():
+            raise stream_error(choice.get("error") or reason)
+        self.finish_reason = reason
+        self.cut |= word in _CUT
+
+    def _on_usage(self, usage: dict[str, Json]) -> None:
+        input, output = count(usage, "prompt_tokens") or 0, count(usage, "completion_tokens") or 0
+        cached = count(usage, "prompt_tokens_details", "cached_tokens")
+        self.usage = Usage(
+            input_tokens=input,
+            # Gemini counts its thinking in the total alone.
+            output_tokens=max(output, (count(usage, "total_tokens") or 0) - input),
+            cached_tokens=count(usage, "prompt_cache_hit_tokens") if cached is None else cached,
+            reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
+        )
+
+
+def _is_whole(call: DraftCall) -> bool:
+    if not call.arguments or not call.arguments[-1].rstrip().endswith("}"):
+        return False
+    try:
+        codec.loads("".join(call.arguments))
+    except ValueError:
+        return False
+    return True

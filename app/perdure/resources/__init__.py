@@ -1,0 +1,1 @@
+"""What actions run on: HTTP endpoints and plugins' functions."""

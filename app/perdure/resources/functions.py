@@ -1,0 +1,98 @@
+"""Python functions as actions, with a schema made from their type hints."""
+
+import inspect
+import logging
+from collections.abc import Callable
+from typing import Any, get_type_hints
+
+import aiohttp
+import httpx
+from pydantic import ConfigDict, Field, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from perdure.runtime.actions.action import (
+    MAX_RESULT_BYTES,
+    ActionFailed,
+    CallContext,
+    NotSent,
+    OutcomeUnknown,
+    too_large,
+)
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import describe
+from perdure.runtime.core.threads import in_thread
+
+log = logging.getLogger(__name__)
+
+_NETWORK_ERRORS = (OSError, httpx.TransportError, aiohttp.ClientError)
+
+
+class FunctionEndpoint:
+    """A parameter annotated `CallContext` gets the call's context; no model sees it."""
+
+    def __init__(self, function: Callable[..., object], *, writes: bool) -> None:
+        self._function, self._writes = function, writes
+        hints = get_type_hints(function, include_extras=True)
+        fields: dict[str, Any] = {}
+        self._context_names = []
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"{name!r} cannot be passed by name")
+            if hints.get(name) is CallContext:
+                self._context_names.append(name)
+                continue
+            default = ... if parameter.default is parameter.empty else parameter.default
+            # Under an alias, so that a parameter may be called `schema` or `json`.
+            fields[f"p_{name}"] = (hints.get(name, Any), Field(default, alias=name))
+        self._arguments = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+        self.parameters = self._arguments.model_json_schema(schema_generator=_WithoutTitles)
+        del self.parameters["title"]
+
+    async def __call__(self, arguments: dict[str, Json], context: CallContext, /) -> Json:
+        try:
+            typed = self._arguments.model_validate(arguments)
+        except ValidationError as error:
+            raise ActionFailed(describe(error.errors())) from None
+        named = {name.removeprefix("p_"): value for name, value in typed}
+        named |= dict.fromkeys(self._context_names, context)
+        try:
+            result = await call(self._function, **named)
+        except (ActionFailed, NotSent, OutcomeUnknown):
+            raise
+        except Exception as error:
+            log.warning("An action raised, at step %s", context.step, exc_info=True)
+            # A write that crashed may have crashed after its effect.
+            unsure = self._writes or isinstance(error, _NETWORK_ERRORS)
+            cause = f"The action raised {type(error).__name__}: {error}"[:1000]
+            raise (OutcomeUnknown if unsure else ActionFailed)(cause) from None
+        return as_json(result)
+
+
+async def call(function: Callable[..., object], /, *positional: object, **named: object) -> object:
+    """Await an async function. Run any other in a thread."""
+    if inspect.iscoroutinefunction(function):
+        try:
+            return await function(*positional, **named)
+        except SystemExit as error:
+            raise RuntimeError("the function called sys.exit") from error
+    result = await in_thread(lambda: function(*positional, **named))
+    return await result if inspect.isawaitable(result) else result
+
+
+def as_json(result: object) -> Json:
+    """As a replay will see it. What JSON cannot hold becomes text: the work itself is done."""
+    try:
+        encoded = codec.encode(result)
+        return (
+            too_large(encoded)
+            if len(encoded) > MAX_RESULT_BYTES
+            else codec.loads_untrusted(encoded)
+        )
+    except (ValueError, TypeError, RecursionError):
+        return repr(result)[:16_000]
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False

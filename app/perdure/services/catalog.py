@@ -1,0 +1,112 @@
+"""The models, actions and agents that the configuration and its plugins offer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.config.models import ModelConfig
+from perdure.config.schema import ActionConfig, AgentConfig, Config
+from perdure.config.settings import Settings
+from perdure.embedded.llama import LlamaServer
+from perdure.outbound.http import Outbound
+from perdure.plugins import load_plugins
+from perdure.providers.http_model import HttpModel
+from perdure.providers.local import LocalModel
+from perdure.providers.openai_chat import OpenAIChat
+from perdure.providers.wire import Wire
+from perdure.resources.http import HttpEndpoint
+from perdure.runtime.actions.action import Action
+from perdure.runtime.core.errors import ModelFailed, StartupError, unknown
+from perdure.runtime.models.model import Model
+from perdure.runtime.output.contract import Validator
+
+
+class Catalog:
+    def __init__(self, config: Config, folder: Path, settings: Settings) -> None:
+        """`folder` is the configuration's. Raises StartupError."""
+        self._config, self._folder, self._settings = config, folder, settings
+        self._outbound = Outbound()
+        self._plugins = load_plugins(config.plugins, folder)
+        self._wires: dict[str, Wire] = {"openai": OpenAIChat()}
+        self._servers: list[LlamaServer] = []
+        self._models = {alias: self._model(alias, model) for alias, model in config.models.items()}
+        self._actions = {name: self._action(action) for name, action in config.actions.items()}
+        if twice := sorted(self._actions.keys() & self._plugins.actions.keys()):
+            raise StartupError(f"actions.{twice[0]}: a plugin defines this action too.")
+        self._offers: dict[str, Offer] = {}
+
+    def offer(self, tenant: str) -> "Offer":
+        if tenant not in self._offers:
+            config = self._config
+            actions = {n: self._actions[n] for n, a in config.actions.items() if a.serves(tenant)}
+            self._offers[tenant] = Offer(
+                default_model=config.default_model,
+                profiles={alias: m for alias, m in config.models.items() if m.serves(tenant)},
+                all_models=self._models,
+                actions=actions | self._plugins.actions,
+                agents={
+                    name: agent for name, agent in config.agents.items() if agent.serves(tenant)
+                },
+                validators=self._plugins.validators,
+            )
+        return self._offers[tenant]
+
+    def warm_up(self) -> None:
+        """Start local models now, so that the first execution need not wait for them."""
+        for server in self._servers:
+            server.start()
+
+    async def close(self) -> None:
+        for server in self._servers:
+            await server.stop()
+        await self._outbound.close()
+
+    def _model(self, alias: str, config: ModelConfig) -> Model:
+        if config.provider == "local":
+            server = LlamaServer(config, self._folder, self._settings, self._outbound)
+            self._servers.append(server)
+            return LocalModel(
+                alias,
+                config,
+                server.served,
+                lambda served: HttpModel(alias, served, self._wires["openai"], self._outbound),
+            )
+        if config.provider not in self._wires:
+            problem = unknown("provider", config.provider, [*self._wires, "local"])
+            raise StartupError(f"models.{alias}.provider: {problem}")
+        return HttpModel(alias, config, self._wires[config.provider], self._outbound)
+
+    def _action(self, config: ActionConfig) -> Action:
+        if config.url is None:
+            return Action(config.spec(), None)
+        headers = {name.lower(): value.get_secret_value() for name, value in config.headers.items()}
+        endpoint = HttpEndpoint(self._outbound, config.url, headers, config.effect == "write")
+        return Action(config.spec(), endpoint)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The part of the catalog that one tenant may use. It is the runtime's World."""
+
+    default_model: str | None
+    profiles: Mapping[str, ModelConfig]
+    all_models: Mapping[str, Model]
+    actions: Mapping[str, Action]
+    agents: Mapping[str, AgentConfig]
+    validators: Mapping[str, Validator]
+
+    def action(self, name: str) -> Action | None:
+        return self.actions.get(name)
+
+    def models(self, alias: str | None) -> Sequence[Model]:
+        return [self.all_models[name] for name in self.chain(alias)]
+
+    def chain(self, alias: str | None) -> list[str]:
+        """An alias and its fallbacks, theirs included, each once."""
+        if alias is None or alias not in self.profiles:
+            raise ModelFailed(f"The model {alias!r} is no longer configured.")
+        chain = [alias]
+        for name in chain:
+            others = self.profiles[name].fallback
+            chain += [o for o in dict.fromkeys(others) if o in self.profiles and o not in chain]
+        return chain

@@ -1,0 +1,105 @@
+"""Named definitions: those of the configuration, and those that a tenant stored."""
+
+import re
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import NAME_PATTERN, Declared
+from perdure.runtime.core.errors import Conflict, Invalid, NotFound, unknown
+from perdure.runtime.core.records import Record
+from perdure.store.database import Database
+from perdure.store.definitions import Shelf
+
+_REFERENCE = re.compile(rf"({NAME_PATTERN[1:-1]})(?:@([0-9]{{1,9}}))?")
+
+
+class Definition(Record):
+    name: str
+    revision: int | None = Field(None, description="Null for one that the configuration defines.")
+    source: Literal["configuration", "api"]
+    definition: dict[str, Json]
+    created_at: datetime | None = None
+    retired_at: datetime | None = None
+
+
+class Definitions:
+    """Of one kind, such as agents."""
+
+    def __init__(
+        self, database: Database, kind: str, configured: Callable[[str], Mapping[str, Declared]]
+    ) -> None:
+        self._database, self._kind, self._configured = database, kind, configured
+
+    async def put(self, tenant: str, name: str, definition: Declared) -> Definition:
+        self._require_changeable(tenant, name)
+        return _stored(await self._shelf(tenant).put(name, codec.dumps(definition.written())))
+
+    async def get(self, tenant: str, reference: str) -> Definition:
+        """By `name` or `name@revision`. A retired one can still be read by its revision."""
+        found = await self._find(tenant, reference)
+        if found is None or (found.retired_at and "@" not in reference):
+            raise NotFound(f"There is no {self._kind} {reference!r}.")
+        return found
+
+    async def resolve(self, tenant: str, reference: str) -> Definition:
+        """For a new execution."""
+        found = await self._find(tenant, reference)
+        if found is None:
+            known = [definition.name for definition in await self.search(tenant, "", 500)]
+            raise Invalid(unknown(self._kind, reference, known), code=f"unknown_{self._kind}")
+        if found.retired_at:
+            raise Invalid(
+                f"The {self._kind} {reference!r} is retired.", code=f"retired_{self._kind}"
+            )
+        return found
+
+    async def search(self, tenant: str, after: str, limit: int) -> list[Definition]:
+        found = {
+            row["name"]: _stored(row) for row in await self._shelf(tenant).latest(after, limit)
+        }
+        for name, definition in self._configured(tenant).items():
+            if name > after:
+                found[name] = _configured(name, definition)
+        return [found[name] for name in sorted(found)[:limit]]
+
+    async def retire(self, tenant: str, name: str) -> Definition:
+        """Executions that have pinned it go on. Repeating it is harmless."""
+        self._require_changeable(tenant, name)
+        await self._shelf(tenant).retire(name)
+        if (row := await self._shelf(tenant).find(name)) is None:
+            raise NotFound(f"There is no {self._kind} {name!r}.")
+        return _stored(row)
+
+    async def _find(self, tenant: str, reference: str) -> Definition | None:
+        if (match := _REFERENCE.fullmatch(reference)) is None:
+            return None
+        name, revision = match[1], int(match[2]) if match[2] else None
+        if revision is None and (configured := self._configured(tenant).get(name)):
+            return _configured(name, configured)
+        row = await self._shelf(tenant).find(name, revision)
+        return _stored(row) if row else None
+
+    def _require_changeable(self, tenant: str, name: str) -> None:
+        if name in self._configured(tenant):
+            raise Conflict(
+                f"The configuration defines the {self._kind} {name!r}; change it there.",
+                code="defined_in_configuration",
+            )
+
+    def _shelf(self, tenant: str) -> Shelf:
+        return Shelf(self._database, tenant, self._kind)
+
+
+def _configured(name: str, definition: Declared) -> Definition:
+    written = definition.written()
+    written.pop("tenants", None)
+    return Definition(name=name, source="configuration", definition=written)
+
+
+def _stored(row: Mapping[Any, Any]) -> Definition:
+    return Definition(source="api", definition=codec.loads(row["body"]), **row)

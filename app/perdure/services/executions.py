@@ -1,0 +1,155 @@
+"""Starting, inspecting and cancelling executions."""
+
+import asyncio
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from perdure.bus.bus import Bus
+from perdure.bus.feeds import Feed
+from perdure.runtime.core import clock
+from perdure.runtime.core.errors import Conflict, NotFound, Unavailable
+from perdure.runtime.core.events import LAST_EVENTS, ExecutionQueued
+from perdure.runtime.core.ids import new_id
+from perdure.runtime.core.records import ENDED, ActionRecord, Execution, Outcome, Status, Usage
+from perdure.runtime.request import ExecutionRequest
+from perdure.services.access import Caller
+from perdure.services.planning import Planner
+from perdure.store import endings, executions, log, steps
+from perdure.store.database import Database
+from perdure.store.executions import KeyTaken, NewExecution, Row
+from perdure.store.log import Logged
+
+_SETTLING = LAST_EVENTS | {"execution.waiting"}
+
+
+@dataclass(frozen=True)
+class Executions:
+    database: Database
+    bus: Bus
+    planner: Planner
+
+    async def start(
+        self, caller: Caller, request: ExecutionRequest, idempotency_key: str | None, id: str = ""
+    ) -> Execution:
+        """Gives the execution as it is now. Its id is `id`, unless the key has been used."""
+        digest = _digest(request) if idempotency_key else None
+        if idempotency_key and (earlier := await self._repeat(caller, idempotency_key, digest)):
+            return earlier
+        new = await self._prepare(caller, request, id or new_id("ex"))
+        try:
+            async with self.database.transaction() as connection:
+                await executions.insert(
+                    connection, replace(new, idempotency_key=idempotency_key, request_hash=digest)
+                )
+        except KeyTaken:  # by a request that ran alongside this one
+            return await self.start(caller, request, idempotency_key, id)
+        self.bus.feeds.push(new.execution.id, [new.first_event])
+        return new.execution
+
+    async def get(self, tenant: str, id: str) -> Execution:
+        async with self.database.connection() as connection:
+            return executions.as_execution(found(await executions.find(connection, tenant, id), id))
+
+    async def settled(
+        self, tenant: str, id: str, seconds: float, known: Execution | None = None
+    ) -> Execution:
+        """As soon as it has ended or waits, or as it is when the time is up.
+
+        If the database goes away, it gives what is `known`: to a caller whose execution was
+        accepted, a 503 would say that it was not.
+        """
+        try:
+            with self.bus.feeds.open(id) as feed:
+                known = await self.get(tenant, id)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(seconds):
+                        while not is_settled(known):
+                            await _until_settling(feed, known.last_event_id)
+                            known = await self.get(tenant, id)
+                        return known
+            return await self.get(tenant, id)
+        except Unavailable:
+            if known is None:
+                raise
+            return known
+
+    async def search(
+        self, tenant: str, status: Status | None, agent: str | None, before: str | None, limit: int
+    ) -> list[Execution]:
+        return await executions.search(
+            self.database, tenant, status=status, agent=agent, before=before, limit=limit
+        )
+
+    async def cancel(self, tenant: str, id: str) -> Execution:
+        """Needs no worker. One that has ended stays as it ended."""
+        async with self.database.transaction() as connection:
+            found(await executions.find(connection, tenant, id), id)
+            row = found(await executions.lock(connection, id), id)
+            if row["status"] in ENDED:
+                return executions.as_execution(row)
+            execution, events = await endings.end(connection, row, "cancelled", Outcome())
+        self.bus.publish(id, events)
+        self.bus.poke(id)
+        return execution
+
+    async def events(self, tenant: str, id: str, after: int, limit: int) -> list[Logged]:
+        events: list[Logged] = []
+        async with self.database.connection() as connection:
+            found(await executions.find(connection, tenant, id), id)
+            while len(events) < limit and (page := await log.read(connection, id, after)):
+                events += page
+                after = page[-1].id
+        return events[:limit]
+
+    async def action_records(self, tenant: str, id: str) -> list[ActionRecord]:
+        async with self.database.connection() as connection:
+            found(await executions.find(connection, tenant, id), id)
+            return await steps.action_records(connection, id)
+
+    async def _prepare(self, caller: Caller, request: ExecutionRequest, id: str) -> NewExecution:
+        plan, agent = await self.planner.plan(caller, request)
+        execution = Execution(
+            id=id,
+            status="queued",
+            usage=Usage(),
+            agent=agent.name if agent else None,
+            agent_revision=agent.revision if agent else None,
+            last_event_id=1,
+            metadata=plan.request.metadata,
+            created_at=clock.now(),
+        )
+        [queued] = log.number(id, 0, [ExecutionQueued()])
+        return NewExecution(execution, caller.tenant, caller.key_id, plan.encode(), queued)
+
+    async def _repeat(self, caller: Caller, key: str, digest: bytes | None) -> Execution | None:
+        async with self.database.connection() as connection:
+            row = await executions.find_by_idempotency_key(connection, caller.tenant, key)
+        if row and row["request_hash"] != digest:
+            message = "This Idempotency-Key was used with a different body."
+            raise Conflict(message, code="idempotency_conflict")
+        return executions.as_execution(row) if row else None
+
+
+async def _until_settling(feed: Feed, after: int) -> None:
+    feed.advance(after)
+    while events := await feed.read(after):
+        if any(event.type in _SETTLING for event in events):
+            return
+        after = events[-1].id
+
+
+def is_settled(execution: Execution) -> bool:
+    return execution.status in ENDED or execution.status == "waiting"
+
+
+def found(row: Row | None, id: str) -> Row:
+    if row is None:
+        raise NotFound(f"There is no execution {id}.")
+    return row
+
+
+def _digest(request: ExecutionRequest) -> bytes:
+    """Of what the request says, however it was spaced and ordered."""
+    return hashlib.sha256(json.dumps(request.written(), sort_keys=True).encode()).digest()

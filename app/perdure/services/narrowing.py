@@ -1,0 +1,54 @@
+"""A request on top of a stored agent: it may narrow the agent, and never widen it."""
+
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import Forbidden, Invalid
+from perdure.runtime.models.budget import Limits
+from perdure.runtime.request import AgentDefinition, Work
+
+ALWAYS_SETTABLE = frozenset({"agent", "input", "info", "metadata", "actions", "limits"})
+"""By a key with bounds. The last two can only narrow."""
+
+
+def require_settable(request: Work, overridable: list[str]) -> None:
+    if refused := sorted(request.model_fields_set - ALWAYS_SETTABLE - set(overridable)):
+        message = f"This key may not set {refused[0]!r}, which is not marked overridable."
+        raise Forbidden(message, code="out_of_bounds")
+
+
+def combine(agent: AgentDefinition, request: Work) -> dict[str, Json]:
+    """The request wins, except that `info`, `options` and `metadata` add to the agent's."""
+    base, given = _said(agent), _said(request)
+    if extra := [name for name in request.actions if name not in agent.actions]:
+        raise Invalid(f"actions: the agent does not have {extra[0]!r}.", code="widens_agent")
+    combined = base | given
+    if "limits" in given:
+        combined["limits"] = _narrowed(agent.limits, request.limits)
+    for name in ("options", "metadata"):
+        if name in base and name in given:
+            combined[name] = base[name] | given[name]
+    if "info" in base and "info" in given:
+        combined["info"] = _both(base["info"], given["info"])
+    return combined
+
+
+def _said(work: Work) -> dict[str, Json]:
+    """A null says nothing, so it cannot take an agent's system prompt or output away."""
+    said = work.model_fields_set & Work.model_fields.keys()
+    return {name: value for name in said if (value := getattr(work, name)) is not None}
+
+
+def _narrowed(agent: Limits, request: Limits) -> Limits:
+    asked = request.model_dump(exclude_unset=True, exclude_none=True)
+    for name, value in asked.items():
+        if (most := getattr(agent, name)) is not None and value > most:
+            raise Invalid(f"limits.{name}: the agent allows at most {most:g}.", code="widens_agent")
+    return agent.model_copy(update=asked)
+
+
+def _both(agent: Json, request: Json) -> Json:
+    """Nothing of the agent's is overwritten: a key with bounds may set `info`."""
+    if isinstance(agent, dict) and isinstance(request, dict) and agent.keys().isdisjoint(request):
+        return agent | request
+    if isinstance(agent, str) and isinstance(request, str):
+        return f"{agent}\n\n{request}"
+    return [agent, request]

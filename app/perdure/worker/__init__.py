@@ -1,0 +1,1 @@
+"""Claiming executions, running them and handing them over. Start at `worker.py`."""

@@ -1,0 +1,59 @@
+"""One claimed job: running an execution until it ends, suspends or is lost."""
+
+import logging
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.errors import Failure
+from perdure.runtime.core.events import ExecutionResumed, ExecutionStarted
+from perdure.runtime.core.records import Error, Outcome
+from perdure.runtime.durable.journal import Drained, Fenced, Suspended
+from perdure.runtime.durable.run import Run
+from perdure.runtime.plan import Plan, World, execute
+from perdure.store.executions import Row
+from perdure.store.journal import PostgresJournal
+from perdure.store.writer import LogWriter
+
+log = logging.getLogger(__name__)
+
+
+class Stretch:
+    def __init__(self, row: Row, writer: LogWriter, world: World) -> None:
+        self._plan, self._world = row["plan"], world
+        self.journal = PostgresJournal(writer, row)
+        self.run = Run(self.journal)
+        self.journal.on_error = self.run.stop
+        self.hear(row["job_id"], row["mail_count"])
+
+    def hear(self, job_id: int | None, mail_count: int) -> None:
+        """What the execution's row says now."""
+        if job_id != self.journal.job_id:
+            self.journal.close(Fenced())
+            self.run.stop(Fenced())
+        elif mail_count > self.journal.mail_seen:
+            self.run.notify_mail()
+
+    async def play(self) -> None:
+        """Raises Fenced."""
+        journal = self.journal
+        journal.emit(ExecutionStarted() if journal.is_fresh else ExecutionResumed())
+        try:
+            try:
+                await journal.end(await self._outcome())
+            except Drained:
+                await journal.hand_over()
+            except Suspended:
+                pass
+        except Exception:
+            log.exception("Execution %s met an internal error", journal.execution_id)
+            message = "Perdure met an internal error. The worker's log has the details."
+            await journal.end(Outcome(error=Error(code="internal_error", message=message)))
+        finally:
+            journal.close(Fenced())
+
+    async def _outcome(self) -> Outcome:
+        try:
+            return await execute(
+                Plan.model_validate(codec.loads(self._plan)), self.run, self._world
+            )
+        except Failure as failure:
+            return Outcome(error=Error(code=failure.code, message=failure.message))

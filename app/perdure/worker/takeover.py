@@ -1,0 +1,42 @@
+"""Recovering executions whose worker or job is gone."""
+
+import logging
+
+from perdure.bus.bus import Bus
+from perdure.runtime.core.records import Error, Outcome
+from perdure.store import claims, endings, executions, keys, queue
+from perdure.store.database import Database
+from perdure.store.log import Logged
+
+log = logging.getLogger(__name__)
+
+
+async def take_over(database: Database, bus: Bus, execution_id: str, job_id: int) -> None:
+    """Replace this job with a new one, unless it is stale already."""
+    events: list[Logged] = []
+    async with database.transaction() as connection:
+        row = await executions.lock(connection, execution_id)
+        if row is None or row["job_id"] != job_id:
+            return
+        strikes = row["strikes"] + row["claimed"]
+        if strikes < claims.FATAL_STRIKES:
+            log.info("Execution %s lost its worker and is queued again", execution_id)
+            await claims.requeue(connection, execution_id, strikes)
+        else:
+            message = f"{strikes} workers in a row died or froze while running the same step."
+            outcome = Outcome(error=Error(code="kills_workers", message=message))
+            log.error("Execution %s has failed: %s", execution_id, message)
+            _, events = await endings.end(connection, row, "failed", outcome)
+    if events:
+        bus.publish(execution_id, events)
+    bus.poke(execution_id)
+
+
+async def keep_house(database: Database, bus: Bus) -> None:
+    """Safe for every worker to do, at any time."""
+    async with database.connection() as connection:
+        await queue.tidy(connection)
+        orphans = await queue.orphans(connection)
+    for execution_id, job_id in orphans:
+        await take_over(database, bus, execution_id, job_id)
+    await keys.prune_tokens(database)

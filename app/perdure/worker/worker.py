@@ -1,0 +1,138 @@
+"""A worker: takes jobs from the queue, and runs each as a stretch."""
+
+import asyncio
+import logging
+import random
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+
+from perdure.runtime.core.errors import Unavailable
+from perdure.runtime.durable.journal import Drained, Fenced
+from perdure.services.services import Services
+from perdure.store import claims
+from perdure.store.executions import Row
+from perdure.store.listener import Listener
+from perdure.store.queue import Consumer
+from perdure.store.writer import LogWriter
+from perdure.worker.stretch import Stretch
+from perdure.worker.takeover import keep_house, take_over
+
+log = logging.getLogger(__name__)
+
+WATCH_SECONDS, HOUSEKEEPING_SECONDS = 1.0, 30.0
+HAND_OVER_SECONDS = 3.0
+"""After the drain's deadline. What is not handed over by then is taken over when its lease ends."""
+
+
+class Worker:
+    def __init__(self, services: Services, listener: Listener) -> None:
+        self._services, self._database, settings = services, services.database, services.settings
+        self._writer = LogWriter(self._database, services.bus.publish)
+        self._consumer = Consumer(
+            self._database, listener, settings.lease_seconds, settings.worker_capacity
+        )
+        self._stretches: set[Stretch] = set()
+        self._poked: set[str] = set()
+        self._poke = asyncio.Event()
+        self._quarantine = asyncio.Lock()
+        self._draining = False
+        services.bus.on_poke.append(self._on_poke)
+
+    async def run(self) -> None:
+        """Returns once drained. Never cancel it: that would delete the jobs in flight."""
+        async with asyncio.TaskGroup() as tasks:
+            chores = [self._writer.run(), self._watch(), self._keep_house()]
+            running = [tasks.create_task(chore) for chore in chores]
+            await self._consumer.run(self._on_run, self._on_timer)
+            await self._writer.finish()
+            for task in running:
+                task.cancel()
+
+    def drain(self) -> None:
+        """Start no more steps, let those in flight finish until the deadline, and hand over."""
+        self._draining = True
+        self._consumer.stop()
+        for stretch in self._stretches:
+            stretch.run.drain()
+        asyncio.get_running_loop().call_later(self._services.settings.drain_seconds, self._abandon)
+
+    def _abandon(self) -> None:
+        for stretch in self._stretches:
+            stretch.run.stop(Drained())
+
+    async def _on_timer(self, execution_id: str, topic: str) -> None:
+        await self._database.persistently(partial(self._services.inbox.ring, execution_id, topic))
+
+    async def _on_run(self, execution_id: str, job_id: int, suspect: bool) -> None:
+        async with AsyncExitStack() as alone:
+            if suspect:
+                # Suspects take turns, unclaimed, until each has finished a step. So the one that
+                # kills workers gathers its last strikes alone.
+                await self._quarantine.acquire()
+                alone.callback(self._quarantine.release)
+            row = await self._database.persistently(partial(self._claim, execution_id, job_id))
+            if row is None:
+                return
+            stretch = Stretch(row, self._writer, self._services.catalog.offer(row["tenant"]))
+            if suspect:
+                stretch.journal.on_progress = lambda: self._writer.in_background(alone.aclose())
+            await self._play(stretch)
+
+    async def _claim(self, execution_id: str, job_id: int) -> Row | None:
+        async with self._database.connection() as connection:
+            row = await claims.claim(connection, execution_id, job_id)
+        if row is None:
+            await take_over(self._database, self._services.bus, execution_id, job_id)
+        return row
+
+    async def _play(self, stretch: Stretch) -> None:
+        self._stretches.add(stretch)
+        if self._draining:
+            stretch.run.drain()
+        try:
+            await stretch.play()
+        except Fenced:
+            if self._database.last_outage > stretch.journal.claimed_at:
+                with suppress(Unavailable):
+                    async with self._database.connection() as connection:
+                        await claims.pardon(connection, stretch.journal.execution_id)
+        finally:
+            self._stretches.discard(stretch)
+
+    def _on_poke(self, execution_id: str) -> None:
+        if self._stretches:
+            self._poked.add(execution_id)
+            self._poke.set()
+
+    async def _watch(self) -> None:
+        """Tells stretches of mail and of lost fences: when poked, and all of them now and then."""
+        loop = asyncio.get_running_loop()
+        next_round = loop.time()
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(next_round):
+                    await self._poke.wait()
+            self._poke.clear()
+            poked, self._poked = self._poked, set()
+            stretches = list(self._stretches)
+            if loop.time() < next_round - 0.01:
+                stretches = [s for s in stretches if s.journal.execution_id in poked]
+            else:
+                next_round = loop.time() + WATCH_SECONDS
+            with suppress(Unavailable):
+                await self._look_up(stretches)
+
+    async def _look_up(self, stretches: list[Stretch]) -> None:
+        if stretches:
+            async with self._database.connection() as connection:
+                owners = await claims.owners(
+                    connection, [s.journal.execution_id for s in stretches]
+                )
+            for stretch in stretches:
+                stretch.hear(*owners.get(stretch.journal.execution_id, (None, 0)))
+
+    async def _keep_house(self) -> None:
+        while True:
+            with suppress(Unavailable):
+                await keep_house(self._database, self._services.bus)
+            await asyncio.sleep(HOUSEKEEPING_SECONDS * random.uniform(0.8, 1.2))
