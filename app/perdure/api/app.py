@@ -18,6 +18,8 @@ def build_app() -> FastAPI:
         summary="Runs AI agents and workflows durably.",
         version=__version__,
         redoc_url=None,
+        # FastAPI's own traces would record URLs, and so browsers' tokens.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
     )
     for resource in (executions, inbox, agents, actions, keys, health):

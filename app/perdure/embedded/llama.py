@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 # Macs get the Metal build, and no machine gets gigabytes of CUDA unasked.
 _PACKAGE = "llama.cpp" if sys.platform == "darwin" else "llama.cpp * cpu*"
+# Without a cap, a model this small can ramble until its context is full.
+_SMOL_OPTIONS = {"temperature": 0, "max_tokens": 512}
 
 
 class LlamaServer:
@@ -69,8 +71,6 @@ class LlamaServer:
         command: list[str | Path] = [program, "--model", model.path.absolute(), "--offline"]
         command += ["--host", "127.0.0.1", "--port", str(port), "--no-ui"]
         command += ["--ctx-size", str(config.context_tokens), "--reasoning", "off"]
-        if is_smol:
-            command += ["--chat-template-file", Path(__file__).with_name("smollm.jinja")]
         await self._launch(command, key, f"http://127.0.0.1:{port}/health")
         log.info("The local model %s is ready.", model.name)
         changes = {
@@ -78,7 +78,7 @@ class LlamaServer:
             "api_key": SecretStr(key),
             "model": model.name,
             "schema_mode": config.schema_mode or "schema_mode" not in config.model_fields_set,
-            "options": ({"temperature": 0} if is_smol else {}) | config.options,
+            "options": (_SMOL_OPTIONS if is_smol else {}) | config.options,
         }
         return Served(config.model_copy(update=changes), calls_once=is_smol)
 

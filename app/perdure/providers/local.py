@@ -1,9 +1,9 @@
 """A model whose server Perdure starts itself, and which may still be downloading."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 
 from perdure.config.models import ModelConfig, Served
+from perdure.providers.prompted import PromptedActions
 from perdure.runtime.core.errors import StartupError
 from perdure.runtime.core.records import Usage
 from perdure.runtime.models.model import Hear, Model, ModelFault, ModelRequest, Receipt, Reply
@@ -34,7 +34,9 @@ class LocalModel:
         except StartupError as error:
             raise ModelFault(str(error), may_pass=True) from None
         if self._current is None or self._current[0] is not served:
-            self._current = served, self._connect(served.config)
-        if served.calls_once and any(message.role == "tool" for message in request.messages):
-            request = replace(request, tools=())
+            model = self._connect(served.config)
+            self._current = (
+                served,
+                PromptedActions(model, calls_once=True) if served.calls_once else model,
+            )
         return await self._current[1].complete(request, hear, receipt)

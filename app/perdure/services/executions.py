@@ -18,7 +18,7 @@ from perdure.services.access import Caller
 from perdure.services.planning import Planner
 from perdure.store import endings, executions, log, steps
 from perdure.store.database import Database
-from perdure.store.executions import KeyTaken, NewExecution, Row
+from perdure.store.executions import NewExecution, Row
 from perdure.store.log import Logged
 
 _SETTLING = LAST_EVENTS | {"execution.waiting"}
@@ -38,12 +38,10 @@ class Executions:
         if idempotency_key and (earlier := await self._repeat(caller, idempotency_key, digest)):
             return earlier
         new = await self._prepare(caller, request, id or new_id("ex"))
-        try:
-            async with self.database.transaction() as connection:
-                await executions.insert(
-                    connection, replace(new, idempotency_key=idempotency_key, request_hash=digest)
-                )
-        except KeyTaken:  # by a request that ran alongside this one
+        new = replace(new, idempotency_key=idempotency_key, request_hash=digest)
+        async with self.database.connection() as connection:
+            admitted = await executions.admit(connection, new)
+        if not admitted:  # a request alongside this one used the key first
             return await self.start(caller, request, idempotency_key, id)
         self.bus.feeds.push(new.execution.id, [new.first_event])
         return new.execution

@@ -36,7 +36,7 @@ class Planner:
             fields = {name: getattr(request, name) for name in request.model_fields_set - {"agent"}}
         if fields.get("model") is None:
             fields["model"] = offer.default_model
-        work = Work.model_construct(**fields)
+        work = Work(**fields)
         if work.model is None:
             raise Invalid("model: name one, since there is no default_model.", code="unknown_model")
         if not work.history and all(getattr(work, slot) is None for slot in SLOTS):

@@ -1,6 +1,6 @@
 """Which worker owns an execution: claiming it, and passing it on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from perdure.store import queue
 from perdure.store.database import Connection
@@ -9,24 +9,31 @@ from perdure.store.executions import COLUMNS, Row
 SUSPECT_STRIKES, FATAL_STRIKES = 2, 5
 
 
-async def claim(connection: Connection, execution_id: str, job_id: int) -> Row | None:
-    """The row with its plan. None if the job is stale, or has been claimed before."""
-    row = await connection.fetchrow(
-        f"""UPDATE executions SET claimed = true, status = 'running'
-            WHERE id = $1 AND job_id = $2 AND NOT claimed RETURNING {COLUMNS}, plan""",
-        execution_id,
-        job_id,
+async def claim(connection: Connection, jobs: Mapping[int, str]) -> dict[int, Row]:
+    """From job ids and their executions' ids, to the rows with their plans.
+
+    A job is left out if it is stale or has been claimed before, or if its row is locked.
+    """
+    rows = await connection.fetch(
+        f"""UPDATE executions SET claimed = true, status = 'running' WHERE id = ANY(ARRAY(
+                SELECT id FROM executions
+                WHERE id = ANY($1::text[]) AND job_id + 0 = ANY($2::bigint[]) AND NOT claimed
+                FOR UPDATE SKIP LOCKED))
+            RETURNING {COLUMNS}, plan""",
+        list(jobs.values()),
+        list(jobs),
     )
-    return dict(row) if row else None
+    return {row["job_id"]: dict(row) for row in rows}
 
 
 async def requeue(connection: Connection, execution_id: str, strikes: int) -> None:
     """Under the row lock: give the execution a new job, which fences the old one."""
-    job_id = await queue.enqueue_run(connection, execution_id, suspect=strikes >= SUSPECT_STRIKES)
     await connection.execute(
-        "UPDATE executions SET job_id = $2, claimed = false, strikes = $3 WHERE id = $1",
+        f"""WITH job AS ({queue.enqueue_run_sql("$2")})
+            UPDATE executions e SET job_id = job.id, claimed = false, strikes = $3
+            FROM job WHERE e.id = $1""",
         execution_id,
-        job_id,
+        queue.run_payload(execution_id, suspect=strikes >= SUSPECT_STRIKES),
         strikes,
     )
 

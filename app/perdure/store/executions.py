@@ -30,27 +30,22 @@ class NewExecution:
     request_hash: bytes | None = None
 
 
-class KeyTaken(Exception):
-    """Another execution has this idempotency key."""
+async def admit(connection: Connection, new: NewExecution) -> bool:
+    """Store a queued execution. False if another has its idempotency key.
 
-
-async def admit(connection: Connection, execution_id: str) -> int:
-    """The one place that decides when a queued execution gets its job. Today that is at once."""
-    return await queue.enqueue_run(connection, execution_id)
-
-
-async def insert(connection: Connection, new: NewExecution) -> None:
-    """In a transaction, which KeyTaken must roll back."""
+    This is the one place that decides when it gets its job. Today that is at once, in the same
+    statement; a job whose execution was not stored is stale, and does nothing.
+    """
     execution = new.execution
     inserted = await connection.fetchval(
-        """WITH inserted AS (
-               INSERT INTO executions (id, tenant, key_id, agent, agent_revision, idempotency_key,
-                   request_hash, plan, metadata, created_at, job_id, status, last_event_id)
-               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 'queued', 1)
-               ON CONFLICT (tenant, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
-               RETURNING id, tenant)
-           INSERT INTO events (execution_id, last_id, tenant, batch)
-           SELECT id, 1, tenant, $12 FROM inserted RETURNING true""",
+        f"""WITH job AS ({queue.enqueue_run_sql("$11")}), inserted AS (
+                INSERT INTO executions (id, tenant, key_id, agent, agent_revision, idempotency_key,
+                    request_hash, plan, metadata, created_at, job_id, status, last_event_id)
+                SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, id, 'queued', 1 FROM job
+                ON CONFLICT (tenant, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
+                RETURNING id, tenant)
+            INSERT INTO events (execution_id, last_id, tenant, batch)
+            SELECT id, 1, tenant, $12 FROM inserted RETURNING true""",
         execution.id,
         new.tenant,
         new.key_id,
@@ -61,11 +56,10 @@ async def insert(connection: Connection, new: NewExecution) -> None:
         new.plan,
         codec.dumps(execution.metadata),
         execution.created_at,
-        await admit(connection, execution.id),
+        queue.run_payload(execution.id),
         log.as_batch([new.first_event]),
     )
-    if not inserted:
-        raise KeyTaken
+    return bool(inserted)
 
 
 async def find(connection: Connection, tenant: str, id: str) -> Row | None:

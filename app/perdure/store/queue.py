@@ -30,9 +30,14 @@ OnTimer = Callable[[str, str], Awaitable[None]]
 """Takes the execution's id and the timer's topic."""
 
 
-async def enqueue_run(connection: Connection, execution_id: str, *, suspect: bool = False) -> int:
-    [job_id] = await _queries(connection).enqueue("run", codec.encode([execution_id, suspect]))
-    return job_id
+def run_payload(execution_id: str, *, suspect: bool = False) -> bytes:
+    return codec.encode([execution_id, suspect])
+
+
+def enqueue_run_sql(payload: str) -> str:
+    """To use in a larger statement, which saves a transaction's round trips. It gives an `id`."""
+    return f"""INSERT INTO pgqueuer (priority, status, entrypoint, payload)
+               VALUES (0, 'queued', 'run', {payload}) RETURNING id"""
 
 
 async def enqueue_timer(

@@ -20,7 +20,7 @@ async def take_over(database: Database, bus: Bus, execution_id: str, job_id: int
             return
         strikes = row["strikes"] + row["claimed"]
         if strikes < claims.FATAL_STRIKES:
-            log.info("Execution %s lost its worker and is queued again", execution_id)
+            log.info("Execution %s is queued again", execution_id)
             await claims.requeue(connection, execution_id, strikes)
         else:
             message = f"{strikes} workers in a row died or froze while running the same step."

@@ -35,6 +35,7 @@ class Worker:
         self._poked: set[str] = set()
         self._poke = asyncio.Event()
         self._quarantine = asyncio.Lock()
+        self._claiming: tuple[dict[int, str], asyncio.Task[dict[int, Row]]] | None = None
         self._draining = False
         services.bus.on_poke.append(self._on_poke)
 
@@ -79,11 +80,20 @@ class Worker:
             await self._play(stretch)
 
     async def _claim(self, execution_id: str, job_id: int) -> Row | None:
-        async with self._database.connection() as connection:
-            row = await claims.claim(connection, execution_id, job_id)
-        if row is None:
+        """Jobs that were delivered together are claimed in one statement."""
+        if self._claiming is None:
+            self._claiming = {}, asyncio.create_task(self._claim_together())
+        jobs, claiming = self._claiming
+        jobs[job_id] = execution_id
+        if (row := (await claiming).get(job_id)) is None:
             await take_over(self._database, self._services.bus, execution_id, job_id)
         return row
+
+    async def _claim_together(self) -> dict[int, Row]:
+        assert self._claiming
+        (jobs, _), self._claiming = self._claiming, None
+        async with self._database.connection() as connection:
+            return await claims.claim(connection, jobs)
 
     async def _play(self, stretch: Stretch) -> None:
         self._stretches.add(stretch)

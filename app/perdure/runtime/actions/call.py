@@ -61,9 +61,8 @@ async def call_action(
     )
     if name in granted:
         return await _Call(run, granted[name], record).make()
-    return _finish(
-        run, _failed(record, _Refused("unknown_action", unknown("action", name, granted)))
-    )
+    cause = unknown("action", name, granted) if name else "The call is unreadable or has no name."
+    return _finish(run, _failed(record, _Refused("unknown_action", cause)))
 
 
 class _Call:

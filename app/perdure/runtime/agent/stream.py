@@ -32,7 +32,7 @@ class AnswerStream:
         self._shown = False
 
     async def hear(self, text: str, reasoning: str, /) -> None:
-        if not self._text and not self._reasoning:
+        if (text or reasoning) and not self._text and not self._reasoning:
             self._journal.before_commit(self.flush)
         if reasoning:
             self._reasoning.append(reasoning)

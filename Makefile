@@ -1,0 +1,37 @@
+PYTHON ?= python3
+PORT ?= 8420
+BIN := .venv/bin
+
+.PHONY: run test lint openapi constraints
+
+run: .venv/.run  ## Start the service, put the example ticket through it, and stay up
+	$(BIN)/python examples/support/demo.py --port $(PORT)
+
+test: .venv/.dev
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+openapi: .venv/.run
+	$(BIN)/perdure openapi > openapi/openapi.json
+
+constraints:  ## Pin today's newest versions; needs uv
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --upgrade \
+		--no-header --no-annotate --quiet --output-file constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'Perdure needs Python 3.11 or newer. Name one: make PYTHON=python3.12'; exit 1; }
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+.venv/.run: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@ .venv/.run

@@ -1,0 +1,133 @@
+"""Actions for a model without native tool calls: it is asked to write its calls as JSON."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from perdure.providers.wire import arguments_object, new_call_id
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.messages import Message, Tool, ToolCall
+from perdure.runtime.core.records import Usage
+from perdure.runtime.models.model import Hear, Model, ModelRequest, Receipt, Reply
+from perdure.runtime.output.json_reader import JsonReader
+from perdure.runtime.output.shape import Shape
+
+_KEY = "action_calls"
+_OPENING = re.compile(r"""\{\s{0,40}["']?(\w*)""")
+_INSTRUCTIONS = """You can use these actions:
+{tools}
+To use any, reply with this JSON and nothing else, and you will be given their results:
+{{"action_calls": [{{"name": "...", "arguments": {{...}}}}]}}
+When you need no more actions, give the final answer instead."""
+
+
+class PromptedActions:
+    def __init__(self, model: Model, *, calls_once: bool = False) -> None:
+        """`calls_once` is for a model too weak to choose: it must call one action, then answer."""
+        self._model, self._calls_once = model, calls_once
+        self.alias, self.provider = model.alias, model.provider
+        self.max_attempts, self.max_output_tokens = model.max_attempts, model.max_output_tokens
+
+    def cost(self, usage: Usage) -> float | None:
+        return self._model.cost(usage)
+
+    async def complete(self, request: ModelRequest, hear: Hear, receipt: Receipt) -> Reply:
+        messages, tools = _as_plain_text(request.messages), request.tools
+        if not tools or (self._calls_once and any(message.calls for message in request.messages)):
+            plain = replace(request, messages=messages, tools=())
+            return await self._model.complete(plain, hear, receipt)
+        instructions = _INSTRUCTIONS.format(tools="\n".join(map(codec.dumps, tools)))
+        asking = replace(
+            request,
+            messages=_with_system_text(messages, instructions),
+            tools=(),
+            schema=_one_call(tools) if self._calls_once else None,
+        )
+        screen = _Screen(hear)
+        reply = await self._model.complete(asking, screen.hear, receipt)
+        if not screen.is_calling:
+            await hear(screen.held, "")
+            return reply
+        said = reply.message.text.removesuffix(screen.held)
+        message = reply.message.model_copy(update={"text": said, "calls": _calls_in(screen.held)})
+        return reply.model_copy(update={"message": message})
+
+
+class _Screen:
+    """Passes text on until the calls begin. Their arguments must not show as the answer."""
+
+    def __init__(self, hear: Hear) -> None:
+        self._hear, self._held = hear, [""]
+        self.is_calling = False
+
+    @property
+    def held(self) -> str:
+        return "".join(self._held)
+
+    async def hear(self, text: str, reasoning: str, /) -> None:
+        if self.is_calling:
+            self._held.append(text)
+            text = ""
+        else:
+            text, self._held = self.held + text, []
+            for opening in _OPENING.finditer(text):
+                self.is_calling = opening[1].startswith(_KEY)
+                if self.is_calling or (opening.end() == len(text) and _KEY.startswith(opening[1])):
+                    text, self._held = text[: opening.start()], [text[opening.start() :]]
+                    break
+        await self._hear(text, reasoning)
+
+
+def _calls_in(text: str) -> tuple[ToolCall, ...]:
+    """What cannot be read becomes one nameless call, whose failure the model is shown."""
+    reader = JsonReader(Shape.of({"type": "object"}))
+    reader.feed(text)
+    reader.close()
+    listed = (reader.readings[0].data or {}).get(_KEY)
+    return tuple(map(_call, listed if isinstance(listed, list) and listed else [listed]))
+
+
+def _call(written: Json) -> ToolCall:
+    name, arguments = "", ""
+    if isinstance(written, dict) and written.keys() <= {"name", "arguments"}:
+        name, arguments = str(written.get("name", "")), codec.as_text(written.get("arguments", {}))
+    return ToolCall(id=new_call_id(), name=name, arguments=arguments)
+
+
+def _as_plain_text(messages: Sequence[Message]) -> list[Message]:
+    plain: list[Message] = []
+    names: dict[str | None, str] = {}
+    for index, message in enumerate(messages):
+        if message.calls:
+            names = {call.id: call.name for call in message.calls}
+            calls = [{"name": c.name, "arguments": arguments_object(c)} for c in message.calls]
+            plain.append(Message(role="assistant", text=codec.dumps({_KEY: calls})))
+        elif message.role == "tool":
+            # One message for all results, since many chat templates want the roles to alternate.
+            earlier = f"{plain.pop().text}\n" if messages[index - 1].role == "tool" else ""
+            result = f"Result of {names.get(message.call_id)}: {message.text}"
+            plain.append(Message(role="user", text=earlier + result))
+        else:
+            plain.append(message)
+    return plain
+
+
+def _with_system_text(messages: list[Message], text: str) -> list[Message]:
+    if messages[0].role == "system":
+        return [Message(role="system", text=f"{messages[0].text}\n\n{text}"), *messages[1:]]
+    return [Message(role="system", text=text), *messages]
+
+
+def _one_call(tools: Sequence[Tool]) -> dict[str, Json]:
+    def exactly(**properties: Json) -> dict[str, Json]:
+        return {"type": "object", "properties": properties, "required": list(properties)}
+
+    calls = [exactly(name={"const": tool.name}, arguments=tool.parameters) for tool in tools]
+    schema = exactly(
+        action_calls={"type": "array", "items": {"anyOf": calls}, "minItems": 1, "maxItems": 1}
+    )
+    shared = {
+        name: part for tool in tools for name, part in tool.parameters.get("$defs", {}).items()
+    }
+    return schema | ({"$defs": shared} if shared else {})

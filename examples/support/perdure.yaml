@@ -1,0 +1,15 @@
+# A support agent that can refund an order, once an operator approves.
+# It names no model, so Perdure takes one from the environment or runs a local one.
+plugins: [shop]
+
+agents:
+  support:
+    description: Answers a support ticket.
+    system: You work in a shop's support team. Refund an order that was charged twice.
+    actions: [refund]
+    output:
+      fields:
+        summary: "str: what happened, in one sentence"
+        risk: low|medium|high
+        reply: "str: a short message to the customer"
+    limits: {max_turns: 4}
