@@ -1,0 +1,114 @@
+"""Postgres and Redis, for real."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+import asyncpg
+import pytest
+
+from perdure.config.settings import load_settings
+from perdure.embedded.postgres import private_postgres
+from perdure.store import migrate
+from tests.rig import free_port, until
+
+
+def reachable_folder():
+    """Under root, Postgres runs as another user, who cannot enter pytest's own folders."""
+    folder = Path(tempfile.mkdtemp(prefix="pd", dir="/tmp"))
+    folder.chmod(0o755)
+    return folder
+
+
+def program(name):
+    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or pytest.skip(
+        f"{name} is not installed"
+    )
+
+
+def sql(url, statement, *arguments):
+    async def run():
+        connection = await asyncpg.connect(url)
+        try:
+            return await connection.fetch(statement, *arguments)
+        finally:
+            await connection.close()
+
+    return _in_own_loop(run)
+
+
+def _in_own_loop(work):
+    """Also works from inside an async test."""
+    outcome = []
+
+    def run():
+        try:
+            outcome.append((asyncio.run(work()), None))
+        except Exception as error:
+            outcome.append((None, error))
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    thread.join()
+    [(result, error)] = outcome
+    if error:
+        raise error
+    return result
+
+
+class Cluster:
+    """The product's own private Postgres, which other processes use as an external one."""
+
+    def __init__(self):
+        self.home, self.url, self._count = reachable_folder(), None, 0
+        self.start()
+        _in_own_loop(lambda: migrate.upgrade(self._url_of("template1")))
+
+    def start(self):
+        self._stop, self.url = threading.Event(), None
+
+        async def run():
+            async with private_postgres(load_settings(os.environ, self.home / "data")) as url:
+                self.url = url
+                await asyncio.to_thread(self._stop.wait)
+
+        self._thread = threading.Thread(target=asyncio.run, args=[run()], daemon=True)
+        self._thread.start()
+        until(lambda: self.url or not self._thread.is_alive(), 600)
+        assert self.url, "Postgres did not start"
+
+    def stop(self):
+        self._stop.set()
+        self._thread.join()
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self.home)
+
+    def new_database(self, *, migrated=True):
+        self._count += 1
+        sql(self.url, f"CREATE DATABASE test{self._count} TEMPLATE template{int(migrated)}")
+        return self._url_of(f"test{self._count}")
+
+    def _url_of(self, name):
+        return self.url.replace("/postgres?", f"/{name}?")
+
+
+class Redis:
+    def __init__(self):
+        self._program, self.port = program("redis-server"), free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.start()
+
+    def start(self):
+        command = [self._program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self._process = subprocess.Popen(command, stdout=subprocess.PIPE, cwd="/tmp")
+        assert any(b"Ready to accept" in line for line in self._process.stdout)
+
+    def stop(self):
+        self._process.kill()
+        self._process.communicate()

@@ -1,0 +1,119 @@
+import json
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel
+from tests.runtime.output.reading import contract, read
+
+FIELDS = {
+    "summary": "str: what happened",
+    "risk": "low|high",
+    "note": "str?",
+    "score": "float",
+    "ok": "bool",
+    "owner?": {"id": "int"},
+    "steps": ["str"],
+}
+GOOD = {"summary": "s", "risk": "low", "score": 1, "ok": False, "steps": []}
+
+
+async def judge(data, **spec):
+    judging = contract(**spec)
+    return await judging.judge(read(judging, json.dumps(data))[0])
+
+
+@pytest.mark.parametrize(
+    "change", [{}, {"note": None}, {"note": ""}, {"owner": None}, {"owner": {"id": 1}}]
+)
+async def test_optional_fields_may_be_absent_or_null(change):
+    assert (await judge(GOOD | change, fields=FIELDS)).violations == []
+
+
+@pytest.mark.parametrize(
+    ("change", "place"),
+    [
+        ({"summary": " \n"}, "summary"),
+        ({"risk": "medium"}, "risk"),
+        ({"note": 1}, "note"),
+        ({"score": "1"}, "score"),
+        ({"ok": 0}, "ok"),
+        ({"owner": {}}, "owner"),
+        ({"steps": ["a", 1]}, "steps[1]"),
+    ],
+)
+async def test_every_type_is_enforced(change, place):
+    [violation] = (await judge(GOOD | change, fields=FIELDS)).violations
+    assert violation.startswith(f"{place}: ")
+
+
+async def test_extra_keys_are_dropped_or_forbidden():
+    assert (await judge(GOOD | {"x": 1}, fields=FIELDS)).reading.data == GOOD
+    forbidden = await judge(GOOD | {"x": 1}, fields=FIELDS, extra="forbid")
+    assert forbidden.violations == ["x: is not a declared field"]
+
+
+@pytest.mark.parametrize(
+    ("items", "fits"),
+    [
+        ([{"id": 0}], True),
+        ([{"id": False}], True),
+        ([], False),
+        ([{"id": 1}, {}], False),
+        ([{"id": " "}], False),
+    ],
+)
+async def test_ensure_wants_a_meaningful_value_everywhere(items, fits):
+    verdict = await judge(
+        {"items": items}, fields={"items": [{"id": "any?"}]}, ensure=["items[*].id"]
+    )
+    assert (not verdict.violations) == fits
+
+
+class Leaf(BaseModel):
+    kind: Literal["leaf"]
+    labels: dict[str, int]
+    pair: tuple[int, dict]
+
+
+class Tree(BaseModel):
+    kind: Literal["tree"]
+    children: list["Tree | Leaf"]
+    note: str | None = None
+
+
+ZOD = {
+    "$schema": "http://json-schema.org/draft-07/schema#",
+    "type": "object",
+    "properties": {
+        "kind": {"type": "string", "const": "tree"},
+        "children": {
+            "type": "array",
+            "items": {"anyOf": [{"$ref": "#"}, {"$ref": "#/definitions/leaf"}]},
+        },
+    },
+    "required": ["kind", "children"],
+    "additionalProperties": False,
+    "definitions": {
+        "leaf": {
+            "type": "object",
+            "properties": {
+                "kind": {"const": "leaf"},
+                "labels": {"type": "object", "additionalProperties": {"type": "number"}},
+                "pair": {"type": "array", "items": [{"type": "number"}, {"type": "object"}]},
+            },
+            "additionalProperties": False,
+        }
+    },
+}
+
+
+@pytest.mark.parametrize("schema", [Tree.model_json_schema(), ZOD], ids=["pydantic", "zod"])
+async def test_schemas_with_references_unions_and_recursion(schema):
+    leaf = {"kind": "leaf", "labels": {"any": 1}, "pair": [1, {"free": 2}]}
+
+    def tree(leaf):
+        return {"kind": "tree", "children": [{"kind": "tree", "children": [leaf]}]}
+
+    verdict = await judge(tree(leaf | {"stray": 1}), schema=schema)
+    assert (verdict.violations, verdict.reading.data) == ([], tree(leaf))
+    assert (await judge(tree(leaf | {"labels": {"any": "1"}}), schema=schema)).violations

@@ -1,0 +1,94 @@
+"""The log writer, in this process, on real Postgres."""
+
+import asyncio
+
+import asyncpg
+import pytest
+
+from perdure.runtime.core import clock
+from perdure.runtime.core.events import ExecutionQueued, TextDelta
+from perdure.runtime.core.ids import new_id
+from perdure.runtime.core.records import Execution, Usage
+from perdure.runtime.durable.journal import Fenced
+from perdure.store import appends, claims, executions, log
+from perdure.store.database import Database
+from perdure.store.journal import PostgresJournal
+from perdure.store.writer import LogWriter
+
+
+@pytest.fixture
+async def writer(cluster):
+    database = Database(cluster.new_database())
+    await database.open()
+    writer = LogWriter(database, lambda id, events: None)
+    running = asyncio.create_task(writer.run())
+    yield writer
+    running.cancel()
+    await database.close()
+
+
+async def claimed(writer):
+    id = new_id("ex")
+    execution = Execution(
+        id=id, status="queued", usage=Usage(), last_event_id=1, metadata={}, created_at=clock.now()
+    )
+    new = executions.NewExecution(
+        execution, "t", "k", "{}", *log.number(id, 0, [ExecutionQueued()])
+    )
+    async with writer.database.connection() as connection:
+        await executions.admit(connection, new)
+        job_id = (await executions.find(connection, "t", id))["job_id"]
+        journal = PostgresJournal(writer, (await claims.claim(connection, {job_id: id}))[job_id])
+        assert await claims.claim(connection, {job_id: id}) == {}
+    journal.emit(TextDelta(delta="x"))
+    return journal
+
+
+async def event_ids(writer, journal):
+    async with writer.database.connection() as connection:
+        return [event.id for event in await log.read(connection, journal.execution_id, 0)]
+
+
+async def test_a_fenced_worker_writes_nothing(writer):
+    journal = await claimed(writer)
+    async with writer.database.connection() as connection:
+        await connection.execute("UPDATE executions SET job_id = job_id + 1000")
+    with pytest.raises(Fenced):
+        await journal.commit()
+    assert await event_ids(writer, journal) == [1]
+
+
+async def test_a_commit_whose_answer_was_lost_is_not_made_twice(writer, monkeypatch):
+    journal, store = await claimed(writer), appends.store_together
+
+    async def lose_the_answer(connection, batch):
+        monkeypatch.undo()
+        await store(connection, batch)
+        raise ConnectionResetError
+
+    monkeypatch.setattr(appends, "store_together", lose_the_answer)
+    await journal.commit()
+    journal.emit(TextDelta(delta="y"))
+    await journal.commit()
+    assert await event_ids(writer, journal) == [1, 2, 3]
+
+
+async def test_only_the_offender_of_a_rejected_batch_fails(writer):
+    good, bad = await claimed(writer), await claimed(writer)
+    bad.record("twice", {}), bad.record("twice", {})
+    results = await asyncio.gather(good.commit(), bad.commit(), return_exceptions=True)
+    assert [type(result) for result in results] == [type(None), asyncpg.UniqueViolationError]
+    assert await event_ids(writer, good) == [1, 2]
+
+
+async def test_a_locked_execution_holds_up_no_other(writer):
+    free, locked = await claimed(writer), await claimed(writer)
+    await locked.commit()
+    async with writer.database.transaction() as connection:
+        await executions.lock(connection, locked.execution_id)
+        locked.emit(TextDelta(delta="y")), free.emit(TextDelta(delta="y"))
+        waiting = asyncio.create_task(locked.commit())
+        await free.commit()
+        assert not waiting.done()
+    await waiting
+    assert await event_ids(writer, locked) == [1, 2, 3]
