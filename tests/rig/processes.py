@@ -165,7 +165,7 @@ class Process:
                 with suppress(subprocess.TimeoutExpired):
                     self.stop()
             self.kill()
-        print(self.log[-4000:])  # pytest shows it when the test has failed
+        print(self.log[-4000:], file=sys.stderr)  # pytest shows it when the test has failed
         self.api.close()
         shutil.rmtree(self.home, ignore_errors=True)
 

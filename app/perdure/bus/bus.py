@@ -4,14 +4,17 @@ import asyncio
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from perdure.bus.feeds import Feeds
-from perdure.bus.redis import RedisLink
 from perdure.runtime.core import codec
 from perdure.runtime.core.errors import Unavailable
 from perdure.store.database import Database
 from perdure.store.listener import Listener
 from perdure.store.log import Logged
+
+if TYPE_CHECKING:
+    from perdure.bus.redis import RedisLink
 
 CHANNEL = "perdure"
 PACE_SECONDS = 0.02
@@ -23,7 +26,7 @@ NOTICES_PER_MESSAGE = 150
 class Bus:
     """Notices go by Redis when it is there and up, and otherwise by NOTIFY."""
 
-    def __init__(self, database: Database, listener: Listener, redis: RedisLink | None) -> None:
+    def __init__(self, database: Database, listener: Listener, redis: "RedisLink | None") -> None:
         self._database, self._redis = database, redis
         self.feeds = Feeds(database)
         self.on_poke: list[Callable[[str], None]] = []

@@ -16,7 +16,6 @@ import uvloop
 
 from perdure.api.app import create_app
 from perdure.bus.bus import Bus
-from perdure.bus.redis import RedisLink
 from perdure.cli.databases import database_url
 from perdure.cli.http_server import HttpServer, bind, url_of
 from perdure.config.loading import find_config, load_config
@@ -70,7 +69,11 @@ async def _services(
 ) -> AsyncIterator[tuple[Services, Listener]]:
     config = load_config(config_file, os.environ)
     async with AsyncExitStack() as stack:
-        redis = RedisLink(settings.redis_url) if settings.redis_url else None
+        redis = None
+        if settings.redis_url:
+            from perdure.bus.redis import RedisLink  # slow to import, and optional
+
+            redis = RedisLink(settings.redis_url)
         catalog = Catalog(
             config, config_file.resolve().parent if config_file else Path.cwd(), settings
         )
