@@ -64,3 +64,26 @@ def test_an_expression_cannot_reach_python(expression):
 def test_a_broken_expression_is_found_before_it_runs(template):
     with pytest.raises(ValueError, match="expression"):
         split(template)
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("1 < a.n <= 2.0", True),
+        ("not a.n + 1 > 2 * a.n and 'a<' < 'b'", True),
+        ("[a.n >= 3, {'k': a.items[0] > (a.items | length)}]", [False, {"k": True}]),
+        ("'big' if a.absent | default(9) > 5 else 'small'", "big"),
+        ("a.none is not none and a.none > 1", False),
+        ("a.items | select('>', 1) | list", [3]),
+    ],
+)
+def test_numbers_and_texts_have_an_order(expression, value):
+    assert evaluate("{{ " + expression + " }}", NAMES) == value
+
+
+@pytest.mark.parametrize(
+    "expression", ["'-500' < 0", "a.none > 100", "a.items >= 1", "true > 0", "'5' is gt(1)"]
+)
+def test_values_of_different_types_have_none(expression):
+    with pytest.raises(ExpressionFailed, match="cannot be ordered"):
+        evaluate("{{ " + expression + " }}", NAMES)

@@ -13,11 +13,13 @@ import minijinja
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Failure
+from perdure.runtime.core.ordering import Unordered, ordered, with_strict_order
 from perdure.runtime.core.paths import Segments, extend, parse_path, select
 
 FUEL = 200_000
 MAX_LENGTH = 4000
 _TOKEN = re.compile(r"""[{}]|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""", re.DOTALL)
+_ORDER_TESTS = {"<": ["lt", "lessthan"], "<=": ["le"], ">": ["gt", "greaterthan"], ">=": ["ge"]}
 _PLAIN_PATH = re.compile(r"[a-z_]\w*(\.[A-Za-z_]\w*|\[\d{1,9}\])*", re.ASCII)
 
 
@@ -77,6 +79,10 @@ def _engine() -> minijinja.Environment:
         engine.remove_global(stateful)
     for name in ("length", "count"):
         engine.add_filter(name, _length)
+    engine.add_global("_ordered", ordered)
+    for symbol, tests in _ORDER_TESTS.items():
+        for name in (symbol, *tests):
+            engine.add_test(name, lambda left, right, symbol=symbol: ordered(left, symbol, right))
     return engine
 
 
@@ -103,6 +109,8 @@ def _check_syntax(expression: str) -> None:
     except minijinja.TemplateError as error:
         if error.kind in ("SyntaxError", "BadEscape", "UnknownFilter", "UnknownTest"):
             raise ValueError(f"broken expression {expression!r}: {_cause(error)}") from None
+    except ValueError:
+        pass  # from one of our own filters or tests, so the syntax is sound
 
 
 def _evaluate(expression: str, names: Mapping[str, Json]) -> Json:
@@ -113,7 +121,7 @@ def _evaluate(expression: str, names: Mapping[str, Json]) -> Json:
     views = {name: _view(value, name, misses) for name, value in names.items()}
     nulls: list[Segments] = []
     try:
-        result = _unwrap(engine.eval_expr(expression, **views), (), nulls)
+        result = _unwrap(engine.eval_expr(with_strict_order(expression), **views), (), nulls)
         # The engine hands an undefined value back as None, so ask it which of the two each one is.
         for place in nulls[:100]:
             index = "".join(f"[{codec.dumps(segment)}]" for segment in place)
@@ -123,7 +131,9 @@ def _evaluate(expression: str, names: Mapping[str, Json]) -> Json:
     except minijinja.TemplateError as error:
         raise ExpressionFailed(f"In {{{{ {expression} }}}}: {_cause(error)}.") from None
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise ExpressionFailed(f"In {{{{ {expression} }}}}: {error}.") from None
+        is_miss = isinstance(error, Unordered) and error.has_null and misses
+        cause = f"`{misses[-1]}` is undefined" if is_miss else error
+        raise ExpressionFailed(f"In {{{{ {expression} }}}}: {cause}.") from None
     return result
 
 

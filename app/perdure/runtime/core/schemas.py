@@ -10,6 +10,7 @@ from pydantic import AfterValidator
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.paths import path_of
+from perdure.runtime.core.schema_cost import check_cost
 
 MAX_SCHEMA_BYTES = 1 << 20
 MAX_VIOLATIONS = 10
@@ -41,7 +42,8 @@ def _explain(error: jsonschema_rs.ValidationError) -> str:
 def _compile(encoded: bytes) -> jsonschema_rs.Validator:
     # Without `offline`, a `$ref` would make the library fetch URLs and read files.
     schema = codec.without_surrogates(codec.loads(encoded))
-    return jsonschema_rs.validator_for(schema, offline=True)
+    check_cost(schema)
+    return jsonschema_rs.validator_for(schema, offline=True, validate_formats=True)
 
 
 def _check(schema: dict[str, Json]) -> dict[str, Json]:
