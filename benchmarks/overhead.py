@@ -14,10 +14,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import aiohttp
-from tests.rig import free_port
-from tests.rig.processes import KEY, Process
 
 from benchmarks.servers import ANSWERS
+from tests.rig import free_port
+from tests.rig.processes import KEY, Process
 
 CLIENTS, SECONDS, ROUNDS = 16, 3, 3
 

@@ -1,10 +1,18 @@
 from pathlib import Path
 
-from tests.rig.world import calls, says
+import pytest
+
+from tests.rig import of_type, until
+from tests.rig.world import answers, calls, says
 
 
 def configure(config, world):
     config["plugins"] = ["tests.rig.plugin"]
+    config["key_pools"] = {
+        "two": {"strategy": "fixed", "keys": {"a": "spent-key", "b": "good-key"}}
+    }
+    parrot = {"provider": "parrot", "model": "Polly", "max_attempts": 1}
+    config["models"]["parrot"] = parrot | {"key_pool": "two", "timeouts": {"first_event": 0.5}}
     return {"PYTHONPATH": Path(__file__).parents[1]}
 
 
@@ -47,3 +55,39 @@ def test_a_validator_s_message_reaches_the_model(api, world):
         "data"
     ] == {"n": 2}
     assert "n must be even" in world.requests[1].text
+
+
+def test_a_thread_that_outlives_its_time_out_still_reports_and_is_then_not_retried(
+    api, world, tmp_path
+):
+    world.script(calls(("dawdle", {"until_exists": str(tmp_path / "go")})))
+    id = api.run(input="x", actions=["dawdle"])["id"]
+    assert "may still be running" in api.pending(id)[0]["prompt"]
+    (tmp_path / "go").touch()
+    assert until(lambda: api.pending(id)[0]["late_result"])["result"] == "paid"
+    url = f"/v1/inbox/{api.pending(id)[0]['id']}/answer"
+    assert api.post(url, json={"value": {"outcome": "retry"}}).json()["code"] == "already_succeeded"
+
+
+@pytest.mark.parametrize(
+    ("action", "status", "cause"),
+    [("vanish", "unknown", "hung up"), ("trip", "error", "cancelled")],
+)
+def test_what_went_wrong_is_not_lost(api, world, action, status, cause):
+    world.script(calls((action, {})), says("ok"))
+    [record] = api.records(api.run(input="x", actions=[action])["id"])
+    assert record["status"] == status
+    assert cause in record["error"]["message"]
+
+
+def test_a_provider_gets_pools_actions_and_accounting(api, world):
+    world.results["lookup"].append(answers("found"))
+    execution = api.run(input="x", model="parrot", actions=["lookup"])
+    assert (execution["text"], execution["reasoning"]) == ("Polly says found 7", "Hm.")
+    refused, *_, last = of_type(api.events(execution["id"]), "model.finished")
+    assert (refused["key_id"], last["key_id"], last["usage"]["input_tokens"]) == ("a", "b", 3)
+    assert refused["error"]["message"].endswith("[redacted] is spent")
+
+
+def test_a_provider_is_held_to_its_deadlines(api):
+    assert "first_event" in api.run(input="stall", model="parrot")["error"]["message"]

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from perdure.config.documents import read_document
 from perdure.embedded.weights import STAND_IN
+from perdure.runtime.core.documents import read_document
 from tests.rig import assert_gapless, fields_of, of_type, until
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "support"

@@ -18,6 +18,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from perdure.providers.functions import Finish, Generate, Reasoning
+from perdure.providers.provider import ProviderCall
 from perdure.resources.functions import FunctionEndpoint, call
 from perdure.runtime.actions.action import (
     DAY,
@@ -32,12 +34,28 @@ from perdure.runtime.actions.action import (
 from perdure.runtime.core.codec import Json, dumps, loads
 from perdure.runtime.core.declared import Declared, read_as
 from perdure.runtime.core.errors import StartupError
-from perdure.runtime.core.records import Effect
+from perdure.runtime.core.messages import Message, ToolCall
+from perdure.runtime.core.records import Effect, Usage
+from perdure.runtime.models.model import ModelFault
 from perdure.runtime.output.contract import Validator
 
-__all__ = ["ActionFailed", "CallContext", "NotSent", "OutcomeUnknown", "Plugin"]
+__all__ = [
+    "ActionFailed",
+    "CallContext",
+    "Finish",
+    "Message",
+    "ModelFault",
+    "NotSent",
+    "OutcomeUnknown",
+    "Plugin",
+    "ProviderCall",
+    "Reasoning",
+    "ToolCall",
+    "Usage",
+]
 
 F = TypeVar("F", bound=Callable[..., object])
+G = TypeVar("G", bound=Generate)
 T = TypeVar("T")
 
 
@@ -49,6 +67,7 @@ class Plugin:
     def __init__(self) -> None:
         self.actions: dict[str, Action] = {}
         self.validators: dict[str, Validator] = {}
+        self.providers: dict[str, Generate] = {}
 
     def action(
         self,
@@ -73,9 +92,10 @@ class Plugin:
                 "approval_timeout": approval_timeout,
                 "timeout": timeout,
             }
-            _add(
-                self.actions, name or function.__name__, Action(read_as(ActionSpec, spec), endpoint)
+            action = Action(
+                read_as(ActionSpec, spec), endpoint, inspect.iscoroutinefunction(function)
             )
+            _add(self.actions, name or function.__name__, action)
             return function
 
         _require_parentheses(name)
@@ -97,6 +117,19 @@ class Plugin:
                 return verdict if verdict and isinstance(verdict, str) else f"{label} rejected it."
 
             _add(self.validators, label, validate)
+            return function
+
+        _require_parentheses(name)
+        return register
+
+    def provider(self, name: str | None = None) -> Callable[[G], G]:
+        """An async generator that takes a `ProviderCall` and yields the parts of one reply."""
+
+        def register(function: G) -> G:
+            if not inspect.isasyncgenfunction(function):
+                raise TypeError("a provider must be an async generator")
+            generate: Generate = function
+            _add(self.providers, name or function.__name__, generate)
             return function
 
         _require_parentheses(name)

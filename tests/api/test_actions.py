@@ -1,4 +1,5 @@
 import pytest
+
 from tests.rig import free_port, of_type, until
 from tests.rig.world import HANG_UP, Reply, answers, calls, refuses, says
 
@@ -67,7 +68,7 @@ def test_what_is_safe_to_repeat_is_tried_again_under_one_key(api, world, action)
     assert {seen.headers["idempotency-key"] for seen in world.acted[action]} == {record["id"]}
 
 
-@pytest.mark.parametrize("fault", [refuses(502), HANG_UP])
+@pytest.mark.parametrize("fault", [refuses(502), refuses(303), HANG_UP])
 def test_a_write_with_an_unknown_outcome_goes_to_a_person(api, world, fault):
     world.results["charge"].append(fault)
     world.script(calls(("charge", {"amount": 5})), says("It failed."))
@@ -94,6 +95,22 @@ def test_a_person_can_retry_a_write_that_timed_out(api, world):
     assert api.settle(id)["status"] == "completed"
     first, second = (seen.headers["idempotency-key"] for seen in world.acted["hasty"])
     assert first == second
+
+
+def test_a_retried_write_that_is_still_in_progress_stays_unknown(api, world):
+    world.results["hasty"].extend([refuses(502), refuses(409)])
+    world.script(calls(("hasty", {"amount": 5})))
+    id = api.run(input="x", actions=["hasty"])["id"]
+    url = f"/v1/inbox/{api.pending(id)[0]['id']}/answer"
+    until(lambda: api.post(url, json={"value": {"outcome": "retry"}}).is_success)
+    assert [wait["kind"] for wait in api.settle(id)["waiting_on"]] == ["decision"]
+    assert len(world.acted["hasty"]) == 2
+
+
+@pytest.mark.parametrize("amount", ["500", None, [500]])
+def test_an_approval_rule_that_meets_another_type_asks(api, world, amount):
+    world.script(calls(("credit", {"amount": amount})))
+    assert api.run(input="x", actions=["credit"])["waiting_on"][0]["kind"] == "approval"
 
 
 def test_a_write_that_never_left_needs_no_person(api, world):

@@ -1,4 +1,5 @@
 import pytest
+
 from tests.rig.world import calls, says
 
 SUPPORT = {"system": "v1", "actions": ["refund", "lookup"], "limits": {"max_turns": 5}}

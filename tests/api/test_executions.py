@@ -2,6 +2,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from tests.rig import assert_gapless, fields_of, of_type, text_of, until
 from tests.rig.storage import sql
 from tests.rig.world import Reply, calls, end, pieces, says

@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from tests.rig import assert_gapless, of_type, until
 from tests.rig.world import calls, says
 

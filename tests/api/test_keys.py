@@ -3,11 +3,11 @@ import re
 from pathlib import Path
 
 import pytest
+
+from perdure.api.app import build_app
 from tests.rig.processes import Api
 from tests.rig.storage import sql
 from tests.rig.world import calls, says
-
-from perdure.api.app import build_app
 
 DOCUMENT = build_app().openapi()
 ROUTES = [

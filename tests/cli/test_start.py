@@ -3,6 +3,7 @@
 import socket
 
 import pytest
+
 from tests.rig import free_port
 from tests.rig.storage import sql
 

@@ -1,7 +1,7 @@
 import pytest
 
-from perdure.config.documents import read_document
 from perdure.config.loading import load_config
+from perdure.runtime.core.documents import read_document
 from perdure.runtime.core.errors import StartupError
 
 TEXT = "agents:\n  a:\n    system: |\n      Café\n      no\n"
@@ -38,6 +38,7 @@ def test_yaml_words_stay_words_and_anchors_merge():
         ("a: !!python/name:os.system x", "not supported"),
         ("a: &a [*a]", "refers to itself"),
         ("a: 1\n---\nb: 2", "second document"),
+        ("a: !!bool x", "not a valid bool"),
         ("a: .inf", "out of range"),
         (
             "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9)),
@@ -65,6 +66,11 @@ def test_a_variable_s_value_is_text_and_never_yaml(tmp_path):
         ("actions: {a: {kind: http}}", "actions.a: an http action needs a url"),
         ("actions: {a: {kind: client, approval: yes}}", "not always, never or an"),
         ("actions: {a: {kind: client, approval: '{{ args.n }}'}}", "'args' is undefined"),
+        ("actions: {a: {kind: client, approval: true}}", "not always, never or an"),
+        ("models: {m: {key_pool: p}}", "models.m.key_pool: Unknown key pool 'p'"),
+        ("models: {m: {options: {max_tokens: 0}}}", "max_tokens must be a whole number"),
+        ("key_pools: {p: {keys: {}}}", "key_pools.p.keys"),
+        ("egress: {allow: ['127.0.0.1:80']}", "egress.allow.0.: write a host name"),
         ("- a", "must be a mapping"),
     ],
 )
@@ -79,3 +85,22 @@ def test_a_local_model_is_only_for_those_who_have_no_other(tmp_path):
         assert load(tmp_path, "", **variable).models["default"].provider == "openai"
     config = load(tmp_path, "models: {mine: {}}", OPENAI_API_KEY="k")
     assert (list(config.models), config.default_model) == (["mine"], "mine")
+
+
+def test_an_anthropic_key_is_enough(tmp_path):
+    model = load(tmp_path, "", ANTHROPIC_API_KEY="k").models["default"]
+    assert (model.provider, model.own_key, model.base_url) == ("anthropic", "k", None)
+
+
+@pytest.mark.parametrize(
+    ("host", "url"),
+    [
+        ("0.0.0.0", "http://127.0.0.1:11434/v1"),
+        (":8000", "http://127.0.0.1:8000/v1"),
+        ("[::1]:8000", "http://[::1]:8000/v1"),
+        ("gpu.test", "http://gpu.test:11434/v1"),
+        ("https://gpu.test/ollama/", "https://gpu.test/ollama/v1"),
+    ],
+)
+def test_ollama_s_host_is_enough_in_any_of_its_forms(tmp_path, host, url):
+    assert load(tmp_path, "", OLLAMA_HOST=host).models["default"].base_url == url

@@ -1,13 +1,26 @@
 """A plugin, as a user would write one."""
 
+import asyncio
 import os
 import threading
+import time
 from datetime import date
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from perdure.plugins import ActionFailed, CallContext, Plugin
+from perdure.plugins import (
+    ActionFailed,
+    CallContext,
+    Finish,
+    ModelFault,
+    NotSent,
+    OutcomeUnknown,
+    Plugin,
+    Reasoning,
+    ToolCall,
+    Usage,
+)
 
 plugin = Plugin()
 both_arrived = threading.Barrier(2)
@@ -53,3 +66,40 @@ def explode():
 @plugin.validator()
 def is_even(data):
     return data["n"] % 2 == 0 or "n must be even"
+
+
+@plugin.action(timeout=0.2)
+def dawdle(until_exists: str):
+    while not os.path.exists(until_exists):
+        time.sleep(0.02)
+    return "paid"
+
+
+@plugin.action(effect="idempotent")
+async def vanish(call: CallContext):
+    raise OutcomeUnknown("it hung up") if call.try_number == 1 else NotSent("it is down")
+
+
+@plugin.action(effect="read")
+async def trip():
+    helper = asyncio.create_task(asyncio.sleep(60))
+    helper.cancel()
+    await helper
+
+
+@plugin.provider()
+async def parrot(call):
+    last = call.request.messages[-1]
+    if call.key == "spent-key":
+        raise ModelFault(f"{call.key} is spent", status=429)
+    if last.text == "stall":
+        await asyncio.sleep(60)
+    if call.request.tools and last.role == "user":
+        yield ToolCall(id="1", name="lookup", arguments='{"key": "a"}')
+        yield Finish(opaque={"mark": 7})
+        return
+    yield Reasoning("Hm.")
+    yield f"{call.config.model} says {last.text}"
+    if last.role == "tool":
+        yield f" {call.request.messages[-2].opaque['mark']}"
+    yield Usage(input_tokens=3, output_tokens=2)

@@ -15,7 +15,7 @@ from tests.rig.storage import reachable_folder
 
 KEY = "test-admin-key-0123456789abcdef"
 _KEPT = ("PERDURE_CACHE_DIR", "PERDURE_POSTGRES_BIN", "PERDURE_LLAMA_SERVER")
-_DROPPED = ("PERDURE_", "OPENAI_", "ANTHROPIC_", "OLLAMA_")
+_DROPPED = ("PERDURE_", "OPENAI_", "ANTHROPIC_", "OLLAMA_", "PYTHONDONTWRITEBYTECODE")
 
 
 def environment(**extra):

@@ -1,5 +1,6 @@
 """One process, killed or stopped at the worst moments."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.rig import assert_gapless, of_type, text_of, until
@@ -130,3 +131,13 @@ def test_an_execution_whose_job_vanished_is_queued_again(spawn, world):
     sql(spawn.database, "DELETE FROM pgqueuer")
     spawn(command="worker").start()
     assert front.api.finish(id)["text"] == "found"
+
+
+def test_sigterm_answers_those_who_wait_with_their_execution(spawn, world):
+    server = spawn(PERDURE_DRAIN_SECONDS=3).start()
+    world.script(Reply([world.gate()]))
+    with ThreadPoolExecutor() as pool:
+        asking = pool.submit(server.api.post, "/v1/executions?wait=60", json={"input": "x"})
+        until(lambda: world.requests)
+        server.stop()
+    assert (asking.result().status_code, asking.result().json()["status"]) == (202, "running")

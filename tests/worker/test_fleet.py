@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis as redis_client
+
 from tests.rig import assert_gapless, text_of, until
 from tests.rig.storage import Cluster, sql
 from tests.rig.world import Reply, calls, end, pieces, says

@@ -9,10 +9,10 @@ from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
 from perdure.api.problems import problem
-from perdure.config.documents import read_document
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Invalid, Malformed, TooLarge, Unauthenticated
+from perdure.runtime.core.documents import read_document
+from perdure.runtime.core.errors import Invalid, Malformed, TooLarge, Unauthenticated, unknown
 from perdure.runtime.core.records import Record
 from perdure.runtime.core.threads import in_thread
 from perdure.services.access import Caller, Scope
@@ -59,6 +59,8 @@ class GatedRoute(APIRoute):
         extra = self.openapi_extra or {}
         scopes, takes_token = extra[_SCOPES], _TOKEN in extra
 
+        known = {parameter.alias for parameter in self.dependant.query_params}
+
         async def gated(request: Request) -> Response:
             call = Call(request.scope, request.receive)
             if not (takes_token and "token" in request.query_params):
@@ -66,6 +68,9 @@ class GatedRoute(APIRoute):
                 call.caller.require(*scopes)
             if b"%0" in request.scope["query_string"] or _CONTROL.search(request.scope["path"]):
                 _refuse_control_characters(request)
+            if request.scope["query_string"] and not takes_token:  # EventSource shims add their own
+                for name in request.query_params.keys() - known:
+                    raise Invalid(unknown("query parameter", name, known))
             if self.body_field:
                 try:
                     await _read_body(call, request.headers.get("content-type", ""))

@@ -45,9 +45,7 @@ class Stream:
             return views.public(events) if public else events
 
         headers = {"location": f"/v1/executions/{execution.id}"}
-        headers["cache-control"] = (
-            "no-store, no-transform"  # or a proxy may compress, and so buffer
-        )
+        headers["cache-control"] = "no-store, no-transform"  # a proxy that compresses also buffers
         response = _Response(
             _frames(self._feed, after, choose),
             headers=headers,

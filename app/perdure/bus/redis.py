@@ -65,5 +65,5 @@ class RedisLink:
 
     def _note_failure(self, error: Exception) -> None:
         if self._failed_at is None:
-            log.warning("Redis is unavailable, so Postgres carries wake-ups: %s", error)
+            log.warning("Redis is unavailable, so wake-ups are slower and limits local: %s", error)
         self._failed_at = time.monotonic()

@@ -26,6 +26,8 @@ def bind(host: str, port: int) -> socket.socket:
             raise
     except OSError as error:
         raise StartupError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+    except UnicodeError:
+        raise StartupError(f"Cannot listen on {host!r}: it is not a host name.") from None
     return listener
 
 

@@ -21,6 +21,7 @@ from perdure.cli.http_server import HttpServer, bind, url_of
 from perdure.config.loading import find_config, load_config
 from perdure.config.settings import Settings, load_settings
 from perdure.embedded.folders import kept_secret
+from perdure.providers.counters import Counters
 from perdure.runtime.core.errors import Invalid, StartupError
 from perdure.services.access import DEFAULT_TENANT
 from perdure.services.catalog import Catalog
@@ -69,14 +70,15 @@ async def _services(
 ) -> AsyncIterator[tuple[Services, Listener]]:
     config = load_config(config_file, os.environ)
     async with AsyncExitStack() as stack:
-        redis = None
+        redis, counters = None, Counters()
         if settings.redis_url:
-            from perdure.bus.redis import RedisLink  # slow to import, and optional
+            from perdure.bus.counters import SharedCounters  # slow to import, and optional
+            from perdure.bus.redis import RedisLink
 
             redis = RedisLink(settings.redis_url)
-        catalog = Catalog(
-            config, config_file.resolve().parent if config_file else Path.cwd(), settings
-        )
+            counters = SharedCounters(redis, settings.lease_seconds)
+        folder = config_file.resolve().parent if config_file else Path.cwd()
+        catalog = Catalog(config, folder, settings, counters)
         stack.push_async_callback(catalog.close)
         url = await stack.enter_async_context(database_url(settings, may_own=may_own_database))
         database = Database(url, settings.database_direct_url, settings.lease_seconds)
@@ -104,13 +106,13 @@ async def _serve(
     chores = [asyncio.create_task(listener.run()), asyncio.create_task(services.bus.run())]
     finishing = [asyncio.create_task(worker.run()) for worker in workers]
     if workers:
-        services.catalog.warm_up()
+        services.catalog.models.warm_up()
     server = HttpServer(create_app(services, _admin_key(services.settings))) if port else None
     if server and port:
         finishing.append(asyncio.create_task(server.serve([port])))
-    log.info("Perdure is listening on %s", url_of(port)) if port else log.info(
-        "The worker is ready"
-    )
+        log.info("Perdure is listening on %s", url_of(port))
+    else:
+        log.info("The worker is ready")
     gc.freeze()  # what was loaded stays for good, so collections need not walk it
     gc.set_threshold(20_000, 10, 10)
     signalled = asyncio.create_task(stopping.wait())
@@ -122,10 +124,18 @@ async def _serve(
         server.stop()
     for worker in workers:
         worker.drain()
+    chores.append(asyncio.create_task(_keep_ending_waits(services)))
     await asyncio.wait(finishing, timeout=services.settings.drain_seconds + HAND_OVER_SECONDS)
     for chore in chores:
         chore.cancel()
     return 0 if done == {signalled} else 1
+
+
+async def _keep_ending_waits(services: Services) -> None:
+    """Also of requests that were still being read when the signal came."""
+    while True:
+        services.executions.end_waits()
+        await asyncio.sleep(0.1)
 
 
 def _admin_key(settings: Settings) -> str:

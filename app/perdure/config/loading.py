@@ -3,16 +3,19 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from perdure.config.documents import read_document
 from perdure.config.schema import Config
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import read_as
+from perdure.runtime.core.documents import read_document
 from perdure.runtime.core.errors import Invalid, StartupError
 from perdure.runtime.core.paths import extend
 
 DEFAULT_FILES = ("perdure.yaml", "perdure.yml", "perdure.json")
 DEFAULT_OPENAI_MODEL = "gpt-5-mini"
+DEFAULT_ANTHROPIC_MODEL = "claude-sonnet-5-5"
+OLLAMA_PORT = 11434
 _VARIABLE = re.compile(r"\$\{ENV\.(\w+)\}")
 
 
@@ -60,4 +63,27 @@ def _model_from(environment: Mapping[str, str]) -> dict[str, Json]:
         is_openai = base_url is None or "//api.openai.com" in base_url
         model = get("OPENAI_MODEL") or (DEFAULT_OPENAI_MODEL if is_openai else None)
         return {"base_url": base_url, "api_key": get("OPENAI_API_KEY") or None, "model": model}
+    if key := get("ANTHROPIC_API_KEY"):
+        root = get("ANTHROPIC_BASE_URL", "").rstrip("/").removesuffix("/v1")
+        return {
+            "provider": "anthropic",
+            "base_url": f"{root}/v1" if root else None,
+            "api_key": key,
+            "model": get("ANTHROPIC_MODEL") or DEFAULT_ANTHROPIC_MODEL,
+        }
+    if host := get("OLLAMA_HOST", "").strip().strip("\"'"):
+        return {"base_url": _ollama_url(host), "model": get("OLLAMA_MODEL") or None}
     return {"provider": "local"}
+
+
+def _ollama_url(host: str) -> str:
+    """Ollama's server reads the same variable, so it may be `0.0.0.0` or just `:11434`."""
+    has_scheme = "://" in host
+    try:
+        parts = urlsplit(host if has_scheme else f"http://{host}")
+        port = parts.port or (None if has_scheme else OLLAMA_PORT)
+    except ValueError:
+        raise ValueError("OLLAMA_HOST: write host, host:port or a URL") from None
+    name = "127.0.0.1" if parts.hostname in (None, "0.0.0.0", "::") else str(parts.hostname)
+    address = (f"[{name}]" if ":" in name else name) + (f":{port}" if port else "")
+    return f"{parts.scheme}://{address}{parts.path.rstrip('/').removesuffix('/v1')}/v1"

@@ -1,18 +1,13 @@
-"""The configuration's `models`."""
+"""The configuration's `models` and `key_pools`."""
 
-from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared, Name, Seconds
-
-SAMPLING_OPTIONS = frozenset(
-    {"temperature", "top_p", "top_k", "min_p", "seed", "stop", "max_tokens"}
-    | {"presence_penalty", "frequency_penalty"}
-)
+from perdure.runtime.models.model import SAMPLING_OPTIONS, check_options
 
 
 def _check_url(url: str) -> str:
@@ -57,6 +52,21 @@ class Price(Declared):
     input: PerMillion
     output: PerMillion
     cached_input: PerMillion | None = None
+    cache_write: PerMillion | None = None
+
+
+class ModelLimits(Declared):
+    concurrency: Positive | None = None
+    requests_per_minute: Annotated[float, Field(ge=0.01, allow_inf_nan=False)] | None = None
+    tokens_per_minute: Positive | None = None
+
+
+class KeyPoolConfig(Declared):
+    strategy: Literal["fixed", "random", "round_robin", "least_used"] = "round_robin"
+    keys: dict[Name, HeaderValue] = Field(min_length=1)
+    """By id. The id is what records show."""
+    failover: list[Annotated[int, Field(ge=400, le=599)]] = Field(default=[429])
+    cooldown: Seconds = 30
 
 
 class ModelConfig(Shared):
@@ -65,16 +75,22 @@ class ModelConfig(Shared):
     model: str | None = None
     """If unset: the first that the server lists, or for `local`, the default model."""
     api_key: HeaderValue | None = None
+    key_pool: str | None = None
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
     fallback: list[str] = Field(default_factory=list)
     max_attempts: Positive = 3
     timeouts: Timeouts = Timeouts()
+    limits: ModelLimits = ModelLimits()
     price: Price | None = None
-    options: dict[str, Json] = Field(default_factory=dict)
+    options: Annotated[dict[str, Json], AfterValidator(check_options)] = Field(default_factory=dict)
     """Sent with every request."""
     allowed_options: list[str] = Field(default_factory=list)
     """What a request may set besides the sampling options."""
+    drop_options: list[str] = Field(default_factory=list)
+    """What this model refuses, and so is never sent."""
     max_output_tokens: Positive | None = None
+    stream: bool = True
+    tool_calls: Literal["native", "prompt", "once"] = "native"
     schema_mode: bool = False
     """Whether the provider can hold an answer to a JSON Schema."""
     file: str | None = None
@@ -84,18 +100,15 @@ class ModelConfig(Shared):
 
     @model_validator(mode="after")
     def _fits_its_provider(self) -> Self:
-        if self.provider == "local" and (self.base_url or self.api_key):
-            raise ValueError("a local model has no base_url or api_key")
+        if self.provider == "local" and (self.base_url or self.api_key or self.key_pool):
+            raise ValueError("a local model has no base_url, api_key or key_pool")
+        if self.api_key and self.key_pool:
+            raise ValueError("give api_key or key_pool, not both")
         return self
+
+    @property
+    def own_key(self) -> str | None:
+        return self.api_key.get_secret_value() if self.api_key else None
 
     def allows(self, option: str) -> bool:
         return option in SAMPLING_OPTIONS or option in self.allowed_options
-
-
-@dataclass(frozen=True)
-class Served:
-    """A local model once it listens."""
-
-    config: ModelConfig
-    calls_once: bool
-    """The model cannot tell when to call an action, so it is made to call one and then answer."""

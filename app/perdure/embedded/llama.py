@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from perdure.config.models import ModelConfig, Served
+from perdure.config.models import ModelConfig
 from perdure.config.settings import Settings
 from perdure.embedded import weights
 from perdure.embedded.children import Child
@@ -37,11 +37,11 @@ class LlamaServer:
     ) -> None:
         self._config, self._settings, self._outbound = config, settings, outbound
         self._source = weights.locate(config.model, folder)
-        self._starting: asyncio.Task[Served] | None = None
+        self._starting: asyncio.Task[ModelConfig] | None = None
         self._child: Child | None = None
         self._logs: Path | None = None
 
-    def start(self) -> asyncio.Task[Served]:
+    def start(self) -> asyncio.Task[ModelConfig]:
         """In the background, and again if it failed or has died."""
         task = self._starting
         if task is None or (task.done() and not (self._child and self._child.is_running)):
@@ -49,7 +49,7 @@ class LlamaServer:
             task.add_done_callback(_report)
         return task
 
-    async def served(self) -> Served:
+    async def served(self) -> ModelConfig:
         return await asyncio.shield(self.start())
 
     async def stop(self) -> None:
@@ -60,11 +60,9 @@ class LlamaServer:
         if self._logs:
             shutil.rmtree(self._logs, ignore_errors=True)
 
-    async def _start(self) -> Served:
+    async def _start(self) -> ModelConfig:
         config, cache = self._config, self._settings.cache_dir
-        program = self._settings.llama_server or (
-            await fetch_programs(cache, "llama.cpp", [_PACKAGE], "PERDURE_LLAMA_SERVER")
-        ).joinpath("llama-server")
+        program = await find_program(self._settings)
         model = await in_thread(lambda: weights.obtain(self._source, config.file, cache))
         is_smol = "smollm2" in model.name.lower() or model.path.is_relative_to(cache / "models")
         port, key = _free_port(), secrets.token_urlsafe(24)
@@ -80,7 +78,9 @@ class LlamaServer:
             "schema_mode": config.schema_mode or "schema_mode" not in config.model_fields_set,
             "options": (_SMOL_OPTIONS if is_smol else {}) | config.options,
         }
-        return Served(config.model_copy(update=changes), calls_once=is_smol)
+        if is_smol and "tool_calls" not in config.model_fields_set:
+            changes["tool_calls"] = "once"
+        return config.model_copy(update=changes)
 
     async def _launch(self, command: list[str | Path], key: str, health_url: str) -> None:
         self._logs = self._logs or Path(tempfile.mkdtemp(prefix="perdure"))
@@ -99,12 +99,20 @@ class LlamaServer:
         raise StartupError(f"llama.cpp did not start: {self._child.last_words()}")
 
 
+async def find_program(settings: Settings) -> Path:
+    if settings.llama_server:
+        return settings.llama_server
+    cache = settings.cache_dir
+    folder = await fetch_programs(cache, "llama.cpp", [_PACKAGE], "PERDURE_LLAMA_SERVER")
+    return folder / "llama-server"
+
+
 def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
 
 
-def _report(task: asyncio.Task[Served]) -> None:
+def _report(task: asyncio.Task[ModelConfig]) -> None:
     if not task.cancelled() and (error := task.exception()):
         log.error("The local model is not available: %s", error)

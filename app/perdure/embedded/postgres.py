@@ -19,6 +19,7 @@ from perdure.embedded.children import Child
 from perdure.embedded.folders import kept_secret, lock_file, open_data_dir, try_lock
 from perdure.embedded.programs import fetch_programs
 from perdure.runtime.core.errors import StartupError
+from perdure.runtime.core.ids import derived_id
 
 log = logging.getLogger(__name__)
 
@@ -76,9 +77,20 @@ class _Cluster:
         if not self._data.exists():
             await self._create()
         if len(os.fsencode(self._data)) > MAX_SOCKET_PATH or "," in str(self._data):
-            self.sockets = self._short_folder = Path(tempfile.mkdtemp(prefix="perdure", dir="/tmp"))
-            self._hand_over(self.sockets)
+            self.sockets = self._short_folder = self._make_short_folder()
         await self._launch()
+
+    def _make_short_folder(self) -> Path:
+        """Under the same name at each start, so that a running worker finds it again."""
+        secret = kept_secret(self._home / "postgres.password")
+        folder = Path("/tmp", derived_id("perdure", secret, str(self._data)))
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            folder.mkdir(mode=0o700)
+        except OSError:  # someone else has taken the name
+            folder = Path(tempfile.mkdtemp(prefix="perdure", dir="/tmp"))
+        self._hand_over(folder)
+        return folder
 
     async def keep_running(self) -> None:
         while True:

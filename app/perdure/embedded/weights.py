@@ -48,7 +48,8 @@ def obtain(source: Path | str | None, file: str | None, cache: Path) -> Weights:
     try:
         return obtain(DEFAULT, DEFAULT_FILE, cache)
     except StartupError as error:
-        log.warning("%s Using %s instead, which is far weaker.", error, STAND_IN)
+        weakness = "which is far weaker: it calls one action whether or not that is wise"
+        log.warning("%s Using %s instead, %s.", error, STAND_IN, weakness)
         return obtain(STAND_IN, None, cache)
 
 

@@ -30,26 +30,33 @@ class Interrupted(Exception):
 
 
 class Outbound:
-    """For addresses that the configuration gives. Redirects are never followed."""
+    """For addresses that the configuration gives; others go through `Egress`. No redirects."""
 
     def __init__(self) -> None:
         self._transports: dict[bool, AiohttpTransport] = {}
 
     @asynccontextmanager
     async def send(
-        self, url: str, headers: Mapping[str, str], body: bytes | None, *, reuse: bool = True
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        *,
+        reuse: bool = True,
+        tls_name: str | None = None,
     ) -> AsyncIterator[httpx.Response]:
         """POST the body, or GET without one.
 
         A kept-alive connection may be closed by the peer just as a request leaves, which cannot be
         told from a failure after it arrived. Whoever must know asks for no `reuse`.
+        `tls_name` is the host's name, for a URL that holds its address.
         """
         request = httpx.Request(
             "GET" if body is None else "POST",
             _parse_url(url),
             headers=_HEADERS | dict(headers),
             content=body,
-            extensions=_EXTENSIONS,
+            extensions=_EXTENSIONS | {"sni_hostname": tls_name},
         )
         try:
             response = await self._transport(reuse).handle_async_request(request)

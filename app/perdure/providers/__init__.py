@@ -1,1 +1,4 @@
-"""Model APIs. `wire.py` says what a protocol must give; `http_model.py` does the rest for all."""
+"""Model APIs. Start at `model.py`: what every alias does, whichever provider is behind it.
+
+`http.py` speaks to a server, in the protocol that a `wire.py` subclass describes.
+"""

@@ -1,106 +1,140 @@
-"""A model behind any wire protocol: the request, its deadlines, and what each status means."""
+"""A server that speaks a wire protocol: the request, the stream, and what each status means."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+import asyncio
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from urllib.parse import urlsplit, urlunsplit
 
 import httpx
 
 from perdure.config.models import ModelConfig
-from perdure.outbound.http import Interrupted, Outbound, Unreachable, read_up_to
-from perdure.outbound.secrets import redact
-from perdure.providers.deadlines import Deadlines
+from perdure.outbound.http import Interrupted, Outbound, Unreachable, chunks, read_up_to
+from perdure.providers.provider import ProviderCall
 from perdure.providers.reading import ReplyReader
-from perdure.providers.wire import Wire, error_text
+from perdure.providers.sse import DONE, EventSplitter
+from perdure.providers.wire import Decoder, Wire, error_text
 from perdure.runtime.core import clock, codec
-from perdure.runtime.core.records import Usage
-from perdure.runtime.models.model import Hear, ModelFault, ModelRequest, Receipt, Reply
+from perdure.runtime.core.codec import Json
+from perdure.runtime.models.model import Hear, ModelFault, Receipt, Reply
+
+MAX_REPLY_BYTES = 256 << 20
+"""On the wire, where each token comes wrapped in about 200 bytes."""
 
 
-class HttpModel:
-    def __init__(self, alias: str, config: ModelConfig, wire: Wire, outbound: Outbound) -> None:
-        self.alias, self.provider = alias, config.provider
-        self.max_attempts, self.max_output_tokens = config.max_attempts, config.max_output_tokens
-        self._config, self._wire, self._outbound = config, wire, outbound
-        self._headers = {name.lower(): v.get_secret_value() for name, v in config.headers.items()}
-        base_url = config.base_url or wire.default_base_url or ""
-        self._url, self._models_url = _join(base_url, wire.path), _join(base_url, "/models")
+class HttpProvider:
+    """For one alias."""
 
-    def cost(self, usage: Usage) -> float | None:
-        if (price := self._config.price) is None:
-            return None
-        cached = (usage.cached_tokens or 0) if price.cached_input is not None else 0
-        cost = (usage.input_tokens - cached) * price.input + cached * (price.cached_input or 0)
-        return (cost + usage.output_tokens * price.output) / 1e6
+    def __init__(self, wire: Wire, outbound: Outbound) -> None:
+        self._wire, self._outbound = wire, outbound
+        self._named: ModelConfig | None = None
 
-    async def complete(self, request: ModelRequest, hear: Hear, receipt: Receipt) -> Reply:
-        key = self._config.api_key.get_secret_value() if self._config.api_key else None
+    async def settle(self, config: ModelConfig, key: str | None) -> ModelConfig:
+        if config.model is None and self._named is None:
+            self._named = config.model_copy(update={"model": await self._first_model(config, key)})
+        return self._named or config
+
+    async def complete(self, call: ProviderCall, hear: Hear, receipt: Receipt) -> Reply:
+        config, decoder = call.config, self._wire.decoder(call.request)
+        timeouts = config.timeouts
+        if not config.stream:  # its first event is the whole reply
+            timeouts = timeouts.model_copy(update={"first_event": 2 * timeouts.total})
+        reader = ReplyReader(decoder, hear, timeouts)
+        url, headers = self._url(config, self._wire.path), self._headers(config, call.key)
+        body = codec.encode(self._wire.body(call.request, config))
+        receipt.billable = True
         try:
-            return await self._exchange(
-                request, self._wire.headers(key) | self._headers, hear, receipt
-            )
-        except ModelFault as fault:
-            fault.args = (redact(str(fault), [key or "", *self._headers.values()])[:1000],)
-            raise
-
-    async def _exchange(
-        self, request: ModelRequest, headers: Mapping[str, str], hear: Hear, receipt: Receipt
-    ) -> Reply:
-        decoder, deadlines = self._wire.decoder(), Deadlines(self._config.timeouts)
-        reader = ReplyReader(decoder, hear, deadlines)
-        try:
-            async with deadlines.enforced():
-                config = await self._named_config(headers)
-                author = f"{config.provider}:{config.model}"
-                body = codec.encode(self._wire.body(self._adapt(request, author), config))
-                receipt.model, receipt.billable = config.model, True
-                async with self._outbound.send(self._url, headers, body) as response:
-                    if not response.is_success:
-                        receipt.billable = False
-                        raise await _refused(response)
-                    await reader.read(response)
+            async with reader.reading(receipt), self._outbound.send(url, headers, body) as response:
+                if not response.is_success:
+                    receipt.billable = False
+                    raise await _refused(response)
+                await _Body(response, decoder, reader).read(config.stream)
         except Unreachable as error:
             receipt.billable = False
             raise ModelFault(str(error), may_pass=True) from None
         except Interrupted as error:
             if decoder.finish_reason is None:
                 raise ModelFault(str(error), may_pass=True) from None
-        finally:
-            receipt.usage, receipt.finish_reason = decoder.usage, decoder.finish_reason
-            receipt.first_event_seconds = deadlines.first_event_seconds
-        return await reader.finish(author)
+        return await reader.finish()
 
-    def _adapt(self, request: ModelRequest, author: str) -> ModelRequest:
-        """A fallback gets neither another model's private options nor its opaque data."""
-        config = self._config
-        allowed = {name: value for name, value in request.options.items() if config.allows(name)}
-        options = config.options | allowed
-        default_cap = options.pop("max_tokens", None)
-        caps = [request.max_output_tokens or default_cap, config.max_output_tokens]
-        return replace(
-            request,
-            messages=[m if m.author in (None, author) else m.anonymous() for m in request.messages],
-            options=options,
-            schema=request.schema if config.schema_mode else None,
-            max_output_tokens=min((cap for cap in caps if cap), default=None),
-        )
-
-    async def _named_config(self, headers: Mapping[str, str]) -> ModelConfig:
-        if self._config.model is None:
-            async with self._outbound.send(self._models_url, headers, None) as response:
+    async def _first_model(self, config: ModelConfig, key: str | None) -> str:
+        asking = self._outbound.send(self._url(config, "/models"), self._headers(config, key), None)
+        try:
+            async with asyncio.timeout(config.timeouts.first_event), asking as response:
                 if not response.is_success:
                     raise await _refused(response, " when asked which models it has")
                 body, _ = await read_up_to(response, 16 << 20)
-            try:
-                first = str(codec.loads(body)["data"][0]["id"])
-            except (ValueError, LookupError, TypeError):
-                message = "No `model` is configured, and the server lists none."
-                raise ModelFault(message, may_pass=False) from None
-            self._config = self._config.model_copy(update={"model": first})
-        return self._config
+            names = [str(model["id"]) for model in codec.loads(body)["data"]]
+            return next(name for name in names if "embed" not in name.lower())
+        except (Unreachable, Interrupted, TimeoutError) as error:
+            cause = str(error) or "No list of models came within the first_event time-out."
+            raise ModelFault(cause, may_pass=True) from None
+        except (ValueError, LookupError, TypeError, StopIteration):
+            message = "No `model` is configured, and the server lists none."
+            raise ModelFault(message, may_pass=False) from None
+
+    def _url(self, config: ModelConfig, path: str) -> str:
+        return _join(config.base_url or self._wire.default_base_url, path)
+
+    def _headers(self, config: ModelConfig, key: str | None) -> dict[str, str]:
+        own = {name.lower(): value.get_secret_value() for name, value in config.headers.items()}
+        return self._wire.headers(key) | own
 
 
+class _Body:
+    """Of a successful response: a stream or a whole reply, whichever was asked for."""
+
+    def __init__(self, response: httpx.Response, decoder: Decoder, reader: ReplyReader) -> None:
+        self._response, self._decoder, self._reader = response, decoder, reader
+
+    async def read(self, asked_to_stream: bool) -> None:
+        is_json = self._response.headers.get("content-type", "").startswith("application/json")
+        try:
+            await (self._read_stream() if asked_to_stream and not is_json else self._read_whole())
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            cause = f"{type(error).__name__}: {error}"
+            message = f"The reply is not in the provider's format ({cause})."
+            raise ModelFault(message, may_pass=True) from None
+
+    async def _read_whole(self) -> None:
+        body, whole = await read_up_to(self._response, MAX_REPLY_BYTES)
+        if not whole:
+            raise _too_large()
+        if body.lstrip().startswith((b"data:", b"event:")):  # a stream under the wrong type
+            splitter = EventSplitter()
+            await self._take(splitter.feed(body) + splitter.close())
+            return
+        self._decoder.on_whole(codec.loads(body))
+        self._decoder.done = True
+        await self._reader.pass_on()
+
+    async def _read_stream(self) -> None:
+        splitter, size = EventSplitter(), 0
+        async for chunk in chunks(self._response):
+            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                raise _too_large()
+            if events := splitter.feed(chunk):
+                await self._take(events)
+            if self._decoder.done:
+                return
+        await self._take(splitter.close())
+
+    async def _take(self, events: list[Json]) -> None:
+        decoder, progress = self._decoder, False
+        for event in events:
+            if event is DONE:
+                decoder.done = True
+            elif isinstance(event, dict) and event.get("type") not in ("ping", "keepalive"):
+                decoder.on_event(event)
+                progress = True
+        if progress:
+            await self._reader.pass_on()
+
+
+def _too_large() -> ModelFault:
+    return ModelFault(f"The reply is larger than {MAX_REPLY_BYTES} bytes.", may_pass=False)
+
+
+@lru_cache(maxsize=256)
 def _join(base_url: str, path: str) -> str:
     """Keeps a query, such as Azure's `api-version`."""
     parts = urlsplit(base_url)
@@ -114,12 +148,8 @@ async def _refused(response: httpx.Response, when: str = "") -> ModelFault:
     except ValueError:
         cause = " ".join(body.decode(errors="replace").split())
     status = response.status_code
-    return ModelFault(
-        f"The provider answered {status}{when}: {cause or response.reason_phrase}",
-        may_pass=status in (408, 429) or status >= 500,
-        retry_after=_retry_after(response.headers),
-        status=status,
-    )
+    message = f"The provider answered {status}{when}: {cause or response.reason_phrase}"
+    return ModelFault(message, status=status, retry_after=_retry_after(response.headers))
 
 
 def _retry_after(headers: httpx.Headers) -> float | None:

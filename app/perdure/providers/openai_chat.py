@@ -3,21 +3,24 @@
 from urllib.parse import urlsplit
 
 from perdure.config.models import ModelConfig
+from perdure.providers.closed_schema import closed
+from perdure.providers.draft import DraftCall
 from perdure.providers.wire import (
     Decoder,
-    DraftCall,
     Wire,
     arguments_object,
     count,
     refusal,
     stream_error,
+    with_options,
 )
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.messages import Message, ToolCall
+from perdure.runtime.core.messages import Media, Message, ToolCall
 from perdure.runtime.core.records import Usage
 from perdure.runtime.models.model import ModelRequest
 
+_OPENAI_HOSTS = (".openai.com", ".openai.azure.com", ".cognitiveservices.azure.com")
 _CUT = {"length", "max_tokens", "model_length", "max_output_tokens"}
 _WITHHELD = {"content_filter", "safety", "recitation", "prohibited_content", "blocklist", "spii"}
 _FAILED = {"error", "abort", "insufficient_system_resource", "malformed_function_call"}
@@ -31,37 +34,54 @@ class OpenAIChat(Wire):
         body: dict[str, Json] = {
             "model": config.model,
             "messages": [_message(message) for message in request.messages],
-            "stream": True,
-            "stream_options": {"include_usage": True},
+            "stream": config.stream,
+            "stream_options": {"include_usage": True} if config.stream else None,
         }
         if request.tools:
             body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
-        elif request.schema:  # with tools too, many servers would hold every reply to the schema
-            schema = {"name": "answer", "schema": request.schema}
-            body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        if request.max_output_tokens:
-            body[_cap_field(config)] = request.max_output_tokens
-        return {name: v for name, v in (body | dict(request.options)).items() if v is not None}
+        # With tools too, many servers would hold every reply to the schema.
+        elif request.schema and (format := answer_format(request.schema, config)):
+            body["response_format"] = {"type": "json_schema", "json_schema": format}
+        # OpenAI's reasoning models refuse the older name, and other servers ignore the newer.
+        is_openai = _is_openai(config.base_url)
+        is_newer = is_openai or "max_completion_tokens" in config.options
+        body["max_completion_tokens" if is_newer else "max_tokens"] = request.max_output_tokens
+        return with_options(body, request.options, ("top_k", "min_p") if is_openai else ())
 
-    def decoder(self) -> Decoder:
+    def decoder(self, request: ModelRequest) -> Decoder:
         return _Decoder()
 
 
-def _cap_field(config: ModelConfig) -> str:
-    """OpenAI's reasoning models refuse the older name, and other servers ignore the newer."""
-    host = urlsplit(config.base_url or OpenAIChat.default_base_url).hostname or ""
-    is_openai = host.endswith((".openai.com", ".azure.com"))
-    return "max_completion_tokens" if is_openai else "max_tokens"
+def answer_format(schema: dict[str, Json], config: ModelConfig) -> dict[str, Json] | None:
+    """OpenAI takes only objects, and enforces only a closed one. Other servers take any schema."""
+    if not _is_openai(config.base_url):
+        return {"name": "answer", "schema": schema}
+    if strict := closed(schema, all_required=True):
+        return {"name": "answer", "schema": strict, "strict": True}
+    is_object = schema.get("type") == "object"
+    return {"name": "answer", "schema": schema, "strict": False} if is_object else None
+
+
+def _is_openai(base_url: str | None) -> bool:
+    return base_url is None or (urlsplit(base_url).hostname or "").endswith(_OPENAI_HOSTS)
 
 
 def _message(message: Message) -> dict[str, Json]:
     encoded: dict[str, Json] = {"role": message.role, "content": message.text}
+    if message.media:
+        encoded["content"] = [*map(_media, message.media), {"type": "text", "text": message.text}]
     if message.call_id:
         encoded["tool_call_id"] = message.call_id
     if message.calls:
         encoded["content"] = message.text or None
         encoded["tool_calls"] = [_call(call) for call in message.calls]
     return encoded | (message.opaque or {})
+
+
+def _media(media: Media) -> dict[str, Json]:
+    if media.is_image:
+        return {"type": "image_url", "image_url": {"url": media.data_url}}
+    return {"type": "file", "file": {"filename": media.name, "file_data": media.data_url}}
 
 
 def _call(call: ToolCall) -> dict[str, Json]:
@@ -99,14 +119,14 @@ class _Decoder(Decoder):
                 call["index"] = index
         self.on_event(body)
 
-    def opaque(self) -> Json:
+    def finish(self) -> None:
         """DeepSeek wants a tool turn's reasoning back, and OpenRouter its signed details."""
         opaque: dict[str, Json] = {}
         if self.calls and self._reasoning_content:
             opaque["reasoning_content"] = "".join(self._reasoning_content)
         if self._details:
             opaque["reasoning_details"] = self._details
-        return opaque or None
+        self.opaque = opaque or None
 
     def _on_delta(self, delta: dict[str, Json]) -> None:
         content = delta.get("content")
@@ -191,6 +211,7 @@ class _Decoder(Decoder):
             # Gemini counts its thinking in the total alone.
             output_tokens=max(output, (count(usage, "total_tokens") or 0) - input),
             cached_tokens=count(usage, "prompt_cache_hit_tokens") if cached is None else cached,
+            cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
             reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
         )
 

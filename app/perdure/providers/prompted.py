@@ -1,15 +1,15 @@
 """Actions for a model without native tool calls: it is asked to write its calls as JSON."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from perdure.providers.wire import arguments_object, new_call_id
+from perdure.providers.draft import new_call_id
+from perdure.providers.wire import arguments_object
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.messages import Message, Tool, ToolCall
-from perdure.runtime.core.records import Usage
-from perdure.runtime.models.model import Hear, Model, ModelRequest, Receipt, Reply
+from perdure.runtime.models.model import Hear, ModelRequest, Reply
 from perdure.runtime.output.json_reader import JsonReader
 from perdure.runtime.output.shape import Shape
 
@@ -22,36 +22,32 @@ To use any, reply with this JSON and nothing else, and you will be given their r
 When you need no more actions, give the final answer instead."""
 
 
-class PromptedActions:
-    def __init__(self, model: Model, *, calls_once: bool = False) -> None:
-        """`calls_once` is for a model too weak to choose: it must call one action, then answer."""
-        self._model, self._calls_once = model, calls_once
-        self.alias, self.provider = model.alias, model.provider
-        self.max_attempts, self.max_output_tokens = model.max_attempts, model.max_output_tokens
-
-    def cost(self, usage: Usage) -> float | None:
-        return self._model.cost(usage)
-
-    async def complete(self, request: ModelRequest, hear: Hear, receipt: Receipt) -> Reply:
-        messages, tools = _as_plain_text(request.messages), request.tools
-        if not tools or (self._calls_once and any(message.calls for message in request.messages)):
-            plain = replace(request, messages=messages, tools=())
-            return await self._model.complete(plain, hear, receipt)
-        instructions = _INSTRUCTIONS.format(tools="\n".join(map(codec.dumps, tools)))
-        asking = replace(
-            request,
-            messages=_with_system_text(messages, instructions),
-            tools=(),
-            schema=_one_call(tools) if self._calls_once else None,
-        )
-        screen = _Screen(hear)
-        reply = await self._model.complete(asking, screen.hear, receipt)
-        if not screen.is_calling:
-            await hear(screen.held, "")
-            return reply
-        said = reply.message.text.removesuffix(screen.held)
-        message = reply.message.model_copy(update={"text": said, "calls": _calls_in(screen.held)})
-        return reply.model_copy(update={"message": message})
+async def complete(
+    ask: Callable[[ModelRequest, Hear], Awaitable[Reply]],
+    request: ModelRequest,
+    hear: Hear,
+    *,
+    once: bool,
+) -> Reply:
+    """`once` is for a model too weak to choose: it must call one action, and then answer."""
+    messages, tools = _as_plain_text(request.messages), request.tools
+    if not tools or (once and any(message.calls for message in request.messages)):
+        return await ask(replace(request, messages=messages, tools=()), hear)
+    instructions = _INSTRUCTIONS.format(tools="\n".join(map(codec.dumps, tools)))
+    asking = replace(
+        request,
+        messages=_with_system_text(messages, instructions),
+        tools=(),
+        schema=_one_call(tools) if once else None,
+    )
+    screen = _Screen(hear)
+    reply = await ask(asking, screen.hear)
+    if not screen.is_calling:
+        await hear(screen.held, "")
+        return reply
+    said = reply.message.text.removesuffix(screen.held)
+    message = Message(role="assistant", text=said, calls=_calls_in(screen.held))
+    return reply.model_copy(update={"message": message})
 
 
 class _Screen:

@@ -1,95 +1,65 @@
-"""Reading one successful HTTP response into a reply."""
+"""Passing a draft on as it grows, within its deadlines, and judging whether it is a reply."""
 
-import httpx
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
-from perdure.outbound.http import chunks, read_up_to
+from perdure.config.models import Timeouts
 from perdure.providers.deadlines import Deadlines
-from perdure.providers.sse import DONE, EventSplitter
+from perdure.providers.draft import Draft
 from perdure.providers.thinking import ThinkSplitter
-from perdure.providers.wire import Decoder
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
 from perdure.runtime.core.messages import Message
-from perdure.runtime.models.model import Hear, ModelFault, Reply
+from perdure.runtime.models.model import Hear, ModelFault, Receipt, Reply
 
-MAX_REPLY_BYTES = 256 << 20
-"""On the wire, where each token comes wrapped in about 200 bytes."""
+_STOPPED = frozenset({"stop", "end_turn", "stop_sequence", "completed", "eos", "eos_token"})
+_CALLING = frozenset({"tool_calls", "tool_use", "function_call"})
 
 
 class ReplyReader:
-    def __init__(self, decoder: Decoder, hear: Hear, deadlines: Deadlines) -> None:
-        self._decoder, self._hear, self._deadlines = decoder, hear, deadlines
+    def __init__(self, draft: Draft, hear: Hear, timeouts: Timeouts) -> None:
+        self._draft, self._hear, self._deadlines = draft, hear, Deadlines(timeouts)
         self._think = ThinkSplitter()
         self._text: list[str] = []
         self._reasoning: list[str] = []
 
-    async def read(self, response: httpx.Response) -> None:
+    @asynccontextmanager
+    async def reading(self, receipt: Receipt) -> AsyncIterator[None]:
         try:
-            if response.headers.get("content-type", "").startswith("application/json"):
-                await self._read_whole(response)
-            else:
-                await self._read_stream(response)
-        except (ValueError, TypeError, LookupError, AttributeError) as error:
-            message = (
-                f"The reply is not in the provider's format ({type(error).__name__}: {error})."
-            )
-            raise ModelFault(message, may_pass=True) from None
+            async with self._deadlines.enforced():
+                yield
+        finally:
+            receipt.usage, receipt.finish_reason = self._draft.usage, self._draft.finish_reason
+            receipt.first_event_seconds = self._deadlines.first_event_seconds
 
-    async def finish(self, author: str) -> Reply:
-        decoder = self._decoder
-        await self._pass_on(*self._think.close())
-        text, calls = _whole_characters("".join(self._text)), decoder.finished_calls()
-        if decoder.finish_reason is None and not (decoder.done and (text or calls)):
-            raise ModelFault("The reply ended before it was complete.", may_pass=True)
-        message = Message(
-            role="assistant", text=text, calls=calls, opaque=decoder.opaque(), author=author
-        )
-        reasoning = _whole_characters("".join(self._reasoning))
-        return Reply(message=message, reasoning=reasoning, cut="model" if decoder.cut else None)
-
-    async def _read_whole(self, response: httpx.Response) -> None:
-        body, whole = await read_up_to(response, MAX_REPLY_BYTES)
-        if not whole:
-            raise _too_large()
-        if body.lstrip().startswith((b"data:", b"event:")):  # a stream under the wrong type
-            splitter = EventSplitter()
-            await self._take(splitter.feed(body) + splitter.close())
-            return
+    async def pass_on(self) -> None:
+        """The draft has made progress."""
+        draft = self._draft
         self._deadlines.progress()
-        self._decoder.on_whole(codec.loads(body))
-        self._decoder.done = True
-        await self._take([])
-
-    async def _read_stream(self, response: httpx.Response) -> None:
-        splitter, size = EventSplitter(), 0
-        async for chunk in chunks(response):
-            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
-                raise _too_large()
-            if events := splitter.feed(chunk):  # a keep-alive comment is not progress
-                await self._take(events)
-            if self._decoder.done:
-                return
-        await self._take(splitter.close())
-
-    async def _take(self, events: list[Json]) -> None:
-        decoder, progress = self._decoder, False
-        for event in events:
-            if event is DONE:
-                decoder.done = True
-            elif isinstance(event, dict) and event.get("type") != "ping":
-                decoder.on_event(event)
-                progress = True
-        if progress:
-            self._deadlines.progress()
-        if decoder.text or decoder.reasoning:
-            text, thought = self._think.feed("".join(decoder.text))
-            reasoning = "".join(decoder.reasoning) + thought
-            decoder.text, decoder.reasoning = [], []
+        if draft.text or draft.reasoning:
+            text, thought = self._think.feed("".join(draft.text))
+            reasoning = "".join(draft.reasoning) + thought
+            draft.text, draft.reasoning = [], []
             self._deadlines.paused = True
-            await self._pass_on(text, reasoning)
+            await self._say(text, reasoning)
             self._deadlines.progress()
 
-    async def _pass_on(self, text: str, reasoning: str) -> None:
+    async def finish(self) -> Reply:
+        draft = self._draft
+        draft.finish()
+        await self._say(*self._think.close())
+        text, calls = _whole_characters("".join(self._text)), draft.finished_calls()
+        reason = (draft.finish_reason or "").lower()
+        if not reason and not (draft.done and (text or calls)):
+            raise ModelFault("The reply ended before it was complete.", may_pass=True)
+        if not (calls or draft.cut or reason in _STOPPED) and (reason in _CALLING or not text):
+            lacks = "no call" if text else "nothing"
+            raise ModelFault(f"The reply finished as {reason!r} with {lacks} in it.", may_pass=True)
+        return Reply(
+            message=Message(role="assistant", text=text, calls=calls, opaque=draft.opaque),
+            reasoning=_whole_characters("".join(self._reasoning)),
+            cut="model" if draft.cut else None,
+        )
+
+    async def _say(self, text: str, reasoning: str) -> None:
         if text:
             self._text.append(text)
         if reasoning:
@@ -103,7 +73,3 @@ def _whole_characters(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
-
-
-def _too_large() -> ModelFault:
-    return ModelFault(f"The reply is larger than {MAX_REPLY_BYTES} bytes.", may_pass=False)

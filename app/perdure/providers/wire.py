@@ -1,41 +1,18 @@
 """What a model API's protocol provides: a request's body, and a decoder for its reply. No I/O."""
 
-import secrets
-import string
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
 
 from perdure.config.models import ModelConfig
+from perdure.providers.draft import Draft
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.messages import ToolCall
-from perdure.runtime.core.records import Usage
 from perdure.runtime.models.model import ModelFault, ModelRequest
 
 
-@dataclass
-class DraftCall:
-    id: str = ""
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-    opaque: Json = None
-
-
-class Decoder(ABC):
-    """Collects one reply. Its methods raise ModelFault for an error that the reply carries."""
-
-    def __init__(self) -> None:
-        self.text: list[str] = []
-        self.reasoning: list[str] = []
-        """Pieces of each since they were last taken."""
-        self.calls: list[DraftCall] = []
-        self.usage: Usage | None = None
-        self.finish_reason: str | None = None
-        """In the provider's own words. Setting it says that the reply is whole."""
-        self.cut = False
-        """By the limit on output tokens."""
-        self.done = False
-        """Nothing more will come."""
+class Decoder(Draft, ABC):
+    """Its methods raise ModelFault for an error that the reply carries."""
 
     @abstractmethod
     def on_event(self, event: dict[str, Json]) -> None:
@@ -45,21 +22,9 @@ class Decoder(ABC):
     def on_whole(self, body: dict[str, Json]) -> None:
         """The reply of a server that did not stream."""
 
-    def opaque(self) -> Json:
-        """What must be sent back with this message."""
-        return None
-
-    def finished_calls(self) -> tuple[ToolCall, ...]:
-        calls: dict[str, ToolCall] = {}
-        for call in self.calls:
-            id = call.id if call.id and call.id not in calls else new_call_id()
-            arguments = "".join(call.arguments)
-            calls[id] = ToolCall(id=id, name=call.name, arguments=arguments, opaque=call.opaque)
-        return tuple(calls.values())
-
 
 class Wire(ABC):
-    default_base_url: str | None = None
+    default_base_url: str
     path: str
 
     def headers(self, key: str | None) -> dict[str, str]:
@@ -70,12 +35,21 @@ class Wire(ABC):
         """`request.options` already has the alias's own, and `config.model` is set."""
 
     @abstractmethod
-    def decoder(self) -> Decoder: ...
+    def decoder(self, request: ModelRequest) -> Decoder: ...
 
 
-def new_call_id() -> str:
-    """Nine letters and digits, which is the one form that every provider accepts."""
-    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
+def with_options(
+    body: dict[str, Json], options: Mapping[str, Json], unknown: Collection[str] = ()
+) -> dict[str, Json]:
+    """An option adds to an object of the same name, replaces anything else, and if null removes it.
+
+    The protocol's `unknown` sampling options are left out, so that a request suits every model.
+    """
+    for name, value in options.items():
+        if name not in unknown:
+            both = isinstance(value, dict) and isinstance(body.get(name), dict)
+            body[name] = body[name] | value if both else value
+    return {name: value for name, value in body.items() if value is not None}
 
 
 def arguments_object(call: ToolCall) -> dict[str, Json]:

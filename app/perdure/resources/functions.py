@@ -1,5 +1,6 @@
 """Python functions as actions, with a schema made from their type hints."""
 
+import asyncio
 import inspect
 import logging
 from collections.abc import Callable
@@ -76,6 +77,10 @@ async def call(function: Callable[..., object], /, *positional: object, **named:
             return await function(*positional, **named)
         except SystemExit as error:
             raise RuntimeError("the function called sys.exit") from error
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise RuntimeError("the function awaited something that was cancelled") from error
     result = await in_thread(lambda: function(*positional, **named))
     return await result if inspect.isawaitable(result) else result
 

@@ -38,7 +38,11 @@ class HttpEndpoint:
             raise OutcomeUnknown(str(error)) from None
         if not response.is_success:
             text = redact(body[:4000].decode(errors="replace"), self.headers.values())[:1000]
-            failure = OutcomeUnknown if response.is_server_error else ActionFailed
+            failure = (
+                OutcomeUnknown
+                if self._leaves_doubt(response.status_code, context)
+                else ActionFailed
+            )
             raise failure(f"The action answered {response.status_code}: {text}".removesuffix(": "))
         if not whole:
             return too_large(body)
@@ -46,3 +50,8 @@ class HttpEndpoint:
             return codec.loads_untrusted(body) if body else None
         except ValueError:
             return body.decode(response.encoding or "utf-8", errors="replace")
+
+    def _leaves_doubt(self, status: int, context: CallContext) -> bool:
+        is_done_elsewhere = self.writes and status in (302, 303)  # how many servers say "done"
+        is_in_progress = status == 409 and context.try_number > 1
+        return status >= 500 or is_done_elsewhere or is_in_progress

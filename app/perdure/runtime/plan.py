@@ -38,5 +38,5 @@ async def execute(plan: Plan, run: Run, world: World) -> Outcome:
 
 
 async def _program(plan: Plan, context: Context) -> Outcome:
-    await context.run.journal.load(["turn/"])
+    await context.run.journal.load(["turn/", "attachment/"])
     return await Agent(context, plan.request).run()

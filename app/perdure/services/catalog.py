@@ -7,29 +7,29 @@ from pathlib import Path
 from perdure.config.models import ModelConfig
 from perdure.config.schema import ActionConfig, AgentConfig, Config
 from perdure.config.settings import Settings
-from perdure.embedded.llama import LlamaServer
+from perdure.outbound.downloads import download
+from perdure.outbound.egress import Egress
 from perdure.outbound.http import Outbound
 from perdure.plugins import load_plugins
-from perdure.providers.http_model import HttpModel
-from perdure.providers.local import LocalModel
-from perdure.providers.openai_chat import OpenAIChat
-from perdure.providers.wire import Wire
+from perdure.providers.counters import Counters
 from perdure.resources.http import HttpEndpoint
 from perdure.runtime.actions.action import Action
-from perdure.runtime.core.errors import ModelFailed, StartupError, unknown
+from perdure.runtime.agent.attachments import Download
+from perdure.runtime.core.errors import ModelFailed, StartupError
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
+from perdure.services.models import Models
 
 
 class Catalog:
-    def __init__(self, config: Config, folder: Path, settings: Settings) -> None:
+    def __init__(self, config: Config, folder: Path, settings: Settings, counters: Counters):
         """`folder` is the configuration's. Raises StartupError."""
-        self._config, self._folder, self._settings = config, folder, settings
-        self._outbound = Outbound()
+        self._config, self._outbound = config, Outbound()
+        self._egress = Egress(config.egress.allow, self._outbound)
         self._plugins = load_plugins(config.plugins, folder)
-        self._wires: dict[str, Wire] = {"openai": OpenAIChat()}
-        self._servers: list[LlamaServer] = []
-        self._models = {alias: self._model(alias, model) for alias, model in config.models.items()}
+        self.models = Models(
+            config, folder, settings, self._outbound, counters, self._plugins.providers
+        )
         self._actions = {name: self._action(action) for name, action in config.actions.items()}
         if twice := sorted(self._actions.keys() & self._plugins.actions.keys()):
             raise StartupError(f"actions.{twice[0]}: a plugin defines this action too.")
@@ -42,39 +42,19 @@ class Catalog:
             self._offers[tenant] = Offer(
                 default_model=config.default_model,
                 profiles={alias: m for alias, m in config.models.items() if m.serves(tenant)},
-                all_models=self._models,
+                all_models=self.models.by_alias,
                 actions=actions | self._plugins.actions,
                 agents={
                     name: agent for name, agent in config.agents.items() if agent.serves(tenant)
                 },
                 validators=self._plugins.validators,
+                egress=self._egress,
             )
         return self._offers[tenant]
 
-    def warm_up(self) -> None:
-        """Start local models now, so that the first execution need not wait for them."""
-        for server in self._servers:
-            server.start()
-
     async def close(self) -> None:
-        for server in self._servers:
-            await server.stop()
+        await self.models.close()
         await self._outbound.close()
-
-    def _model(self, alias: str, config: ModelConfig) -> Model:
-        if config.provider == "local":
-            server = LlamaServer(config, self._folder, self._settings, self._outbound)
-            self._servers.append(server)
-            return LocalModel(
-                alias,
-                config,
-                server.served,
-                lambda served: HttpModel(alias, served, self._wires["openai"], self._outbound),
-            )
-        if config.provider not in self._wires:
-            problem = unknown("provider", config.provider, [*self._wires, "local"])
-            raise StartupError(f"models.{alias}.provider: {problem}")
-        return HttpModel(alias, config, self._wires[config.provider], self._outbound)
 
     def _action(self, config: ActionConfig) -> Action:
         if config.url is None:
@@ -94,6 +74,10 @@ class Offer:
     actions: Mapping[str, Action]
     agents: Mapping[str, AgentConfig]
     validators: Mapping[str, Validator]
+    egress: Egress
+
+    async def fetch(self, url: str) -> Download:
+        return await download(self.egress, url)
 
     def action(self, name: str) -> Action | None:
         return self.actions.get(name)

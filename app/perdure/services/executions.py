@@ -3,8 +3,9 @@
 import asyncio
 import hashlib
 import json
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
 
 from perdure.bus.bus import Bus
 from perdure.bus.feeds import Feed
@@ -29,6 +30,7 @@ class Executions:
     database: Database
     bus: Bus
     planner: Planner
+    _waits: set[asyncio.Timeout] = field(default_factory=set)
 
     async def start(
         self, caller: Caller, request: ExecutionRequest, idempotency_key: str | None, id: str = ""
@@ -62,7 +64,7 @@ class Executions:
             with self.bus.feeds.open(id) as feed:
                 known = await self.get(tenant, id)
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(seconds):
+                    async with self._at_most(seconds):
                         while not is_settled(known):
                             await _until_settling(feed, known.last_event_id)
                             known = await self.get(tenant, id)
@@ -72,6 +74,21 @@ class Executions:
             if known is None:
                 raise
             return known
+
+    def end_waits(self) -> None:
+        """The process is stopping: answer now, or a caller could not tell that it was accepted."""
+        for wait in self._waits:
+            if not wait.expired():
+                wait.reschedule(0)
+
+    @asynccontextmanager
+    async def _at_most(self, seconds: float) -> AsyncIterator[None]:
+        async with asyncio.timeout(seconds) as wait:
+            self._waits.add(wait)
+            try:
+                yield
+            finally:
+                self._waits.discard(wait)
 
     async def search(
         self, tenant: str, status: Status | None, agent: str | None, before: str | None, limit: int

@@ -123,6 +123,9 @@ def _check(item: InboxItem, resolved: InboxItem, execution: Row) -> None:
         if execution["status"] in ENDED:
             message = "The execution has ended, so nothing would retry. Answer done or failed."
             raise Conflict(message, code="execution_ended")
+        if item.late_result and item.late_result["status"] == "success":
+            message = "The try succeeded after all; see late_result. Answer done."
+            raise Conflict(message, code="already_succeeded")
         if (left := clock.seconds_until(item.retry_after)) > 0:
             message = f"The first try may still be running. Retry in {left:.0f} s, at its time-out."
             raise Conflict(message, code="retry_too_early")

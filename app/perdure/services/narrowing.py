@@ -5,7 +5,9 @@ from perdure.runtime.core.errors import Forbidden, Invalid
 from perdure.runtime.models.budget import Limits
 from perdure.runtime.request import AgentDefinition, Work
 
-ALWAYS_SETTABLE = frozenset({"agent", "input", "info", "metadata", "actions", "limits"})
+ALWAYS_SETTABLE = frozenset(
+    {"agent", "input", "info", "attachments", "metadata", "actions", "limits"}
+)
 """By a key with bounds. The last two can only narrow."""
 
 
@@ -16,16 +18,20 @@ def require_settable(request: Work, overridable: list[str]) -> None:
 
 
 def combine(agent: AgentDefinition, request: Work) -> dict[str, Json]:
-    """The request wins, except that `info`, `options` and `metadata` add to the agent's."""
+    """The request wins, except that what can be added to the agent's is added."""
     base, given = _said(agent), _said(request)
     if extra := [name for name in request.actions if name not in agent.actions]:
         raise Invalid(f"actions: the agent does not have {extra[0]!r}.", code="widens_agent")
+    if "model" in given and "stage_models" in base:  # the request's model is the one that answers
+        base["stage_models"] = {s: m for s, m in agent.stage_models.items() if s != "executor"}
     combined = base | given
     if "limits" in given:
         combined["limits"] = _narrowed(agent.limits, request.limits)
-    for name in ("options", "metadata"):
+    for name in ("options", "metadata", "stage_models"):
         if name in base and name in given:
             combined[name] = base[name] | given[name]
+    if "attachments" in given:
+        combined["attachments"] = agent.attachments + request.attachments
     if "info" in base and "info" in given:
         combined["info"] = _both(base["info"], given["info"])
     return combined

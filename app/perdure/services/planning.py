@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from perdure.outbound.egress import EgressDenied
 from perdure.runtime.actions.action import ActionSpec
 from perdure.runtime.agent.prompt import SLOTS
 from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.core.declared import read_as
 from perdure.runtime.core.errors import Forbidden, Invalid, unknown
 from perdure.runtime.core.records import Usage
 from perdure.runtime.plan import Plan
@@ -36,10 +38,10 @@ class Planner:
             fields = {name: getattr(request, name) for name in request.model_fields_set - {"agent"}}
         if fields.get("model") is None:
             fields["model"] = offer.default_model
-        work = Work(**fields)
-        if work.model is None:
+        work = read_as(Work, fields)
+        if work.model_for("executor") is None:
             raise Invalid("model: name one, since there is no default_model.", code="unknown_model")
-        if not work.history and all(getattr(work, slot) is None for slot in SLOTS):
+        if not (work.history or work.attachments) and all(getattr(work, s) is None for s in SLOTS):
             raise Invalid("There is nothing to ask the model. Give an `input`.")
         return Plan(request=work, actions=check(work, offer)), stored
 
@@ -53,8 +55,19 @@ def check(spec: AgentSpec, offer: Offer) -> dict[str, ActionSpec]:
     if spec.output:
         named = [rule for rule in spec.output.validators if isinstance(rule, str)]
         _require_known("output.validators", "validator", named, list(offer.validators))
+    for index, attachment in enumerate(spec.attachments):
+        if attachment.is_remote:
+            try:
+                offer.egress.check(attachment.url or "")
+            except EgressDenied as denied:
+                raise Invalid(f"attachments[{index}]: {denied}", code="egress_denied") from None
+    aliases = {f"stage_models.{stage}": alias for stage, alias in spec.stage_models.items()}
     if (alias := spec.model if spec.model is not None else offer.default_model) is not None:
-        _require_known("model", "model", [alias], list(offer.profiles))
+        aliases["model"] = alias
+    for place, alias in aliases.items():
+        _require_known(place, "model", [alias], list(offer.profiles))
+        _check_price(spec, alias, offer)
+    if alias := aliases.get("stage_models.executor") or aliases.get("model"):
         _check_options(spec, alias, offer)
     return {name: offer.actions[name].spec for name in spec.actions}
 
@@ -63,9 +76,9 @@ def _check_options(spec: AgentSpec, alias: str, offer: Offer) -> None:
     for option in spec.options:
         if not offer.profiles[alias].allows(option):
             raise Invalid(f"options.{option}: it is not among the allowed_options of {alias!r}.")
-    cap = spec.options.get("max_tokens", 1)
-    if type(cap) is not int or cap < 1:
-        raise Invalid("options.max_tokens: must be a whole number above zero.")
+
+
+def _check_price(spec: AgentSpec, alias: str, offer: Offer) -> None:
     for model in offer.models(alias) if spec.limits.max_cost_usd else ():
         if model.cost(Usage()) is None:
             message = f"limits.max_cost_usd: the model {model.alias!r} has no known price."

@@ -23,7 +23,7 @@ else:
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-CONNECT_SECONDS, STATEMENT_SECONDS = 5, 30
+CONNECT_SECONDS, STATEMENT_SECONDS = 5, 15
 OUTAGES = (
     OSError,
     asyncpg.PostgresConnectionError,
@@ -78,7 +78,11 @@ class Database:
     async def connection(self) -> AsyncIterator[Connection]:
         with self.translating():
             async with self._pool.acquire(timeout=STATEMENT_SECONDS) as connection:
-                yield connection
+                try:
+                    yield connection
+                except TimeoutError:
+                    connection.terminate()  # or releasing it would wait on a frozen server again
+                    raise
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
@@ -87,8 +91,9 @@ class Database:
                 await connection.execute(self._begin)
                 yield connection
                 await connection.execute("COMMIT")
-            except BaseException:
-                await connection.execute("ROLLBACK")
+            except BaseException as error:
+                if not isinstance(error, TimeoutError):  # which ends the session
+                    await connection.execute("ROLLBACK")
                 raise
 
     async def query(self, statement: Executable) -> Sequence[RowMapping]:
@@ -149,8 +154,6 @@ def _is_outage(error: BaseException) -> bool:
     if isinstance(error, exc.DBAPIError):
         cause = error.orig and error.orig.__cause__
         return error.connection_invalidated or (cause is not None and _is_outage(cause))
-    if isinstance(
-        error, asyncpg.InterfaceError
-    ):  # a closed connection, unless it is a bad argument
-        return not isinstance(error, ValueError)
+    if isinstance(error, asyncpg.InterfaceError):
+        return not isinstance(error, ValueError)  # a closed connection, and not a bad argument
     return isinstance(error, OUTAGES)

@@ -3,6 +3,7 @@ from typing import Literal
 
 import pytest
 from pydantic import BaseModel
+
 from tests.runtime.output.reading import contract, read
 
 FIELDS = {
@@ -117,3 +118,36 @@ async def test_schemas_with_references_unions_and_recursion(schema):
     verdict = await judge(tree(leaf | {"stray": 1}), schema=schema)
     assert (verdict.violations, verdict.reading.data) == ([], tree(leaf))
     assert (await judge(tree(leaf | {"labels": {"any": "1"}}), schema=schema)).violations
+
+
+@pytest.mark.parametrize(("value", "fits"), [(3, True), (None, True), ("int", False)])
+async def test_null_in_the_shorthand_is_null(value, fits):
+    assert (not (await judge({"a": value}, fields={"a": "int|null"})).violations) == fits
+
+
+async def test_formats_are_enforced():
+    schema = {"properties": {"day": {"type": "string", "format": "date"}}}
+    assert (await judge({"day": "2030-01-02"}, schema=schema)).violations == []
+    assert (await judge({"day": "soon"}, schema=schema)).violations
+
+
+def chain(length, link):
+    parts = {f"d{n}": link({"$ref": f"#/$defs/d{n + 1}"}) for n in range(length)}
+    return {"$defs": parts | {f"d{length}": {"type": "object"}}, "$ref": "#/$defs/d0"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ({"fields": {"a": "string|int"}}, "Unknown type 'string'"),
+        ({"fields": {"a": "int"}, "ensure": ["b"]}, "not a declared field"),
+        ({"fields": ["str"], "format": "hybrid"}, "needs an object"),
+        ({"fields": {"a\nb": "str"}, "format": "xml_field"}, "cannot write the name"),
+        ({"long": True, "format": "hybrid"}, "schema or fields"),
+        ({"schema": chain(30, lambda ref: {"allOf": [ref, dict(ref)]})}, "multiply"),
+        ({"schema": chain(1500, lambda ref: ref)}, "levels deep"),
+    ],
+)
+def test_an_output_that_could_never_work_is_refused(spec, cause):
+    with pytest.raises(ValueError, match=cause):
+        contract(**spec)

@@ -3,9 +3,9 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.runtime.output.reading import contract, cuts, json_values, read
 
 from perdure.runtime.output.fields import Place, updates_of
+from tests.runtime.output.reading import contract, cuts, json_values, read
 
 ANYTHING = contract(schema={})
 PAIR = contract(fields={"name": "str", "n": "int"})

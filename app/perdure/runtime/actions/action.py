@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal, Protocol
 
-from pydantic import AfterValidator, Field
+from pydantic import BeforeValidator, Field
 
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared, Seconds
@@ -20,9 +20,9 @@ ActionName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 """What every provider accepts as a tool's name."""
 
 
-def _check_rule(rule: str) -> str:
+def _check_rule(rule: object) -> object:
     if rule not in ("always", "never"):
-        if "{{" not in rule:
+        if not isinstance(rule, str) or "{{" not in rule:
             raise ValueError(f"{rule!r} is not always, never or an {{{{ expression }}}}")
         check_condition(rule, ["arguments"])
     return rule
@@ -35,7 +35,7 @@ class ActionSpec(Declared):
     description: str = ""
     parameters: JsonSchema = Field(default={"type": "object", "properties": {}})
     effect: Effect = "write"
-    approval: Annotated[str, AfterValidator(_check_rule)] = "never"
+    approval: Annotated[str, BeforeValidator(_check_rule)] = "never"
     approval_timeout: Seconds = DAY
     timeout: Seconds | None = Field(None, description="30 seconds; a day for a `client` action.")
 
@@ -58,6 +58,7 @@ class CallContext:
     """The same on every try of one call, and different between calls."""
     execution_id: str
     step: str
+    try_number: int = 1
 
 
 class ActionFailed(Exception):
@@ -82,6 +83,8 @@ class Action:
     spec: ActionSpec
     invoke: Invoke | None
     """None for a `client` action, which the inbox delivers."""
+    can_stop: bool = True
+    """False for what runs in a thread, and so goes on after its time-out."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,6 @@ from perdure.runtime.actions.action import (
     ActionFailed,
     CallContext,
     Granted,
-    Invoke,
     NotSent,
     OutcomeUnknown,
 )
@@ -36,6 +35,7 @@ from perdure.runtime.durable.run import Run
 
 MAX_TRIES = 3
 """For what is safe to try again without asking anyone."""
+_WORKER_STOPPED = "The worker stopped while the action ran."
 
 
 class _Refused(Exception):
@@ -143,6 +143,7 @@ class _Call:
         )
 
     async def _try_until_settled(self) -> None:
+        doubt: Error | None = None
         for number in count(1):
             name = f"{self.record.step}/try/{number}"
             if (outcome := self.journal.get(f"{name}/outcome")) is not None:
@@ -156,24 +157,24 @@ class _Call:
             if self.record.status == "unknown":
                 if await self._decide():
                     return
-            elif number >= MAX_TRIES:
-                unsure = self.record.error and self.record.error.code == "outcome_unknown"
+                continue
+            if self.record.effect == "idempotent" and self.record.error:
+                # A try that may have taken effect is not undone by later ones that never left.
+                doubt = self.record.error if self.record.error.code == "outcome_unknown" else doubt
+            if number >= MAX_TRIES:
                 self._update(
-                    status="unknown" if unsure and self.record.effect != "read" else "error"
+                    status="unknown" if doubt else "error", error=doubt or self.record.error
                 )
                 return
-            else:
-                await self.run.sleep(f"{name}/backoff", 0.25 * 2**number, backoff=True)
+            await self.run.sleep(f"{name}/backoff", 0.25 * 2**number, backoff=True)
 
     async def _try(self, name: str, number: int) -> None:
         """Leaves the record settled, `unknown`, or `waiting` for another try."""
         intent = self.journal.get(name)
         if intent is not None and "write" in (intent["effect"], self.granted.effect):
-            cause = "The worker stopped while the action ran."
-            self.record = as_unknown(ActionRecord.model_validate(intent), cause)
+            self.record = as_unknown(ActionRecord.model_validate(intent), _WORKER_STOPPED)
             return
         action = self._current_action()
-        assert action.invoke is not None
         await self.run.may_start()
         self._update(
             status="running",
@@ -186,18 +187,26 @@ class _Call:
             self.journal.record(name, self.record, "action_note")
             self.journal.emit(ActionStarted(step=self.record.step, record=self.record))
         if self.record.effect == "write":
-            await self._send_write(action.invoke)
+            await self._send_write(action)
             return
         if self.record.effect == "idempotent":
             await self.journal.commit()  # or a replay could send other arguments under this key
-        self.record = await _send(action.invoke, self.record, self.journal.execution_id)
+        self.record = await _send(action, self.record, self.journal.execution_id)
+        if intent is not None and self.record.error and self.record.error.code == "not_sent":
+            self.record = _again(self.record, "outcome_unknown", _WORKER_STOPPED)
 
-    async def _send_write(self, invoke: Invoke) -> None:
+    async def _send_write(self, action: Action) -> None:
+        assert self.record.deadline
         try:
             await self.journal.commit()
-            sending = _send(invoke, self.record, self.journal.execution_id)
-            self._write = asyncio.create_task(sending)
-            self.record = await asyncio.shield(self._write)
+            self._write = asyncio.create_task(_send(action, self.record, self.journal.execution_id))
+            patience = None if action.can_stop else clock.seconds_until(self.record.deadline)
+            if (await asyncio.wait([self._write], timeout=patience))[0]:
+                self.record = self._write.result()
+                return
+            self.record = as_unknown(self.record, "The action timed out, and may still be running.")
+            self.journal.attach_late(self._decision().id, self._write)
+            self._write = None
         except asyncio.CancelledError:
             if self._write is None:
                 self.record = _again(
@@ -245,16 +254,18 @@ class _Call:
         self.record = self.record.model_copy(update=changes)
 
 
-async def _send(invoke: Invoke, record: ActionRecord, execution_id: str) -> ActionRecord:
-    assert record.deadline is not None
+async def _send(action: Action, record: ActionRecord, execution_id: str) -> ActionRecord:
+    assert action.invoke
+    assert record.deadline
+    context = CallContext(record.id, execution_id, record.step, record.tries)
     seconds = clock.seconds_until(record.deadline)
     try:
         if seconds <= 0:
             raise NotSent("The try timed out before it could be sent.")
-        async with asyncio.timeout(seconds):
-            result = await invoke(
-                record.arguments, CallContext(record.id, execution_id, record.step)
-            )
+        async with asyncio.timeout(
+            seconds if action.can_stop or record.effect != "write" else None
+        ):
+            result = await action.invoke(record.arguments, context)
     except ActionFailed as error:
         return _failed(record, _Refused("action_failed", str(error)))
     except NotSent as error:
@@ -283,7 +294,8 @@ def _unless_refused(item: InboxItem) -> InboxItem:
         reason = f": {item.reason}" if item.reason else "."
         raise _Refused("denied", f"The call was denied and not run{reason}", "denied")
     if item.status == "expired":
-        raise _Refused("expired", f"Nobody answered the {item.kind} in time.", "expired")
+        what = "it is not known whether it ran" if item.kind == "call" else "the call was not run"
+        raise _Refused("expired", f"Nobody answered the {item.kind} in time, so {what}.", "expired")
     return item
 
 

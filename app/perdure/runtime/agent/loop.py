@@ -3,6 +3,7 @@
 Journal entries, under the agent's prefix:
 
     turn/N/reply/K      the turn's Kth reply; all but the last were rejected
+    turn/N/reply/K/part/P   its Pth part, from the second on, if it is a long one
     turn/N/verdict/K    its data, or what was wrong with it
     turn/N/call/I       the Ith action call of the last reply
 """
@@ -16,8 +17,9 @@ from typing import Protocol
 
 from perdure.runtime.actions.action import Granted
 from perdure.runtime.actions.call import call_action
-from perdure.runtime.agent import prompt
-from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.agent import attachments, prompt
+from perdure.runtime.agent.continuation import continued
+from perdure.runtime.agent.spec import AgentSpec, Stage
 from perdure.runtime.agent.stream import AnswerStream
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
@@ -28,7 +30,7 @@ from perdure.runtime.core.records import Outcome
 from perdure.runtime.durable.run import Run
 from perdure.runtime.models.ask import Asker
 from perdure.runtime.models.budget import Budget
-from perdure.runtime.models.model import Model, ModelRequest, Reply
+from perdure.runtime.models.model import Model, ModelRequest, Reply, output_cap
 from perdure.runtime.output.contract import Contract, Validator
 
 
@@ -40,6 +42,9 @@ class Installation(Protocol):
 
     def models(self, alias: str | None) -> Sequence[Model]:
         """The model, then its fallbacks. Raises ModelFailed if the alias is gone."""
+
+    async def fetch(self, url: str) -> attachments.Download:
+        """Raises DownloadFailed."""
 
 
 @dataclass(frozen=True)
@@ -54,19 +59,29 @@ class Context:
 
 class Agent:
     def __init__(
-        self, context: Context, spec: AgentSpec, prefix: str = "", answer: bool = True
+        self,
+        context: Context,
+        spec: AgentSpec,
+        prefix: str = "",
+        answer: bool = True,
+        stage: Stage = "executor",
     ) -> None:
         self._context, self._spec, self._prefix, self._answer = context, spec, prefix, answer
-        self._run, installation = context.run, context.installation
-        self._asker = Asker(context.run, context.budget, installation.models(spec.model))
+        self._run, installation, output = context.run, context.installation, spec.output
+        self._asker = Asker(context.run, context.budget, installation.models(spec.model_for(stage)))
         self._actions = {name: context.actions[name] for name in spec.actions}
         self._tools = [action.pinned.as_tool(name) for name, action in self._actions.items()]
-        self._contract = Contract(spec.output, installation.validators) if spec.output else None
-        self._retries_left = spec.output.max_retries if spec.output else 0
-        self._messages = prompt.opening(spec, self._contract)
+        self._contract: Contract | None = None
+        if output and output.is_data:
+            self._contract = Contract(output, installation.validators)
+        self._retries_left = output.max_retries if output else 0
+        self._messages: list[Message] = []
 
     async def run(self) -> Outcome:
-        max_turns = self._spec.limits.max_turns
+        spec, fetch = self._spec, self._context.installation.fetch
+        attached = await attachments.load(self._run, self._prefix, spec.attachments, fetch)
+        self._messages = prompt.opening(spec, self._contract, attached)
+        max_turns = spec.limits.max_turns
         for turn in range(1, max_turns + 1):
             step = f"{self._prefix}turn/{turn}"
             match await self._take_turn(step):
@@ -77,35 +92,39 @@ class Agent:
         raise LimitExceeded("max_turns", max_turns)
 
     async def _take_turn(self, step: str) -> Outcome | Message:
-        stream = AnswerStream(self._run.journal, step, self._contract, self._answer)
+        contract = self._contract
+        stream = AnswerStream(self._run.journal, step, contract, self._answer)
         for number in count(1):
             reply = await self._ask(f"{step}/reply/{number}", stream)
             text, reasoning = reply.message.text, reply.reasoning or None
             if reply.message.calls:
                 stream.discard("action_calls")  # what it said on the way is not the answer
                 return reply.message
-            if not self._contract:
+            if not contract:
                 return Outcome(text=text, reasoning=reasoning)
-            judge = partial(self._judge, self._contract, stream, text)
+            judge = partial(self._judge, contract, stream, text)
             verdict = await self._run.step(f"{step}/verdict/{number}", judge)
             if not verdict["violations"]:
                 return Outcome(text=text, data=verdict["data"], reasoning=reasoning)
             if not self._retries_left:
                 raise OutputInvalid(f"The answer was rejected: {'; '.join(verdict['violations'])}")
             self._retries_left -= 1
-            self._messages += [reply.message, prompt.correction(verdict["violations"])]
+            anew = contract.instructions() if verdict["unread"] and contract.fall_back() else None
+            self._messages += [reply.message, prompt.correction(verdict["violations"], anew)]
         raise AssertionError("unreachable")
 
     async def _ask(self, name: str, stream: AnswerStream) -> Reply:
-        options = dict(self._spec.options)
+        contract, options = self._contract, self._spec.options
         request = ModelRequest(
             messages=tuple(self._messages),
             tools=self._tools,
-            max_output_tokens=options.pop("max_tokens", None),
+            max_output_tokens=output_cap(options),
             options=options,
-            schema=self._contract.schema if self._contract else None,
+            schema=contract.schema if contract and contract.format == "json" else None,
         )
         reply = await self._asker.ask(name, request, stream)
+        if self._spec.output and self._spec.output.long:
+            reply = await continued(self._asker, name, request, reply, stream)
         if reply.cut == "model":
             what = "an action call" if reply.message.calls else "the answer"
             raise OutputTruncated(f"The model's limit on output tokens cut {what} short.")
@@ -125,7 +144,7 @@ class Agent:
         )
         if will_retry:
             stream.discard("output_rejected", inherited=True)
-        return {"data": None, "violations": verdict.violations}
+        return {"violations": verdict.violations, "unread": bool(verdict.reading.problem)}
 
     async def _call_actions(self, step: str, asking: Message) -> None:
         results = await self._run.parallel(

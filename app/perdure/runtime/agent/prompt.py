@@ -2,26 +2,32 @@
 
 from collections.abc import Sequence
 
+from perdure.runtime.agent.attachments import TextFile
+from perdure.runtime.agent.seam import anchor_of
 from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.core.codec import as_text
-from perdure.runtime.core.messages import Message, ToolCall
+from perdure.runtime.core.codec import as_text, dumps
+from perdure.runtime.core.messages import Media, Message, ToolCall
 from perdure.runtime.core.records import ActionRecord
 from perdure.runtime.output.contract import Contract
 
 SLOTS = ("info", "instruct", "examples", "input")
 
 
-def opening(spec: AgentSpec, contract: Contract | None) -> list[Message]:
+def opening(
+    spec: AgentSpec, contract: Contract | None, attached: Sequence[Media | TextFile]
+) -> list[Message]:
     messages = [] if spec.system is None else [Message(role="system", text=as_text(spec.system))]
     messages += [Message(role=past.role, text=as_text(past.content)) for past in spec.history]
-    sections = {slot: as_text(v) for slot in SLOTS if (v := getattr(spec, slot)) is not None}
+    sections = [(f"FILE {dumps(f.name)}", f.text) for f in attached if isinstance(f, TextFile)]
+    sections += [(s.upper(), as_text(v)) for s in SLOTS if (v := getattr(spec, s)) is not None]
     if contract:
-        sections["output"] = contract.instructions()
-    if list(sections) == ["input"]:
-        messages.append(Message(role="user", text=sections["input"]))
-    elif sections:
-        text = "\n\n".join(f"[{title.upper()}]\n{body}" for title, body in sections.items())
-        messages.append(Message(role="user", text=text))
+        sections.append(("OUTPUT", contract.instructions()))
+    text = "\n\n".join(f"[{title}]\n{body}" for title, body in sections)
+    if [title for title, _ in sections] == ["INPUT"]:
+        text = sections[0][1]
+    media = tuple(each for each in attached if isinstance(each, Media))
+    if sections or media:
+        messages.append(Message(role="user", text=text, media=media))
     return messages
 
 
@@ -36,7 +42,18 @@ def action_result(call: ToolCall, record: ActionRecord, edited: bool) -> Message
     return Message(role="tool", call_id=call.id, text=as_text(report), is_error=bool(record.error))
 
 
-def correction(violations: Sequence[str]) -> Message:
+def correction(violations: Sequence[str], new_instructions: str | None) -> Message:
     listed = "\n".join(f"- {violation}" for violation in violations)
     text = f"That answer was rejected:\n{listed}\nWrite the whole answer again, corrected."
+    if new_instructions:
+        text += f" Use another format this time.\n{new_instructions}"
     return Message(role="user", text=text)
+
+
+def going_on(written: str) -> list[Message]:
+    text = (
+        "Your answer was cut off by a length limit. Go on with it. Begin by repeating exactly its "
+        "last characters, which follow, and then write the rest. Add no remark and no new code "
+        f"fence.\n\n{anchor_of(written)}"
+    )
+    return [Message(role="assistant", text=written), Message(role="user", text=text)]

@@ -1,13 +1,17 @@
 """What a model is asked to do: the parts that requests, stored agents and agent steps share."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from perdure.runtime.agent.attachments import MAX_ATTACHMENTS, Attachment
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared
 from perdure.runtime.models.budget import Limits
+from perdure.runtime.models.model import check_options
 from perdure.runtime.output.spec import OutputSpec
+
+Stage = Literal["planner", "executor", "verifier", "finalizer"]
 
 
 class PastMessage(Declared):
@@ -17,16 +21,23 @@ class PastMessage(Declared):
 
 class AgentSpec(Declared):
     model: str | None = Field(None, description="An alias from the configuration's `models`.")
+    stage_models: dict[Stage, str] = Field(
+        default_factory=dict, description="Aliases for the stages that should not use `model`."
+    )
     system: Json = None
     info: Json = None
     instruct: Json = None
     examples: Json = None
     input: Json = None
     history: list[PastMessage] = Field(default_factory=list)
-    options: dict[str, Json] = Field(
+    attachments: list[Attachment] = Field(default_factory=list, max_length=MAX_ATTACHMENTS)
+    options: Annotated[dict[str, Json], AfterValidator(check_options)] = Field(
         default_factory=dict, description="Sampling options, and any others that the alias allows."
     )
     output: OutputSpec | None = None
     actions: list[str] = Field(default_factory=list)
     strategy: Literal["auto", "direct"] = "auto"
     limits: Limits = Limits()
+
+    def model_for(self, stage: Stage) -> str | None:
+        return self.stage_models.get(stage, self.model)

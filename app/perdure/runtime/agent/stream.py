@@ -24,12 +24,13 @@ class AnswerStream:
     def __init__(
         self, journal: Journal, step: str, contract: Contract | None, answer: bool
     ) -> None:
-        self.step = step
+        self.step, self.is_data = step, contract is not None
         self._journal, self._contract, self._answer = journal, contract, answer
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reader: Reader | None = None
         self._shown = False
+        self._inherited = ""
 
     async def hear(self, text: str, reasoning: str, /) -> None:
         if (text or reasoning) and not self._text and not self._reasoning:
@@ -50,14 +51,28 @@ class AnswerStream:
         text, self._text = "".join(self._text), []
         self._journal.emit(TextDelta(step=self.step, answer=self._answer, delta=text))
         if self._contract:
-            self._reader = self._reader or self._contract.reader()
+            if self._reader is None:
+                self._reader = self._contract.reader()
+                self._reader.feed(self._inherited)
             self._emit(self._reader.feed(text))
+
+    def say(self, text: str) -> None:
+        """Add text, and emit it now."""
+        if text:
+            self._text.append(text)
+            self._shown = True
+        self.flush()
+
+    def go_on_from(self, text: str) -> None:
+        """This text has been shown: by this worker, or else by an earlier one."""
+        if self._reader is None:
+            self._inherited, self._shown = text, True
 
     def discard(self, reason: str, *, inherited: bool = False) -> None:
         self._flush_reasoning()
         if self._shown or inherited:
             self._journal.emit(StreamReset(step=self.step, answer=self._answer, reason=reason))
-        self._text, self._reader, self._shown = [], None, False
+        self._text, self._reader, self._shown, self._inherited = [], None, False, ""
 
     def read(self, text: str) -> list[Reading]:
         """Close the reply, whose whole text this is. An earlier worker may have streamed it."""

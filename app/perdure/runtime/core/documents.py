@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Callable
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -11,6 +12,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
+from perdure.runtime.core.paths import Segments
 
 MAX_YAML_CHARACTERS = 2 << 20
 MAX_NODES = 200_000
@@ -22,6 +24,7 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_TYPED, _TEXT = ("null", "bool", "int", "float"), ("str", "timestamp", "value", "merge")
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -45,12 +48,15 @@ def read_document(data: bytes) -> Json:
     try:
         value = codec.loads(text)
     except ValueError:
-        value = _read_yaml(text)
+        value = read_yaml(text)
     codec.check_storable(value)
     return value
 
 
-def _read_yaml(text: str) -> Json:
+def read_yaml(
+    text: str, is_text: Callable[[Segments], bool] = lambda _: False, *, trim_blocks: bool = False
+) -> Json:
+    """Where `is_text`, `1.10` and `true` stay as they were typed."""
     if len(text) > MAX_YAML_CHARACTERS:
         raise ValueError(f"YAML may have at most {MAX_YAML_CHARACTERS} characters; use JSON")
     yaml = YAML(typ="safe", pure=True)
@@ -58,7 +64,8 @@ def _read_yaml(text: str) -> Json:
         nodes = [node for node in yaml.compose_all(text) if node.value != ""]
         if len(nodes) > 1:
             raise _at(nodes[1], "a second document starts here, but there can be only one")
-        return _Builder(yaml.constructor).build(nodes[0]) if nodes else None
+        builder = _Builder(yaml.constructor, is_text, trim_blocks)
+        return builder.build(nodes[0], ()) if nodes else None
     except MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = "; indent with spaces" if "'\\t'" in str(error.problem) else ""
@@ -72,32 +79,39 @@ def _read_yaml(text: str) -> Json:
 class _Builder:
     """Only JSON's types come out: a key or a date stays the text that was typed."""
 
-    def __init__(self, constructor: SafeConstructor) -> None:
-        self._constructor, self._nodes = constructor, 0
+    def __init__(
+        self, constructor: SafeConstructor, is_text: Callable[[Segments], bool], trim_blocks: bool
+    ) -> None:
+        self._constructor, self._is_text, self._trim_blocks = constructor, is_text, trim_blocks
+        self._nodes = 0
 
-    def build(self, node: Node) -> Json:
+    def build(self, node: Node, at: Segments) -> Json:
         self._nodes += 1 + (len(node.value) // 100 if isinstance(node, ScalarNode) else 0)
         if self._nodes > MAX_NODES:
             raise _at(node, f"the document expands to more than {MAX_NODES} values")
         tag = str(node.tag).removeprefix(_TAG)
         if isinstance(node, SequenceNode) and tag == "seq":
-            return [self.build(child) for child in node.value]
+            return [self.build(child, (*at, index)) for index, child in enumerate(node.value)]
         if isinstance(node, MappingNode) and tag == "map":
-            return self._mapping(node)
-        if tag in ("null", "bool", "int", "float"):
+            return self._mapping(node, at)
+        if not isinstance(node, ScalarNode) or tag not in (*_TYPED, *_TEXT):
+            raise _at(node, f"the tag {tag!r} is not supported")
+        if tag in _TEXT or (tag != "null" and self._is_text(at)):
+            is_block = node.style in ("|", ">")
+            return node.value.rstrip() if is_block and self._trim_blocks else node.value
+        try:
             return self._constructor.construct_object(node)
-        if tag in ("str", "timestamp", "value", "merge"):
-            return node.value
-        raise _at(node, f"the tag {tag!r} is not supported")
+        except (LookupError, ValueError):
+            raise _at(node, f"{node.value[:40]!r} is not a valid {tag}") from None
 
-    def _mapping(self, node: MappingNode) -> dict[str, Json]:
+    def _mapping(self, node: MappingNode, at: Segments) -> dict[str, Json]:
         merged: dict[str, Json] = {}
         own: dict[str, Json] = {}
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
                 raise _at(key, "a key must be text; put quotes around a {{ expression }}")
             if str(key.tag) == f"{_TAG}merge":
-                sources = self.build(value)
+                sources = self.build(value, at)
                 for source in reversed(sources) if isinstance(sources, list) else [sources]:
                     if not isinstance(source, dict):
                         raise _at(key, "only mappings can be merged")
@@ -105,7 +119,7 @@ class _Builder:
             elif key.value in own:
                 raise _at(key, f"the key {key.value!r} appears twice")
             else:
-                own[key.value] = self.build(value)
+                own[key.value] = self.build(value, (*at, key.value))
         return merged | own
 
 

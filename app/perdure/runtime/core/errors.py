@@ -9,7 +9,7 @@ PerdureError
 ├── StartupError        the process cannot start
 └── Failure             ends a step or an execution
     ├── OutputInvalid, OutputTruncated
-    └── ModelFailed, LimitExceeded, StepFailed
+    └── ModelFailed, AttachmentFailed, LimitExceeded, StepFailed
 """
 
 from collections.abc import Iterable
@@ -80,6 +80,10 @@ class OutputTruncated(Failure):
 
 class ModelFailed(Failure):
     code = "model_failed"
+
+
+class AttachmentFailed(Failure):
+    code = "attachment_failed"
 
 
 class StepFailed(Failure):

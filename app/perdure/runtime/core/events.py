@@ -142,7 +142,7 @@ class ModelFinished(Event):
     key_id: str | None
     finish_reason: str | None
     first_event_seconds: float | None
-    seconds: float
+    seconds: float | None = Field(description="Null if its worker was lost.")
     usage: Usage
     error: Error | None
 

@@ -17,12 +17,20 @@ class ToolCall(BaseModel):
 
 
 class Media(BaseModel):
-    """An image or a file: `data` in base64, or a `url` that has yet to be fetched."""
+    """An image, or a file that is not text."""
 
-    media_type: str | None = None
-    name: str | None = None
-    data: str | None = None
-    url: str | None = None
+    media_type: str
+    name: str
+    data: str
+    """In base64."""
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type.startswith("image/")
+
+    @property
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{self.data}"
 
 
 class Message(BaseModel):
@@ -37,10 +45,6 @@ class Message(BaseModel):
     """What the provider wants back with an `assistant` message, such as thinking blocks."""
     author: str | None = None
     """The model that wrote it. Opaque data goes back to that model alone."""
-
-    def anonymous(self) -> "Message":
-        calls = tuple(call.model_copy(update={"opaque": None}) for call in self.calls)
-        return self.model_copy(update={"calls": calls, "opaque": None, "author": None})
 
 
 class Tool(BaseModel):

@@ -35,6 +35,7 @@ class Usage(Record):
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int | None = Field(None, description="The part of the input read from a cache.")
+    cache_write_tokens: int | None = Field(None, description="The part that was put in a cache.")
     reasoning_tokens: int | None = Field(None, description="The part of the output that reasoned.")
     cost_usd: float | None = None
 

@@ -43,7 +43,7 @@ class Run:
         self._receivers: dict[str, asyncio.Future[None]] = {}
         self._changed = asyncio.Event()
         self._has_mail = False
-        self._draining = False
+        self.draining = False
         self._stop: BaseException | None = None
 
     # Steps
@@ -58,7 +58,7 @@ class Run:
 
     async def may_start(self) -> None:
         """Await this before calling out. On a draining worker it never returns."""
-        if self._draining:
+        if self.draining:
             await self.park(self._loop.create_future())
 
     async def sleep(self, name: str, seconds: float, *, backoff: bool = False) -> None:
@@ -142,7 +142,7 @@ class Run:
 
     def drain(self) -> None:
         """Start no more steps, and raise Drained once those in flight are done."""
-        self._draining = True
+        self.draining = True
         self._changed.set()
 
     def stop(self, reason: BaseException) -> None:
@@ -158,7 +158,7 @@ class Run:
         elif not self._idle():
             await self._changed.wait()
             self._changed.clear()
-        elif self._draining:
+        elif self.draining:
             raise Drained
         elif await self.journal.suspend(self._waiting_on()):
             raise Suspended

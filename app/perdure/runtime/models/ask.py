@@ -2,11 +2,15 @@
 
 Journal entries, under the reply's name:
 
-    NAME/attempt/N          noted before the request, so ahead of any text it streams
-    NAME/attempt/N/fault    why it gave no reply
-    NAME                    the reply
+    NAME/attempt/N/queue/K      a pause, because too many others were waiting for the model
+    NAME/attempt/N              noted before the request, so ahead of any text it streams
+    NAME/attempt/N/abandoned    its worker dropped it, and has accounted for it
+    NAME/attempt/N/fault        why it gave no reply
+    NAME/attempt/N/backoff      the pause after that
+    NAME                        the reply
 """
 
+import asyncio
 import random
 import time
 from collections.abc import Sequence
@@ -18,12 +22,20 @@ from pydantic import BaseModel
 
 from perdure.runtime.core.errors import ModelFailed
 from perdure.runtime.core.events import ModelFinished, ModelStarted
-from perdure.runtime.core.records import Error
-from perdure.runtime.durable.run import Run
+from perdure.runtime.core.records import Error, Usage
+from perdure.runtime.durable.run import SHORT_BACKOFF, Run
 from perdure.runtime.models.budget import Budget, Reservation
-from perdure.runtime.models.model import Model, ModelFault, ModelRequest, Receipt, Reply
+from perdure.runtime.models.model import (
+    MAX_RETRY_AFTER,
+    Model,
+    ModelFault,
+    ModelRequest,
+    Receipt,
+    Reply,
+    Turn,
+)
 
-FIRST_BACKOFF, MAX_BACKOFF, MAX_RETRY_AFTER = 0.5, 30.0, 3600.0
+FIRST_BACKOFF, MAX_BACKOFF = 0.5, 30.0
 
 
 class Audience(Protocol):
@@ -44,8 +56,10 @@ class _Fault(BaseModel):
     message: str
     may_pass: bool = True
     counts: bool = True
-    """Against `max_attempts`. A crash does not, nor a refusal of one key out of several."""
+    """Against `max_attempts`, which a crash does not."""
     retry_after: float | None = None
+    key_id: str | None = None
+    spare_keys: int = 0
 
 
 @dataclass(frozen=True)
@@ -61,90 +75,120 @@ class Asker:
         numbers = count(1)
         causes: list[str] = []
         for model in self.models:
-            failures = 0
+            asked, failures, swaps = request, 0, 0
             while failures < model.max_attempts:
-                number = next(numbers)
-                result = await self._attempt(name, number, model, request, audience)
+                attempt = _Attempt(self, name, next(numbers), model, audience)
+                result = await attempt.make(asked)
                 if isinstance(result, Reply):
                     return result
-                if not result.counts:
+                # Only a status that the pool lists is a reason to try another key.
+                asked = replace(request, keep_key=None if result.spare_keys else result.key_id)
+                if not result.counts or (swaps := swaps + 1) <= result.spare_keys:
                     continue
                 if not result.may_pass:
                     raise ModelFailed(" ".join([*causes, result.message]))
-                if (failures := failures + 1) == model.max_attempts:
+                failures, swaps = failures + 1, 0
+                if failures == model.max_attempts:
                     causes.append(result.message)
                 else:
                     pause = _backoff(failures, result.retry_after)
-                    await self.run.sleep(f"{name}/attempt/{number}/backoff", pause, backoff=True)
+                    await self.run.sleep(f"{attempt.name}/backoff", pause, backoff=True)
         raise ModelFailed(" ".join(causes))
 
-    async def _attempt(
-        self, name: str, number: int, model: Model, request: ModelRequest, audience: Audience
-    ) -> Reply | _Fault:
-        journal, attempt = self.run.journal, f"{name}/attempt/{number}"
-        if (entry := journal.get(f"{attempt}/fault")) is not None:
+
+class _Attempt:
+    def __init__(
+        self, asker: Asker, reply: str, number: int, model: Model, audience: Audience
+    ) -> None:
+        self._run, self._journal, self._budget = asker.run, asker.run.journal, asker.budget
+        self._reply, self._number, self._model, self._audience = reply, number, model, audience
+        self.name = f"{reply}/attempt/{number}"
+        self._receipt = Receipt()
+
+    async def make(self, request: ModelRequest) -> Reply | _Fault:
+        journal = self._journal
+        if (entry := journal.get(f"{self.name}/fault")) is not None:
             return _Fault.model_validate(entry)
         result: Reply | _Fault
-        if journal.get(attempt) is not None:
+        if (note := journal.get(self.name)) is not None:
             result = _Fault(message="The worker stopped during the request.", counts=False)
-            audience.discard("takeover", inherited=True)
+            if journal.get(f"{self.name}/abandoned") is None:
+                lost = Error(code="worker_lost", message=result.message)
+                self._account(Usage(**note["reserved"] or {}), None, lost)
+            self._audience.discard("takeover", inherited=True)
         else:
-            await self.run.may_start()
-            reservation = await self.budget.reserve(model, request)
-            journal.record(attempt, {"alias": model.alias}, "note")
-            journal.emit(ModelStarted(step=audience.step, alias=model.alias, attempt=number))
-            result = await self._request(number, model, request, reservation, audience)
+            end_turn = await self._wait_turn(request)
+            try:
+                result = await self._request(request)
+            finally:
+                end_turn(self._receipt.usage)
         if isinstance(result, Reply):
-            journal.record(name, result)
+            journal.record(self._reply, result)
         else:
-            journal.record(f"{attempt}/fault", result, "note")
+            journal.record(f"{self.name}/fault", result, "note")
         return result
 
-    async def _request(
-        self,
-        number: int,
-        model: Model,
-        request: ModelRequest,
-        reservation: Reservation,
-        audience: Audience,
-    ) -> Reply | _Fault:
-        receipt, started = Receipt(), time.monotonic()
-        error: Error | None = Error(code="cancelled", message="The request was abandoned.")
+    async def _wait_turn(self, request: ModelRequest) -> Turn:
+        for number in count(1):
+            name = f"{self.name}/queue/{number}"
+            if self._journal.get(f"{name}/timer") is None:
+                await self._run.may_start()
+                if turn := await self._model.wait_turn(request):
+                    if not self._run.draining:
+                        return turn
+                    turn(None)
+                    await self._run.may_start()
+            # Longer than a short back-off, so that the worker is free meanwhile.
+            pause = SHORT_BACKOFF * (1.01 + random.random() * min(number, 10))
+            await self._run.sleep(name, pause, backoff=True)
+        raise AssertionError("unreachable")
+
+    async def _request(self, request: ModelRequest) -> Reply | _Fault:
+        model, audience, journal = self._model, self._audience, self._journal
+        reservation = await self._budget.reserve(model, request)
+        journal.record(self.name, {"alias": model.alias, "reserved": reservation.most}, "note")
+        journal.emit(ModelStarted(step=audience.step, alias=model.alias, attempt=self._number))
         if reservation.most:
             request = replace(request, max_output_tokens=reservation.most.output_tokens)
+        started = time.monotonic()
         try:
-            if self.budget.is_limited:
-                await self.run.journal.commit()
-            reply = await model.complete(request, audience.hear, receipt)
+            if self._budget.is_limited:
+                await journal.commit()
+            reply = await model.complete(request, audience.hear, self._receipt)
         except ModelFault as fault:
-            error = Error(code=ModelFailed.code, message=f"Model {model.alias!r}: {fault}")
+            message = f"Model {model.alias!r}: {fault}"
             audience.discard("model_failed")
-            return _Fault(
-                message=error.message,
-                may_pass=fault.may_pass,
-                counts=not fault.another_key,
-                retry_after=fault.retry_after,
-            )
-        else:
-            error = None
-            audience.flush()
-            reply.cut = reply.cut and (reservation.capped_by or reply.cut)
-            return reply
-        finally:
-            finished = ModelFinished(
-                step=audience.step,
-                alias=model.alias,
-                attempt=number,
-                provider=model.provider,
-                model=receipt.model,
-                key_id=receipt.key_id,
-                finish_reason=receipt.finish_reason,
-                first_event_seconds=receipt.first_event_seconds,
-                seconds=round(time.monotonic() - started, 4),
-                usage=self.budget.settle(reservation, model, receipt),
-                error=error,
-            )
-            self.run.journal.emit(finished)
+            self._settle(reservation, started, Error(code=ModelFailed.code, message=message))
+            return _Fault(message=message, key_id=self._receipt.key_id, **vars(fault))
+        except asyncio.CancelledError:
+            journal.record(f"{self.name}/abandoned", {}, "note")
+            self._settle(reservation, started, Error(code="cancelled", message="It was abandoned."))
+            raise
+        audience.flush()
+        self._settle(reservation, started, None)
+        reply.cut = reply.cut and (reservation.capped_by or reply.cut)
+        return reply
+
+    def _settle(self, reservation: Reservation, started: float, error: Error | None) -> None:
+        spent = self._budget.settle(reservation, self._model, self._receipt)
+        self._account(spent, round(time.monotonic() - started, 4), error)
+
+    def _account(self, spent: Usage, seconds: float | None, error: Error | None) -> None:
+        receipt = self._receipt
+        finished = ModelFinished(
+            step=self._audience.step,
+            alias=self._model.alias,
+            attempt=self._number,
+            provider=self._model.provider,
+            model=receipt.model,
+            key_id=receipt.key_id,
+            finish_reason=receipt.finish_reason,
+            first_event_seconds=receipt.first_event_seconds,
+            seconds=seconds,
+            usage=spent,
+            error=error,
+        )
+        self._journal.emit(finished)
 
 
 def _backoff(failures: int, retry_after: float | None) -> float:

@@ -19,7 +19,7 @@ from perdure.runtime.models.model import Model, ModelRequest, Receipt
 
 DEFAULT_OUTPUT_TOKENS = 4096
 """Reserved for a request that sets no cap of its own."""
-MESSAGE_TOKENS, TOOLS_TOKENS, MEDIA_TOKENS = 8, 600, 3000
+MESSAGE_TOKENS, TOOLS_TOKENS, MEDIA_TOKENS = 8, 600, 5000
 """Allowances for what providers add around messages and tools, and charge for an image."""
 
 
@@ -63,7 +63,8 @@ class Budget:
     def settle(self, reservation: Reservation, model: Model, receipt: Receipt) -> Usage:
         """Charge what was reported or, if work may have been done unreported, what was held."""
         spent = Usage()
-        if receipt.usage:
+        # Some providers report the input first, so the report of a broken reply may be partial.
+        if receipt.usage and (receipt.finish_reason or not reservation.most):
             spent = receipt.usage.model_copy(update={"cost_usd": model.cost(receipt.usage)})
         elif receipt.billable and reservation.most:
             spent = reservation.most
@@ -79,7 +80,7 @@ class Budget:
 
     async def _fit(self, model: Model, request: ModelRequest) -> Reservation:
         prompt = Usage(input_tokens=_most_input_tokens(request))
-        wanted = request.max_output_tokens or model.max_output_tokens or DEFAULT_OUTPUT_TOKENS
+        wanted = request.max_output_tokens or model.usual_output_tokens or DEFAULT_OUTPUT_TOKENS
         while True:
             limit, room = self._room(model, prompt)
             if room >= wanted or not self._held:
@@ -120,6 +121,5 @@ def _most_input_tokens(request: ModelRequest) -> int:
         if message.calls or message.opaque:
             total += len(codec.encode([message.calls, message.opaque]))
         for media in message.media:
-            is_image = (media.media_type or "").startswith("image/")
-            total += MEDIA_TOKENS + (0 if is_image else len(media.data or ""))
+            total += MEDIA_TOKENS + (0 if media.is_image else len(media.data))
     return total

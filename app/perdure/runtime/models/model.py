@@ -1,6 +1,6 @@
 """What the runtime needs from a model, whatever its provider."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -9,6 +9,34 @@ from pydantic import BaseModel
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.messages import Message, Tool
 from perdure.runtime.core.records import Usage
+
+MAX_RETRY_AFTER = 3600.0
+_NUMERIC_OPTIONS = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "seed",
+    "presence_penalty",
+    "frequency_penalty",
+)
+SAMPLING_OPTIONS = frozenset({*_NUMERIC_OPTIONS, "stop", "max_tokens"})
+OUTPUT_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+"""The names that providers give to one option. None may reach a provider past the budget."""
+
+
+def output_cap(options: Mapping[str, Json]) -> int | None:
+    return min(filter(None, map(options.get, OUTPUT_CAPS)), default=None)
+
+
+def check_options(options: dict[str, Json]) -> dict[str, Json]:
+    for name in _NUMERIC_OPTIONS:
+        if type(options.get(name)) not in (int, float, type(None)):
+            raise ValueError(f"{name} must be a number")
+    for name in OUTPUT_CAPS:
+        if (cap := options.get(name)) is not None and (type(cap) is not int or cap < 1):
+            raise ValueError(f"{name} must be a whole number above zero")
+    return options
 
 
 @dataclass(frozen=True)
@@ -19,6 +47,8 @@ class ModelRequest:
     schema: dict[str, Json] | None = None
     """The answer's JSON Schema, for providers with a schema mode. The prompt has it too."""
     max_output_tokens: int | None = None
+    keep_key: str | None = None
+    """The id of the key that a retry should use again."""
 
 
 class Reply(BaseModel):
@@ -42,18 +72,26 @@ class Receipt:
 
 
 class ModelFault(Exception):
+    """Unless it says otherwise, one with no HTTP status may pass, as may 408, 429 and 5xx."""
+
     def __init__(
         self,
         message: str,
         *,
-        may_pass: bool,
+        may_pass: bool | None = None,
         retry_after: float | None = None,
         status: int | None = None,
     ) -> None:
         super().__init__(message)
+        if may_pass is None:
+            may_pass = status in (None, 408, 429) or (status or 0) >= 500
         self.may_pass, self.retry_after, self.status = may_pass, retry_after, status
-        self.another_key = False
-        """Only the key was refused, and the pool has another to try at once."""
+        self.spare_keys = 0
+        """How many other keys there are, if only this one was refused."""
+
+
+Turn = Callable[[Usage | None], None]
+"""Leave to send one request. Call it exactly once, when that is over, with what it used."""
 
 
 class Hear(Protocol):
@@ -72,10 +110,14 @@ class Model(Protocol):
     def max_attempts(self) -> int: ...
 
     @property
-    def max_output_tokens(self) -> int | None: ...
+    def usual_output_tokens(self) -> int | None:
+        """The cap on a request that sets none."""
 
     def cost(self, usage: Usage) -> float | None:
         """In USD; None if the model has no known price."""
+
+    async def wait_turn(self, request: ModelRequest) -> Turn | None:
+        """Wait until the model's limits allow a request. None if too many wait here already."""
 
     async def complete(self, request: ModelRequest, hear: Hear, receipt: Receipt) -> Reply:
         """One attempt. Raises ModelFault."""

@@ -9,7 +9,7 @@ from perdure.runtime.core.errors import OutputInvalid
 from perdure.runtime.core.expressions import ExpressionFailed, evaluate
 from perdure.runtime.core.paths import parse_path, select
 from perdure.runtime.output.fields import Reader, Reading
-from perdure.runtime.output.json_reader import JsonReader
+from perdure.runtime.output.formats import FORMATS, best_for
 from perdure.runtime.output.shape import Shape
 from perdure.runtime.output.spec import Check, OutputSpec
 
@@ -30,18 +30,23 @@ class Contract:
         self._checked = spec.as_schema(for_checking=True)
         self._shape = Shape.of(self.schema)
         self._validators = validators
+        self.format = best_for(self._shape) if spec.format == "auto" else spec.format
 
     def instructions(self) -> str:
-        lines = [
-            "Give the final answer as JSON and nothing else. It must fit this JSON Schema:",
-            codec.dumps(self.schema),
-        ]
+        lines = [FORMATS[self.format].instructions(self._shape), codec.dumps(self.schema)]
         if self.spec.ensure:
             lines.append(f"These must not be missing or empty: {', '.join(self.spec.ensure)}.")
         return "\n".join(lines)
 
     def reader(self) -> Reader:
-        return JsonReader(self._shape)
+        return FORMATS[self.format].reader(self._shape)
+
+    def fall_back(self) -> bool:
+        """After an unreadable answer, `auto` gives its choice up for JSON. Whether it did."""
+        if self.spec.format != "auto" or self.format == "json":
+            return False
+        self.format = "json"
+        return True
 
     async def judge(self, readings: Sequence[Reading]) -> Verdict:
         """The first reading that fits the schema is the answer, and the rules then apply to it."""

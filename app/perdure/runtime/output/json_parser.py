@@ -3,25 +3,19 @@
 It also takes single quotes, bare keys, trailing commas, comments, raw newlines in strings and
 Python's True, False and None. It never completes or guesses a value.
 
-The grammar is ordinary recursive descent. Each rule is a generator that yields when the text runs
-out, so no character is looked at twice.
+The grammar is ordinary recursive descent.
 """
 
 import math
 import re
-from collections.abc import Generator
-from typing import TypeVar
 
 from perdure.runtime.core.codec import MAX_DEPTH, Json
 from perdure.runtime.output.fields import Place, Reading, Update
+from perdure.runtime.output.scanner import REST_OF_LINE, Rule, Scanner
 from perdure.runtime.output.shape import Shape
-
-T = TypeVar("T")
-Rule = Generator[None, None, T]
 
 _SPACE = re.compile(r"[\s\ufeff]*")
 _WORD = re.compile(r"[\w$.+-]*")
-_REST_OF_LINE = re.compile(r"[^\n]*")
 _PLAIN = {'"': re.compile(r'[^"\\]*'), "'": re.compile(r"[^'\\]*")}
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _HEX = re.compile(r"[0-9a-fA-F]{4}")
@@ -33,31 +27,16 @@ class Broken(Exception):
     """The text is not JSON."""
 
 
-class JsonParser:
-    """Subclasses give `_document`, the top rule."""
-
+class JsonParser(Scanner):
     def __init__(self) -> None:
-        self._text, self._at, self._ended = "", 0, False
-        self._updates: list[Update] = []
+        super().__init__()
         self._reading = Reading()
         self._depth = 0
         self._string: tuple[Place, list[str]] | None = None
         self._sent = 0
-        self._rules = self._document()
 
-    def feed(self, text: str) -> list[Update]:
-        self._text, self._at = text, 0
-        next(self._rules, None)
+    def _pause(self) -> None:
         self._send_delta()
-        updates, self._updates = self._updates, []
-        return updates
-
-    def close(self) -> list[Update]:
-        self._ended = True
-        return self.feed("")
-
-    def _document(self) -> Rule[None]:
-        raise NotImplementedError
 
     def _value(self, shape: Shape | None, place: Place | None) -> Rule[Json]:
         """Without a `place` it gives no updates; without a `shape` it keeps every key."""
@@ -176,7 +155,7 @@ class JsonParser:
         self._at += 1
         kind = yield from self._char()
         if kind == "/":
-            yield from self._run_of(_REST_OF_LINE)
+            yield from self._run_of(REST_OF_LINE)
         elif kind == "*":
             last_two = ""
             while last_two != "*/":
@@ -189,19 +168,6 @@ class JsonParser:
             yield from self._need_more()
         self._at += 1
         return self._text[self._at - 1]
-
-    def _run_of(self, pattern: re.Pattern[str]) -> Rule[str]:
-        pieces = [self._take(pattern)]
-        while self._at == len(self._text) and not self._ended:
-            yield
-            pieces.append(self._take(pattern))
-        return "".join(pieces)
-
-    def _take(self, pattern: re.Pattern[str]) -> str:
-        match = pattern.match(self._text, self._at)
-        assert match, "every pattern here matches the empty string"
-        self._at = match.end()
-        return match[0]
 
     def _need_more(self) -> Rule[None]:
         if self._ended:

@@ -3,7 +3,8 @@
 import re
 
 from perdure.runtime.output.fields import Place, Reading, Update
-from perdure.runtime.output.json_parser import Broken, JsonParser, Rule
+from perdure.runtime.output.json_parser import Broken, JsonParser
+from perdure.runtime.output.scanner import Rule
 from perdure.runtime.output.shape import Shape
 
 MAX_CANDIDATES = 50

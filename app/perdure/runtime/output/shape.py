@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from urllib.parse import unquote
 
 from perdure.runtime.core.codec import Json
+from perdure.runtime.core.paths import Segments
+from perdure.runtime.core.schema_cost import resolve
 
 _ALL_TYPES = frozenset({"object", "array", "string", "number", "integer", "boolean", "null"})
 _COMPOSING = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
@@ -41,6 +42,10 @@ class Shape:
                 return _ALL_TYPES
         return frozenset(types) or _ALL_TYPES
 
+    @property
+    def is_text(self) -> bool:
+        return self.types - {"null"} == {"string"}
+
     @cached_property
     def keys(self) -> dict[str, list[Json]]:
         """The declared keys in order, each with its schemas."""
@@ -55,10 +60,6 @@ class Shape:
     @cached_property
     def required(self) -> list[str]:
         return [key for schema in self._schemas for key in schema.get("required", ())]
-
-    @cached_property
-    def description(self) -> str:
-        return next((s["description"] for s in self._schemas if "description" in s), "")
 
     def key(self, name: str) -> "Shape | None":
         """None if the key is not declared."""
@@ -76,6 +77,14 @@ class Shape:
             found = [schema for schema in schemas if schema is not None]
             self._children[index] = Shape(self._root, found or [True])
         return self._children[index]
+
+    def at(self, segments: Segments) -> "Shape | None":
+        shape: Shape | None = self
+        for segment in segments:
+            if shape:
+                is_key = isinstance(segment, str)
+                shape = shape.key(str(segment)) if is_key else shape.item(max(0, int(segment)))
+        return shape
 
     @cached_property
     def _other_keys(self) -> "Shape | None":
@@ -107,22 +116,10 @@ class Shape:
         parts += [schema.get("then"), schema.get("else")]
         parts += schema.get("dependentSchemas", {}).values()
         if "$ref" in schema:
-            parts.append(self._resolve(schema["$ref"]))
+            target = resolve(self._root, schema["$ref"])
+            parts.append(True if target is None else target)  # in doubt, it declares everything
         for part in parts:
             yield from self._flatten(part, seen)
-
-    def _resolve(self, reference: str) -> Json:
-        """Follows a JSON pointer. Any other reference declares everything."""
-        if reference != "#" and not reference.startswith("#/"):
-            return True
-        target = self._root
-        for token in unquote(reference).split("/")[1:]:
-            key = token.replace("~1", "/").replace("~0", "~")
-            try:
-                target = target[int(key) if isinstance(target, list) else key]
-            except (LookupError, TypeError, ValueError):
-                return True
-        return target
 
 
 def _is_any_object(schema: dict[str, Json]) -> bool:

@@ -5,6 +5,7 @@ from perdure.runtime.core.errors import unknown
 from perdure.runtime.core.paths import extend
 
 TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "any": None}
+_NEAR_TYPES = {"string", "integer", "number", "boolean"}
 
 
 def to_schema(fields: Json, *, for_checking: bool, path: str = "") -> dict[str, Json]:
@@ -39,13 +40,19 @@ def _object(fields: dict[str, Json], for_checking: bool, path: str) -> dict[str,
 
 
 def _is_optional(field: Json) -> bool:
-    return isinstance(field, str) and field.partition(":")[0].strip().endswith("?")
+    if not isinstance(field, str):
+        return False
+    kind = field.partition(":")[0].strip()
+    return kind.endswith("?") or "null" in map(str.strip, kind.split("|"))
 
 
 def _leaf(field: str, for_checking: bool, path: str) -> dict[str, Json]:
     kind, _, description = field.partition(":")
     optional = _is_optional(field)
     words = list(dict.fromkeys(word.strip() for word in kind.strip().rstrip("?").split("|")))
+    words = [word for word in words if word != "null"] or words
+    if not TYPES.keys().isdisjoint(words) and (near := sorted(_NEAR_TYPES.intersection(words))):
+        raise ValueError(f"{path or 'fields'}: {unknown('type', near[0], TYPES)}")
     schema: dict[str, Json] = {}
     if all(word in TYPES for word in words):
         if "any" not in words:

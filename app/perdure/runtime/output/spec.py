@@ -11,6 +11,8 @@ from perdure.runtime.core.expressions import check_condition
 from perdure.runtime.core.paths import parse_path
 from perdure.runtime.core.schemas import JsonSchema
 from perdure.runtime.output import shorthand
+from perdure.runtime.output.formats import FormatName, why_only_json
+from perdure.runtime.output.shape import Shape
 
 
 def _check_path(path: str) -> str:
@@ -26,20 +28,32 @@ class Check(Declared):
 class OutputSpec(Declared):
     json_schema: JsonSchema | None = Field(None, alias="schema")
     fields: Json = Field(None, description='Shorthand: `{"risk": "low|high", "steps": ["str"]}`.')
-    format: Literal["json"] = "json"
+    format: FormatName | Literal["auto"] = "json"
     ensure: list[Annotated[str, AfterValidator(_check_path)]] = Field(
         default_factory=list, description="Paths that must hold a meaningful value."
     )
     extra: Literal["drop", "forbid"] = Field("drop", description="For keys that are not declared.")
     validators: list[Check | str] = Field(default_factory=list)
     max_retries: int = Field(3, ge=0, le=20, description="Tries after the first.")
+    long: bool = Field(False, description="Go on when the limit on output tokens cuts the answer.")
 
     @model_validator(mode="after")
     def _has_one_schema(self) -> Self:
+        if self.model_fields_set == {"long"}:
+            return self
         if (self.json_schema is None) == (self.fields is None):
-            raise ValueError("give either schema or fields")
-        self.as_schema(for_checking=False)
+            raise ValueError("give either schema or fields, or for text, nothing but long")
+        shape = Shape.of(self.as_schema(for_checking=False))
+        if self.format not in ("json", "auto") and (why := why_only_json(shape)):
+            raise ValueError(f"the format {self.format} does not suit this output: {why}")
+        for path in self.ensure:
+            if shape.at(parse_path(path)) is None:
+                raise ValueError(f"ensure: {path!r} is not a declared field")
         return self
+
+    @property
+    def is_data(self) -> bool:
+        return self.json_schema is not None or self.fields is not None
 
     def as_schema(self, *, for_checking: bool) -> dict[str, Json]:
         if self.json_schema is not None:

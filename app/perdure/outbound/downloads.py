@@ -1,0 +1,35 @@
+"""Fetching an attachment through the egress guard."""
+
+import asyncio
+
+import httpx
+
+from perdure.outbound.egress import Egress, EgressDenied
+from perdure.outbound.http import Interrupted, Unreachable, read_up_to
+from perdure.runtime.agent.attachments import MAX_BYTES, Download, DownloadFailed
+
+TIMEOUT_SECONDS = 60
+
+
+async def download(egress: Egress, url: str) -> Download:
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS), egress.get(url) as response:
+            return await _read(response)
+    except EgressDenied as denied:
+        raise DownloadFailed(str(denied), may_pass=False) from None
+    except (Unreachable, Interrupted, TimeoutError) as error:
+        cause = str(error) or f"It was not fetched within {TIMEOUT_SECONDS} s."
+        raise DownloadFailed(cause, may_pass=True) from None
+
+
+async def _read(response: httpx.Response) -> Download:
+    if not response.is_success:
+        may_pass = response.status_code in (408, 429) or response.is_server_error
+        raise DownloadFailed(f"The server answered {response.status_code}.", may_pass=may_pass)
+    if response.headers.get("content-encoding", "identity") != "identity":
+        # None was asked for, and a small one can unpack to any size.
+        raise DownloadFailed("The server compressed it unasked.", may_pass=False)
+    content, whole = await read_up_to(response, MAX_BYTES)
+    if not whole:
+        raise DownloadFailed(f"It is larger than {MAX_BYTES} bytes.", may_pass=False)
+    return Download(content, response.headers.get("content-type"))

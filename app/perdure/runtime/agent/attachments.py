@@ -1,0 +1,141 @@
+"""Images and files as input.
+
+A URL is fetched once and journaled as `attachment/N`, so every turn and replay sees the same bytes.
+"""
+
+import base64
+import binascii
+import mimetypes
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import NamedTuple, Self
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
+
+from pydantic import Field, model_validator
+
+from perdure.runtime.core import documents
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import Declared
+from perdure.runtime.core.errors import AttachmentFailed
+from perdure.runtime.core.messages import Media
+from perdure.runtime.durable.run import Run
+
+MAX_BYTES, MAX_ATTACHMENTS, MAX_TRIES = 20 << 20, 20, 3
+_SIGNATURES = {
+    rb"\x89PNG\r\n": "image/png",
+    rb"\xff\xd8\xff": "image/jpeg",
+    rb"GIF8[79]a": "image/gif",
+    rb"RIFF....WEBP": "image/webp",
+    rb"%PDF-": "application/pdf",
+}
+_TEXT_TYPE = re.compile(r"text/.*|.*[/+-](json|ndjson|xml|yaml|toml|javascript|sql|sh)")
+_TEXT_START = re.compile(rb"\xff\xfe|\xfe\xff|[^\x00-\x08\x0e-\x19]*\Z")
+
+
+class Download(NamedTuple):
+    content: bytes
+    media_type: str | None
+
+
+class DownloadFailed(Exception):
+    def __init__(self, message: str, *, may_pass: bool) -> None:
+        super().__init__(message)
+        self.may_pass = may_pass
+
+
+Fetch = Callable[[str], Awaitable[Download]]
+
+
+class TextFile(NamedTuple):
+    """It goes into the prompt, which works with every model."""
+
+    name: str
+    text: str
+
+
+class Attachment(Declared):
+    url: str | None = Field(None, description="An http://, https:// or data: URL.")
+    data: str | None = Field(None, description="The bytes, in base64.")
+    media_type: str | None = Field(None, pattern=r"^[\w.+-]+/[\w.+-]+(;.*)?$", max_length=200)
+    name: str | None = Field(None, max_length=255)
+
+    @model_validator(mode="after")
+    def _has_content(self) -> Self:
+        if (self.url is None) == (self.data is None):
+            raise ValueError("give either url or data")
+        if not self.is_remote:
+            _read(self, self.inline())
+        return self
+
+    @property
+    def is_remote(self) -> bool:
+        return self.url is not None and not self.url.startswith("data:")
+
+    def inline(self) -> Download:
+        data, media_type = self.url or self.data or "", None
+        if data.startswith("data:"):
+            media_type, _, data = data.removeprefix("data:").partition(",")
+            if not media_type.endswith(";base64"):
+                return Download(unquote_to_bytes(data), media_type)
+        data = "".join(unquote(data).split()).replace("-", "+").replace("_", "/").rstrip("=")
+        try:
+            return Download(
+                base64.b64decode(data + "=" * (-len(data) % 4), validate=True), media_type
+            )
+        except (binascii.Error, ValueError):
+            raise ValueError("the data is not base64") from None
+
+
+async def load(
+    run: Run, prefix: str, attachments: Sequence[Attachment], fetch: Fetch
+) -> list[Media | TextFile]:
+    async def one(index: int, attachment: Attachment) -> Media | TextFile:
+        try:
+            if not attachment.is_remote:
+                return _read(attachment, attachment.inline())
+            name = f"{prefix}attachment/{index + 1}"
+            kept = await run.step(name, partial(_download, run, name, fetch, attachment.url or ""))
+            if "error" in kept:
+                raise ValueError(kept["error"])
+            return _read(attachment, Download(base64.b64decode(kept["data"]), kept["media_type"]))
+        except ValueError as error:
+            raise AttachmentFailed(f"attachments[{index}]: {error}") from None
+
+    loading = [one(index, each) for index, each in enumerate(attachments)]
+    return await run.parallel(loading) if loading else []
+
+
+async def _download(run: Run, name: str, fetch: Fetch, url: str) -> Json:
+    for number in range(1, MAX_TRIES + 1):
+        await run.may_start()
+        try:
+            content, media_type = await fetch(url)
+        except DownloadFailed as failure:
+            if not failure.may_pass or number == MAX_TRIES:
+                return {"error": str(failure)}
+            await run.sleep(f"{name}/backoff/{number}", 0.25 * 2**number, backoff=True)
+        else:
+            return {"data": base64.b64encode(content).decode(), "media_type": media_type}
+    raise AssertionError("unreachable")
+
+
+def _read(attachment: Attachment, download: Download) -> Media | TextFile:
+    """The bytes know their type better than a label does, and providers refuse a wrong one."""
+    content, name = download.content, attachment.name
+    if not content:
+        raise ValueError("it is empty")
+    if not name and attachment.is_remote:
+        name = unquote(urlsplit(attachment.url or "").path.rpartition("/")[2])[:255]
+    known = next((t for start, t in _SIGNATURES.items() if re.match(start, content, re.S)), None)
+    labels = [attachment.media_type, download.media_type, mimetypes.guess_type(name or "")[0]]
+    labels = [label.partition(";")[0].strip().lower() for label in labels if label]
+    label = next((each for each in labels if each and each != "application/octet-stream"), None)
+    if not known and label in _SIGNATURES.values():
+        raise ValueError(f"it is said to be {label}, but its bytes are not")
+    if not known and (_TEXT_TYPE.fullmatch(label or "") or _TEXT_START.match(content[:4000])):
+        return TextFile(name or "file", documents.decode(content))
+    if (media_type := known or label) is None:
+        raise ValueError("its type cannot be told, so give its media_type")
+    name = name or f"file{mimetypes.guess_extension(media_type) or ''}"
+    return Media(media_type=media_type, name=name, data=base64.b64encode(content).decode())

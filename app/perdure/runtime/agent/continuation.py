@@ -1,0 +1,61 @@
+"""Going on with an answer that the limit on output tokens cut short."""
+
+from dataclasses import replace
+
+from perdure.runtime.agent import prompt
+from perdure.runtime.agent.seam import Seam, joined
+from perdure.runtime.agent.stream import AnswerStream
+from perdure.runtime.core.errors import OutputTruncated
+from perdure.runtime.core.messages import Message
+from perdure.runtime.models.ask import Asker
+from perdure.runtime.models.model import ModelRequest, Reply
+
+MAX_PARTS, MAX_STALLS = 100, 3
+
+
+async def continued(
+    asker: Asker, name: str, request: ModelRequest, reply: Reply, stream: AnswerStream
+) -> Reply:
+    """The reply with all its parts. One that is not a cut answer comes back as it is."""
+    number, stalls = 1, 0
+    while reply.cut == "model" and not reply.message.calls:
+        if (number := number + 1) > MAX_PARTS or stalls == MAX_STALLS:
+            why = "its last parts added nothing" if stalls else f"it has {MAX_PARTS} parts"
+            raise OutputTruncated(f"The answer is not complete, and {why}.")
+        text, asked = reply.message.text, request
+        if text.strip():  # a schema mode would make it start a new document
+            asked = replace(
+                request, messages=[*request.messages, *prompt.going_on(text)], schema=None
+            )
+        part = await asker.ask(f"{name}/part/{number}", asked, _Continuation(stream, text))
+        if part.message.calls:
+            return part
+        whole = joined(text, part.message.text, is_data=stream.is_data)
+        stalls = 0 if whole[len(text) :].strip() else stalls + 1
+        message = Message(role="assistant", text=whole)
+        reply = Reply(message=message, reasoning=reply.reasoning + part.reasoning, cut=part.cut)
+    return reply
+
+
+class _Continuation:
+    """The audience of one continuation. A failed attempt takes back only its own text."""
+
+    def __init__(self, stream: AnswerStream, earlier: str) -> None:
+        self.step, self._stream = stream.step, stream
+        self._earlier, self._is_data = earlier, stream.is_data
+        self._seam, self._has_added = Seam(earlier, is_data=self._is_data), False
+        stream.go_on_from(earlier)
+
+    async def hear(self, text: str, reasoning: str, /) -> None:
+        new = self._seam.feed(text)
+        self._has_added |= bool(new)
+        await self._stream.hear(new, reasoning)
+
+    def flush(self) -> None:
+        self._stream.say(self._seam.close())
+
+    def discard(self, reason: str, *, inherited: bool = False) -> None:
+        if self._has_added or inherited:
+            self._stream.discard(reason, inherited=True)
+            self._stream.say(self._earlier)
+        self._seam, self._has_added = Seam(self._earlier, is_data=self._is_data), False

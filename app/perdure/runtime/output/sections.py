@@ -1,0 +1,141 @@
+"""What the formats other than JSON share: an object's fields, one after another.
+
+A field that can only be text is taken as written. Any other holds JSON.
+"""
+
+from typing import Protocol
+
+from perdure.runtime.core.paths import path_of
+from perdure.runtime.output.fields import Place, Reading, Update, updates_of
+from perdure.runtime.output.json_reader import JsonReader
+from perdure.runtime.output.scanner import Scanner
+from perdure.runtime.output.shape import Shape
+
+
+class Body(Protocol):
+    def feed(self, text: str) -> list[Update]: ...
+
+    def close(self) -> tuple[list[Update], Reading | None]:
+        """No reading if it says nothing."""
+
+
+class TextBody:
+    """Without the blank lines before it and the space after it. A bare `null` may mean null."""
+
+    def __init__(self, place: Place, null_words: tuple[str, ...] = ()) -> None:
+        self._place, self._null_words = place, null_words
+        self._sent: list[str] = []
+        self._held: list[str] = []
+        self._start = ""
+
+    def feed(self, text: str) -> list[Update]:
+        text = text.replace("\r", "")
+        if not (kept := text.rstrip()):
+            self._held.append(text)
+            return []
+        delta, self._held = "".join([*self._held, kept]), [text[len(kept) :]]
+        if not self._sent:
+            delta = self._start + delta
+            delta = delta[delta.rfind("\n", 0, len(delta) - len(delta.lstrip())) + 1 :]
+            if any(word.startswith(delta.lstrip()) for word in self._null_words):
+                self._start = delta
+                return []
+        self._sent.append(delta)
+        return [Update(self._place, False, delta)]
+
+    def close(self) -> tuple[list[Update], Reading]:
+        if self._sent:
+            text = "".join(self._sent)
+            return [Update(self._place, True, text)], Reading(text)
+        value = None if self._start.lstrip() in self._null_words else self._start
+        return list(updates_of(value, self._place)), Reading(value)
+
+
+class JsonBody:
+    """Where text is allowed too, what is not JSON is text."""
+
+    def __init__(self, place: Place, shape: Shape) -> None:
+        self._place, self._may_be_text = place, "string" in shape.types
+        self._reader = JsonReader(shape, place)
+        self._written: list[str] = []
+        self._has_streamed = False
+
+    def feed(self, text: str) -> list[Update]:
+        self._written.append(text)
+        updates = self._reader.feed(text)
+        self._has_streamed |= bool(updates)
+        return updates
+
+    def close(self) -> tuple[list[Update], Reading | None]:
+        if not (written := "".join(self._written).strip()):
+            return [], None
+        updates, reading = self._reader.close(), self._reader.readings[0]
+        if reading.problem and self._may_be_text and not written.startswith(("{", "[", "`")):
+            streamed = not (self._has_streamed or updates)
+            return updates + list(updates_of(written, self._place)), Reading(
+                written, streamed=streamed
+            )
+        return updates, reading
+
+
+class SectionReader(Scanner):
+    """A subclass finds the boundaries, and calls `_open`, `_write` and `_shut`."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self._shape, self._reading = shape, Reading({})
+        self._seen: set[str] = set()
+        self._body: tuple[str, Body] | None = None
+        self._whole: list[str] = []
+
+    def feed(self, text: str) -> list[Update]:
+        if not self._seen:
+            self._whole.append(text)
+        return super().feed(text)
+
+    @property
+    def readings(self) -> list[Reading]:
+        """A model that wrote JSON after all has still given the data."""
+        if self._seen:
+            return [self._reading]
+        reader = JsonReader(self._shape)
+        reader.feed("".join(self._whole))
+        reader.close()
+        found = [reading for reading in reader.readings if not reading.problem]
+        for reading in found:
+            reading.streamed = False
+        return found or [Reading(problem="The answer has none of the fields, in that format.")]
+
+    def _open(self, name: str, body: Body | None = None) -> None:
+        self._shut()
+        shape, place = self._shape.key(name), Place().child(name)
+        if name in self._seen:
+            self._fail(f"{name}: it is given twice")
+        elif shape is None:
+            self._reading.extras.append(name)
+        elif body is None and shape.is_text:
+            self._body = name, TextBody(place, ("null",) if "null" in shape.types else ())
+        else:
+            self._body = name, body or JsonBody(place, shape)
+        self._seen.add(name)
+
+    def _write(self, text: str) -> None:
+        if text and self._body:
+            self._updates += self._body[1].feed(text)
+
+    def _shut(self) -> None:
+        if self._body is None:
+            return
+        (name, body), self._body = self._body, None
+        updates, reading = body.close()
+        self._updates += updates
+        if reading and reading.problem:
+            cause = reading.problem.replace("The answer", "it", 1).removesuffix(".")
+            self._fail(f"{path_of([name])}: {cause}")
+        elif reading:
+            self._reading.data[name] = reading.data
+            self._reading.extras += reading.extras
+            self._reading.streamed &= reading.streamed
+
+    def _fail(self, problem: str) -> None:
+        self._reading.problem = self._reading.problem or problem

@@ -1,0 +1,82 @@
+"""Putting each alias together from the configuration: provider, keys and limits."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from perdure.config.models import ModelConfig
+from perdure.config.schema import Config
+from perdure.config.settings import Settings
+from perdure.embedded.llama import LlamaServer
+from perdure.outbound.http import Outbound
+from perdure.providers.anthropic import AnthropicMessages
+from perdure.providers.counters import Counters
+from perdure.providers.functions import FunctionProvider, Generate
+from perdure.providers.http import HttpProvider
+from perdure.providers.keys import KeyPool, RotatingKeys
+from perdure.providers.local import LocalProvider
+from perdure.providers.model import ProvidedModel
+from perdure.providers.openai_chat import OpenAIChat
+from perdure.providers.openai_responses import OpenAIResponses
+from perdure.providers.provider import Provider
+from perdure.providers.throttle import Throttle
+from perdure.runtime.core.errors import StartupError, unknown
+from perdure.runtime.models.model import Model
+
+WIRES = {
+    "openai": OpenAIChat(),
+    "openai-responses": OpenAIResponses(),
+    "anthropic": AnthropicMessages(),
+}
+LINE_SHARE = 10
+"""Requests that wait for one model may take a tenth of a worker's capacity."""
+
+
+class Models:
+    def __init__(
+        self,
+        config: Config,
+        folder: Path,
+        settings: Settings,
+        outbound: Outbound,
+        counters: Counters,
+        plugged_in: Mapping[str, Generate],
+    ) -> None:
+        if taken := sorted(plugged_in.keys() & {*WIRES, "local"}):
+            raise StartupError(f"A plugin defines the provider {taken[0]!r}, which is built in.")
+        self._folder, self._settings, self._outbound = folder, settings, outbound
+        self._plugged_in = plugged_in
+        self._servers: list[LlamaServer] = []
+        pools = {name: RotatingKeys(name, p, counters) for name, p in config.key_pools.items()}
+        line = max(1, settings.worker_capacity // LINE_SHARE)
+        self.by_alias: dict[str, Model] = {
+            alias: ProvidedModel(
+                alias,
+                model,
+                self._provider(alias, model),
+                pools[model.key_pool] if model.key_pool else KeyPool(model.own_key),
+                Throttle(alias, model.limits, counters, line, settings.lease_seconds),
+            )
+            for alias, model in config.models.items()
+        }
+
+    def warm_up(self) -> None:
+        """Start local models now, so that the first execution need not wait for them."""
+        for server in self._servers:
+            server.start()
+
+    async def close(self) -> None:
+        for server in self._servers:
+            await server.stop()
+
+    def _provider(self, alias: str, config: ModelConfig) -> Provider:
+        name = config.provider
+        if name == "local":
+            server = LlamaServer(config, self._folder, self._settings, self._outbound)
+            self._servers.append(server)
+            return LocalProvider(server.served, HttpProvider(WIRES["openai"], self._outbound))
+        if name in WIRES:
+            return HttpProvider(WIRES[name], self._outbound)
+        if name in self._plugged_in:
+            return FunctionProvider(self._plugged_in[name])
+        problem = unknown("provider", name, [*WIRES, "local", *self._plugged_in])
+        raise StartupError(f"models.{alias}.provider: {problem}")
