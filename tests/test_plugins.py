@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.rig import of_type, until
+from tests.rig.flows import flow
 from tests.rig.world import answers, calls, says
 
 
@@ -91,3 +92,24 @@ def test_a_provider_gets_pools_actions_and_accounting(api, world):
 
 def test_a_provider_is_held_to_its_deadlines(api):
     assert "first_event" in api.run(input="stall", model="parrot")["error"]["message"]
+
+
+def test_a_built_flow_s_handler_reads_state_emits_and_publishes(api):
+    execution = api.run(flow="tallying", input={"numbers": [1, 2], "by": "ops"})
+    assert execution["data"] == {"seen": ["ops"], "total": 6, "day": "2030-01-02", "count": 2}
+    assert [e["value"] for e in of_type(api.events(execution["id"]), "flow.published")] == [
+        "halfway"
+    ]
+    assert api.put("/v1/flows/tallying", json=flow()).status_code == 409
+
+
+def test_a_handler_that_raises_changes_nothing(api):
+    handled = {"call": "stumble", "on_error": [{"set": {"why": "{{ error.message }}"}}]}
+    assert api.run(flow=flow(handled))["data"] == {"why": "The function raised KeyError: 'a bug'"}
+
+
+def test_a_handler_that_writes_and_crashes_goes_to_a_person(api):
+    id = api.run(flow=flow({"call": "crash", "retry": 3}, {"set": {"got": "{{ value }}"}}))["id"]
+    decision = {"outcome": "done", "result": 7}
+    api.send_json(f"/v1/inbox/{api.pending(id)[0]['id']}/answer", value=decision)
+    assert api.settle(id)["data"] == {"got": 7}

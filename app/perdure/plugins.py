@@ -15,12 +15,14 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from perdure.flows import Flow
 from perdure.providers.functions import Finish, Generate, Reasoning
 from perdure.providers.provider import ProviderCall
-from perdure.resources.functions import FunctionEndpoint, call
+from perdure.resources.functions import FunctionEndpoint, attempt, call
 from perdure.runtime.actions.action import (
     DAY,
     Action,
@@ -36,8 +38,10 @@ from perdure.runtime.core.declared import Declared, read_as
 from perdure.runtime.core.errors import StartupError
 from perdure.runtime.core.messages import Message, ToolCall
 from perdure.runtime.core.records import Effect, Usage
+from perdure.runtime.flows.handlers import Handler, StepContext
 from perdure.runtime.models.model import ModelFault
 from perdure.runtime.output.contract import Validator
+from perdure.runtime.request import FlowDefinition
 
 __all__ = [
     "ActionFailed",
@@ -50,11 +54,13 @@ __all__ = [
     "Plugin",
     "ProviderCall",
     "Reasoning",
+    "StepContext",
     "ToolCall",
     "Usage",
 ]
 
 F = TypeVar("F", bound=Callable[..., object])
+H = TypeVar("H", bound=Callable[[StepContext], object])
 G = TypeVar("G", bound=Generate)
 T = TypeVar("T")
 
@@ -68,6 +74,8 @@ class Plugin:
         self.actions: dict[str, Action] = {}
         self.validators: dict[str, Validator] = {}
         self.providers: dict[str, Generate] = {}
+        self.handlers: dict[str, Handler] = {}
+        self.flows: dict[str, FlowDefinition] = {}
 
     def action(
         self,
@@ -121,6 +129,30 @@ class Plugin:
 
         _require_parentheses(name)
         return register
+
+    def handler(
+        self, name: str | None = None, *, effect: Effect = "write", timeout: float | None = None
+    ) -> Callable[[H], H]:
+        """For a flow's `call` step. The function takes a `StepContext`, and gives the step's value.
+
+        `effect` is about the world outside the flow: one that only changes state is a `read`.
+        """
+
+        def register(function: H) -> H:
+            async def run(step: StepContext) -> Json:
+                return await attempt(partial(function, step), step.call, writes=effect == "write")
+
+            spec = read_as(ActionSpec, {"kind": "function", "effect": effect, "timeout": timeout})
+            handler = Handler(spec, run, inspect.iscoroutinefunction(function))
+            _add(self.handlers, name or function.__name__, handler)
+            return function
+
+        _require_parentheses(name)
+        return register
+
+    def flow(self, name: str, flow: Flow) -> None:
+        """Offer it to every tenant, as if the configuration defined it."""
+        _add(self.flows, name, read_as(FlowDefinition, flow.definition()))
 
     def provider(self, name: str | None = None) -> Callable[[G], G]:
         """An async generator that takes a `ProviderCall` and yields the parts of one reply."""

@@ -20,7 +20,7 @@ def test_a_url_is_fetched_once_through_a_retry_and_a_wait(api, world):
     world.results["picture"].extend([refuses(503), mislabelled])
     world.script(calls(("refund", {"amount": 1})), says("ok"))
     id = api.run(attachments=[{"url": f"{world.url}/act/picture"}], actions=["refund"])["id"]
-    api.send_json(f"/v1/inbox/{api.pending(id)[0]['id']}/approve")
+    api.decide(id)
     assert (api.settle(id)["text"], len(world.acted["picture"])) == ("ok", 2)
     assert all(f"data:image/png;base64,{encoded(PNG)}" in seen.text for seen in world.requests)
 

@@ -46,7 +46,8 @@ def test_another_tenant_finds_nothing(api, world):
     api.put("/v1/agents/mine", json={})
     key = api.send_json("/v1/keys", name="mine", scopes=["read"])
     ids = {"executions": execution["id"], "inbox": execution["waiting_on"][0]["inbox_id"]}
-    ids |= {"agents": "mine", "keys": key["id"]}
+    api.put("/v1/flows/mine", json={"triggers": [{"when": "start", "steps": []}]})
+    ids |= {"flows": "mine", "agents": "mine", "keys": key["id"]}
     bodies = {"answer": {"value": 1}, "signals": {"name": "a"}}
     with api.with_key("admin", tenant="other") as stranger:
         for method, template, _ in ROUTES:

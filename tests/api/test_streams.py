@@ -101,7 +101,7 @@ def test_a_browser_token_shows_only_public_events(api, server, world):
     id = api.run(
         input="private prompt", metadata={"a": "private"}, actions=["refund"], output=output
     )["id"]
-    api.send_json(f"/v1/inbox/{api.pending(id)[0]['id']}/approve")
+    api.decide(id)
     token = api.send_json(f"/v1/executions/{id}/token")["token"]
     with Api(server.url, None) as browser:
         events = browser.events(id, token=token)

@@ -134,7 +134,7 @@ def test_parallel_empty_and_broken_calls_all_go_back_in_order(api, world, protoc
     asked = [("lookup", {"key": "a"}), ("credit", ""), ("lookup", '{"key": ')]
     world.script(protocol.streams("Let me see.", asked), protocol.streams("ok"))
     id = api.run(model=alias, input="x", actions=["lookup", "credit"])["id"]
-    api.send_json(f"/v1/inbox/{api.pending(id)[0]['id']}/approve")
+    api.decide(id)
     assert text_of(api.events(id)) == "ok"
     first, empty, broken = protocol.exchanges(world.requests[1].body)
     assert (first[:2], json.loads(first[2])["with"]) == (("lookup", {"key": "a"}), {"key": "a"})
@@ -149,7 +149,7 @@ def test_reasoning_is_kept_apart_and_its_seal_goes_back_after_a_wait(
     write = protocol.answers if variant else protocol.streams
     world.script(write("", [("refund", {"amount": 1})], "first"), write("Done.", thought="then {}"))
     id = api.run(model=alias + variant, input="x", actions=["refund"])["id"]
-    api.send_json(f"/v1/inbox/{api.pending(id)[0]['id']}/approve")
+    api.decide(id)
     events = api.events(id)
     execution = events[-1]["execution"]
     assert (execution["text"], execution["reasoning"]) == ("Done.", "then {}")

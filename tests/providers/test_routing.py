@@ -158,6 +158,6 @@ def test_opaque_data_goes_back_after_a_restart(spawn, world, provider):
     world.script(protocol.streams("", [("refund", {"amount": 1})], "hm"), protocol.streams("ok"))
     id = server.api.run(input="x", actions=["refund"])["id"]
     server.crash_and_restart()
-    server.api.send_json(f"/v1/inbox/{server.api.pending(id)[0]['id']}/approve")
+    server.api.decide(id)
     assert server.api.settle(id)["text"] == "ok"
     assert world.requests[1].text.index(SEAL) < world.requests[1].text.rindex('"done\\"')

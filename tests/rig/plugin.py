@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from perdure import flows
 from perdure.plugins import (
     ActionFailed,
     CallContext,
@@ -103,3 +104,37 @@ async def parrot(call):
     if last.role == "tool":
         yield f" {call.request.messages[-2].opaque['mark']}"
     yield Usage(input_tokens=3, output_tokens=2)
+
+
+@plugin.handler(effect="read")
+def tally(step):
+    step.state["seen"].append("this copy is the handler's own")
+    step.set("total", sum(step.value) * step.arguments["times"])
+    step.append("seen", step.input["by"])
+    step.emit("tallied", len(step.value))
+    step.publish("halfway")
+    return date(2030, 1, 2)
+
+
+@plugin.handler(effect="read")
+async def stumble(step):
+    step.set("never", True)
+    raise KeyError("a bug")
+
+
+@plugin.handler()
+async def crash(step):
+    raise KeyError("a bug")
+
+
+plugin.flow(
+    "tallying",
+    flows.Flow()
+    .on_start(
+        flows.set_state(seen=[]),
+        flows.for_each(flows.expr("input.numbers")),
+        flows.call(tally, times=2),
+        flows.set_state(day=flows.expr("value")),
+    )
+    .on_signal("tallied", flows.set_state(count=flows.expr("value"))),
+)

@@ -56,6 +56,16 @@ class Api(httpx.Client):
     def pending(self, id):
         return self.read("/v1/inbox", execution_id=id, status="pending")["items"]
 
+    def decide(self, id, verb="approve", **body):
+        """On the execution's first pending item."""
+        return self.send_json(f"/v1/inbox/{self.pending(id)[0]['id']}/{verb}", **body)
+
+    def signal(self, id, name, value=None):
+        return self.send_json(f"/v1/executions/{id}/signals", name=name, value=value)
+
+    def snapshot(self, id, **params):
+        return self.read(f"/v1/executions/{id}/snapshot", **params)
+
     def records(self, id):
         return self.read(f"/v1/executions/{id}/actions")["items"]
 

@@ -5,7 +5,17 @@ from functools import cache, partial
 from fastapi import FastAPI
 
 from perdure import __version__
-from perdure.api import actions, agents, executions, health, inbox, keys, problems
+from perdure.api import (
+    actions,
+    definitions,
+    executions,
+    health,
+    inbox,
+    keys,
+    problems,
+    signals,
+    snapshots,
+)
 from perdure.api.openapi import describe_api
 from perdure.services.keys import Keys
 from perdure.services.services import Services
@@ -22,8 +32,10 @@ def build_app() -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
     )
-    for resource in (executions, inbox, agents, actions, keys, health):
+    for resource in (executions, signals, snapshots, inbox, actions, keys, health):
         app.include_router(resource.router)
+    app.include_router(definitions.agents)
+    app.include_router(definitions.flows)
     problems.install(app)
     app.openapi = cache(partial(describe_api, app))  # type: ignore[method-assign]
     return app

@@ -5,7 +5,17 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Response
 from pydantic import Field
 
-from perdure.api.routing import Call, GatedRoute, Limit, Page, Position, needs, page, reply
+from perdure.api.routing import (
+    Call,
+    GatedRoute,
+    IdempotencyKey,
+    Limit,
+    Page,
+    Position,
+    needs,
+    page,
+    reply,
+)
 from perdure.api.streaming import Stream
 from perdure.api.views import View
 from perdure.runtime.core import codec
@@ -48,7 +58,7 @@ async def create_execution(
     request: ExecutionRequest,
     wait: Wait = 0,
     type: View = "all",
-    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Start an execution. With `Accept: text/event-stream`, the reply is its stream."""
     executions, caller = call.services.executions, call.caller
@@ -71,13 +81,13 @@ async def list_executions(
     call: Call,
     status: Status | None = None,
     agent: str | None = None,
+    flow: str | None = None,
     cursor: Annotated[str | None, Query(pattern=r"^ex_[0-9a-f]+$")] = None,
     limit: Limit = 100,
 ) -> Response:
     """Newest first."""
-    found = await call.services.executions.search(
-        call.caller.tenant, status, agent, cursor, limit + 1
-    )
+    filters = {"status": status, "agent": agent, "flow": flow}
+    found = await call.services.executions.search(call.caller.tenant, filters, cursor, limit + 1)
     return reply(page(found, limit, lambda execution: execution.id))
 
 

@@ -12,7 +12,7 @@ View = Literal["all", "delta", "instant"]
 _DELTA = LAST_EVENTS | {"text.delta", "stream.reset", "execution.waiting"}
 _INSTANT = ("field.", "stream.", "execution.", "inbox.", "action.", "step.", "flow.")
 _ENVELOPE = ("id", "type", "execution_id", "at", "step")
-_EXECUTION = ("id", "status", "text", "data", "last_event_id", "created_at", "ended_at")
+_EXECUTION = ("id", "status", "text", "last_event_id", "created_at", "ended_at")
 
 
 def in_view(events: list[Logged], view: View) -> list[Logged]:
@@ -34,6 +34,8 @@ def _public(event: dict[str, Json]) -> dict[str, Json] | None:
     match event["type"]:
         case "text.delta" | "field.delta" | "field.done" | "stream.reset":
             return event if event["answer"] else None
+        case "flow.published":
+            return event
         case "execution.queued" | "execution.started" | "execution.resumed":
             return envelope
         case "execution.waiting":
@@ -44,7 +46,9 @@ def _public(event: dict[str, Json]) -> dict[str, Json] | None:
             execution = event["execution"]
             # An error's message may quote a provider, a prompt or an action.
             error = execution["error"] and _only(execution["error"], "code")
-            return envelope | {"execution": _only(execution, *_EXECUTION) | {"error": error}}
+            data = None if execution.get("data_is_private") else execution["data"]
+            shown = _only(execution, *_EXECUTION) | {"data": data, "error": error}
+            return envelope | {"execution": shown}
         case "action.started" | "action.finished":
             return envelope | {"record": _only(event["record"], "id", "step", "action", "status")}
     return None

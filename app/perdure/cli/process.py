@@ -23,7 +23,6 @@ from perdure.config.settings import Settings, load_settings
 from perdure.embedded.folders import kept_secret
 from perdure.providers.counters import Counters
 from perdure.runtime.core.errors import Invalid, StartupError
-from perdure.services.access import DEFAULT_TENANT
 from perdure.services.catalog import Catalog
 from perdure.services.services import Services
 from perdure.store.database import Database
@@ -86,12 +85,10 @@ async def _services(
         stack.push_async_callback(database.close)
         listener = Listener(database)
         services = Services(settings, catalog, database, Bus(database, listener, redis))
-        for name, agent in config.agents.items():
-            try:
-                for tenant in agent.tenants or [DEFAULT_TENANT]:
-                    await services.executions.planner.check_agent(tenant, agent)
-            except Invalid as error:
-                raise StartupError(f"{config_file}: agents.{name}.{error}") from None
+        try:
+            await services.planner.check_configured(config.agents, catalog.flows)
+        except Invalid as error:
+            raise StartupError(f"{config_file}: {error}") from None
         yield services, listener
 
 

@@ -10,7 +10,7 @@ from perdure.config.models import HeaderName, HeaderValue, KeyPoolConfig, ModelC
 from perdure.runtime.actions.action import ActionName, ActionSpec
 from perdure.runtime.core.declared import Declared, Name
 from perdure.runtime.core.errors import unknown
-from perdure.runtime.request import AgentDefinition
+from perdure.runtime.request import AgentDefinition, FlowDefinition
 
 
 class ActionConfig(ActionSpec, Shared):
@@ -29,6 +29,10 @@ class ActionConfig(ActionSpec, Shared):
 
 
 class AgentConfig(AgentDefinition, Shared):
+    pass
+
+
+class FlowConfig(FlowDefinition, Shared):
     pass
 
 
@@ -54,6 +58,7 @@ class Config(Declared):
     egress: EgressConfig = EgressConfig()
     actions: dict[ActionName, ActionConfig] = Field(default_factory=dict)
     agents: dict[Name, AgentConfig] = Field(default_factory=dict)
+    flows: dict[Name, FlowConfig] = Field(default_factory=dict)
     plugins: list[str] = Field(default_factory=list)
 
     @model_validator(mode="after")

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any, get_type_hints
 
 import aiohttp
@@ -57,17 +58,22 @@ class FunctionEndpoint:
             raise ActionFailed(describe(error.errors())) from None
         named = {name.removeprefix("p_"): value for name, value in typed}
         named |= dict.fromkeys(self._context_names, context)
-        try:
-            result = await call(self._function, **named)
-        except (ActionFailed, NotSent, OutcomeUnknown):
-            raise
-        except Exception as error:
-            log.warning("An action raised, at step %s", context.step, exc_info=True)
-            # A write that crashed may have crashed after its effect.
-            unsure = self._writes or isinstance(error, _NETWORK_ERRORS)
-            cause = f"The action raised {type(error).__name__}: {error}"[:1000]
-            raise (OutcomeUnknown if unsure else ActionFailed)(cause) from None
-        return as_json(result)
+        return await attempt(partial(self._function, **named), context, writes=self._writes)
+
+
+async def attempt(function: Callable[[], object], context: CallContext, *, writes: bool) -> Json:
+    """One try of a user's function. Raises ActionFailed, NotSent or OutcomeUnknown."""
+    try:
+        result = await call(function)
+    except (ActionFailed, NotSent, OutcomeUnknown):
+        raise
+    except Exception as error:
+        log.warning("A function raised, at step %s", context.step, exc_info=True)
+        # A write that crashed may have crashed after its effect.
+        unsure = writes or isinstance(error, _NETWORK_ERRORS)
+        cause = f"The function raised {type(error).__name__}: {error}"[:1000]
+        raise (OutcomeUnknown if unsure else ActionFailed)(cause) from None
+    return as_json(result)
 
 
 async def call(function: Callable[..., object], /, *positional: object, **named: object) -> object:

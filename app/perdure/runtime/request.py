@@ -1,14 +1,28 @@
 """What a caller asks for, and the part of it that a stored agent can say in advance."""
 
-from pydantic import Field, field_validator
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import TextOr
 from perdure.runtime.core.errors import unknown
+from perdure.runtime.flows.checks import check_dag, check_flow
+from perdure.runtime.flows.definition import Dag, Flow
+from perdure.runtime.flows.options import Reference
 
 
 class Work(AgentSpec):
     metadata: dict[str, Json] = Field(default_factory=dict, description="The caller's own labels.")
+    flow: TextOr[Reference, Annotated[Flow, AfterValidator(check_flow)]] | None = None
+    dag: Annotated[Dag, AfterValidator(check_dag)] | None = None
+
+    @model_validator(mode="after")
+    def _is_one_kind_of_work(self) -> Self:
+        if self.flow is not None and self.dag is not None:
+            raise ValueError("give flow or dag, not both")
+        return self
 
 
 class ExecutionRequest(Work):
@@ -26,7 +40,21 @@ class AgentDefinition(Work):
     @field_validator("overridable")
     @classmethod
     def _are_fields(cls, names: list[str]) -> list[str]:
-        for name in names:
-            if name not in Work.model_fields:
-                raise ValueError(unknown("field", name, Work.model_fields))
-        return names
+        return _check_overridable(names)
+
+
+class FlowDefinition(Flow):
+    """A flow that has a name."""
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        check_flow(self)
+        _check_overridable(self.overridable)
+        return self
+
+
+def _check_overridable(names: list[str]) -> list[str]:
+    for name in names:
+        if name not in Work.model_fields:
+            raise ValueError(unknown("field", name, Work.model_fields))
+    return names

@@ -16,10 +16,11 @@ class Bounds(Declared):
     """A key that lists any of these starts only what it lists."""
 
     agents: list[Name] | None = Field(None, max_length=1000)
+    flows: list[Name] | None = Field(None, max_length=1000)
 
     @property
     def apply(self) -> bool:
-        return self.agents is not None
+        return self.agents is not None or self.flows is not None
 
 
 @dataclass(frozen=True)

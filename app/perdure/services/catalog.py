@@ -1,11 +1,11 @@
-"""The models, actions and agents that the configuration and its plugins offer."""
+"""The models, actions, agents and flows that the configuration and its plugins offer."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from perdure.config.models import ModelConfig
-from perdure.config.schema import ActionConfig, AgentConfig, Config
+from perdure.config.schema import ActionConfig, AgentConfig, Config, FlowConfig
 from perdure.config.settings import Settings
 from perdure.outbound.downloads import download
 from perdure.outbound.egress import Egress
@@ -15,7 +15,9 @@ from perdure.providers.counters import Counters
 from perdure.resources.http import HttpEndpoint
 from perdure.runtime.actions.action import Action
 from perdure.runtime.agent.attachments import Download
+from perdure.runtime.core.declared import read_as
 from perdure.runtime.core.errors import ModelFailed, StartupError
+from perdure.runtime.flows.handlers import Handler
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
 from perdure.services.models import Models
@@ -33,6 +35,10 @@ class Catalog:
         self._actions = {name: self._action(action) for name, action in config.actions.items()}
         if twice := sorted(self._actions.keys() & self._plugins.actions.keys()):
             raise StartupError(f"actions.{twice[0]}: a plugin defines this action too.")
+        if twice := sorted(config.flows.keys() & self._plugins.flows.keys()):
+            raise StartupError(f"flows.{twice[0]}: a plugin defines this flow too.")
+        built = {name: read_as(FlowConfig, f.written()) for name, f in self._plugins.flows.items()}
+        self.flows = config.flows | built
         self._offers: dict[str, Offer] = {}
 
     def offer(self, tenant: str) -> "Offer":
@@ -47,6 +53,8 @@ class Catalog:
                 agents={
                     name: agent for name, agent in config.agents.items() if agent.serves(tenant)
                 },
+                flows={name: flow for name, flow in self.flows.items() if flow.serves(tenant)},
+                handlers=self._plugins.handlers,
                 validators=self._plugins.validators,
                 egress=self._egress,
             )
@@ -73,6 +81,8 @@ class Offer:
     all_models: Mapping[str, Model]
     actions: Mapping[str, Action]
     agents: Mapping[str, AgentConfig]
+    flows: Mapping[str, FlowConfig]
+    handlers: Mapping[str, Handler]
     validators: Mapping[str, Validator]
     egress: Egress
 

@@ -5,18 +5,20 @@ import hashlib
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from perdure.bus.bus import Bus
 from perdure.bus.feeds import Feed
 from perdure.runtime.core import clock
+from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Conflict, NotFound, Unavailable
 from perdure.runtime.core.events import LAST_EVENTS, ExecutionQueued
 from perdure.runtime.core.ids import new_id
-from perdure.runtime.core.records import ENDED, ActionRecord, Execution, Outcome, Status, Usage
+from perdure.runtime.core.records import ENDED, ActionRecord, Execution, Outcome, Usage
+from perdure.runtime.plan import Plan
 from perdure.runtime.request import ExecutionRequest
 from perdure.services.access import Caller
-from perdure.services.planning import Planner
+from perdure.services.planning import Origin, Planner
 from perdure.store import endings, executions, log, steps
 from perdure.store.database import Database
 from perdure.store.executions import NewExecution, Row
@@ -36,11 +38,11 @@ class Executions:
         self, caller: Caller, request: ExecutionRequest, idempotency_key: str | None, id: str = ""
     ) -> Execution:
         """Gives the execution as it is now. Its id is `id`, unless the key has been used."""
-        digest = _digest(request) if idempotency_key else None
-        if idempotency_key and (earlier := await self._repeat(caller, idempotency_key, digest)):
+        key = idempotency_key and (idempotency_key, digest_of(request.written()))
+        if key and (earlier := await self.repeated(caller, *key)):
             return earlier
-        new = await self._prepare(caller, request, id or new_id("ex"))
-        new = replace(new, idempotency_key=idempotency_key, request_hash=digest)
+        plan, origin = await self.planner.plan(caller, request)
+        new = prepare(caller, id or new_id("ex"), plan, origin, key or None)
         async with self.database.connection() as connection:
             admitted = await executions.admit(connection, new)
         if not admitted:  # a request alongside this one used the key first
@@ -91,11 +93,9 @@ class Executions:
                 self._waits.discard(wait)
 
     async def search(
-        self, tenant: str, status: Status | None, agent: str | None, before: str | None, limit: int
+        self, tenant: str, filters: dict[str, str | None], before: str | None, limit: int
     ) -> list[Execution]:
-        return await executions.search(
-            self.database, tenant, status=status, agent=agent, before=before, limit=limit
-        )
+        return await executions.search(self.database, tenant, filters, before, limit)
 
     async def cancel(self, tenant: str, id: str) -> Execution:
         """Needs no worker. One that has ended stays as it ended."""
@@ -123,28 +123,31 @@ class Executions:
             found(await executions.find(connection, tenant, id), id)
             return await steps.action_records(connection, id)
 
-    async def _prepare(self, caller: Caller, request: ExecutionRequest, id: str) -> NewExecution:
-        plan, agent = await self.planner.plan(caller, request)
-        execution = Execution(
-            id=id,
-            status="queued",
-            usage=Usage(),
-            agent=agent.name if agent else None,
-            agent_revision=agent.revision if agent else None,
-            last_event_id=1,
-            metadata=plan.request.metadata,
-            created_at=clock.now(),
-        )
-        [queued] = log.number(id, 0, [ExecutionQueued()])
-        return NewExecution(execution, caller.tenant, caller.key_id, plan.encode(), queued)
-
-    async def _repeat(self, caller: Caller, key: str, digest: bytes | None) -> Execution | None:
+    async def repeated(self, caller: Caller, key: str, digest: bytes) -> Execution | None:
+        """The execution that this idempotency key has made, if it has."""
         async with self.database.connection() as connection:
             row = await executions.find_by_idempotency_key(connection, caller.tenant, key)
         if row and row["request_hash"] != digest:
             message = "This Idempotency-Key was used with a different body."
             raise Conflict(message, code="idempotency_conflict")
         return executions.as_execution(row) if row else None
+
+
+def prepare(
+    caller: Caller, id: str, plan: Plan, origin: Origin, key: tuple[str, bytes] | None
+) -> NewExecution:
+    execution = Execution(
+        id=id,
+        status="queued",
+        usage=Usage(),
+        lifecycle="open" if plan.request.flow or plan.request.dag else None,
+        last_event_id=1,
+        metadata=plan.request.metadata,
+        created_at=clock.now(),
+        **vars(origin),
+    )
+    [queued] = log.number(id, 0, [ExecutionQueued()])
+    return NewExecution(execution, caller.tenant, caller.key_id, plan.encode(), queued, *key or ())
 
 
 async def _until_settling(feed: Feed, after: int) -> None:
@@ -165,6 +168,6 @@ def found(row: Row | None, id: str) -> Row:
     return row
 
 
-def _digest(request: ExecutionRequest) -> bytes:
-    """Of what the request says, however it was spaced and ordered."""
-    return hashlib.sha256(json.dumps(request.written(), sort_keys=True).encode()).digest()
+def digest_of(body: Json) -> bytes:
+    """Of what a request says, however it was spaced and ordered."""
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).digest()

@@ -41,6 +41,7 @@ class KeyInfo(Record):
     tenant: str
     scopes: list[Scope]
     agents: list[str] | None = None
+    flows: list[str] | None = None
     created_at: datetime
 
 

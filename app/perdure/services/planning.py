@@ -1,98 +1,124 @@
 """From a request to a plan: checked, with every definition that it uses pinned."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from perdure.outbound.egress import EgressDenied
-from perdure.runtime.actions.action import ActionSpec
+from perdure.config.schema import AgentConfig, FlowConfig
+from perdure.runtime.agent import narrowing
 from perdure.runtime.agent.prompt import SLOTS
-from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.core.declared import read_as
-from perdure.runtime.core.errors import Forbidden, Invalid, unknown
-from perdure.runtime.core.records import Usage
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import Count, Declared, Name, read_as
+from perdure.runtime.core.errors import Forbidden, Invalid
+from perdure.runtime.flows.definition import Flow
+from perdure.runtime.models.budget import Limits
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import AgentDefinition, ExecutionRequest, Work
-from perdure.services import narrowing
-from perdure.services.access import Caller
-from perdure.services.catalog import Catalog, Offer
-from perdure.services.definitions import Definition, Definitions
+from perdure.services.access import DEFAULT_TENANT, Caller
+from perdure.services.catalog import Catalog
+from perdure.services.checks import check_agent
+from perdure.services.definitions import Definitions
+from perdure.services.pinning import Pinning, located
+
+ALWAYS_SETTABLE = frozenset({"input", "info", "attachments", "metadata", "actions", "limits"})
+"""By a key with bounds. The last two can only narrow."""
+
+
+class Origin(Declared):
+    """The stored definitions that an execution came from."""
+
+    agent: Name | None = None
+    agent_revision: Count | None = None
+    flow: Name | None = None
+    flow_revision: Count | None = None
 
 
 @dataclass(frozen=True)
 class Planner:
     catalog: Catalog
     agents: Definitions
+    flows: Definitions
 
-    async def plan(
-        self, caller: Caller, request: ExecutionRequest
-    ) -> tuple[Plan, Definition | None]:
-        """The plan, and the stored agent that it came from."""
+    async def plan(self, caller: Caller, request: ExecutionRequest) -> tuple[Plan, Origin]:
         _require_within_bounds(caller, request)
-        offer, stored = self.catalog.offer(caller.tenant), None
-        if request.agent is not None:
+        offer, origin = self.catalog.offer(caller.tenant), dict[str, Json]()
+        if request.agent is None:
+            fields = {name: getattr(request, name) for name in request.model_fields_set - {"agent"}}
+        else:
             stored = await self.agents.resolve(caller.tenant, request.agent)
             agent = AgentDefinition.model_validate(stored.definition)
-            if caller.bounds.apply:
-                narrowing.require_settable(request, agent.overridable)
+            origin |= {"agent": stored.name, "agent_revision": stored.revision}
             fields = narrowing.combine(agent, request)
-        else:
-            fields = {name: getattr(request, name) for name in request.model_fields_set - {"agent"}}
+            if caller.bounds.apply:
+                _require_settable(request, "agent", agent.overridable)
+                if request.flow or request.dag:  # overridable, but with no more than its actions
+                    fields.setdefault("actions", [])
         if fields.get("model") is None:
             fields["model"] = offer.default_model
         work = read_as(Work, fields)
-        if work.model_for("executor") is None:
-            raise Invalid("model: name one, since there is no default_model.", code="unknown_model")
-        if not (work.history or work.attachments) and all(getattr(work, s) is None for s in SLOTS):
-            raise Invalid("There is nothing to ask the model. Give an `input`.")
-        return Plan(request=work, actions=check(work, offer)), stored
+        check_agent(work, offer)
+        if work.flow is None and work.dag is None:
+            _require_a_question(work)
+            actions = {name: offer.actions[name].spec for name in work.actions}
+            return Plan(request=work, actions=actions), Origin(**origin)
+        pinning = self._pinning(caller.tenant, work)
+        plan = await pinning.plan()
+        if isinstance(work.flow, str):
+            name, revision = pinning.revisions[work.flow]
+            origin |= {"flow": name, "flow_revision": revision}
+            if caller.bounds.apply and request.agent is None:
+                _require_settable(request, "flow", plan.flows[work.flow].overridable)
+                if "limits" not in plan.flows[work.flow].overridable:
+                    narrowing.narrowed(Limits(), request.limits)
+        return plan, Origin(**origin)
 
     async def check_agent(self, tenant: str, agent: AgentDefinition) -> None:
-        check(agent, self.catalog.offer(tenant))
+        check_agent(agent, self.catalog.offer(tenant))
+        if agent.flow or agent.dag:
+            await self._pinning(tenant, agent).check()
+
+    async def check_flow(self, tenant: str, name: str, flow: Flow) -> None:
+        """It may name itself, though it is not stored yet."""
+        await self._pinning(tenant, Work()).check_named(name, flow)
+
+    async def check_configured(
+        self, agents: Mapping[str, AgentConfig], flows: Mapping[str, FlowConfig]
+    ) -> None:
+        for name, agent in agents.items():
+            for tenant in agent.tenants or [DEFAULT_TENANT]:
+                with located(f"agents.{name}"):
+                    await self.check_agent(tenant, agent)
+        for name, flow in flows.items():
+            for tenant in flow.tenants or [DEFAULT_TENANT]:
+                with located(f"flows.{name}"):
+                    await self.check_flow(tenant, name, flow)
+
+    def _pinning(self, tenant: str, work: Work) -> Pinning:
+        return Pinning(tenant, self.catalog.offer(tenant), self.agents, self.flows, work)
 
 
-def check(spec: AgentSpec, offer: Offer) -> dict[str, ActionSpec]:
-    """Raise Invalid for whatever it names that is not on offer. Gives its actions."""
-    _require_known("actions", "action", spec.actions, list(offer.actions))
-    if spec.output:
-        named = [rule for rule in spec.output.validators if isinstance(rule, str)]
-        _require_known("output.validators", "validator", named, list(offer.validators))
-    for index, attachment in enumerate(spec.attachments):
-        if attachment.is_remote:
-            try:
-                offer.egress.check(attachment.url or "")
-            except EgressDenied as denied:
-                raise Invalid(f"attachments[{index}]: {denied}", code="egress_denied") from None
-    aliases = {f"stage_models.{stage}": alias for stage, alias in spec.stage_models.items()}
-    if (alias := spec.model if spec.model is not None else offer.default_model) is not None:
-        aliases["model"] = alias
-    for place, alias in aliases.items():
-        _require_known(place, "model", [alias], list(offer.profiles))
-        _check_price(spec, alias, offer)
-    if alias := aliases.get("stage_models.executor") or aliases.get("model"):
-        _check_options(spec, alias, offer)
-    return {name: offer.actions[name].spec for name in spec.actions}
-
-
-def _check_options(spec: AgentSpec, alias: str, offer: Offer) -> None:
-    for option in spec.options:
-        if not offer.profiles[alias].allows(option):
-            raise Invalid(f"options.{option}: it is not among the allowed_options of {alias!r}.")
-
-
-def _check_price(spec: AgentSpec, alias: str, offer: Offer) -> None:
-    for model in offer.models(alias) if spec.limits.max_cost_usd else ():
-        if model.cost(Usage()) is None:
-            message = f"limits.max_cost_usd: the model {model.alias!r} has no known price."
-            raise Invalid(message, code="unpriced_model")
-
-
-def _require_known(place: str, what: str, names: list[str], known: list[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise Invalid(f"{place}: {unknown(what, name, known)}", code=f"unknown_{what}")
+def _require_a_question(work: Work) -> None:
+    if work.model_for("executor") is None:
+        raise Invalid("model: name one, since there is no default_model.", code="unknown_model")
+    if not (work.history or work.attachments) and all(getattr(work, s) is None for s in SLOTS):
+        raise Invalid("There is nothing to ask the model. Give an `input`.")
 
 
 def _require_within_bounds(caller: Caller, request: ExecutionRequest) -> None:
-    allowed = caller.bounds.agents or []
-    if caller.bounds.apply and (request.agent or "").partition("@")[0] not in allowed:
-        message = f"This key may start only these agents: {', '.join(allowed) or 'none'}."
+    if not (bounds := caller.bounds).apply:
+        return
+    if request.agent is not None:
+        is_listed = request.agent.partition("@")[0] in (bounds.agents or ())
+    else:
+        is_listed = isinstance(request.flow, str) and request.flow.partition("@")[0] in (
+            bounds.flows or ()
+        )
+    if not is_listed:
+        names = ", ".join([*(bounds.agents or ()), *(bounds.flows or ())]) or "none"
+        message = f"This key may start only these agents and flows: {names}."
+        raise Forbidden(message, code="out_of_bounds")
+
+
+def _require_settable(request: ExecutionRequest, named_by: str, overridable: list[str]) -> None:
+    if refused := sorted(request.model_fields_set - ALWAYS_SETTABLE - {named_by, *overridable}):
+        message = f"This key may not set {refused[0]!r}, which is not marked overridable."
         raise Forbidden(message, code="out_of_bounds")

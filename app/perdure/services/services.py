@@ -7,6 +7,8 @@ from perdure.services.definitions import Definitions
 from perdure.services.executions import Executions
 from perdure.services.inbox import Inbox
 from perdure.services.planning import Planner
+from perdure.services.signals import Signals
+from perdure.services.snapshots import Snapshots
 from perdure.store.database import Database
 
 
@@ -14,5 +16,9 @@ class Services:
     def __init__(self, settings: Settings, catalog: Catalog, database: Database, bus: Bus) -> None:
         self.settings, self.catalog, self.database, self.bus = settings, catalog, database, bus
         self.agents = Definitions(database, "agent", lambda tenant: catalog.offer(tenant).agents)
-        self.executions = Executions(database, bus, Planner(catalog, self.agents))
+        self.flows = Definitions(database, "flow", lambda tenant: catalog.offer(tenant).flows)
+        self.planner = Planner(catalog, self.agents, self.flows)
+        self.executions = Executions(database, bus, self.planner)
+        self.signals = Signals(database, bus)
+        self.snapshots = Snapshots(database, self.executions, catalog)
         self.inbox = Inbox(database, bus)

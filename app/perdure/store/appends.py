@@ -6,14 +6,16 @@ from datetime import datetime
 from typing import NamedTuple
 
 from perdure.runtime.durable.journal import (
+    ClearTimer,
     Fenced,
     OpenItem,
+    SaveSnapshot,
     SetTimer,
     StoreEffect,
     TakeMail,
     WithdrawItem,
 )
-from perdure.store import executions, inbox, mailbox, queue
+from perdure.store import executions, inbox, mailbox, queue, snapshots
 from perdure.store.database import Connection
 from perdure.store.log import Logged
 
@@ -106,5 +108,9 @@ async def store_alone(connection: Connection, append: Append) -> None:
                 await inbox.resolve(connection, item)
             case SetTimer(topic, at):
                 await queue.enqueue_timer(connection, change.id, topic, at)
-            case TakeMail(number):
-                await mailbox.take(connection, change.id, [number])
+            case ClearTimer(topic):
+                await queue.cancel_timer(connection, change.id, topic)
+            case SaveSnapshot(version, encoded):
+                await snapshots.save(connection, row["tenant"], change.id, version, encoded)
+    if taken := [effect.number for effect in append.effects if isinstance(effect, TakeMail)]:
+        await mailbox.take(connection, change.id, taken)

@@ -17,10 +17,14 @@ from perdure.store.log import Logged
 
 
 def as_ended(row: Row, status: Status, outcome: Outcome, usage: Usage, event_id: int) -> Execution:
-    ending = {"status": status, "usage": usage, "last_event_id": event_id, "ended_at": clock.now()}
-    return executions.as_execution(row).model_copy(
-        update=vars(outcome) | ending | {"waiting_on": []}
-    )
+    ending: dict[str, object] = {
+        "status": status,
+        "usage": usage,
+        "last_event_id": event_id,
+        "ended_at": clock.now(),
+    }
+    ending |= {"waiting_on": [], "lifecycle": row["lifecycle"] and "closed"}
+    return executions.as_execution(row).model_copy(update=vars(outcome) | ending)
 
 
 async def end(

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import select
 
 from perdure.runtime.core import codec
-from perdure.runtime.core.records import Execution, Status
+from perdure.runtime.core.records import ENDED, Execution, Usage
 from perdure.store import log, queue, tables
 from perdure.store.database import Connection, Database
 from perdure.store.log import Logged
@@ -40,8 +40,10 @@ async def admit(connection: Connection, new: NewExecution) -> bool:
     inserted = await connection.fetchval(
         f"""WITH job AS ({queue.enqueue_run_sql("$11")}), inserted AS (
                 INSERT INTO executions (id, tenant, key_id, agent, agent_revision, idempotency_key,
-                    request_hash, plan, metadata, created_at, job_id, status, last_event_id)
-                SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, id, 'queued', 1 FROM job
+                    request_hash, plan, metadata, created_at, flow, flow_revision, lifecycle,
+                    job_id, status, last_event_id)
+                SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $13, $14, $15, id, 'queued', 1
+                FROM job
                 ON CONFLICT (tenant, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
                 RETURNING id, tenant)
             INSERT INTO events (execution_id, last_id, tenant, batch)
@@ -58,6 +60,9 @@ async def admit(connection: Connection, new: NewExecution) -> bool:
         execution.created_at,
         queue.run_payload(execution.id),
         log.as_batch([new.first_event]),
+        execution.flow,
+        execution.flow_revision,
+        execution.lifecycle,
     )
     return bool(inserted)
 
@@ -77,21 +82,32 @@ async def lock(connection: Connection, id: str) -> Row | None:
     return await _row(connection, f"SELECT {COLUMNS} FROM executions WHERE id = $1 FOR UPDATE", id)
 
 
+async def plan_of(connection: Connection, id: str) -> str:
+    return str(await connection.fetchval("SELECT plan FROM executions WHERE id = $1", id))
+
+
+async def seal(connection: Connection, id: str) -> None:
+    await connection.execute("UPDATE executions SET lifecycle = 'sealed' WHERE id = $1", id)
+
+
+async def inherit(connection: Connection, id: str, usage: Usage) -> None:
+    """For one that begins with a journal and with what that cost."""
+    sql = "UPDATE executions SET version = 1, usage = $2 WHERE id = $1"
+    await connection.execute(sql, id, codec.dumps(usage))
+
+
 async def search(
     database: Database,
     tenant: str,
-    *,
-    status: Status | None,
-    agent: str | None,
+    filters: Mapping[str, str | None],
     before: str | None,
     limit: int,
 ) -> list[Execution]:
     column = tables.executions.c
     statement = select(*_COLUMNS).where(column.tenant == tenant)
-    if status:
-        statement = statement.where(column.status == status)
-    if agent:
-        statement = statement.where(column.agent == agent)
+    statement = statement.where(
+        *(column[name] == value for name, value in filters.items() if value)
+    )
     if before:
         statement = statement.where(column.id < before)
     rows = await database.query(statement.order_by(column.id.desc()).limit(limit))
@@ -106,6 +122,9 @@ def as_execution(row: Row) -> Execution:
         waiting_on=codec.loads(row["waiting_on"] or "[]"),
         agent=row["agent"],
         agent_revision=row["agent_revision"],
+        flow=row["flow"],
+        flow_revision=row["flow_revision"],
+        lifecycle=row["lifecycle"] and ("closed" if row["status"] in ENDED else row["lifecycle"]),
         last_event_id=row["last_event_id"],
         metadata=codec.loads(row["metadata"]),
         created_at=row["created_at"],

@@ -10,7 +10,7 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.events import Event, ExecutionWaiting, last_event
 from perdure.runtime.core.records import ActionRecord, Execution, Outcome, Status, Usage, Wait
 from perdure.runtime.durable.journal import EntryKind, Fenced, Mail, Meter, StoreEffect
-from perdure.store import claims, endings, executions, inbox, log, mailbox, steps
+from perdure.store import claims, endings, executions, inbox, log, mailbox, snapshots, steps
 from perdure.store.appends import Append, Change
 from perdure.store.database import Connection
 from perdure.store.executions import Row
@@ -54,9 +54,15 @@ class PostgresJournal:
 
     # For the runtime
 
-    async def load(self, prefixes: Sequence[str]) -> None:
+    async def load(self, paths: Sequence[str]) -> None:
         if not self.is_fresh:
-            self._loaded |= await self._read(lambda c: steps.load(c, self.execution_id, prefixes))
+            rows = await self._read(lambda c: steps.load(c, self.execution_id, paths))
+            self._loaded |= {row["name"]: row["value"] for row in rows}
+
+    async def load_snapshot(self) -> tuple[str | None, list[str]]:
+        if self.is_fresh:
+            return None, []
+        return await self._read(lambda c: snapshots.load(c, self.execution_id))
 
     def get(self, name: str) -> Json:
         value = self._loaded.get(name)
@@ -115,6 +121,12 @@ class PostgresJournal:
 
         await self.commit()
         return await self._give_up(let_go)
+
+    async def seal(self) -> bool:
+        sealing = (self.execution_id, self.job_id, self.mail_seen)
+        if (was_sealed := await self._read(lambda c: mailbox.seal(c, *sealing))) is None:
+            raise Fenced
+        return was_sealed
 
     def attach_late(self, item_id: str, record: Awaitable[ActionRecord]) -> None:
         async def attach() -> None:

@@ -39,6 +39,31 @@ async def fetch(connection: Connection, execution_id: str, after: int) -> tuple[
     return rows[0]["mail_count"] if rows else after, mail
 
 
+async def seal(connection: Connection, execution_id: str, job_id: int, seen: int) -> bool | None:
+    """Unless it has had more mail than was `seen`. None if the job has been fenced."""
+    sealed: bool | None = await connection.fetchval(
+        """UPDATE executions
+           SET lifecycle = CASE mail_count WHEN $3 THEN 'sealed' ELSE lifecycle END
+           WHERE id = $1 AND job_id + 0 = $2 RETURNING mail_count = $3""",
+        execution_id,
+        job_id,
+        seen,
+    )
+    return sealed
+
+
+async def earlier_signal(connection: Connection, execution_id: str, key: str) -> bytes | None:
+    """The digest of the signal that was sent under this idempotency key."""
+    sql = "SELECT digest FROM signal_keys WHERE execution_id = $1 AND key = $2"
+    digest: bytes | None = await connection.fetchval(sql, execution_id, key)
+    return digest
+
+
+async def note_signal(connection: Connection, execution: Row, key: str, digest: bytes) -> None:
+    sql = "INSERT INTO signal_keys (execution_id, key, tenant, digest) VALUES ($1, $2, $3, $4)"
+    await connection.execute(sql, execution["id"], key, execution["tenant"], digest)
+
+
 async def take(connection: Connection, execution_id: str, numbers: list[int]) -> None:
     await connection.execute(
         "DELETE FROM mail WHERE execution_id = $1 AND number = ANY($2::int[])",

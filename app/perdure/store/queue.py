@@ -16,6 +16,7 @@ from pgqueuer import AsyncpgDriver, Job, Queries, QueueManager, RetryRequested
 from pgqueuer.core.tm import TaskManager
 
 from perdure.runtime.core import clock, codec
+from perdure.runtime.core.ids import derived_id
 from perdure.store.database import Connection, Database, Pool
 from perdure.store.listener import Listener
 
@@ -44,7 +45,14 @@ async def enqueue_timer(
     connection: Connection, execution_id: str, topic: str, at: datetime
 ) -> None:
     payload = codec.encode([execution_id, topic])
-    await _queries(connection).enqueue("timer", payload, 1, execute_after=at - clock.now())
+    key, delay = derived_id("timer", execution_id, topic), at - clock.now()
+    await _queries(connection).enqueue("timer", payload, 1, execute_after=delay, dedupe_key=key)
+
+
+async def cancel_timer(connection: Connection, execution_id: str, topic: str) -> None:
+    """One that is ringing already goes on, which is harmless."""
+    sql = "DELETE FROM pgqueuer WHERE dedupe_key = $1 AND status = 'queued'"
+    await connection.execute(sql, derived_id("timer", execution_id, topic))
 
 
 async def orphans(connection: Connection) -> list[tuple[str, int]]:

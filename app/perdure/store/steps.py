@@ -5,21 +5,30 @@ from collections.abc import Sequence
 from perdure.runtime.core import codec
 from perdure.runtime.core.records import ActionRecord
 from perdure.store.database import Connection
+from perdure.store.executions import Row
 
 
-async def load(
-    connection: Connection, execution_id: str, prefixes: Sequence[str]
-) -> dict[str, str]:
-    """Names and encoded values. A name is ASCII, so every one with a prefix sorts below DEL."""
+async def load(connection: Connection, execution_id: str, paths: Sequence[str]) -> list[Row]:
+    """The entries at and under those paths, oldest first. `0` is the character after `/`."""
     rows = await connection.fetch(
-        """SELECT name, value FROM unnest($2::text[]) AS prefix, LATERAL (
-               SELECT name, value FROM steps
-               WHERE execution_id = $1 AND name >= prefix AND name < prefix || chr(127)
-               OFFSET 0) AS found""",
+        """SELECT name, kind, value FROM unnest($2::text[]) AS path, LATERAL (
+               SELECT name, kind, value, position FROM steps
+               WHERE execution_id = $1 AND name >= path AND name < path || '0' OFFSET 0) AS found
+           WHERE name = path OR starts_with(name, path || '/') ORDER BY position""",
         execution_id,
-        prefixes,
+        paths,
     )
-    return {row["name"]: row["value"] for row in rows}
+    return list(map(dict, rows))
+
+
+async def insert(
+    connection: Connection, tenant: str, execution_id: str, entries: Sequence[tuple[str, str, str]]
+) -> None:
+    """Names, kinds and encoded values, for an execution that no worker has yet."""
+    await connection.executemany(
+        "INSERT INTO steps (execution_id, tenant, name, kind, value) VALUES ($1, $2, $3, $4, $5)",
+        [(execution_id, tenant, *entry) for entry in entries],
+    )
 
 
 async def action_records(connection: Connection, execution_id: str) -> list[ActionRecord]:

@@ -38,6 +38,10 @@ executions = Table(
     Column("key_id", Key, nullable=False),
     Column("agent", Key),
     Column("agent_revision", Integer),
+    Column("flow", Key),
+    Column("flow_revision", Integer),
+    # Null for a single agent. A sealed flow takes no more signals.
+    Column("lifecycle", Text),
     Column("idempotency_key", Key),
     Column("request_hash", LargeBinary),
     Column("plan", Payload, nullable=False),
@@ -64,6 +68,7 @@ executions = Table(
     Index(
         "executions_by_agent", "tenant", "agent", "id", postgresql_where=text("agent IS NOT NULL")
     ),
+    Index("executions_by_flow", "tenant", "flow", "id", postgresql_where=text("flow IS NOT NULL")),
     Index("executions_with_jobs", "job_id", postgresql_where=text("job_id IS NOT NULL")),
     Index(
         "executions_by_idempotency_key",
@@ -103,6 +108,25 @@ mail = Table(
     Column("tenant", Key, nullable=False),
     Column("topic", Key, nullable=False),
     Column("body", Payload, nullable=False),
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("execution_id", Key, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("tenant", Key, nullable=False),
+    Column("snapshot", Payload, nullable=False),
+    Column("created_at", Time, nullable=False, server_default=func.now()),
+)
+
+signal_keys = Table(
+    "signal_keys",
+    metadata,
+    Column("execution_id", Key, primary_key=True),
+    Column("key", Key, primary_key=True),
+    Column("tenant", Key, nullable=False),
+    Column("digest", LargeBinary, nullable=False),
 )
 
 inbox = Table(

@@ -102,6 +102,12 @@ class Granted:
         return [self.pinned, self.current.spec]
 
     @property
+    def is_harmless(self) -> bool:
+        """Calling it changes nothing, and troubles nobody."""
+        is_silent = all(s.approval == "never" and s.kind != "client" for s in self.specs)
+        return self.effect == "read" and is_silent
+
+    @property
     def effect(self) -> Effect:
         effects = {spec.effect for spec in self.specs}
         return "write" if "write" in effects else "read" if effects == {"read"} else "idempotent"

@@ -11,6 +11,7 @@ Journal entries, under the call's step:
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import count
 
 from perdure.runtime.actions.action import (
@@ -35,6 +36,7 @@ from perdure.runtime.durable.run import Run
 
 MAX_TRIES = 3
 """For what is safe to try again without asking anyone."""
+GRACE_SECONDS = 2.0
 _WORKER_STOPPED = "The worker stopped while the action ran."
 
 
@@ -82,6 +84,12 @@ class _Call:
                 await self._try_until_settled()
         except _Refused as refusal:
             self.record = _failed(self.record, refusal)
+        except asyncio.CancelledError:
+            if not self.run.stopping and self.record.status != "unknown":
+                if self.record.status not in ("success", "error"):
+                    self._update(status="cancelled")
+                _finish(self.run, self.record)
+            raise
         record = _finish(self.run, self.record)
         await self._keep_write()
         return record
@@ -177,6 +185,7 @@ class _Call:
         action = self._current_action()
         await self.run.may_start()
         self._update(
+            id=intent["id"] if intent else self.record.id,  # which differs after an import
             status="running",
             error=None,
             tries=number,
@@ -214,11 +223,21 @@ class _Call:
                 )
                 self._note_outcome()
                 raise
-            self.record = as_unknown(self.record, "The call was abandoned while the action ran.")
-            self._note_outcome()
-            inbox.open_item(self.journal, decision_name(self.record), self._decision())
-            self.journal.attach_late(self._decision().id, self._write)
+            await self._abandon(self._write)
             raise
+
+    async def _abandon(self, write: asyncio.Task[ActionRecord]) -> None:
+        """If only its branch was cancelled, a moment's patience may spare a person the question."""
+        if not self.run.stopping:
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([write], timeout=GRACE_SECONDS)
+        if write.done() and write.result().status != "unknown" and not self.run.stopping:
+            self.record = write.result()
+            return
+        self.record = as_unknown(self.record, "The call was abandoned while the action ran.")
+        self._note_outcome()
+        inbox.open_item(self.journal, decision_name(self.record), self._decision())
+        self.journal.attach_late(self._decision().id, write)
 
     async def _keep_write(self) -> None:
         """If the fence refuses a write's result, whoever decides on it should still see it."""

@@ -8,9 +8,9 @@ Journal entries, under the agent's prefix:
     turn/N/call/I       the Ith action call of the last reply
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import Protocol
@@ -20,13 +20,13 @@ from perdure.runtime.actions.call import call_action
 from perdure.runtime.agent import attachments, prompt
 from perdure.runtime.agent.continuation import continued
 from perdure.runtime.agent.spec import AgentSpec, Stage
-from perdure.runtime.agent.stream import AnswerStream
+from perdure.runtime.agent.stream import AnswerStream, Watcher
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import LimitExceeded, OutputInvalid, OutputTruncated
 from perdure.runtime.core.events import OutputRejected
 from perdure.runtime.core.messages import Message, ToolCall
-from perdure.runtime.core.records import Outcome
+from perdure.runtime.core.records import ActionRecord, Outcome
 from perdure.runtime.durable.run import Run
 from perdure.runtime.models.ask import Asker
 from perdure.runtime.models.budget import Budget
@@ -57,33 +57,44 @@ class Context:
     actions: Mapping[str, Granted]
 
 
+@dataclass(frozen=True)
+class Role:
+    """An agent's part in its execution. By default it is all there is."""
+
+    prefix: str = ""
+    """Of its journal entries."""
+    step: str | None = None
+    """The one name under which all its turns stream. By default each has its own."""
+    answer: bool = True
+    stage: Stage = "executor"
+    validators: Mapping[str, Validator] = field(default_factory=dict)
+    watcher: Watcher | None = None
+    before_call: Callable[[Granted], Awaitable[None]] | None = None
+    after_call: Callable[[ActionRecord], None] | None = None
+
+
 class Agent:
-    def __init__(
-        self,
-        context: Context,
-        spec: AgentSpec,
-        prefix: str = "",
-        answer: bool = True,
-        stage: Stage = "executor",
-    ) -> None:
-        self._context, self._spec, self._prefix, self._answer = context, spec, prefix, answer
+    def __init__(self, context: Context, spec: AgentSpec, role: Role | None = None) -> None:
+        self._context, self._spec, self._role = context, spec, role or Role()
         self._run, installation, output = context.run, context.installation, spec.output
-        self._asker = Asker(context.run, context.budget, installation.models(spec.model_for(stage)))
+        models = installation.models(spec.model_for(self._role.stage))
+        self._asker = Asker(context.run, context.budget, models)
+        self._stream: AnswerStream | None = None
         self._actions = {name: context.actions[name] for name in spec.actions}
         self._tools = [action.pinned.as_tool(name) for name, action in self._actions.items()]
         self._contract: Contract | None = None
         if output and output.is_data:
-            self._contract = Contract(output, installation.validators)
+            self._contract = Contract(output, {**installation.validators, **self._role.validators})
         self._retries_left = output.max_retries if output else 0
         self._messages: list[Message] = []
 
     async def run(self) -> Outcome:
         spec, fetch = self._spec, self._context.installation.fetch
-        attached = await attachments.load(self._run, self._prefix, spec.attachments, fetch)
+        attached = await attachments.load(self._run, self._role.prefix, spec.attachments, fetch)
         self._messages = prompt.opening(spec, self._contract, attached)
         max_turns = spec.limits.max_turns
         for turn in range(1, max_turns + 1):
-            step = f"{self._prefix}turn/{turn}"
+            step = f"{self._role.prefix}turn/{turn}"
             match await self._take_turn(step):
                 case Outcome() as answer:
                     return answer
@@ -91,9 +102,16 @@ class Agent:
                     await self._call_actions(step, asking)
         raise LimitExceeded("max_turns", max_turns)
 
+    def withdraw(self, reason: str) -> None:
+        """Take back what it has shown: its answer is no longer wanted."""
+        if self._stream:
+            self._stream.discard(reason, inherited=True)
+
     async def _take_turn(self, step: str) -> Outcome | Message:
-        contract = self._contract
-        stream = AnswerStream(self._run.journal, step, contract, self._answer)
+        contract, role = self._contract, self._role
+        stream = self._stream = AnswerStream(
+            self._run.journal, role.step or step, contract, role.answer, role.watcher
+        )
         for number in count(1):
             reply = await self._ask(f"{step}/reply/{number}", stream)
             text, reasoning = reply.message.text, reply.reasoning or None
@@ -153,7 +171,11 @@ class Agent:
         self._messages += [asking, *results]
 
     async def _call(self, step: str, call: ToolCall) -> Message:
+        if self._role.before_call and call.name in self._actions:
+            await self._role.before_call(self._actions[call.name])
         record = await call_action(self._run, step, self._actions, call.name, call.arguments)
+        if self._role.after_call:
+            self._role.after_call(record)
         edited = False
         with suppress(ValueError):
             edited = record.tries > 0 and record.arguments != codec.loads(call.arguments or "{}")

@@ -5,7 +5,9 @@ cost is per batch and not per token.
 """
 
 from collections.abc import Iterable
+from typing import Protocol
 
+from perdure.runtime.core.codec import Json
 from perdure.runtime.core.events import (
     FieldDelta,
     FieldDone,
@@ -13,19 +15,34 @@ from perdure.runtime.core.events import (
     StreamReset,
     TextDelta,
 )
+from perdure.runtime.core.paths import Segments
 from perdure.runtime.durable.journal import Journal
 from perdure.runtime.output.contract import Contract
 from perdure.runtime.output.fields import Place, Reader, Reading, Update, updates_of
+
+
+class Watcher(Protocol):
+    """Hears of fields as clients do."""
+
+    def field(self, segments: Segments, value: Json) -> None: ...
+
+    def reset(self) -> None: ...
 
 
 class AnswerStream:
     """One model step's text and fields."""
 
     def __init__(
-        self, journal: Journal, step: str, contract: Contract | None, answer: bool
+        self,
+        journal: Journal,
+        step: str,
+        contract: Contract | None,
+        answer: bool,
+        watcher: Watcher | None,
     ) -> None:
         self.step, self.is_data = step, contract is not None
         self._journal, self._contract, self._answer = journal, contract, answer
+        self._watcher = watcher
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reader: Reader | None = None
@@ -72,6 +89,8 @@ class AnswerStream:
         self._flush_reasoning()
         if self._shown or inherited:
             self._journal.emit(StreamReset(step=self.step, answer=self._answer, reason=reason))
+            if self._watcher:
+                self._watcher.reset()
         self._text, self._reader, self._shown, self._inherited = [], None, False, ""
 
     def read(self, text: str) -> list[Reading]:
@@ -100,5 +119,7 @@ class AnswerStream:
             where = {"path": path, "wildcard_path": wildcard, "segments": segments}
             if done:
                 emit(FieldDone(step=step, answer=answer, value=value, **where))
+                if self._watcher:
+                    self._watcher.field(segments, value)
             else:
                 emit(FieldDelta(step=step, answer=answer, delta=value, **where))

@@ -7,6 +7,7 @@ column. The fast codec refuses lone surrogates; the standard library's takes ove
 import json
 import math
 import re
+from dataclasses import is_dataclass
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -79,6 +80,8 @@ def as_text(value: Json) -> str:
 def _plain(value: object) -> object:
     if isinstance(value, BaseModel):
         return value.model_dump()
+    if is_dataclass(value):
+        return vars(value)
     if isinstance(value, datetime):
         return value.isoformat().replace("+00:00", "Z")
     return pydantic_core.to_jsonable_python(value)

@@ -1,9 +1,18 @@
 """The base of everything that people write by hand, and errors that point into it."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from perdure.runtime.core.errors import Invalid, unknown
@@ -11,10 +20,19 @@ from perdure.runtime.core.paths import path_of
 
 NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"
 TEN_YEARS = 315_360_000
+_TAG = re.compile(r"<\w+>")
 
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Seconds = Annotated[float, Field(gt=0, le=TEN_YEARS)]
 Count = Annotated[int, Field(ge=1, le=2**31 - 1, strict=True)]
+
+A = TypeVar("A")
+B = TypeVar("B")
+TextOr = Annotated[
+    Annotated[A, Tag("<text>")] | Annotated[B, Tag("<other>")],
+    Discriminator(lambda value: "<text>" if isinstance(value, str) else "<other>"),
+]
+"""A union whose errors speak only of the side that was meant. `describe` hides tags like these."""
 
 
 class Declared(BaseModel):
@@ -53,6 +71,6 @@ def describe(errors: Iterable[Mapping[str, Any]]) -> str:
     lines = []
     for error in list(errors)[:5]:
         cause = error["msg"].removeprefix("Value error, ")
-        place = path_of(error["loc"])
+        place = path_of(part for part in error["loc"] if not _TAG.fullmatch(str(part)))
         lines.append(f"{place}: {cause}" if place else cause)
     return "; ".join(lines)

@@ -95,6 +95,7 @@ class LimitExceeded(Failure):
 
     def __init__(self, limit: str, value: float) -> None:
         super().__init__(f"The execution reached its limit {limit} ({value:.10g}).")
+        self.limit = limit
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:

@@ -153,6 +153,51 @@ class OutputRejected(Event):
     will_retry: bool
 
 
+class StepEvent(Event):
+    kind: str
+    place: str = Field(description="Where the flow defines it: `flow.triggers[0].steps[2]`.")
+
+
+class StepStarted(StepEvent):
+    """Steps that take no time, such as `set`, only finish."""
+
+    type: Literal["step.started"] = "step.started"
+    attempt: int
+
+
+class StepFinished(StepEvent):
+    type: Literal["step.finished"] = "step.finished"
+    value: Json = Field(description="Null unless the step has an id.")
+
+
+class StepFailure(StepEvent):
+    """If its `on_error` then handles it, `step.finished` follows."""
+
+    type: Literal["step.failed"] = "step.failed"
+    error: Error
+    will_retry: bool
+
+
+class StepCancelled(StepEvent):
+    type: Literal["step.cancelled"] = "step.cancelled"
+
+
+class FlowPublished(Event):
+    type: Literal["flow.published"] = "flow.published"
+    value: Json
+
+
+class FlowSignal(Event):
+    """Its `step` emitted it. With no step, it came from outside."""
+
+    type: Literal["flow.signal"] = "flow.signal"
+    name: str
+
+
+class FlowSealed(Event):
+    type: Literal["flow.sealed"] = "flow.sealed"
+
+
 AnyEvent = Annotated[
     TextDelta
     | FieldDelta
@@ -172,7 +217,14 @@ AnyEvent = Annotated[
     | ActionFinished
     | ModelStarted
     | ModelFinished
-    | OutputRejected,
+    | OutputRejected
+    | StepStarted
+    | StepFinished
+    | StepFailure
+    | StepCancelled
+    | FlowPublished
+    | FlowSignal
+    | FlowSealed,
     Field(discriminator="type"),
 ]
 

@@ -18,6 +18,7 @@ from perdure.runtime.core.paths import Segments, extend, parse_path, select
 
 FUEL = 200_000
 MAX_LENGTH = 4000
+MAX_TEXT = 32 << 20
 _TOKEN = re.compile(r"""[{}]|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""", re.DOTALL)
 _ORDER_TESTS = {"<": ["lt", "lessthan"], "<=": ["le"], ">": ["gt", "greaterthan"], ">=": ["ge"]}
 _PLAIN_PATH = re.compile(r"[a-z_]\w*(\.[A-Za-z_]\w*|\[\d{1,9}\])*", re.ASCII)
@@ -30,12 +31,14 @@ class ExpressionFailed(Failure):
 def evaluate(template: str, names: Mapping[str, Json]) -> Json:
     """A string that is one expression keeps its type; among text, each becomes text."""
     parts = split(template)
-    if _is_one_expression(parts):
+    if is_one_expression(template):
         return _evaluate(parts[1], names)
-    return "".join(
-        codec.as_text(_evaluate(part, names)) if index % 2 else part
-        for index, part in enumerate(parts)
-    )
+    texts, size = [], 0
+    for index, part in enumerate(parts):
+        texts.append(codec.as_text(_evaluate(part, names)) if index % 2 else part)
+        if (size := size + len(texts[-1])) > MAX_TEXT:
+            raise ExpressionFailed(f"The text would have more than {MAX_TEXT} characters.")
+    return "".join(texts)
 
 
 @lru_cache(maxsize=4096)
@@ -52,23 +55,25 @@ def split(template: str) -> tuple[str, ...]:
     return (*parts, template[position:])
 
 
-def names_in(expression: str) -> set[str]:
-    """The names that an expression reads from outside."""
+@lru_cache(maxsize=4096)
+def names_in(template: str) -> frozenset[str]:
+    """The names that its expressions read from outside."""
     engine = _engine()
-    return engine.undeclared_variables_in_str(f"{{{{ ({expression}) }}}}") - set(engine.globals)
+    source = "".join(f"{{{{ ({expression}) }}}}" for expression in split(template)[1::2])
+    return frozenset(engine.undeclared_variables_in_str(source) - set(engine.globals))
 
 
 def check_condition(template: str, known: Sequence[str]) -> str:
     """Raise ValueError unless it is exactly one expression over the `known` names."""
-    parts = split(template)
-    if not _is_one_expression(parts):
+    if not is_one_expression(template):
         raise ValueError(f"{template[:80]!r} is not one {{{{ expression }}}}")
-    if strangers := sorted(names_in(parts[1]) - set(known)):
+    if strangers := sorted(names_in(template) - set(known)):
         raise ValueError(f"{strangers[0]!r} is undefined here; use {', '.join(known)}")
     return template
 
 
-def _is_one_expression(parts: Sequence[str]) -> bool:
+def is_one_expression(template: str) -> bool:
+    parts = split(template)
     return len(parts) == 3 and not parts[0].strip() and not parts[2].strip()
 
 
@@ -117,7 +122,7 @@ def _evaluate(expression: str, names: Mapping[str, Json]) -> Json:
     if _PLAIN_PATH.fullmatch(expression):  # most are, and this way no string is re-encoded
         for _, found in select(dict(names), parse_path(expression)):
             return found
-    engine, misses = _engine(), sorted(names_in(expression) - names.keys())
+    engine, misses = _engine(), sorted(names_in(f"{{{{ {expression} }}}}") - names.keys())
     views = {name: _view(value, name, misses) for name, value in names.items()}
     nulls: list[Segments] = []
     try:

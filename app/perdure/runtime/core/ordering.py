@@ -7,6 +7,7 @@ let the call through. It has no hook for operators, so they are rewritten as cal
 import operator
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[<>=!]=|\.?\w+|\s+|.""", re.DOTALL)
@@ -33,6 +34,7 @@ def ordered(left: object, *rest: object) -> bool:
     return True
 
 
+@lru_cache(maxsize=4096)
 def with_strict_order(expression: str) -> str:
     """The expression's syntax must have been checked."""
     has_order = "<" in expression or ">" in expression

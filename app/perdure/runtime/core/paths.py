@@ -37,6 +37,13 @@ def parse_path(path: str) -> Segments:
     return tuple(segments)
 
 
+def matches(pattern: Segments, segments: Segments) -> bool:
+    return len(pattern) == len(segments) and all(
+        wanted == found or (wanted == EVERY and isinstance(found, int))
+        for wanted, found in zip(pattern, segments, strict=True)
+    )
+
+
 def select(
     value: Json, pattern: Sequence[str | int], at: Segments = ()
 ) -> Iterator[tuple[Segments, Json]]:

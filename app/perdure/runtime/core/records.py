@@ -9,6 +9,7 @@ from perdure.runtime.core.codec import Json
 
 Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
 ENDED = frozenset({"completed", "failed", "cancelled"})
+Lifecycle = Literal["open", "sealed", "closed"]
 Effect = Literal["read", "idempotent", "write"]
 InboxKind = Literal["approval", "decision", "clarification", "control", "guidance", "ack", "call"]
 InboxStatus = Literal["pending", "approved", "denied", "answered", "expired", "cancelled"]
@@ -68,6 +69,7 @@ class Outcome(Record):
 
     text: str | None = None
     data: Json = None
+    data_is_private: bool = Field(False, description="A flow's is, unless `output` declares it.")
     reasoning: str | None = None
     error: Error | None = None
 
@@ -80,6 +82,9 @@ class Execution(Outcome):
     task: dict[str, Json] | None = None
     agent: str | None = None
     agent_revision: int | None = None
+    flow: str | None = None
+    flow_revision: int | None = None
+    lifecycle: Lifecycle | None = Field(None, description="Of a flow or a DAG.")
     session: str | None = None
     workspace: str | None = None
     last_event_id: int

@@ -37,7 +37,7 @@ def question(
         step=step,
         original_arguments=details.get("arguments"),
         created_at=clock.now(),
-        expires_at=clock.after(timeout) if timeout else None,
+        expires_at=None if timeout is None else clock.after(timeout),
         **details,
     )
 

@@ -54,11 +54,22 @@ class SetTimer:
 
 
 @dataclass(frozen=True)
+class ClearTimer:
+    topic: str
+
+
+@dataclass(frozen=True)
+class SaveSnapshot:
+    version: int
+    encoded: str
+
+
+@dataclass(frozen=True)
 class TakeMail:
     number: int
 
 
-StoreEffect = OpenItem | WithdrawItem | SetTimer | TakeMail
+StoreEffect = OpenItem | WithdrawItem | SetTimer | ClearTimer | SaveSnapshot | TakeMail
 
 
 @dataclass(frozen=True)
@@ -85,8 +96,11 @@ class Journal(Protocol):
     execution_id: str
     meter: Meter
 
-    async def load(self, prefixes: Sequence[str]) -> None:
-        """Fetch the entries whose names start with any of these, for `get`."""
+    async def load(self, paths: Sequence[str]) -> None:
+        """Fetch the entries at and under these paths, for `get`."""
+
+    async def load_snapshot(self) -> tuple[str | None, list[str]]:
+        """A flow's latest snapshot, and the inputs after it, both encoded."""
 
     def get(self, name: str) -> Json:
         """A loaded entry, or None."""
@@ -113,6 +127,9 @@ class Journal(Protocol):
 
         With None it only backs off, and goes on showing as running.
         """
+
+    async def seal(self) -> bool:
+        """Take no more signals; False if there is mail that has not been fetched."""
 
     def attach_late(self, item_id: str, record: Awaitable[ActionRecord]) -> None:
         """Show an abandoned write's result with its decision, once it comes. Needs no fence."""

@@ -5,9 +5,10 @@ suspends: its tasks are dropped, and a later run replays the journal up to the s
 """
 
 import asyncio
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from perdure.runtime.core import clock
@@ -15,6 +16,7 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import LimitExceeded
 from perdure.runtime.core.records import Wait
 from perdure.runtime.durable.journal import (
+    ClearTimer,
     Drained,
     Journal,
     Mail,
@@ -29,6 +31,8 @@ Waits = Callable[[], Sequence[Wait]]
 SHORT_SLEEP = 1.0
 SHORT_BACKOFF = 5.0
 """Pauses up to these many seconds stay on the worker, which is cheaper than letting go."""
+REPLAY_TURNS = 4
+"""More turns than a branch takes to notice that those it waits for have ended."""
 
 
 class Run:
@@ -39,7 +43,10 @@ class Run:
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._parked: dict[asyncio.Future[Any], Waits | None] = {}
-        self._mail: defaultdict[str, deque[Mail]] = defaultdict(deque)
+        self._mail: dict[str, deque[Mail]] = {}
+        self._fetching = asyncio.Lock()
+        self._moves = 0
+        self.before_suspending: Callable[[], None] | None = None
         self._receivers: dict[str, asyncio.Future[None]] = {}
         self._changed = asyncio.Event()
         self._has_mail = False
@@ -61,7 +68,14 @@ class Run:
         if self.draining:
             await self.park(self._loop.create_future())
 
-    async def sleep(self, name: str, seconds: float, *, backoff: bool = False) -> None:
+    async def sleep(
+        self,
+        name: str,
+        seconds: float,
+        *,
+        backoff: bool = False,
+        waits: Callable[[datetime], list[Wait]] = lambda until: [],
+    ) -> None:
         if self.journal.get(name) is not None:
             return
         if (timer := self.journal.get(f"{name}/timer")) is None:
@@ -71,27 +85,60 @@ class Run:
             if not short:
                 self.journal.apply(SetTimer(name, datetime.fromisoformat(timer["until"])))
         until = datetime.fromisoformat(timer["until"])
-        if timer["by_mail"]:
-            wait = Wait(kind="sleep", step=name, until=until)
-            await self.receive(name, None if backoff else lambda: [wait])
-        else:
+        if not timer["by_mail"]:
             await asyncio.sleep(clock.seconds_until(until))
+        else:
+            try:
+                await self.receive(name, None if backoff else partial(waits, until))
+            except asyncio.CancelledError:
+                if not self.stopping:
+                    self.journal.apply(ClearTimer(name))
+                raise
         self.journal.record(name, {}, "note")
+
+    # Mail
 
     async def receive(self, topic: str, waits: Waits | None) -> Mail:
         """The next mail on a topic. Record what it meant before the next `await`."""
-        while not self._mail[topic]:
-            arrival = self._receivers[topic] = self._loop.create_future()
-            await self.park(arrival, waits)
-        mail = self._mail[topic].popleft()
+        try:
+            while (mail := self.take(topic)) is None:
+                await self.park(self.expect(topic), waits)
+        finally:
+            self._receivers.pop(topic, None)
+        return mail
+
+    def take(self, topic: str) -> Mail | None:
+        """As `receive`, if it has come."""
+        if not (queue := self._mail.get(topic)):
+            return None
+        mail = queue.popleft()
+        if not queue:
+            del self._mail[topic]
         self.journal.apply(TakeMail(mail.number))
         return mail
+
+    def expect(self, topic: str) -> asyncio.Future[None]:
+        """Done when mail on that topic comes."""
+        arrival = self._receivers[topic] = self._loop.create_future()
+        return arrival
+
+    async def seal(self, topic: str) -> bool:
+        """Take no more mail on that topic; False if some may have come."""
+        await self.journal.commit()
+        async with self._fetching:
+            if topic in self._mail:
+                return False
+            if await self.journal.seal():
+                return True
+        await self._fetch_mail()
+        return False
 
     # Branches
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = self._loop.create_task(work)
         self._tasks.add(task)
+        self._moves += 1
         task.add_done_callback(self._forget)
         return task
 
@@ -113,6 +160,14 @@ class Run:
             return await self.park(asyncio.gather(*tasks))
         finally:
             await cancel_all(tasks)
+
+    async def catch_up(self) -> None:
+        """Let the other branches replay. That waits for nothing but turns of the event loop."""
+        quiet = 0
+        while quiet < REPLAY_TURNS:
+            moves = self._moves
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if moves == self._moves else 0
 
     # The worker's side
 
@@ -154,16 +209,24 @@ class Run:
             raise self._stop
         if self._has_mail:
             self._has_mail = False
-            self._deliver(await self.journal.fetch_mail())
+            await self._fetch_mail()
         elif not self._idle():
             await self._changed.wait()
             self._changed.clear()
         elif self.draining:
             raise Drained
-        elif await self.journal.suspend(self._waiting_on()):
-            raise Suspended
         else:
-            self._has_mail = True
+            await self._suspend()
+
+    async def _suspend(self) -> None:
+        for topic in [topic for topic, queue in self._mail.items() if queue[0].body is None]:
+            while self.take(topic):  # a timer that rang twice, or for a step that has moved on
+                pass
+        if self.before_suspending:
+            self.before_suspending()
+        if await self.journal.suspend(self._waiting_on()):
+            raise Suspended
+        self._has_mail = True
 
     def _idle(self) -> bool:
         # A parked branch whose future is done is about to run again.
@@ -181,14 +244,16 @@ class Run:
             waiting_on += waits()
         return waiting_on
 
-    def _deliver(self, mails: list[Mail]) -> None:
-        for mail in mails:
-            self._mail[mail.topic].append(mail)
-            if (arrival := self._receivers.pop(mail.topic, None)) and not arrival.done():
-                arrival.set_result(None)
+    async def _fetch_mail(self) -> None:
+        async with self._fetching:
+            for mail in await self.journal.fetch_mail():
+                self._mail.setdefault(mail.topic, deque()).append(mail)
+                if (arrival := self._receivers.pop(mail.topic, None)) and not arrival.done():
+                    arrival.set_result(None)
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
+        self._moves += 1
         self._changed.set()
 
 

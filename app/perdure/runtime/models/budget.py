@@ -29,6 +29,8 @@ class Limits(Declared):
     max_tokens: Count | None = None
     max_cost_usd: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     max_seconds: Seconds | None = Field(None, description="Not counting time queued or waiting.")
+    max_steps: Count = Field(100_000, description="Of a flow, counting each try.")
+    max_signals: Count = Field(20_000, description="Of a flow, emitted or sent from outside.")
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,6 +58,11 @@ class Contract:
             return Verdict(reading, await self._broken_rules(reading.data))
         return next((verdict for verdict in misfits if verdict.reading.streamed), misfits[0])
 
+    async def judge_value(self, value: Json) -> Verdict:
+        """For data that no model wrote."""
+        extras: list[str] = []
+        return await self.judge([Reading(self._shape.declared(value, "", extras), extras=extras)])
+
     def _misfit(self, reading: Reading) -> list[str]:
         if reading.problem:
             return [reading.problem]

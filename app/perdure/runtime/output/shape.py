@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.paths import Segments
+from perdure.runtime.core.paths import Segments, extend
 from perdure.runtime.core.schema_cost import resolve
 
 _ALL_TYPES = frozenset({"object", "array", "string", "number", "integer", "boolean", "null"})
@@ -77,6 +77,20 @@ class Shape:
             found = [schema for schema in schemas if schema is not None]
             self._children[index] = Shape(self._root, found or [True])
         return self._children[index]
+
+    def declared(self, value: Json, path: str, extras: list[str]) -> Json:
+        """The value without its undeclared keys, whose paths are added to `extras`."""
+        if isinstance(value, list):
+            return [self.item(i).declared(v, extend(path, i), extras) for i, v in enumerate(value)]
+        if not isinstance(value, dict):
+            return value
+        kept = {}
+        for key, member in value.items():
+            if shape := self.key(key):
+                kept[key] = shape.declared(member, extend(path, key), extras)
+            else:
+                extras.append(extend(path, key))
+        return kept
 
     def at(self, segments: Segments) -> "Shape | None":
         shape: Shape | None = self

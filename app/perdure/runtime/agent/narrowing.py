@@ -1,32 +1,22 @@
 """A request on top of a stored agent: it may narrow the agent, and never widen it."""
 
+from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Forbidden, Invalid
+from perdure.runtime.core.errors import Invalid
 from perdure.runtime.models.budget import Limits
-from perdure.runtime.request import AgentDefinition, Work
-
-ALWAYS_SETTABLE = frozenset(
-    {"agent", "input", "info", "attachments", "metadata", "actions", "limits"}
-)
-"""By a key with bounds. The last two can only narrow."""
 
 
-def require_settable(request: Work, overridable: list[str]) -> None:
-    if refused := sorted(request.model_fields_set - ALWAYS_SETTABLE - set(overridable)):
-        message = f"This key may not set {refused[0]!r}, which is not marked overridable."
-        raise Forbidden(message, code="out_of_bounds")
-
-
-def combine(agent: AgentDefinition, request: Work) -> dict[str, Json]:
+def combine(agent: AgentSpec, request: AgentSpec) -> dict[str, Json]:
     """The request wins, except that what can be added to the agent's is added."""
-    base, given = _said(agent), _said(request)
+    shared = type(agent).model_fields.keys() & type(request).model_fields.keys()
+    base, given = _said(agent, shared), _said(request, shared)
     if extra := [name for name in request.actions if name not in agent.actions]:
         raise Invalid(f"actions: the agent does not have {extra[0]!r}.", code="widens_agent")
     if "model" in given and "stage_models" in base:  # the request's model is the one that answers
         base["stage_models"] = {s: m for s, m in agent.stage_models.items() if s != "executor"}
     combined = base | given
     if "limits" in given:
-        combined["limits"] = _narrowed(agent.limits, request.limits)
+        combined["limits"] = narrowed(agent.limits, request.limits)
     for name in ("options", "metadata", "stage_models"):
         if name in base and name in given:
             combined[name] = base[name] | given[name]
@@ -37,17 +27,17 @@ def combine(agent: AgentDefinition, request: Work) -> dict[str, Json]:
     return combined
 
 
-def _said(work: Work) -> dict[str, Json]:
+def _said(work: AgentSpec, fields: set[str]) -> dict[str, Json]:
     """A null says nothing, so it cannot take an agent's system prompt or output away."""
-    said = work.model_fields_set & Work.model_fields.keys()
+    said = work.model_fields_set & fields
     return {name: value for name in said if (value := getattr(work, name)) is not None}
 
 
-def _narrowed(agent: Limits, request: Limits) -> Limits:
+def narrowed(agent: Limits, request: Limits) -> Limits:
     asked = request.model_dump(exclude_unset=True, exclude_none=True)
     for name, value in asked.items():
         if (most := getattr(agent, name)) is not None and value > most:
-            raise Invalid(f"limits.{name}: the agent allows at most {most:g}.", code="widens_agent")
+            raise Invalid(f"limits.{name}: it may be at most {most:g}.", code="widens_agent")
     return agent.model_copy(update=asked)
 
 

@@ -1,0 +1,56 @@
+"""/v1/agents and /v1/flows"""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Response
+
+from perdure.api.routing import Call, GatedRoute, Limit, Page, needs, page, reply
+from perdure.runtime.core.declared import NAME_PATTERN
+from perdure.runtime.request import AgentDefinition, FlowDefinition
+from perdure.services.definitions import Definition, Definitions
+
+Name = Annotated[str, Path(pattern=NAME_PATTERN)]
+_DEFINE, _SEE = needs("define"), needs("read", "define")
+
+
+def _router(kind: str, shelf: Callable[[Call], Definitions]) -> APIRouter:
+    router = APIRouter(prefix=f"/v1/{kind}s", tags=[f"{kind}s"], route_class=GatedRoute)
+
+    @router.get("", name=f"list_{kind}s", response_model=Page[Definition], openapi_extra=_SEE)
+    async def search(call: Call, cursor: str = "", limit: Limit = 100) -> Response:
+        """The latest revision of each, by name."""
+        found = await shelf(call).search(call.caller.tenant, cursor, limit + 1)
+        return reply(page(found, limit, lambda definition: definition.name))
+
+    @router.get("/{name}", name=f"get_{kind}", response_model=Definition, openapi_extra=_SEE)
+    async def get(call: Call, name: str) -> Response:
+        """By `name` or `name@revision`."""
+        return reply(await shelf(call).get(call.caller.tenant, name))
+
+    @router.delete(
+        "/{name}", name=f"retire_{kind}", response_model=Definition, openapi_extra=_DEFINE
+    )
+    async def retire(call: Call, name: Name) -> Response:
+        """No new execution can use any of its revisions. Those under way go on."""
+        return reply(await shelf(call).retire(call.caller.tenant, name))
+
+    return router
+
+
+agents = _router("agent", lambda call: call.services.agents)
+flows = _router("flow", lambda call: call.services.flows)
+
+
+@agents.put("/{name}", response_model=Definition, openapi_extra=_DEFINE)
+async def put_agent(call: Call, name: Name, agent: AgentDefinition) -> Response:
+    """Store a new revision, unless it equals the latest."""
+    await call.services.planner.check_agent(call.caller.tenant, agent)
+    return reply(await call.services.agents.put(call.caller.tenant, name, agent))
+
+
+@flows.put("/{name}", response_model=Definition, openapi_extra=_DEFINE)
+async def put_flow(call: Call, name: Name, flow: FlowDefinition) -> Response:
+    """Store a new revision, unless it equals the latest."""
+    await call.services.planner.check_flow(call.caller.tenant, name, flow)
+    return reply(await call.services.flows.put(call.caller.tenant, name, flow))

@@ -1,0 +1,50 @@
+"""A flow's snapshots: /v1/executions/{id}/snapshot, and /v1/snapshots"""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from perdure.api.routing import Call, GatedRoute, IdempotencyKey, Page, needs, reply
+from perdure.runtime.core.records import Execution
+from perdure.services.snapshots import Export, FlowSnapshot, Readiness, StoredVersion
+
+router = APIRouter(prefix="/v1", tags=["flows"], route_class=GatedRoute)
+
+_FOLLOW = needs("read", "run")
+
+
+@router.get("/executions/{id}/snapshot", response_model=FlowSnapshot, openapi_extra=_FOLLOW)
+async def get_snapshot(
+    call: Call, id: str, version: Annotated[int | None, Query(ge=1, lt=2**31)] = None
+) -> Response:
+    """As the flow is now, or one of its stored versions."""
+    return reply(await call.services.snapshots.read(call.caller.tenant, id, version))
+
+
+@router.get("/executions/{id}/snapshots", response_model=Page[StoredVersion], openapi_extra=_FOLLOW)
+async def list_snapshots(call: Call, id: str) -> Response:
+    """Newest first. The last three are kept."""
+    versions = await call.services.snapshots.versions(call.caller.tenant, id)
+    return reply({"items": versions, "next_cursor": None})
+
+
+@router.get("/executions/{id}/snapshot/export", response_model=Export, openapi_extra=needs("read"))
+async def export_snapshot(call: Call, id: str) -> Response:
+    """This does not stop it. To move a flow, cancel it first."""
+    return reply(await call.services.snapshots.export(call.caller.tenant, id))
+
+
+@router.post("/snapshots/check", response_model=Readiness, openapi_extra=needs("read"))
+async def check_snapshot(call: Call, export: Export) -> Response:
+    """What is missing for it to run here."""
+    return reply(call.services.snapshots.check(call.caller.tenant, export))
+
+
+@router.post(
+    "/snapshots/import", status_code=202, response_model=Execution, openapi_extra=needs("admin")
+)
+async def import_snapshot(
+    call: Call, export: Export, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """A new execution carries on from it, and asks for its approvals anew."""
+    return reply(await call.services.snapshots.adopt(call.caller, export, idempotency_key), 202)

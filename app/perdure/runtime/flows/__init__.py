@@ -1,0 +1,5 @@
+"""Flows, and the DAGs that compile to them.
+
+`definition.py` says what can be written. `machine.py` is the scheduler, a pure reducer from a
+snapshot and one input to the next snapshot. `driver.py` journals its inputs and does what it asks.
+"""

@@ -1,0 +1,273 @@
+"""Doing what the machine asks for: each effect is one durable step, under the effect's name."""
+
+import asyncio
+import random
+from collections.abc import Callable, Mapping
+from datetime import datetime
+
+from pydantic import TypeAdapter, ValidationError
+
+from perdure.runtime.actions.action import Action, CallContext, Granted
+from perdure.runtime.actions.call import call_action
+from perdure.runtime.agent.loop import Agent, Context, Role
+from perdure.runtime.agent.prompt import SLOTS
+from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import Failure, Invalid, LimitExceeded, StepFailed
+from perdure.runtime.core.paths import Segments, matches
+from perdure.runtime.core.records import ActionRecord, Outcome, Wait
+from perdure.runtime.durable import inbox
+from perdure.runtime.flows import definition as steps
+from perdure.runtime.flows import guesses, planning
+from perdure.runtime.flows.handlers import Handler, StepContext
+from perdure.runtime.flows.machine import Machine
+from perdure.runtime.flows.pinned import Pinned
+from perdure.runtime.flows.snapshot import Change, Done, Fault, FieldSeen, Input, Withdrawn, Wrote
+
+_CHANGES = "$changes"
+_CHANGE_LIST = TypeAdapter(list[Change])
+
+
+class Errand:
+    """One effect on its way. It reads all that it needs of the machine when it is made."""
+
+    def __init__(
+        self,
+        name: str,
+        machine: Machine,
+        pinned: Pinned,
+        context: Context,
+        handlers: Mapping[str, Handler],
+        report: Callable[[Input], None],
+    ) -> None:
+        self._name, self._pinned, self._context, self._report = name, pinned, context, report
+        self._run, self._handlers = context.run, handlers
+        self.effect = machine.now.effects[name]
+        branch = machine.now.branches[self.effect.branch]
+        self._step, self._shown_as = machine.step(branch), machine.step_name(branch)
+        self.is_provisional = guesses.of(machine, branch) is not None
+        self._held: list[asyncio.Future[None]] = []
+        watching = [] if self.is_provisional else guesses.listeners(machine, branch)
+        self._patterns = [entry.path for entry in watching]
+        lineage = machine.lineage(branch, across_flows=True)
+        self._may_be_retried = any(machine.step(each).retry for each in lineage)
+        self._signal = branch.current and branch.current.signal
+        self._seen = {"input": machine.now.realms[branch.realm].input, "value": branch.value}
+        if self.effect.kind == "call":
+            (state := guesses.state_of(machine, branch)).shared()
+            self._seen["state"] = state.peek()
+        self._agent: Agent | None = None
+        self._wrote = False
+
+    async def run(self) -> None:
+        try:
+            done = await self._do()
+        except (Failure, Invalid) as failure:
+            self.hush("step_failed")
+            if isinstance(failure, LimitExceeded) and failure.limit != "max_turns":
+                self._run.stop(failure)
+                return
+            is_final = isinstance(failure, Invalid)
+            done = Done(self._name, fault=Fault(failure.code, failure.message, is_final=is_final))
+        done.wrote |= self._wrote
+        self._report(done)
+
+    def accept(self) -> None:
+        """The guess that it is part of has held, so it may do what it has held back."""
+        self.is_provisional = False
+        for future in self._held:
+            if not future.done():
+                future.set_result(None)
+
+    def hush(self, reason: str) -> None:
+        """Withdraw what its agent has shown."""
+        if self._agent:
+            self._agent.withdraw(reason)
+
+    async def _do(self) -> Done:
+        step, kind, details = self._step, self.effect.kind, self.effect.details
+        if kind in ("sleep", "backoff", "timeout", "expiry"):
+            await self._when_accepted()
+            await self._sleep(details)
+            return Done(self._name)
+        match step:
+            case steps.ActionStep():
+                return _as_done(await self._call(self._context.actions, step.action))
+            case steps.CallStep():
+                return await self._call_handler(step.call)
+            case steps.AgentStep():
+                spec = self._pinned.agent(step.agent, details)
+                outcome = await self._ask_model(self._with_input(spec), self._role(step.answer))
+                return Done(
+                    self._name, _value(spec, outcome), text=outcome.text if step.answer else None
+                )
+            case steps.DagStep():
+                return await self._plan(step.dag)
+            case steps.WaitStep():
+                return await self._ask_person(step)
+        raise AssertionError(kind)
+
+    async def _sleep(self, seconds: float) -> None:
+        kind, signal = self.effect.kind, self._signal
+
+        def waits(until: datetime) -> list[Wait]:
+            if kind == "expiry":
+                return [Wait(kind="signal", step=self._shown_as, signal=signal, until=until)]
+            return [Wait(kind="sleep", step=self._shown_as, until=until)] * (kind == "sleep")
+
+        seconds *= random.uniform(1, 1.25) if kind == "backoff" else 1
+        await self._run.sleep(self._name, seconds, backoff=kind == "backoff", waits=waits)
+
+    # Actions and handlers
+
+    async def _call(self, granted: Mapping[str, Granted], name: str) -> ActionRecord:
+        await self._before_call(granted[name])
+        record = await call_action(self._run, self._name, granted, name, self.effect.details)
+        self._after_call(record)
+        return record
+
+    async def _before_call(self, action: Granted) -> None:
+        if not action.is_harmless:
+            await self._when_accepted()
+        if action.effect != "read" and self._may_be_retried and not self.effect.wrote:
+            self._report(Wrote(self._name))
+
+    def _after_call(self, record: ActionRecord) -> None:
+        self._wrote |= record.effect != "read" and record.status in ("success", "unknown")
+
+    async def _when_accepted(self) -> None:
+        if self.is_provisional:
+            self._held.append(asyncio.get_running_loop().create_future())
+            await self._run.park(self._held[-1])
+
+    async def _call_handler(self, name: str) -> Done:
+        handler, current = self._handlers.get(name), None
+
+        async def invoke(arguments: dict[str, Json], call: CallContext) -> Json:
+            assert handler
+            step = StepContext(self._seen, arguments, call)
+            return {"value": await handler.run(step), _CHANGES: step.changes}
+
+        if handler:
+            current = Action(handler.spec, invoke, handler.can_stop)
+        done = _as_done(
+            await self._call({name: Granted(self._pinned.handlers[name], current)}, name)
+        )
+        # An operator who settles an unknown outcome gives just the value.
+        if isinstance(done.value, dict) and _CHANGES in done.value:
+            done.changes = _read_changes(done.value[_CHANGES])
+            done.value = done.value.get("value")
+        return done
+
+    # Models
+
+    def _role(self, answer: bool, under: str = "") -> Role:
+        return Role(
+            prefix=f"{self._name}/{under}",
+            step=self._shown_as,
+            answer=answer,
+            watcher=self if self._patterns else None,
+            before_call=self._before_call,
+            after_call=self._after_call,
+        )
+
+    async def _ask_model(self, spec: AgentSpec, role: Role) -> Outcome:
+        self._agent = Agent(self._context, spec, role)
+        return await self._agent.run()
+
+    def _with_input(self, spec: AgentSpec) -> AgentSpec:
+        if spec.input is None and "input" not in self.effect.details:
+            spec = spec.model_copy(update={"input": self._seen["value"]})
+        if not (spec.history or spec.attachments) and all(getattr(spec, s) is None for s in SLOTS):
+            raise StepFailed("There is nothing to ask the model. Give the step an `input`.")
+        return spec
+
+    def field(self, segments: Segments, value: Json) -> None:
+        if any(matches(pattern, segments) for pattern in self._patterns):
+            self._report(FieldSeen(self._name, segments, value))
+
+    def reset(self) -> None:
+        self._report(Withdrawn(self._name))
+
+    async def _plan(self, dag: steps.Dag) -> Done:
+        request, is_main = self._pinned.request, dag is self._pinned.main
+        names = request.actions if is_main and dag.actions is None else dag.actions or []
+        actions = {name: self._pinned.actions[name] for name in names}
+        kept = {"model", "stage_models", "options", "limits"}
+        base = request if is_main else AgentSpec(**{name: getattr(request, name) for name in kept})
+        asked = self._with_input(base.model_copy(update=self.effect.details | {"actions": names}))
+
+        async def check(plan: Json) -> str | None:
+            return planning.problem_with(plan, dag, actions)
+
+        role = Role(
+            f"{self._name}/", f"{self._shown_as}/@plan", False, "planner", {planning.CHECK: check}
+        )
+        plan = (await self._ask_model(planning.planner(dag, asked, actions), role)).data
+        if not plan["tasks"]:
+            outcome = await self._ask_model(asked, self._role(is_main, "answer/"))
+            text = outcome.text if is_main else None
+            return Done(self._name, {"answer": _value(asked, outcome)}, text=text)
+        if dag.approval == "always":
+            await self._when_accepted()
+            name, id = f"{self._name}/approval", self._run.journal.execution_id
+            asking = inbox.question(
+                id, name, "approval", self._shown_as, arguments=plan, prompt="Run this plan?"
+            )
+            if (item := await inbox.ask(self._run, name, asking)).status != "approved":
+                return _denied(self._name, "The plan", item.reason)
+        return Done(self._name, {"dag": plan, "input": asked.input})
+
+    # People
+
+    async def _ask_person(self, step: steps.WaitStep) -> Done:
+        """No value means that it expired."""
+        wait, details = step.wait, self.effect.details
+        assert wait.kind is not None
+        assert wait.kind != "signal"
+        name, prompt, timeout = f"{self._name}/{wait.kind}", details["prompt"], details["timeout"]
+        asking = inbox.question(
+            self._run.journal.execution_id,
+            name,
+            wait.kind,
+            self._shown_as,
+            timeout,
+            prompt=None if prompt is None else codec.as_text(prompt),
+            arguments=details["arguments"],
+            response_schema=wait.response_schema,
+        )
+        item = await inbox.ask(self._run, name, asking)
+        if item.status == "expired":
+            return Done(self._name)
+        if wait.kind == "approval":
+            answer = {"approved": item.status == "approved", "reason": item.reason}
+            return Done(self._name, {"answer": answer})
+        if item.status == "denied":
+            return _denied(self._name, f"The {wait.kind}", item.reason)
+        return Done(self._name, {"answer": item.value})
+
+
+def _value(spec: AgentSpec, outcome: Outcome) -> Json:
+    return outcome.data if spec.output and spec.output.is_data else outcome.text
+
+
+def _as_done(record: ActionRecord) -> Done:
+    if record.error is None:
+        return Done(record.step, record.result)
+    is_final = record.error.code in ("denied", "expired", "invalid_arguments", "action_removed")
+    return Done(
+        record.step, fault=Fault(record.error.code, record.error.message, is_final=is_final)
+    )
+
+
+def _denied(effect: str, what: str, reason: str | None) -> Done:
+    message = f"{what} was denied{f': {reason}' if reason else '.'}"
+    return Done(effect, fault=Fault("denied", message, is_final=True))
+
+
+def _read_changes(given: Json) -> list[Change]:
+    try:
+        return _CHANGE_LIST.validate_python(given)
+    except ValidationError:
+        raise StepFailed(f"The result's {_CHANGES} is not a handler's list of changes.") from None

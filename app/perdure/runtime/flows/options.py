@@ -1,0 +1,121 @@
+"""The parts of a definition that hold no steps: what to ask, wait for, retry and listen to."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import TEN_YEARS, Count, Declared, TextOr
+from perdure.runtime.core.paths import Segments, parse_path
+from perdure.runtime.core.records import InboxKind
+from perdure.runtime.core.schemas import JsonSchema
+from perdure.runtime.flows.templates import ListTemplate, NumberTemplate, Template, TextTemplate
+from perdure.runtime.models.model import check_options
+from perdure.runtime.output.spec import OutputSpec
+
+Id = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]{0,63}$")]
+SignalName = Annotated[str, Field(min_length=1, max_length=200)]
+Reference = Annotated[str, Field(max_length=100, description="`name` or `name@revision`.")]
+
+
+class RetryPolicy(Declared):
+    max_attempts: int = Field(3, ge=1, le=100, strict=True)
+    backoff: float = Field(0.5, ge=0, le=86_400, description="The first pause. It then doubles.")
+    max_backoff: float = Field(30, ge=0, le=86_400)
+
+    def pause(self, failures: int) -> float:
+        return float(min(self.backoff * 2 ** (failures - 1), max(self.max_backoff, self.backoff)))
+
+
+Retry = Annotated[
+    RetryPolicy,
+    BeforeValidator(
+        lambda given: {"max_attempts": given} if isinstance(given, int) else given,
+        json_schema_input_type=RetryPolicy | int,
+    ),
+]
+
+
+class StepLimits(Declared):
+    """All other limits are the execution's."""
+
+    max_turns: Count
+
+
+class Prompt(Declared):
+    system: Template = None
+    info: Template = None
+    instruct: Template = None
+    examples: Template = None
+    input: Template = Field(None, description="By default, `value`.")
+
+    def templates(self) -> dict[str, Json]:
+        names = ("system", "info", "instruct", "examples", "input", "history", "attachments")
+        return {name: v for name in names if (v := getattr(self, name, None)) is not None}
+
+
+class AgentCall(Prompt):
+    agent: Reference | None = None
+    model: str | None = None
+    history: ListTemplate = None
+    attachments: ListTemplate = None
+    options: Annotated[dict[str, Json], AfterValidator(check_options)] = Field(default_factory=dict)
+    output: OutputSpec | None = None
+    actions: list[str] = Field(default_factory=list)
+    limits: StepLimits | None = None
+
+    def fixed(self) -> dict[str, Json]:
+        """The fields of an `AgentSpec` that are no templates."""
+        said = self.model_fields_set & {"model", "options", "output", "actions"}
+        limits = {"limits": self.limits.written()} if self.limits else {}
+        return {name: getattr(self, name) for name in said} | limits
+
+
+class WaitFor(Declared):
+    kind: InboxKind | Literal["signal"] | None = None
+    signal: TextTemplate | None = None
+    prompt: Template = None
+    arguments: Template = Field(None, description="Shown with the inbox item.")
+    response_schema: JsonSchema | None = None
+    timeout: NumberTemplate = None
+    default: Template = Field(None, description="The value after a time-out, in place of failing.")
+
+    @model_validator(mode="after")
+    def _waits_for_one_thing(self) -> Self:
+        if (self.signal is None) == (self.kind in (None, "signal")):
+            raise ValueError("give either an inbox kind or a signal")
+        if self.signal is not None and (self.prompt or self.arguments or self.response_schema):
+            raise ValueError("a wait for a signal has no prompt, arguments or response_schema")
+        if self.kind == "approval" and self.response_schema:
+            raise ValueError("an approval takes no answer, so it has no response_schema")
+        check_seconds(self.timeout)
+        return self
+
+
+def check_seconds(given: Json) -> Json:
+    if isinstance(given, int | float) and not 0 <= given <= TEN_YEARS:
+        raise ValueError("the seconds must be between 0 and ten years")
+    return given
+
+
+class Listening(Declared):
+    any: list[SignalName] | None = Field(None, min_length=1)
+    all: list[SignalName] | None = Field(None, min_length=1)
+    state: str | None = None
+    field: str | None = Field(None, description="`STEP.PATH`, such as `triage.orders[*]`.")
+
+    @model_validator(mode="after")
+    def _is_one_of_them(self) -> Self:
+        if sum(value is not None for value in vars(self).values()) != 1:
+            raise ValueError("give one of any, all, state and field")
+        if self.field is not None and len(parse_path(self.field)) < 2:
+            raise ValueError("write the field as STEP.PATH, such as triage.orders[*]")
+        return self
+
+    def source(self) -> tuple[str, Segments]:
+        """Of a field: the step's id, and the path in its output."""
+        step, *path = parse_path(self.field or "")
+        return str(step), tuple(path)
+
+
+When = TextOr[SignalName, Listening]

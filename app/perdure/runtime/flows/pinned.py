@@ -1,0 +1,65 @@
+"""A flow's execution as it was created: the request, and every definition that it uses."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from perdure.runtime.actions.action import ActionSpec
+from perdure.runtime.agent import narrowing
+from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import read_as
+from perdure.runtime.flows.definition import Dag, Flow
+from perdure.runtime.flows.machine import Machine
+from perdure.runtime.flows.options import AgentCall
+from perdure.runtime.flows.program import Program
+from perdure.runtime.flows.snapshot import Snapshot, read_input, read_snapshot
+
+
+@dataclass(frozen=True)
+class Pinned:
+    request: AgentSpec
+    main: Flow | Dag
+    flows: Mapping[str, Flow]
+    agents: Mapping[str, AgentSpec]
+    actions: Mapping[str, ActionSpec]
+    handlers: Mapping[str, ActionSpec]
+
+    @cached_property
+    def program(self) -> Program:
+        return Program(self.main, self.flows)
+
+    def machine(self, snapshot: str | None, tail: Sequence[str]) -> Machine:
+        """As it is after a stored snapshot and the inputs that followed it."""
+        now = read_snapshot(codec.loads(snapshot)) if snapshot else Snapshot()
+        specs = [*self.actions.values(), *self.handlers.values()]
+        can_write = any(spec.effect != "read" for spec in specs)
+        machine = Machine(self.program, self.request.limits, self.request.input, can_write, now)
+        for input in tail:
+            machine.apply(read_input(codec.loads(input)))
+        return machine
+
+    def agent(self, call: AgentCall, rendered: dict[str, Json]) -> AgentSpec:
+        return agent_spec(self.request, self.agents, call, rendered)
+
+
+def agent_spec(
+    request: AgentSpec, stored: Mapping[str, AgentSpec], call: AgentCall, rendered: dict[str, Json]
+) -> AgentSpec:
+    """The step, over the stored agent that it names, over the request. Raises Invalid."""
+    spec = read_as(AgentSpec, call.fixed() | rendered)
+    if call.agent:
+        spec = read_as(AgentSpec, narrowing.combine(stored[call.agent], spec))
+    inherited: dict[str, Json] = {}
+    if spec.model_for("executor") is None:
+        inherited = {
+            "model": request.model_for("executor"),
+            "options": request.options | spec.options,
+        }
+    turns = [
+        s.limits.max_turns for s in (request, spec) if "max_turns" in s.limits.model_fields_set
+    ]
+    if turns:
+        inherited["limits"] = spec.limits.model_copy(update={"max_turns": min(turns)})
+    return spec.model_copy(update=inherited)

@@ -1,0 +1,252 @@
+"""All that a flow has to remember, and the inputs that move it on. Both are stored formats."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field, TypeAdapter
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import LimitExceeded
+from perdure.runtime.core.paths import Segments
+from perdure.runtime.core.records import Lifecycle
+from perdure.runtime.flows.limits import MAX_SNAPSHOT_BYTES
+
+EffectKind = Literal[
+    "action", "agent", "call", "plan", "ask", "sleep", "backoff", "timeout", "expiry"
+]
+
+
+@dataclass
+class Fault:
+    code: str
+    message: str
+    step: str = ""
+    """Where it began."""
+    is_final: bool = False
+    """Trying again would not help, or would go against a person's word."""
+
+
+class Change(NamedTuple):
+    """What a step does to its flow. `output` is the value of `steps.KEY`."""
+
+    op: Literal["set", "append", "unset", "emit", "publish", "output", "fields"]
+    key: str
+    value: Json = None
+
+
+@dataclass
+class Fan:
+    """The branches of one step."""
+
+    jobs: list[Json]
+    """Items, names or task numbers."""
+    started: int = 0
+    running: list[str] = field(default_factory=list)
+    results: dict[str, Json] = field(default_factory=dict)
+    size: int = 0
+    """Of the results, in bytes."""
+    plan: Json = None
+    """The DAG that a model wrote, with its `input`."""
+
+
+@dataclass
+class Try:
+    """The step that a branch is at."""
+
+    number: int = 1
+    phase: Literal["running", "backoff", "on_error"] = "running"
+    wrote: bool = False
+    """Something in it may have changed the world, so it cannot be tried again."""
+    effects: list[str] = field(default_factory=list)
+    fan: Fan | None = None
+    subflow: str | None = None
+    signal: str | None = None
+
+
+@dataclass
+class Branch:
+    """A place in a list of steps: one firing of a trigger, or one part of a step."""
+
+    name: str
+    realm: str
+    block: str
+    value: Json
+    at: int = 0
+    is_task: bool = False
+    """It runs only the step at `at`, under its own name."""
+    parent: str | None = None
+    slot: str = ""
+    """Its key in the parent's results."""
+    names: dict[str, Json] = field(default_factory=dict)
+    """What it adds for expressions, such as `item`."""
+    outputs: dict[str, Json] | None = None
+    """`steps` as a firing or an item has it. Other branches use their parent's."""
+    scope: str = ""
+    """The fan-out item whose joins it feeds."""
+    guess: str | None = None
+    current: Try | None = None
+
+
+@dataclass
+class Realm:
+    """One running flow: the main one, or a sub-flow."""
+
+    place: str
+    input: Json
+    state: dict[str, Json]
+    parent: str | None = None
+    depth: int = 1
+    outputs: dict[str, Json] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    """How often each trigger has fired."""
+    firings: dict[str, None] = field(default_factory=dict)
+    joins: dict[str, dict[str, list[Json]]] = field(default_factory=dict)
+    """By `LABEL SCOPE`, then by signal: values that wait for the others."""
+    collections: dict[str, dict[str, Json]] = field(default_factory=dict)
+    """By `NAME SCOPE`, then by slot."""
+
+
+@dataclass
+class Effect:
+    """Something that the machine has asked the driver to do."""
+
+    kind: EffectKind
+    branch: str
+    details: Json
+    wrote: bool = False
+
+
+@dataclass
+class Guess:
+    """The work begun on one agent step's fields before its output is accepted."""
+
+    seen: dict[str, Json] = field(default_factory=dict)
+    """The values that have fired triggers, by encoded path."""
+    firings: list[str] = field(default_factory=list)
+    changes: list[tuple[str, str, Change]] = field(default_factory=list)
+    """Each after the name and the scope of the step that made it."""
+    held: list[tuple[str, Fault | None]] = field(default_factory=list)
+    """Branches that wait, and the failure that each waits to report."""
+    streams: list[tuple[str, bool]] = field(default_factory=list)
+    """Its finished agent steps, and whether each is an answer."""
+    text: str | None = None
+
+
+@dataclass
+class Signal:
+    name: str
+    value: Json
+    realm: str | None = None
+    """None if it came from outside."""
+    scope: str = ""
+    was_heard: bool = False
+    """By a trigger."""
+
+
+@dataclass
+class Snapshot:
+    format: Literal[1] = 1
+    version: int = 0
+    """How many inputs it has taken."""
+    lifecycle: Lifecycle = "open"
+    steps: int = 0
+    signals: int = 0
+    ready: deque[str] = field(default_factory=deque)
+    listeners: dict[str, list[str]] = field(default_factory=dict)
+    """By signal, the branches that wait for it, oldest first."""
+    kept: dict[str, list[Signal]] = field(default_factory=dict)
+    """By name, signals that nothing has taken yet."""
+    text: str | None = None
+    result: Json = None
+    fault: Fault | None = None
+    realms: dict[str, Realm] = field(default_factory=dict)
+    branches: dict[str, Branch] = field(default_factory=dict)
+    effects: dict[str, Effect] = field(default_factory=dict)
+    guesses: dict[str, Guess] = field(default_factory=dict)
+    """By the effect whose fields they are."""
+
+    def encode(self) -> str:
+        """A part at a time: branches share values in memory, but each has its own copy here."""
+        members, size = [], 0
+        for name, value in vars(self).items():
+            parts = []
+            for key, part in value.items() if name in _TABLES else ():
+                parts.append(codec.encode({key: part})[1:-1])
+                if (size := size + len(parts[-1])) > MAX_SNAPSHOT_BYTES:
+                    raise LimitExceeded("max_snapshot_bytes", MAX_SNAPSHOT_BYTES)
+            encoded = b"{%s}" % b",".join(parts) if name in _TABLES else codec.encode(value)
+            members.append(b'"%s":%s' % (name.encode(), encoded))
+        return (b"{%s}" % b",".join(members)).decode()
+
+
+_TABLES = ("kept", "realms", "branches", "effects", "guesses")
+
+
+@dataclass
+class Start:
+    kind: Literal["start"] = "start"
+
+
+@dataclass
+class Tick:
+    """Carry on with the steps that are ready."""
+
+    kind: Literal["tick"] = "tick"
+
+
+@dataclass
+class Done:
+    effect: str
+    value: Json = None
+    fault: Fault | None = None
+    wrote: bool = False
+    text: str | None = None
+    """Of an answer."""
+    changes: list[Change] = field(default_factory=list)
+    kind: Literal["done"] = "done"
+
+
+@dataclass
+class Wrote:
+    """The effect is about to try a write."""
+
+    effect: str
+    kind: Literal["wrote"] = "wrote"
+
+
+@dataclass
+class FieldSeen:
+    effect: str
+    segments: Segments
+    value: Json
+    kind: Literal["field"] = "field"
+
+
+@dataclass
+class Withdrawn:
+    effect: str
+    kind: Literal["withdrawn"] = "withdrawn"
+
+
+@dataclass
+class Signalled:
+    name: str
+    value: Json
+    kind: Literal["signal"] = "signal"
+
+
+@dataclass
+class Seal:
+    kind: Literal["seal"] = "seal"
+
+
+@dataclass
+class Close:
+    kind: Literal["close"] = "close"
+
+
+Input = Start | Tick | Done | Wrote | FieldSeen | Withdrawn | Signalled | Seal | Close
+read_input = TypeAdapter[Input](Annotated[Input, Field(discriminator="kind")]).validate_python
+read_snapshot = TypeAdapter(Snapshot).validate_python

@@ -1,0 +1,67 @@
+"""Changing a flow's state in time that does not grow with it."""
+
+from collections.abc import Iterable
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import LimitExceeded, StepFailed
+from perdure.runtime.flows.limits import MAX_STATE_BYTES
+from perdure.runtime.flows.snapshot import Change
+
+
+class State:
+    """Values are shared freely, so none is ever changed, except a list that nobody has seen."""
+
+    def __init__(self, values: dict[str, Json]) -> None:
+        self._values = values
+        self._sizes = {key: _size(key) + _size(value) for key, value in values.items()}
+        self._total = sum(self._sizes.values())
+        self._unseen: set[str] = set()
+
+    def peek(self) -> dict[str, Json]:
+        """Call `shared` before keeping any list or mapping from it."""
+        return dict(self._values)
+
+    def shared(self) -> None:
+        self._unseen.clear()
+
+    def copy_with(self, changes: Iterable[Change]) -> "State":
+        self.shared()
+        other = State({})
+        other._values, other._sizes, other._total = self.peek(), dict(self._sizes), self._total
+        for change in changes:
+            if change.op in ("set", "append", "unset"):
+                other.apply(change)
+        return other
+
+    def apply(self, change: Change) -> None:
+        op, key, value = change
+        size = 0
+        if op == "unset":
+            self._values.pop(key, None)
+        elif op == "set":
+            self._values[key], size = value, _size(key) + _size(value)
+        else:
+            size = self._append(key, value)
+        if op != "append":
+            self._unseen.discard(key)
+        self._total += size - self._sizes.pop(key, 0)
+        if size:
+            self._sizes[key] = size
+        if self._total > MAX_STATE_BYTES:
+            raise LimitExceeded("max_state_bytes", MAX_STATE_BYTES)
+
+    def _append(self, key: str, value: Json) -> int:
+        items = self._values.get(key, [])
+        if not isinstance(items, list):
+            raise StepFailed(f"Cannot append to `state.{key}`, which is not a list.")
+        if key not in self._unseen:
+            items = self._values[key] = list(items)
+            self._unseen.add(key)
+        items.append(value)
+        earlier = self._sizes[key] + 1 if len(items) > 1 else _size(key) + len("[]")
+        return earlier + _size(value)
+
+
+def _size(value: Json) -> int:
+    return len(codec.encode(value))

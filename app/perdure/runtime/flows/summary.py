@@ -1,0 +1,75 @@
+"""A snapshot as the API shows it. The stored form stays free to change."""
+
+from pydantic import Field
+
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.records import Lifecycle, Record
+from perdure.runtime.flows.machine import Machine
+from perdure.runtime.flows.program import MAIN
+
+
+class OpenStep(Record):
+    step: str
+    kind: str
+    place: str
+    attempt: int
+    signal: str | None = Field(description="That it waits for.")
+
+
+class Join(Record):
+    flow: str = Field(description="`flow`, or the step that runs the sub-flow.")
+    name: str = Field(description="Of the trigger, or of the collection.")
+    scope: str | None = Field(description="The fan-out item that it belongs to.")
+    arrived: dict[str, list[Json]]
+
+
+class KeptSignal(Record):
+    name: str
+    value: Json
+
+
+class Summary(Record):
+    version: int = Field(description="How many inputs the flow had taken.")
+    lifecycle: Lifecycle
+    state: dict[str, Json]
+    steps: dict[str, Json] = Field(description="The latest output of each step that has an id.")
+    open_steps: list[OpenStep]
+    joins: list[Join] = Field(description="Those that are partly filled.")
+    signals: list[KeptSignal] = Field(description="Those that nothing has taken yet.")
+
+
+def summarise(machine: Machine) -> Summary:
+    now = machine.now
+    main = now.realms.get(MAIN)
+    return Summary(
+        version=now.version,
+        lifecycle=now.lifecycle,
+        state=main.state if main else {},
+        steps=main.outputs if main else {},
+        open_steps=[
+            OpenStep(
+                step=machine.step_name(branch),
+                kind=machine.step(branch).kind,
+                place=f"{branch.block}[{branch.at}]",
+                attempt=branch.current.number,
+                signal=branch.current.signal,
+            )
+            for branch in now.branches.values()
+            if branch.current
+        ],
+        joins=[join for name in now.realms for join in _joins(machine, name)],
+        signals=[
+            KeptSignal(name=s.name, value=s.value) for kept in now.kept.values() for s in kept
+        ],
+    )
+
+
+def _joins(machine: Machine, flow: str) -> list[Join]:
+    realm = machine.now.realms[flow]
+    slots = {key: {s: [v] for s, v in filled.items()} for key, filled in realm.collections.items()}
+    joins = []
+    for key, arrived in [*realm.joins.items(), *slots.items()]:
+        name, _, scope = key.partition(" ")
+        arrived = {signal: values for signal, values in arrived.items() if values}
+        joins.append(Join(flow=flow, name=name, scope=scope or None, arrived=arrived))
+    return joins

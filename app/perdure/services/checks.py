@@ -1,0 +1,50 @@
+"""Whether what an agent names is on offer."""
+
+from collections.abc import Collection, Iterable
+
+from perdure.outbound.egress import EgressDenied
+from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.core.errors import Invalid, unknown
+from perdure.runtime.core.records import Usage
+from perdure.services.catalog import Offer
+
+
+def check_agent(spec: AgentSpec, offer: Offer) -> None:
+    """Raise Invalid for whatever it names that is not on offer."""
+    require_known("actions", "action", spec.actions, offer.actions)
+    if spec.output:
+        named = [rule for rule in spec.output.validators if isinstance(rule, str)]
+        require_known("output.validators", "validator", named, offer.validators)
+    for index, attachment in enumerate(spec.attachments):
+        if attachment.is_remote:
+            try:
+                offer.egress.check(attachment.url or "")
+            except EgressDenied as denied:
+                raise Invalid(f"attachments[{index}]: {denied}", code="egress_denied") from None
+    aliases = {f"stage_models.{stage}": alias for stage, alias in spec.stage_models.items()}
+    if (alias := spec.model if spec.model is not None else offer.default_model) is not None:
+        aliases["model"] = alias
+    for place, alias in aliases.items():
+        require_known(place, "model", [alias], offer.profiles)
+        _check_price(spec, alias, offer)
+    if alias := aliases.get("stage_models.executor") or aliases.get("model"):
+        _check_options(spec, alias, offer)
+
+
+def _check_options(spec: AgentSpec, alias: str, offer: Offer) -> None:
+    for option in spec.options:
+        if not offer.profiles[alias].allows(option):
+            raise Invalid(f"options.{option}: it is not among the allowed_options of {alias!r}.")
+
+
+def _check_price(spec: AgentSpec, alias: str, offer: Offer) -> None:
+    for model in offer.models(alias) if spec.limits.max_cost_usd else ():
+        if model.cost(Usage()) is None:
+            message = f"limits.max_cost_usd: the model {model.alias!r} has no known price."
+            raise Invalid(message, code="unpriced_model")
+
+
+def require_known(place: str, what: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise Invalid(f"{place}: {unknown(what, name, known)}", code=f"unknown_{what}")

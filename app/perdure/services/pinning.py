@@ -1,0 +1,170 @@
+"""Finding everything that a flow or a DAG names, checking it, and pinning it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from perdure.runtime.actions.action import ActionSpec
+from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.core.errors import Invalid, unknown
+from perdure.runtime.core.paths import path_of
+from perdure.runtime.flows import definition as steps
+from perdure.runtime.flows.definition import Dag, Flow, Step, walk
+from perdure.runtime.flows.limits import MAX_DEFINED_STEPS
+from perdure.runtime.flows.options import AgentCall, Listening
+from perdure.runtime.flows.pinned import agent_spec
+from perdure.runtime.output.shape import Shape
+from perdure.runtime.plan import Plan
+from perdure.runtime.request import AgentDefinition, Work
+from perdure.services.catalog import Offer
+from perdure.services.checks import check_agent, require_known
+from perdure.services.definitions import Definitions
+
+
+@contextmanager
+def located(place: str, separator: str = ".") -> Iterator[None]:
+    try:
+        yield
+    except Invalid as error:
+        raise Invalid(
+            f"{place}{separator}{error}" if place else str(error), code=error.code
+        ) from None
+
+
+class Pinning:
+    def __init__(
+        self, tenant: str, offer: Offer, agents: Definitions, flows: Definitions, work: Work
+    ) -> None:
+        self._tenant, self._offer, self._work = tenant, offer, work
+        self._stored_agents, self._stored_flows = agents, flows
+        self._actions: dict[str, ActionSpec] = {}
+        self._handlers: dict[str, ActionSpec] = {}
+        self._agents: dict[str, AgentSpec] = {}
+        self._flows: dict[str, Flow] = {}
+        self._unchecked: list[tuple[str, Flow]] = []
+        self._count, self._needs_model = 0, False
+        self.revisions: dict[str, tuple[str, int | None]] = {}
+        """By reference, each stored flow's name and revision."""
+
+    async def plan(self) -> Plan:
+        """Raises Invalid, with the place."""
+        self._needs_model = True
+        await self.check()
+        return Plan(
+            request=self._work,
+            actions=self._actions,
+            flows=self._flows,
+            agents=self._agents,
+            handlers=self._handlers,
+        )
+
+    async def check(self) -> None:
+        work = self._work
+        if work.dag:
+            with located("dag"):
+                self._dag(work.dag, work.actions)
+                await self._steps(work.dag.tasks, "tasks")
+        else:
+            await self._subflow(work.flow or "")
+        await self._check_the_rest()
+
+    async def check_named(self, name: str, flow: Flow) -> None:
+        self._flows[name] = flow
+        await self._flow(flow)
+        await self._check_the_rest()
+
+    async def _check_the_rest(self) -> None:
+        while self._unchecked:
+            reference, flow = self._unchecked.pop()
+            with located(f"In the flow {reference!r}", ", "):
+                await self._flow(flow)
+
+    async def _subflow(self, flow: str | Flow) -> None:
+        if isinstance(flow, Flow):
+            with located("flow"):
+                await self._flow(flow)
+        elif flow not in self._flows:
+            with located("flow", ": "):
+                stored = await self._stored_flows.resolve(self._tenant, flow)
+            self._flows[flow] = Flow.model_validate(stored.definition)
+            self.revisions[flow] = stored.name, stored.revision
+            self._unchecked.append((flow, self._flows[flow]))
+
+    async def _flow(self, flow: Flow) -> None:
+        found: list[Step] = []
+        for index, trigger in enumerate(flow.triggers):
+            found += await self._steps(trigger.steps, f"triggers[{index}].steps")
+        for index, trigger in enumerate(flow.triggers):
+            if isinstance(trigger.when, Listening) and trigger.when.field:
+                with located(f"triggers[{index}].when.field", ": "):
+                    self._field(trigger.when, found)
+
+    async def _steps(self, block: list[Step], place: str) -> list[Step]:
+        found = list(walk(block, place))
+        self._count += len(found)
+        if self._count > MAX_DEFINED_STEPS:
+            raise Invalid(f"{place}: with its sub-flows it has over {MAX_DEFINED_STEPS} steps.")
+        for here, step in found:
+            with located(here):
+                await self._step(step)
+        return [step for _, step in found]
+
+    async def _step(self, step: Step) -> None:
+        match step:
+            case steps.ActionStep():
+                self._grant("action", [step.action])
+            case steps.CallStep():
+                require_known("call", "handler", [step.call], self._offer.handlers)
+                self._handlers[step.call] = self._offer.handlers[step.call].spec
+            case steps.AgentStep():
+                await self._agent(step.agent)
+            case steps.FlowStep():
+                await self._subflow(step.flow)
+            case steps.DagStep():
+                with located("dag"):
+                    self._dag(step.dag, [])
+
+    def _dag(self, dag: Dag, default_actions: list[str]) -> None:
+        if dag.plan:
+            self._grant("actions", default_actions if dag.actions is None else dag.actions)
+            self._require_model(self._work)
+
+    async def _agent(self, call: AgentCall) -> None:
+        if call.agent and call.agent not in self._agents:
+            with located("agent", ": "):
+                stored = await self._stored_agents.resolve(self._tenant, call.agent)
+                agent = AgentDefinition.model_validate(stored.definition)
+                if agent.flow or agent.dag:
+                    raise Invalid(f"{call.agent!r} runs a flow or a DAG. Use a step of that kind.")
+            said = agent.model_fields_set & AgentSpec.model_fields.keys()
+            self._agents[call.agent] = AgentSpec(**{name: getattr(agent, name) for name in said})
+        with located("agent"):
+            spec = agent_spec(self._work, self._agents, call, {})
+            check_agent(spec.model_copy(update={"limits": self._work.limits}), self._offer)
+            self._grant("actions", spec.actions)
+            self._require_model(spec)
+
+    def _require_model(self, spec: AgentSpec) -> None:
+        if self._needs_model and spec.model_for("executor") is None:
+            raise Invalid("model: name one, since there is no default_model.", code="unknown_model")
+
+    def _grant(self, place: str, names: list[str]) -> None:
+        require_known(place, "action", names, self._offer.actions)
+        for name in names:
+            if "actions" in self._work.model_fields_set and name not in self._work.actions:
+                message = f"{place}: {name!r} is not among the request's actions."
+                raise Invalid(message, code="action_not_listed")
+            self._actions[name] = self._offer.actions[name].spec
+
+    def _field(self, listening: Listening, found: list[Step]) -> None:
+        id, path = listening.source()
+        agents = [step for step in found if isinstance(step, steps.AgentStep) and step.id]
+        if not (sources := [step.agent for step in agents if step.id == id]):
+            raise Invalid(unknown("agent step", id, [step.id or "" for step in agents]))
+        for call in sources:
+            output = agent_spec(self._work, self._agents, call, {}).output
+            if not (
+                output
+                and output.is_data
+                and Shape.of(output.as_schema(for_checking=False)).at(path)
+            ):
+                raise Invalid(f"The output of {id!r} declares no {path_of(path)!r}.")

@@ -1,0 +1,67 @@
+"""Outside input for a flow: signals, and the word that there will be no more."""
+
+from dataclasses import dataclass
+
+from perdure.bus.bus import Bus
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import Conflict
+from perdure.runtime.core.records import ENDED, Execution
+from perdure.runtime.flows.driver import TOPIC
+from perdure.runtime.flows.snapshot import Seal, Signalled
+from perdure.services.executions import digest_of, found
+from perdure.store import executions, mailbox
+from perdure.store.database import Connection, Database
+from perdure.store.executions import Row
+
+
+@dataclass(frozen=True)
+class Signals:
+    database: Database
+    bus: Bus
+
+    async def send(
+        self, tenant: str, id: str, name: str, value: Json, key: str | None
+    ) -> Execution:
+        """Once this returns, the flow cannot complete without having seen the signal."""
+        digest = digest_of([name, value])
+        async with self.database.transaction() as connection:
+            row = await lock_flow(connection, tenant, id)
+            if key and (earlier := await mailbox.earlier_signal(connection, id, key)):
+                if earlier != digest:
+                    message = "This Idempotency-Key was used with a different signal."
+                    raise Conflict(message, code="idempotency_conflict")
+                return executions.as_execution(row)
+            if not _is_open(row):
+                state = executions.as_execution(row).lifecycle
+                raise Conflict(f"The flow is {state}, so it takes no signals.", code="flow_closed")
+            if key:
+                await mailbox.note_signal(connection, row, key, digest)
+            await mailbox.post(connection, row, TOPIC, Signalled(name, value))
+            row = found(await executions.lock(connection, id), id)
+        self.bus.poke(id)
+        return executions.as_execution(row)
+
+    async def close(self, tenant: str, id: str) -> Execution:
+        """Repeating it is harmless."""
+        async with self.database.transaction() as connection:
+            if _is_open(row := await lock_flow(connection, tenant, id)):
+                await executions.seal(connection, id)
+                await mailbox.post(connection, row, TOPIC, Seal())
+                row = found(await executions.lock(connection, id), id)
+        self.bus.poke(id)
+        return executions.as_execution(row)
+
+
+async def find_flow(connection: Connection, tenant: str, id: str) -> Row:
+    if (row := found(await executions.find(connection, tenant, id), id))["lifecycle"] is None:
+        raise Conflict("This execution is not a flow or a DAG.", code="not_a_flow")
+    return row
+
+
+async def lock_flow(connection: Connection, tenant: str, id: str) -> Row:
+    await find_flow(connection, tenant, id)
+    return found(await executions.lock(connection, id), id)
+
+
+def _is_open(row: Row) -> bool:
+    return row["lifecycle"] == "open" and row["status"] not in ENDED

@@ -1,0 +1,192 @@
+"""Reading a flow's snapshots, and moving one to another installation."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field, ValidationError
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import Declared, describe, read_as
+from perdure.runtime.core.errors import Conflict, Invalid, NotFound
+from perdure.runtime.core.ids import new_id
+from perdure.runtime.core.records import ENDED, Execution, Record, Usage, Wait
+from perdure.runtime.flows import portable
+from perdure.runtime.flows.driver import TOPIC
+from perdure.runtime.flows.machine import Machine
+from perdure.runtime.flows.pinned import Pinned
+from perdure.runtime.flows.portable import Entry, Need
+from perdure.runtime.flows.snapshot import Seal, Signalled
+from perdure.runtime.flows.summary import Summary, summarise
+from perdure.runtime.plan import Plan
+from perdure.services.access import Caller
+from perdure.services.catalog import Catalog
+from perdure.services.executions import Executions, digest_of, prepare
+from perdure.services.planning import Origin
+from perdure.services.signals import find_flow, lock_flow
+from perdure.store import executions, mailbox, queue, snapshots, steps
+from perdure.store.database import Connection, Database
+from perdure.store.executions import Row
+
+
+class FlowSnapshot(Summary):
+    flow: str | None
+    flow_revision: int | None
+    waiting_on: list[Wait] = Field(description="As on the execution; empty for an earlier version.")
+
+
+class StoredVersion(Record):
+    version: int
+    bytes: int
+    created_at: datetime
+
+
+class Export(Declared):
+    """All that another installation needs to carry on. It holds no address and no credential."""
+
+    format: Literal[1]
+    origin: Origin
+    plan: dict[str, Json]
+    snapshot: dict[str, Json]
+    entries: list[Entry] = Field(description="The journal of the steps that are under way.")
+    mail: list[Signalled | Seal] = Field(description="Accepted, and not yet acted on.")
+    usage: Usage
+
+
+class Missing(Record):
+    kind: Need
+    name: str
+
+
+class Readiness(Record):
+    runnable: bool
+    missing: list[Missing]
+
+
+@dataclass(frozen=True)
+class Snapshots:
+    database: Database
+    executions: Executions
+    catalog: Catalog
+
+    async def read(self, tenant: str, id: str, version: int | None) -> FlowSnapshot:
+        """As it is now, or one of the stored versions."""
+        async with self.database.connection() as connection:
+            execution = executions.as_execution(await find_flow(connection, tenant, id))
+            pinned = _pinned(codec.loads(await executions.plan_of(connection, id)))[1]
+            if version is None:
+                stored, tail = await snapshots.load(connection, id)
+            elif (stored := await snapshots.find(connection, id, version)) is None:
+                raise NotFound(f"The snapshot of version {version} is not kept.")
+        summary = summarise(pinned.machine(stored, tail if version is None else []))
+        if version is None and execution.lifecycle:
+            summary.lifecycle = execution.lifecycle
+            summary.open_steps = [] if execution.status in ENDED else summary.open_steps
+        return FlowSnapshot(
+            flow=execution.flow,
+            flow_revision=execution.flow_revision,
+            waiting_on=execution.waiting_on if version is None else [],
+            **vars(summary),
+        )
+
+    async def versions(self, tenant: str, id: str) -> list[StoredVersion]:
+        async with self.database.connection() as connection:
+            await find_flow(connection, tenant, id)
+            rows = await snapshots.versions(connection, id)
+        return [StoredVersion(version=v, bytes=size, created_at=at) for v, size, at in rows]
+
+    async def export(self, tenant: str, id: str) -> Export:
+        async with self.database.transaction() as connection:
+            row = await lock_flow(connection, tenant, id)  # so that no commit falls in between
+            if row["status"] in ("completed", "failed"):
+                raise Conflict(
+                    f"The flow has {row['status']}, so nothing is left to run.", code="flow_closed"
+                )
+            plan = codec.loads(await executions.plan_of(connection, id))
+            machine = _pinned(plan)[1].machine(*await snapshots.load(connection, id))
+            found = await steps.load(connection, id, list(machine.now.effects))
+            _, mail = await mailbox.fetch(connection, id, 0)
+        entries = [
+            Entry(name=e["name"], kind=e["kind"], value=codec.loads(e["value"])) for e in found
+        ]
+        return Export(
+            format=1,
+            origin=Origin(**{name: row[name] for name in Origin.model_fields}),
+            plan=plan,
+            snapshot=codec.loads(machine.now.encode()),
+            entries=portable.portable(entries),
+            mail=[each.body for each in mail if each.topic == TOPIC],
+            usage=Usage(**codec.loads(row["usage"])) + Usage(**codec.loads(row["reserved"])),
+        )
+
+    def check(self, tenant: str, export: Export) -> Readiness:
+        """Raises Invalid if it is damaged."""
+        _, pinned, _ = _open(export)
+        offer = self.catalog.offer(tenant)
+        offered: dict[Need, Container[str]] = {
+            "action": offer.actions,
+            "handler": offer.handlers,
+            "model": offer.profiles,
+            "validator": offer.validators,
+        }
+        needs = sorted(portable.needs(pinned))
+        missing = [
+            Missing(kind=kind, name=name) for kind, name in needs if name not in offered[kind]
+        ]
+        return Readiness(runnable=not missing, missing=missing)
+
+    async def adopt(self, caller: Caller, export: Export, idempotency_key: str | None) -> Execution:
+        """A new execution that carries on from the export."""
+        key = idempotency_key and (idempotency_key, digest_of(codec.loads(codec.encode(export))))
+        if key and (earlier := await self.executions.repeated(caller, *key)):
+            return earlier
+        if missing := self.check(caller.tenant, export).missing:
+            names = ", ".join(f"the {each.kind} {each.name!r}" for each in missing)
+            raise Invalid(f"This installation lacks {names}.", code="snapshot_not_runnable")
+        plan, _, machine = _open(export)
+        new = prepare(caller, new_id("ex"), plan, export.origin, key or None)
+        if machine.now.lifecycle != "open" or Seal() in export.mail:
+            new.execution.lifecycle = "sealed"
+        async with self.database.transaction() as connection:
+            if admitted := await executions.admit(connection, new):
+                row = await lock_flow(connection, caller.tenant, new.execution.id)
+                await _furnish(connection, row, export, machine)
+        if not admitted:  # a request alongside this one used the key first
+            return await self.adopt(caller, export, idempotency_key)
+        return new.execution.model_copy(update={"usage": export.usage})
+
+
+async def _furnish(connection: Connection, row: Row, export: Export, machine: Machine) -> None:
+    id, tenant = row["id"], row["tenant"]
+    entries = portable.portable(export.entries)
+    await executions.inherit(connection, id, export.usage)
+    if machine.now.version:
+        await snapshots.save(connection, tenant, id, machine.now.version, machine.now.encode())
+    await steps.insert(
+        connection, tenant, id, [(e.name, e.kind, codec.dumps(e.value)) for e in entries]
+    )
+    for topic, at in portable.timers(entries):
+        await queue.enqueue_timer(connection, id, topic, at)
+    for body in export.mail:
+        await mailbox.post(connection, row, TOPIC, body)
+
+
+def _pinned(stored_plan: Json) -> tuple[Plan, Pinned]:
+    plan = read_as(Plan, stored_plan)
+    if (pinned := plan.pinned_flow()) is None:
+        raise Invalid("plan: it is not a flow's.")
+    return plan, pinned
+
+
+def _open(export: Export) -> tuple[Plan, Pinned, Machine]:
+    try:
+        plan, pinned = _pinned(export.plan)
+        machine = pinned.machine(codec.dumps(export.snapshot), [])
+        portable.check_whole(pinned, machine, export.entries)
+    except (Invalid, ValueError, LookupError, TypeError) as error:
+        cause = describe(error.errors()) if isinstance(error, ValidationError) else error
+        message = f"The snapshot is damaged, or from a newer release: {cause}"
+        raise Invalid(message, code="snapshot_invalid") from None
+    return plan, pinned, machine

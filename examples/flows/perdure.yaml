@@ -1,0 +1,2 @@
+# perdure serve --config examples/flows/perdure.yaml
+plugins: [office]

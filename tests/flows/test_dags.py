@@ -1,0 +1,128 @@
+import pytest
+
+from tests.rig import fields_of, of_type, until
+from tests.rig.flows import APPROVAL, flow, keep, lookup
+from tests.rig.world import calls, refuses, says
+
+PLAN = {
+    "tasks": [
+        lookup("{{ input }}", id="find"),
+        {
+            "id": "tell",
+            "depends_on": ["find"],
+            "agent": {"input": "about {{ deps.find.with.key }}"},
+        },
+    ],
+    "outputs": {"story": "tell"},
+}
+
+
+def configure(config, world):
+    config["models"]["thinker"] = world.model("thinker")
+
+
+def test_a_task_starts_the_moment_its_own_dependencies_end(api, world):
+    gate = world.hold("lookup", key="slow")
+    tasks = [
+        lookup(
+            "{{ deps.slow.with.key }}+{{ value.next.with.key }}",
+            id="last",
+            depends_on=["slow", "next"],
+        ),
+        lookup("slow", id="slow"),
+        lookup("{{ value }}", id="quick"),
+        lookup("{{ value.with.key }}!", id="next", depends_on=["quick"]),
+    ]
+    id = api.create(dag={"tasks": tasks}, input="in")
+    until(lambda: {"key": "in!"} in world.arguments("lookup"))
+    gate.set()
+    data = api.settle(id)["data"]
+    assert (list(data), data["last"]["with"]) == (
+        ["last", "slow", "quick", "next"],
+        {"key": "slow+in!"},
+    )
+
+
+def test_a_task_can_be_retried_or_skipped_and_streams_under_its_id(api, world):
+    world.results["lookup"].append(refuses(404))
+    world.script(says("no fields"), says({"why": "skipped"}))
+    output = {"fields": {"why": "str"}, "max_retries": 0}
+    tell = {
+        "id": "tell",
+        "depends_on": ["find"],
+        "agent": {"output": output},
+        "retry": {"backoff": 0},
+    }
+    events = api.events(api.create(dag={"tasks": [lookup("x", id="find", on_error="skip"), tell]}))
+    data = events[-1]["execution"]["data"]
+    assert (data["find"]["status"], data["tell"]) == ("skipped", fields_of(events))
+    assert {event["step"] for event in of_type(events, "text.delta")} == {"dag/tell"}
+
+
+def test_a_dag_is_also_a_step_and_any_step_is_a_task(api):
+    tasks = [
+        APPROVAL | {"id": "ok"},
+        {"id": "n", "depends_on": ["ok"], "for_each": [1], "steps": []},
+    ]
+    id = api.run(flow=flow({"dag": {"tasks": tasks}}, keep("v")))["id"]
+    api.decide(id)
+    assert api.settle(id)["data"] == {"v": {"ok": {"approved": True, "reason": None}, "n": [1]}}
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ([], "at least one"),
+        ([lookup("x", id=f"t{n}") for n in range(4)], "max_tasks is 3"),
+        ([lookup("x", id="a", depends_on=["a"])], "cycle"),
+        ([{"id": "a", "action": "charge"}], "Unknown action 'charge'"),
+        ([{"id": "a", "agent": {"input": "x", "actions": ["charge"]}}], "Unknown action 'charge'"),
+        ([{"id": "a", "agent": {"model": "thinker"}}], "only these keys"),
+        ([{"id": "a", "set": {"x": 1}}], "only these keys"),
+        ([lookup("x", id="a", on_error=[{"action": "charge"}])], "can only be"),
+        ([lookup("{{ state.secret }}", id="a")], "'state' is undefined"),
+        ([lookup("{{ deps.b }}", id="a"), lookup("x", id="b")], "does not depend on it"),
+    ],
+)
+def test_an_invalid_plan_goes_back_to_the_planner(api, world, bad, cause):
+    world.script(says({"tasks": bad}), says(PLAN), says("Once."))
+    asked = {"dag": {"plan": "model", "max_tasks": 3}, "stage_models": {"planner": "thinker"}}
+    execution = api.run(input="A7", actions=["lookup"], **asked)
+    assert (execution["data"], world.arguments("lookup")) == ({"story": "Once."}, [{"key": "A7"}])
+    assert cause in world.requests[1].body["messages"][-1]["content"]
+    assert [seen.body["model"] for seen in world.requests] == ["thinker", "thinker", "main"]
+
+
+@pytest.mark.parametrize("verb", ["approve", "deny"])
+def test_a_plan_can_need_approval(api, world, verb):
+    world.script(says(PLAN), *[says("Once.")] * (verb == "approve"))
+    step = {
+        "dag": {
+            "plan": "model",
+            "approval": "always",
+            "actions": ["lookup"],
+            "input": "B{{ input }}",
+        }
+    }
+    id = api.run(flow=flow(step, keep("v")), input=2)["id"]
+    assert (api.pending(id)[0]["arguments"], world.acted["lookup"]) == (PLAN, [])
+    api.decide(id, verb)
+    assert api.settle(id)["data"] == ({"v": {"story": "Once."}} if verb == "approve" else None)
+    assert world.arguments("lookup") == [{"key": "B2"}] * (verb == "approve")
+
+
+def test_a_written_plan_outlives_a_wait(api, world):
+    world.script(says({"tasks": [{"id": "pay", "action": "refund", "arguments": {"amount": 1}}]}))
+    id = api.run(dag={"plan": "model"}, input="x", actions=["refund"])["id"]
+    assert api.decide(id)["step"] == "dag/pay"
+    assert api.settle(id)["data"]["pay"]["done"] == "refund"
+
+
+def test_auto_answers_directly_when_the_model_sees_no_need_for_a_plan(api, world):
+    world.script(says({"tasks": []}), calls(("lookup", {"key": "a"})), says("Four."))
+    execution = api.run(dag={"plan": "auto"}, input="2 + 2?", actions=["lookup"])
+    assert (execution["status"], execution["text"]) == ("completed", "Four.")
+    assert {e["answer"] for e in of_type(api.events(execution["id"]), "text.delta")} == {
+        False,
+        True,
+    }
