@@ -56,7 +56,7 @@ def cpu_per_run(pid, url, case):
     return (cpu_seconds(pid) - before) / runs * 1000
 
 
-def start(stack, *arguments):
+def start_server(stack, *arguments):
     process = stack.enter_context(
         subprocess.Popen([sys.executable, "-m", "benchmarks.servers", *arguments])
     )
@@ -72,8 +72,11 @@ def main():
         "actions": {"lookup": {"url": f"{model}/lookup", "effect": "idempotent"}},
     }
     with ExitStack() as stack:
-        start(stack, "model", model_port)
-        relay = start(stack, "relay", relay_port, model).pid, f"http://127.0.0.1:{relay_port}"
+        start_server(stack, "model", model_port)
+        relay = (
+            start_server(stack, "relay", relay_port, model).pid,
+            f"http://127.0.0.1:{relay_port}",
+        )
         perdure = Process(config, PERDURE_LEASE_SECONDS=None).start()
         stack.callback(perdure.close)
         starts = []

@@ -32,7 +32,7 @@ from tests.flows.generated import SIGNAL, Generator
 from tests.rig.world import refuses, says
 
 CALLER = Caller("key", "test", "default", frozenset({"admin"}))
-SEEDS = range(5)
+SEEDS = range(9)
 
 
 class EagerWriter(LogWriter):
@@ -94,6 +94,8 @@ class Installation:
             for seen in self.world.acted[item.action]:
                 if seen.headers["idempotency-key"] in item.prompt:
                     answer = Answer("answered", {"outcome": "done", "result": {"with": seen.body}})
+            if item.action == "refuse":
+                answer = Answer("answered", {"outcome": "failed"})
             if answer.value["outcome"] == "retry":
                 await asyncio.sleep(clock.seconds_until(item.retry_after) + 0.05)
         await self.services.inbox.resolve(CALLER, wait.inbox_id, answer)

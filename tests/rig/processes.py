@@ -27,9 +27,8 @@ class Api(httpx.Client):
     def __init__(self, url, key):
         super().__init__(
             base_url=url,
-            headers={"authorization": f"Bearer {key}"} if key else {},
+            headers={"connection": "close"} | ({"authorization": f"Bearer {key}"} if key else {}),
             timeout=120,
-            limits=httpx.Limits(max_keepalive_connections=0),
             trust_env=False,
             verify=False,  # there is no TLS here, and loading certificates is slow
         )
