@@ -151,3 +151,24 @@ def chain(length, link):
 def test_an_output_that_could_never_work_is_refused(spec, cause):
     with pytest.raises(ValueError, match=cause):
         contract(**spec)
+
+
+@pytest.mark.parametrize(
+    ("change", "violation"),
+    [
+        (
+            {"children": [{"kind": "leaf", "labels": {"a": "1"}, "pair": [1, {}]}]},
+            'children[0].labels.a: "1" is not of type "integer"',
+        ),
+        (
+            {"note": 1},
+            'note: fits none of the alternatives: 1 is not of type "string"; '
+            'or 1 is not of type "null"',
+        ),
+    ],
+)
+async def test_a_misfit_in_a_union_names_its_cause(change, violation):
+    verdict = await judge(
+        {"kind": "tree", "children": []} | change, schema=Tree.model_json_schema()
+    )
+    assert verdict.violations == [violation]

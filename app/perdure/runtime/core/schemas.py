@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Annotated
 
 import jsonschema_rs
+from jsonschema_rs import ValidationError, ValidationErrorKind
 from pydantic import AfterValidator
 
 from perdure.runtime.core import codec
@@ -13,7 +14,7 @@ from perdure.runtime.core.paths import path_of
 from perdure.runtime.core.schema_cost import check_cost
 
 MAX_SCHEMA_BYTES = 1 << 20
-MAX_VIOLATIONS = 10
+MAX_VIOLATIONS, MAX_REASONS = 10, 5
 
 
 def violations(schema: Json, value: Json) -> list[str]:
@@ -25,17 +26,46 @@ def violations(schema: Json, value: Json) -> list[str]:
         errors = list(
             islice(validator.iter_errors(codec.without_surrogates(value)), MAX_VIOLATIONS)
         )
-    return [_explain(error) for error in errors]
+    return [_explain(cause) for error in errors for cause in _causes(error)][:MAX_VIOLATIONS]
 
 
-def _explain(error: jsonschema_rs.ValidationError) -> str:
-    message = error.message
-    if len(message) > 300:
-        message = f"{message[:100]} … {message[-200:]}"
+def _causes(error: ValidationError) -> list[ValidationError]:
+    """For a union: what is wrong in the branch that the value was meant for, if that is plain."""
+    branches = _branches(error)
+    meant = [branch for branch in branches if not any(_rules_out(each, error) for each in branch)]
+    if len(meant) != 1:
+        return [error]
+    return [cause for each in meant[0] for cause in _causes(each)]
+
+
+def _branches(error: ValidationError) -> list[list[ValidationError]]:
+    kinds = ValidationErrorKind
+    return error.kind.context if isinstance(error.kind, kinds.AnyOf | kinds.OneOfNotValid) else []
+
+
+def _rules_out(error: ValidationError, union: ValidationError) -> bool:
+    """A value of another type, or with another tag such as `kind`, is not meant for a branch."""
+    depth = len(error.instance_path) - len(union.instance_path)
+    return (error.kind.name, depth) in (("type", 0), ("const", 1))
+
+
+def _explain(error: ValidationError) -> str:
+    message = _shortened(error.message)
+    if reasons := dict.fromkeys(_reason(branch[0], error) for branch in _branches(error) if branch):
+        message = f"fits none of the alternatives: {'; or '.join(islice(reasons, MAX_REASONS))}"
     if error.schema_path[-1:] == ["pattern"] and isinstance(error.instance, str):
         message = message if error.instance.strip() else "must not be blank"
     place = path_of(error.instance_path)
     return f"{place}: {message}" if place else message
+
+
+def _reason(error: ValidationError, union: ValidationError) -> str:
+    place = path_of(error.instance_path[len(union.instance_path) :])
+    return f"{place}: {_shortened(error.message)}" if place else _shortened(error.message)
+
+
+def _shortened(message: str) -> str:
+    return f"{message[:100]} … {message[-200:]}" if len(message) > 300 else message
 
 
 @lru_cache(maxsize=512)
@@ -52,7 +82,7 @@ def _check(schema: dict[str, Json]) -> dict[str, Json]:
         raise ValueError(f"the schema is larger than {MAX_SCHEMA_BYTES} bytes")
     try:
         _compile(encoded)
-    except jsonschema_rs.ValidationError as error:
+    except ValidationError as error:
         raise ValueError(f"not a valid JSON Schema: {_explain(error)}") from None
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         raise ValueError(f"not a valid JSON Schema: {error}") from None
