@@ -74,6 +74,7 @@ def test_every_format_gives_the_same_data_and_fields_however_it_is_split(format,
 TOKENS = [*MARKS, "### title", "### n", "### note", "## free", "null", "nu", "\r\n", "[", "]", "2"]
 TOKENS += ['<field name="title">', "<field name='n'>", '<field name="note"/>', "<", ">", "```md"]
 TOKENS += ["title: |", "title:", "note: ", "rows:", "- id: 1", "free: ", "<<<END", "---", "x" * 401]
+TOKENS += ["~~~", "```json", "# Title", "Note: ", " #", '<field name="other">']
 
 
 @pytest.mark.parametrize("format", TEXT_FORMATS)
@@ -167,3 +168,82 @@ async def test_no_value_is_lost_or_invented(format, text, cause):
 )
 def test_auto_chooses_by_shape(fields, format):
     assert contract(fields=fields, format="auto").format == format
+
+
+LOOSE = {"title": "str", "note": "str?", "n": "int?", "risk": "low|high?", "tags?": ["str?"]}
+
+
+async def judged(format, text, **spec):
+    each = contract(fields=LOOSE, format=format, **spec)
+    assert read(each, text, [1]) == read(each, text)
+    return await each.judge(read(each, text)[0])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("title: |\n  a\nNote: x\n  b", "not indented: 'Note'"),
+        ("title: >\n  a\nNote: x", "not indented: 'Note'"),
+        ("title: a\ntags:\n- |\n  b\nNote: x", "not indented: 'Note'"),
+        ("title: |\n  a\n```sh\nls\n```", "not indented: '```sh'"),
+        ("```yaml\ntitle: |\n  a\n```\nls\n```\n```", "not indented: '```'"),
+        ("title: |\n  a\n---\n  b", "not indented: '---'"),
+        ("title: |\n  a\n<<<<<<< HEAD\n  b", "not indented: '<<<<<<< HEAD'"),
+        ("title: a\n```\nnote: b", "note: it comes after the end"),
+        ("title: a\ntags:\n  - issue #12", "'#12' would be lost"),
+        ("title: a\ntags:\n  - #12", "'#12' would be lost"),
+        ("title: >\n  a\n# Part two\n", "'# Part two' would be lost"),
+    ],
+)
+async def test_yaml_that_would_lose_text_is_rejected(text, cause):
+    assert cause in (await judged("yaml_literal", text)).violations[0]
+
+
+@pytest.mark.parametrize(
+    ("format", "text", "cause"),
+    [
+        ("hybrid", "# title\na\n### note\nb", "note: its heading is not at the level"),
+        ("hybrid", "### title\na\n## note\nb", "note: its heading is not at the level"),
+        ("hybrid", "# Title\nHello.\n### title\na", "title: its heading is not at the level"),
+        ("hybrid", "### title\n```\n### note\na\n### risk\nlow\n### n\n2\n```", "in code"),
+        ("hybrid", "### title\na\n### n\n```json\n1\n```\nOr:\n```json\n2\n```", "text follows"),
+        ("xml_field", '<field name="title">a<field name="note">b</field>', "</field> is missing"),
+        ("xml_field", '<field name="title">a<field name="other">b</field>', "ends before"),
+    ],
+)
+async def test_fields_are_never_merged(format, text, cause):
+    assert cause in (await judged(format, text)).violations[0]
+
+
+BLOCK, TILDES = "Write:\n```md\n### note\nb\n```\nSo.", "~~~\n### title\n~~~"
+TAGS = '<field name="x">1</field><field name="y">2</field>'
+
+
+@pytest.mark.parametrize(
+    ("format", "text", "data"),
+    [
+        ("hybrid", "# Title\n\n### title\na\n### note\nb", {"title": "a", "note": "b"}),
+        ("hybrid", "### title\n#### Note\n### note\nb", {"title": "#### Note", "note": "b"}),
+        ("hybrid", f"### title\n{BLOCK}", {"title": BLOCK}),
+        ("hybrid", f"### title\n{BLOCK}\n### note\nc", {"title": BLOCK, "note": "c"}),
+        ("hybrid", f"### title\n{TILDES}", {"title": TILDES}),
+        ("hybrid", "### title\na\n### n\n```json\n2\n```\nHope it helps!", {"title": "a", "n": 2}),
+        ("hybrid", "### n\n2\n### other\nb\n### title\na", {"title": "a", "n": 2}),
+        ("hybrid", "### title\na\n### risk\n\n", {"title": "a"}),
+        ("xml_field", '<field name="title">a</field><field name="risk"></field>', {"title": "a"}),
+        ("xml_field", f'<field name="title">{TAGS}</field>', {"title": TAGS}),
+        ("yaml_literal", "title: a\nrisk: |\n", {"title": "a"}),
+        ("yaml_literal", "```yaml\ntitle: |\n  a\n```\nBye", {"title": "a"}),
+        ("yaml_literal", "title: a\ntags:\n- 'b #1' # c", {"title": "a", "tags": ["b #1"]}),
+    ],
+)
+async def test_each_field_gets_its_own_text(format, text, data):
+    verdict = await judged(format, text)
+    assert (verdict.violations, verdict.reading.data) == ([], data)
+
+
+async def test_an_undeclared_heading_is_text_unless_extras_are_forbidden():
+    text = "### title\na\n### other\nb"
+    assert (await judged("hybrid", text)).reading.data == {"title": "a\n### other\nb"}
+    forbidden = await judged("hybrid", text, extra="forbid")
+    assert forbidden.violations == ["other: is not a declared field"]

@@ -79,3 +79,49 @@ def test_undeclared_keys_are_never_streamed():
         ("rows", [{"id": 1}]),
     ]
     assert reading.extras == ["secret", "rows[0].secret"]
+
+
+OPTIONAL = {"name": "str?", "n": "int?"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "text", "cause"),
+    [
+        (["str"], '{"good": ["a"], "bad": ["b"]}', "is a JSON object"),
+        (OPTIONAL, '[{"n": 1}, {"n": 2}]', "is a JSON array"),
+        (OPTIONAL, 'Like {"n": 0}:\n[{"n": 1}, {"n": 2}]', "is a JSON array"),
+        (["int"], "I cannot tell, but see [1].", "apart from its prose"),
+        (["int"], "```\ncode\n```\n[1] Smith, 2020", "apart from its prose"),
+        (["str"], "- [ ] milk\n- [ ] eggs", "apart from its prose"),
+        (OPTIONAL, "I would write {} here.", "apart from its prose"),
+        (OPTIONAL, '{"result": {"n": 1}}', "none of the declared fields"),
+        (OPTIONAL, 'Draft: {"n": 1}\nFinal: {"n": 2}', "several different values"),
+        (OPTIONAL, '```json\n{"n": 1}\n```\nNo, wait: {"n": 2}', "several different values"),
+        (OPTIONAL, 'Draft: {"n": 1}\nFinal: {"n": "two"}', "n: "),
+        (OPTIONAL, 'Draft: {"n": 1}\nFinal: {"n": 2', "ends before"),
+        (OPTIONAL, r'{"name": "C:\dir\new"}', r"\d is not an escape"),
+        (OPTIONAL, r'{"name": "C:\users}", "inner": {"n": 1}}', r"\u is not an escape"),
+    ],
+)
+async def test_a_fragment_a_draft_or_a_guess_is_not_the_answer(fields, text, cause):
+    each = contract(fields=fields)
+    assert cause in (await each.judge(read(each, text, [3])[0])).violations[0]
+
+
+@pytest.mark.parametrize(
+    ("fields", "text", "data"),
+    [
+        (["int"], "As [1] shows, they are: [2, 3].\n\n[1] Smith, 2020", [2, 3]),
+        (["int"], "The only one:\n[1]", [1]),
+        (["str"], '- [ ] check\n- [x] list\nSo ["a"] it is.', ["a"]),
+        (["str"], "[]", []),
+        (OPTIONAL, "{}", {}),
+        (OPTIONAL, "See [a link](x) " + "[1] " * 60 + '{"n": 1} or {braces}', {"n": 1}),
+        (OPTIONAL, '{"type": "object"}\n{"n": 1}\nAgain: {"n": 1}', {"n": 1}),
+        (OPTIONAL, r'{"name": "C:\dir"}', {"name": r"C:\dir"}),
+    ],
+)
+async def test_the_answer_is_found_among_other_brackets(fields, text, data):
+    each = contract(fields=fields)
+    verdict = await each.judge(read(each, text, [3])[0])
+    assert (verdict.violations, verdict.reading.data) == ([], data)

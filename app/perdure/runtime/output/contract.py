@@ -49,19 +49,26 @@ class Contract:
         return True
 
     async def judge(self, readings: Sequence[Reading]) -> Verdict:
-        """The first reading that fits the schema is the answer, and the rules then apply to it."""
-        misfits = []
-        for reading in readings:
-            if violations := self._misfit(reading):
-                misfits.append(Verdict(reading, violations))
-                continue
-            return Verdict(reading, await self._broken_rules(reading.data))
-        return next((verdict for verdict in misfits if verdict.reading.streamed), misfits[0])
+        """The last reading must fit the schema, and no other may: either could be a draft."""
+        *earlier, last = readings
+        if violations := self._misread(last):
+            return Verdict(last, violations)
+        fitting = [*(reading for reading in earlier if not self._misread(reading)), last]
+        if any(reading.data != last.data for reading in fitting):
+            return Verdict(last, ["The answer holds several different values; give only one."])
+        return Verdict(fitting[0], await self._broken_rules(last.data))
 
     async def judge_value(self, value: Json) -> Verdict:
         """For data that no model wrote."""
         extras: list[str] = []
-        return await self.judge([Reading(self._shape.declared(value, "", extras), extras=extras)])
+        reading = Reading(self._shape.declared(value, "", extras), extras=extras)
+        return Verdict(reading, self._misfit(reading) or await self._broken_rules(reading.data))
+
+    def _misread(self, reading: Reading) -> list[str]:
+        violations = self._misfit(reading)
+        if not violations and reading.data == {} and reading.extras and self._shape.keys:
+            return [f"The answer has {reading.extras[0]!r}, but none of the declared fields."]
+        return violations
 
     def _misfit(self, reading: Reading) -> list[str]:
         if reading.problem:

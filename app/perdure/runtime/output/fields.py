@@ -34,7 +34,7 @@ class Reading:
     problem: str | None = None
     """Why it could not be read."""
     extras: list[str] = field(default_factory=list)
-    """The paths of undeclared keys, which `data` leaves out."""
+    """The paths of undeclared keys, which are not keys of `data`."""
     streamed: bool = True
     """Whether the reader's updates add up to exactly `data`."""
 
@@ -48,7 +48,7 @@ class Reader(Protocol):
 
     @property
     def readings(self) -> list[Reading]:
-        """After `close`: at least one, the likeliest first."""
+        """After `close`: at least one, in the order written."""
 
 
 def updates_of(value: Json, place: Place) -> Iterator[Update]:

@@ -18,7 +18,7 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 _WORD = re.compile(r"[\w$.+-]*")
 _PLAIN = {'"': re.compile(r'[^"\\]*'), "'": re.compile(r"[^'\\]*")}
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-_HEX = re.compile(r"[0-9a-fA-F]{4}")
+_HEX = re.compile(r"[0-9a-fA-F]*")
 _WORDS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
 _ESCAPES = dict(zip("\"'\\/bfnrt", "\"'\\/\b\f\n\r\t", strict=True))
 
@@ -34,6 +34,8 @@ class JsonParser(Scanner):
         self._depth = 0
         self._string: tuple[Place, list[str]] | None = None
         self._sent = 0
+        self._has_syntax = False
+        """Whether a quote or a key has been read."""
 
     def _pause(self) -> None:
         self._send_delta()
@@ -65,7 +67,7 @@ class JsonParser(Scanner):
                 raise Broken(f"expected a key but found {char!r}")
             if (char := (yield from self._peek())) != ":":
                 raise Broken(f"expected ':' after {key[:40]!r} but found {char!r}")
-            self._at += 1
+            self._at, self._has_syntax = self._at + 1, True
             child = shape.key(key) if shape else None
             if shape and not child:
                 self._reading.extras.append(place.child(key).path if place else key)
@@ -96,8 +98,9 @@ class JsonParser(Scanner):
             raise Broken(f"expected ',' or {closer!r} but found {char!r}")
 
     def _quoted(self, quote: str, place: Place | None) -> Rule[str]:
-        self._at += 1
+        self._at, self._has_syntax = self._at + 1, True
         pieces: list[str] = []
+        stray, has_escape = "", False
         self._string, self._sent = (place, pieces) if place else None, 0
         high = ""  # the first half of a surrogate pair, held until the second is seen
         while True:
@@ -111,6 +114,10 @@ class JsonParser(Scanner):
             if self._text[self._at - 1] == quote:
                 break
             char = yield from self._escape()
+            if len(char) == 1:
+                has_escape = True
+            elif not stray.startswith("\\u"):
+                stray = char
             if high and "\udc00" <= char <= "\udfff":
                 high, char = "", (high + char).encode("utf-16", "surrogatepass").decode("utf-16")
             held = char if "\ud800" <= char <= "\udbff" else ""
@@ -119,18 +126,18 @@ class JsonParser(Scanner):
         pieces.append(high)
         self._send_delta()
         self._string = None
+        # `C:\dir` and `\d` mean what they say. But then the `\n` of `C:\dir\new` may, too.
+        if stray and (has_escape or stray.startswith("\\u")):
+            raise Broken(f"{stray} is not an escape; write each backslash as \\\\")
         return "".join(pieces)
 
     def _escape(self) -> Rule[str]:
+        """The one character that it stands for or, if it is no escape, what was written."""
         char = yield from self._char()
         if char != "u":
-            return _ESCAPES.get(char, "\\" + char)  # `C:\dir` and `\d` mean what they say
-        digits = ""
-        while len(digits) < 4:
-            digits += yield from self._char()
-        if not _HEX.fullmatch(digits):
-            raise Broken(f"\\u{digits} is not an escape")
-        return chr(int(digits, 16))
+            return _ESCAPES.get(char, "\\" + char)
+        digits = yield from self._run_of(_HEX, 4)
+        return chr(int(digits, 16)) if len(digits) == 4 else f"\\u{digits}"
 
     def _send_delta(self) -> None:
         if self._string:

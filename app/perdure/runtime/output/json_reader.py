@@ -1,26 +1,34 @@
 """Finding the JSON in a reply, among fences and prose."""
 
 import re
+from contextlib import suppress
 
 from perdure.runtime.output.fields import Place, Reading, Update
+from perdure.runtime.output.json_candidates import Candidate, Candidates
 from perdure.runtime.output.json_parser import Broken, JsonParser
 from perdure.runtime.output.scanner import Rule
 from perdure.runtime.output.shape import Shape
 
-MAX_CANDIDATES = 50
-_OPEN_FENCE = re.compile(r"```[\w-]*\s*\Z")
-_FENCE_LINE = re.compile(r"`*[\w-]*[^\S\n]*")
-_AFTER_VALUE = re.compile(r"[\s`]*")
+MAX_ATTEMPTS = 50
+_OPENS = {"{": "object", "[": "array"}
+_PROSE = re.compile(r"[^{\[]*")
+_TICKS, _LANGUAGE = re.compile(r"`*"), re.compile(r"[\w-]*")
 _UNREMARKABLE = re.compile(r'[^{}\[\]"\\`]*')
+_NOTHING = re.compile(r"[\s`]*")
+_FENCE_AND_REMARK = re.compile(r"\s*```++(?!.*(?:```|\n#))", re.DOTALL)
 
 
 class JsonReader(JsonParser):
-    """Reads every top-level object or array. The first that has fields is streamed."""
+    """Reads every outermost object and array. The first that has fields is streamed.
+
+    With a `place`, the text is one field's, and holds one value.
+    """
 
     def __init__(self, shape: Shape, place: Place | None = None) -> None:
         super().__init__()
         self._shape, self._place = shape, place or Place()
-        self._found: list[tuple[Reading, bool]] = []
+        self._candidates = Candidates()
+        self._sole: Reading | None = None
         self._has_streamed = False
 
     def feed(self, text: str) -> list[Update]:
@@ -30,58 +38,83 @@ class JsonReader(JsonParser):
 
     @property
     def readings(self) -> list[Reading]:
-        """A fenced block beats what stands in prose, and anything beats an empty `{}`."""
-        fenced = [reading for reading, in_fence in self._found if in_fence]
-        readings = fenced or [reading for reading, _ in self._found]
-        readings = [r for r in readings if r.problem or r.data or r.extras] or readings
-        return readings or [Reading(problem="The answer holds no JSON.")]
+        if self._sole and not self._candidates.attempts:
+            return [self._sole]
+        return self._candidates.readings
 
     def _document(self) -> Rule[None]:
-        types = self._shape.types
-        openers = "{" * ("object" in types) + "[" * ("array" in types)
-        if self._place.segments or types - {"object", "array"}:
-            yield from self._bare_value()
-        prose = re.compile(f"[^{re.escape(openers)}]*" if openers else "(?s).*")
-        while len(self._found) < MAX_CANDIDATES and not self._place.segments:
-            before = yield from self._run_of(prose)
-            if self._at == len(self._text):
-                return
-            yield from self._candidate(bool(_OPEN_FENCE.search(before[-40:])))
+        types, is_field = self._shape.types, bool(self._place.segments)
+        seeks = not is_field and not types.isdisjoint(_OPENS.values())
+        before = "\n"
+        if is_field or types - {"object", "array"}:
+            fence = yield from self._opening_fence()
+            if seeks and (yield from self._next()) in _OPENS:
+                before += fence
+            else:
+                before = fence + (yield from self._sole_value(is_fenced=bool(fence)))
+        if seeks:
+            yield from self._values_in_prose(before + (yield from self._run_of(_PROSE)))
 
-    def _bare_value(self) -> Rule[None]:
-        """A number, string or null cannot be told from prose, so it must be all there is."""
-        try:
-            if fenced := (yield from self._peek()) == "`":
-                yield from self._run_of(_FENCE_LINE)
-        except Broken:
-            return
-        yield from self._candidate(fenced)
-        reading = self._reading
-        if self._place.segments or not isinstance(reading.data, dict | list):
-            yield from self._run_of(_AFTER_VALUE)
-            if self._at < len(self._text) and not reading.problem:
-                reading.problem = "The answer is not valid JSON: text follows the value."
+    def _values_in_prose(self, before: str) -> Rule[None]:
+        while len(self._candidates.attempts) < MAX_ATTEMPTS and (char := (yield from self._next())):
+            is_expected = _OPENS[char] in self._shape.types
+            reading = yield from self._read(is_expected=is_expected)
+            if not is_expected and not reading.problem:
+                problem = f"The answer is a JSON {_OPENS[char]}, which the schema does not allow."
+                reading = Reading(problem=problem)
+            after = (yield from self._skip_the_rest()) + (yield from self._run_of(_PROSE))
+            after += "" if (yield from self._next()) else "\n"
+            self._candidates.add(Candidate(reading, before, after, is_expected, self._has_syntax))
+            before = after
 
-    def _candidate(self, fenced: bool) -> Rule[None]:
-        streams = not (self._has_streamed or self._updates)
+    def _opening_fence(self) -> Rule[str]:
+        """Reads as far as the value."""
+        fence = ""
+        with suppress(Broken):
+            if (yield from self._peek()) == "`":
+                fence = yield from self._run_of(_TICKS)
+                fence += (yield from self._run_of(_LANGUAGE)) if len(fence) >= 3 else ""
+                yield from self._peek()
+        return fence
+
+    def _sole_value(self, *, is_fenced: bool) -> Rule[str]:
+        """A number, string or null cannot be told from prose, so it must be all there is.
+
+        A remark may follow its fence, unless it could be more of the answer. Gives the prose read.
+        """
+        reading = self._sole = yield from self._read(is_expected=True)
+        after = yield from self._run_of(_PROSE)
+        may_be_text = self._place.segments and "string" in self._shape.types
+        is_all = _NOTHING.fullmatch(after) or (
+            is_fenced and not may_be_text and _FENCE_AND_REMARK.match(after)
+        )
+        if not reading.problem and (not is_all or (yield from self._next())):
+            reading.problem = "The answer is not valid JSON: text follows the value."
+        return after
+
+    def _read(self, *, is_expected: bool) -> Rule[Reading]:
+        streams = is_expected and not (self._has_streamed or self._updates)
         reading = self._reading = Reading(streamed=streams)
+        self._has_syntax = False
         try:
             reading.data = yield from self._value(self._shape, self._place if streams else None)
         except Broken as broken:
             reading.problem = f"The answer is not valid JSON: {broken}."
             self._send_delta()
             self._string = None
-            yield from self._skip_the_rest()
-        if self._has_streamed or self._updates:
-            for earlier, _ in self._found if streams else ():
+        if streams and (self._has_streamed or self._updates):
+            for earlier in self._candidates.attempts:
                 earlier.streamed = False
-        self._found.append((reading, fenced))
+        return reading
 
-    def _skip_the_rest(self) -> Rule[None]:
-        """To the broken value's last bracket, so that no part of it is taken for the answer."""
+    def _skip_the_rest(self) -> Rule[str]:
+        """To a broken value's last bracket, so that no part of it is taken for the answer.
+
+        A fence ends it too, and is given back.
+        """
         quoted, ticks = False, 0
-        try:
-            while self._depth:
+        with suppress(Broken):
+            while self._depth and (quoted or ticks < 3):
                 if (yield from self._run_of(_UNREMARKABLE)):
                     ticks = 0
                 char = yield from self._char()
@@ -92,8 +125,5 @@ class JsonReader(JsonParser):
                     quoted = not quoted
                 elif not quoted:
                     self._depth += (char in "{[") - (char in "}]")
-                    if ticks == 3:
-                        break
-        except Broken:
-            pass
         self._depth = 0
+        return "`" * ticks

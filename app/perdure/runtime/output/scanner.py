@@ -14,6 +14,7 @@ T = TypeVar("T")
 Rule = Generator[None, None, T]
 
 REST_OF_LINE = re.compile(r"[^\n]*")
+EVERYTHING = re.compile(r".*", re.DOTALL)
 
 
 class Scanner:

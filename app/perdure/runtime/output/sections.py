@@ -3,6 +3,7 @@
 A field that can only be text is taken as written. Any other holds JSON.
 """
 
+from dataclasses import replace
 from typing import Protocol
 
 from perdure.runtime.core.paths import path_of
@@ -22,8 +23,9 @@ class Body(Protocol):
 class TextBody:
     """Without the blank lines before it and the space after it. A bare `null` may mean null."""
 
-    def __init__(self, place: Place, null_words: tuple[str, ...] = ()) -> None:
-        self._place, self._null_words = place, null_words
+    def __init__(self, place: Place, shape: Shape, null_words: tuple[str, ...] = ()) -> None:
+        self._place, self._is_choice = place, shape.is_choice
+        self._null_words = null_words if "null" in shape.types else ()
         self._sent: list[str] = []
         self._held: list[str] = []
         self._start = ""
@@ -43,10 +45,12 @@ class TextBody:
         self._sent.append(delta)
         return [Update(self._place, False, delta)]
 
-    def close(self) -> tuple[list[Update], Reading]:
+    def close(self) -> tuple[list[Update], Reading | None]:
         if self._sent:
             text = "".join(self._sent)
             return [Update(self._place, True, text)], Reading(text)
+        if self._is_choice and not self._start:
+            return [], None
         value = None if self._start.lstrip() in self._null_words else self._start
         return list(updates_of(value, self._place)), Reading(value)
 
@@ -101,10 +105,9 @@ class SectionReader(Scanner):
         reader = JsonReader(self._shape)
         reader.feed("".join(self._whole))
         reader.close()
-        found = [reading for reading in reader.readings if not reading.problem]
-        for reading in found:
-            reading.streamed = False
-        return found or [Reading(problem="The answer has none of the fields, in that format.")]
+        if all(reading.problem for reading in reader.readings):
+            return [Reading(problem="The answer has none of the fields, in that format.")]
+        return [replace(reading, streamed=False) for reading in reader.readings]
 
     def _open(self, name: str, body: Body | None = None) -> None:
         self._shut()
@@ -114,7 +117,7 @@ class SectionReader(Scanner):
         elif shape is None:
             self._reading.extras.append(name)
         elif body is None and shape.is_text:
-            self._body = name, TextBody(place, ("null",) if "null" in shape.types else ())
+            self._body = name, TextBody(place, shape, ("null",))
         else:
             self._body = name, body or JsonBody(place, shape)
         self._seen.add(name)

@@ -31,7 +31,7 @@ class Shape:
         for schema in self._schemas:
             if declared := schema.get("type"):
                 types.update([declared] if isinstance(declared, str) else declared)
-            elif values := schema.get("enum", [schema["const"]] if "const" in schema else []):
+            elif values := _listed(schema):
                 types.update(
                     "null" if value is None else _PYTHON_TYPES.get(type(value), "array")
                     for value in values
@@ -45,6 +45,12 @@ class Shape:
     @property
     def is_text(self) -> bool:
         return self.types - {"null"} == {"string"}
+
+    @property
+    def is_choice(self) -> bool:
+        """Whether its values are listed, and the empty string is not among them."""
+        values = [value for schema in self._schemas for value in _listed(schema)]
+        return bool(values) and "" not in values
 
     @cached_property
     def keys(self) -> dict[str, list[Json]]:
@@ -134,6 +140,10 @@ class Shape:
             parts.append(True if target is None else target)  # in doubt, it declares everything
         for part in parts:
             yield from self._flatten(part, seen)
+
+
+def _listed(schema: dict[str, Json]) -> list[Json]:
+    return list(schema.get("enum", [schema["const"]] if "const" in schema else []))
 
 
 def _is_any_object(schema: dict[str, Json]) -> bool:

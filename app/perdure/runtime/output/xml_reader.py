@@ -1,6 +1,7 @@
 """`xml_field`: `<field name="...">` and `</field>` around each value. It is not XML.
 
 Nothing is escaped, so a value may hold tags: a field ends at the last `</field>` before the next.
+A `<field>` inside a value must be closed there, and may not have a declared name.
 """
 
 import re
@@ -18,22 +19,32 @@ class XmlReader(SectionReader):
     def _document(self) -> Rule[None]:
         # What follows a closing tag, which is part of the value only if another one comes.
         after: list[str] | None = []
+        name, nested = "", 0
         while (yield from self._next()):
             yield from self._pour(_TEXT, self._write if after is None else after.append)
             tag = yield from self._tag()
-            if after is not None and (opening := _OPENING.fullmatch(tag)):
-                self._open(opening[1] or opening[2] or "")
-                after = None
-                if tag.endswith("/>"):
-                    self._shut()
-                    after = []
+            if opening := _OPENING.fullmatch(tag):
+                opened, is_empty = opening[1] or opening[2] or "", tag.endswith("/>")
+                if after is not None:
+                    self._open(name := opened)
+                    after = [] if is_empty else None
+                    if is_empty:
+                        self._shut()
+                elif opened in self._shape.keys:
+                    self._fail(f"{name}: its </field> is missing before {opened!r} begins")
+                else:
+                    nested += not is_empty
+                    self._write(tag)
+            elif _CLOSING.fullmatch(tag) and nested:
+                nested -= 1
+                self._write(tag)
             elif _CLOSING.fullmatch(tag):
                 self._write("".join(after or ()))
                 after = [tag]
             else:
                 self._write(tag) if after is None else after.append(tag)
         if after is None:
-            self._fail("The answer ends before its last </field>.")
+            self._fail(f"{name}: the answer ends before its </field>")
         else:
             self._shut()
 

@@ -5,13 +5,11 @@ Text streams as it is written. Any other field is parsed when the next one begin
 
 import re
 
-from perdure.runtime.core import codec, documents
-from perdure.runtime.core.paths import Segments
-from perdure.runtime.output.fields import Place, Reading, Update
-from perdure.runtime.output.json_reader import JsonReader
-from perdure.runtime.output.scanner import REST_OF_LINE, Rule
+from perdure.runtime.output.fields import Place
+from perdure.runtime.output.scanner import EVERYTHING, REST_OF_LINE, Rule
 from perdure.runtime.output.sections import SectionReader, TextBody
 from perdure.runtime.output.shape import Shape
+from perdure.runtime.output.yaml_body import YamlBody
 
 MAX_KEY = 400
 _KEY, _INDENT = re.compile(r"[^:\n]*"), re.compile(r"[ \t]*")
@@ -27,7 +25,7 @@ class YamlReader(SectionReader):
         super().__init__(shape)
         self._indent: int | None = None
         """Of the open literal block; 0 until its first line tells."""
-        self._is_plain = self._is_over = False
+        self._is_plain = self._is_fenced = self._is_over = False
 
     def _document(self) -> Rule[None]:
         yield from self._skip("\ufeff")
@@ -50,18 +48,52 @@ class YamlReader(SectionReader):
     def _unindented(self) -> Rule[None]:
         start = yield from self._run_of(_KEY, MAX_KEY)
         colon = yield from self._skip(":")
-        name = start.strip().strip("\"'")
+        name = _unquoted(start)
         is_key = colon and (yield from self._next()) in " \t\r\n"
-        if is_key and (name in self._shape.keys or (self._seen and _PLAIN_KEY.fullmatch(name))):
+        if is_key and name in self._shape.keys:
             yield from self._value(name)
+        elif is_key and self._seen and _PLAIN_KEY.fullmatch(name):
+            if self._in_block():
+                self._refuse(start)
+            else:
+                yield from self._value(name)
         elif _MARKER.match(start):
-            self._shut()
-            self._is_over = bool(self._seen) and not start.startswith("---")
+            yield from self._marker(start.rstrip())
         elif self._body and (self._indent is not None or self._is_plain):
-            # It may be the text's own next line, so dropping it could lose part of a value.
-            self._fail(f"{self._body[0]}: a line after it is not indented: {start[:40]!r}")
+            self._refuse(start)
         else:
             self._write(start + colon)
+
+    def _marker(self, marker: str) -> Rule[None]:
+        """After the first field it ends the document, unless it may be a line of a block."""
+        if not self._seen:
+            self._is_fenced ^= marker.startswith("```")
+        elif marker == "---" and not self._in_block():
+            self._shut()
+        else:
+            rest = yield from self._run_of(EVERYTHING)
+            if self._in_block() and not self._closes(marker, rest):
+                self._refuse(marker)
+            for line in rest.split("\n"):
+                name, colon, _ = line.partition(":")
+                if colon and _unquoted(name) in self._shape.keys:
+                    self._fail(f"{_unquoted(name)}: it comes after the end, {marker[:40]!r}")
+
+    def _closes(self, marker: str, rest: str) -> bool:
+        if marker.startswith("```"):
+            return self._is_fenced and not marker.strip("`") and "```" not in rest
+        return marker.startswith("<<<END") or (marker in ("---", "...") and not rest.strip())
+
+    def _in_block(self) -> bool:
+        if self._body and isinstance(body := self._body[1], YamlBody):
+            return body.has_block
+        return self._body is not None and self._indent is not None
+
+    def _refuse(self, line: str) -> None:
+        """The line may be the text's own, so dropping it could lose part of a value."""
+        assert self._body
+        self._fail(f"{self._body[0]}: a line after it is not indented: {line[:40]!r}")
+        self._is_over = True
 
     def _value(self, name: str) -> Rule[None]:
         shape, place = self._shape.key(name), Place().child(name)
@@ -72,46 +104,16 @@ class YamlReader(SectionReader):
             header = yield from self._run_of(REST_OF_LINE, MAX_KEY)
             if literal := _LITERAL.fullmatch(header):
                 self._indent = int(literal[1] or 0)
-                self._open(name, TextBody(place))
+                self._open(name, TextBody(place, shape))
                 return
         elif shape and shape.is_text and first not in "\"'>\r\n":
             # To the end of the line, though YAML would stop at ` #` and refuse `: `.
             self._is_plain = True
-            self._open(name, TextBody(place, _NULLS if "null" in shape.types else ()))
+            self._open(name, TextBody(place, shape, _NULLS))
             return
-        self._open(name, _YamlBody(place, shape) if shape else None)
+        self._open(name, YamlBody(place, shape) if shape else None)
         self._write(header)
 
 
-class _YamlBody:
-    def __init__(self, place: Place, shape: Shape) -> None:
-        self._place, self._shape = place, shape
-        self._written: list[str] = []
-
-    def feed(self, text: str) -> list[Update]:
-        self._written.append(text)
-        return []
-
-    def close(self) -> tuple[list[Update], Reading | None]:
-        if not (written := "".join(self._written).replace("\r", "")).strip():
-            return [], None
-        try:
-            value = self._parse(written)
-        except ValueError as error:
-            return [], Reading(problem=f"it is not valid YAML: {error}")
-        reader = JsonReader(self._shape, self._place)  # which drops undeclared keys
-        return reader.feed(codec.dumps(value)) + reader.close(), reader.readings[0]
-
-    def _parse(self, written: str) -> object:
-        try:
-            return codec.loads_untrusted(written)
-        except ValueError:
-            mapping = documents.read_yaml(f"value: {written}", self._is_text, trim_blocks=True)
-        if list(mapping) != ["value"]:
-            raise ValueError(f"the line of {list(mapping)[1]!r} is not indented")
-        codec.check_storable(mapping)
-        return mapping["value"]
-
-    def _is_text(self, segments: Segments) -> bool:
-        shape = self._shape.at(segments[1:])
-        return shape is not None and shape.is_text
+def _unquoted(key: str) -> str:
+    return key.strip().strip("\"'")
