@@ -91,3 +91,9 @@ def test_a_long_answer_that_gets_nowhere_fails(api, world):
     execution = api.run(input="x", output={"long": True})
     assert (execution["error"]["code"], execution["text"]) == ("output_truncated", STORY[:300])
     assert len(world.requests) == 4
+
+
+def test_an_empty_continuation_does_not_complete_a_cut_answer(api, world):
+    world.script(says(STORY[:300], finish="length"), says(""))
+    world.always = obedient(STORY, 1000)
+    assert api.run(input="x", output={"long": True})["text"] == STORY

@@ -2,13 +2,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perdure.runtime.agent.seam import Seam, anchor_of, joined
+from perdure.runtime.agent.seam import Seam, anchor_of
 from tests.runtime.output.reading import cuts
 
 documents = st.lists(
     st.sampled_from(["the", "fox", " ", "\n", "0, ", "}", "  "]), min_size=9, max_size=300
 )
 EARLIER = "It was the best of times, it was the worst of times, it was the age of wis"
+STORY = " ".join(f"Sentence {n} of the story." for n in range(40))
+
+
+def joined(earlier, continuation, *, is_data):
+    seam = Seam(earlier, is_data=is_data)
+    return earlier + seam.feed(continuation) + seam.close()
 
 
 @settings(max_examples=300)
@@ -50,3 +56,59 @@ def test_starting_again_and_being_cut_again_adds_nothing():
     earlier = " ".join(map(str, range(300)))
     assert joined(earlier, earlier[:500], is_data=False) == earlier
     assert joined(earlier, earlier + " 300", is_data=False) == earlier + " 300"
+
+
+LEADS = ["", "Sure! Here is the rest:\n\n", "```text\n", "Continuing:\n```\n", "...", "Voici : "]
+
+
+@settings(max_examples=300)
+@given(documents, st.sampled_from(LEADS), st.integers(0, 900), st.integers(0, 900), cuts)
+def test_a_lead_in_or_a_stray_restart_is_read_the_same_however_it_is_split(
+    words, lead, back, kept, sizes
+):
+    text = lead + STORY[len(STORY) - back :][:kept] + "".join(words) + "\n```"
+    seam, size = Seam(STORY, is_data=False), sizes[0]
+    added = "".join(seam.feed(text[at : at + size]) for at in range(0, len(text), size))
+    assert STORY + added + seam.close() == joined(STORY, text, is_data=False)
+
+
+@pytest.mark.parametrize("back", [20, 100, 500, len(STORY)])
+@pytest.mark.parametrize("lead", LEADS[:-1])
+def test_a_restart_after_a_lead_in_repeats_nothing(lead, back):
+    assert joined(STORY, f"{lead}{STORY[-back:]} End.", is_data=False) == f"{STORY} End."
+
+
+def test_identical_rows_get_an_anchor_that_counts_them():
+    earlier = "Rows:\n" + "0, 0, 0, 0\n" * 60
+    assert anchor_of(earlier).startswith("Rows:")
+
+
+SAME_END = "was checked, and nothing was found to be wrong with it"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "continuation"),
+    [
+        (STORY, ""),
+        (STORY, "\n"),
+        (STORY, "Sure! Here is the rest:\n\nThe end."),
+        (STORY, "Voici : " + STORY[100:600] + " Or so."),
+        (f"Row 1 {SAME_END}", f".\nRow 2 {SAME_END}.\nRow 3"),
+        ("Rows:\n" + "0, 0, 0, 0\n" * 60, "0, 0, 0, 0\n" * 40 + "1"),
+    ],
+    ids=["empty", "blank", "remark", "strayed", "rows that end alike", "identical rows"],
+)
+def test_a_continuation_whose_place_is_in_doubt_is_not_joined(earlier, continuation):
+    seam = Seam(earlier, is_data=False)
+    assert (seam.feed(continuation) + seam.close(), seam.has_joined) == ("", False)
+
+
+def test_a_model_may_repeat_the_anchor_and_have_nothing_to_add():
+    seam = Seam(STORY, is_data=False)
+    assert (seam.feed(anchor_of(STORY)) + seam.close(), seam.has_joined) == ("", True)
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("", ""), ("```text\n", "\n```\n")])
+def test_a_closing_fence_stays_only_if_the_answer_opened_it(opening, closing):
+    whole = joined(opening + STORY, f"```text\n{STORY[-50:]} End.\n```\n", is_data=False)
+    assert whole == f"{opening}{STORY} End.{closing}"

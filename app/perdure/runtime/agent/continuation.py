@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from perdure.runtime.agent import prompt
-from perdure.runtime.agent.seam import Seam, joined
+from perdure.runtime.agent.seam import Seam
 from perdure.runtime.agent.stream import AnswerStream
 from perdure.runtime.core.errors import OutputTruncated
 from perdure.runtime.core.messages import Message
@@ -30,10 +30,14 @@ async def continued(
         part = await asker.ask(f"{name}/part/{number}", asked, _Continuation(stream, text))
         if part.message.calls:
             return part
-        whole = joined(text, part.message.text, is_data=stream.is_data)
-        stalls = 0 if whole[len(text) :].strip() else stalls + 1
-        message = Message(role="assistant", text=whole)
-        reply = Reply(message=message, reasoning=reply.reasoning + part.reasoning, cut=part.cut)
+        seam = Seam(text, is_data=stream.is_data)
+        new = seam.feed(part.message.text) + seam.close()
+        stalls = 0 if new.strip() else stalls + 1
+        reply = Reply(
+            message=Message(role="assistant", text=text + new),
+            reasoning=reply.reasoning + part.reasoning,
+            cut=part.cut if seam.has_joined else part.cut or "model",
+        )
     return reply
 
 
