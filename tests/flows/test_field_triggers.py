@@ -80,6 +80,24 @@ def test_fields_of_an_agent_in_a_guess_fire_once_that_holds(api, world):
     assert api.settle(id)["data"] == {"notes": ["a", "b"]}
 
 
+def test_no_retry_repeats_a_signal_that_was_private_at_first(api, world):
+    gate, reply = paused(world, '{"orders": ["a"], ', '"n": 1}')
+    world.script(reply)
+    world.results["lookup"].append(refuses(404))
+    step = {"if": True, "then": [{"emit": "pay"}, lookup("x")], "retry": 2, "on_error": "skip"}
+    id = api.create(flow=each_order(step, also=[on("pay", charge(1))]))
+    api.events(id, until=lambda seen: of_type(seen, "action.finished"))
+    gate.set()
+    assert (api.finish(id)["status"], len(world.acted["charge"])) == ("completed", 1)
+
+
+def test_a_planned_task_cannot_fire_a_trigger_by_taking_a_step_s_id(api, world):
+    world.script(says({"orders": [], "n": 1}), says({"tasks": [TRIAGE]}), says(GOOD))
+    paying = on({"field": "triage.orders[*]"}, charge(1))
+    execution = api.run(flow=flow(TRIAGE, {"dag": {"plan": "model"}}, also=[paying]))
+    assert (execution["status"], world.acted["charge"]) == ("completed", [])
+
+
 def test_a_crash_withdraws_the_guess_too(spawn, world):
     server = spawn().start()
     world.script(paused(world, '{"orders": ["stale", ', "")[1], says(GOOD))

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.rig import of_type, until
-from tests.rig.flows import APPROVAL, flow, keep, lookup, note, on
+from tests.rig.flows import APPROVAL, charge, flow, keep, lookup, note, on
 from tests.rig.storage import sql
 from tests.rig.world import Reply
 
@@ -173,3 +173,31 @@ def test_only_a_flow_takes_signals(api, world):
     for verb, body in [("signals", {"name": "s"}), ("close", None)]:
         assert api.post(f"/v1/executions/{id}/{verb}", json=body).json()["code"] == "not_a_flow"
     until(lambda: world.requests)
+
+
+def test_close_does_not_let_a_flow_past_a_wait_in_its_sub_flow(api, world):
+    id = api.run(flow=flow({"flow": flow(wait("cleared"))}, charge(1)))["id"]
+    assert (close(api, id)["status"], world.acted["charge"]) == ("completed", [])
+
+
+def test_close_is_the_normal_end_of_a_manual_sub_flow(api):
+    id = api.run(flow=flow({"flow": flow(keep("n", 1), wait("more"), close="manual")}, note()))[
+        "id"
+    ]
+    assert close(api, id)["data"] == {"notes": [{"n": 1}]}
+
+
+def test_closing_a_dag_fails_the_task_that_waits(api):
+    id = api.run(dag={"tasks": [wait("never") | {"id": "a"}]})["id"]
+    assert close(api, id)["error"]["message"].startswith("dag/a failed (closed)")
+
+
+def test_a_signal_reaches_the_items_around_and_within_its_own_and_no_other(api):
+    def within(step):
+        return {"for_each": [0], "steps": [step]}
+
+    up, down = {"emit": "up", "value": "{{ steps.n }}"}, {"emit": "down"}
+    each = [keep("n") | {"id": "n"}, down, within(wait("down")), note(), within(up), wait("up")]
+    steps = [{"for_each": list(range(11)), "steps": each, "concurrency": 11}, keep("v")]
+    found = api.run(flow=flow(*steps))["data"]
+    assert (found["v"], sorted(found["notes"])) == (list(range(11)), [[n] for n in range(11)])

@@ -215,6 +215,28 @@ def test_no_retry_repeats_a_write(api, world, through):
     assert len(world.acted["charge"]) == 1
 
 
+@pytest.mark.parametrize(
+    "listener",
+    [
+        on({"all": ["pay", "funded"]}, charge(1)),
+        on("start", {"for_each": [1, 2], "steps": [{"wait": {"signal": "pay"}}, charge(1)]}),
+    ],
+    ids=["a join", "a wait"],
+)
+def test_no_retry_repeats_a_signal_that_leads_to_a_write(api, world, listener):
+    world.results["lookup"].append(refuses(400))
+    step = {"if": True, "then": [{"emit": "pay"}, lookup("x")], "retry": 3, "on_error": "skip"}
+    api.run(flow=flow(step, {"emit": "funded"}, {"emit": "funded"}, also=[listener]))
+    assert len(world.acted["charge"]) == 1
+
+
+def test_a_sub_flow_that_has_not_written_is_retried_with_its_triggers(api, world):
+    world.results["lookup"].append(refuses(400))
+    inner = flow({"emit": "go"}, also=[on("go", lookup("x"), charge(1))])
+    data(api, {"flow": inner, "retry": {"backoff": 0}})
+    assert (len(world.acted["lookup"]), len(world.acted["charge"])) == (2, 1)
+
+
 def test_a_write_that_its_step_s_time_out_cuts_off_goes_to_a_person_and_not_to_a_retry(api, world):
     world.hold("charge")
     execution = api.run(flow=flow(charge(1, timeout=0.5, retry=3)))

@@ -7,6 +7,7 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import LimitExceeded
 from perdure.runtime.flows.definition import BatchStep, Dag, DagStep, ForEachStep, MatchStep, Step
 from perdure.runtime.flows.limits import MAX_ITEMS, MAX_VALUE_BYTES
+from perdure.runtime.flows.program import PLANS
 from perdure.runtime.flows.snapshot import Branch, Fan
 from perdure.runtime.flows.templates import storable
 
@@ -49,7 +50,7 @@ def _add_plan(machine: "Machine", branch: Branch, plan: Json) -> None:
 
 
 def _plan_place(machine: "Machine", branch: Branch) -> str:
-    return f"plans.{machine.try_name(branch)}.tasks"
+    return f"{PLANS}{machine.try_name(branch)}.tasks"
 
 
 def _fan(branch: Branch) -> Fan:

@@ -12,7 +12,7 @@ from perdure.runtime.core.errors import StepFailed
 from perdure.runtime.core.events import StreamReset
 from perdure.runtime.core.paths import Segments, matches, select
 from perdure.runtime.flows import signals
-from perdure.runtime.flows.program import Entry
+from perdure.runtime.flows.program import PLANS, Entry
 from perdure.runtime.flows.snapshot import Branch, Change, Fault, Guess
 from perdure.runtime.flows.state import State
 
@@ -34,7 +34,12 @@ def state_of(machine: "Machine", branch: Branch) -> State:
 def listeners(machine: "Machine", branch: Branch) -> list[Entry]:
     """The triggers on the fields of the branch's agent step."""
     wiring = machine.program.wirings[machine.now.realms[branch.realm].place]
-    return wiring.on_field.get(machine.step(branch).id or "", [])
+    return wiring.on_field.get(_source_id(machine, branch), [])
+
+
+def _source_id(machine: "Machine", branch: Branch) -> str:
+    """A planned task has none: a model must not set off a trigger by its choice of id."""
+    return "" if branch.block.startswith(PLANS) else machine.step(branch).id or ""
 
 
 def see(machine: "Machine", effect: str, segments: Segments, value: Json) -> None:
@@ -66,7 +71,7 @@ def withdraw(machine: "Machine", effect: str) -> None:
 
 def accept(machine: "Machine", source: Branch, effect: str, data: Json) -> list[tuple[str, Fault]]:
     """Gives the failures that were held, for the caller to report once the source has finished."""
-    id = machine.step(source).id or ""
+    id = _source_id(machine, source)
     if of(machine, source):  # a guess is not built on another: its fields fire if that one holds
         signals.change(machine, source, Change("fields", id, data))
         return []
@@ -80,7 +85,7 @@ def accept(machine: "Machine", source: Branch, effect: str, data: Json) -> list[
     machine.now.text = guess.text or machine.now.text
     machine.now.ready += [name for name, fault in guess.held if fault is None]
     if machine.can_write and listeners(machine, source):
-        machine.mark_written(source)
+        machine.mark_written(source, across_flows=False)
     return [(name, fault) for name, fault in guess.held if fault]
 
 

@@ -219,8 +219,9 @@ class Machine:
             with self.failing(branch):
                 kinds.resume(self, branch, effect, done)
 
-    def mark_written(self, branch: Branch) -> None:
-        for each in self.lineage(branch, across_flows=True):
+    def mark_written(self, branch: Branch, *, across_flows: bool = True) -> None:
+        """What only sets off triggers stays within its flow, which a retry would open anew."""
+        for each in self.lineage(branch, across_flows=across_flows):
             if each.current:
                 each.current.wrote = True
 

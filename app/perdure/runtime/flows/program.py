@@ -17,9 +17,12 @@ from perdure.runtime.flows.definition import (
     walk,
 )
 from perdure.runtime.flows.options import Listening
+from perdure.runtime.flows.snapshot import Change
 
 MAIN = "flow"
 DAG = "dag"
+PLANS = "plans."
+"""Begins the place of the tasks that a model wrote."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,17 @@ class Wiring:
 
     def may_await(self, signal: str) -> bool:
         return signal in self.awaited or any("{{" in written for written in self.awaited)
+
+    def reacts_to(self, change: Change) -> bool:
+        """Whether it may set other steps going, at once or later."""
+        match change.op:
+            case "emit":
+                return change.key in self.on_signal or self.may_await(change.key)
+            case "set" | "append" | "unset":
+                return change.key in self.on_state
+            case "fields":
+                return change.key in self.on_field
+        return False
 
 
 class Program:

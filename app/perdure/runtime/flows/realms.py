@@ -26,12 +26,23 @@ def open(machine: "Machine", name: str, realm: Realm) -> None:
 def firing_ended(machine: "Machine", firing: Branch, fault: Fault | None) -> None:
     realm = machine.now.realms[firing.realm]
     del realm.firings[firing.name]
-    if fault is None or fault.code == "closed":  # a signal that can no longer come is no failure
+    if fault is None or (fault.code == "closed" and _may_end_unfinished(machine, realm)):
         settle(machine, firing.realm)
     elif realm.parent is None:
         close(machine, fault)
     else:
         machine.fail(machine.now.branches[realm.parent], fault)
+
+
+def _may_end_unfinished(machine: "Machine", realm: Realm) -> bool:
+    """Whether a signal that can no longer come ends only the firing that waits for it.
+
+    Where other steps rely on the flow's having run to its end, it must fail, or they would go on
+    as if the signal had come.
+    """
+    if realm.parent is None:
+        return not machine.program.is_dag
+    return machine.program.wirings[realm.place].flow.close == "manual"
 
 
 def is_over(machine: "Machine", name: str) -> bool:

@@ -33,16 +33,14 @@ def fire(machine: "Machine", realm_name: str, entry: Entry, value: Json, scope: 
 
 def change(machine: "Machine", branch: Branch, change: Change) -> None:
     step = machine.step_name(branch)
+    if machine.can_write and _wiring(machine, branch.realm).reacts_to(change):
+        machine.mark_written(branch, across_flows=False)  # another try would set that off again
     if guess := machine.now.guesses.get(branch.guess or ""):
         if change.op in ("set", "append", "unset"):
             private_state(machine, branch).apply(change)
         guess.changes.append((step, branch.scope, change))
-        return
-    firings = machine.now.realms[branch.realm].firings
-    before = len(firings)
-    commit(machine, branch.realm, step, branch.scope, change)
-    if machine.can_write and len(firings) > before:
-        machine.mark_written(branch)  # another try would fire that trigger, and its writes, again
+    else:
+        commit(machine, branch.realm, step, branch.scope, change)
 
 
 def private_state(machine: "Machine", branch: Branch) -> State:
@@ -173,8 +171,9 @@ def _trigger(machine: "Machine", realm: str, signal: Signal) -> bool:
 
 
 def _is_for(signal: Signal, listener: Branch) -> bool:
-    """One item's signal is not for another item."""
-    is_in_scope = not signal.scope or listener.scope in ("", signal.scope)
+    """One item's signal is not for another item, unless one of the two lies within the other."""
+    outer, inner = sorted((signal.scope, listener.scope), key=len)
+    is_in_scope = not outer or f"{inner}/".startswith(f"{outer}/")
     return is_in_scope and signal.realm in (None, listener.realm)
 
 
