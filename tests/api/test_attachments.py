@@ -49,6 +49,23 @@ def test_a_text_file_joins_the_prompt_however_it_was_saved(api, world, encoding)
 
 
 @pytest.mark.parametrize(
+    ("saved", "said"),
+    [
+        ("cp1251", "windows-1251"),
+        ("shift_jis", '"Shift_JIS"'),
+        ("utf-16", "koi8-r"),
+        ("utf-8", "ISO-8859-1"),
+        ("utf-8", "unheard-of"),
+    ],
+)
+def test_a_charset_is_followed_unless_the_bytes_know_better(api, world, saved, said):
+    world.script(says("ok"))
+    file = {"data": encoded("привет".encode(saved)), "media_type": f"text/plain; charset={said}"}
+    api.run(input="x", attachments=[file])
+    assert "привет" in world.requests[0].text
+
+
+@pytest.mark.parametrize(
     ("attachment", "cause"),
     [
         ({}, "either url or data"),

@@ -5,9 +5,11 @@ A URL is fetched once and journaled as `attachment/N`, so every turn and replay 
 
 import base64
 import binascii
+import codecs
 import mimetypes
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Self
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
@@ -31,6 +33,10 @@ _SIGNATURES = {
 }
 _TEXT_TYPE = re.compile(r"text/.*|.*[/+-](json|ndjson|xml|yaml|toml|javascript|sql|sh)")
 _TEXT_START = re.compile(rb"\xff\xfe|\xfe\xff|[^\x00-\x08\x0e-\x19]*\Z")
+_CHARSET = re.compile(r"""(?i);\s*charset=["']?([\w.:-]+)""")
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_IGNORED_CODECS = re.compile(r"ascii|iso8859-1|idna|punycode|.*escape")
+"""Servers name the first two when they do not know, and the rest are no character sets."""
 
 
 class Download(NamedTuple):
@@ -129,13 +135,23 @@ def _read(attachment: Attachment, download: Download) -> Media | TextFile:
         name = unquote(urlsplit(attachment.url or "").path.rpartition("/")[2])[:255]
     known = next((t for start, t in _SIGNATURES.items() if re.match(start, content, re.S)), None)
     labels = [attachment.media_type, download.media_type, mimetypes.guess_type(name or "")[0]]
+    charset = _CHARSET.search(" ".join(filter(None, labels)))
     labels = [label.partition(";")[0].strip().lower() for label in labels if label]
     label = next((each for each in labels if each and each != "application/octet-stream"), None)
     if not known and label in _SIGNATURES.values():
         raise ValueError(f"it is said to be {label}, but its bytes are not")
     if not known and (_TEXT_TYPE.fullmatch(label or "") or _TEXT_START.match(content[:4000])):
-        return TextFile(name or "file", documents.decode(content))
+        return TextFile(name or "file", _text(content, charset[1] if charset else None))
     if (media_type := known or label) is None:
         raise ValueError("its type cannot be told, so give its media_type")
     name = name or f"file{mimetypes.guess_extension(media_type) or ''}"
     return Media(media_type=media_type, name=name, data=base64.b64encode(content).decode())
+
+
+def _text(content: bytes, charset: str | None) -> str:
+    """A byte order mark beats the charset, and a charset that does not fit is passed over."""
+    if charset and not content.startswith(_BYTE_ORDER_MARKS):
+        with suppress(LookupError, ValueError):
+            if not _IGNORED_CODECS.fullmatch(codecs.lookup(charset).name):
+                content = content.decode(charset).encode()
+    return documents.decode(content)
