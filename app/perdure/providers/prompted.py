@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
+from perdure.providers.braces import Braces
 from perdure.providers.draft import new_call_id
 from perdure.providers.wire import arguments_object
 from perdure.runtime.core import codec
@@ -14,7 +15,9 @@ from perdure.runtime.output.json_reader import JsonReader
 from perdure.runtime.output.shape import Shape
 
 _KEY = "action_calls"
-_OPENING = re.compile(r"""\{\s{0,40}["']?(\w*)""")
+_OPENING = re.compile(rf"""\{{\s{{0,40}}["']?{_KEY}|,\s{{0,40}}["']?{_KEY}["']?\s{{0,40}}:""")
+"""The key, first in its object or after another, such as a thought."""
+_UNDECIDED = re.compile(r"""[{,]\s{0,40}["']?(\w{0,12})["']?\s{0,40}\Z""")
 _INSTRUCTIONS = """You can use these actions:
 {tools}
 To use any, reply with this JSON and nothing else, and you will be given their results:
@@ -67,21 +70,33 @@ class _Screen:
             text = ""
         else:
             text, self._held = self.held + text, []
-            for opening in _OPENING.finditer(text):
-                self.is_calling = opening[1].startswith(_KEY)
-                if self.is_calling or (opening.end() == len(text) and _KEY.startswith(opening[1])):
-                    text, self._held = text[: opening.start()], [text[opening.start() :]]
-                    break
+            opening = _OPENING.search(text)
+            self.is_calling = opening is not None
+            if not opening and (tail := _UNDECIDED.search(text)) and _KEY.startswith(tail[1]):
+                opening = tail
+            if opening:
+                text, self._held = text[: opening.start()], [text[opening.start() :]]
         await self._hear(text, reasoning)
 
 
 def _calls_in(text: str) -> tuple[ToolCall, ...]:
     """What cannot be read becomes one nameless call, whose failure the model is shown."""
+    lists: list[list[Json]] = []
+    while opening := _OPENING.search(text):
+        text = "{" + text[opening.start() + 1 :]
+        end = Braces().feed(text)
+        if (listed := _listed_in(text[:end])) not in lists:  # models like to restate themselves
+            lists.append(listed)
+        text = text[end:]
+    return tuple(_call(written) for listed in lists for written in listed)
+
+
+def _listed_in(text: str) -> list[Json]:
     reader = JsonReader(Shape.of({"type": "object"}))
     reader.feed(text)
     reader.close()
     listed = (reader.readings[0].data or {}).get(_KEY)
-    return tuple(map(_call, listed if isinstance(listed, list) and listed else [listed]))
+    return listed if isinstance(listed, list) and listed else [listed]
 
 
 def _call(written: Json) -> ToolCall:
