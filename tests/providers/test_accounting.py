@@ -12,10 +12,11 @@ from perdure.runtime.durable.journal import Meter
 from perdure.runtime.models.budget import Budget, Limits
 from perdure.runtime.models.model import ModelRequest, Receipt
 from tests.rig import of_type, until
-from tests.rig.protocols import PROTOCOLS
-from tests.rig.world import Reply, calls, pieces, refuses, says
+from tests.rig.protocols import PROTOCOLS, named
+from tests.rig.world import DONE, USAGE, Reply, calls, chunk, pieces, refuses, says
 
 PRICE = {"input": 1000, "output": 2000, "cached_input": 100}
+THINKING = {"type": "enabled", "budget_tokens": 10_000}
 
 
 def configure(config, world):
@@ -23,6 +24,10 @@ def configure(config, world):
         "priced": world.model(price=PRICE, options={"max_completion_tokens": 900}),
         "listed": world.model("gpt-4o-mini"),
         "risky": world.model(price=PRICE, fallback=["main"]),
+        "roomy": world.model(price=PRICE, max_output_tokens=64_000),
+        "claude": world.model(provider="anthropic"),
+        "thinker": world.model(provider="anthropic", options={"thinking": THINKING}),
+        "responses": world.model(provider="openai-responses"),
     }
 
 
@@ -75,8 +80,59 @@ def test_a_refusal_costs_nothing_and_a_broken_stream_its_reservation(api, world)
     assert [attempt["usage"]["output_tokens"] for attempt in attempts] == [0, 50, 5]
 
 
+@pytest.mark.parametrize("limit", [{"max_tokens": 1000}, {"max_cost_usd": 2}])
+def test_a_lost_attempt_leaves_room_for_another(api, world, limit):
+    world.script(Reply(pieces("half")), says("ok"))
+    execution = api.run(input="x", model="roomy", limits=limit)
+    lost, second = (seen.body["max_tokens"] for seen in world.requests)
+    assert (execution["text"], execution["usage"]["output_tokens"]) == ("ok", lost + 5)
+    assert 900 > lost + second > lost > 450
+
+
+def test_a_long_answer_goes_on_into_the_room_that_was_kept(api, world):
+    world.script(says("so far", finish="length"), says("so far, so good"))
+    execution = api.run(input="x", limits={"max_tokens": 1000}, output={"long": True})
+    assert execution["text"] == "so far, so good"
+
+
+def test_an_alias_s_ceiling_is_not_what_is_reserved(api, world):
+    world.script(says("ok"))
+    api.run(input="x", model="roomy", limits={"max_tokens": 50_000})
+    assert world.requests[0].body["max_tokens"] == 4096
+
+
+def test_thinking_is_reserved_on_top_of_the_answer(api, world):
+    world.script(PROTOCOLS["anthropic"].streams("ok"))
+    api.run(input="x", model="thinker", limits={"max_tokens": 50_000})
+    body = world.requests[0].body
+    assert (body["max_tokens"], body["thinking"]) == (14_096, THINKING)
+
+
+def test_usage_of_only_zeros_is_no_report(api, world):
+    world.script(Reply([*pieces("ok"), chunk("stop") | {"usage": dict.fromkeys(USAGE, 0)}, DONE]))
+    execution = api.run(input="x", options={"max_tokens": 50}, limits={"max_tokens": 1000})
+    assert execution["usage"]["output_tokens"] == 50
+
+
+def test_a_withheld_answer_costs_what_was_reported(api, world):
+    ending = named("message_delta", delta={"stop_reason": "refusal"}, usage={"output_tokens": 3})
+    world.script(PROTOCOLS["anthropic"].breaks_off("I will", ending, named("message_stop")))
+    execution = api.run(input="x", model="claude", limits={"max_tokens": 1000})
+    assert (execution["status"], execution["usage"]["output_tokens"]) == ("failed", 3)
+
+
+def test_the_lowest_cap_that_a_protocol_takes_is_reserved(api, world):
+    world.script(Reply([]))
+    asked = {"options": {"max_tokens": 4}, "limits": {"max_tokens": 40}}
+    execution = api.run(input="x", model="responses", **asked)
+    assert execution["error"]["code"] == "limit_exceeded"
+    assert world.requests[0].body["max_output_tokens"] == execution["usage"]["output_tokens"] == 16
+
+
 def test_a_crashed_attempt_is_charged_its_reservation(spawn, world):
-    server = spawn().start()
+    config = world.config() | {"key_pools": {"one": {"keys": {"a": "pooled-secret"}}}}
+    config["models"]["main"] |= {"api_key": None, "key_pool": "one"}
+    server = spawn(config).start()
     world.script(Reply([world.gate()]), says("ok"))
     id = server.api.create(input="x", options={"max_tokens": 50}, limits={"max_tokens": 100})
     until(lambda: world.requests)
@@ -84,15 +140,17 @@ def test_a_crashed_attempt_is_charged_its_reservation(spawn, world):
     assert server.api.settle(id)["usage"]["output_tokens"] == 55
     lost, _ = of_type(server.api.events(id), "model.finished")
     assert (lost["error"]["code"], lost["usage"]["output_tokens"]) == ("worker_lost", 50)
+    assert (lost["model"], lost["key_id"], lost["usage"]["model_requests"]) == ("main", "a", 1)
     assert world.requests[1].body["max_tokens"] < 50
 
 
 async def test_parallel_requests_cannot_overshoot_together():
     budget = Budget(Limits(max_tokens=1000), meter := Meter())
-    model = SimpleNamespace(usual_output_tokens=300, cost=lambda usage: None)
+    model = SimpleNamespace(wanted_output_tokens=lambda request: 300, cost=lambda usage: None)
+    request = ModelRequest([Message(role="user", text="x")], max_output_tokens=300)
 
     async def spend_all_that_is_allowed():
-        held = await budget.reserve(model, ModelRequest([Message(role="user", text="x")]))
+        held = await budget.reserve(model, request)
         await asyncio.sleep(0)
         budget.settle(held, model, Receipt(usage=held.most, finish_reason="length"))
 

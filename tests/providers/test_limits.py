@@ -10,7 +10,7 @@ from perdure.bus.redis import RedisLink
 from perdure.providers.counters import Counters
 from tests.rig import until
 from tests.rig.storage import sql
-from tests.rig.world import Reply, says
+from tests.rig.world import Reply, refuses, says
 
 
 def limited(world, **limits):
@@ -60,6 +60,12 @@ def test_a_rate_spaces_requests(api, world, limit):
     ids = [api.create(input="word " * 11, model="narrow") for _ in range(8)]
     assert [api.settle(id)["text"] for id in ids] == ["ok"] * 8
     assert world.always.times[-1] - began >= 7 * 0.18
+
+
+def test_a_refused_request_gives_its_tokens_back(spawn, world):
+    api = spawn(limited(world, tokens_per_minute=1)).start().api
+    world.script(refuses(503), says("ok"))
+    assert api.run(input="an hour's worth " * 15, model="narrow")["text"] == "ok"
 
 
 def test_a_long_line_leaves_the_worker_to_other_models(spawn, world):

@@ -82,6 +82,7 @@ def test_text_streams_and_is_accounted_for(api, model, protocol):
     [attempt] = of_type(events, "model.finished")
     assert (attempt["provider"], attempt["error"]) == (protocol.provider, None)
     assert attempt["usage"]["input_tokens"] == execution["usage"]["input_tokens"] >= 10
+    assert attempt["usage"]["model_requests"] == 1
     assert 0 < attempt["usage"]["output_tokens"] <= 80
     assert 0 <= attempt["first_event_seconds"] <= attempt["seconds"]
 
@@ -190,6 +191,20 @@ def test_a_stall_names_its_stage(api, world, protocol, alias, stage):
     }
     world.script(stalls[stage])
     assert stage in api.run(model=f"{alias}-hasty", input="x")["error"]["message"]
+
+
+def test_a_stream_s_opening_is_not_its_first_event(api, world, protocol, alias):
+    world.script(Reply([protocol.streams("ok").frames[0], world.gate()]))
+    assert "first_event" in api.run(model=f"{alias}-hasty", input="x")["error"]["message"]
+
+
+def test_a_whole_reply_need_not_close_its_connection(api, world, protocol, alias):
+    frames = protocol.streams("ok").frames
+    if protocol.provider != "openai-responses":  # whose last event is its finish reason
+        frames.pop()
+    world.script(Reply([*frames, world.gate()]))
+    execution = api.run(model=f"{alias}-hasty", input="x")
+    assert (execution["text"], execution["usage"]["output_tokens"]) == ("ok", 5)
 
 
 def test_a_refusal_is_final_and_names_its_status_but_not_the_key(api, world, alias):

@@ -128,6 +128,17 @@ def test_a_long_retry_after_is_honoured_with_no_worker(api, server, world):
     assert (second - first).total_seconds() >= 6
 
 
+def test_a_long_retry_after_does_not_hold_up_a_fallback(api, world):
+    world.script(refuses(429, retry_after="3600"), PROTOCOLS["anthropic"].streams("ok"))
+    assert api.run(input="x", model="first")["text"] == "ok"
+
+
+@pytest.mark.parametrize("options", [{"stop": 5}, {"stop": ["a", 5]}, {"n": 2}])
+def test_an_option_that_cannot_work_is_refused(api, options):
+    refusal = api.post("/v1/executions", json={"input": "x", "options": options})
+    assert (refusal.status_code, f"{next(iter(options))} must be" in refusal.text) == (422, True)
+
+
 def test_a_fallback_in_another_protocol_carries_on_with_the_history(api, world):
     chat, claude = PROTOCOLS["openai"], PROTOCOLS["anthropic"]
     asking = chat.streams("", [("lookup", {"key": "a"})], "hm")

@@ -4,10 +4,12 @@ import json
 
 import pytest
 
+from perdure.providers.call_parts import CallJoiner
 from perdure.providers.closed_schema import closed
+from perdure.runtime.core import codec
 from tests.rig import of_type
 from tests.rig.protocols import named
-from tests.rig.world import DONE, Reply, chunk, end, pieces, says
+from tests.rig.world import DONE, Reply, answers, chunk, end, pieces, refuses, says
 
 A, B = '{"key": "a"}', '{"key": "b"}'
 
@@ -15,6 +17,8 @@ A, B = '{"key": "a"}', '{"key": "b"}'
 def configure(config, world):
     config["models"]["main"]["max_attempts"] = 1
     config["models"]["responses"] = world.model(provider="openai-responses", max_attempts=1)
+    config["models"]["prefilled"] = world.model(prefilled_think=True)
+    config["models"]["keyed"] = {"base_url": f"{world.url}/v1?code=in%2Bquery", "model": "m"}
 
 
 def part(arguments=None, name=None, **where):
@@ -46,6 +50,25 @@ CALLS = {
         [part(A, index=0)],
         [part(B, "lookup", index=1, id="2")],
         [part(B, "lookup", index=1, id="2")],
+    ],
+    "again, spaced otherwise": [
+        [part(A, "lookup", index=0, id="1")],
+        [part(A.replace(" ", ""), "lookup", index=0, id="1")],
+        [part(B, "lookup", index=1, id="2")],
+        [part(B.replace(" ", "\n"), index=1)],
+    ],
+    "again in pieces, after the next": [
+        [part(A, "lookup", index=0, id="1"), part(B, "lookup", index=0, id="2")],
+        [part(A[:4], "lookup", index=0, id="1")],
+        [part(A[4:], index=0)],
+    ],
+    "a named placeholder": [
+        [part("{}", "lookup", index=0, id="1")],
+        [part(A, "lookup", index=0, id="1"), part(B, "lookup", index=1, id="2")],
+    ],
+    "a name in halves": [
+        [part("", "look", index=0, id="1")],
+        [part(A, "up", index=0), part(B, "lookup", index=1, id="2")],
     ],
     "objects for arguments": [
         [part(json.loads(t), "lookup", index=n) for n, t in enumerate([A, B])]
@@ -82,6 +105,10 @@ WHOLE = {
     ],
     "content as parts": [chunk(content=[{"type": "text", "text": "ok"}]), *end()],
     "CRLF, a BOM and comments": [f"\ufeffdata:{TEXT}\r\n\r\n: busy\r\n\r\n", *end()],
+    "the whole message again at the end": [
+        *pieces("ok"),
+        {"choices": [{"delta": {}, "message": {"content": "ok"}, "finish_reason": "stop"}]},
+    ],
     "no blank lines": [f"data: {TEXT}\n", "data: [DONE]"],
     "a frame in two packets": [f"data: {TEXT[:20]}", f"{TEXT[20:]}\n\n", *end()],
 }
@@ -103,6 +130,12 @@ BROKEN = {
     "an error line": [*pieces("half"), 'error: {"message": "context is full"}\n\n', DONE],
     "a bare error body": [*pieces("half"), '{"error": "died"}\n', DONE],
     "an error after the finish": [*pieces("half"), chunk("stop"), {"error": "died"}, DONE],
+    "an error in the choice": [*pieces("half"), {"choices": [{"error": "died"}]}, DONE],
+    "a refusal with no finish reason": [*pieces("I"), chunk(refusal="No."), DONE],
+    "a plain stop after an error": [*pieces("half"), chunk("error"), *end()],
+    "only reasoning": [chunk(reasoning="hm"), chunk(content="\n"), *end()],
+    "only a think block": says("<think>hm</think>").frames,
+    "an unclosed think block": says("<think>").frames,
     "a call that just stops": [chunk(tool_calls=[part(A, "lookup", index=0)])],
 }
 
@@ -112,6 +145,57 @@ def test_a_broken_answer_is_never_a_success(api, world, kind):
     world.script(Reply(BROKEN[kind]))
     execution = api.run(input="x", actions=["lookup"])
     assert (execution["error"]["code"], world.acted["lookup"]) == ("model_failed", [])
+
+
+@pytest.mark.parametrize(
+    ("reason", "cause"),
+    [
+        *((reason, "broke off") for reason in ("network_error", "cancelled", "timeout")),
+        *((r, "withheld") for r in ("sensitive", "content_filtered", "guardrail_intervened")),
+        ("model_context_window_exceeded", "cut the answer short"),
+    ],
+)
+def test_a_bad_finish_reason_is_never_a_success(api, world, reason, cause):
+    world.script(says("half", finish=reason))
+    assert cause in api.run(input="x")["error"]["message"]
+
+
+def test_braces_in_long_arguments_are_not_parsed_piece_by_piece(monkeypatch):
+    parsed, loads = [], codec.loads
+    monkeypatch.setattr(codec, "loads", lambda text: parsed.append(text) or loads(text))
+    written = ['{"key": "\\', '"}', *["{it's}"] * 100, '\\\\"}']
+    joiner = CallJoiner(["lookup"])
+    for piece in [*written, "".join(written)]:
+        joiner.add(part(piece, "lookup", index=0, id="1"))
+    assert [call.arguments for call in joiner.calls()] == [written]
+    assert len(parsed) <= 3
+
+
+def test_a_gateway_s_error_has_its_upstream_s(api, world):
+    raw = json.dumps({"error": {"message": "The image is too large"}})
+    error = {"message": "Provider returned error", "metadata": {"raw": raw}}
+    world.script(answers({"error": error}, 400))
+    message = api.run(input="x")["error"]["message"]
+    assert message.endswith("Provider returned error (The image is too large)")
+
+
+def test_a_key_in_the_url_is_redacted(api, world):
+    world.script(refuses(401, "in+query, from ?code=in%2Bquery"))
+    message = api.run(input="x", model="keyed")["error"]["message"]
+    assert message.endswith("[redacted], from ?code=[redacted]")
+
+
+@pytest.mark.parametrize("opening", ["", "<think>"])
+def test_a_template_may_open_the_think_block(api, world, opening):
+    world.script(says(f"{opening}a < b</think>\n\nok", size=3))
+    execution = api.run(input="x", model="prefilled")
+    assert (execution["reasoning"], execution["text"]) == ("a < b", "ok")
+
+
+def test_a_failed_attempt_s_reasoning_is_withdrawn(api, world):
+    world.script(Reply([chunk(reasoning="hm")]))
+    events = api.events(api.create(input="x"))
+    assert [event["reason"] for event in of_type(events, "stream.reset")] == ["model_failed"]
 
 
 def test_a_character_split_between_chunks_is_whole(api, world):

@@ -53,7 +53,8 @@ class Chat(Protocol):
     def frames(self, said):
         whole = self.whole(said)
         [choice] = whole["choices"]
-        body = [{"choices": []}, *(chunk(reasoning=piece) for piece in split(said.thought))]
+        body = [chunk(role="assistant", content=""), {"choices": []}]
+        body += [chunk(reasoning=piece) for piece in split(said.thought)]
         if said.thought:
             body.append(chunk(reasoning_details=choice["message"]["reasoning_details"]))
         body += [chunk(content=piece) for piece in split(said.text)]

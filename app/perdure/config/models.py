@@ -1,7 +1,7 @@
 """The configuration's `models` and `key_pools`."""
 
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
@@ -93,6 +93,8 @@ class ModelConfig(Shared):
     tool_calls: Literal["native", "prompt", "once"] = "native"
     schema_mode: bool = False
     """Whether the provider can hold an answer to a JSON Schema."""
+    prefilled_think: bool = False
+    """Whether the chat template opens `<think>`, so that a reply only closes it."""
     file: str | None = None
     """For `local`: which of a repository's GGUF files."""
     context_tokens: Positive = 8192
@@ -109,6 +111,15 @@ class ModelConfig(Shared):
     @property
     def own_key(self) -> str | None:
         return self.api_key.get_secret_value() if self.api_key else None
+
+    @property
+    def secrets(self) -> list[str]:
+        """What may be a credential, besides the key."""
+        url = urlsplit(self.base_url or "")
+        pairs = [pair.partition("=") for pair in url.query.split("&")]
+        in_url = [url.password or "", *(value for name, _, value in pairs if name != "api-version")]
+        in_headers = [value.get_secret_value() for value in self.headers.values()]
+        return [*in_headers, *in_url, *map(unquote, in_url), *map(unquote_plus, in_url)]
 
     def allows(self, option: str) -> bool:
         return option in SAMPLING_OPTIONS or option in self.allowed_options

@@ -1,5 +1,8 @@
 """Anthropic's Messages API."""
 
+import re
+from collections.abc import Mapping
+
 from perdure.config.models import ModelConfig
 from perdure.providers.closed_schema import closed
 from perdure.providers.draft import DraftCall
@@ -8,8 +11,8 @@ from perdure.providers.wire import (
     Wire,
     arguments_object,
     count,
-    refusal,
     stream_error,
+    thinking_tokens,
     with_options,
 )
 from perdure.runtime.core import codec
@@ -22,8 +25,10 @@ VERSION = "2023-06-01"
 DEFAULT_MAX_TOKENS = 8192
 """The API needs a cap on every request."""
 _UNKNOWN_OPTIONS = ("seed", "min_p", "presence_penalty", "frequency_penalty", "stop")
-_CUT = {"max_tokens", "model_context_window_exceeded"}
-_UNFINISHED = {"pause_turn", "schema_enforcement_failed"}
+_MIN_THINKING_TOKENS = 1024
+_SAMPLING = ("temperature", "top_p", "top_k")
+_CLAUDE_WITH_SAMPLING = re.compile(r"claude-(3|[a-z]+-4(?![-.]([7-9]|\d\d)\b))")
+"""Those before 4.7."""
 
 
 class AnthropicMessages(Wire):
@@ -34,11 +39,13 @@ class AnthropicMessages(Wire):
         return {"anthropic-version": VERSION} | ({"x-api-key": key} if key else {})
 
     def body(self, request: ModelRequest, config: ModelConfig) -> dict[str, Json]:
-        thinking = count(request.options, "thinking", "budget_tokens") or 0
+        cap = request.max_output_tokens or DEFAULT_MAX_TOKENS + thinking_tokens(request.options)
+        options = _with_thinking_below(cap, request.options)
+        said = [message for message in request.messages if message.role != "system"]
         body: dict[str, Json] = {
             "model": config.model,
-            "max_tokens": request.max_output_tokens or DEFAULT_MAX_TOKENS + thinking,
-            "messages": _turns([m for m in request.messages if m.role != "system"]),
+            "max_tokens": cap,
+            "messages": _turns(said or [Message(role="user")]),
             "stream": config.stream,
         }
         if system := "\n\n".join(m.text for m in request.messages if m.role == "system" and m.text):
@@ -52,10 +59,30 @@ class AnthropicMessages(Wire):
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         if stop := request.options.get("stop"):
             body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
-        return with_options(body, request.options, _UNKNOWN_OPTIONS)
+        return with_options(body, options, (*_UNKNOWN_OPTIONS, *_refused(config, options)))
 
     def decoder(self, request: ModelRequest) -> Decoder:
         return _Decoder()
+
+
+def _with_thinking_below(cap: int, options: Mapping[str, Json]) -> Mapping[str, Json]:
+    """A thinking budget that the cap cannot hold gets half of it, or none if that is too small."""
+    if thinking_tokens(options) < cap:
+        return options
+    if cap // 2 < _MIN_THINKING_TOKENS:
+        return {**options, "thinking": None}
+    return {**options, "thinking": options["thinking"] | {"budget_tokens": cap // 2}}
+
+
+def _refused(config: ModelConfig, options: Mapping[str, Json]) -> tuple[str, ...]:
+    """The sampling options that Claude answers with 400. Other models take them all."""
+    model = (config.model or "").lower()
+    if "claude" not in model:
+        return ()
+    is_thinking = options.get("thinking") not in (None, {"type": "disabled"})
+    if is_thinking or not _CLAUDE_WITH_SAMPLING.search(model):
+        return _SAMPLING
+    return () if options.get("temperature") is None else ("top_p",)
 
 
 def _turns(messages: list[Message]) -> list[dict[str, Json]]:
@@ -113,7 +140,8 @@ class _Decoder(Decoder):
                 self._on_usage(event["message"].get("usage"))
             case "message_delta":
                 self._on_usage(event.get("usage"))
-                self._on_stop((event.get("delta") or {}).get("stop_reason"))
+                reason = (event.get("delta") or {}).get("stop_reason")
+                self.finish_reason = reason or self.finish_reason
             case "message_stop":
                 self.done = True
             case "error" | None if event.get("error"):
@@ -125,7 +153,7 @@ class _Decoder(Decoder):
         for index, block in enumerate(body["content"]):
             self._on_block(index, block)
         self._on_usage(body.get("usage"))
-        self._on_stop(body.get("stop_reason"))
+        self.finish_reason = body.get("stop_reason")
 
     def finish(self) -> None:
         if any(block.type not in ("text", "tool_use") for block in self._blocks):
@@ -134,6 +162,7 @@ class _Decoder(Decoder):
     def _on_block(self, index: Json, start: dict[str, Json]) -> "_Block":
         block = self._open[index] = _Block(start)
         self._blocks.append(block)
+        self.has_begun = True
         if block.type == "tool_use":
             block.call = DraftCall(str(start.get("id") or ""), start.get("name") or "")
             self.calls.append(block.call)
@@ -160,14 +189,6 @@ class _Decoder(Decoder):
             block.add("input", delta["partial_json"])
             if block.call and delta["partial_json"]:
                 block.call.arguments = block.pieces["input"]
-
-    def _on_stop(self, reason: str | None) -> None:
-        if reason == "refusal":
-            raise refusal(reason)
-        if reason in _UNFINISHED:
-            raise stream_error(reason)
-        self.finish_reason = reason or self.finish_reason
-        self.cut |= reason in _CUT
 
     def _on_usage(self, usage: dict[str, Json] | None) -> None:
         """Later counts replace earlier ones. `input_tokens` leaves out what a cache took."""

@@ -7,6 +7,8 @@ from contextlib import asynccontextmanager
 from perdure.config.models import Timeouts
 from perdure.runtime.models.model import ModelFault
 
+TRAILER_SECONDS = 5
+"""How long a whole reply waits for what may follow it, such as its usage."""
 _STALLS = {
     "first_event": "No event came within the first_event time-out of {:g} s.",
     "idle": "The stream stalled for the idle time-out of {:g} s.",
@@ -19,6 +21,7 @@ class Deadlines:
         self._timeouts, self._loop = timeouts, asyncio.get_running_loop()
         self._started = self._loop.time()
         self._last: float | None = None
+        self._is_whole = False
         self.first_event_seconds: float | None = None
         self.paused = False
         """While the reader is busy elsewhere, silence is not the model's."""
@@ -27,6 +30,12 @@ class Deadlines:
         is_first, self._last, self.paused = self._last is None, self._loop.time(), False
         if is_first:
             self.first_event_seconds = round(self._last - self._started, 4)
+            self._check()
+
+    def whole(self) -> None:
+        """From now on silence ends the reading, and is no fault."""
+        if not self._is_whole:
+            self._is_whole = True
             self._check()
 
     @asynccontextmanager
@@ -38,6 +47,8 @@ class Deadlines:
                 yield
         except TimeoutError:
             stage = self._next()[1]
+            if stage == "idle" and self._is_whole:
+                return
             message = _STALLS[stage].format(getattr(self._timeouts, stage))
             raise ModelFault(message, may_pass=True) from None
         finally:
@@ -49,7 +60,8 @@ class Deadlines:
         if self._last is None:
             quiet = self._started + timeouts.first_event, "first_event"
         else:
-            quiet = (self._loop.time() if self.paused else self._last) + timeouts.idle, "idle"
+            idle = min(timeouts.idle, TRAILER_SECONDS) if self._is_whole else timeouts.idle
+            quiet = (self._loop.time() if self.paused else self._last) + idle, "idle"
         return min(quiet, (self._started + timeouts.total, "total"))
 
     def _check(self) -> None:

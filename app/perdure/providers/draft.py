@@ -28,13 +28,15 @@ class Draft:
         self.usage: Usage | None = None
         self.finish_reason: str | None = None
         """In the provider's own words. Setting it says that the reply is whole."""
+        self.refusal = ""
+        """What the model said in place of an answer."""
         self.cut = False
         """By the limit on output tokens."""
         self.done = False
         """Nothing more will come."""
 
     def finish(self) -> None:
-        """The last chance to set `opaque`."""
+        """The last chance to set `calls` and `opaque`."""
 
     def finished_calls(self) -> tuple[ToolCall, ...]:
         calls: dict[str, ToolCall] = {}

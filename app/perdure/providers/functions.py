@@ -46,7 +46,7 @@ class FunctionProvider:
 
     async def complete(self, call: ProviderCall, hear: Hear, receipt: Receipt) -> Reply:
         draft, receipt.billable = Draft(), True
-        reader = ReplyReader(draft, hear, call.config.timeouts)
+        reader = ReplyReader(draft, hear, call.config)
         async with reader.reading(receipt), aclosing(self.generate(call)) as parts:
             try:
                 async for part in parts:

@@ -35,10 +35,7 @@ class HttpProvider:
 
     async def complete(self, call: ProviderCall, hear: Hear, receipt: Receipt) -> Reply:
         config, decoder = call.config, self._wire.decoder(call.request)
-        timeouts = config.timeouts
-        if not config.stream:  # its first event is the whole reply
-            timeouts = timeouts.model_copy(update={"first_event": 2 * timeouts.total})
-        reader = ReplyReader(decoder, hear, timeouts)
+        reader = ReplyReader(decoder, hear, config)
         url, headers = self._url(config, self._wire.path), self._headers(config, call.key)
         body = codec.encode(self._wire.body(call.request, config))
         receipt.billable = True
@@ -126,7 +123,7 @@ class _Body:
             elif isinstance(event, dict) and event.get("type") not in ("ping", "keepalive"):
                 decoder.on_event(event)
                 progress = True
-        if progress:
+        if progress and (decoder.has_begun or decoder.finish_reason):
             await self._reader.pass_on()
 
 

@@ -13,9 +13,12 @@ class KeyPool:
     def __init__(self, key: str | None) -> None:
         self._key = key
 
-    async def choose(self, keep: str | None) -> tuple[str | None, str | None]:
-        """A key's id, and the key. `keep` is the id that the attempt before this one used."""
-        return None, self._key
+    async def choose(self, keep: str | None) -> str | None:
+        """A key's id. `keep` is the id that the attempt before this one used."""
+        return None
+
+    def key(self, id: str | None) -> str | None:
+        return self._key
 
     async def refused(self, id: str | None, fault: ModelFault) -> int:
         """How many other keys the pool has, if one of them should be tried at once; or else 0."""
@@ -26,12 +29,15 @@ class RotatingKeys(KeyPool):
     def __init__(self, name: str, config: KeyPoolConfig, counters: Counters) -> None:
         self._name, self._config, self._counters = f"pool:{name}", config, counters
 
-    async def choose(self, keep: str | None) -> tuple[str, str]:
+    async def choose(self, keep: str | None) -> str:
         rests = await self._rests()
         # When all are resting, the back-off has been waited out, so the freshest is worth a try.
         ready = [id for id, left in rests.items() if left == min(rests.values())]
-        id = keep if keep in ready else await self._pick(ready)
-        return id, self._config.keys[id].get_secret_value()
+        return keep if keep in ready else await self._pick(ready)
+
+    def key(self, id: str | None) -> str:
+        assert id is not None
+        return self._config.keys[id].get_secret_value()
 
     async def refused(self, id: str | None, fault: ModelFault) -> int:
         if fault.status not in self._config.failover:

@@ -10,9 +10,12 @@ from perdure.providers import prices, prompted
 from perdure.providers.keys import KeyPool
 from perdure.providers.provider import Provider, ProviderCall
 from perdure.providers.throttle import Throttle
+from perdure.providers.wire import thinking_tokens
+from perdure.runtime.core.codec import Json
 from perdure.runtime.core.messages import Message
 from perdure.runtime.core.records import Usage
 from perdure.runtime.models.model import (
+    DEFAULT_OUTPUT_TOKENS,
     OUTPUT_CAPS,
     Hear,
     ModelFault,
@@ -34,8 +37,14 @@ class ProvidedModel:
         throttle: Throttle,
     ) -> None:
         self.alias, self.provider, self.max_attempts = alias, config.provider, config.max_attempts
-        self.usual_output_tokens = _output_cap(None, config)
         self._config, self._provider, self._keys, self._throttle = config, provider, keys, throttle
+        self._model_name = config.model
+
+    def wanted_output_tokens(self, request: ModelRequest) -> int:
+        config = self._config
+        usual = DEFAULT_OUTPUT_TOKENS + thinking_tokens(_options(request, config))
+        wanted = request.max_output_tokens or output_cap(config.options) or usual
+        return min(wanted, config.max_output_tokens or wanted)
 
     def cost(self, usage: Usage) -> float | None:
         return prices.cost(self._config, usage)
@@ -43,14 +52,15 @@ class ProvidedModel:
     async def wait_turn(self, request: ModelRequest) -> Turn | None:
         return await self._throttle.wait_turn(request)
 
+    async def open_receipt(self, keep_key: str | None) -> Receipt:
+        return Receipt(model=self._model_name, key_id=await self._keys.choose(keep_key))
+
     async def complete(self, request: ModelRequest, hear: Hear, receipt: Receipt) -> Reply:
-        receipt.model = self._config.model
-        receipt.key_id, key = await self._keys.choose(request.keep_key)
+        key = self._keys.key(receipt.key_id)
         try:
             return await self._complete(request, key, hear, receipt)
         except ModelFault as fault:
-            secrets = [key or "", *(v.get_secret_value() for v in self._config.headers.values())]
-            fault.args = (redact(str(fault), secrets)[:1000],)
+            fault.args = (redact(str(fault), [key or "", *self._config.secrets])[:1000],)
             fault.spare_keys = await self._keys.refused(receipt.key_id, fault)
             raise
 
@@ -58,7 +68,8 @@ class ProvidedModel:
         self, request: ModelRequest, key: str | None, hear: Hear, receipt: Receipt
     ) -> Reply:
         config = await self._provider.settle(self._config, key)
-        receipt.model, author = config.model, f"{config.provider}:{config.model}"
+        receipt.model = self._model_name = config.model
+        author = f"{config.provider}:{config.model}"
 
         async def ask(request: ModelRequest, hear: Hear) -> Reply:
             call = ProviderCall(_adapt(request, config, author), config, key)
@@ -74,15 +85,19 @@ class ProvidedModel:
 
 def _adapt(request: ModelRequest, config: ModelConfig, author: str) -> ModelRequest:
     """A fallback gets neither another model's private options nor its opaque data."""
-    allowed = {name: value for name, value in request.options.items() if config.allows(name)}
-    left_out = (*OUTPUT_CAPS, *config.drop_options)
     return replace(
         request,
         messages=_as_read_by(author, request.messages),
-        options={n: v for n, v in (config.options | allowed).items() if n not in left_out},
+        options=_options(request, config),
         schema=request.schema if config.schema_mode else None,
         max_output_tokens=_output_cap(request.max_output_tokens, config),
     )
+
+
+def _options(request: ModelRequest, config: ModelConfig) -> dict[str, Json]:
+    allowed = {name: value for name, value in request.options.items() if config.allows(name)}
+    left_out = (*OUTPUT_CAPS, *config.drop_options)
+    return {n: v for n, v in (config.options | allowed).items() if n not in left_out}
 
 
 def _output_cap(asked: int | None, config: ModelConfig) -> int | None:

@@ -1,16 +1,18 @@
 """OpenAI chat completions, and the many servers that speak nearly that."""
 
+import re
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from perdure.config.models import ModelConfig
+from perdure.providers import endings
+from perdure.providers.call_parts import CallJoiner
 from perdure.providers.closed_schema import closed
-from perdure.providers.draft import DraftCall
 from perdure.providers.wire import (
     Decoder,
     Wire,
     arguments_object,
     count,
-    refusal,
     stream_error,
     with_options,
 )
@@ -21,9 +23,8 @@ from perdure.runtime.core.records import Usage
 from perdure.runtime.models.model import ModelRequest
 
 _OPENAI_HOSTS = (".openai.com", ".openai.azure.com", ".cognitiveservices.azure.com")
-_CUT = {"length", "max_tokens", "model_length", "max_output_tokens"}
-_WITHHELD = {"content_filter", "safety", "recitation", "prohibited_content", "blocklist", "spii"}
-_FAILED = {"error", "abort", "insufficient_system_resource", "malformed_function_call"}
+_DEEPSEEK = re.compile(r"api\.deepseek\.com|deepseek-(chat|reasoner|v\d)")
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 class OpenAIChat(Wire):
@@ -33,7 +34,7 @@ class OpenAIChat(Wire):
     def body(self, request: ModelRequest, config: ModelConfig) -> dict[str, Json]:
         body: dict[str, Json] = {
             "model": config.model,
-            "messages": [_message(message) for message in request.messages],
+            "messages": _messages(request, config),
             "stream": config.stream,
             "stream_options": {"include_usage": True} if config.stream else None,
         }
@@ -49,7 +50,7 @@ class OpenAIChat(Wire):
         return with_options(body, request.options, ("top_k", "min_p") if is_openai else ())
 
     def decoder(self, request: ModelRequest) -> Decoder:
-        return _Decoder()
+        return _Decoder([tool.name for tool in request.tools])
 
 
 def answer_format(schema: dict[str, Json], config: ModelConfig) -> dict[str, Json] | None:
@@ -64,6 +65,20 @@ def answer_format(schema: dict[str, Json], config: ModelConfig) -> dict[str, Jso
 
 def _is_openai(base_url: str | None) -> bool:
     return base_url is None or (urlsplit(base_url).hostname or "").endswith(_OPENAI_HOSTS)
+
+
+def _messages(request: ModelRequest, config: ModelConfig) -> list[dict[str, Json]]:
+    """Gemini and DeepSeek want their reasoning back, even for turns that another model took."""
+    messages = [_message(message) for message in request.messages]
+    server = f"{config.base_url} {config.model}".lower()
+    for message in messages:
+        if message["role"] != "assistant" or "reasoning_details" in message:
+            continue
+        if "gemini" in server and (calls := message.get("tool_calls")):
+            calls[0].setdefault("extra_content", _UNSIGNED)
+        if request.tools and _DEEPSEEK.search(server):
+            message.setdefault("reasoning_content", " ")
+    return messages
 
 
 def _message(message: Message) -> dict[str, Json]:
@@ -90,12 +105,12 @@ def _call(call: ToolCall) -> dict[str, Json]:
 
 
 class _Decoder(Decoder):
-    def __init__(self) -> None:
+    def __init__(self, offered: Sequence[str]) -> None:
         super().__init__()
-        self._by_index: dict[Json, DraftCall] = {}
+        self._joiner = CallJoiner(offered)
         self._reasoning_content: list[str] = []
         self._details: list[dict[str, Json]] = []
-        self._refusal = ""
+        self._has_deltas = False
 
     def on_event(self, event: dict[str, Json]) -> None:
         if event.get("error") or event.get("object") == "error":
@@ -105,13 +120,19 @@ class _Decoder(Decoder):
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
-            if delta := choice.get("delta") or choice.get("message"):
+            if error := choice.get("error"):
+                raise stream_error(error)
+            if delta := choice.get("delta"):
+                if not self._has_deltas and any(delta[key] for key in delta if key != "role"):
+                    self.has_begun = self._has_deltas = True
                 if len(delta) == 1 and type(content := delta.get("content")) is str:
                     self.text.append(content)  # nearly every chunk
                 else:
                     self._on_delta(delta)
+            elif message := choice.get("message"):
+                self._on_message(message)
             if reason := choice.get("finish_reason"):
-                self._on_finish(str(reason), choice)
+                self._on_finish(str(reason))
 
     def on_whole(self, body: dict[str, Json]) -> None:
         for choice in body.get("choices") or ():
@@ -121,12 +142,21 @@ class _Decoder(Decoder):
 
     def finish(self) -> None:
         """DeepSeek wants a tool turn's reasoning back, and OpenRouter its signed details."""
+        self.calls = self._joiner.calls()
         opaque: dict[str, Json] = {}
         if self.calls and self._reasoning_content:
             opaque["reasoning_content"] = "".join(self._reasoning_content)
         if self._details:
             opaque["reasoning_details"] = self._details
         self.opaque = opaque or None
+
+    def _on_message(self, message: dict[str, Json]) -> None:
+        """After deltas it only repeats them, but for calls that they did not have."""
+        self.has_begun = True
+        if not self._has_deltas:
+            self._on_delta(message)
+        elif not self._joiner.calls():
+            self._on_delta({"tool_calls": message.get("tool_calls")})
 
     def _on_delta(self, delta: dict[str, Json]) -> None:
         content = delta.get("content")
@@ -140,11 +170,11 @@ class _Decoder(Decoder):
             self._reasoning_content.append(thought)
         if isinstance(thought := thought or delta.get("reasoning"), str):
             self.reasoning.append(thought)
-        self._refusal += delta.get("refusal") or ""
+        self.refusal += delta.get("refusal") or ""
         for detail in delta.get("reasoning_details") or ():
             self._on_detail(detail)
         for part in delta.get("tool_calls") or ():
-            self._on_call_part(part)
+            self._joiner.add(part)
 
     def _on_detail(self, detail: dict[str, Json]) -> None:
         """Pieces of one text are joined again, since its signature covers the whole."""
@@ -157,51 +187,10 @@ class _Decoder(Decoder):
             if value:
                 last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
 
-    def _on_call_part(self, part: dict[str, Json]) -> None:
-        function = part.get("function") or {}
-        id, name, index = str(part.get("id") or ""), function.get("name") or "", part.get("index")
-        arguments = "" if (given := function.get("arguments")) is None else codec.as_text(given)
-        call = self._continued_call(index, id, name)
-        if call and arguments.lstrip().startswith("{") and _is_whole(call):
-            written = "".join(call.arguments)
-            if written.strip() == "{}" and not name:
-                call.arguments = []  # a placeholder, sent ahead of the real ones
-            elif written == arguments and (
-                not name or (id and id == call.id and index is not None)
-            ):
-                return  # sent once more at the end
-            else:
-                name, call = name or call.name, None
-        if call is None:
-            if not (name or id or arguments):
-                return
-            self.calls.append(call := DraftCall(id=id))
-        self._by_index[index] = call
-        call.id, call.name = call.id or id, call.name or name
-        if arguments:
-            call.arguments.append(arguments)
-        if extra := part.get("extra_content"):  # Gemini's thought signature
-            call.opaque = {"extra_content": extra}
-
-    def _continued_call(self, index: Json, id: str, name: str) -> DraftCall | None:
-        """Indexes and ids go missing, repeat and change; only a name can begin a call."""
-        call = self._by_index.get(index)
-        if not name:
-            if id and (call is None or call.id != id):
-                call = next((known for known in reversed(self.calls) if known.id == id), call)
-            return call or (self.calls[-1] if self.calls and not id else None)
-        if call and call.name and (name != call.name or (id and call.id and id != call.id)):
-            return None
-        return call
-
-    def _on_finish(self, reason: str, choice: dict[str, Json]) -> None:
-        word = reason.lower().partition(":")[0]
-        if word in _WITHHELD or self._refusal:
-            raise refusal(self._refusal or reason)
-        if word in _FAILED or "malformed_function_call" in reason.lower():
-            raise stream_error(choice.get("error") or reason)
-        self.finish_reason = reason
-        self.cut |= word in _CUT
+    def _on_finish(self, reason: str) -> None:
+        """Some servers send a plain `stop` after the reason that counts."""
+        if not (self.finish_reason and endings.is_plain(reason)):
+            self.finish_reason = reason
 
     def _on_usage(self, usage: dict[str, Json]) -> None:
         input, output = count(usage, "prompt_tokens") or 0, count(usage, "completion_tokens") or 0
@@ -214,13 +203,3 @@ class _Decoder(Decoder):
             cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
             reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
         )
-
-
-def _is_whole(call: DraftCall) -> bool:
-    if not call.arguments or not call.arguments[-1].rstrip().endswith("}"):
-        return False
-    try:
-        codec.loads("".join(call.arguments))
-    except ValueError:
-        return False
-    return True

@@ -8,7 +8,6 @@ from perdure.providers.wire import (
     Wire,
     arguments_object,
     count,
-    refusal,
     stream_error,
     with_options,
 )
@@ -16,10 +15,11 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.messages import Media, Message, ToolCall
 from perdure.runtime.core.records import Usage
-from perdure.runtime.models.model import ModelRequest
+from perdure.runtime.models.model import MIN_OUTPUT_TOKENS, ModelRequest
 
 _UNKNOWN_OPTIONS = ("seed", "top_k", "min_p", "presence_penalty", "frequency_penalty")
 _REASONING_DELTAS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
+_OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -34,7 +34,7 @@ class OpenAIResponses(Wire):
             "stream": config.stream,
             "store": False,
             "include": ["reasoning.encrypted_content"],
-            "max_output_tokens": request.max_output_tokens,
+            "max_output_tokens": _cap(request),
         }
         if request.tools:
             # Left unsaid, `strict` is on, which makes every optional argument required.
@@ -46,7 +46,11 @@ class OpenAIResponses(Wire):
         return with_options(body, request.options, _UNKNOWN_OPTIONS)
 
     def decoder(self, request: ModelRequest) -> Decoder:
-        return _Decoder(request.max_output_tokens)
+        return _Decoder(_cap(request))
+
+
+def _cap(request: ModelRequest) -> int | None:
+    return request.max_output_tokens and max(request.max_output_tokens, MIN_OUTPUT_TOKENS)
 
 
 def _items(message: Message) -> list[dict[str, Json]]:
@@ -89,6 +93,7 @@ class _Decoder(Decoder):
 
     def on_event(self, event: dict[str, Json]) -> None:
         kind = event.get("type")
+        self.has_begun |= kind not in _OPENINGS
         if kind == "response.output_text.delta":
             self.text.append(event["delta"])
             self._has_text = True
@@ -141,7 +146,7 @@ class _Decoder(Decoder):
             self._phase = item.get("phase") or self._phase
             for part in item.get("content") or ():
                 if part.get("type") == "refusal":
-                    raise refusal(part.get("refusal") or "refusal")
+                    self.refusal = part.get("refusal") or "refusal"
 
     def _pop_by_call_id(self, id: Json) -> DraftCall | None:
         """Some servers give an item a new `id` in every event."""
@@ -156,11 +161,8 @@ class _Decoder(Decoder):
         self._on_output(response.get("output") or [])
         if status == "incomplete":
             status = (response.get("incomplete_details") or {}).get("reason") or "max_output_tokens"
-            if status == "content_filter":
-                raise refusal(status)
-            if status not in ("max_output_tokens", "max_tokens"):
+            if status not in ("max_output_tokens", "max_tokens", "content_filter"):
                 raise stream_error(status)
-            self.cut = True
         if self._cap and self.usage and self.usage.output_tokens >= self._cap:
             self.cut = True  # llama.cpp calls that `completed` too
         self.finish_reason, self.done = status, True

@@ -3,21 +3,22 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from perdure.config.models import Timeouts
+from perdure.config.models import ModelConfig
+from perdure.providers import endings
 from perdure.providers.deadlines import Deadlines
 from perdure.providers.draft import Draft
 from perdure.providers.thinking import ThinkSplitter
 from perdure.runtime.core.messages import Message
 from perdure.runtime.models.model import Hear, ModelFault, Receipt, Reply
 
-_STOPPED = frozenset({"stop", "end_turn", "stop_sequence", "completed", "eos", "eos_token"})
-_CALLING = frozenset({"tool_calls", "tool_use", "function_call"})
-
 
 class ReplyReader:
-    def __init__(self, draft: Draft, hear: Hear, timeouts: Timeouts) -> None:
+    def __init__(self, draft: Draft, hear: Hear, config: ModelConfig) -> None:
+        timeouts = config.timeouts
+        if not config.stream:  # its first event is the whole reply
+            timeouts = timeouts.model_copy(update={"first_event": 2 * timeouts.total})
         self._draft, self._hear, self._deadlines = draft, hear, Deadlines(timeouts)
-        self._think = ThinkSplitter()
+        self._think = ThinkSplitter(config.prefilled_think)
         self._text: list[str] = []
         self._reasoning: list[str] = []
 
@@ -27,7 +28,9 @@ class ReplyReader:
             async with self._deadlines.enforced():
                 yield
         finally:
-            receipt.usage, receipt.finish_reason = self._draft.usage, self._draft.finish_reason
+            usage = self._draft.usage
+            receipt.usage = usage if usage and usage.tokens else None  # zeros are a stand-in
+            receipt.finish_reason = self._draft.finish_reason
             receipt.first_event_seconds = self._deadlines.first_event_seconds
 
     async def pass_on(self) -> None:
@@ -41,22 +44,27 @@ class ReplyReader:
             self._deadlines.paused = True
             await self._say(text, reasoning)
             self._deadlines.progress()
+        if draft.finish_reason:
+            self._deadlines.whole()
 
     async def finish(self) -> Reply:
         draft = self._draft
         draft.finish()
         await self._say(*self._think.close())
         text, calls = _whole_characters("".join(self._text)), draft.finished_calls()
-        reason = (draft.finish_reason or "").lower()
-        if not reason and not (draft.done and (text or calls)):
+        reasoning, reason = _whole_characters("".join(self._reasoning)), draft.finish_reason or ""
+        endings.check_reason(reason, draft.refusal)
+        if not reason and not (draft.done and (text.strip() or calls)):
             raise ModelFault("The reply ended before it was complete.", may_pass=True)
-        if not (calls or draft.cut or reason in _STOPPED) and (reason in _CALLING or not text):
-            lacks = "no call" if text else "nothing"
-            raise ModelFault(f"The reply finished as {reason!r} with {lacks} in it.", may_pass=True)
+        is_cut = draft.cut or endings.is_cut(reason)
+        if not (calls or is_cut):
+            if self._think.is_open:
+                raise ModelFault("The reply ended inside its <think> block.", may_pass=True)
+            endings.check_answer(reason, text, reasoning)
         return Reply(
             message=Message(role="assistant", text=text, calls=calls, opaque=draft.opaque),
-            reasoning=_whole_characters("".join(self._reasoning)),
-            cut="model" if draft.cut else None,
+            reasoning=reasoning,
+            cut="model" if is_cut else None,
         )
 
     async def _say(self, text: str, reasoning: str) -> None:

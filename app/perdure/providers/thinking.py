@@ -4,9 +4,14 @@ _OPEN, _CLOSE = "<think>", "</think>"
 
 
 class ThinkSplitter:
-    def __init__(self) -> None:
-        self._state = "start"
+    def __init__(self, prefilled: bool) -> None:
+        """`prefilled`: the prompt ends in the opening tag, so the reply need not have it."""
+        self._state, self._untagged = "start", "thinking" if prefilled else "answer"
         self._held = ""
+
+    @property
+    def is_open(self) -> bool:
+        return self._state == "thinking"
 
     def feed(self, text: str) -> tuple[str, str]:
         """Text and reasoning. What may turn out to be part of a tag is held back."""
@@ -20,7 +25,7 @@ class ThinkSplitter:
             elif _OPEN.startswith(start) and len(text) - len(start) <= 100:
                 self._held, text = text, ""
             else:
-                self._state = "answer"
+                self._state = self._untagged
         if self._state == "thinking":
             reasoning, closed, text = text.partition(_CLOSE)
             if closed:
@@ -32,4 +37,4 @@ class ThinkSplitter:
         return text, reasoning
 
     def close(self) -> tuple[str, str]:
-        return ("", self._held) if self._state == "thinking" else (self._held, "")
+        return ("", self._held) if self.is_open else (self._held, "")

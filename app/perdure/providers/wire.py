@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
 from perdure.config.models import ModelConfig
 from perdure.providers.draft import Draft
@@ -13,6 +14,9 @@ from perdure.runtime.models.model import ModelFault, ModelRequest
 
 class Decoder(Draft, ABC):
     """Its methods raise ModelFault for an error that the reply carries."""
+
+    has_begun = False
+    """Whether the model is at work. Servers open a stream before they have read the prompt."""
 
     @abstractmethod
     def on_event(self, event: dict[str, Json]) -> None:
@@ -68,16 +72,26 @@ def error_text(error: Json) -> str:
     if isinstance(error, dict):
         for key in ("error", "message", "detail"):
             if error.get(key):
-                return error_text(error[key])
+                return error_text(error[key]) + _upstream_text(error.get("metadata"))
     return codec.as_text(error)
+
+
+def _upstream_text(metadata: Json) -> str:
+    """OpenRouter's own message says only that a provider failed."""
+    if not isinstance(metadata, dict) or not (raw := metadata.get("raw")):
+        return ""
+    with suppress(ValueError):
+        raw = codec.loads_untrusted(codec.as_text(raw))
+    return f" ({error_text(raw)})"
 
 
 def stream_error(error: Json) -> ModelFault:
     return ModelFault(f"The reply carried an error: {error_text(error)}", may_pass=True)
 
 
-def refusal(reason: str) -> ModelFault:
-    return ModelFault(f"The provider withheld the answer ({reason}).", may_pass=False)
+def thinking_tokens(options: Mapping[str, Json]) -> int:
+    """The part of the output that Anthropic's `thinking` option sets aside."""
+    return count(options.get("thinking"), "budget_tokens") or 0
 
 
 def count(usage: Json, *path: str) -> int | None:

@@ -18,7 +18,7 @@ async def continued(
 ) -> Reply:
     """The reply with all its parts. One that is not a cut answer comes back as it is."""
     number, stalls = 1, 0
-    while reply.cut == "model" and not reply.message.calls:
+    while reply.cut and not reply.message.calls:
         if (number := number + 1) > MAX_PARTS or stalls == MAX_STALLS:
             why = "its last parts added nothing" if stalls else f"it has {MAX_PARTS} parts"
             raise OutputTruncated(f"The answer is not complete, and {why}.")

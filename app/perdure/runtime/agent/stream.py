@@ -46,7 +46,7 @@ class AnswerStream:
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reader: Reader | None = None
-        self._shown = False
+        self._shown = self._has_reasoned = False
         self._inherited = ""
 
     async def hear(self, text: str, reasoning: str, /) -> None:
@@ -54,6 +54,7 @@ class AnswerStream:
             self._journal.before_commit(self.flush)
         if reasoning:
             self._reasoning.append(reasoning)
+            self._has_reasoned = True
         if text:
             self._text.append(text)
             if not self._shown:
@@ -86,12 +87,14 @@ class AnswerStream:
             self._inherited, self._shown = text, True
 
     def discard(self, reason: str, *, inherited: bool = False) -> None:
+        """Only a failed attempt's reasoning is withdrawn: any other led to a reply."""
         self._flush_reasoning()
-        if self._shown or inherited:
+        if self._shown or inherited or (self._has_reasoned and reason == "model_failed"):
             self._journal.emit(StreamReset(step=self.step, answer=self._answer, reason=reason))
             if self._watcher:
                 self._watcher.reset()
         self._text, self._reader, self._shown, self._inherited = [], None, False, ""
+        self._has_reasoned = False
 
     def read(self, text: str) -> list[Reading]:
         """Close the reply, whose whole text this is. An earlier worker may have streamed it."""

@@ -36,6 +36,8 @@ from perdure.runtime.models.model import (
 )
 
 FIRST_BACKOFF, MAX_BACKOFF = 0.5, 30.0
+FALLBACK_AFTER = 60.0
+"""A longer Retry-After is not waited out while there is another model to ask."""
 
 
 class Audience(Protocol):
@@ -75,24 +77,26 @@ class Asker:
         numbers = count(1)
         causes: list[str] = []
         for model in self.models:
-            asked, failures, swaps = request, 0, 0
-            while failures < model.max_attempts:
+            keep_key: str | None = None
+            failures, swaps = 0, 0
+            while True:
                 attempt = _Attempt(self, name, next(numbers), model, audience)
-                result = await attempt.make(asked)
+                result = await attempt.make(request, keep_key)
                 if isinstance(result, Reply):
                     return result
                 # Only a status that the pool lists is a reason to try another key.
-                asked = replace(request, keep_key=None if result.spare_keys else result.key_id)
+                keep_key = None if result.spare_keys else result.key_id
                 if not result.counts or (swaps := swaps + 1) <= result.spare_keys:
                     continue
                 if not result.may_pass:
                     raise ModelFailed(" ".join([*causes, result.message]))
                 failures, swaps = failures + 1, 0
-                if failures == model.max_attempts:
+                is_away = (result.retry_after or 0) > FALLBACK_AFTER
+                if failures == model.max_attempts or (is_away and model is not self.models[-1]):
                     causes.append(result.message)
-                else:
-                    pause = _backoff(failures, result.retry_after)
-                    await self.run.sleep(f"{attempt.name}/backoff", pause, backoff=True)
+                    break
+                pause = _backoff(failures, result.retry_after)
+                await self.run.sleep(f"{attempt.name}/backoff", pause, backoff=True)
         raise ModelFailed(" ".join(causes))
 
 
@@ -105,7 +109,7 @@ class _Attempt:
         self.name = f"{reply}/attempt/{number}"
         self._receipt = Receipt()
 
-    async def make(self, request: ModelRequest) -> Reply | _Fault:
+    async def make(self, request: ModelRequest, keep_key: str | None) -> Reply | _Fault:
         journal = self._journal
         if (entry := journal.get(f"{self.name}/fault")) is not None:
             return _Fault.model_validate(entry)
@@ -113,15 +117,17 @@ class _Attempt:
         if (note := journal.get(self.name)) is not None:
             result = _Fault(message="The worker stopped during the request.", counts=False)
             if journal.get(f"{self.name}/abandoned") is None:
+                self._receipt = Receipt(model=note.get("model"), key_id=note.get("key_id"))
                 lost = Error(code="worker_lost", message=result.message)
                 self._account(Usage(**note["reserved"] or {}), None, lost)
             self._audience.discard("takeover", inherited=True)
         else:
             end_turn = await self._wait_turn(request)
             try:
+                self._receipt = await self._model.open_receipt(keep_key)
                 result = await self._request(request)
             finally:
-                end_turn(self._receipt.usage)
+                end_turn(self._receipt.usage if self._receipt.billable else Usage())
         if isinstance(result, Reply):
             journal.record(self._reply, result)
         else:
@@ -136,7 +142,7 @@ class _Attempt:
                 if turn := await self._model.wait_turn(request):
                     if not self._run.draining:
                         return turn
-                    turn(None)
+                    turn(Usage())
                     await self._run.may_start()
             # Longer than a short back-off, so that the worker is free meanwhile.
             pause = SHORT_BACKOFF * (1.01 + random.random() * min(number, 10))
@@ -146,10 +152,11 @@ class _Attempt:
     async def _request(self, request: ModelRequest) -> Reply | _Fault:
         model, audience, journal = self._model, self._audience, self._journal
         reservation = await self._budget.reserve(model, request)
-        journal.record(self.name, {"alias": model.alias, "reserved": reservation.most}, "note")
+        asked = {"alias": model.alias, "model": self._receipt.model, "key_id": self._receipt.key_id}
+        journal.record(self.name, asked | {"reserved": reservation.most}, "note")
         journal.emit(ModelStarted(step=audience.step, alias=model.alias, attempt=self._number))
-        if reservation.most:
-            request = replace(request, max_output_tokens=reservation.most.output_tokens)
+        if reservation.cap:
+            request = replace(request, max_output_tokens=reservation.cap)
         started = time.monotonic()
         try:
             if self._budget.is_limited:
@@ -185,7 +192,7 @@ class _Attempt:
             finish_reason=receipt.finish_reason,
             first_event_seconds=receipt.first_event_seconds,
             seconds=seconds,
-            usage=spent,
+            usage=spent + Usage(model_requests=1),
             error=error,
         )
         self._journal.emit(finished)

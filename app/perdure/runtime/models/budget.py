@@ -2,6 +2,7 @@
 
 Before each request, the most it could cost is reserved and committed, and its output is capped to
 match. So parallel steps cannot overshoot together, and a request lost in a crash stays paid for.
+A request leaves room to be made once more, so that losing it does not end the execution.
 """
 
 import asyncio
@@ -15,10 +16,10 @@ from perdure.runtime.core.declared import Count, Declared, Seconds
 from perdure.runtime.core.errors import LimitExceeded, ModelFailed
 from perdure.runtime.core.records import Usage
 from perdure.runtime.durable.journal import Meter
-from perdure.runtime.models.model import Model, ModelRequest, Receipt
+from perdure.runtime.models.model import MIN_OUTPUT_TOKENS, Model, ModelRequest, Receipt
 
-DEFAULT_OUTPUT_TOKENS = 4096
-"""Reserved for a request that sets no cap of its own."""
+MIN_SHARE_TOKENS = 64
+"""Room is not shared with a retry if that would leave each less output than this."""
 MESSAGE_TOKENS, TOOLS_TOKENS, MEDIA_TOKENS = 8, 600, 5000
 """Allowances for what providers add around messages and tools, and charge for an image."""
 
@@ -36,6 +37,8 @@ class Limits(Declared):
 @dataclass(frozen=True, eq=False)
 class Reservation:
     most: Usage | None = None
+    cap: int | None = None
+    """On the request's output tokens."""
     capped_by: Literal["max_tokens", "max_cost_usd"] | None = None
 
 
@@ -64,12 +67,9 @@ class Budget:
 
     def settle(self, reservation: Reservation, model: Model, receipt: Receipt) -> Usage:
         """Charge what was reported or, if work may have been done unreported, what was held."""
-        spent = Usage()
-        # Some providers report the input first, so the report of a broken reply may be partial.
-        if receipt.usage and (receipt.finish_reason or not reservation.most):
-            spent = receipt.usage.model_copy(update={"cost_usd": model.cost(receipt.usage)})
-        elif receipt.billable and reservation.most:
-            spent = reservation.most
+        spent = _charge(reservation.most, receipt)
+        if spent.tokens:
+            spent.cost_usd = model.cost(spent)
         self._meter.usage += spent
         if reservation.most:
             self._held.remove(reservation)
@@ -82,18 +82,23 @@ class Budget:
 
     async def _fit(self, model: Model, request: ModelRequest) -> Reservation:
         prompt = Usage(input_tokens=_most_input_tokens(request))
-        wanted = request.max_output_tokens or model.usual_output_tokens or DEFAULT_OUTPUT_TOKENS
+        wanted = model.wanted_output_tokens(request)
         while True:
             limit, room = self._room(model, prompt)
-            if room >= wanted or not self._held:
+            if not request.max_output_tokens or room < wanted:  # a cap that was asked for stands
+                shared_limit, for_two = self._room(model, prompt + prompt)
+                if for_two / 2 >= MIN_SHARE_TOKENS:
+                    limit, room = shared_limit, for_two / 2
+            if room >= max(wanted, MIN_OUTPUT_TOKENS) or not self._held:
                 break
             self._settled.clear()  # others hold more than they will use, so wait for the change
             await self._settled.wait()
-        if room < 1:
+        if room < MIN_OUTPUT_TOKENS:
             raise self.exceeded(limit)
-        most = prompt + Usage(output_tokens=int(min(room, wanted)))
+        cap = int(min(room, wanted))
+        most = prompt + Usage(output_tokens=max(cap, MIN_OUTPUT_TOKENS))
         most.cost_usd = model.cost(most)
-        return Reservation(most, limit if room < wanted else None)
+        return Reservation(most, cap, limit if cap < wanted else None)
 
     def _room(
         self, model: Model, prompt: Usage
@@ -113,6 +118,17 @@ class Budget:
             elif left < 0:
                 by_cost = 0
         return ("max_tokens", by_tokens) if by_tokens <= by_cost else ("max_cost_usd", by_cost)
+
+
+def _charge(held: Usage | None, receipt: Receipt) -> Usage:
+    if receipt.usage is None:
+        return held.model_copy() if held and receipt.billable else Usage()
+    spent = receipt.usage.model_copy()
+    if held:
+        spent.input_tokens = spent.input_tokens or held.input_tokens
+        if not receipt.finish_reason:  # some providers report the input first, and the output last
+            spent.output_tokens = max(spent.output_tokens, held.output_tokens)
+    return spent
 
 
 def _most_input_tokens(request: ModelRequest) -> int:

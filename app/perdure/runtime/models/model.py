@@ -11,6 +11,10 @@ from perdure.runtime.core.messages import Message, Tool
 from perdure.runtime.core.records import Usage
 
 MAX_RETRY_AFTER = 3600.0
+DEFAULT_OUTPUT_TOKENS = 4096
+"""What a spending limit reserves for an answer that has no cap of its own."""
+MIN_OUTPUT_TOKENS = 16
+"""The lowest cap that every protocol accepts."""
 _NUMERIC_OPTIONS = (
     "temperature",
     "top_p",
@@ -36,6 +40,13 @@ def check_options(options: dict[str, Json]) -> dict[str, Json]:
     for name in OUTPUT_CAPS:
         if (cap := options.get(name)) is not None and (type(cap) is not int or cap < 1):
             raise ValueError(f"{name} must be a whole number above zero")
+    for name in ("n", "best_of"):
+        if options.get(name) not in (None, 1):
+            raise ValueError(f"{name} must be 1, since only one answer is read")
+    stop = options.get("stop")
+    is_list = isinstance(stop, list) and all(isinstance(each, str) for each in stop)
+    if not (is_list or isinstance(stop, str | None)):
+        raise ValueError("stop must be a string or a list of strings")
     return options
 
 
@@ -47,8 +58,6 @@ class ModelRequest:
     schema: dict[str, Json] | None = None
     """The answer's JSON Schema, for providers with a schema mode. The prompt has it too."""
     max_output_tokens: int | None = None
-    keep_key: str | None = None
-    """The id of the key that a retry should use again."""
 
 
 class Reply(BaseModel):
@@ -109,9 +118,8 @@ class Model(Protocol):
     @property
     def max_attempts(self) -> int: ...
 
-    @property
-    def usual_output_tokens(self) -> int | None:
-        """The cap on a request that sets none."""
+    def wanted_output_tokens(self, request: ModelRequest) -> int:
+        """The cap that the request gets under a spending limit with room to spare."""
 
     def cost(self, usage: Usage) -> float | None:
         """In USD; None if the model has no known price."""
@@ -119,5 +127,8 @@ class Model(Protocol):
     async def wait_turn(self, request: ModelRequest) -> Turn | None:
         """Wait until the model's limits allow a request. None if too many wait here already."""
 
+    async def open_receipt(self, keep_key: str | None) -> Receipt:
+        """Choose an attempt's key. `keep_key` is the id of one that a retry should use again."""
+
     async def complete(self, request: ModelRequest, hear: Hear, receipt: Receipt) -> Reply:
-        """One attempt. Raises ModelFault."""
+        """One attempt, with the receipt's key. Raises ModelFault."""
