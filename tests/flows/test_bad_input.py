@@ -121,7 +121,7 @@ def test_a_mistake_at_run_time_fails_the_step_and_is_named(api, step, cause):
     [
         ([], {}, "max_signals"),
         ([], {"max_steps": 50}, "max_steps"),
-        ([keep("s", "{{ [state.s | default(input)] * 2 }}")], {}, "max_state_bytes"),
+        ([keep("s", ["{{ state.s | default(input) }}"] * 2)], {}, "max_state_bytes"),
         (
             [{"agent": {"input": "x"}, "on_error": "skip"}],
             {"max_model_requests": 2},

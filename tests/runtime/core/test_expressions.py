@@ -17,6 +17,10 @@ NAMES = {"a": {"n": 2, "none": None, "items": [3, 1], "text": "{{ 6 * 7 }} \ud80
         ("n={{ a.n }} {{ a.items }} {% raw %}", "n=2 [3,1] {% raw %}"),
         ("{{ a.absent | default(5) }}", 5),
         ("{{ a.absent is defined }}", False),
+        ("{{ a.absent | default([1, 2]) | join }}", "12"),
+        ("{{ 1 + a.items.0 * -2.5e-1 * 2 ** a.n }}", -2.0),
+        ("{{ 'ab' * a.n if a.n * 2 not in [1] else 0 }}", "abab"),
+        ("{{ [a] | map(attribute='absent', default=a.n * 2) | map('tojson') | list }}", ["4"]),
     ],
 )
 def test_one_expression_keeps_its_type_and_data_stays_data(template, value):
@@ -31,6 +35,11 @@ def test_one_expression_keeps_its_type_and_data_stays_data(template, value):
         "{{ [a.absent] }}",
         "{{ a.absent > 1 }}",
         "{{ a.absent | length }}",
+        "{{ a.absent * 2 }}",
+        "{{ a.absent | urlencode }}",
+        "{{ a.absent | tojson }}",
+        "{{ [a] | map(attribute='absent') | join(', ') }}",
+        "{{ [a] | map(attribute='absent') | sum }}",
     ],
 )
 def test_an_undefined_name_fails_and_is_named(template):
@@ -52,6 +61,25 @@ def test_work_and_memory_are_bounded(expression):
 
 
 @pytest.mark.parametrize(
+    ("expression", "cause"),
+    [
+        ("[text] * 99", "only numbers and text"),
+        ("99 * ([text] | list)", "only numbers and text"),
+        ("range(99) | map('default', text) | list", "an argument of map"),
+        ("[1] | batch(99, text)", "an argument of batch"),
+        ("[1] | tojson(indent=99)", "indents by at most"),
+        ("[[1]] | map('tojson', 99) | list", "takes no indent"),
+        *((f"[{f'{each},' * 99}]", "reads more") for each in ("text", "a", "a.b", "range(9)")),
+    ],
+    ids=lambda given: given[:30],
+)
+def test_a_large_value_cannot_be_repeated_without_bound(expression, cause):
+    text = "x" * (1 << 20)
+    with pytest.raises(ExpressionFailed, match=cause):
+        evaluate("{{ " + expression + " }}", {"text": text, "a": {"b": text}})
+
+
+@pytest.mark.parametrize(
     "expression", ["a.items.append(9)", "a.clear()", "a.__class__", "a._value"]
 )
 def test_an_expression_cannot_reach_python(expression):
@@ -60,7 +88,9 @@ def test_an_expression_cannot_reach_python(expression):
     assert NAMES["a"]["items"] == [3, 1]
 
 
-@pytest.mark.parametrize("template", ["{{ 1 + }}", "{{ a", "{{ }}"])
+@pytest.mark.parametrize(
+    "template", ["{{ 1 + }}", "{{ a", "{{ }}", "{{ a.b | uper }}", "{{ a.b is od }}"]
+)
 def test_a_broken_expression_is_found_before_it_runs(template):
     with pytest.raises(ValueError, match="expression"):
         split(template)

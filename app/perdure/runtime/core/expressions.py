@@ -1,11 +1,11 @@
 """`{{ expressions }}` in definitions: Jinja's expression syntax, no statements, bounded by fuel.
 
-Only definitions are evaluated. Data is handed to the engine behind read-only views, so an
-expression can neither change it nor reach a Python method through it.
+Only definitions are evaluated. `views.py` hands data to the engine; `ordering.py` and
+`repetition.py` rewrite an expression where the engine would be too lenient.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from functools import cache, lru_cache
 
 import minijinja
@@ -14,14 +14,27 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Failure
 from perdure.runtime.core.ordering import Unordered, ordered, with_strict_order
-from perdure.runtime.core.paths import Segments, extend, parse_path, select
+from perdure.runtime.core.paths import Segments, parse_path, select
+from perdure.runtime.core.repetition import NotAFactor, argument, factor, with_guards
+from perdure.runtime.core.views import Reading, unwrap, view
 
 FUEL = 200_000
 MAX_LENGTH = 4000
 MAX_TEXT = 32 << 20
+_RANGE_SIZE = 4 << 20
+"""What a `range` counts for as data, since it costs no fuel until it is used."""
 _TOKEN = re.compile(r"""[{}]|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""", re.DOTALL)
 _ORDER_TESTS = {"<": ["lt", "lessthan"], "<=": ["le"], ">": ["gt", "greaterthan"], ">=": ["ge"]}
 _PLAIN_PATH = re.compile(r"[a-z_]\w*(\.[A-Za-z_]\w*|\[\d{1,9}\])*", re.ASCII)
+_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""", re.DOTALL)
+_WORD = re.compile(r"(?<![\w.])\w+")
+_NAMED = {
+    "filter": re.compile(r"\|\s*(\w+)"),
+    "test": re.compile(r"(?<![\w.])is\s+(?:not\s+)?(\w+)"),
+}
+_LENIENT = re.compile(r"\b(join|sum|tojson|pprint|urlencode|escape|e)\b")
+"""Filters that take an undefined value for an empty one."""
+_GUARD = re.compile(r"\b(default|d|defined|undefined|in)\b")
 
 
 class ExpressionFailed(Failure):
@@ -78,12 +91,14 @@ def is_one_expression(template: str) -> bool:
 
 
 @cache
-def _engine() -> minijinja.Environment:
-    engine = minijinja.Environment(undefined_behavior="strict", fuel=FUEL, pycompat=False)
+def _engine(fuel: int = FUEL) -> minijinja.Environment:
+    engine = minijinja.Environment(undefined_behavior="strict", fuel=fuel, pycompat=False)
     for stateful in ("debug", "namespace", "cycler", "joiner"):
         engine.remove_global(stateful)
     for name in ("length", "count"):
         engine.add_filter(name, _length)
+    engine.add_filter("_factor", factor)
+    engine.add_global("_argument", argument)
     engine.add_global("_ordered", ordered)
     for symbol, tests in _ORDER_TESTS.items():
         for name in (symbol, *tests):
@@ -110,35 +125,50 @@ def _check_syntax(expression: str) -> None:
     if len(expression) > MAX_LENGTH:
         raise ValueError(f"an expression may have at most {MAX_LENGTH} characters")
     try:
-        _engine().eval_expr(expression)
+        _engine(fuel=0).eval_expr(expression)  # it is compiled, and nothing of it runs
     except minijinja.TemplateError as error:
-        if error.kind in ("SyntaxError", "BadEscape", "UnknownFilter", "UnknownTest"):
+        if error.kind in ("SyntaxError", "BadEscape"):
             raise ValueError(f"broken expression {expression!r}: {_cause(error)}") from None
-    except ValueError:
-        pass  # from one of our own filters or tests, so the syntax is sound
+    for kind, pattern in _NAMED.items():
+        for name in pattern.findall(_QUOTED.sub("''", expression)):
+            if not _engine().eval_expr(f"name is {kind}", name=name):
+                raise ValueError(f"broken expression {expression!r}: there is no {kind} {name!r}")
 
 
 def _evaluate(expression: str, names: Mapping[str, Json]) -> Json:
     if _PLAIN_PATH.fullmatch(expression):  # most are, and this way no string is re-encoded
         for _, found in select(dict(names), parse_path(expression)):
             return found
-    engine, misses = _engine(), sorted(names_in(f"{{{{ {expression} }}}}") - names.keys())
-    views = {name: _view(value, name, misses) for name, value in names.items()}
-    nulls: list[Segments] = []
+    absent = sorted(names_in(f"{{{{ {expression} }}}}") - names.keys())
+    reading = Reading(absent)
     try:
-        result = _unwrap(engine.eval_expr(with_strict_order(expression), **views), (), nulls)
-        # The engine hands an undefined value back as None, so ask it which of the two each one is.
-        for place in nulls[:100]:
-            index = "".join(f"[{codec.dumps(segment)}]" for segment in place)
-            if engine.eval_expr(f"({expression}){index} is undefined", **views):
-                raise ValueError(f"`{misses[-1] if misses else expression}` is undefined")
-        codec.check_storable(result)
+        return _run(expression, names, reading)
     except minijinja.TemplateError as error:
         raise ExpressionFailed(f"In {{{{ {expression} }}}}: {_cause(error)}.") from None
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        is_miss = isinstance(error, Unordered) and error.has_null and misses
-        cause = f"`{misses[-1]}` is undefined" if is_miss else error
+        is_miss = isinstance(error, Unordered | NotAFactor) and error.has_null and reading.misses
+        cause = f"`{reading.misses[-1]}` is undefined" if is_miss else error
         raise ExpressionFailed(f"In {{{{ {expression} }}}}: {cause}.") from None
+
+
+def _run(expression: str, names: Mapping[str, Json], reading: Reading) -> Json:
+    engine, misses = _engine(), reading.misses
+    guarded = with_guards(with_strict_order(expression))
+    views = {name: view(value, name, reading) for name, value in names.items()}
+    sizes = {name: len(value) for name, value in names.items() if isinstance(value, str)}
+    sizes["range"] = _RANGE_SIZE
+    reading.charge(sum(sizes.get(word, 0) for word in _WORD.findall(expression)))
+    nulls: list[Segments] = []
+    result = unwrap(engine.eval_expr(guarded, **views), (), nulls)
+    reading.charge(0)  # the engine takes a view's error for an undefined value
+    if misses and _LENIENT.search(expression) and not _GUARD.search(expression):
+        raise ValueError(f"`{misses[-1]}` is undefined")
+    # The engine hands an undefined value back as None, so ask it which of the two each one is.
+    for place in nulls[:100]:
+        index, reading.size = "".join(f"[{codec.dumps(segment)}]" for segment in place), 0
+        if engine.eval_expr(f"({guarded}){index} is undefined", **views):
+            raise ValueError(f"`{misses[-1] if misses else expression}` is undefined")
+    codec.check_storable(result)
     return result
 
 
@@ -146,70 +176,3 @@ def _cause(error: minijinja.TemplateError) -> str:
     if error.kind == "OutOfFuel":
         return "the expression does too much work"
     return error.message.rsplit(" (in <", 1)[0]
-
-
-class _View:
-    __slots__ = ("_misses", "_path", "_value")
-
-    def __init__(self, value: Json, path: str, misses: list[str]) -> None:
-        self._value, self._path, self._misses = value, path, misses
-
-    def __len__(self) -> int:
-        return len(self._value)
-
-    def __str__(self) -> str:
-        return codec.dumps(self._value)
-
-    __repr__ = __str__
-
-    def __getitem__(self, key: str | int) -> object:
-        path = extend(self._path, key if isinstance(key, str | int) else str(key))
-        try:
-            return _view(self._value[key], path, self._misses)
-        except (LookupError, TypeError):
-            self._misses.append(path)
-            raise KeyError(key) from None
-
-
-@Mapping.register
-class _MapView(_View):
-    __slots__ = ()
-
-    def __iter__(self) -> Iterator[str]:
-        yield from self._value
-
-    def items(self) -> list[tuple[str, object]]:
-        """The engine knows a map by this method."""
-        return [(key, self[key]) for key in self]
-
-
-@Sequence.register
-class _ListView(_View):
-    __slots__ = ()
-
-    def __iter__(self) -> Iterator[object]:
-        return (self[index] for index in range(len(self)))
-
-
-def _view(value: Json, path: str, misses: list[str]) -> object:
-    if isinstance(value, dict):
-        return _MapView(value, path, misses)
-    return _ListView(value, path, misses) if isinstance(value, list) else value
-
-
-def _unwrap(value: object, at: Segments, nulls: list[Segments]) -> Json:
-    match value:
-        case _View():
-            return value._value
-        case dict():
-            return {str(k): _unwrap(v, (*at, k), nulls) for k, v in value.items()}
-        case list() | tuple():
-            return [_unwrap(item, (*at, index), nulls) for index, item in enumerate(value)]
-        case str():
-            return str.__str__(value)
-        case bool() | int() | float():
-            return value
-        case None:
-            nulls.append(at)
-            return None
-    raise ValueError("the result is not a JSON value")
