@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.rig import of_type
 from tests.rig.flows import flow, keep, lookup, note, on
 from tests.rig.world import says
 
@@ -10,6 +11,7 @@ AGENT = {"id": "a", "agent": {"output": {"fields": {"n": "int"}}}}
 
 def configure(config, world):
     config["flows"] = {"fixed": flow(lookup("{{ input }}"), overridable=["model"])}
+    config["agents"] = {"open": {"overridable": ["flow"]}, "secret": {"system": "Secret."}}
 
 
 def nested(depth):
@@ -50,6 +52,9 @@ def nested(depth):
             "triggers[1].when.field: Unknown agent step 'b'",
         ),
         (flow(AGENT, also=[on({"field": "a.m"})]), "The output of 'a' declares no 'm'"),
+        (flow(keep("{{ item }}")), "steps[0].set: the key '{{ item }}' would not be evaluated"),
+        (flow({"unset": "{{ item }}"}), "steps[0].unset: the key '{{ item }}' would not be"),
+        ({"triggers": [on("Start", note())]}, "triggers[0].when: write start"),
         ({"triggers": []}, "triggers: List should have at least 1 item"),
     ],
 )
@@ -142,6 +147,19 @@ def test_a_value_that_doubles_reaches_a_limit(api):
     assert "max_value_bytes" in error["message"]
 
 
+def test_a_value_that_nests_deeper_each_round_fails_its_step(api):
+    again = {"emit": "again"}
+    error = api.run(flow=flow(again, also=[on({"all": ["again"]}, again)]))["error"]
+    assert (error["code"], "100 levels deep" in error["message"]) == ("step_failed", True)
+
+
+def test_large_values_that_pile_up_are_stopped_close_to_the_limit(api):
+    pile = {"for_each": list(range(40)), "steps": [{"emit": "s", "value": "{{ 'x' * 5000000 }}"}]}
+    execution = api.run(flow=flow(pile, {"wait": {"signal": "s"}}))
+    assert "max_snapshot_bytes" in execution["error"]["message"]
+    assert len(of_type(api.events(execution["id"]), "flow.signal")) < 30
+
+
 def test_yaml_as_people_type_it(api):
     text = """\
 triggers:
@@ -186,4 +204,20 @@ def test_text_that_postgres_dislikes_outlives_a_wait(api):
 def test_a_key_with_bounds_starts_only_its_flows_as_they_are(api, body, status):
     with api.with_key("run", flows=["fixed"]) as client:
         sent = client.post("/v1/executions?wait=20", content=json.dumps({"input": "x"} | body))
+    assert sent.status_code == status
+
+
+@pytest.mark.parametrize(
+    ("definition", "status"),
+    [
+        (flow(note()), 200),
+        (flow({"agent": "secret"}), 403),
+        (flow({"flow": "noting"}), 403),
+        ("noting", 403),
+    ],
+)
+def test_a_flow_that_a_key_with_bounds_may_send_keeps_to_those_bounds(api, definition, status):
+    api.put("/v1/flows/noting", json=flow(note()))
+    with api.with_key("run", agents=["open"]) as client:
+        sent = client.post("/v1/executions?wait=20", json={"agent": "open", "flow": definition})
     assert sent.status_code == status

@@ -113,3 +113,11 @@ def test_a_damaged_snapshot_is_refused(api, part, damage):
     exported = export(api, api.run(flow=flow(APPROVAL, lookup("x")))["id"])
     exported[part] |= damage
     assert api.post("/v1/snapshots/import", json=exported).json()["code"] == "snapshot_invalid"
+
+
+def test_a_signal_that_no_worker_had_read_moves_with_its_flow(spawn, elsewhere):
+    api = spawn(workers=0).start().api
+    id = api.create(flow=flow({"wait": {"signal": "paid"}}, keep("v")))
+    api.signal(id, "paid", 9)
+    moved = elsewhere.send_json("/v1/snapshots/import", **export(api, id))["id"]
+    assert elsewhere.settle(moved)["data"] == {"v": 9}

@@ -57,6 +57,11 @@ def test_a_choice_that_takes_no_branch_passes_the_value_on(api):
     assert data(api, *steps, keep("v"), input="in") == {"notes": [2], "v": "in"}
 
 
+def test_true_matches_its_word_and_not_the_number_one(api):
+    cases = [{"equals": equals, "then": [note(equals)]} for equals in (1, "true")]
+    assert data(api, {"match": True, "cases": cases}) == {"notes": ["true"]}
+
+
 def test_for_each_is_a_sliding_window_and_each_item_has_its_own_steps(api, world):
     gate = world.hold("lookup", key="a")
     each = [

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from perdure.runtime.actions.action import ActionSpec
 from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.core.errors import Invalid, unknown
+from perdure.runtime.core.errors import Forbidden, Invalid, unknown
 from perdure.runtime.core.paths import path_of
 from perdure.runtime.flows import definition as steps
 from perdure.runtime.flows.definition import Dag, Flow, Step, walk
@@ -15,6 +15,7 @@ from perdure.runtime.flows.pinned import agent_spec
 from perdure.runtime.output.shape import Shape
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import AgentDefinition, Work
+from perdure.services.access import Bounds
 from perdure.services.catalog import Offer
 from perdure.services.checks import check_agent, require_known
 from perdure.services.definitions import Definitions
@@ -28,6 +29,19 @@ def located(place: str, separator: str = ".") -> Iterator[None]:
         raise Invalid(
             f"{place}{separator}{error}" if place else str(error), code=error.code
         ) from None
+
+
+def require_within(bounds: Bounds, plan: Plan) -> None:
+    """For a flow that a key with bounds chose itself: its steps start no more than the key may."""
+    for kind, used, listed in (
+        ("handler", plan.handlers, None),
+        ("agent", plan.agents, bounds.agents),
+        ("flow", plan.flows, bounds.flows),
+    ):
+        for reference in used:
+            if reference.partition("@")[0] not in (listed or ()):
+                message = f"This key may not use the {kind} {reference!r} in a flow of its own."
+                raise Forbidden(message, code="out_of_bounds")
 
 
 class Pinning:

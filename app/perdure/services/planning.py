@@ -17,7 +17,7 @@ from perdure.services.access import DEFAULT_TENANT, Caller
 from perdure.services.catalog import Catalog
 from perdure.services.checks import check_agent
 from perdure.services.definitions import Definitions
-from perdure.services.pinning import Pinning, located
+from perdure.services.pinning import Pinning, located, require_within
 
 ALWAYS_SETTABLE = frozenset({"input", "info", "attachments", "metadata", "actions", "limits"})
 """By a key with bounds. The last two can only narrow."""
@@ -62,6 +62,8 @@ class Planner:
             return Plan(request=work, actions=actions), Origin(**origin)
         pinning = self._pinning(caller.tenant, work)
         plan = await pinning.plan()
+        if caller.bounds.apply and request.agent and (request.flow or request.dag):
+            require_within(caller.bounds, plan)
         if isinstance(work.flow, str):
             name, revision = pinning.revisions[work.flow]
             origin |= {"flow": name, "flow_revision": revision}

@@ -10,6 +10,7 @@ from perdure.runtime.core.events import (
     last_event,
 )
 from perdure.runtime.core.records import Execution, Outcome, Status, Usage
+from perdure.runtime.flows.driver import TOPIC
 from perdure.store import executions, inbox, log, mailbox, steps
 from perdure.store.database import Connection
 from perdure.store.executions import Row
@@ -32,7 +33,7 @@ async def end(
 ) -> tuple[Execution, list[Logged]]:
     """Under the row lock: fence the worker, close what is open, and write the last event."""
     id = row["id"]
-    events = await _close_inbox(connection, id) + await _close_calls(connection, row)
+    events = await _close_inbox(connection, id, status) + await _close_calls(connection, row)
     if status != "completed":
         outcome = outcome.model_copy(update={"text": await _text_so_far(connection, id)})
     usage = Usage(**codec.loads(row["usage"])) + Usage(**codec.loads(row["reserved"]))
@@ -51,8 +52,10 @@ async def end(
     return execution, logged
 
 
-async def _close_inbox(connection: Connection, execution_id: str) -> list[Event]:
+async def _close_inbox(connection: Connection, execution_id: str, status: Status) -> list[Event]:
     _, unread = await mailbox.fetch(connection, execution_id, 0)
+    if status == "cancelled":  # a flow's accepted signals go with its export
+        unread = [mail for mail in unread if mail.topic != TOPIC]
     await mailbox.take(connection, execution_id, [mail.number for mail in unread])
     unannounced = {mail.topic for mail in unread}
     events: list[Event] = []

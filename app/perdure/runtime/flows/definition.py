@@ -25,8 +25,10 @@ from perdure.runtime.flows.templates import (
     ListTemplate,
     NumberTemplate,
     ObjectTemplate,
+    StateTemplate,
     Template,
     TextTemplate,
+    check_keys,
 )
 
 Concurrency = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY, strict=True)]
@@ -90,17 +92,17 @@ class CallStep(BaseStep):
 
 class SetStep(BaseStep):
     kind, evaluated = "set", ("set",)
-    set: dict[str, Template]
+    set: StateTemplate
 
 
 class AppendStep(BaseStep):
     kind, evaluated = "append", ("append",)
-    append: dict[str, Template]
+    append: StateTemplate
 
 
 class UnsetStep(BaseStep):
     kind = "unset"
-    unset: str | list[str]
+    unset: Annotated[str | list[str], AfterValidator(check_keys)]
 
 
 class EmitStep(BaseStep):
@@ -188,8 +190,8 @@ class FlowStep(BaseStep):
     kind, evaluated = "flow", ("input", "capture", "write_back")
     flow: TextOr[Reference, "Flow"]
     input: Template = "{{ value }}"
-    capture: dict[str, Template] = Field(default_factory=dict, description="Its first state.")
-    write_back: dict[str, Template] = Field(
+    capture: StateTemplate = Field(default_factory=dict, description="Its first state.")
+    write_back: StateTemplate = Field(
         default_factory=dict, description="Set in this flow's state; `value` is the result."
     )
 

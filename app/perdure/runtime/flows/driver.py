@@ -4,7 +4,8 @@
     NAME, NAME/...  the entries of the effect of that name
 
 A snapshot is stored once the inputs since the last would cost as much to replay as it does to
-load, and whenever the execution lets go of its worker. So resuming never reads the whole history.
+load, and whenever the execution lets go of its worker. So resuming never reads the whole history,
+and a flow cannot grow far past the limit on a snapshot's size before it is measured.
 """
 
 import asyncio
@@ -107,7 +108,7 @@ class Driver:
         for name in output.started:
             if name in machine.now.effects:
                 self._start(name)
-        self._tail_bytes += len(encoded) + (machine.now.steps - steps) * STEP_BYTES
+        self._tail_bytes += len(encoded) + output.size + (machine.now.steps - steps) * STEP_BYTES
         if self._tail_bytes > max(MIN_TAIL_BYTES, self._saved_bytes):
             self._save()
 

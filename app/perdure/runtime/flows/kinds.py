@@ -119,7 +119,8 @@ def _hits(machine: "Machine", branch: Branch, step: steps.MatchStep) -> list[Jso
     for index, case in enumerate(step.cases):
         if "equals" in case.model_fields_set:
             wanted = machine.render(branch, case.equals)
-            is_hit = wanted == subject or wanted == codec.as_text(subject)
+            is_alike = isinstance(wanted, bool) == isinstance(subject, bool)  # to Python, True == 1
+            is_hit = (is_alike and wanted == subject) or wanted == codec.as_text(subject)
         else:
             is_hit = _holds(machine, branch, case.condition)
         if is_hit:

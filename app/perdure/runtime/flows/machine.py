@@ -31,8 +31,8 @@ from perdure.runtime.flows.snapshot import Branch, Change, Effect, Fault, Input,
 from perdure.runtime.flows.state import State
 from perdure.runtime.models.budget import Limits
 
-SLICE = 100
-"""The most steps that one input runs. Replay depends on it, so it is part of the stored format."""
+SLICE, SLICE_BYTES = 100, 16 << 20
+"""One input runs steps up to either. Replay depends on them, so they are a stored format."""
 
 
 @dataclass
@@ -41,6 +41,8 @@ class Output:
     started: list[str] = field(default_factory=list)
     stopped: list[str] = field(default_factory=list)
     """Effects, by name. One may be in both."""
+    size: int = 0
+    """The bytes that expressions gave."""
 
 
 class Machine:
@@ -59,7 +61,7 @@ class Machine:
         try:
             self._take(input)
             for _ in range(SLICE):
-                if not self.is_busy:
+                if not self.is_busy or self.output.size > SLICE_BYTES:
                     break
                 self._advance()
         except LimitExceeded as error:
@@ -282,7 +284,9 @@ class Machine:
     # Expressions
 
     def render(self, branch: Branch, template: Json, **more: Json) -> Json:
-        return templates.render(template, lambda text: self.evaluate(branch, text, **more))
+        value, size = templates.render(template, lambda text: self.evaluate(branch, text, **more))
+        self.output.size += size
+        return value
 
     def evaluate(self, branch: Branch, text: str, **more: Json) -> Json:
         realm, used = self.now.realms[branch.realm], expressions.names_in(text)

@@ -118,4 +118,11 @@ class Listening(Declared):
         return str(step), tuple(path)
 
 
-When = TextOr[SignalName, Listening]
+def _is_no_misspelt_start(when: Json) -> Json:
+    """It would be taken for a signal, and the flow would complete without doing anything."""
+    if isinstance(when, str) and when != "start" and when.lower().strip(" .") == "start":
+        raise ValueError(f"write start; or for a signal of that name, {{any: [{when!r}]}}")
+    return when
+
+
+When = Annotated[TextOr[SignalName, Listening], AfterValidator(_is_no_misspelt_start)]

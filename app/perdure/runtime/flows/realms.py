@@ -90,4 +90,4 @@ def _result(machine: "Machine", name: str) -> Json:
     realm, state = machine.now.realms[name], machine.states[name]
     names = {"input": realm.input, "state": state.peek(), "steps": dict(realm.outputs)}
     result = machine.program.wirings[realm.place].flow.result
-    return templates.render(result, lambda text: expressions.evaluate(text, names))
+    return templates.render(result, lambda text: expressions.evaluate(text, names))[0]

@@ -23,8 +23,8 @@ def strings_in(template: Json, place: str = "") -> Iterator[tuple[str, str]]:
             yield from strings_in(child, extend(place, key))
 
 
-def render(template: Json, evaluate: Callable[[str], Json]) -> Json:
-    """Only the definition's own strings are evaluated. What they give is data."""
+def render(template: Json, evaluate: Callable[[str], Json]) -> tuple[Json, int]:
+    """Only the definition's own strings are evaluated. What they give is data, of so many bytes."""
     size = 0
 
     def fill(part: Json) -> Json:
@@ -40,7 +40,7 @@ def render(template: Json, evaluate: Callable[[str], Json]) -> Json:
             raise LimitExceeded("max_value_bytes", MAX_VALUE_BYTES)
         return value
 
-    return fill(template) if isinstance(template, str) else storable(fill(template))
+    return storable(fill(template)), size
 
 
 def storable(value: Json) -> Json:
@@ -70,7 +70,16 @@ def _or_one_expression(what: str, *types: type) -> AfterValidator:
     return AfterValidator(check)
 
 
+def check_keys(given: Json) -> Json:
+    """One key of the state, or a list or a mapping of them."""
+    for key in [given] if isinstance(given, str) else given:
+        if "{{" in key:
+            raise ValueError(f"the key {key!r} would not be evaluated; only values are")
+    return given
+
+
 Template = Annotated[Json, AfterValidator(_check)]
+StateTemplate = Annotated[dict[str, Template], AfterValidator(check_keys)]
 TextTemplate = Annotated[str, AfterValidator(_check)]
 Condition = Annotated[Json, _or_one_expression("true, false", bool)]
 NumberTemplate = Annotated[Json, _or_one_expression("a number", int, float)]
