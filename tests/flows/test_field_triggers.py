@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from tests.rig import of_type, until
@@ -7,6 +9,11 @@ from tests.rig.world import Reply, calls, end, pieces, refuses, says
 OUTPUT = {"fields": {"orders": ["str"], "n": "int"}}
 TRIAGE = {"id": "triage", "agent": {"input": "triage", "output": OUTPUT}}
 GOOD = {"orders": ["a", "b"], "n": 1}
+
+
+def configure(config, world):
+    config["plugins"] = ["tests.rig.plugin"]
+    return {"PYTHONPATH": Path(__file__).parents[2]}
 
 
 def each_order(*steps, also=(), triage=TRIAGE):
@@ -96,6 +103,21 @@ def test_a_planned_task_cannot_fire_a_trigger_by_taking_a_step_s_id(api, world):
     paying = on({"field": "triage.orders[*]"}, charge(1))
     execution = api.run(flow=flow(TRIAGE, {"dag": {"plan": "model"}}, also=[paying]))
     assert (execution["status"], world.acted["charge"]) == ("completed", [])
+
+
+def test_a_private_change_that_no_longer_fits_the_state_harms_nothing_else(api, world):
+    gate, reply = paused(world, '{"orders": ["a"], ', '"n": "x"}')
+    world.script(reply, says({"orders": [], "n": 1}))
+    looking = world.hold("lookup")
+    steps = [note(), lookup("x"), {"call": "stumble"}]
+    id = api.create(flow=each_order(*steps, also=[on("clash", keep("notes", 0))]))
+    until(lambda: world.acted["lookup"])
+    api.signal(id, "clash")
+    until(lambda: api.snapshot(id)["state"])
+    looking.set()
+    api.events(id, until=lambda seen: len(of_type(seen, "action.finished")) == 2)
+    gate.set()
+    assert api.settle(id)["data"] == {"notes": 0}
 
 
 def test_a_crash_withdraws_the_guess_too(spawn, world):

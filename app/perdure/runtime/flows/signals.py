@@ -4,11 +4,12 @@ A signal goes to every trigger that listens for it, and to one waiting step. If 
 for it, or if it came from outside and nothing took it, it is kept.
 """
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import LimitExceeded
+from perdure.runtime.core.errors import LimitExceeded, StepFailed
 from perdure.runtime.core.events import FlowPublished, FlowSignal
 from perdure.runtime.core.paths import Segments, select
 from perdure.runtime.flows.program import DAG, MAIN, Entry, Wiring
@@ -47,8 +48,11 @@ def private_state(machine: "Machine", branch: Branch) -> State:
     """The state as the branches of one guess see it: the flow's, with their changes on top."""
     name = branch.guess or ""
     if name not in machine.private_states:
-        changes = (change for *_, change in machine.now.guesses[name].changes)
-        machine.private_states[name] = machine.states[branch.realm].copy_with(changes)
+        state = machine.private_states[name] = machine.states[branch.realm].copy_with([])
+        for *_, change in machine.now.guesses[name].changes:
+            if change.op in ("set", "append", "unset"):
+                with suppress(StepFailed):  # it no longer fits, so `accept` will withdraw the guess
+                    state.apply(change)
     return machine.private_states[name]
 
 
