@@ -8,7 +8,7 @@ from alembic import context
 from sqlalchemy import Connection, NullPool
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from perdure.store.tables import metadata
+from perdure.store.workspace.tables import metadata  # which adds its tables to the others
 
 
 def run(connection: Connection) -> None:
@@ -17,7 +17,9 @@ def run(connection: Connection) -> None:
         target_metadata=metadata,
         version_table="perdure_version",
         compare_server_default=True,
-        include_name=lambda name, kind, _: kind != "table" or not name.startswith("pgqueuer"),
+        include_name=lambda name, kind, _: (
+            kind != "table" or not name.startswith(("pgqueuer", "vectors_"))
+        ),
     )
     with context.begin_transaction():
         context.run_migrations()

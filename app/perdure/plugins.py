@@ -22,6 +22,8 @@ from typing import TypeVar
 from perdure.flows import Flow
 from perdure.providers.functions import Finish, Generate, Reasoning
 from perdure.providers.provider import ProviderCall
+from perdure.readers.readers import Exporter, Reader
+from perdure.resources import contents
 from perdure.resources.functions import FunctionEndpoint, attempt, call
 from perdure.runtime.actions.action import (
     DAY,
@@ -42,21 +44,28 @@ from perdure.runtime.flows.handlers import Handler, StepContext
 from perdure.runtime.models.model import ModelFault
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.request import FlowDefinition
+from perdure.runtime.workspace.contents import Unreadable
+from perdure.runtime.workspace.vectors import Embed, Embedded, Nearest, Rerank, Shelf, VectorStore
 
 __all__ = [
     "ActionFailed",
     "CallContext",
+    "Embedded",
     "Finish",
     "Message",
     "ModelFault",
+    "Nearest",
     "NotSent",
     "OutcomeUnknown",
     "Plugin",
     "ProviderCall",
     "Reasoning",
+    "Shelf",
     "StepContext",
     "ToolCall",
+    "Unreadable",
     "Usage",
+    "VectorStore",
 ]
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -76,6 +85,11 @@ class Plugin:
         self.providers: dict[str, Generate] = {}
         self.handlers: dict[str, Handler] = {}
         self.flows: dict[str, FlowDefinition] = {}
+        self.readers: dict[str, Reader] = {}
+        self.exporters: dict[str, Exporter] = {}
+        self.embedders: dict[str, Embed] = {}
+        self.rerankers: dict[str, Rerank] = {}
+        self.vector_stores: dict[str, VectorStore] = {}
 
     def action(
         self,
@@ -167,6 +181,36 @@ class Plugin:
         _require_parentheses(name)
         return register
 
+    def reader(self, *suffixes: str) -> Callable[[F], F]:
+        """For files that end so, such as `.xlsx`. The function takes bytes and gives text."""
+
+        def register(function: F) -> F:
+            read: Reader = partial(contents.read, function)
+            for suffix in suffixes:
+                _add(self.readers, suffix.lower().lstrip("."), read)
+            return function
+
+        if not suffixes or not all(isinstance(suffix, str) for suffix in suffixes):
+            raise TypeError('name the suffixes, as in @plugin.reader(".xlsx")')
+        return register
+
+    def exporter(self, name: str | None = None, *, media_type: str) -> Callable[[F], F]:
+        """For downloads with `?as=NAME`. The function takes a file's bytes and gives others."""
+        return _adding(
+            self.exporters, name, lambda f: Exporter(media_type, partial(contents.export, f))
+        )
+
+    def embedder(self, name: str | None = None) -> Callable[[F], F]:
+        """The function takes a list of texts, and gives a vector for each."""
+        return _adding(self.embedders, name, lambda f: partial(contents.numbers, f))
+
+    def reranker(self, name: str | None = None) -> Callable[[F], F]:
+        """The function takes a query and a list of texts, and gives a score for each."""
+        return _adding(self.rerankers, name, lambda f: partial(contents.numbers, f))
+
+    def vector_store(self, name: str, store: VectorStore) -> None:
+        _add(self.vector_stores, name, store)
+
     def absorb(self, other: "Plugin") -> None:
         for kind, entries in vars(other).items():
             for name, entry in entries.items():
@@ -199,6 +243,15 @@ def _add(entries: dict[str, T], name: str, entry: T) -> None:
     if read_as(_Named, {"name": name}).name in entries:
         raise ValueError(f"{name!r} is registered twice")
     entries[name] = entry
+
+
+def _adding(entries: dict[str, T], name: str | None, wrap: Callable[[F], T]) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        _add(entries, name or function.__name__, wrap(function))
+        return function
+
+    _require_parentheses(name)
+    return register
 
 
 def _require_parentheses(name: object) -> None:

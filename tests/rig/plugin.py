@@ -1,12 +1,14 @@
 """A plugin, as a user would write one."""
 
 import asyncio
+import codecs
 import os
 import threading
 import time
 from datetime import date
 from typing import Annotated, Literal
 
+import numpy
 from pydantic import BaseModel, Field
 
 from perdure import flows
@@ -138,3 +140,43 @@ plugin.flow(
     )
     .on_signal("tallied", flows.set_state(count=flows.expr("value"))),
 )
+
+
+@plugin.reader(".rot")
+def rot13(content):
+    return codecs.decode(content.decode(), "rot13")
+
+
+@plugin.exporter(media_type="text/plain")
+def shout(content):
+    return content.upper()
+
+
+@plugin.embedder()
+def vowels(texts):
+    return numpy.array([[text.count(vowel) for vowel in "aeiou"] for text in texts])
+
+
+@plugin.reranker()
+async def shortest(query, texts):
+    return [-len(text) for text in texts]
+
+
+class CarelessStore:
+    """It ignores shelves and labels, and forgets nothing."""
+
+    def __init__(self):
+        self.vectors = []
+
+    async def put(self, shelf, vectors):
+        self.vectors += vectors
+
+    async def delete(self, shelf, passages):
+        pass
+
+    async def nearest(self, shelf, asked):
+        scores = {v.passage: float(numpy.dot(v.vector, asked.vector)) for v in self.vectors}
+        return sorted(scores.items(), key=lambda entry: -entry[1])
+
+
+plugin.vector_store("careless", CarelessStore())

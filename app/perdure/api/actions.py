@@ -25,6 +25,10 @@ async def get_action(call: Call, name: str) -> Response:
 
 def _actions(call: Call) -> dict[str, Definition]:
     return {
-        name: Definition(name=name, source="configuration", definition=action.spec.model_dump())
+        name: Definition(
+            name=name,
+            source="built_in" if action.spec.kind == "workspace" else "configuration",
+            definition=action.spec.model_dump(),
+        )
         for name, action in call.services.catalog.offer(call.caller.tenant).actions.items()
     }

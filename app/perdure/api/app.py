@@ -13,10 +13,12 @@ from perdure.api import (
     inbox,
     keys,
     problems,
+    sessions,
     signals,
     snapshots,
 )
 from perdure.api.openapi import describe_api
+from perdure.api.workspace import coordination, files, records, relations, workspaces
 from perdure.services.keys import Keys
 from perdure.services.services import Services
 
@@ -33,6 +35,8 @@ def build_app() -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     for resource in (executions, signals, snapshots, inbox, actions, keys, health):
+        app.include_router(resource.router)
+    for resource in (sessions, workspaces, records, files, relations, coordination):
         app.include_router(resource.router)
     app.include_router(definitions.agents)
     app.include_router(definitions.flows)

@@ -82,11 +82,12 @@ async def list_executions(
     status: Status | None = None,
     agent: str | None = None,
     flow: str | None = None,
+    session: str | None = None,
     cursor: Annotated[str | None, Query(pattern=r"^ex_[0-9a-f]+$")] = None,
     limit: Limit = 100,
 ) -> Response:
     """Newest first."""
-    filters = {"status": status, "agent": agent, "flow": flow}
+    filters = {"status": status, "agent": agent, "flow": flow, "session": session}
     found = await call.services.executions.search(call.caller.tenant, filters, cursor, limit + 1)
     return reply(page(found, limit, lambda execution: execution.id))
 

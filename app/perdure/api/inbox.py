@@ -1,11 +1,9 @@
 """/v1/inbox"""
 
-from typing import Annotated
-
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 from pydantic import Field
 
-from perdure.api.routing import Call, GatedRoute, Limit, Page, needs, page, reply
+from perdure.api.routing import Call, GatedRoute, Limit, Page, Place, needs, placed_page, reply
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared
 from perdure.runtime.core.records import InboxItem, InboxKind, InboxStatus
@@ -36,14 +34,13 @@ async def list_inbox(
     status: InboxStatus | None = None,
     kind: InboxKind | None = None,
     execution_id: str | None = None,
-    cursor: Annotated[int, Query(ge=0, lt=2**63)] = 0,
+    cursor: Place = 0,
     limit: Limit = 100,
 ) -> Response:
     """Oldest first."""
     filters = {"status": status, "kind": kind, "execution_id": execution_id}
     found = await call.services.inbox.search(call.caller.tenant, filters, cursor, limit + 1)
-    listed = page(found, limit, lambda entry: entry[0])
-    return reply(listed | {"items": [item for _, item in listed["items"]]})
+    return reply(placed_page(found, limit))
 
 
 @router.get("/{id}", response_model=InboxItem, openapi_extra=_SEE)

@@ -22,6 +22,7 @@ from perdure.services.services import Services
 T = TypeVar("T")
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Position = Annotated[int, Query(ge=0, le=2**31 - 1)]
+Place = Annotated[int, Query(ge=0, lt=2**63)]
 IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
 _SCOPES, _TOKEN = "x-scopes", "x-browser-token"
 _CONTROL = re.compile(r"[\x00-\x1f]")
@@ -98,6 +99,12 @@ def page(found: Sequence[T], limit: int, cursor_of: Callable[[T], object]) -> di
         "items": found[:limit],
         "next_cursor": str(cursor_of(found[limit - 1])) if more else None,
     }
+
+
+def placed_page(found: Sequence[tuple[int, T]], limit: int) -> dict[str, Any]:
+    """Of items that each come with their cursor."""
+    listed = page(found, limit, lambda entry: entry[0])
+    return listed | {"items": [item for _, item in listed["items"]]}
 
 
 def _bearer(request: Request) -> str:

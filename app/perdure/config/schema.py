@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from perdure.config.models import HeaderName, HeaderValue, KeyPoolConfig, ModelConfig, Shared, Url
+from perdure.config.retrieval import RetrievalConfig
 from perdure.runtime.actions.action import ActionName, ActionSpec
 from perdure.runtime.core.declared import Declared, Name
 from perdure.runtime.core.errors import unknown
@@ -56,6 +57,7 @@ class Config(Declared):
     )
     key_pools: dict[Name, KeyPoolConfig] = Field(default_factory=dict)
     egress: EgressConfig = EgressConfig()
+    retrieval: RetrievalConfig = RetrievalConfig()
     actions: dict[ActionName, ActionConfig] = Field(default_factory=dict)
     agents: dict[Name, AgentConfig] = Field(default_factory=dict)
     flows: dict[Name, FlowConfig] = Field(default_factory=dict)

@@ -27,6 +27,7 @@ class Settings(BaseModel):
     drain_seconds: Annotated[float, Field(ge=0, le=3600)] = 10
     worker_capacity: Annotated[int, Field(ge=2)] = 500
     max_body_bytes: Annotated[int, Field(ge=1024)] = 16 << 20
+    max_file_bytes: Annotated[int, Field(ge=1024)] = 1 << 30
     keep_alive_seconds: Annotated[float, Field(gt=0)] = 10
     data_dir: Path
     cache_dir: Path

@@ -34,7 +34,7 @@ async def complete(
 ) -> Reply:
     """`once` is for a model too weak to choose: it must call one action, and then answer."""
     messages, tools = _as_plain_text(request.messages), request.tools
-    if not tools or (once and any(message.calls for message in request.messages)):
+    if not tools or (once and _has_called(request.messages)):
         return await ask(replace(request, messages=messages, tools=()), hear)
     instructions = _INSTRUCTIONS.format(tools="\n".join(map(codec.dumps, tools)))
     asking = replace(
@@ -104,6 +104,11 @@ def _call(written: Json) -> ToolCall:
     if isinstance(written, dict) and written.keys() <= {"name", "arguments"}:
         name, arguments = str(written.get("name", "")), codec.as_text(written.get("arguments", {}))
     return ToolCall(id=new_call_id(), name=name, arguments=arguments)
+
+
+def _has_called(messages: Sequence[Message]) -> bool:
+    """In this execution. Calls from a session's history have no author."""
+    return any(message.calls and message.author for message in messages)
 
 
 def _as_plain_text(messages: Sequence[Message]) -> list[Message]:

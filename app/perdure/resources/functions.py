@@ -10,7 +10,6 @@ from typing import Any, get_type_hints
 import aiohttp
 import httpx
 from pydantic import ConfigDict, Field, ValidationError, create_model
-from pydantic.json_schema import GenerateJsonSchema
 
 from perdure.runtime.actions.action import (
     MAX_RESULT_BYTES,
@@ -23,6 +22,7 @@ from perdure.runtime.actions.action import (
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import describe
+from perdure.runtime.core.schemas import schema_for_model
 from perdure.runtime.core.threads import in_thread
 
 log = logging.getLogger(__name__)
@@ -48,8 +48,7 @@ class FunctionEndpoint:
             # Under an alias, so that a parameter may be called `schema` or `json`.
             fields[f"p_{name}"] = (hints.get(name, Any), Field(default, alias=name))
         self._arguments = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-        self.parameters = self._arguments.model_json_schema(schema_generator=_WithoutTitles)
-        del self.parameters["title"]
+        self.parameters = schema_for_model(self._arguments)
 
     async def __call__(self, arguments: dict[str, Json], context: CallContext, /) -> Json:
         try:
@@ -102,8 +101,3 @@ def as_json(result: object) -> Json:
         )
     except (ValueError, TypeError, RecursionError):
         return repr(result)[:16_000]
-
-
-class _WithoutTitles(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False

@@ -1,12 +1,16 @@
 """An execution's plan: its request with every definition pinned, and how to run it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal, Protocol
 
 from pydantic import BaseModel, Field
 
 from perdure.runtime.actions.action import Action, ActionSpec, Granted
+from perdure.runtime.agent import history
+from perdure.runtime.agent.backdrop import Backdrop, Surroundings, past_turns, recalled
 from perdure.runtime.agent.loop import Agent, Context, Installation
+from perdure.runtime.agent.memory import Exchange, remember
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core import codec
 from perdure.runtime.core.records import Outcome
@@ -17,6 +21,7 @@ from perdure.runtime.flows.handlers import Handler
 from perdure.runtime.flows.pinned import Pinned
 from perdure.runtime.models.budget import Budget
 from perdure.runtime.request import Work
+from perdure.runtime.workspace.actions import workspace_action
 
 
 class Plan(BaseModel):
@@ -28,6 +33,8 @@ class Plan(BaseModel):
     flows: dict[str, Flow] = Field(default_factory=dict)
     agents: dict[str, AgentSpec] = Field(default_factory=dict)
     handlers: dict[str, ActionSpec] = Field(default_factory=dict)
+    remembers: Exchange | None = None
+    """If set, all it does is extract facts from this."""
 
     def encode(self) -> str:
         return codec.dumps({"version": self.version} | self.model_dump(exclude_unset=True))
@@ -49,16 +56,37 @@ class World(Installation, Protocol):
         """The action as it is now; None if it was removed."""
 
 
-async def execute(plan: Plan, run: Run, world: World) -> Outcome:
+async def execute(plan: Plan, run: Run, world: World, around: Surroundings) -> Outcome:
     """Run it, or replay it and carry on. Raises a Failure or an Interruption."""
-    limits = plan.request.limits
-    actions = {name: Granted(spec, world.action(name)) for name, spec in plan.actions.items()}
-    context = Context(run, Budget(limits, run.journal.meter), world, actions)
+    limits, workspace = plan.request.limits, around.workspace
+    actions = {
+        name: Granted(spec, workspace_action(name, workspace) or world.action(name))
+        for name, spec in plan.actions.items()
+    }
+    context = Context(run, Budget(limits, run.journal.meter), world, actions, workspace)
+    return await run.drive(_perform(plan, context, world, around), limits.max_seconds)
+
+
+async def _perform(plan: Plan, context: Context, world: World, around: Surroundings) -> Outcome:
+    work, journal = plan.request, context.run.journal
+    if plan.remembers:
+        await journal.load(["known", "turn", "stored"])
+        return await remember(context, around, work, plan.remembers)
+    if work.session or work.memory:
+        context = replace(context, backdrop=await _backdrop(work, context.run, around))
     if pinned := plan.pinned_flow():
-        return await run.drive(Driver(context, pinned, world.handlers).run(), limits.max_seconds)
-    return await run.drive(_answer(plan, context), limits.max_seconds)
+        return await Driver(context, pinned, world.handlers).run()
+    await journal.load(["turn", "attachment", "retrieval"])
+    return await Agent(context, work).run()
 
 
-async def _answer(plan: Plan, context: Context) -> Outcome:
-    await context.run.journal.load(["turn", "attachment"])
-    return await Agent(context, plan.request).run()
+async def _backdrop(work: Work, run: Run, around: Surroundings) -> Backdrop:
+    await run.journal.load(["session", "memory"])
+    turns, facts = [], []
+    if work.session:
+        turns = await past_turns(run, around, work.session, work.max_history_chars)
+    if work.memory:
+        stores = [around.memory_of(work.session)] if work.session else []
+        stores += [around.workspace] if work.workspace else []
+        facts = await recalled(run, stores, history.question_of(work), work.memory)
+    return Backdrop(turns, facts)

@@ -1,22 +1,33 @@
 """What a caller asks for, and the part of it that a stored agent can say in advance."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from perdure.runtime.agent.backdrop import Memory
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import TextOr
+from perdure.runtime.core.declared import Switch, TextOr
 from perdure.runtime.core.errors import unknown
 from perdure.runtime.flows.checks import check_dag, check_flow
 from perdure.runtime.flows.definition import Dag, Flow
 from perdure.runtime.flows.options import Reference
+from perdure.runtime.workspace.names import PlaceName
 
 
 class Work(AgentSpec):
     metadata: dict[str, Json] = Field(default_factory=dict, description="The caller's own labels.")
     flow: TextOr[Reference, Annotated[Flow, AfterValidator(check_flow)]] | None = None
     dag: Annotated[Dag, AfterValidator(check_dag)] | None = None
+    workspace: PlaceName | None = Field(None, description="By default, a private one.")
+    session: PlaceName | None = None
+    on_busy: Literal["enqueue", "reject", "interrupt", "rollback"] = "enqueue"
+    max_history_chars: int = Field(
+        32_000, ge=0, le=10_000_000, description="How much of the session's history is shown."
+    )
+    memory: Switch[Memory] = Field(
+        None, description="Recall facts, and extract new ones; or `true`."
+    )
 
     @model_validator(mode="after")
     def _is_one_kind_of_work(self) -> Self:

@@ -7,20 +7,38 @@ from pydantic import Field
 
 from perdure.runtime.core.declared import Declared, Name
 from perdure.runtime.core.errors import Forbidden
+from perdure.runtime.workspace.names import PlaceName
 
 Scope = Literal["read", "run", "approve", "define", "admin"]
+Named = Literal["sessions", "workspaces"]
 DEFAULT_TENANT = "default"
 
 
 class Bounds(Declared):
-    """A key that lists any of these starts only what it lists."""
+    """A key that lists agents or flows starts only those. Prefixes bound the names it may use."""
 
     agents: list[Name] | None = Field(None, max_length=1000)
     flows: list[Name] | None = Field(None, max_length=1000)
+    sessions: list[PlaceName] | None = Field(None, max_length=100, description="Prefixes.")
+    workspaces: list[PlaceName] | None = Field(None, max_length=100, description="Prefixes.")
 
     @property
     def apply(self) -> bool:
+        """To what it starts."""
         return self.agents is not None or self.flows is not None
+
+    def prefixes(self, kind: Named) -> list[str]:
+        listed = self.sessions if kind == "sessions" else self.workspaces
+        return [""] if listed is None else listed
+
+    def allows(self, kind: Named, name: str) -> bool:
+        return name.startswith(tuple(self.prefixes(kind)))
+
+    def require(self, kind: Named, name: str | None) -> None:
+        if name is not None and not self.allows(kind, name):
+            listed = ", ".join(self.prefixes(kind)) or "none"
+            message = f"This key may use only {kind} whose names begin with one of: {listed}."
+            raise Forbidden(message, code="out_of_bounds")
 
 
 @dataclass(frozen=True)

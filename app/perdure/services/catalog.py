@@ -12,6 +12,7 @@ from perdure.outbound.egress import Egress
 from perdure.outbound.http import Outbound
 from perdure.plugins import load_plugins
 from perdure.providers.counters import Counters
+from perdure.readers.readers import Readers
 from perdure.resources.http import HttpEndpoint
 from perdure.runtime.actions.action import Action
 from perdure.runtime.agent.attachments import Download
@@ -20,7 +21,11 @@ from perdure.runtime.core.errors import ModelFailed, StartupError
 from perdure.runtime.flows.handlers import Handler
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
+from perdure.runtime.workspace.actions import SPECS
 from perdure.services.models import Models
+from perdure.services.workspace.semantics import RetrievalModels
+
+_BUILT_IN = {name: Action(spec, None) for name, spec in SPECS.items()}
 
 
 class Catalog:
@@ -32,9 +37,15 @@ class Catalog:
         self.models = Models(
             config, folder, settings, self._outbound, counters, self._plugins.providers
         )
+        self.retrieval = RetrievalModels(
+            config.retrieval, self._plugins, self._outbound, folder, settings.cache_dir
+        )
+        self.readers, self.exporters = Readers(self._plugins.readers), self._plugins.exporters
         self._actions = {name: self._action(action) for name, action in config.actions.items()}
         if twice := sorted(self._actions.keys() & self._plugins.actions.keys()):
             raise StartupError(f"actions.{twice[0]}: a plugin defines this action too.")
+        if taken := sorted(SPECS.keys() & {*self._actions, *self._plugins.actions}):
+            raise StartupError(f"The action {taken[0]!r} is built in. Give yours another name.")
         if twice := sorted(config.flows.keys() & self._plugins.flows.keys()):
             raise StartupError(f"flows.{twice[0]}: a plugin defines this flow too.")
         built = {name: read_as(FlowConfig, f.written()) for name, f in self._plugins.flows.items()}
@@ -49,7 +60,7 @@ class Catalog:
                 default_model=config.default_model,
                 profiles={alias: m for alias, m in config.models.items() if m.serves(tenant)},
                 all_models=self.models.by_alias,
-                actions=actions | self._plugins.actions,
+                actions=actions | self._plugins.actions | _BUILT_IN,
                 agents={
                     name: agent for name, agent in config.agents.items() if agent.serves(tenant)
                 },

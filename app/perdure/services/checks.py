@@ -6,6 +6,7 @@ from perdure.outbound.egress import EgressDenied
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core.errors import Invalid, unknown
 from perdure.runtime.core.records import Usage
+from perdure.runtime.request import Work
 from perdure.services.catalog import Offer
 
 
@@ -29,6 +30,20 @@ def check_agent(spec: AgentSpec, offer: Offer) -> None:
         _check_price(spec, alias, offer)
     if alias := aliases.get("stage_models.executor") or aliases.get("model"):
         _check_options(spec, alias, offer)
+
+
+def check_memory(work: Work, offer: Offer) -> None:
+    if work.memory is None:
+        return
+    needed = "session" if work.memory.scope == "session" else "workspace"
+    if getattr(work, needed) is None:
+        raise Invalid(f"memory: with the scope {work.memory.scope!r}, name a {needed}.")
+    if (alias := work.memory.model or work.model_for("executor")) is None:
+        raise Invalid(
+            "memory.model: name one, since there is no default_model.", code="unknown_model"
+        )
+    require_known("memory.model", "model", [alias], offer.profiles)
+    _check_price(work, alias, offer)
 
 
 def _check_options(spec: AgentSpec, alias: str, offer: Offer) -> None:

@@ -21,7 +21,7 @@ _REFERENCE = re.compile(rf"({NAME_PATTERN[1:-1]})(?:@([0-9]{{1,9}}))?")
 class Definition(Record):
     name: str
     revision: int | None = Field(None, description="Null for one that the configuration defines.")
-    source: Literal["configuration", "api"]
+    source: Literal["built_in", "configuration", "api"]
     definition: dict[str, Json]
     created_at: datetime | None = None
     retired_at: datetime | None = None

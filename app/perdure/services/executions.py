@@ -16,9 +16,10 @@ from perdure.runtime.core.events import LAST_EVENTS, ExecutionQueued
 from perdure.runtime.core.ids import new_id
 from perdure.runtime.core.records import ENDED, ActionRecord, Execution, Outcome, Usage
 from perdure.runtime.plan import Plan
-from perdure.runtime.request import ExecutionRequest
+from perdure.runtime.request import ExecutionRequest, Work
 from perdure.services.access import Caller
 from perdure.services.planning import Origin, Planner
+from perdure.services.turns import take_turn
 from perdure.store import endings, executions, log, steps
 from perdure.store.database import Database
 from perdure.store.executions import NewExecution, Row
@@ -43,12 +44,23 @@ class Executions:
             return earlier
         plan, origin = await self.planner.plan(caller, request)
         new = prepare(caller, id or new_id("ex"), plan, origin, key or None)
-        async with self.database.connection() as connection:
-            admitted = await executions.admit(connection, new)
-        if not admitted:  # a request alongside this one used the key first
+        if not await self._admit(
+            new, plan.request
+        ):  # a request alongside this one used the key first
             return await self.start(caller, request, idempotency_key, id)
         self.bus.feeds.push(new.execution.id, [new.first_event])
         return new.execution
+
+    async def _admit(self, new: NewExecution, work: Work) -> bool:
+        if work.session is None:
+            async with self.database.connection() as connection:
+                return await executions.admit(connection, new)
+        async with self.database.transaction() as connection:
+            ended = await take_turn(connection, new, work)
+        for id, events in (ended or {}).items():
+            self.bus.publish(id, events)
+            self.bus.poke(id)
+        return ended is not None
 
     async def get(self, tenant: str, id: str) -> Execution:
         async with self.database.connection() as connection:
@@ -100,8 +112,8 @@ class Executions:
     async def cancel(self, tenant: str, id: str) -> Execution:
         """Needs no worker. One that has ended stays as it ended."""
         async with self.database.transaction() as connection:
-            found(await executions.find(connection, tenant, id), id)
-            row = found(await executions.lock(connection, id), id)
+            row = found(await executions.find(connection, tenant, id), id)
+            row = found(await endings.lock(connection, row), id)
             if row["status"] in ENDED:
                 return executions.as_execution(row)
             execution, events = await endings.end(connection, row, "cancelled", Outcome())
@@ -141,6 +153,8 @@ def prepare(
         status="queued",
         usage=Usage(),
         lifecycle="open" if plan.request.flow or plan.request.dag else None,
+        session=plan.request.session,
+        workspace=plan.request.workspace or id,
         last_event_id=1,
         metadata=plan.request.metadata,
         created_at=clock.now(),

@@ -30,7 +30,8 @@ class KeyRequest(Bounds):
 
     @model_validator(mode="after")
     def _bounds_would_hold(self) -> Self:
-        if self.apply and {"admin", "define"} & set(self.scopes):
+        is_bounded = any(getattr(self, name) is not None for name in Bounds.model_fields)
+        if is_bounded and {"admin", "define"} & set(self.scopes):
             raise ValueError("a key with bounds cannot have admin or define, which would lift them")
         return self
 
@@ -42,6 +43,8 @@ class KeyInfo(Record):
     scopes: list[Scope]
     agents: list[str] | None = None
     flows: list[str] | None = None
+    sessions: list[str] | None = None
+    workspaces: list[str] | None = None
     created_at: datetime
 
 

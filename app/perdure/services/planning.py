@@ -13,13 +13,15 @@ from perdure.runtime.flows.definition import Flow
 from perdure.runtime.models.budget import Limits
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import AgentDefinition, ExecutionRequest, Work
-from perdure.services.access import DEFAULT_TENANT, Caller
+from perdure.services.access import DEFAULT_TENANT, Bounds, Caller
 from perdure.services.catalog import Catalog
-from perdure.services.checks import check_agent
+from perdure.services.checks import check_agent, check_memory
 from perdure.services.definitions import Definitions
 from perdure.services.pinning import Pinning, located, require_within
 
-ALWAYS_SETTABLE = frozenset({"input", "info", "attachments", "metadata", "actions", "limits"})
+ALWAYS_SETTABLE = frozenset(
+    {"input", "info", "attachments", "metadata", "session", "workspace", "actions", "limits"}
+)
 """By a key with bounds. The last two can only narrow."""
 
 
@@ -56,6 +58,8 @@ class Planner:
             fields["model"] = offer.default_model
         work = read_as(Work, fields)
         check_agent(work, offer)
+        check_memory(work, offer)
+        _require_own_places(caller.bounds, request, work)
         if work.flow is None and work.dag is None:
             _require_a_question(work)
             actions = {name: offer.actions[name].spec for name in work.actions}
@@ -118,6 +122,15 @@ def _require_within_bounds(caller: Caller, request: ExecutionRequest) -> None:
         names = ", ".join([*(bounds.agents or ()), *(bounds.flows or ())]) or "none"
         message = f"This key may start only these agents and flows: {names}."
         raise Forbidden(message, code="out_of_bounds")
+
+
+def _require_own_places(bounds: Bounds, request: ExecutionRequest, work: Work) -> None:
+    """An agent may bring any of its own, as long as the key cannot choose what is read there."""
+    bounds.require("sessions", request.session)
+    bounds.require("workspaces", request.workspace)
+    chooses_files = any(attachment.path for attachment in request.attachments)
+    if chooses_files or request.retrieve or request.flow or request.dag:
+        bounds.require("workspaces", work.workspace)
 
 
 def _require_settable(request: ExecutionRequest, named_by: str, overridable: list[str]) -> None:

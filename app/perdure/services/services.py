@@ -7,8 +7,10 @@ from perdure.services.definitions import Definitions
 from perdure.services.executions import Executions
 from perdure.services.inbox import Inbox
 from perdure.services.planning import Planner
+from perdure.services.sessions import Sessions
 from perdure.services.signals import Signals
 from perdure.services.snapshots import Snapshots
+from perdure.services.workspace.workspaces import Workspaces
 from perdure.store.database import Database
 
 
@@ -22,3 +24,5 @@ class Services:
         self.signals = Signals(database, bus)
         self.snapshots = Snapshots(database, self.executions, catalog)
         self.inbox = Inbox(database, bus)
+        self.workspaces = Workspaces(database, catalog, settings.max_file_bytes)
+        self.sessions = Sessions(database, self.workspaces)

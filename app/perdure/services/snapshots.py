@@ -146,6 +146,7 @@ class Snapshots:
             names = ", ".join(f"the {each.kind} {each.name!r}" for each in missing)
             raise Invalid(f"This installation lacks {names}.", code="snapshot_not_runnable")
         plan, _, machine = _open(export)
+        plan.request = plan.request.model_copy(update={"session": None, "memory": None})
         new = prepare(caller, new_id("ex"), plan, export.origin, key or None)
         if machine.now.lifecycle != "open" or Seal() in export.mail:
             new.execution.lifecycle = "sealed"

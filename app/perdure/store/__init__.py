@@ -2,5 +2,5 @@
 
 Start at `tables.py`, then `journal.py` and `writer.py`. Whatever takes an execution's row lock or
 lies on the hot path is plain SQL on asyncpg; the API's other queries are SQLAlchemy Core.
-Lock order is execution, then inbox item.
+Lock order is session, execution, and then inbox item or workspace.
 """

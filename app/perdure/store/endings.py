@@ -1,6 +1,7 @@
 """Ending an execution, whoever ends it and whatever it was in the middle of."""
 
 from perdure.runtime.actions.unknown import as_unknown, decision_for
+from perdure.runtime.agent import history
 from perdure.runtime.core import clock, codec
 from perdure.runtime.core.events import (
     ActionFinished,
@@ -11,7 +12,7 @@ from perdure.runtime.core.events import (
 )
 from perdure.runtime.core.records import Execution, Outcome, Status, Usage
 from perdure.runtime.flows.driver import TOPIC
-from perdure.store import executions, inbox, log, mailbox, steps
+from perdure.store import executions, inbox, log, mailbox, sessions, steps
 from perdure.store.database import Connection
 from perdure.store.executions import Row
 from perdure.store.log import Logged
@@ -28,10 +29,17 @@ def as_ended(row: Row, status: Status, outcome: Outcome, usage: Usage, event_id:
     return executions.as_execution(row).model_copy(update=vars(outcome) | ending)
 
 
+async def lock(connection: Connection, execution: Row) -> Row | None:
+    """For one that may be ended, which frees its session."""
+    if execution["session"]:
+        await sessions.lock_existing(connection, execution["tenant"], execution["session"])
+    return await executions.lock(connection, execution["id"])
+
+
 async def end(
     connection: Connection, row: Row, status: Status, outcome: Outcome
 ) -> tuple[Execution, list[Logged]]:
-    """Under the row lock: fence the worker, close what is open, and write the last event."""
+    """Under `lock`: fence the worker, close what is open, and write the last event."""
     id = row["id"]
     events = await _close_inbox(connection, id, status) + await _close_calls(connection, row)
     if status != "completed":
@@ -49,6 +57,9 @@ async def end(
         codec.dumps(usage),
         execution.ended_at,
     )
+    if row["session"]:
+        records = [] if row["lifecycle"] else await steps.action_records(connection, id)
+        await sessions.end_turn(connection, row, records, history.answer_of(status, outcome))
     return execution, logged
 
 
@@ -72,10 +83,11 @@ async def _close_inbox(connection: Connection, execution_id: str, status: Status
 async def _close_calls(connection: Connection, row: Row) -> list[Event]:
     events: list[Event] = []
     for record in await steps.action_records(connection, row["id"]):
-        if record.status in ("running", "waiting"):
+        has_just_committed = record.status == "success" and record.ended_at is None
+        if has_just_committed or record.status in ("running", "waiting"):
             if record.status == "running" and record.effect == "write":
                 record = as_unknown(record, "The execution ended while the action ran.")
-            else:
+            elif not has_just_committed:
                 record.status = "cancelled"
             record.ended_at = clock.now()
             await steps.put_action_record(connection, row["tenant"], row["id"], record)

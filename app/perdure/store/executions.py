@@ -17,6 +17,7 @@ Row = Mapping[Any, Any]
 _COLUMNS = [column for column in tables.executions.columns if column.name != "plan"]
 COLUMNS = ", ".join(column.name for column in _COLUMNS)
 """All but the plan, which may be large."""
+_NO_JOB = "SELECT NULL::bigint AS id, $11::bytea"
 
 
 @dataclass(frozen=True)
@@ -33,17 +34,18 @@ class NewExecution:
 async def admit(connection: Connection, new: NewExecution) -> bool:
     """Store a queued execution. False if another has its idempotency key.
 
-    This is the one place that decides when it gets its job. Today that is at once, in the same
-    statement; a job whose execution was not stored is stale, and does nothing.
+    This is the one place that decides when it gets its job: in a session, when its turn comes, and
+    otherwise in the same statement. A job whose execution was not stored is stale, and harmless.
     """
     execution = new.execution
+    job = _NO_JOB if execution.session else queue.enqueue_run_sql("$11")
     inserted = await connection.fetchval(
-        f"""WITH job AS ({queue.enqueue_run_sql("$11")}), inserted AS (
+        f"""WITH job AS ({job}), inserted AS (
                 INSERT INTO executions (id, tenant, key_id, agent, agent_revision, idempotency_key,
                     request_hash, plan, metadata, created_at, flow, flow_revision, lifecycle,
-                    job_id, status, last_event_id)
-                SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $13, $14, $15, id, 'queued', 1
-                FROM job
+                    session, workspace, job_id, status, last_event_id)
+                SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $13, $14, $15, $16, $17,
+                    id, 'queued', 1 FROM job
                 ON CONFLICT (tenant, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
                 RETURNING id, tenant)
             INSERT INTO events (execution_id, last_id, tenant, batch)
@@ -63,14 +65,20 @@ async def admit(connection: Connection, new: NewExecution) -> bool:
         execution.flow,
         execution.flow_revision,
         execution.lifecycle,
+        execution.session,
+        None if execution.workspace == execution.id else execution.workspace,
     )
     return bool(inserted)
 
 
 async def find(connection: Connection, tenant: str, id: str) -> Row | None:
-    sql = f"SELECT {COLUMNS} FROM executions WHERE id = $1"
-    row = await _row(connection, sql, id)
+    row = await peek(connection, id)
     return row if row and row["tenant"] == tenant else None
+
+
+async def peek(connection: Connection, id: str) -> Row | None:
+    """Whichever tenant's it is."""
+    return await _row(connection, f"SELECT {COLUMNS} FROM executions WHERE id = $1", id)
 
 
 async def find_by_idempotency_key(connection: Connection, tenant: str, key: str) -> Row | None:
@@ -125,6 +133,8 @@ def as_execution(row: Row) -> Execution:
         flow=row["flow"],
         flow_revision=row["flow_revision"],
         lifecycle=row["lifecycle"] and ("closed" if row["status"] in ENDED else row["lifecycle"]),
+        session=row["session"],
+        workspace=row["workspace"] or row["id"],
         last_event_id=row["last_event_id"],
         metadata=codec.loads(row["metadata"]),
         created_at=row["created_at"],

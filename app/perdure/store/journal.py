@@ -9,11 +9,11 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.events import Event, ExecutionWaiting, last_event
 from perdure.runtime.core.records import ActionRecord, Execution, Outcome, Status, Usage, Wait
-from perdure.runtime.durable.journal import EntryKind, Fenced, Mail, Meter, StoreEffect
+from perdure.runtime.durable.journal import EntryKind, Fenced, Mail, Meter, Staged, StoreEffect
 from perdure.store import claims, endings, executions, inbox, log, mailbox, snapshots, steps
 from perdure.store.appends import Append, Change
 from perdure.store.database import Connection
-from perdure.store.executions import Row
+from perdure.store.executions import NewExecution, Row
 from perdure.store.log import Logged
 from perdure.store.writer import LogWriter
 
@@ -49,7 +49,7 @@ class PostgresJournal:
         self._outcome: Outcome | None = None
         self._in_flight: tuple[Append, list[asyncio.Future[None]]] | None = None
         self._overdue = False
-        self._may_have_loose_ends = not self.is_fresh
+        self._may_have_loose_ends = not self.is_fresh or row["session"] is not None
         self._closed: BaseException | None = None
 
     # For the runtime
@@ -93,6 +93,24 @@ class PostgresJournal:
         self._waiters.append(waiter)
         self._writer.schedule(self, NOW)
         await waiter
+
+    def transact(self, name: str, work: Staged[object], kind: EntryKind) -> Awaitable[Json]:
+        async def attempt() -> Json:
+            async with self._database.transaction() as connection:
+                row = self._if_ours(await executions.lock(connection, self.execution_id))
+                # It is there already after a commit whose fate was unknown.
+                if (entry := await steps.find(connection, self.execution_id, name)) is None:
+                    entry = codec.dumps(await work(connection))
+                    await steps.insert(connection, row["tenant"], row["id"], [(name, kind, entry)])
+            return codec.loads(entry)
+
+        async def after_commit() -> Json:
+            await self.commit()
+            return await self._database.persistently(attempt)
+
+        task = asyncio.create_task(after_commit())
+        task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return task
 
     async def fetch_mail(self) -> list[Mail]:
         after = self.mail_seen
@@ -140,12 +158,16 @@ class PostgresJournal:
 
     # For the worker
 
-    async def end(self, outcome: Outcome) -> None:
+    async def end(self, outcome: Outcome, follower: NewExecution | None = None) -> None:
+        """The `follower` is admitted by the same commit."""
+
         async def close_up(connection: Connection, row: Row) -> list[Logged]:
+            if follower:
+                await executions.admit(connection, follower)
             status: Status = "failed" if outcome.error else "completed"
             return (await endings.end(connection, row, status, outcome))[1]
 
-        if not outcome.error and not self._may_have_loose_ends:
+        if not (outcome.error or follower or self._may_have_loose_ends):
             self._outcome = outcome  # nothing to close, so it rides on an ordinary commit
             await self.commit()
             return
@@ -239,9 +261,7 @@ class PostgresJournal:
 
         async def transact() -> list[Logged] | None:
             async with self._database.transaction() as connection:
-                row = await executions.lock(connection, self.execution_id)
-                if row is None or row["job_id"] != self.job_id:
-                    raise Fenced
+                row = self._if_ours(await endings.lock(connection, self._row))
                 return await change(connection, row)
 
         logged = await self._database.persistently(transact)
@@ -251,6 +271,11 @@ class PostgresJournal:
         if logged:
             self._writer.publish(self.execution_id, logged)
         return True
+
+    def _if_ours(self, row: Row | None) -> Row:
+        if row is None or row["job_id"] != self.job_id:
+            raise Fenced
+        return row
 
     async def _read(self, query: Callable[[Connection], Awaitable[T]]) -> T:
         async def attempt() -> T:

@@ -23,7 +23,7 @@ async def post(connection: Connection, execution: Row, topic: str, body: object)
         topic,
         codec.dumps(body),
     )
-    if execution["job_id"] is None:
+    if execution["job_id"] is None and execution["status"] != "queued":  # behind another's turn
         await claims.requeue(connection, execution["id"], strikes=0)
 
 

@@ -29,6 +29,8 @@ OnRun = Callable[[str, int, bool], Awaitable[None]]
 """Takes the execution's id, the job's id, and whether it is suspected of killing workers."""
 OnTimer = Callable[[str, str], Awaitable[None]]
 """Takes the execution's id and the timer's topic."""
+OnUpkeep = Callable[[int, int], Awaitable[None]]
+"""Takes the workspace's id and the job's id."""
 
 
 def run_payload(execution_id: str, *, suspect: bool = False) -> bytes:
@@ -55,11 +57,21 @@ async def cancel_timer(connection: Connection, execution_id: str, topic: str) ->
     await connection.execute(sql, derived_id("timer", execution_id, topic))
 
 
+async def enqueue_upkeep(connection: Connection, workspace_id: int, seconds: float) -> int:
+    payload, delay = codec.encode(workspace_id), timedelta(seconds=seconds)
+    [job_id] = await _queries(connection).enqueue("upkeep", payload, -1, execute_after=delay)
+    return job_id
+
+
+def job_exists_sql(job_id: str) -> str:
+    return f"EXISTS (SELECT FROM pgqueuer job WHERE job.id = {job_id})"
+
+
 async def orphans(connection: Connection) -> list[tuple[str, int]]:
     """Executions whose job is gone, with that job's id."""
     rows = await connection.fetch(
-        """SELECT id, job_id FROM executions e WHERE job_id IS NOT NULL
-           AND NOT EXISTS (SELECT FROM pgqueuer job WHERE job.id = e.job_id)"""
+        f"""SELECT id, job_id FROM executions e
+            WHERE job_id IS NOT NULL AND NOT {job_exists_sql("e.job_id")}"""
     )
     return [(row["id"], row["job_id"]) for row in rows]
 
@@ -94,7 +106,7 @@ class Consumer:
         """Take no more jobs. `run` returns when the handlers have; cancelling it deletes jobs."""
         self._shutdown.set()
 
-    async def run(self, on_run: OnRun, on_timer: OnTimer) -> None:
+    async def run(self, on_run: OnRun, on_timer: OnTimer, on_upkeep: OnUpkeep) -> None:
         # A pool of its own, so that a busy API cannot delay heartbeats.
         driver = _PatientDriver(self._database, await self._database.direct_pool(3), self._listener)
         manager = QueueManager(Queries(driver))
@@ -108,6 +120,10 @@ class Consumer:
         @manager.entrypoint("timer", on_failure="hold")
         async def timer(job: Job) -> None:
             await _retrying(on_timer(*codec.loads(job.payload or b"")))
+
+        @manager.entrypoint("upkeep", on_failure="hold")
+        async def upkeep(job: Job) -> None:
+            await _retrying(on_upkeep(codec.loads(job.payload or b""), job.id))
 
         await manager.run(
             dequeue_timeout=POLL,

@@ -21,10 +21,16 @@ async def load(connection: Connection, execution_id: str, paths: Sequence[str]) 
     return list(map(dict, rows))
 
 
+async def find(connection: Connection, execution_id: str, name: str) -> str | None:
+    sql = "SELECT value FROM steps WHERE execution_id = $1 AND name = $2"
+    value: str | None = await connection.fetchval(sql, execution_id, name)
+    return value
+
+
 async def insert(
     connection: Connection, tenant: str, execution_id: str, entries: Sequence[tuple[str, str, str]]
 ) -> None:
-    """Names, kinds and encoded values, for an execution that no worker has yet."""
+    """Names, kinds and encoded values. Under the execution's row lock."""
     await connection.executemany(
         "INSERT INTO steps (execution_id, tenant, name, kind, value) VALUES ($1, $2, $3, $4, $5)",
         [(execution_id, tenant, *entry) for entry in entries],

@@ -1,4 +1,4 @@
-"""The schema. `alembic check` keeps the migrations equal to it.
+"""The schema, with `workspace/tables.py`. `alembic check` keeps the migrations equal to it.
 
 Rows that belong to an execution have no foreign key to it: the check would cost a lookup and a row
 lock for each of them on the hot path. They are only ever written while that row is locked.
@@ -40,6 +40,9 @@ executions = Table(
     Column("agent_revision", Integer),
     Column("flow", Key),
     Column("flow_revision", Integer),
+    Column("session", Key),
+    # Null for a private one, which has the execution's id as its name.
+    Column("workspace", Key),
     # Null for a single agent. A sealed flow takes no more signals.
     Column("lifecycle", Text),
     Column("idempotency_key", Key),
@@ -69,6 +72,13 @@ executions = Table(
         "executions_by_agent", "tenant", "agent", "id", postgresql_where=text("agent IS NOT NULL")
     ),
     Index("executions_by_flow", "tenant", "flow", "id", postgresql_where=text("flow IS NOT NULL")),
+    Index(
+        "executions_by_session",
+        "tenant",
+        "session",
+        "id",
+        postgresql_where=text("session IS NOT NULL"),
+    ),
     Index("executions_with_jobs", "job_id", postgresql_where=text("job_id IS NOT NULL")),
     Index(
         "executions_by_idempotency_key",
@@ -152,6 +162,31 @@ late_results = Table(
     Column("tenant", Key, nullable=False),
     Column("execution_id", Key, nullable=False),
     Column("result", Payload, nullable=False),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("tenant", Key, primary_key=True),
+    Column("name", Key, primary_key=True),
+    Column("created_at", Time, nullable=False, server_default=func.now()),
+    Column("updated_at", Time, nullable=False, server_default=func.now()),
+)
+
+turns = Table(
+    "turns",
+    metadata,
+    Column("execution_id", Key, primary_key=True),
+    Column("tenant", Key, nullable=False),
+    Column("session", Key, nullable=False),
+    Column("position", BigInteger, Identity(), nullable=False),
+    # The question until its execution ends, and from then on the messages and their size.
+    Column("question", Payload),
+    Column("messages", Payload),
+    Column("chars", Integer),
+    Column("created_at", Time, nullable=False, server_default=func.now()),
+    Index("turns_in_order", "tenant", "session", "position"),
+    Index("turns_open", "tenant", "session", "position", postgresql_where=text("messages IS NULL")),
 )
 
 definitions = Table(

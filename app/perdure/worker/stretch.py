@@ -8,7 +8,10 @@ from perdure.runtime.core.events import ExecutionResumed, ExecutionStarted
 from perdure.runtime.core.records import Error, Outcome
 from perdure.runtime.durable.journal import Drained, Fenced, Suspended
 from perdure.runtime.durable.run import Run
-from perdure.runtime.plan import Plan, World, execute
+from perdure.runtime.plan import Plan, execute
+from perdure.services.memory import extraction_after
+from perdure.services.services import Services
+from perdure.services.sessions import Surroundings
 from perdure.store.executions import Row
 from perdure.store.journal import PostgresJournal
 from perdure.store.writer import LogWriter
@@ -17,8 +20,9 @@ log = logging.getLogger(__name__)
 
 
 class Stretch:
-    def __init__(self, row: Row, writer: LogWriter, world: World) -> None:
-        self._plan, self._world = row["plan"], world
+    def __init__(self, row: Row, writer: LogWriter, services: Services) -> None:
+        self._row, self._world = row, services.catalog.offer(row["tenant"])
+        self._around = Surroundings(services.sessions, row["tenant"], row["workspace"] or row["id"])
         self.journal = PostgresJournal(writer, row)
         self.run = Run(self.journal)
         self.journal.on_error = self.run.stop
@@ -38,7 +42,11 @@ class Stretch:
         journal.emit(ExecutionStarted() if journal.is_fresh else ExecutionResumed())
         try:
             try:
-                await journal.end(await self._outcome())
+                plan = Plan.model_validate(codec.loads(self._row["plan"]))
+                outcome, spent = await self._outcome(plan), journal.meter.usage
+                await journal.end(
+                    outcome, extraction_after(self._row, plan.request, outcome, spent)
+                )
             except Drained:
                 await journal.hand_over()
             except Suspended:
@@ -50,10 +58,8 @@ class Stretch:
         finally:
             journal.close(Fenced())
 
-    async def _outcome(self) -> Outcome:
+    async def _outcome(self, plan: Plan) -> Outcome:
         try:
-            return await execute(
-                Plan.model_validate(codec.loads(self._plan)), self.run, self._world
-            )
+            return await execute(plan, self.run, self._world, self._around)
         except Failure as failure:
             return Outcome(error=Error(code=failure.code, message=failure.message))

@@ -15,8 +15,9 @@ async def take_over(database: Database, bus: Bus, execution_id: str, job_id: int
     """Replace this job with a new one, unless it is stale already."""
     events: list[Logged] = []
     async with database.transaction() as connection:
-        row = await executions.lock(connection, execution_id)
-        if row is None or row["job_id"] != job_id:
+        row = await executions.peek(connection, execution_id)
+        row = row and await endings.lock(connection, row)
+        if not row or row["job_id"] != job_id:
             return
         strikes = row["strikes"] + row["claimed"]
         if strikes < claims.FATAL_STRIKES:

@@ -16,6 +16,7 @@ from perdure.store.queue import Consumer
 from perdure.store.writer import LogWriter
 from perdure.worker.stretch import Stretch
 from perdure.worker.takeover import keep_house, take_over
+from perdure.worker.upkeep import Upkeep
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ class Worker:
         self._consumer = Consumer(
             self._database, listener, settings.lease_seconds, settings.worker_capacity
         )
+        self._upkeep = Upkeep(self._database, services.workspaces.semantics)
         self._stretches: set[Stretch] = set()
         self._poked: set[str] = set()
         self._poke = asyncio.Event()
@@ -44,7 +46,7 @@ class Worker:
         async with asyncio.TaskGroup() as tasks:
             chores = [self._writer.run(), self._watch(), self._keep_house()]
             running = [tasks.create_task(chore) for chore in chores]
-            await self._consumer.run(self._on_run, self._on_timer)
+            await self._consumer.run(self._on_run, self._on_timer, self._on_upkeep)
             await self._writer.finish()
             for task in running:
                 task.cancel()
@@ -64,6 +66,9 @@ class Worker:
     async def _on_timer(self, execution_id: str, topic: str) -> None:
         await self._database.persistently(partial(self._services.inbox.ring, execution_id, topic))
 
+    async def _on_upkeep(self, workspace_id: int, job_id: int) -> None:
+        await self._database.persistently(partial(self._upkeep.run, workspace_id, job_id))
+
     async def _on_run(self, execution_id: str, job_id: int, suspect: bool) -> None:
         async with AsyncExitStack() as alone:
             if suspect:
@@ -74,7 +79,7 @@ class Worker:
             row = await self._database.persistently(partial(self._claim, execution_id, job_id))
             if row is None:
                 return
-            stretch = Stretch(row, self._writer, self._services.catalog.offer(row["tenant"]))
+            stretch = Stretch(row, self._writer, self._services)
             if suspect:
                 stretch.journal.on_progress = lambda: self._writer.in_background(alone.aclose())
             await self._play(stretch)
@@ -145,4 +150,5 @@ class Worker:
         while True:
             with suppress(Unavailable):
                 await keep_house(self._database, self._services.bus)
+                await self._upkeep.keep_house()
             await asyncio.sleep(HOUSEKEEPING_SECONDS * random.uniform(0.8, 1.2))

@@ -31,13 +31,17 @@ def _check_rule(rule: object) -> object:
 class ActionSpec(Declared):
     """The part of an action that an execution pins. It holds no address and no credential."""
 
-    kind: Literal["http", "client", "function"]
+    kind: Literal["http", "client", "function", "workspace"]
     description: str = ""
     parameters: JsonSchema = Field(default={"type": "object", "properties": {}})
     effect: Effect = "write"
     approval: Annotated[str, BeforeValidator(_check_rule)] = "never"
     approval_timeout: Seconds = DAY
     timeout: Seconds | None = Field(None, description="30 seconds; a day for a `client` action.")
+
+    @property
+    def is_atomic(self) -> bool:
+        return self.kind == "workspace" and self.effect != "read"
 
     def as_tool(self, name: str) -> Tool:
         parameters = {"type": "object"} | self.parameters
@@ -82,7 +86,8 @@ class Invoke(Protocol):
 class Action:
     spec: ActionSpec
     invoke: Invoke | None
-    """None for a `client` action, which the inbox delivers."""
+    """None for a `client` action, which the inbox delivers, and for a workspace's, until an
+    execution binds it to its own."""
     can_stop: bool = True
     """False for what runs in a thread, and so goes on after its time-out."""
 

@@ -24,6 +24,7 @@ from perdure.runtime.actions.action import (
     NotSent,
     OutcomeUnknown,
 )
+from perdure.runtime.actions.atomic import AtomicCall
 from perdure.runtime.actions.unknown import as_unknown, decision_for, decision_name, try_name
 from perdure.runtime.core import clock, codec, schemas
 from perdure.runtime.core.codec import Json
@@ -80,6 +81,8 @@ class _Call:
             await self._authorise()
             if self.granted.pinned.kind == "client":
                 await self._ask_client()
+            elif self.granted.pinned.is_atomic:
+                await self._apply()
             else:
                 await self._try_until_settled()
         except _Refused as refusal:
@@ -149,6 +152,16 @@ class _Call:
         self._update(
             status="success", result=_unless_refused(item).value, started_at=item.created_at
         )
+
+    async def _apply(self) -> None:
+        call = AtomicCall(self.run, self.record)
+        try:
+            if call.record.status != "success":
+                await call.make(self._current_action())
+        except ActionFailed as error:
+            raise _Refused("action_failed", str(error)) from None
+        finally:
+            self.record = call.record
 
     async def _try_until_settled(self) -> None:
         doubt: Error | None = None

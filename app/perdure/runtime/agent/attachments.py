@@ -1,6 +1,7 @@
 """Images and files as input.
 
-A URL is fetched once and journaled as `attachment/N`, so every turn and replay sees the same bytes.
+A URL or a workspace's file is fetched once and journaled as `attachment/N`, so every turn and
+replay sees the same bytes.
 """
 
 import base64
@@ -19,9 +20,11 @@ from pydantic import Field, model_validator
 from perdure.runtime.core import documents
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared
-from perdure.runtime.core.errors import AttachmentFailed
+from perdure.runtime.core.errors import AttachmentFailed, NotFound
 from perdure.runtime.core.messages import Media
-from perdure.runtime.durable.run import Run
+from perdure.runtime.durable.run import Run, patiently
+from perdure.runtime.workspace.names import FilePath
+from perdure.runtime.workspace.workspace import Workspace
 
 MAX_BYTES, MAX_ATTACHMENTS, MAX_TRIES = 20 << 20, 20, 3
 _SIGNATURES = {
@@ -63,14 +66,15 @@ class TextFile(NamedTuple):
 class Attachment(Declared):
     url: str | None = Field(None, description="An http://, https:// or data: URL.")
     data: str | None = Field(None, description="The bytes, in base64.")
+    path: FilePath | None = Field(None, description="Of a file in the execution's workspace.")
     media_type: str | None = Field(None, pattern=r"^[\w.+-]+/[\w.+-]+(;.*)?$", max_length=200)
     name: str | None = Field(None, max_length=255)
 
     @model_validator(mode="after")
     def _has_content(self) -> Self:
-        if (self.url is None) == (self.data is None):
-            raise ValueError("give either url or data")
-        if not self.is_remote:
+        if [self.url, self.data, self.path].count(None) != 2:
+            raise ValueError("give either url or data, or else a path")
+        if not (self.is_remote or self.path):
             _read(self, self.inline())
         return self
 
@@ -94,14 +98,21 @@ class Attachment(Declared):
 
 
 async def load(
-    run: Run, prefix: str, attachments: Sequence[Attachment], fetch: Fetch
+    run: Run, prefix: str, attachments: Sequence[Attachment], fetch: Fetch, workspace: Workspace
 ) -> list[Media | TextFile]:
     async def one(index: int, attachment: Attachment) -> Media | TextFile:
         try:
-            if not attachment.is_remote:
-                return _read(attachment, attachment.inline())
             name = f"{prefix}attachment/{index + 1}"
-            kept = await run.step(name, partial(_download, run, name, fetch, attachment.url or ""))
+            if attachment.path:
+                kept = await run.step(
+                    name, partial(patiently, partial(_take, workspace, attachment.path))
+                )
+            elif attachment.is_remote:
+                kept = await run.step(
+                    name, partial(_download, run, name, fetch, attachment.url or "")
+                )
+            else:
+                return _read(attachment, attachment.inline())
             if "error" in kept:
                 raise ValueError(kept["error"])
             return _read(attachment, Download(base64.b64decode(kept["data"]), kept["media_type"]))
@@ -126,14 +137,32 @@ async def _download(run: Run, name: str, fetch: Fetch, url: str) -> Json:
     raise AssertionError("unreachable")
 
 
+async def _take(workspace: Workspace, path: str) -> Json:
+    """What providers take as it is goes as it is, and anything else as its text, if it has any."""
+    try:
+        file, content = await workspace.read(path, MAX_BYTES)
+        media_type = file.media_type
+        if content is None:
+            return {"error": f"{path!r} is larger than {MAX_BYTES} bytes"}
+        if file.extraction.status == "whole" and not _type_by_signature(content):
+            content, media_type = (await workspace.searched_text(path)).encode(), "text/plain"
+    except NotFound as error:
+        return {"error": error.message}
+    return {"data": base64.b64encode(content).decode(), "media_type": media_type}
+
+
+def _type_by_signature(content: bytes) -> str | None:
+    return next((t for start, t in _SIGNATURES.items() if re.match(start, content, re.S)), None)
+
+
 def _read(attachment: Attachment, download: Download) -> Media | TextFile:
     """The bytes know their type better than a label does, and providers refuse a wrong one."""
-    content, name = download.content, attachment.name
+    content, name = download.content, attachment.name or attachment.path
     if not content:
         raise ValueError("it is empty")
     if not name and attachment.is_remote:
         name = unquote(urlsplit(attachment.url or "").path.rpartition("/")[2])[:255]
-    known = next((t for start, t in _SIGNATURES.items() if re.match(start, content, re.S)), None)
+    known = _type_by_signature(content)
     labels = [attachment.media_type, download.media_type, mimetypes.guess_type(name or "")[0]]
     charset = _CHARSET.search(" ".join(filter(None, labels)))
     labels = [label.partition(";")[0].strip().lower() for label in labels if label]

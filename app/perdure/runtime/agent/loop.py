@@ -17,7 +17,8 @@ from typing import Protocol
 
 from perdure.runtime.actions.action import Granted
 from perdure.runtime.actions.call import call_action
-from perdure.runtime.agent import attachments, prompt
+from perdure.runtime.agent import attachments, history, prompt
+from perdure.runtime.agent.backdrop import Backdrop, retrieved
 from perdure.runtime.agent.continuation import continued
 from perdure.runtime.agent.spec import AgentSpec, Stage
 from perdure.runtime.agent.stream import AnswerStream, Watcher
@@ -32,6 +33,7 @@ from perdure.runtime.models.ask import Asker
 from perdure.runtime.models.budget import Budget
 from perdure.runtime.models.model import Model, ModelRequest, Reply, output_cap
 from perdure.runtime.output.contract import Contract, Validator
+from perdure.runtime.workspace.workspace import Workspace
 
 
 class Installation(Protocol):
@@ -55,6 +57,8 @@ class Context:
     budget: Budget
     installation: Installation
     actions: Mapping[str, Granted]
+    workspace: Workspace
+    backdrop: Backdrop = field(default_factory=Backdrop)
 
 
 @dataclass(frozen=True)
@@ -89,10 +93,8 @@ class Agent:
         self._messages: list[Message] = []
 
     async def run(self) -> Outcome:
-        spec, fetch = self._spec, self._context.installation.fetch
-        attached = await attachments.load(self._run, self._role.prefix, spec.attachments, fetch)
-        self._messages = prompt.opening(spec, self._contract, attached)
-        max_turns = spec.limits.max_turns
+        self._messages = await self._opening()
+        max_turns = self._spec.limits.max_turns
         for turn in range(1, max_turns + 1):
             step = f"{self._role.prefix}turn/{turn}"
             match await self._take_turn(step):
@@ -106,6 +108,15 @@ class Agent:
         """Take back what it has shown: its answer is no longer wanted."""
         if self._stream:
             self._stream.discard(reason, inherited=True)
+
+    async def _opening(self) -> list[Message]:
+        run, spec, prefix, context = self._run, self._spec, self._role.prefix, self._context
+        fetch, workspace, backdrop = context.installation.fetch, context.workspace, context.backdrop
+        attached = await attachments.load(run, prefix, spec.attachments, fetch, workspace)
+        passages = await retrieved(run, f"{prefix}retrieval", spec, workspace)
+        earlier = backdrop.history if self._tools else history.without_calls(backdrop.history)
+        drawn = {"MEMORY": backdrop.memories, "RETRIEVED": passages}
+        return prompt.opening(spec, self._contract, attached, earlier, drawn)
 
     async def _take_turn(self, step: str) -> Outcome | Message:
         contract, role = self._contract, self._role

@@ -1,11 +1,11 @@
 """Prompt slots, as messages."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from perdure.runtime.agent.attachments import TextFile
 from perdure.runtime.agent.seam import anchor_of
 from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.core.codec import as_text, dumps
+from perdure.runtime.core.codec import Json, as_text, dumps
 from perdure.runtime.core.messages import Media, Message, ToolCall
 from perdure.runtime.core.records import ActionRecord
 from perdure.runtime.output.contract import Contract
@@ -14,11 +14,18 @@ SLOTS = ("info", "instruct", "examples", "input")
 
 
 def opening(
-    spec: AgentSpec, contract: Contract | None, attached: Sequence[Media | TextFile]
+    spec: AgentSpec,
+    contract: Contract | None,
+    attached: Sequence[Media | TextFile],
+    earlier: Sequence[Message],
+    drawn: Mapping[str, Sequence[Json]],
 ) -> list[Message]:
+    """`drawn` has what was recalled or retrieved. As JSON, none of it can pose as a section."""
     messages = [] if spec.system is None else [Message(role="system", text=as_text(spec.system))]
     messages += [Message(role=past.role, text=as_text(past.content)) for past in spec.history]
-    sections = [(f"FILE {dumps(f.name)}", f.text) for f in attached if isinstance(f, TextFile)]
+    messages += earlier
+    sections = [(title, "\n".join(map(dumps, items))) for title, items in drawn.items() if items]
+    sections += [(f"FILE {dumps(f.name)}", f.text) for f in attached if isinstance(f, TextFile)]
     sections += [(s.upper(), as_text(v)) for s in SLOTS if (v := getattr(spec, s)) is not None]
     if contract:
         sections.append(("OUTPUT", contract.instructions()))

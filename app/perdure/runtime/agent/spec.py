@@ -6,10 +6,11 @@ from pydantic import AfterValidator, Field
 
 from perdure.runtime.agent.attachments import MAX_ATTACHMENTS, Attachment
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared
+from perdure.runtime.core.declared import Declared, Switch
 from perdure.runtime.models.budget import Limits
 from perdure.runtime.models.model import check_options
 from perdure.runtime.output.spec import OutputSpec
+from perdure.runtime.workspace.queries import PromptRetrieve
 
 Stage = Literal["planner", "executor", "verifier", "finalizer"]
 
@@ -31,6 +32,9 @@ class AgentSpec(Declared):
     input: Json = None
     history: list[PastMessage] = Field(default_factory=list)
     attachments: list[Attachment] = Field(default_factory=list, max_length=MAX_ATTACHMENTS)
+    retrieve: Switch[PromptRetrieve] = Field(
+        None, description="Put the workspace's most relevant passages in the prompt; or `true`."
+    )
     options: Annotated[dict[str, Json], AfterValidator(check_options)] = Field(
         default_factory=dict, description="Sampling options, and any others that the alias allows."
     )

@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Discriminator,
     Field,
@@ -33,6 +34,11 @@ TextOr = Annotated[
     Discriminator(lambda value: "<text>" if isinstance(value, str) else "<other>"),
 ]
 """A union whose errors speak only of the side that was meant. `describe` hides tags like these."""
+Switch = Annotated[
+    A | None,
+    BeforeValidator(lambda given: {} if given is True else None if given is False else given),
+]
+"""Options that `true` turns on as they are by default."""
 
 
 class Declared(BaseModel):

@@ -4,7 +4,7 @@ PerdureError
 ├── Refusal             a request that cannot be accepted; `api/problems.py` gives the status
 │   ├── Malformed, TooLarge, Invalid
 │   ├── Unauthenticated, Forbidden
-│   └── NotFound, Conflict
+│   └── NotFound, Conflict, Stale
 ├── Unavailable         the database cannot be reached
 ├── StartupError        the process cannot start
 └── Failure             ends a step or an execution
@@ -56,6 +56,10 @@ class NotFound(Refusal):
 
 class Conflict(Refusal):
     code = "conflict"
+
+
+class Stale(Refusal):
+    code = "precondition_failed"
 
 
 class Unavailable(PerdureError):

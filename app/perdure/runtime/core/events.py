@@ -153,6 +153,20 @@ class OutputRejected(Event):
     will_retry: bool
 
 
+class ContextRetrieved(Event):
+    """What `retrieve` put in the prompt."""
+
+    type: Literal["context.retrieved"] = "context.retrieved"
+    items: list[dict[str, Json]] = Field(description="As from the route, without their text.")
+    omitted: int
+    notes: list[Error]
+
+
+class MemoryRecalled(Event):
+    type: Literal["memory.recalled"] = "memory.recalled"
+    facts: list[str]
+
+
 class StepEvent(Event):
     kind: str
     place: str = Field(description="Where the flow defines it: `flow.triggers[0].steps[2]`.")
@@ -218,6 +232,8 @@ AnyEvent = Annotated[
     | ModelStarted
     | ModelFinished
     | OutputRejected
+    | ContextRetrieved
+    | MemoryRecalled
     | StepStarted
     | StepFinished
     | StepFailure

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import jsonschema_rs
 from jsonschema_rs import ValidationError, ValidationErrorKind
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BaseModel
+from pydantic.json_schema import GenerateJsonSchema
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
@@ -27,6 +28,18 @@ def violations(schema: Json, value: Json) -> list[str]:
             islice(validator.iter_errors(codec.without_surrogates(value)), MAX_VIOLATIONS)
         )
     return [_explain(cause) for error in errors for cause in _causes(error)][:MAX_VIOLATIONS]
+
+
+def schema_for_model(arguments: type[BaseModel]) -> dict[str, Json]:
+    """Without the titles that Pydantic makes up, which would only cost tokens."""
+    schema = arguments.model_json_schema(schema_generator=_WithoutTitles)
+    del schema["title"]
+    return schema
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
 
 
 def _causes(error: ValidationError) -> list[ValidationError]:

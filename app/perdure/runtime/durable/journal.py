@@ -9,7 +9,7 @@ Entry names are paths such as `turn/2/call/1`. Names and values are a stored for
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.events import Event
@@ -17,6 +17,10 @@ from perdure.runtime.core.records import ActionRecord, InboxItem, Usage, Wait
 
 EntryKind = Literal["result", "note", "action", "action_note"]
 """A result is finished work; a note marks work that has begun. `action*` hold an ActionRecord."""
+
+T = TypeVar("T")
+Staged = Callable[[Any], Awaitable[T]]
+"""A change to the database, to be run in a transaction. Only the store knows what that is."""
 
 
 class Interruption(BaseException):
@@ -118,6 +122,12 @@ class Journal(Protocol):
 
     async def commit(self) -> None:
         """Return once everything added so far is durable. Raises Fenced."""
+
+    def transact(self, name: str, work: Staged[object], kind: EntryKind) -> Awaitable[Json]:
+        """Commit, then run `work` and add its result as an entry, together and under the fence.
+
+        If it raises, neither happens. Gives the entry. It goes on even if nobody awaits it.
+        """
 
     async def fetch_mail(self) -> list[Mail]:
         """Mail that no earlier call returned, oldest first."""

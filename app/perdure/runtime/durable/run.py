@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from perdure.runtime.core import clock
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import LimitExceeded
+from perdure.runtime.core.errors import LimitExceeded, Unavailable
 from perdure.runtime.core.records import Wait
 from perdure.runtime.durable.journal import (
     ClearTimer,
@@ -255,6 +255,15 @@ class Run:
         self._tasks.discard(task)
         self._moves += 1
         self._changed.set()
+
+
+async def patiently(read: Callable[[], Awaitable[T]]) -> T:
+    """Outlast an outage of the database, as the journal does."""
+    while True:
+        try:
+            return await read()
+        except Unavailable:
+            await asyncio.sleep(0.5)
 
 
 async def cancel_all(tasks: Sequence[asyncio.Task[Any]]) -> None:

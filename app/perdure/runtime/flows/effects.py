@@ -3,12 +3,14 @@
 import asyncio
 import random
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import datetime
 
 from pydantic import TypeAdapter, ValidationError
 
 from perdure.runtime.actions.action import Action, CallContext, Granted
 from perdure.runtime.actions.call import call_action
+from perdure.runtime.agent.backdrop import Backdrop
 from perdure.runtime.agent.loop import Agent, Context, Role
 from perdure.runtime.agent.prompt import SLOTS
 from perdure.runtime.agent.spec import AgentSpec
@@ -173,7 +175,10 @@ class Errand:
         )
 
     async def _ask_model(self, spec: AgentSpec, role: Role) -> Outcome:
-        self._agent = Agent(self._context, spec, role)
+        context = self._context
+        if "history" in spec.model_fields_set:  # in place of the session's
+            context = replace(context, backdrop=Backdrop())
+        self._agent = Agent(context, spec, role)
         return await self._agent.run()
 
     def _with_input(self, spec: AgentSpec) -> AgentSpec:

@@ -50,7 +50,16 @@ class Prompt(Declared):
     input: Template = Field(None, description="By default, `value`.")
 
     def templates(self) -> dict[str, Json]:
-        names = ("system", "info", "instruct", "examples", "input", "history", "attachments")
+        names = (
+            "system",
+            "info",
+            "instruct",
+            "examples",
+            "input",
+            "history",
+            "attachments",
+            "retrieve",
+        )
         return {name: v for name in names if (v := getattr(self, name, None)) is not None}
 
 
@@ -59,6 +68,7 @@ class AgentCall(Prompt):
     model: str | None = None
     history: ListTemplate = None
     attachments: ListTemplate = None
+    retrieve: Template = None
     options: Annotated[dict[str, Json], AfterValidator(check_options)] = Field(default_factory=dict)
     output: OutputSpec | None = None
     actions: list[str] = Field(default_factory=list)

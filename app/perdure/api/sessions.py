@@ -1,0 +1,59 @@
+"""/v1/sessions"""
+
+from fastapi import APIRouter, Response
+
+from perdure.api.routing import (
+    Call,
+    GatedRoute,
+    Limit,
+    Page,
+    Place,
+    needs,
+    page,
+    placed_page,
+    reply,
+)
+from perdure.runtime.workspace.contents import Guard, WorkspaceRecord
+from perdure.runtime.workspace.queries import Filters
+from perdure.services.sessions import Session, Turn
+
+router = APIRouter(prefix="/v1/sessions", tags=["sessions"], route_class=GatedRoute)
+
+
+@router.get("", response_model=Page[Session], openapi_extra=needs("read"))
+async def list_sessions(call: Call, cursor: str | None = None, limit: Limit = 100) -> Response:
+    """By name."""
+    found = await call.services.sessions.search(call.caller, cursor, limit + 1)
+    return reply(page(found, limit, lambda session: session.name))
+
+
+@router.get("/{name}", response_model=Session, openapi_extra=needs("read"))
+async def get_session(call: Call, name: str) -> Response:
+    return reply(await call.services.sessions.get(call.caller, name))
+
+
+@router.delete("/{name}", response_model=Session, openapi_extra=needs("run"))
+async def delete_session(call: Call, name: str) -> Response:
+    """With its history and its memories. 409 while it has an execution that has not ended."""
+    return reply(await call.services.sessions.delete(call.caller, name))
+
+
+@router.get("/{name}/turns", response_model=Page[Turn], openapi_extra=needs("read"))
+async def list_turns(call: Call, name: str, cursor: Place = 0, limit: Limit = 100) -> Response:
+    """Oldest first."""
+    found = await call.services.sessions.turns(call.caller, name, cursor, limit + 1)
+    return reply(placed_page(found, limit))
+
+
+@router.get("/{name}/memories", response_model=Page[WorkspaceRecord], openapi_extra=needs("read"))
+async def list_memories(call: Call, name: str, cursor: Place = 0, limit: Limit = 100) -> Response:
+    """The session's own, newest first. Shared ones are a workspace's records."""
+    memory = await call.services.sessions.memory(call.caller, name)
+    found = await memory.records.search(Filters(), cursor or None, limit + 1)
+    return reply(placed_page(found, limit))
+
+
+@router.delete("/{name}/memories/{id}", response_model=WorkspaceRecord, openapi_extra=needs("run"))
+async def delete_memory(call: Call, name: str, id: str) -> Response:
+    memory = await call.services.sessions.memory(call.caller, name)
+    return reply(await memory.records.delete(id, Guard()))

@@ -1,0 +1,48 @@
+"""What the routes under a workspace share: its name, filters in a query, and guards in headers."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query
+
+from perdure.api.routing import Call, GatedRoute, needs
+from perdure.runtime.core.declared import read_as
+from perdure.runtime.core.errors import Invalid
+from perdure.runtime.workspace.contents import Guard
+from perdure.runtime.workspace.queries import Filters
+from perdure.services.workspace.workspace import OpenWorkspace
+
+READ, WRITE = needs("read"), needs("run")
+
+TagsQuery = Annotated[list[str] | None, Query(description="Repeat it for several.")]
+ScopeQuery = Annotated[list[str] | None, Query(description="`KEY:VALUE`. Repeat it for several.")]
+IfMatch = Annotated[str | None, Header(description="Only if it has this ETag; with `*`, any.")]
+IfNoneMatch = Annotated[str | None, Header(description="With `*`, only if it does not exist.")]
+
+
+def workspace_router(tag: str) -> APIRouter:
+    return APIRouter(prefix="/v1/workspaces/{name}", tags=[tag], route_class=GatedRoute)
+
+
+async def opened(call: Call, name: str) -> OpenWorkspace:
+    return await call.services.workspaces.open(call.caller, name)
+
+
+def filters_of(tags: list[str] | None, scope: list[str] | None, **others: str | None) -> Filters:
+    """An empty `tag=` or `scope=` stands for none."""
+    pairs = [pair.partition(":") for pair in scope or () if pair]
+    if not all(colon for _, colon, _ in pairs):
+        raise Invalid("scope: write it as KEY:VALUE.")
+    given = {
+        "tags": list(filter(None, tags or ())),
+        "scope": {key: value for key, _, value in pairs},
+    }
+    return read_as(Filters, given | others)
+
+
+def guard_of(if_match: str | None, if_none_match: str | None = None) -> Guard:
+    return Guard(None if if_match is None else etags_of(if_match), etags_of(if_none_match or ""))
+
+
+def etags_of(header: str) -> frozenset[str]:
+    """Weak ones too: a proxy that compresses makes them so, and they still name the content."""
+    return frozenset(tag.strip().removeprefix("W/").strip('"') for tag in header.split(",")) - {""}

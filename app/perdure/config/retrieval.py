@@ -1,0 +1,57 @@
+"""The configuration's `retrieval`."""
+
+import hashlib
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from perdure.config.models import HeaderName, HeaderValue, Positive, Url
+from perdure.runtime.core import codec
+from perdure.runtime.core.declared import Declared, Seconds
+
+
+class Endpoint(Declared):
+    model: str = Field(min_length=1)
+    base_url: Url | None = None
+    api_key: HeaderValue | None = None
+    headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    timeout: Seconds = 60
+    """For a batch of passages. A search waits a sixth as long, and then goes on without."""
+
+    @property
+    def search_timeout(self) -> float:
+        return self.timeout / 6
+
+
+class EmbeddingConfig(Endpoint):
+    provider: str = "openai"
+    file: str = "onnx/model.onnx"
+    """For `local`, with a repository that fastembed does not list."""
+    dimensions: Positive | None = None
+    query_prefix: str = ""
+    passage_prefix: str = ""
+    batch_size: int = Field(32, ge=1, le=1024)
+    min_similarity: float = Field(0.3, ge=-1, le=1)
+
+
+class RerankConfig(Endpoint):
+    provider: str = "http"
+
+    @model_validator(mode="after")
+    def _has_an_address_if_http(self) -> Self:
+        if self.provider == "http" and self.base_url is None:
+            raise ValueError("give the base_url to which /rerank is added")
+        return self
+
+
+class RetrievalConfig(Declared):
+    embedding: EmbeddingConfig | None = None
+    rerank: RerankConfig | None = None
+    vector_store: str = "pgvector"
+
+    def space(self) -> str | None:
+        """Changes with whatever would change a stored vector, or where it is stored."""
+        if (model := self.embedding) is None:
+            return None
+        identity = [model.provider, model.model, model.file, model.dimensions, model.passage_prefix]
+        return hashlib.sha256(codec.encode([*identity, self.vector_store])).hexdigest()[:16]

@@ -1,0 +1,116 @@
+"""What a prompt draws from outside its request. Each is journaled, so that a replay sees the same.
+
+session             the earlier turns, as they are shown
+memory              the facts that were recalled
+PREFIX/retrieval    the passages that an agent's `retrieve` found
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from pydantic import Field
+
+from perdure.runtime.agent import history
+from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import Declared
+from perdure.runtime.core.events import ContextRetrieved, MemoryRecalled
+from perdure.runtime.core.messages import Message
+from perdure.runtime.core.records import Error
+from perdure.runtime.durable.run import Run, patiently
+from perdure.runtime.workspace.queries import MAX_QUERY_CHARS, CharBudget, Filters, Retrieve
+from perdure.runtime.workspace.workspace import Workspace
+
+MEMORY = "memory"
+"""The collection that holds facts."""
+MAX_RECALLED = 16
+
+
+class Surroundings(Protocol):
+    """An execution's workspace and session."""
+
+    @property
+    def workspace(self) -> Workspace: ...
+
+    def memory_of(self, session: str, turn: str | None = None) -> Workspace:
+        """Where a session's own facts are kept. With `turn`, writes need that turn to exist."""
+
+    async def turns(self, session: str, chars: int) -> list[history.Turn]:
+        """Oldest first: the latest that have ended, enough of them to fill so many characters."""
+
+
+class Memory(Declared):
+    scope: Literal["session", "shared"] = Field(
+        "session", description="Where new facts go: to the session, or to the workspace."
+    )
+    model: str | None = Field(None, description="Extracts the facts. By default, the request's.")
+    budget: CharBudget = CharBudget(chars=4000)
+    recent: int = Field(
+        4, ge=0, le=MAX_RECALLED, description="So many of the newest come even if nothing matches."
+    )
+
+
+@dataclass(frozen=True)
+class Backdrop:
+    history: Sequence[Message] = ()
+    memories: Sequence[str] = ()
+
+
+async def past_turns(run: Run, around: Surroundings, session: str, chars: int) -> list[Message]:
+    async def read() -> Json:
+        shown = history.window(await patiently(lambda: around.turns(session, chars)), chars)
+        return [message.model_dump(exclude_defaults=True) for message in shown]
+
+    return [Message.model_validate(message) for message in await run.step("session", read)]
+
+
+async def recalled(
+    run: Run, stores: Sequence[Workspace], question: str, memory: Memory
+) -> list[str]:
+    async def read() -> Json:
+        facts: list[str] = []
+        for store in stores:
+            room = memory.budget.chars - sum(map(len, facts))
+            facts += (await recall(store, question, room, memory.recent)).values()
+        run.journal.emit(MemoryRecalled(facts=facts))
+        return facts
+
+    return list(await run.step("memory", read))
+
+
+async def recall(store: Workspace, about: str, chars: int, recent: int) -> dict[str, str]:
+    """Facts by id: those that match, and then the newest."""
+    asked = Retrieve(
+        query=about[:MAX_QUERY_CHARS], filters=Filters(collection=MEMORY), limit=MAX_RECALLED
+    )
+    matching = await patiently(lambda: store.retrieve(asked))
+    newest = await patiently(lambda: store.newest_records(MEMORY, recent))
+    offered = [(item.id or "", item.text) for item in matching.items]
+    offered += [(record.id, record.content) for record in newest if isinstance(record.content, str)]
+    facts: dict[str, str] = {}
+    for id, text in offered:
+        if id not in facts and len(text) <= chars:
+            facts[id], chars = text, chars - len(text)
+    return facts
+
+
+async def retrieved(run: Run, name: str, spec: AgentSpec, workspace: Workspace) -> list[Json]:
+    """Passages for the prompt, each with its source."""
+    if (options := spec.retrieve) is None:
+        return []
+    query = options.query or history.question_of(spec)[:MAX_QUERY_CHARS]
+    asked = Retrieve(**vars(options) | {"query": query})
+
+    async def read() -> Json:
+        found = await patiently(lambda: workspace.retrieve(asked))
+        event = ContextRetrieved(
+            step=name,
+            items=[item.model_dump(exclude={"text"}) for item in found.items],
+            omitted=len(found.omitted),
+            notes=[Error(**vars(note)) for note in found.notes],
+        )
+        run.journal.emit(event)
+        return [item.model_dump(include={"id", "path", "line", "text"}) for item in found.items]
+
+    return list(await run.step(name, read))

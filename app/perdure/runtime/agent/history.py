@@ -1,0 +1,96 @@
+"""A session's history: what each execution leaves as its turn, and what a later one is shown.
+
+A turn is a question, the action calls with their results, and an answer, however it ended. So any
+run of whole turns is a conversation that every provider accepts.
+"""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from perdure.runtime.agent import prompt
+from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.core import codec
+from perdure.runtime.core.messages import Message, ToolCall
+from perdure.runtime.core.records import ActionRecord, Outcome, Status
+
+MAX_RESULT_CHARS = 8000
+Turn = list[Message]
+
+
+def question_of(spec: AgentSpec) -> str:
+    """The other slots are said anew with every request, and so are not kept."""
+    asked = [spec.input, spec.instruct, spec.info, *(past.content for past in spec.history[-1:])]
+    lines = [codec.as_text(said) for said in asked if said not in (None, "")][:1]
+    lines += [f"[Attached: {each.name or each.path or 'a file'}]" for each in spec.attachments]
+    return "\n".join(lines).strip() or "[No input.]"
+
+
+def answer_of(status: Status, outcome: Outcome) -> str:
+    text = outcome.text or ("" if outcome.data is None else codec.dumps(outcome.data))
+    if status == "completed":
+        return text if text.strip() else "[No answer.]"
+    ending = "was cancelled" if status == "cancelled" else "failed"
+    return f"{text}\n\n[This turn {ending} before it was finished.]".lstrip()
+
+
+def turn_of(question: str, records: Sequence[ActionRecord], answer: str) -> Turn:
+    turn = [Message(role="user", text=question)]
+    made = [record for record in records if record.effect]  # else there is no such action
+    for _, group in groupby(made, key=lambda record: record.step.rpartition("/call/")[0]):
+        exchanges = [(_as_call(record), record) for record in group]
+        turn.append(Message(role="assistant", calls=tuple(call for call, _ in exchanges)))
+        turn += [_cut(prompt.action_result(*each, False), MAX_RESULT_CHARS) for each in exchanges]
+    return [*turn, Message(role="assistant", text=answer)]
+
+
+def size_of(messages: Sequence[Message]) -> int:
+    return sum(len(m.text) + sum(len(c.name + c.arguments) for c in m.calls) for m in messages)
+
+
+def window(turns: Sequence[Turn], chars: int) -> list[Message]:
+    """The latest whole turns that fit; or if not even one does, as much of it as can."""
+    shown: list[Message] = []
+    for turn in reversed(turns):
+        if (size := size_of(turn)) > chars:
+            return shown or _shortened(turn, chars)
+        shown, chars = [*turn, *shown], chars - size
+    return shown
+
+
+def without_calls(messages: Sequence[Message]) -> list[Message]:
+    """For a request with no actions, in which some providers refuse calls. They become prose."""
+    plain: list[Message] = []
+    calls: dict[str | None, ToolCall] = {}
+    told: list[str] = []
+    for message in messages:
+        if message.calls:
+            calls = {call.id: call for call in message.calls}
+        elif call := calls.get(message.call_id):
+            told.append(f"[Called {call.name} with {call.arguments}: {message.text}]")
+        else:
+            plain.append(Message(role=message.role, text="\n".join([*told, message.text])))
+            told = []
+    return plain
+
+
+def _as_call(record: ActionRecord) -> ToolCall:
+    arguments = record.arguments if isinstance(record.arguments, dict) else {}
+    # Nine letters and digits is the one form of id that every provider takes.
+    return ToolCall(id=record.id[-9:], name=record.action, arguments=codec.dumps(arguments))
+
+
+def _shortened(turn: Turn, chars: int) -> list[Message]:
+    question, *exchanges, answer = turn
+    for start, message in enumerate(exchanges):
+        if message.calls and size_of(kept := [question, *exchanges[start:], answer]) <= chars:
+            return kept
+    if chars < 2:
+        return []
+    question = _cut(question, max(chars // 2, chars - len(answer.text)))
+    return [question, _cut(answer, chars - len(question.text))]
+
+
+def _cut(message: Message, chars: int) -> Message:
+    if len(message.text) <= chars:
+        return message
+    return message.model_copy(update={"text": message.text[: chars - 1] + "…"})

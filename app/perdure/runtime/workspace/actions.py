@@ -1,0 +1,263 @@
+"""The actions with which an agent uses its execution's workspace."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from perdure.runtime.actions.action import Action, ActionFailed, ActionSpec, CallContext, NotSent
+from perdure.runtime.actions.atomic import Overtaken
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import Declared, read_as
+from perdure.runtime.core.errors import Invalid, NotFound, Refusal, Stale, Unavailable
+from perdure.runtime.core.records import Effect
+from perdure.runtime.core.schemas import schema_for_model
+from perdure.runtime.core.threads import in_thread
+from perdure.runtime.durable.journal import Staged
+from perdure.runtime.workspace import edits
+from perdure.runtime.workspace.contents import MAX_TEXT_BYTES, Guard, NewRecord
+from perdure.runtime.workspace.names import FilePath, Glob, Label, RecordId, Scope, Sha256, Tags
+from perdure.runtime.workspace.queries import Grep, Retrieve
+from perdure.runtime.workspace.text import Text, read_text
+from perdure.runtime.workspace.workspace import Workspace
+
+GLOB_PAGE, TIMEOUT = 200, 120
+_GUARD = "The sha256 that reading it gave. The call fails if it has changed since."
+
+
+class Read(Declared):
+    path: FilePath | None = Field(None, description="Of a file.")
+    id: RecordId | None = Field(None, description="Of a record.")
+    offset: int = Field(0, ge=0, description="In characters.")
+    chars: int = Field(20_000, ge=1, le=200_000)
+
+    @model_validator(mode="after")
+    def _names_one_thing(self) -> Self:
+        if (self.path is None) == (self.id is None):
+            raise ValueError("give either path or id")
+        return self
+
+
+class ListFiles(Declared):
+    pattern: Glob = "**"
+    after: FilePath | None = Field(None, description="The last path of the page before.")
+
+
+class PutRecord(Declared):
+    collection: Label
+    content: Json = Field(description="Text, or any JSON.")
+    kind: Label | None = None
+    tags: Tags = Field(default_factory=list)
+    scope: Scope = Field(default_factory=dict)
+    id: RecordId | None = None
+    expected_sha256: Sha256 | None = Field(None, description=f"To replace a record. {_GUARD}")
+
+
+class Change(Declared):
+    path: FilePath
+    expected_sha256: Sha256 | None = Field(None, description=_GUARD)
+
+
+class Write(Change):
+    content: str
+    mode: Literal["replace", "append"] = "replace"
+
+
+class Edit(Change):
+    old: str = Field(min_length=1)
+    new: str
+    all: bool = Field(False, description="Replace every occurrence.")
+
+
+class Patch(Change):
+    diff: str = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class _Call:
+    workspace: Workspace
+    context: CallContext
+
+    async def retrieve(self, asked: Retrieve) -> Json:
+        found = await self.workspace.retrieve(asked)
+        return {"items": found.items, "omitted": len(found.omitted)}
+
+    async def grep(self, asked: Grep) -> Json:
+        return await self.workspace.grep(asked)
+
+    async def glob(self, asked: ListFiles) -> Json:
+        found = await self.workspace.glob(asked.pattern, asked.after or "", GLOB_PAGE + 1)
+        files = [{"path": file.path, "bytes": file.bytes} for file in found[:GLOB_PAGE]]
+        return {"files": files, "more": len(found) > GLOB_PAGE}
+
+    async def read(self, asked: Read) -> Json:
+        shown: dict[str, Json]
+        if asked.path:
+            file, content = await self.workspace.read(asked.path, MAX_TEXT_BYTES)
+            text, shown = None, {"path": file.path, "sha256": file.sha256}
+            if content is not None and (plain := _as_text(file.media_type, content)):
+                text = plain.text
+            elif file.extraction.status == "none":
+                raise Invalid(f"{file.path!r} has no text to read. {file.extraction.reason}")
+            else:
+                text = await self.workspace.searched_text(file.path)
+                shown["note"] = file.extraction.reason or "This text was extracted from the file."
+        else:
+            record = await self.workspace.record(asked.id or "")
+            text, shown = codec.as_text(record.content), {"id": record.id, "sha256": record.sha256}
+        end = asked.offset + asked.chars
+        more = end if end < len(text) else None
+        return shown | {"text": text[asked.offset : end], "next_offset": more}
+
+    async def put_record(self, asked: PutRecord) -> Staged[Json]:
+        record = read_as(NewRecord, asked.written() | {"source": self._source})
+        staged = await self.workspace.stage_records([(record, Guard.of(asked.expected_sha256))])
+
+        async def commit(transaction: object) -> Json:
+            [stored] = await staged(transaction)
+            return {"id": stored.id, "sha256": stored.sha256, "version": stored.version}
+
+        return partial(_refusing, commit)
+
+    async def write(self, asked: Write) -> Staged[Json]:
+        if asked.mode == "append":
+            return await self._change(asked, lambda text: text + asked.content, may_create=True)
+        content = Text("").saved(asked.content)
+        guard = Guard.of(asked.expected_sha256)
+        return partial(_refusing, await self._stage(asked.path, content, guard))
+
+    async def edit(self, asked: Edit) -> Staged[Json]:
+        change = partial(edits.replace_exactly, old=asked.old, new=asked.new, everywhere=asked.all)
+        return await self._change(asked, change, may_create=False)
+
+    async def patch(self, asked: Patch) -> Staged[Json]:
+        change = partial(edits.apply_patch, diff=asked.diff)
+        return await self._change(asked, change, may_create=True)
+
+    async def _change(
+        self, asked: Change, change: Callable[[str], str], *, may_create: bool
+    ) -> Staged[Json]:
+        """If another write comes between the reading and the commit, it is worked out again."""
+        sha256, before = await self._editable(asked.path, may_create)
+        if asked.expected_sha256:
+            Guard.of(asked.expected_sha256).check(asked.path, sha256)
+        try:
+            content = before.saved(await in_thread(partial(change, before.text)))
+        except ValueError as error:
+            raise Invalid(str(error)) from None
+        staged = await self._stage(asked.path, content, Guard.of(sha256))
+
+        async def commit(transaction: object) -> Json:
+            try:
+                return await staged(transaction)
+            except Stale:
+                raise Overtaken from None
+
+        return partial(_refusing, commit)
+
+    async def _editable(self, path: str, may_create: bool) -> tuple[str | None, Text]:
+        try:
+            file, content = await self.workspace.read(path, MAX_TEXT_BYTES)
+        except NotFound:
+            if not may_create:
+                raise
+            return None, Text("")
+        if content is None:
+            raise Invalid(f"{path!r} is over {MAX_TEXT_BYTES} bytes, too large to edit.")
+        text = _as_text(file.media_type, content)
+        if text is None or text.saved(text.text) != content:
+            raise Invalid(f"{path!r} is not text that can be edited without damaging it.")
+        return file.sha256, text
+
+    async def _stage(self, path: str, content: bytes, guard: Guard) -> Staged[Json]:
+        staged = await self.workspace.stage_file(path, content, guard, self._source)
+
+        async def commit(transaction: object) -> Json:
+            file = await staged(transaction)
+            return file.model_dump(include={"path", "sha256", "bytes", "version"})
+
+        return commit
+
+    @property
+    def _source(self) -> Json:
+        call = self.context
+        return {"execution": call.execution_id, "action_call": call.idempotency_key}
+
+
+def _as_text(media_type: str, content: bytes) -> Text | None:
+    if content.startswith(b"%PDF-"):  # which can be all ASCII
+        return None
+    return read_text(content, media_type.partition("charset=")[2])
+
+
+@dataclass(frozen=True)
+class _BuiltIn:
+    do: Callable[[_Call, Any], Awaitable[Json]]
+    arguments: type[Declared]
+    effect: Effect
+    description: str
+
+    def spec(self) -> ActionSpec:
+        return ActionSpec(
+            kind="workspace",
+            description=self.description,
+            parameters=schema_for_model(self.arguments),
+            effect=self.effect,
+            timeout=TIMEOUT,
+        )
+
+
+_BUILT_IN = {
+    "workspace_retrieve": _BuiltIn(
+        _Call.retrieve, Retrieve, "read", "Find the passages that are most relevant to a query."
+    ),
+    "workspace_grep": _BuiltIn(
+        _Call.grep, Grep, "read", "Find the lines of records and files that hold a pattern."
+    ),
+    "workspace_glob": _BuiltIn(_Call.glob, ListFiles, "read", "List files by their paths."),
+    "workspace_read": _BuiltIn(
+        _Call.read, Read, "read", "Read a file or a record as text, and learn its sha256."
+    ),
+    "workspace_put_record": _BuiltIn(_Call.put_record, PutRecord, "write", "Store a record."),
+    "workspace_write": _BuiltIn(
+        _Call.write,
+        Write,
+        "write",
+        "Write a text file, or append to it. Replacing one that exists takes its expected_sha256.",
+    ),
+    "workspace_edit": _BuiltIn(
+        _Call.edit, Edit, "write", "Replace an exact text, which must occur once, in a file."
+    ),
+    "workspace_patch": _BuiltIn(
+        _Call.patch, Patch, "write", "Apply a unified diff to one file: all of its hunks, or none."
+    ),
+}
+SPECS = {name: built_in.spec() for name, built_in in _BUILT_IN.items()}
+
+
+def workspace_action(name: str, workspace: Workspace) -> Action | None:
+    if (built_in := _BUILT_IN.get(name)) is None:
+        return None
+
+    async def do(arguments: dict[str, Json], context: CallContext) -> Json:
+        asked = read_as(built_in.arguments, arguments)
+        result = await built_in.do(_Call(workspace, context), asked)
+        return codec.loads(codec.encode(result)) if built_in.effect == "read" else result
+
+    async def invoke(arguments: dict[str, Json], context: CallContext) -> Json:
+        try:
+            return await _refusing(do, arguments, context)
+        except Unavailable as error:
+            raise NotSent(error.message) from None
+
+    return Action(SPECS[name], invoke)
+
+
+async def _refusing(work: Callable[..., Awaitable[Json]], *arguments: object) -> Json:
+    try:
+        return await work(*arguments)
+    except Refusal as refusal:
+        raise ActionFailed(refusal.message) from None

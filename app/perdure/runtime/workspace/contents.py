@@ -1,0 +1,125 @@
+"""Records and files, as they are written and as they are shown."""
+
+import hashlib
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import Declared
+from perdure.runtime.core.errors import Stale
+from perdure.runtime.core.paths import Segments, path_of
+from perdure.runtime.core.records import Record
+from perdure.runtime.workspace.names import Label, RecordId, Scope, Sha256, Tags
+
+MAX_TEXT_BYTES = 4 << 20
+"""The most that one write adds to the search index."""
+
+
+class RecordFields(Declared):
+    collection: Label
+    content: Json = Field(description="Text, or any JSON.")
+    kind: Label | None = None
+    tags: Tags = Field(default_factory=list)
+    scope: Scope = Field(default_factory=dict)
+    source: Json = Field(None, description="Where it came from.")
+    expected_sha256: Sha256 | None = Field(
+        None, description="Write only over the record whose content has this hash."
+    )
+
+    def content_bytes(self) -> bytes:
+        return codec.as_text(self.content).encode(errors="surrogatepass")
+
+    def sha256(self) -> str:
+        return hashlib.sha256(self.content_bytes()).hexdigest()
+
+    def text(self) -> str:
+        """What is searched. JSON becomes a `path: value` line for each of its values."""
+        return "\n".join(_lines(self.content, ()))
+
+
+class NewRecord(RecordFields):
+    id: RecordId | None = Field(None, description="Your own. It replaces a record that has it.")
+
+    @model_validator(mode="after")
+    def _guards_a_known_record(self) -> Self:
+        if self.expected_sha256 and not self.id:
+            raise ValueError("expected_sha256 needs an id")
+        return self
+
+
+class Content(Record):
+    sha256: str
+    bytes: int
+    version: int
+    tags: list[str]
+    scope: dict[str, str]
+    source: Json
+    created_at: datetime
+    updated_at: datetime
+
+
+class WorkspaceRecord(Content):
+    id: str
+    collection: str
+    kind: str | None
+    content: Json
+
+
+class Unreadable(Exception):
+    """A reader cannot get the text out of a file. The message is shown with the file."""
+
+
+class Extraction(Record):
+    """How much of a file can be searched."""
+
+    status: Literal["whole", "partial", "none"]
+    reason: str | None = None
+
+
+class WorkspaceFile(Content):
+    path: str
+    media_type: str
+    extraction: Extraction
+
+
+class FileVersion(Record):
+    version: int
+    sha256: str
+    bytes: int
+    media_type: str
+    source: Json
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class Guard:
+    """What a write expects to find. By default, anything."""
+
+    one_of: frozenset[str] | None = None
+    """Hashes, or `*` for whatever exists."""
+    none_of: frozenset[str] = field(default_factory=frozenset)
+
+    @classmethod
+    def of(cls, sha256: str | None) -> "Guard":
+        """Exactly that content; with None, nothing at all."""
+        return cls(frozenset({sha256})) if sha256 else cls(none_of=frozenset("*"))
+
+    def check(self, name: str, sha256: str | None) -> None:
+        found = {sha256, "*"} if sha256 else set()
+        if self.one_of is not None and not self.one_of & found:
+            state = f"has changed: its sha256 is now {sha256}" if sha256 else "does not exist"
+            raise Stale(f"{name!r} {state}.")
+        if self.none_of & found:
+            raise Stale(f"{name!r} exists already, with the sha256 {sha256}.")
+
+
+def _lines(value: Json, at: Segments) -> list[str]:
+    if value and isinstance(value, dict | list):
+        children = value.items() if isinstance(value, dict) else enumerate(value)
+        return [line for key, child in children for line in _lines(child, (*at, key))]
+    # Only the end of a long path, which every value under it would otherwise repeat.
+    return [f"{path_of(at)[-80:]}: {codec.as_text(value)}" if at else codec.as_text(value)]

@@ -1,0 +1,113 @@
+"""What can be asked of a workspace, and its answers."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from perdure.runtime.core.declared import Declared
+from perdure.runtime.core.records import Record
+from perdure.runtime.workspace.names import Folder, Glob, Label, Scope, Tags
+
+Source = Literal["records", "files"]
+MAX_QUERY_CHARS = 8000
+
+
+class Filters(Declared):
+    """All that are given must hold."""
+
+    collection: Label | None = None
+    kind: Label | None = None
+    tags: Tags = Field(default_factory=list)
+    scope: Scope = Field(default_factory=dict)
+    folder: Folder | None = Field(None, description="Files in this folder, at any depth.")
+
+
+class Selection(Declared):
+    sources: list[Source] = Field(default=["records", "files"], min_length=1)
+    tags: Tags = Field(default_factory=list, description="It must have all of them.")
+    filters: Filters = Filters()
+
+    @property
+    def only(self) -> Literal["record", "file"] | None:
+        if len(set(self.sources)) > 1:
+            return None
+        return "record" if "records" in self.sources else "file"
+
+    @property
+    def all_filters(self) -> Filters:
+        return self.filters.model_copy(update={"tags": [*self.tags, *self.filters.tags]})
+
+
+class CharBudget(Declared):
+    chars: int = Field(12_000, ge=1, le=1_000_000)
+
+
+class RetrieveOptions(Selection):
+    limit: int = Field(10, ge=1, le=100)
+    budget: CharBudget = CharBudget()
+    mode: Literal["hybrid", "keyword", "vector"] = "hybrid"
+    rerank: bool = Field(True, description="If the installation has a model for it.")
+
+
+class Retrieve(RetrieveOptions):
+    query: str = Field(min_length=1, max_length=MAX_QUERY_CHARS)
+
+
+class PromptRetrieve(RetrieveOptions):
+    query: str | None = Field(
+        None, min_length=1, max_length=MAX_QUERY_CHARS, description="By default, the input."
+    )
+
+
+class Grep(Selection):
+    pattern: str = Field(min_length=1, max_length=1000)
+    regex: bool = Field(False, description="RE2's syntax. Without it, the pattern is exact text.")
+    ignore_case: bool = False
+    glob: Glob | None = None
+    limit: int = Field(50, ge=1, le=1000)
+    cursor: str | None = Field(None, pattern=r"^\d{1,18}:\d{1,9}$")
+
+
+Absent = Annotated[str | None, Field(exclude_if=lambda value: value is None)]
+
+
+class Place(Record):
+    id: Absent = Field(None, description="Of a record.")
+    path: Absent = Field(None, description="Of a file.")
+    line: int = Field(description="Where it starts in the searched text, from 1.")
+
+
+class Passage(Place):
+    text: str
+    score: float
+    truncated: bool = False
+    collection: Absent = None
+    sha256: str = Field(description="Of the whole record or file.")
+
+
+class Omission(Place):
+    score: float
+    chars: int
+    reason: Literal["budget", "limit"]
+
+
+class Note(Record):
+    code: str
+    message: str
+
+
+class Retrieved(Record):
+    items: list[Passage]
+    omitted: list[Omission]
+    mode: Literal["hybrid", "keyword", "vector"] = Field(description="As it was in the end.")
+    reranked: bool = False
+    notes: list[Note] = Field(description="Why it did less than it was asked to.")
+
+
+class Match(Place):
+    text: str = Field(description="The line, or the part of a long one around the match.")
+
+
+class Matches(Record):
+    items: list[Match]
+    next_cursor: str | None = Field(description="Set if it stopped at its limit or its deadline.")

@@ -1,0 +1,69 @@
+"""Merging rankings, and fitting the best of one into a budget."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal
+
+from perdure.runtime.workspace.queries import Omission, Passage, Retrieve
+from perdure.runtime.workspace.terms import index_terms, query_terms
+
+FUSION_DAMPING = 60
+"""The usual constant of reciprocal rank fusion."""
+_SENTENCE_START = re.compile(r"(?<=[\n。])|(?<=[.!?] )")
+
+Ranking = list[tuple[int, float]]
+"""Passages by number, with their scores, best first."""
+
+
+def fuse(rankings: Sequence[Ranking]) -> Ranking:
+    """By rank alone, since the scores of different methods have no common scale."""
+    if len(rankings) == 1:
+        return rankings[0]
+    scores: dict[int, float] = defaultdict(float)
+    for ranking in rankings:
+        for rank, (passage, _) in enumerate(ranking, 1):
+            scores[passage] += 1 / (FUSION_DAMPING + rank)
+    return sorted(scores.items(), key=lambda entry: -entry[1])
+
+
+def pack(ranked: Sequence[Passage], asked: Retrieve) -> tuple[list[Passage], list[Omission]]:
+    """What does not fit is passed over, except the best, which is cut down to fit."""
+    items: list[Passage] = []
+    omitted: list[Omission] = []
+    room = asked.budget.chars
+    for passage in ranked:
+        if not items and len(passage.text) > room:
+            passage = _excerpt(passage, asked.query, room)
+        if len(items) == asked.limit:
+            omitted.append(_omission(passage, "limit"))
+        elif len(passage.text) > room:
+            omitted.append(_omission(passage, "budget"))
+        else:
+            items.append(passage)
+            room -= len(passage.text)
+    return items, omitted
+
+
+def _excerpt(passage: Passage, query: str, chars: int) -> Passage:
+    """From the sentence that has most of the query's terms."""
+    text, wanted = passage.text, query_terms(query).keys()
+    starts = [0, *(match.start() for match in _SENTENCE_START.finditer(text))]
+    best, _ = max(
+        zip(starts, [*starts[1:], len(text)], strict=True),
+        key=lambda span: len(wanted & index_terms(text[span[0] : span[1]]).counts.keys()),
+    )
+    start = min(best, len(text) - chars)
+    cut = {"text": text[start : start + chars], "line": passage.line + text.count("\n", 0, start)}
+    return passage.model_copy(update=cut | {"truncated": True})
+
+
+def _omission(passage: Passage, reason: Literal["budget", "limit"]) -> Omission:
+    return Omission(
+        id=passage.id,
+        path=passage.path,
+        line=passage.line,
+        score=passage.score,
+        chars=len(passage.text),
+        reason=reason,
+    )

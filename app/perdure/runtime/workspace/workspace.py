@@ -1,0 +1,35 @@
+"""What the runtime needs from one workspace. Whatever is refused raises a `Refusal`."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from perdure.runtime.core.codec import Json
+from perdure.runtime.durable.journal import Staged
+from perdure.runtime.workspace.contents import Guard, NewRecord, WorkspaceFile, WorkspaceRecord
+from perdure.runtime.workspace.queries import Grep, Matches, Retrieve, Retrieved
+
+
+class Workspace(Protocol):
+    async def retrieve(self, asked: Retrieve) -> Retrieved: ...
+
+    async def grep(self, asked: Grep) -> Matches: ...
+
+    async def record(self, id: str) -> WorkspaceRecord: ...
+
+    async def newest_records(self, collection: str, limit: int) -> list[WorkspaceRecord]: ...
+
+    async def glob(self, glob: str, after: str, limit: int) -> list[WorkspaceFile]: ...
+
+    async def read(self, path: str, most_bytes: int) -> tuple[WorkspaceFile, bytes | None]:
+        """No bytes if it has more than that."""
+
+    async def searched_text(self, path: str) -> str: ...
+
+    async def stage_records(
+        self, records: Sequence[tuple[NewRecord, Guard]], deleting: Sequence[str] = ()
+    ) -> Staged[list[WorkspaceRecord]]:
+        """Do the slow part of a write. Nothing shows until the rest is run in a transaction."""
+
+    async def stage_file(
+        self, path: str, content: bytes, guard: Guard, source: Json
+    ) -> Staged[WorkspaceFile]: ...

@@ -1,0 +1,44 @@
+"""The execution that follows a completed one which has `memory`, to extract its facts."""
+
+from perdure.runtime.agent import history
+from perdure.runtime.agent.memory import MAX_SAID_CHARS, Exchange
+from perdure.runtime.core.ids import new_id
+from perdure.runtime.core.records import Outcome, Usage
+from perdure.runtime.models.budget import Limits
+from perdure.runtime.plan import Plan
+from perdure.runtime.request import Work
+from perdure.services.access import Caller
+from perdure.services.executions import prepare
+from perdure.services.planning import Origin
+from perdure.store.executions import NewExecution, Row
+
+
+def extraction_after(row: Row, work: Work, outcome: Outcome, spent: Usage) -> NewExecution | None:
+    if work.memory is None or outcome.error or (limits := _left(work.limits, spent)) is None:
+        return None
+    exchange = Exchange(
+        execution_id=row["id"],
+        session=work.session if work.memory.scope == "session" else None,
+        question=history.question_of(work)[:MAX_SAID_CHARS],
+        answer=history.answer_of("completed", outcome)[:MAX_SAID_CHARS],
+    )
+    request = Work(
+        model=work.memory.model or work.model_for("executor"),
+        workspace=work.workspace,
+        limits=limits,
+        metadata={"memory_of": row["id"]},
+    )
+    caller = Caller(row["key_id"], "", row["tenant"], frozenset())
+    plan = Plan(request=request, actions={}, remembers=exchange)
+    return prepare(caller, new_id("ex"), plan, Origin(), None)
+
+
+def _left(limits: Limits, spent: Usage) -> Limits | None:
+    """Spending limits are hard, so they hold for the two together. None if one is used up."""
+    used = {
+        "max_model_requests": spent.model_requests,
+        "max_tokens": spent.tokens,
+        "max_cost_usd": spent.cost_usd or 0,
+    }
+    left = {name: most - used[name] for name in used if (most := getattr(limits, name))}
+    return Limits(**left) if all(room > 0 for room in left.values()) else None

@@ -1,0 +1,69 @@
+"""Links and pins."""
+
+from dataclasses import dataclass
+
+from perdure.runtime.core.errors import Invalid, NotFound
+from perdure.runtime.workspace.links import Link, NewLink, NewPin, Pin, Thing
+from perdure.services.workspace.site import Site
+from perdure.store import executions, steps
+from perdure.store.database import Connection
+from perdure.store.workspace import coordination, documents, links
+from perdure.store.workspace.workspaces import WorkspaceRow
+
+
+@dataclass(frozen=True)
+class Relations:
+    site: Site
+
+    async def link(self, new: NewLink) -> Link:
+        async with self.site.writing(make=True) as (connection, workspace):
+            await _require(connection, workspace, "source", new.source)
+            await _require(connection, workspace, "target", new.target)
+            await links.put(connection, workspace, link := new.made())
+        return link
+
+    async def links(self, equal: dict[str, str], after: str, limit: int) -> list[Link]:
+        async with self.site.reading() as (connection, workspace):
+            return await links.search(connection, workspace, equal, after, limit)
+
+    async def unlink(self, id: str) -> Link:
+        async with self.site.writing(make=False) as (connection, workspace):
+            if link := await links.delete(connection, workspace, id):
+                return link
+        raise NotFound(f"There is no link {id}.")
+
+    async def pin(self, new: NewPin) -> Pin:
+        async with self.site.writing(make=True) as (connection, workspace):
+            await _require(connection, workspace, "target", new.target)
+            await links.pin(connection, workspace, pin := new.made())
+        return pin
+
+    async def pins(self, after: str, limit: int) -> list[Pin]:
+        async with self.site.reading() as (connection, workspace):
+            return await links.pins(connection, workspace, after, limit)
+
+    async def unpin(self, id: str) -> Pin:
+        async with self.site.writing(make=False) as (connection, workspace):
+            if pin := await links.unpin(connection, workspace, id):
+                return pin
+        raise NotFound(f"There is no pin {id}.")
+
+
+async def _require(
+    connection: Connection, workspace: WorkspaceRow, place: str, thing: Thing
+) -> None:
+    if not await _exists(connection, workspace, thing):
+        raise Invalid(f"{place}: there is no {thing.type} {thing.id!r}.", code="unknown_target")
+
+
+async def _exists(connection: Connection, workspace: WorkspaceRow, thing: Thing) -> bool:
+    if thing.type == "record" or thing.type == "file":
+        return bool(await documents.named(connection, workspace, thing.type, [thing.id]))
+    if thing.type == "checkpoint":
+        return bool(await coordination.checkpoint(connection, workspace, thing.id))
+    execution = await executions.find(connection, workspace.tenant, thing.execution_id or thing.id)
+    if execution and thing.type == "action_call":
+        return thing.id in {
+            call.id for call in await steps.action_records(connection, execution["id"])
+        }
+    return bool(execution)

@@ -1,0 +1,56 @@
+"""One tenant's workspace of one name, and the ways into it."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from perdure.runtime.core.errors import Conflict
+from perdure.runtime.durable.journal import Staged
+from perdure.services.workspace.semantics import Semantics
+from perdure.store.database import Connection, Database
+from perdure.store.workspace import links, workspaces
+from perdure.store.workspace.workspaces import NOWHERE, WorkspaceRow
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Site:
+    database: Database
+    semantics: Semantics
+    tenant: str
+    name: str
+    precondition: Callable[[Connection], Awaitable[None]] | None = None
+    """Of every write."""
+
+    @asynccontextmanager
+    async def reading(self) -> AsyncIterator[tuple[Connection, WorkspaceRow]]:
+        async with self.database.connection() as connection:
+            yield connection, await workspaces.find(connection, self.tenant, self.name)
+
+    @asynccontextmanager
+    async def writing(self, *, make: bool) -> AsyncIterator[tuple[Connection, WorkspaceRow]]:
+        """A transaction that holds the workspace's lock."""
+        async with self.database.transaction() as connection:
+            yield connection, await self.lock(connection, make=make)
+
+    async def lock(self, connection: Connection, *, make: bool) -> WorkspaceRow:
+        if self.precondition:
+            await self.precondition(connection)
+        return await workspaces.lock(connection, self.tenant, self.name, make=make)
+
+    async def commit(self, staged: Staged[T]) -> T:
+        async with self.database.transaction() as connection:
+            return await staged(connection)
+
+    async def index_changed(self, connection: Connection, workspace: WorkspaceRow) -> None:
+        """Under the lock: see that its vectors will follow."""
+        if self.semantics.is_on and workspace is not NOWHERE and workspace.job_id is None:
+            await workspaces.schedule(connection, workspace.id)
+
+
+async def require_unpinned(connection: Connection, workspace: WorkspaceRow, handle: str) -> None:
+    if await links.pinned(connection, workspace, [handle]):
+        type, _, name = handle.partition(":")
+        raise Conflict(f"The {type} {name!r} is pinned. Delete its pins first.", code="pinned")

@@ -1,0 +1,87 @@
+"""Opening a workspace, for whoever may, and saying what this installation can do with one."""
+
+from collections.abc import Awaitable, Callable
+
+from pydantic import Field
+
+from perdure.runtime.core.records import Record
+from perdure.runtime.workspace.contents import MAX_TEXT_BYTES
+from perdure.services.access import Caller
+from perdure.services.catalog import Catalog
+from perdure.services.workspace.files import Files
+from perdure.services.workspace.semantics import Semantics
+from perdure.services.workspace.site import Site
+from perdure.services.workspace.workspace import OpenWorkspace, WorkspaceName
+from perdure.store import executions
+from perdure.store.database import Connection, Database
+from perdure.store.workspace import workspaces
+
+
+class Capability(Record):
+    available: bool
+    model: str | None
+    reason: str | None = Field(description="Why it is not available.")
+
+
+class Capabilities(Record):
+    vectors: Capability
+    rerank: Capability
+    file_types: list[str] = Field(description="Whose text is read. So is that of any text file.")
+    export_formats: list[str]
+    max_file_bytes: int
+    max_text_bytes: int = Field(description="Of one file's text, so much is searched.")
+
+
+class Workspaces:
+    def __init__(self, database: Database, catalog: Catalog, max_file_bytes: int) -> None:
+        self._database, self._catalog, self._max_file_bytes = database, catalog, max_file_bytes
+        self.semantics = Semantics(catalog.retrieval, database)
+
+    def of(
+        self,
+        tenant: str,
+        name: str,
+        precondition: Callable[[Connection], Awaitable[None]] | None = None,
+    ) -> OpenWorkspace:
+        site, catalog = (
+            Site(self._database, self.semantics, tenant, name, precondition),
+            self._catalog,
+        )
+        return OpenWorkspace(
+            site, Files(site, catalog.readers, catalog.exporters, self._max_file_bytes)
+        )
+
+    async def open(self, caller: Caller, name: str) -> OpenWorkspace:
+        """A key with prefixes also opens the private workspaces of its own executions."""
+        if not caller.bounds.allows("workspaces", name):
+            async with self._database.connection() as connection:
+                execution = await executions.find(connection, caller.tenant, name)
+            if not execution or execution["key_id"] != caller.key_id:
+                caller.bounds.require("workspaces", name)
+        return self.of(caller.tenant, name)
+
+    async def search(self, caller: Caller, after: str, limit: int) -> list[WorkspaceName]:
+        prefixes = caller.bounds.prefixes("workspaces")
+        async with self._database.connection() as connection:
+            rows = await workspaces.search(connection, caller.tenant, prefixes, after, limit)
+        return [WorkspaceName(**row) for row in rows]
+
+    async def capabilities(self) -> Capabilities:
+        obstacle = await self.semantics.obstacle()
+        embedding, reranking = self.semantics.embedding, self.semantics.reranking
+        return Capabilities(
+            vectors=Capability(
+                available=obstacle is None,
+                model=embedding.model if embedding else None,
+                reason=obstacle.message if obstacle else None,
+            ),
+            rerank=Capability(
+                available=reranking is not None,
+                model=reranking.model if reranking else None,
+                reason=None if reranking else "No rerank model is configured.",
+            ),
+            file_types=self._catalog.readers.suffixes,
+            export_formats=sorted({"text", *self._catalog.exporters}),
+            max_file_bytes=self._max_file_bytes,
+            max_text_bytes=MAX_TEXT_BYTES,
+        )

@@ -1,0 +1,135 @@
+"""Sessions, and their turns. The earliest turn that has not ended holds its session.
+
+Whatever begins or ends a turn takes the session's row lock first.
+"""
+
+from collections.abc import Sequence
+
+from perdure.runtime.agent import history
+from perdure.runtime.core import codec
+from perdure.runtime.core.messages import Message
+from perdure.runtime.core.records import ActionRecord
+from perdure.store import claims
+from perdure.store.database import Connection
+from perdure.store.executions import Row
+
+MAX_SHOWN_TURNS = 1000
+_OPEN_TURNS = """SELECT execution_id FROM turns
+                 WHERE tenant = $1 AND session = $2 AND messages IS NULL ORDER BY position"""
+
+
+async def lock(connection: Connection, tenant: str, name: str) -> None:
+    """It is made on first use."""
+    await connection.execute(
+        """INSERT INTO sessions (tenant, name) VALUES ($1, $2)
+           ON CONFLICT (tenant, name) DO UPDATE SET updated_at = now()""",
+        tenant,
+        name,
+    )
+
+
+async def lock_existing(connection: Connection, tenant: str, name: str) -> None:
+    sql = "SELECT FROM sessions WHERE tenant = $1 AND name = $2 FOR UPDATE"
+    await connection.execute(sql, tenant, name)
+
+
+async def open_turns(connection: Connection, tenant: str, name: str) -> list[str]:
+    """Their executions' ids, in order."""
+    return [row[0] for row in await connection.fetch(_OPEN_TURNS, tenant, name)]
+
+
+async def begin_turn(
+    connection: Connection, tenant: str, name: str, execution_id: str, question: str
+) -> None:
+    sql = "INSERT INTO turns (tenant, session, execution_id, question) VALUES ($1, $2, $3, $4)"
+    await connection.execute(sql, tenant, name, execution_id, codec.dumps(question))
+    await _start_holder(connection, tenant, name)
+
+
+async def end_turn(
+    connection: Connection, execution: Row, records: Sequence[ActionRecord], answer: str
+) -> None:
+    sql = "SELECT question FROM turns WHERE execution_id = $1"
+    if question := await connection.fetchval(sql, execution["id"]):
+        turn = history.turn_of(codec.loads(question), records, answer)
+        await connection.execute(
+            "UPDATE turns SET question = NULL, messages = $2, chars = $3 WHERE execution_id = $1",
+            execution["id"],
+            codec.dumps([message.model_dump(exclude_defaults=True) for message in turn]),
+            history.size_of(turn),
+        )
+    await _start_holder(connection, execution["tenant"], execution["session"])
+
+
+async def drop_turn(connection: Connection, execution_id: str) -> None:
+    await connection.execute("DELETE FROM turns WHERE execution_id = $1", execution_id)
+
+
+async def keep_turn(connection: Connection, execution_id: str) -> bool:
+    """Whether it exists. If so, it cannot be deleted until this transaction ends."""
+    sql = "SELECT true FROM turns WHERE execution_id = $1 FOR SHARE"
+    return bool(await connection.fetchval(sql, execution_id))
+
+
+async def latest(connection: Connection, tenant: str, name: str, chars: int) -> list[history.Turn]:
+    rows = await connection.fetch(
+        f"""SELECT messages FROM (
+                SELECT position, messages, sum(chars) OVER (ORDER BY position DESC) - chars AS newer
+                FROM turns WHERE tenant = $1 AND session = $2 AND messages IS NOT NULL
+                ORDER BY position DESC LIMIT {MAX_SHOWN_TURNS}) AS recent
+            WHERE newer < $3 ORDER BY position""",
+        tenant,
+        name,
+        chars,
+    )
+    return [messages_of(dict(row)) for row in rows]
+
+
+async def turns(
+    connection: Connection, tenant: str, name: str, after: int, limit: int
+) -> list[Row]:
+    rows = await connection.fetch(
+        """SELECT *, (SELECT status FROM executions WHERE id = execution_id) FROM turns
+           WHERE tenant = $1 AND session = $2 AND position > $3 ORDER BY position LIMIT $4""",
+        tenant,
+        name,
+        after,
+        limit,
+    )
+    return list(map(dict, rows))
+
+
+async def search(
+    connection: Connection, tenant: str, prefixes: list[str], first: str, limit: int
+) -> list[Row]:
+    """From the name `first` on."""
+    rows = await connection.fetch(
+        """SELECT s.*, counted.* FROM sessions s, LATERAL (
+               SELECT count(*) AS turns, coalesce(array_agg(execution_id ORDER BY position)
+                   FILTER (WHERE messages IS NULL), '{}') AS open_executions
+               FROM turns WHERE tenant = $1 AND session = s.name) AS counted
+           WHERE tenant = $1 AND name >= $2 AND name ^@ ANY($3::text[]) ORDER BY name LIMIT $4""",
+        tenant,
+        first,
+        prefixes,
+        limit,
+    )
+    return list(map(dict, rows))
+
+
+async def delete(connection: Connection, tenant: str, name: str) -> None:
+    await connection.execute("DELETE FROM turns WHERE tenant = $1 AND session = $2", tenant, name)
+    await connection.execute("DELETE FROM sessions WHERE tenant = $1 AND name = $2", tenant, name)
+
+
+def messages_of(turn: Row) -> list[Message]:
+    if turn["messages"] is None:
+        return [Message(role="user", text=codec.loads(turn["question"]))]
+    return [Message.model_validate(message) for message in codec.loads(turn["messages"])]
+
+
+async def _start_holder(connection: Connection, tenant: str, name: str) -> None:
+    sql = f"""SELECT id FROM executions WHERE id = ({_OPEN_TURNS} LIMIT 1)
+              AND status = 'queued' AND job_id IS NULL FOR UPDATE"""
+    if id := await connection.fetchval(sql, tenant, name):
+        await claims.requeue(connection, id, strikes=0)

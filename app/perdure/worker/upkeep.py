@@ -1,0 +1,105 @@
+"""A workspace's background work: embedding its passages, and clearing it away once it is deleted.
+
+A job does one slice and enqueues the next, so workspaces take turns and a crash loses little.
+Everything in a slice is safe to repeat.
+"""
+
+import logging
+
+from perdure.runtime.workspace.passages import storable
+from perdure.runtime.workspace.vectors import Embedded, RetrievalFault
+from perdure.services.workspace.semantics import Semantics, guarded
+from perdure.store.database import Database
+from perdure.store.workspace import blobs, search, workspaces
+from perdure.store.workspace.workspaces import WorkspaceRow
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 2
+"""Jobs on one worker. Any more are put off, so that they never crowd out executions."""
+PUT_OFF_SECONDS, MAX_BACKOFF, STORE_SECONDS = 1, 60, 600
+FORGOTTEN_AT_ONCE, WOKEN_AT_ONCE, SWEEPS = 5000, 200, 20
+
+
+class Upkeep:
+    def __init__(self, database: Database, semantics: Semantics) -> None:
+        self._database, self._semantics, self._running = database, semantics, 0
+
+    async def run(self, id: int, job_id: int) -> None:
+        async with self._database.transaction() as connection:
+            if (workspace := await workspaces.lock_for_job(connection, id, job_id)) is None:
+                return None
+            if self._running >= AT_ONCE:
+                return await workspaces.schedule(connection, id, PUT_OFF_SECONDS)
+        self._running += 1
+        try:
+            await (self._embed(workspace) if workspace.name else self._clear_away(workspace))
+        except RetrievalFault as fault:
+            log.warning("Workspace %s will be embedded later. %s", id, fault)
+            async with self._database.transaction() as connection:
+                if await workspaces.lock_for_job(connection, id, job_id):
+                    await workspaces.note_failure(connection, id, storable(str(fault)))
+                    pause = min(2 ** min(workspace.failures, 10), MAX_BACKOFF)
+                    await workspaces.schedule(connection, id, pause)
+        finally:
+            self._running -= 1
+
+    async def keep_house(self) -> None:
+        """Also finds the workspaces that another model embedded, or none did."""
+        space = None if await self._semantics.obstacle() else self._semantics.space
+        async with self._database.connection() as connection:
+            neglected = await workspaces.neglected(connection, space, WOKEN_AT_ONCE)
+            for _ in range(SWEEPS):
+                if not await blobs.sweep(connection):
+                    break
+        for row in neglected:
+            async with self._database.transaction() as connection:
+                if await workspaces.lock_for_job(connection, row["id"], row["job_id"]):
+                    await workspaces.schedule(connection, row["id"])
+
+    async def _embed(self, workspace: WorkspaceRow) -> None:
+        semantics, id = self._semantics, workspace.id
+        obstacle = await semantics.obstacle()
+        if is_moving := not obstacle and workspace.space != semantics.space:
+            await self._empty_shelf(workspace)
+        embedded, forgotten = (0, []) if obstacle or is_moving else await self._slice(workspace)
+        async with self._database.transaction() as connection:
+            if not await workspaces.lock_for_job(connection, id, workspace.job_id):
+                return
+            if obstacle:
+                await workspaces.release(connection, id)
+            elif is_moving:
+                await workspaces.enter_space(connection, id, semantics.space)
+                await workspaces.schedule(connection, id)
+            elif await workspaces.advance(connection, id, embedded, forgotten):
+                await workspaces.schedule(connection, id)
+
+    async def _slice(self, workspace: WorkspaceRow) -> tuple[int, list[int]]:
+        """Up to which passage it has embedded, and which it has forgotten."""
+        semantics, shelf = self._semantics, self._semantics.shelf(workspace)
+        assert semantics.embedding
+        size = semantics.embedding.batch_size
+        async with self._database.connection() as connection:
+            gone = await workspaces.dropped(connection, workspace.id, FORGOTTEN_AT_ONCE)
+            rows = await search.after(connection, workspace.id, workspace.embedded, size)
+        if gone:
+            await guarded("The vector store", semantics.store.delete(shelf, gone), STORE_SECONDS)
+        if worded := [row for row in rows if row["text"].strip()]:
+            vectors = await semantics.embed_passages([row["text"] for row in worded])
+            pairs = zip(worded, vectors, strict=True)
+            if new := [Embedded(row["number"], v, row["labels"]) for row, v in pairs if v]:
+                await guarded("The vector store", semantics.store.put(shelf, new), STORE_SECONDS)
+        reached = rows[-1]["number"] if rows else 0
+        return (reached if len(rows) == size else max(reached, workspace.last_passage)), gone
+
+    async def _clear_away(self, workspace: WorkspaceRow) -> None:
+        await self._empty_shelf(workspace)
+        async with self._database.transaction() as connection:
+            is_ours = await workspaces.lock_for_job(connection, workspace.id, workspace.job_id)
+            if is_ours and not await workspaces.purge_some(connection, workspace.id):
+                await workspaces.schedule(connection, workspace.id)
+
+    async def _empty_shelf(self, workspace: WorkspaceRow) -> None:
+        if workspace.space:
+            emptying = self._semantics.store.delete(self._semantics.shelf(workspace), None)
+            await guarded("The vector store", emptying, STORE_SECONDS)
