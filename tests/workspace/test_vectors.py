@@ -1,3 +1,4 @@
+import random
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,11 @@ def embeds(seen):
     if any("poison" in text or len(text) > 1000 for text in texts):
         return refuses(400, "cannot embed that")
     vectors = [[sum(word in text.split() for word in t.split()) for t in topics] for text in texts]
+    # A graph index needs distances that differ, as those of real vectors do.
+    vectors = [
+        [x + random.Random(f"{t}{i}").random() / 20 for i, x in enumerate([*v, 0.1])]
+        for t, v in zip(texts, vectors, strict=True)
+    ]
     return answers({"data": [{"index": i, "embedding": v} for i, v in enumerate(vectors)][::-1]})
 
 
@@ -79,7 +85,7 @@ def test_the_index_finds_filtered_neighbours_and_forgets_the_deleted(space, worl
     world.always = embeds
     for start in range(0, 2400, 800):
         space.notes(
-            {f"r{n}": "car" + " tea" * (n % 2) for n in range(start, start + 800)}, tags=["t"]
+            {f"r{n}": f"car {n}" + " tea" * (n % 2) for n in range(start, start + 800)}, tags=["t"]
         )
     space.notes({"tagged": "cat", "gone": "cat"}, tags=["t"])
     space.note("cat", id="untagged", kind="k")

@@ -1,6 +1,6 @@
 import pytest
 
-from perdure.runtime.core.expressions import ExpressionFailed, evaluate, split
+from perdure.runtime.core.expressions import ExpressionFailed, evaluate, names_in, split
 
 NAMES = {"a": {"n": 2, "none": None, "items": [3, 1], "text": "{{ 6 * 7 }} \ud800"}}
 
@@ -117,3 +117,7 @@ def test_numbers_and_texts_have_an_order(expression, value):
 def test_values_of_different_types_have_none(expression):
     with pytest.raises(ExpressionFailed, match="cannot be ordered"):
         evaluate("{{ " + expression + " }}", NAMES)
+
+
+def test_the_names_in_a_slice_are_found():
+    assert names_in("{{ a[:2] ~ b.c[d:][{'k': e}.k::-1] ~ '[:]' ~ [] }}") == set("abde")

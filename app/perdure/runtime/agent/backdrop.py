@@ -97,9 +97,9 @@ async def recall(store: Workspace, about: str, chars: int, recent: int) -> dict[
 
 async def retrieved(run: Run, name: str, spec: AgentSpec, workspace: Workspace) -> list[Json]:
     """Passages for the prompt, each with its source."""
-    if (options := spec.retrieve) is None:
+    options = spec.retrieve
+    if not options or not (query := options.query or history.subject_of(spec)[:MAX_QUERY_CHARS]):
         return []
-    query = options.query or history.question_of(spec)[:MAX_QUERY_CHARS]
     asked = Retrieve(**vars(options) | {"query": query})
 
     async def read() -> Json:

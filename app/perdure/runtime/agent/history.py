@@ -17,12 +17,16 @@ MAX_RESULT_CHARS = 8000
 Turn = list[Message]
 
 
+def subject_of(spec: AgentSpec) -> str:
+    """The input, or failing that, whatever stands in for it."""
+    asked = [spec.input, spec.instruct, spec.info, *(past.content for past in spec.history[-1:])]
+    return next((codec.as_text(said) for said in asked if said not in (None, "")), "")
+
+
 def question_of(spec: AgentSpec) -> str:
     """The other slots are said anew with every request, and so are not kept."""
-    asked = [spec.input, spec.instruct, spec.info, *(past.content for past in spec.history[-1:])]
-    lines = [codec.as_text(said) for said in asked if said not in (None, "")][:1]
-    lines += [f"[Attached: {each.name or each.path or 'a file'}]" for each in spec.attachments]
-    return "\n".join(lines).strip() or "[No input.]"
+    attached = [f"[Attached: {each.name or each.path or 'a file'}]" for each in spec.attachments]
+    return "\n".join([subject_of(spec), *attached]).strip() or "[No input.]"
 
 
 def answer_of(status: Status, outcome: Outcome) -> str:

@@ -72,7 +72,7 @@ def split(template: str) -> tuple[str, ...]:
 def names_in(template: str) -> frozenset[str]:
     """The names that its expressions read from outside."""
     engine = _engine()
-    source = "".join(f"{{{{ ({expression}) }}}}" for expression in split(template)[1::2])
+    source = "".join(f"{{{{ ({_unsliced(part)}) }}}}" for part in split(template)[1::2])
     return frozenset(engine.undeclared_variables_in_str(source) - set(engine.globals))
 
 
@@ -104,6 +104,18 @@ def _engine(fuel: int = FUEL) -> minijinja.Environment:
         for name in (symbol, *tests):
             engine.add_test(name, lambda left, right, symbol=symbol: ordered(left, symbol, right))
     return engine
+
+
+def _unsliced(expression: str) -> str:
+    """`a[b:c]` as `a[b][c]`, since the engine overlooks the names in what is sliced."""
+    parts, brackets = [], [""]
+    for character in _QUOTED.sub("''", expression):
+        if character in "([{":
+            brackets.append(character)
+        elif character in ")]}":
+            brackets.pop()
+        parts.append("][" if character == ":" and brackets[-1] == "[" else character)
+    return re.sub(r"\[\s*\]", "[0]", "".join(parts))
 
 
 def _length(value: Sized | None) -> int:

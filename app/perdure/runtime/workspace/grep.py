@@ -11,7 +11,6 @@ from typing import NamedTuple
 import re2
 
 from perdure.runtime.core.errors import Invalid
-from perdure.runtime.workspace.passages import storable
 from perdure.runtime.workspace.queries import Grep
 
 MAX_PROGRAM_SIZE = 5000
@@ -33,7 +32,7 @@ class Pattern:
         options = re2.Options()
         options.case_sensitive, options.literal = not asked.ignore_case, not asked.regex
         options.log_errors, options.never_capture, options.max_mem = False, True, 2 << 20
-        source = storable(asked.pattern).encode()
+        source = asked.pattern.encode()
         try:
             self._compiled = re2.compile(b"(?m)" * asked.regex + source, options)
         except re2.error as error:

@@ -2,14 +2,17 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from perdure.runtime.core.declared import Declared
 from perdure.runtime.core.records import Record
 from perdure.runtime.workspace.names import Folder, Glob, Label, Scope, Tags
+from perdure.runtime.workspace.passages import storable
 
 Source = Literal["records", "files"]
 MAX_QUERY_CHARS = 8000
+_AS_STORED = BeforeValidator(lambda text: storable(text) if isinstance(text, str) else text)
+Query = Annotated[str, Field(min_length=1, max_length=MAX_QUERY_CHARS), _AS_STORED]
 
 
 class Filters(Declared):
@@ -50,17 +53,15 @@ class RetrieveOptions(Selection):
 
 
 class Retrieve(RetrieveOptions):
-    query: str = Field(min_length=1, max_length=MAX_QUERY_CHARS)
+    query: Query
 
 
 class PromptRetrieve(RetrieveOptions):
-    query: str | None = Field(
-        None, min_length=1, max_length=MAX_QUERY_CHARS, description="By default, the input."
-    )
+    query: Query | None = Field(None, description="By default, the input.")
 
 
 class Grep(Selection):
-    pattern: str = Field(min_length=1, max_length=1000)
+    pattern: Annotated[str, Field(min_length=1, max_length=1000), _AS_STORED]
     regex: bool = Field(False, description="RE2's syntax. Without it, the pattern is exact text.")
     ignore_case: bool = False
     glob: Glob | None = None

@@ -9,7 +9,6 @@ from perdure.runtime.core.threads import in_thread
 from perdure.runtime.workspace.contents import MAX_TEXT_BYTES
 from perdure.runtime.workspace.grep import Pattern
 from perdure.runtime.workspace.names import glob_pattern
-from perdure.runtime.workspace.passages import storable
 from perdure.runtime.workspace.queries import (
     Grep,
     Match,
@@ -122,7 +121,7 @@ class Search:
             )
             sizes = accumulate(row["text_bytes"] for row in rows)
             rows = rows[: max(1, sum(size <= MAX_TEXT_BYTES for size in sizes))]
-            exact = "" if asked.regex or asked.ignore_case else storable(asked.pattern)
+            exact = "" if asked.regex or asked.ignore_case else asked.pattern
             return rows, await search.texts(connection, [row["key"] for row in rows], exact)
 
 

@@ -12,7 +12,6 @@ from perdure.outbound.http import Outbound
 from perdure.plugins import Plugin
 from perdure.providers.retrieval import HttpEmbedder, HttpReranker
 from perdure.runtime.core.errors import StartupError, Unavailable, unknown
-from perdure.runtime.workspace.passages import storable
 from perdure.runtime.workspace.queries import Note
 from perdure.runtime.workspace.ranking import Ranking
 from perdure.runtime.workspace.vectors import (
@@ -92,7 +91,7 @@ class Semantics:
     ) -> Ranking:
         config = self.embedding
         assert config
-        [vector] = await self._embed([config.query_prefix + storable(query)], config.search_timeout)
+        [vector] = await self._embed([config.query_prefix + query], config.search_timeout)
         if vector is None:
             return []
         asking = self.store.nearest(shelf, Nearest(vector, limit, labels, among))
@@ -114,7 +113,7 @@ class Semantics:
     async def rerank(self, query: str, texts: list[str]) -> list[float]:
         assert self.reranking
         assert self._models.rerank
-        asking = self._models.rerank(storable(query), texts)
+        asking = self._models.rerank(query, texts)
         scores = await guarded("The reranker", asking, self.reranking.search_timeout)
         if not _are_numbers(scores) or len(scores) != len(texts):
             raise RetrievalFault("The reranker did not give one number for each text.")
