@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import asyncpg
@@ -39,6 +40,26 @@ def sql(url, statement, *arguments):
             await connection.close()
 
     return _in_own_loop(run)
+
+
+@contextmanager
+def stalled(url, table):
+    """Inserts into the table hang inside the block. It gives a check for whether one does."""
+    sql(url, "CREATE TABLE stalling AS SELECT true AS is_on")
+    sql(
+        url,
+        """CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN
+               WHILE (SELECT is_on FROM stalling) LOOP PERFORM pg_sleep(0.05); END LOOP;
+               RETURN NEW; END'""",
+    )
+    sql(url, f"CREATE TRIGGER hang BEFORE INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION hang()")
+    hanging = "FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
+    try:
+        yield lambda: sql(url, f"SELECT 1 {hanging}")
+    finally:
+        sql(url, "UPDATE stalling SET is_on = false")
+        sql(url, "DROP FUNCTION hang CASCADE")
+        sql(url, "DROP TABLE stalling")
 
 
 def _in_own_loop(work):

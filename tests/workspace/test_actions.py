@@ -5,7 +5,7 @@ import pytest
 
 from tests.rig import until
 from tests.rig.samples import pdf, word
-from tests.rig.storage import sql
+from tests.rig.storage import sql, stalled
 from tests.rig.workspaces import Space
 from tests.rig.world import calls, says
 
@@ -92,6 +92,25 @@ def test_edits_made_at_once_all_land_and_keep_the_files_form(space, act):
     assert space.get("a.txt").content == "é 1\r\n1\r\n2\r\nthree\r\nfour\r\n".encode("utf-16")
 
 
+def test_many_appends_made_at_once_land_in_order(space, act):
+    act(*[("write", {"path": "log", "content": f"{n} ", "mode": "append"}) for n in range(30)])
+    assert space.get("log").text.split() == [str(n) for n in range(30)]
+
+
+def test_an_append_that_another_process_overtakes_is_worked_out_again(spawn, world):
+    space = Space(spawn(workers=0).start().api)
+    spawn(command="worker").start()
+    space.put("log", b"old")
+    world.script(calls(("workspace_write", {"path": "log", "content": "x", "mode": "append"})))
+    world.always = lambda seen: says("ok")
+    with stalled(spawn.database, "blob_parts") as is_hanging:
+        id = space.api.create(input="x", actions=["workspace_write"], workspace=space.name)
+        until(is_hanging)
+        space.put("log", b"")  # which has no parts
+    space.api.finish(id)
+    assert space.get("log").content == b"x"
+
+
 def test_without_a_workspace_an_execution_has_a_private_one(api, world):
     world.script(calls(("workspace_write", {"path": "a", "content": "x"})), says("ok"))
     with (
@@ -114,7 +133,7 @@ def test_an_effect_and_its_entry_commit_together_or_not_at_all(spawn, world):
         """CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql
            AS 'BEGIN PERFORM pg_sleep(60); RETURN NEW; END'""",
     )
-    stalled = "FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
+    hanging = "FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
     for entry, before in (("turn/1/call/1/effect", b""), ("turn/1/call/1", b"x")):
         space.put("log", b"")
         when = f"FOR EACH ROW WHEN (NEW.name = '{entry}')"
@@ -125,10 +144,10 @@ def test_an_effect_and_its_entry_commit_together_or_not_at_all(spawn, world):
         world.script(calls(("workspace_write", {"path": "log", "content": "x", "mode": "append"})))
         world.always = lambda seen: says("ok")
         id = server.api.create(input="x", actions=["workspace_write"], workspace=space.name)
-        until(lambda: sql(spawn.database, f"SELECT {stalled}"))
+        until(lambda: sql(spawn.database, f"SELECT {hanging}"))
         assert space.get("log").content == before
         server.kill()
-        sql(spawn.database, f"SELECT pg_terminate_backend(pid) {stalled}")
+        sql(spawn.database, f"SELECT pg_terminate_backend(pid) {hanging}")
         sql(spawn.database, "DROP TRIGGER stall ON steps")
         server.start()
         assert server.api.finish(id)["status"] == "completed"

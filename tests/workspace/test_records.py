@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.rig import until
-from tests.rig.storage import sql
+from tests.rig.storage import sql, stalled
 from tests.rig.workspaces import refusal
 from tests.rig.world import calls, says
 
@@ -48,6 +48,18 @@ def test_an_own_id_replaces_its_record_unless_the_guard_is_stale(space):
     assert space.call("PUT", "records/a", body, headers=guard).status_code == 412
     assert space.call("DELETE", "records/a", headers=guard).status_code == 412
     assert (space.found("apples"), space.found("pears")) == ([], ["a"])
+
+
+def test_writers_that_wait_for_a_workspace_leave_the_connections_to_others(space, server):
+    space.note("first", id="a")
+    with ThreadPoolExecutor(12) as pool:
+        with stalled(server.database, "documents") as is_hanging:
+            writes = [pool.submit(space.note, "more") for _ in range(12)]
+            until(is_hanging)
+            for _ in range(20):
+                assert space.found("first") == ["a"]
+            assert not any(write.done() for write in writes)
+        assert all(write.result() for write in writes)
 
 
 def test_a_bulk_put_is_all_or_nothing(space):

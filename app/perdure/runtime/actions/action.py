@@ -1,5 +1,7 @@
 """What an action is, and the ways in which a try can go wrong."""
 
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Literal, Protocol
 
@@ -90,6 +92,8 @@ class Action:
     execution binds it to its own."""
     can_stop: bool = True
     """False for what runs in a thread, and so goes on after its time-out."""
+    queued: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
+    """For an atomic one: entered around each try, from `invoke` to the commit."""
 
 
 @dataclass(frozen=True)

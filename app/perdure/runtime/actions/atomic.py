@@ -40,7 +40,8 @@ class AtomicCall:
         overtaken = 0
         while overtaken < MAX_OVERTAKEN:
             try:
-                return await self._commit(await action.invoke(self.record.arguments, context))
+                async with action.queued():
+                    return await self._commit(await action.invoke(self.record.arguments, context))
             except NotSent:
                 await asyncio.sleep(1)
             except Overtaken:

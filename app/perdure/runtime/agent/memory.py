@@ -85,7 +85,8 @@ async def remember(
             }
 
         try:
-            stored = await run.journal.transact("stored", commit, "result")
+            async with store.queued():
+                stored = await run.journal.transact("stored", commit, "result")
         except Refusal as refusal:
             raise StepFailed(refusal.message) from None
     return Outcome(data=stored, data_is_private=True)

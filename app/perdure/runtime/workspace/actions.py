@@ -148,15 +148,8 @@ class _Call:
             content = before.saved(await in_thread(partial(change, before.text)))
         except ValueError as error:
             raise Invalid(str(error)) from None
-        staged = await self._stage(asked.path, content, Guard.of(sha256))
-
-        async def commit(transaction: object) -> Json:
-            try:
-                return await staged(transaction)
-            except Stale:
-                raise Overtaken from None
-
-        return partial(_refusing, commit)
+        staged = await _unless_overtaken(self._stage, asked.path, content, Guard.of(sha256))
+        return partial(_refusing, _unless_overtaken, staged)
 
     async def _editable(self, path: str, may_create: bool) -> tuple[str | None, Text]:
         try:
@@ -253,7 +246,14 @@ def workspace_action(name: str, workspace: Workspace) -> Action | None:
         except Unavailable as error:
             raise NotSent(error.message) from None
 
-    return Action(SPECS[name], invoke)
+    return Action(SPECS[name], invoke, queued=workspace.queued)
+
+
+async def _unless_overtaken(work: Callable[..., Awaitable[Json]], *arguments: object) -> Json:
+    try:
+        return await work(*arguments)
+    except Stale:
+        raise Overtaken from None
 
 
 async def _refusing(work: Callable[..., Awaitable[Json]], *arguments: object) -> Json:

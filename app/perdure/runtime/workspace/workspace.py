@@ -1,6 +1,7 @@
 """What the runtime needs from one workspace. Whatever is refused raises a `Refusal`."""
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from perdure.runtime.core.codec import Json
@@ -24,6 +25,9 @@ class Workspace(Protocol):
         """No bytes if it has more than that."""
 
     async def searched_text(self, path: str) -> str: ...
+
+    def queued(self) -> AbstractAsyncContextManager[None]:
+        """Wait behind this process's other writers. Commit what was staged inside it."""
 
     async def stage_records(
         self, records: Sequence[tuple[NewRecord, Guard]], deleting: Sequence[str] = ()

@@ -1,11 +1,12 @@
 """One tenant's workspace of one name, and the ways into it."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-from perdure.runtime.core.errors import Conflict
+from perdure.runtime.core.errors import Conflict, Unavailable
 from perdure.runtime.durable.journal import Staged
 from perdure.services.workspace.semantics import Semantics
 from perdure.store.database import Connection, Database
@@ -13,6 +14,7 @@ from perdure.store.workspace import links, workspaces
 from perdure.store.workspace.workspaces import NOWHERE, WorkspaceRow
 
 T = TypeVar("T")
+QUEUE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Site:
     semantics: Semantics
     tenant: str
     name: str
+    writers: asyncio.Lock
+    """This process's writers queue here. Waiting for the row lock would use up its connections."""
     precondition: Callable[[Connection], Awaitable[None]] | None = None
     """Of every write."""
 
@@ -32,7 +36,7 @@ class Site:
     @asynccontextmanager
     async def writing(self, *, make: bool) -> AsyncIterator[tuple[Connection, WorkspaceRow]]:
         """A transaction that holds the workspace's lock."""
-        async with self.database.transaction() as connection:
+        async with self._transaction() as connection:
             yield connection, await self.lock(connection, make=make)
 
     async def lock(self, connection: Connection, *, make: bool) -> WorkspaceRow:
@@ -41,13 +45,27 @@ class Site:
         return await workspaces.lock(connection, self.tenant, self.name, make=make)
 
     async def commit(self, staged: Staged[T]) -> T:
-        async with self.database.transaction() as connection:
+        async with self._transaction() as connection:
             return await staged(connection)
 
     async def index_changed(self, connection: Connection, workspace: WorkspaceRow) -> None:
         """Under the lock: see that its vectors will follow."""
         if self.semantics.is_on and workspace is not NOWHERE and workspace.job_id is None:
             await workspaces.schedule(connection, workspace.id)
+
+    @asynccontextmanager
+    async def _transaction(self) -> AsyncIterator[Connection]:
+        try:
+            async with asyncio.timeout(QUEUE_SECONDS):
+                await self.writers.acquire()
+        except TimeoutError:
+            message = f"Other writes to the workspace took over {QUEUE_SECONDS} s. Try again."
+            raise Unavailable(message, code="workspace_busy") from None
+        try:
+            async with self.database.transaction() as connection:
+                yield connection
+        finally:
+            self.writers.release()
 
 
 async def require_unpinned(connection: Connection, workspace: WorkspaceRow, handle: str) -> None:

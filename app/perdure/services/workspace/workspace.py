@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -136,6 +137,9 @@ class OpenWorkspace:
 
     async def searched_text(self, path: str) -> str:
         return await self.files.searched_text(path)
+
+    def queued(self) -> AbstractAsyncContextManager[None]:
+        return self.site.writers
 
     async def stage_records(
         self, records: Sequence[tuple[NewRecord, Guard]], deleting: Sequence[str] = ()

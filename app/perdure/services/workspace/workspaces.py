@@ -1,6 +1,8 @@
 """Opening a workspace, for whoever may, and saying what this installation can do with one."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from weakref import WeakValueDictionary
 
 from pydantic import Field
 
@@ -36,6 +38,7 @@ class Workspaces:
     def __init__(self, database: Database, catalog: Catalog, max_file_bytes: int) -> None:
         self._database, self._catalog, self._max_file_bytes = database, catalog, max_file_bytes
         self.semantics = Semantics(catalog.retrieval, database)
+        self._writers = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
 
     def of(
         self,
@@ -43,13 +46,10 @@ class Workspaces:
         name: str,
         precondition: Callable[[Connection], Awaitable[None]] | None = None,
     ) -> OpenWorkspace:
-        site, catalog = (
-            Site(self._database, self.semantics, tenant, name, precondition),
-            self._catalog,
-        )
-        return OpenWorkspace(
-            site, Files(site, catalog.readers, catalog.exporters, self._max_file_bytes)
-        )
+        writers = self._writers.setdefault((tenant, name), asyncio.Lock())
+        site = Site(self._database, self.semantics, tenant, name, writers, precondition)
+        files = Files(site, self._catalog.readers, self._catalog.exporters, self._max_file_bytes)
+        return OpenWorkspace(site, files)
 
     async def open(self, caller: Caller, name: str) -> OpenWorkspace:
         """A key with prefixes also opens the private workspaces of its own executions."""
