@@ -115,6 +115,24 @@ def test_a_failed_or_cancelled_turn_frees_its_session_and_says_so(api, world, se
     assert ("failed" in failed, cancelled.startswith("half\n")) == (True, True)
 
 
+def test_a_turn_does_not_see_a_later_one_that_was_cancelled_first(api, world, session):
+    world.script(calls(("refund", {"amount": 1})), says("paid"), says("ok"))
+    first = api.run(input="pay", actions=["refund"], session=session)["id"]
+    second, third = (api.create(input=text, session=session) for text in ("next", "later"))
+    api.send_json(f"/v1/executions/{third}/cancel")
+    api.decide(first)
+    api.finish(second)
+    assert [text for _, text in said(world.requests[2])[::2]] == ["pay", "next"]
+
+
+def test_a_question_that_ends_the_requests_history_comes_last(api, world, session):
+    world.script(says("one"), says("two"))
+    for text in ("first", "second"):
+        history = [{"role": "system", "content": "S"}, {"role": "user", "content": text}]
+        api.run(history=history, session=session)
+    assert [text for _, text in said(world.requests[1])] == ["S", "first", "one", "second"]
+
+
 def test_a_repeated_request_is_not_rejected_by_its_own_first_try(api, world, session):
     world.script(calls(("refund", {"amount": 1})))
     body = {"input": "x", "actions": ["refund"], "session": session, "on_busy": "reject"}

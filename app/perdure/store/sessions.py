@@ -72,10 +72,13 @@ async def keep_turn(connection: Connection, execution_id: str) -> bool:
 
 
 async def latest(connection: Connection, tenant: str, name: str, chars: int) -> list[history.Turn]:
+    """Of those before the holder's. One that queued behind it may have been cancelled already."""
     rows = await connection.fetch(
         f"""SELECT messages FROM (
                 SELECT position, messages, sum(chars) OVER (ORDER BY position DESC) - chars AS newer
-                FROM turns WHERE tenant = $1 AND session = $2 AND messages IS NOT NULL
+                FROM turns WHERE tenant = $1 AND session = $2 AND position < (
+                    SELECT min(position) FROM turns
+                    WHERE tenant = $1 AND session = $2 AND messages IS NULL)
                 ORDER BY position DESC LIMIT {MAX_SHOWN_TURNS}) AS recent
             WHERE newer < $3 ORDER BY position""",
         tenant,
