@@ -1,4 +1,5 @@
 import random
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -101,6 +102,37 @@ def test_the_index_finds_filtered_neighbours_and_forgets_the_deleted(space, worl
     )
     count = f"SELECT count(*) FROM vectors_{name} WHERE workspace = $1"
     until(lambda: sql(server.database, count, id)[0][0] == 2402)
+
+
+def test_a_filter_holds_for_what_is_written_during_the_search(space, world):
+    world.always = embeds
+    for start in range(0, 2100, 700):
+        space.notes({f"r{n}": "car" for n in range(start, start + 700)}, scope={"user": "me"})
+    space.await_vectors()
+    world.script(Reply([gate := world.gate()]))
+    with ThreadPoolExecutor(1) as pool:
+        searching = pool.submit(space.found, "cat", filters={"scope": {"user": "me"}})
+        until(lambda: not world.replies)
+        space.note("cat", scope={"user": "you"})
+        gate.set()
+    assert searching.result() == []
+    space.await_vectors()
+
+
+def test_a_worker_embeds_two_workspaces_at_once_and_puts_off_the_rest(spawn, world):
+    gate, retrieval = world.gate(), {"embedding": world.model("one")}
+    world.always = lambda seen: gate.wait() and embeds(seen)
+    api = started(spawn, world, retrieval, workers=0).api
+    spaces = [Space(api) for _ in range(8)]
+    for space in spaces:
+        space.note("cat")
+    started(spawn, world, retrieval, command="worker")
+    put_off = "SELECT id FROM pgqueuer WHERE execute_after > created + interval '0.5 s'"
+    until(lambda: len(world.requests) + len(sql(spawn.database, put_off)) == len(spaces))
+    assert len(world.requests) == 2
+    gate.set()
+    for space in spaces:
+        space.await_vectors()
 
 
 def test_embedding_survives_a_crash_and_a_new_model_starts_afresh(spawn, world):

@@ -5,6 +5,7 @@ Everything in a slice is safe to repeat.
 """
 
 import logging
+import time
 
 from perdure.runtime.workspace.passages import storable
 from perdure.runtime.workspace.vectors import Embedded, RetrievalFault
@@ -17,20 +18,23 @@ log = logging.getLogger(__name__)
 
 AT_ONCE = 2
 """Jobs on one worker. Any more are put off, so that they never crowd out executions."""
-PUT_OFF_SECONDS, MAX_BACKOFF, STORE_SECONDS = 1, 60, 600
+PUT_OFF_SECONDS, PUT_OFF_GAP = 1, 0.05
+"""They come back one by one, so that thousands of them cost no more than twenty."""
+MAX_BACKOFF, STORE_SECONDS = 60, 600
 FORGOTTEN_AT_ONCE, WOKEN_AT_ONCE, SWEEPS = 5000, 200, 20
 
 
 class Upkeep:
     def __init__(self, database: Database, semantics: Semantics) -> None:
         self._database, self._semantics, self._running = database, semantics, 0
+        self._last_comes_back = 0.0
 
     async def run(self, id: int, job_id: int) -> None:
         async with self._database.transaction() as connection:
             if (workspace := await workspaces.lock_for_job(connection, id, job_id)) is None:
                 return None
-            if self._running >= AT_ONCE:
-                return await workspaces.schedule(connection, id, PUT_OFF_SECONDS)
+        if self._running >= AT_ONCE:
+            return await self._put_off(id, job_id)
         self._running += 1
         try:
             await (self._embed(workspace) if workspace.name else self._clear_away(workspace))
@@ -56,6 +60,15 @@ class Upkeep:
             async with self._database.transaction() as connection:
                 if await workspaces.lock_for_job(connection, row["id"], row["job_id"]):
                     await workspaces.schedule(connection, row["id"])
+
+    async def _put_off(self, id: int, job_id: int) -> None:
+        now = time.monotonic()
+        due = self._last_comes_back = max(
+            now + PUT_OFF_SECONDS, self._last_comes_back + PUT_OFF_GAP
+        )
+        async with self._database.transaction() as connection:
+            if await workspaces.lock_for_job(connection, id, job_id):
+                await workspaces.schedule(connection, id, due - now)
 
     async def _embed(self, workspace: WorkspaceRow) -> None:
         semantics, id = self._semantics, workspace.id

@@ -93,7 +93,7 @@ class Search:
             return None
         try:
             shelf = semantics.shelf(workspace)
-            return await semantics.nearest(shelf, asked.query, count, pool.labels, pool.few)
+            return await semantics.nearest(shelf, asked.query, count, pool.narrowing, pool.few)
         except RetrievalFault as fault:
             notes.append(Note(code="vectors_failed", message=str(fault)))
             return None

@@ -29,14 +29,16 @@ class Pool:
 
     workspace: WorkspaceRow
     labels: list[int]
+    narrowing: list[int]
+    """Those that some passage lacked. Ranking spares itself the others."""
     few: list[int] | None
     """If there are only few: their numbers, perhaps among some that lack a label."""
 
 
 async def pool(connection: Connection, workspace: WorkspaceRow, labels: list[int]) -> Pool:
     sizes = await _frequencies(connection, workspace, labels)
-    labels = [label for label in labels if sizes.get(label) != workspace.passages]
-    rarest = min(labels, key=lambda label: sizes.get(label, 0), default=None)
+    narrowing = [label for label in labels if sizes.get(label) != workspace.passages]
+    rarest = min(narrowing, key=lambda label: sizes.get(label, 0), default=None)
     few = None
     if rarest is not None and sizes.get(rarest, 0) <= FEW:
         sql = "SELECT ARRAY(SELECT passage FROM postings WHERE workspace = $1 AND term = $2)"
@@ -44,7 +46,7 @@ async def pool(connection: Connection, workspace: WorkspaceRow, labels: list[int
     elif workspace.passages <= FEW:
         sql = "SELECT ARRAY(SELECT number FROM passages WHERE workspace = $1)"
         few = await connection.fetchval(sql, workspace.id)
-    return Pool(workspace, labels, few)
+    return Pool(workspace, labels, narrowing, few)
 
 
 async def by_keyword(connection: Connection, pool: Pool, query: Counter[str], n: int) -> Ranking:
@@ -59,7 +61,7 @@ async def by_keyword(connection: Connection, pool: Pool, query: Counter[str], n:
     terms = sorted(weights, key=lambda term: -weights[term])[:MAX_TERMS]
     if not terms or not workspace.passages:
         return []
-    asked = workspace.id, terms, [weights[term] for term in terms], pool.labels
+    asked = workspace.id, terms, [weights[term] for term in terms], pool.narrowing
     candidates = pool.few
     if candidates is None:
         candidates = await connection.fetchval(_PROMISING, *asked)
@@ -93,7 +95,7 @@ WHERE score > 0 ORDER BY score DESC, candidate DESC LIMIT $7
 
 
 async def passages(connection: Connection, pool: Pool, ranking: Ranking) -> list[Passage]:
-    """Only those that still exist and are in the pool, whatever a vector store has said."""
+    """Only those that exist and have every label, whatever was ranked or written meanwhile."""
     rows = await connection.fetch(
         """SELECT score, line, text, type, name, collection, sha256
            FROM unnest($2::bigint[], $3::float8[]) WITH ORDINALITY AS ranked (passage, score, rank),
