@@ -92,6 +92,15 @@ def test_edits_made_at_once_all_land_and_keep_the_files_form(space, act):
     assert space.get("a.txt").content == "é 1\r\n1\r\n2\r\nthree\r\nfour\r\n".encode("utf-16")
 
 
+def test_a_file_that_outgrows_its_encoding_is_served_as_what_it_became(space, act):
+    declared = {"content-type": "text/plain; charset=windows-1252"}
+    space.put("a", "café".encode("cp1252"), headers=declared)
+    for content, charset in (("é", "windows-1252"), ("日本", "utf-8")):
+        act(("write", {"path": "a", "content": content, "mode": "append"}))
+        assert space.get("a").encoding == charset
+    assert space.get("a").text == "caféé日本"
+
+
 def test_many_appends_made_at_once_land_in_order(space, act):
     act(*[("write", {"path": "log", "content": f"{n} ", "mode": "append"}) for n in range(30)])
     assert space.get("log").text.split() == [str(n) for n in range(30)]

@@ -4,14 +4,19 @@ import random
 import socket
 import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from perdure.runtime.workspace.queries import Filters
+from perdure.store.database import Database
+from perdure.store.workspace import workspaces
+from perdure.store.workspace.documents import Where
 from tests.rig import until
 from tests.rig.processes import KEY
 from tests.rig.samples import pdf, word
-from tests.rig.storage import sql
+from tests.rig.storage import sql, stalled
 from tests.rig.workspaces import Space, refusal
 
 SAID = "Crème brûlée costs €5"
@@ -210,3 +215,44 @@ def test_plugins_add_readers_and_exporters(space):
     able = space.api.read("/v1/capabilities")
     assert (".rot" in able["file_types"], able["export_formats"]) == (True, ["shout", "text"])
     assert (able["vectors"]["available"], able["rerank"]["available"]) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("glob", "paths"),
+    [("[a-c-e]", "-be"), ("[!-b]", "0de"), ("[!-!]", "0bde"), ("[d-]", "-d"), ("[--0]", "-0")],
+)
+def test_a_dash_in_a_globs_set_is_a_range_only_between_two_members(space, glob, paths):
+    for path in "-0bde":
+        space.put(path, b"")
+    assert "".join(file["path"] for file in space.items("files", glob=glob)) == paths
+
+
+async def test_listing_a_folder_reads_no_file_outside_it(space, server):
+    for path in (*(f"a/{n}" for n in range(20)), "b/x", "c/x"):
+        space.put(path, b"")
+    fetched = "SELECT pg_stat_get_xact_tuples_returned('documents_by_name'::regclass)"
+    database = Database(server.database)
+    await database.open()
+    async with database.transaction() as connection:
+        workspace = await workspaces.find(connection, "default", space.name)
+        for where in (
+            Where(workspace, "file", Filters(folder="b")),
+            Where(workspace, "file").matching("b/*"),
+        ):
+            assert len(await where.select(connection, "name", 100)) == 1
+        read = await connection.fetchval(fetched)
+    await database.close()
+    assert read == 2
+
+
+def test_an_upload_keeps_the_scope_that_the_file_got_while_it_was_read(space, server):
+    space.put("a", b"first", params={"scope": "user:old"})
+    uploaded = "SELECT FROM blob_parts WHERE data = 'the third upload'"
+    with ThreadPoolExecutor(2) as pool, stalled(server.database, "file_versions") as is_hanging:
+        pool.submit(space.put, "a", b"second", params={"scope": "user:new"})
+        until(is_hanging)
+        third = pool.submit(space.put, "a", b"the third upload")
+        until(lambda: sql(server.database, uploaded))
+    assert third.result().json()["scope"] == {"user": "new"}
+    for user, paths in (("new", ["a"]), ("old", [])):
+        assert space.found("third", filters={"scope": {"user": user}}) == paths

@@ -5,7 +5,7 @@ import pytest
 
 from tests.rig import until
 from tests.rig.storage import sql, stalled
-from tests.rig.workspaces import refusal
+from tests.rig.workspaces import names, refusal
 from tests.rig.world import calls, says
 
 
@@ -37,6 +37,14 @@ def test_a_list_is_filtered_and_paged_newest_first(space):
     assert ids(kind="memo") == ["d"]
     cursor = space.api.read(f"{space.url}/records", limit=3)["next_cursor"]
     assert ids(cursor=cursor) == ["a"]
+
+
+def test_a_page_of_large_records_ends_early(space):
+    for id in "abc":
+        space.note("", id=id, source="x" * (3 << 20))
+    first = space.api.read(f"{space.url}/records")
+    rest = space.api.read(f"{space.url}/records", cursor=first["next_cursor"])
+    assert (names(first), names(rest), rest["next_cursor"]) == (["c", "b"], ["a"], None)
 
 
 def test_an_own_id_replaces_its_record_unless_the_guard_is_stale(space):

@@ -13,6 +13,7 @@ from perdure.api.routing import (
     placed_page,
     reply,
 )
+from perdure.api.workspace.shared import page_of_records
 from perdure.runtime.workspace.contents import Guard, WorkspaceRecord
 from perdure.runtime.workspace.queries import Filters
 from perdure.services.sessions import Session, Turn
@@ -49,8 +50,7 @@ async def list_turns(call: Call, name: str, cursor: Place = 0, limit: Limit = 10
 async def list_memories(call: Call, name: str, cursor: Place = 0, limit: Limit = 100) -> Response:
     """The session's own, newest first. Shared ones are a workspace's records."""
     memory = await call.services.sessions.memory(call.caller, name)
-    found = await memory.records.search(Filters(), cursor or None, limit + 1)
-    return reply(placed_page(found, limit))
+    return await page_of_records(memory, Filters(), cursor, limit)
 
 
 @router.delete("/{name}/memories/{id}", response_model=WorkspaceRecord, openapi_extra=needs("run"))

@@ -47,6 +47,7 @@ def test_a_patch_may_be_written_as_models_write_them(text, diff, expected):
         ("@@\n-a\n+c", "several places"),
         ("@@\n-b\n+c\n@@\n-z\n+c", "Hunk 2 does not match"),
         ("@@\n+c", "no context"),
+        ("--- /dev/null\n+++ b/x\n@@ -0,0 +1 @@\n+c", "exists already"),
         ("change b to c", "not a line"),
         ("--- a\n+++ a\n@@\n-b\n--- b\n+++ b\n@@\n-a", "several files"),
     ],
@@ -60,6 +61,20 @@ def test_an_edit_must_be_unambiguous():
     with pytest.raises(ValueError, match="occurs 2 times"):
         replace_exactly("aaa", "aa", "b", everywhere=False)
     assert replace_exactly("a a", "a", "b", everywhere=True) == "b b"
+
+
+def test_an_edit_cannot_multiply_a_file_beyond_the_limit():
+    with pytest.raises(ValueError, match="larger than"):
+        replace_exactly("a" * 3000, "a", "b" * 3000, everywhere=True)
+
+
+@pytest.mark.parametrize("charset", ["utf-7", "unicode_escape", "raw_unicode_escape", "punycode"])
+def test_a_codec_that_no_file_is_saved_in_is_ignored(charset):
+    assert read_text(b"caf\xe9 \\ud800 +2AA-", charset).text == "café \\ud800 +2AA-"
+
+
+def test_a_short_text_may_hold_a_stray_control_character():
+    assert read_text(b"one\0two and three").text == "one\0two and three"
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])

@@ -3,7 +3,7 @@
 from fastapi import Response
 from pydantic import Field
 
-from perdure.api.routing import Call, Limit, Page, Place, placed_page, reply
+from perdure.api.routing import Call, Limit, Page, Place, reply
 from perdure.api.workspace.shared import (
     READ,
     WRITE,
@@ -14,6 +14,7 @@ from perdure.api.workspace.shared import (
     filters_of,
     guard_of,
     opened,
+    page_of_records,
     workspace_router,
 )
 from perdure.runtime.core.declared import Declared
@@ -57,8 +58,7 @@ async def list_records(
 ) -> Response:
     """Newest first."""
     filters = filters_of(tag, scope, collection=collection, kind=kind)
-    found = await (await opened(call, name)).records.search(filters, cursor or None, limit + 1)
-    return reply(placed_page(found, limit))
+    return await page_of_records(await opened(call, name), filters, cursor, limit)
 
 
 @router.get("/records/{id}", response_model=WorkspaceRecord, openapi_extra=READ)

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query
+from fastapi import APIRouter, Header, Query, Response
 
-from perdure.api.routing import Call, GatedRoute, needs
+from perdure.api.routing import Call, GatedRoute, needs, placed_page, reply
 from perdure.runtime.core.declared import read_as
 from perdure.runtime.core.errors import Invalid
 from perdure.runtime.workspace.contents import Guard
@@ -25,6 +25,14 @@ def workspace_router(tag: str) -> APIRouter:
 
 async def opened(call: Call, name: str) -> OpenWorkspace:
     return await call.services.workspaces.open(call.caller, name)
+
+
+async def page_of_records(
+    workspace: OpenWorkspace, filters: Filters, cursor: int, limit: int
+) -> Response:
+    records, before = workspace.records, cursor or None
+    limit = await records.page_limit(filters, before, limit)
+    return reply(placed_page(await records.search(filters, before, limit + 1), limit))
 
 
 def filters_of(tags: list[str] | None, scope: list[str] | None, **others: str | None) -> Filters:

@@ -6,8 +6,11 @@ Models miscount lines, so a hunk is placed by its text. Its header only settles 
 import re
 from dataclasses import dataclass, field
 
+from perdure.runtime.workspace.contents import MAX_TEXT_BYTES
+
 _HUNK = re.compile(r"@@(?: -(\d{1,9})(?:,\d+)? \+\d+(?:,\d+)? @@)?")
 _FILE_HEADER = re.compile(r"^--- .*\n\+\+\+ .*\n(?=@@)", re.M)
+_CREATION = re.compile(r"^--- /dev/null\b.*\n\+\+\+ ", re.M)
 _GIT_HEADER = re.compile(r"^(diff --git |index \w+\.\.|(new|deleted) file mode |```).*\n?", re.M)
 
 
@@ -20,6 +23,8 @@ def replace_exactly(text: str, old: str, new: str, *, everywhere: bool) -> str:
         raise ValueError(
             f"`old` occurs {max(found, 2)} times. Give more of its surroundings, or set `all`."
         )
+    if len(text) + found * (len(new) - len(old)) > MAX_TEXT_BYTES:
+        raise ValueError(f"That would make the file larger than {MAX_TEXT_BYTES} bytes.")
     return text.replace(old, new)
 
 
@@ -33,6 +38,8 @@ class _Hunk:
 
 
 def apply_patch(text: str, diff: str) -> str:
+    if text and _CREATION.search(diff):
+        raise ValueError("The diff creates a file, and this one exists already. Read it first.")
     ends_open = bool(text) and not text.endswith("\n")
     lines = text.removesuffix("\n").split("\n") if text else []
     patched: list[str] = []
@@ -73,8 +80,9 @@ def _place(lines: list[str], start: int, hunk: _Hunk, number: int) -> int:
         if lines and (hunk.line is None or not start <= hunk.line <= len(lines)):
             raise ValueError(f"Hunk {number} has no context lines, and no line number that fits.")
         return hunk.line if lines and hunk.line else 0
-    if hunk.line and hunk.line > start and lines[hunk.line - 1 :][: len(hunk.old)] == hunk.old:
-        return hunk.line - 1
+    said = (hunk.line or 0) - 1
+    if said >= start and lines[said : said + len(hunk.old)] == hunk.old:
+        return said
     rest, wanted = "\n".join(["", *lines[start:], ""]), "\n".join(["", *hunk.old, ""])
     if (found := rest.find(wanted)) < 0:
         raise ValueError(

@@ -50,10 +50,11 @@ def glob_pattern(glob: str) -> str:
             parts.append(_WILDCARDS[part])
         elif len(part) > 1:
             negated = part.startswith("[!")
-            members = part[1 + negated : -1]
-            if any(low > high for low, high in re.findall("(?=(.)-(.))", members)):
+            members = re.findall("(.)(?:-(.))?", part[1 + negated : -1])
+            if any(high and low > high for low, high in members):
                 raise ValueError(f"the range in {part} runs backwards")
-            parts.append(f"[{'^/' * negated}{'-'.join(map(_literal, members.split('-')))}]")
+            ranges = (f"{_literal(low)}-{_literal(high or low)}" for low, high in members)
+            parts.append(f"[{'^/' * negated}{''.join(ranges)}]")
         elif part == "{" or (depth and part in ",}"):
             parts.append({"{": "(?:", ",": "|", "}": ")"}[part])
             depth += (part == "{") - (part == "}")
@@ -62,6 +63,12 @@ def glob_pattern(glob: str) -> str:
     if depth:
         raise ValueError("a { is not closed")
     return f"^{''.join(parts)}$"
+
+
+def folder_of_glob(glob: str) -> str | None:
+    """The deepest one that holds every match."""
+    fixed = re.split(r"[*?[{]", unicodedata.normalize("NFC", glob).removeprefix("./"))[0]
+    return fixed.rpartition("/")[0] or None
 
 
 def _literal(text: str) -> str:

@@ -13,6 +13,8 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _LEGACY = ["cp932", "euc_jp", "gb18030", "big5", "cp949", "cp1251"]
+_NEVER_MEANT = {"utf-8", "ascii", "iso8859-1", "utf-7", "punycode"}
+"""For bytes that are not UTF-8. Latin-1 is what people call Windows-1252."""
 _CONTROL = re.compile("[\0-\x08\x0e-\x19\x1c-\x1f]")
 _HIGH_RUN = re.compile(rb"[\x80-\xff].?[\x80-\xff].?[\x80-\xff]")
 _SAMPLE = 64 << 10
@@ -42,7 +44,7 @@ def read_text(data: bytes, charset: str | None = None) -> Text | None:
     encoding = _MARKS[mark] if mark else _encoding_of(data[:_SAMPLE], data, charset)
     text = data[len(mark) :].decode(encoding, errors="replace")
     sample = text.rstrip("\0\x1a")[:_SAMPLE]
-    if len(_CONTROL.findall(sample)) > len(sample) // 100:
+    if len(_CONTROL.findall(sample)) > max(1, len(sample) // 100):
         return None
     for newline in ("\r\n", "\r"):
         if newline in text and text.count("\n") == text.count(newline) * newline.count("\n"):
@@ -60,8 +62,8 @@ def _encoding_of(sample: bytes, data: bytes, charset: str | None) -> str:
     if broken * 5 <= beyond_ascii:
         return "utf-8"
     with suppress(LookupError, ValueError):
-        # Latin-1 is what people call Windows-1252.
-        if (name := codecs.lookup(charset or "").name) not in ("utf-8", "ascii", "iso8859-1"):
+        name = codecs.lookup(charset or "").name
+        if name not in _NEVER_MEANT and not name.endswith("-escape"):
             sample.decode(name, errors="replace")  # which refuses codecs that are not for text
             return name
     if len(_HIGH_RUN.findall(sample)) * 40 > len(sample):  # more than accents could explain

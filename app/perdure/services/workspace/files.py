@@ -9,9 +9,10 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Conflict, Invalid, NotFound, unknown
 from perdure.runtime.core.threads import in_thread
 from perdure.runtime.durable.journal import Staged
-from perdure.runtime.workspace.contents import FileVersion, Guard, WorkspaceFile
-from perdure.runtime.workspace.names import folders_of, glob_pattern
+from perdure.runtime.workspace.contents import MAX_TEXT_BYTES, FileVersion, Guard, WorkspaceFile
+from perdure.runtime.workspace.names import folders_of
 from perdure.runtime.workspace.queries import Filters
+from perdure.runtime.workspace.text import read_text
 from perdure.services.workspace.site import Site, require_unpinned
 from perdure.store.database import Connection
 from perdure.store.executions import Row
@@ -33,6 +34,12 @@ class Upload:
     scope: dict[str, str] | None = None
     """Unless they are given, the tags and the scope stay as they were."""
 
+    def facets_over(self, earlier: WorkspaceFile | None) -> Filters:
+        return Filters(
+            tags=(earlier.tags if earlier else []) if self.tags is None else self.tags,
+            scope=(earlier.scope if earlier else {}) if self.scope is None else self.scope,
+        )
+
 
 @dataclass(frozen=True)
 class Files:
@@ -48,27 +55,26 @@ class Files:
         database, path = self.site.database, upload.path
         blob = await blobs.upload(database, self.site.tenant, upload.chunks, self.max_bytes)
         async with self.site.reading() as (connection, workspace):
-            row = (await documents.named(connection, workspace, "file", [path])).get(path)
-        earlier = documents.as_file(row) if row else None
+            earlier = await _current(connection, workspace, path)
         upload.guard.check(path, earlier.sha256 if earlier else None)  # spares the reading
         media_type = media_type_of(
             path, upload.media_type or (earlier.media_type if earlier else None)
         )
         load = partial(blobs.read, database, blob.id)
+        if not upload.media_type and "charset=" in media_type:
+            media_type = await _still_true(media_type, await load(min(blob.bytes, MAX_TEXT_BYTES)))
         text, extraction = await self.readers.extract(path, media_type, blob.bytes, load)
-        facets = Filters(
-            tags=(earlier.tags if earlier else []) if upload.tags is None else upload.tags,
-            scope=(earlier.scope if earlier else {}) if upload.scope is None else upload.scope,
-        )
-        passages = await in_thread(partial(index.prepare, text, "file", facets, path))
+        prepared = await in_thread(partial(index.prepare, text, path))
         body = {"media_type": media_type, "extraction": extraction}
-        draft = Draft(
-            path, facets, upload.source, body, blob.sha256, blob.bytes, passages, upload.guard
-        )
 
         async def commit(connection: Connection) -> WorkspaceFile:
             workspace = await self.site.lock(connection, make=True)
             await _require_a_tree(connection, workspace, path)
+            facets = upload.facets_over(await _current(connection, workspace, path))
+            passages = index.labelled(prepared, "file", facets, path)
+            draft = Draft(
+                path, facets, upload.source, body, blob.sha256, blob.bytes, passages, upload.guard
+            )
             [row] = await documents.put(connection, workspace, "file", [draft])
             await blobs.add_version(connection, row, blob, media_type)
             await self.site.index_changed(connection, workspace)
@@ -134,8 +140,7 @@ class Files:
         self, filters: Filters, glob: str | None, after: str, limit: int
     ) -> list[WorkspaceFile]:
         async with self.site.reading() as (connection, workspace):
-            where = Where(workspace, "file", filters).add("name > ?", after)
-            where.add("name ~ ?", glob and glob_pattern(glob))
+            where = Where(workspace, "file", filters).matching(glob).add("name > ?", after)
             return [documents.as_file(row) for row in await where.select(connection, "name", limit)]
 
     async def delete(self, path: str, guard: Guard) -> WorkspaceFile:
@@ -148,6 +153,20 @@ class Files:
         return documents.as_file(row)
 
 
+async def _still_true(media_type: str, content: bytes) -> str:
+    """The earlier version's type, without a charset that this one has left for UTF-8."""
+    text = await in_thread(partial(read_text, content))
+    is_utf8 = text is not None and text.encoding == "utf-8"
+    return f"{media_type.partition(';')[0]}; charset=utf-8" if is_utf8 else media_type
+
+
+async def _current(
+    connection: Connection, workspace: WorkspaceRow, path: str
+) -> WorkspaceFile | None:
+    row = (await documents.named(connection, workspace, "file", [path])).get(path)
+    return documents.as_file(row) if row else None
+
+
 async def _find(connection: Connection, workspace: WorkspaceRow, path: str) -> Row:
     if not (row := (await documents.named(connection, workspace, "file", [path])).get(path)):
         raise NotFound(f"There is no file {path!r}.")
@@ -156,7 +175,7 @@ async def _find(connection: Connection, workspace: WorkspaceRow, path: str) -> R
 
 async def _require_a_tree(connection: Connection, workspace: WorkspaceRow, path: str) -> None:
     """So that the files could be laid out on a disk."""
-    under = Where(workspace, "file").add("name > ?", f"{path}/").add("name < ?", f"{path}0")
+    under = Where(workspace, "file").under(path)
     above = await documents.named(connection, workspace, "file", folders_of(path))
     for other in [*above.values(), *await under.select(connection, "name", 1)]:
         message = (

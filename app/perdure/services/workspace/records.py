@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 
 from perdure.runtime.core.errors import Invalid, NotFound, TooLarge
 from perdure.runtime.core.ids import new_id
@@ -16,6 +17,8 @@ from perdure.store.executions import Row
 from perdure.store.workspace import documents, index, links
 from perdure.store.workspace.documents import Draft, Where
 from perdure.store.workspace.workspaces import WorkspaceRow
+
+PAGE_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,14 @@ class Records:
         self, filters: Filters, before: int | None, limit: int
     ) -> list[tuple[int, WorkspaceRecord]]:
         """Newest first, each with its place in that order."""
-        async with self.site.reading() as (connection, workspace):
-            where = Where(workspace, "record", filters).add("key < ?", before)
-            rows = await where.select(connection, "key DESC", limit)
+        rows = await self._newest(filters, before, limit, "*")
         return [(row["key"], documents.as_record(row)) for row in rows]
+
+    async def page_limit(self, filters: Filters, before: int | None, limit: int) -> int:
+        """A lower one, if that search would give more than a page's bytes."""
+        size = "octet_length(body) + octet_length(source) AS size"
+        totals = accumulate(row["size"] for row in await self._newest(filters, before, limit, size))
+        return next((max(n, 1) for n, total in enumerate(totals) if total > PAGE_BYTES), limit)
 
     async def delete(self, id: str, guard: Guard) -> WorkspaceRecord:
         async with self.site.writing(make=False) as (connection, workspace):
@@ -67,6 +74,13 @@ class Records:
             await documents.delete(connection, workspace, [row])
             await self.site.index_changed(connection, workspace)
         return documents.as_record(row)
+
+    async def _newest(
+        self, filters: Filters, before: int | None, limit: int, columns: str
+    ) -> list[Row]:
+        async with self.site.reading() as (connection, workspace):
+            where = Where(workspace, "record", filters).add("key < ?", before)
+            return await where.select(connection, "key DESC", limit, columns)
 
 
 async def delete_unpinned(
@@ -102,7 +116,7 @@ def _drafts(records: Sequence[tuple[NewRecord, Guard]]) -> list[Draft]:
         facets = Filters(
             collection=record.collection, kind=record.kind, tags=record.tags, scope=record.scope
         )
-        passages = index.prepare(text, "record", facets)
+        passages = index.labelled(index.prepare(text), "record", facets)
         drafts[id] = Draft(
             id,
             facets,

@@ -8,7 +8,6 @@ from itertools import accumulate, islice
 from perdure.runtime.core.threads import in_thread
 from perdure.runtime.workspace.contents import MAX_TEXT_BYTES
 from perdure.runtime.workspace.grep import Pattern
-from perdure.runtime.workspace.names import glob_pattern
 from perdure.runtime.workspace.queries import (
     Grep,
     Match,
@@ -115,7 +114,7 @@ class Search:
         """The next documents, and the texts of those among them that may match."""
         async with self.site.reading() as (connection, workspace):
             where = Where(workspace, asked.only, asked.all_filters).add("key >= ?", key)
-            where.add("type = 'file' AND name ~ ?", asked.glob and glob_pattern(asked.glob))
+            where.matching(asked.glob)
             rows = await where.select(
                 connection, "key", GREP_DOCUMENTS, "key, type, name, text_bytes"
             )

@@ -7,6 +7,7 @@ from typing import Literal
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.workspace.contents import Guard, WorkspaceFile, WorkspaceRecord
+from perdure.runtime.workspace.names import folder_of_glob, glob_pattern
 from perdure.runtime.workspace.queries import Filters
 from perdure.store.database import Connection
 from perdure.store.executions import Row
@@ -53,7 +54,7 @@ class Where:
             self.add("collection = ?", filters.collection).add("kind = ?", filters.kind)
             self.add("tags @> ?", filters.tags or None)
             self.add("scope @> ?", codec.dumps(filters.scope) if filters.scope else None)
-            self.add("type = 'file' AND name ^@ ?", filters.folder and f"{filters.folder}/")
+            self.under(filters.folder)
 
     def add(self, condition: str, value: object) -> "Where":
         """Unless the value is None."""
@@ -61,6 +62,15 @@ class Where:
             self.values.append(value)
             self.conditions.append(condition.replace("?", f"${len(self.values)}"))
         return self
+
+    def under(self, folder: str | None) -> "Where":
+        """As a range, which even a generic plan takes from the index. `0` comes after `/`."""
+        self.add("type = 'file' AND name > ?", folder and f"{folder}/")
+        return self.add("name < ?", folder and f"{folder}0")
+
+    def matching(self, glob: str | None) -> "Where":
+        self.add("type = 'file' AND name ~ ?", glob and glob_pattern(glob))
+        return self.under(glob and folder_of_glob(glob))
 
     async def select(
         self, connection: Connection, order: str, limit: int, columns: str = "*"

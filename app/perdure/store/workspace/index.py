@@ -56,19 +56,26 @@ def labels_of(type: str | None, filters: Filters) -> list[int]:
     return [term_id(f"\0{facet}\0{value}") for facet, value in facets if value]
 
 
-def prepare(text: str, type: str, facets: Filters, path: str = "") -> list[Indexed]:
+def prepare(text: str, title: str = "") -> list[Indexed]:
     """This is the slow part, and needs no database."""
-    labels = labels_of(type, facets)
-    for folder in folders_of(path):
-        labels += labels_of(None, Filters.model_construct(folder=folder))
     prepared = []
-    for passage in passages_of(text, path):
-        counts = {term_id(term): count for term, count in passage.terms.counts.items()}
-        counts |= dict.fromkeys(labels, 0)
+    for passage in passages_of(text, title):
+        counts = passage.terms.counts
+        terms = list(map(term_id, counts))
         prepared.append(
-            Indexed(passage.line, passage.terms.length, [*counts], [*counts.values()], passage.text)
+            Indexed(passage.line, passage.terms.length, terms, [*counts.values()], passage.text)
         )
     return prepared
+
+
+def labelled(
+    passages: Sequence[Indexed], type: str, facets: Filters, path: str = ""
+) -> list[Indexed]:
+    labels = set(labels_of(type, facets))
+    for folder in folders_of(path):
+        labels.update(labels_of(None, Filters.model_construct(folder=folder)))
+    zeros = [0] * len(labels)
+    return [p._replace(terms=[*p.terms, *labels], counts=p.counts + zeros) for p in passages]
 
 
 async def add(
