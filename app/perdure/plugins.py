@@ -24,7 +24,8 @@ from perdure.providers.functions import Finish, Generate, Reasoning
 from perdure.providers.provider import ProviderCall
 from perdure.readers.readers import Exporter, Reader
 from perdure.resources import contents
-from perdure.resources.functions import FunctionEndpoint, attempt, call
+from perdure.resources.functions import FunctionEndpoint, attempt, call, consult
+from perdure.resources.web.search import Engine
 from perdure.runtime.actions.action import (
     DAY,
     Action,
@@ -35,6 +36,7 @@ from perdure.runtime.actions.action import (
     NotSent,
     OutcomeUnknown,
 )
+from perdure.runtime.actions.policy import Hook, PolicyCall, Ruling
 from perdure.runtime.core.codec import Json, dumps, loads
 from perdure.runtime.core.declared import Declared, read_as
 from perdure.runtime.core.errors import StartupError
@@ -58,8 +60,10 @@ __all__ = [
     "NotSent",
     "OutcomeUnknown",
     "Plugin",
+    "PolicyCall",
     "ProviderCall",
     "Reasoning",
+    "Ruling",
     "Shelf",
     "StepContext",
     "ToolCall",
@@ -90,6 +94,8 @@ class Plugin:
         self.embedders: dict[str, Embed] = {}
         self.rerankers: dict[str, Rerank] = {}
         self.vector_stores: dict[str, VectorStore] = {}
+        self.policies: dict[str, Hook] = {}
+        self.search_engines: dict[str, Engine] = {}
 
     def action(
         self,
@@ -100,6 +106,7 @@ class Plugin:
         approval_timeout: float = DAY,
         timeout: float | None = None,
         description: str | None = None,
+        redact: Sequence[str] = (),
     ) -> Callable[[F], F]:
         """The function's docstring describes it to the model, and its hints give the schema."""
 
@@ -113,6 +120,7 @@ class Plugin:
                 "approval": approval,
                 "approval_timeout": approval_timeout,
                 "timeout": timeout,
+                "redact": redact,
             }
             action = Action(
                 read_as(ActionSpec, spec), endpoint, inspect.iscoroutinefunction(function)
@@ -210,6 +218,14 @@ class Plugin:
 
     def vector_store(self, name: str, store: VectorStore) -> None:
         _add(self.vector_stores, name, store)
+
+    def policy(self, name: str | None = None) -> Callable[[F], F]:
+        """The function takes a `PolicyCall`. It gives None, `"ask"`, `"deny"` or a `Ruling`."""
+        return _adding(self.policies, name, lambda f: partial(consult, f))
+
+    def search_engine(self, name: str | None = None) -> Callable[[F], F]:
+        """The function takes a query and a count, and gives a list of `{title, url, snippet}`."""
+        return _adding(self.search_engines, name, lambda f: partial(call, f))
 
     def absorb(self, other: "Plugin") -> None:
         for kind, entries in vars(other).items():

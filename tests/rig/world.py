@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 import time
 from collections import defaultdict, deque
@@ -72,6 +73,8 @@ class Seen:
     path: str
     headers: dict
     body: object
+    method: str = "POST"
+    raw: bytes = b""
 
     @property
     def text(self):
@@ -88,10 +91,10 @@ class World:
                 headers = {name.lower(): value for name, value in self.headers.items()}
                 with suppress(ConnectionError):
                     world._send(
-                        self, world._answer(Seen(self.path, headers, json.loads(raw or "null")))
+                        self, world._answer(Seen(self.path, headers, json.loads(raw or "null"), self.command, raw))
                     )
 
-            do_GET = do_POST
+            do_GET = do_PUT = do_DELETE = do_POST
 
             def log_message(self, *args):
                 pass
@@ -162,7 +165,7 @@ class World:
             if self.replies:
                 return self.replies.popleft()
             return self.always(seen) if self.always else refuses(400, "the script has run out")
-        name = seen.path.removeprefix("/act/")
+        name = re.split("[/?]", seen.path)[2]
         gate, arguments = self.held.get(name, (None, {}))  # before a test can see the call
         result = self.results[name].popleft() if self.results[name] else None
         self.acted[name].append(seen)

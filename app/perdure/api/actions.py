@@ -3,7 +3,8 @@
 from fastapi import APIRouter, Response
 
 from perdure.api.routing import Call, GatedRoute, Limit, Page, needs, page, reply
-from perdure.runtime.core.errors import NotFound
+from perdure.config.actions import ActionDefinition
+from perdure.runtime.actions.action import ActionName
 from perdure.services.definitions import Definition
 
 router = APIRouter(prefix="/v1/actions", tags=["actions"], route_class=GatedRoute)
@@ -11,24 +12,23 @@ router = APIRouter(prefix="/v1/actions", tags=["actions"], route_class=GatedRout
 
 @router.get("", response_model=Page[Definition], openapi_extra=needs("read", "define"))
 async def list_actions(call: Call, cursor: str = "", limit: Limit = 100) -> Response:
-    """By name, without their addresses and credentials."""
-    found = [action for name, action in sorted(_actions(call).items()) if name > cursor]
+    """By name, without their addresses and credentials. An MCP server shows as `SERVER__*`."""
+    found = await call.services.actions.search(call.caller.tenant, cursor, limit + 1)
     return reply(page(found, limit, lambda action: action.name))
 
 
 @router.get("/{name}", response_model=Definition, openapi_extra=needs("read", "define"))
 async def get_action(call: Call, name: str) -> Response:
-    if (action := _actions(call).get(name)) is None:
-        raise NotFound(f"There is no action {name!r}.")
-    return reply(action)
+    return reply(await call.services.actions.get(call.caller.tenant, name))
 
 
-def _actions(call: Call) -> dict[str, Definition]:
-    return {
-        name: Definition(
-            name=name,
-            source="built_in" if action.spec.kind == "workspace" else "configuration",
-            definition=action.spec.model_dump(),
-        )
-        for name, action in call.services.catalog.offer(call.caller.tenant).actions.items()
-    }
+@router.put("/{name}", response_model=Definition, openapi_extra=needs("define"))
+async def put_action(call: Call, name: ActionName, action: ActionDefinition) -> Response:
+    """An `http` or `client` action. Its `url`, `headers` and `signing_secret` are never shown."""
+    return reply(await call.services.actions.put(call.caller.tenant, name, action))
+
+
+@router.delete("/{name}", response_model=Definition, openapi_extra=needs("define"))
+async def retire_action(call: Call, name: str) -> Response:
+    """Calls of it fail from now on, also in executions that are under way."""
+    return reply(await call.services.actions.retire(call.caller.tenant, name))

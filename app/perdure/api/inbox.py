@@ -7,6 +7,7 @@ from perdure.api.routing import Call, GatedRoute, Limit, Page, Place, needs, pla
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared
 from perdure.runtime.core.records import InboxItem, InboxKind, InboxStatus
+from perdure.runtime.core.redaction import redacted
 from perdure.services.inbox import Answer
 
 router = APIRouter(prefix="/v1/inbox", tags=["inbox"], route_class=GatedRoute)
@@ -40,12 +41,12 @@ async def list_inbox(
     """Oldest first."""
     filters = {"status": status, "kind": kind, "execution_id": execution_id}
     found = await call.services.inbox.search(call.caller.tenant, filters, cursor, limit + 1)
-    return reply(placed_page(found, limit))
+    return reply(placed_page([(place, _shown(call, item)) for place, item in found], limit))
 
 
 @router.get("/{id}", response_model=InboxItem, openapi_extra=_SEE)
 async def get_inbox_item(call: Call, id: str) -> Response:
-    return reply(await call.services.inbox.get(call.caller.tenant, id))
+    return reply(_shown(call, await call.services.inbox.get(call.caller.tenant, id)))
 
 
 @router.post("/{id}/approve", response_model=InboxItem, openapi_extra=needs("approve"))
@@ -66,5 +67,11 @@ async def answer(call: Call, id: str, request: Value) -> Response:
     return await _resolve(call, id, Answer("answered", request.value))
 
 
+def _shown(call: Call, item: InboxItem) -> InboxItem:
+    """Whoever is to approve or to make a call must see all of it, until that is done."""
+    may_answer = call.caller.has("approve") or (item.kind == "call" and call.caller.has("run"))
+    return item if may_answer and item.status == "pending" else redacted(item)
+
+
 async def _resolve(call: Call, id: str, answer: Answer) -> Response:
-    return reply(await call.services.inbox.resolve(call.caller, id, answer))
+    return reply(redacted(await call.services.inbox.resolve(call.caller, id, answer)))

@@ -37,7 +37,7 @@ async def export_snapshot(call: Call, id: str) -> Response:
 @router.post("/snapshots/check", response_model=Readiness, openapi_extra=needs("read"))
 async def check_snapshot(call: Call, export: Export) -> Response:
     """What is missing for it to run here."""
-    return reply(call.services.snapshots.check(call.caller.tenant, export))
+    return reply(await call.services.snapshots.check(call.caller.tenant, export))
 
 
 @router.post(

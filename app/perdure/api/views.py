@@ -10,7 +10,7 @@ from perdure.store.log import Logged
 View = Literal["all", "delta", "instant"]
 
 _DELTA = LAST_EVENTS | {"text.delta", "stream.reset", "execution.waiting"}
-_INSTANT = ("field.", "stream.", "execution.", "inbox.", "action.", "step.", "flow.")
+_INSTANT = ("field.", "stream.", "execution.", "inbox.", "action.", "step.", "flow.", "resource.")
 _ENVELOPE = ("id", "type", "execution_id", "at", "step")
 _EXECUTION = ("id", "status", "text", "last_event_id", "created_at", "ended_at")
 

@@ -67,6 +67,14 @@ def migrate(data_dir: DataDir = None) -> None:
 
 
 @app.command()
+def doctor(config: ConfigFile = None, data_dir: DataDir = None) -> None:
+    """Try everything that is configured, and say how to mend what fails."""
+    from perdure.cli import doctor
+
+    raise typer.Exit(0 if doctor.run(config, data_dir) else 1)
+
+
+@app.command()
 def openapi() -> None:
     """Print the OpenAPI document."""
     from perdure.api.app import build_app

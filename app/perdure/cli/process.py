@@ -80,6 +80,9 @@ async def _services(
         catalog = Catalog(config, folder, settings, counters)
         stack.push_async_callback(catalog.close)
         url = await stack.enter_async_context(database_url(settings, may_own=may_own_database))
+        if not (settings.secret_key or settings.database_url):
+            kept = kept_secret(settings.data_dir / "secret.key")
+            settings = settings.model_copy(update={"secret_key": kept})
         database = Database(url, settings.database_direct_url, settings.lease_seconds)
         await database.open()
         stack.push_async_callback(database.close)

@@ -31,6 +31,8 @@ def load_config(path: Path | None, environment: Mapping[str, str]) -> Config:
         # A section whose entries are all commented out is null.
         sections = {key: value for key, value in (document or {}).items() if value is not None}
         sections = _substitute(sections, environment, "")
+        if "mcpServers" in sections and "mcp_servers" not in sections:
+            sections["mcp_servers"] = sections.pop("mcpServers")
         if not sections.get("models"):
             sections["models"] = {"default": _model_from(environment)}
         if isinstance(sections["models"], dict) and len(sections["models"]) == 1:

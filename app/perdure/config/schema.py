@@ -2,31 +2,31 @@
 
 import ipaddress
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from perdure.config.models import HeaderName, HeaderValue, KeyPoolConfig, ModelConfig, Shared, Url
+from perdure.config.actions import ActionConfig
+from perdure.config.models import KeyPoolConfig, ModelConfig, Shared
+from perdure.config.resources import (
+    AcpAgentConfig,
+    BrowseConfig,
+    ComputeConfig,
+    McpServers,
+    SandboxConfig,
+    SearchConfig,
+    SqliteConfig,
+)
 from perdure.config.retrieval import RetrievalConfig
-from perdure.runtime.actions.action import ActionName, ActionSpec
-from perdure.runtime.core.declared import Declared, Name
+from perdure.runtime.actions.action import ActionName
+from perdure.runtime.actions.policy import Rule
+from perdure.runtime.core.declared import Declared, Name, Switch
 from perdure.runtime.core.errors import unknown
 from perdure.runtime.request import AgentDefinition, FlowDefinition
 
 
-class ActionConfig(ActionSpec, Shared):
-    kind: Literal["http", "client"] = "http"
-    url: Url | None = None
-    headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
-
-    @model_validator(mode="after")
-    def _has_an_address_if_http(self) -> Self:
-        if (self.kind == "http") != (self.url is not None):
-            raise ValueError("an http action needs a url, and a client action has none")
-        return self
-
-    def spec(self) -> ActionSpec:
-        return ActionSpec(**{name: getattr(self, name) for name in ActionSpec.model_fields})
+class TenantRule(Rule, Shared):
+    pass
 
 
 class AgentConfig(AgentDefinition, Shared):
@@ -59,6 +59,14 @@ class Config(Declared):
     egress: EgressConfig = EgressConfig()
     retrieval: RetrievalConfig = RetrievalConfig()
     actions: dict[ActionName, ActionConfig] = Field(default_factory=dict)
+    mcp_servers: McpServers = Field(default_factory=dict)
+    acp_agents: dict[ActionName, AcpAgentConfig] = Field(default_factory=dict)
+    sandbox: Switch[SandboxConfig] = None
+    compute: Switch[ComputeConfig] = None
+    sqlite: Switch[SqliteConfig] = None
+    browse: Switch[BrowseConfig] = None
+    search: SearchConfig | None = None
+    policy: list[TenantRule] = Field(default_factory=list)
     agents: dict[Name, AgentConfig] = Field(default_factory=dict)
     flows: dict[Name, FlowConfig] = Field(default_factory=dict)
     plugins: list[str] = Field(default_factory=list)

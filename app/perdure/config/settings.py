@@ -23,6 +23,7 @@ class Settings(BaseModel):
     database_direct_url: str | None = Field(None, repr=False)
     redis_url: str | None = Field(None, repr=False)
     api_key: str | None = Field(None, repr=False)
+    secret_key: str | None = Field(None, repr=False, min_length=16)
     lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 10
     drain_seconds: Annotated[float, Field(ge=0, le=3600)] = 10
     worker_capacity: Annotated[int, Field(ge=2)] = 500

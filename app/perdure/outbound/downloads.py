@@ -1,4 +1,4 @@
-"""Fetching an attachment through the egress guard."""
+"""Fetching an attachment or a page through the egress guard."""
 
 import asyncio
 
@@ -32,4 +32,4 @@ async def _read(response: httpx.Response) -> Download:
     content, whole = await read_up_to(response, MAX_BYTES)
     if not whole:
         raise DownloadFailed(f"It is larger than {MAX_BYTES} bytes.", may_pass=False)
-    return Download(content, response.headers.get("content-type"))
+    return Download(content, response.headers.get("content-type"), response.extensions["url"])

@@ -75,7 +75,7 @@ class Egress:
 
     @asynccontextmanager
     async def send(
-        self, url: str, headers: Mapping[str, str], body: bytes | None
+        self, url: str, headers: Mapping[str, str], body: bytes | None, *, method: str | None = None
     ) -> AsyncIterator[httpx.Response]:
         """As `Outbound.send`, which follows no redirect. Raises EgressDenied too."""
         parsed, addresses = self.check(url), await self.addresses(url)
@@ -86,6 +86,7 @@ class Egress:
                     str(parsed.copy_with(host=str(address))),
                     headers,
                     body,
+                    method=method,
                     reuse=False,
                     tls_name=parsed.raw_host.decode() if parsed.scheme == "https" else None,
                 )
@@ -98,10 +99,11 @@ class Egress:
 
     @asynccontextmanager
     async def get(self, url: str) -> AsyncIterator[httpx.Response]:
-        """Follows redirects, and guards each."""
+        """Follows redirects, and guards each. The response's `extensions` have its final `url`."""
         for _ in range(MAX_REDIRECTS + 1):
             async with self.send(url, {"accept": "*/*"}, None) as response:
                 if not response.has_redirect_location:
+                    response.extensions["url"] = url
                     yield response
                     return
             try:

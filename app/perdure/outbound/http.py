@@ -42,17 +42,18 @@ class Outbound:
         headers: Mapping[str, str],
         body: bytes | None,
         *,
+        method: str | None = None,
         reuse: bool = True,
         tls_name: str | None = None,
     ) -> AsyncIterator[httpx.Response]:
-        """POST the body, or GET without one.
+        """Unless there is a `method`, POST the body, or GET without one.
 
         A kept-alive connection may be closed by the peer just as a request leaves, which cannot be
         told from a failure after it arrived. Whoever must know asks for no `reuse`.
         `tls_name` is the host's name, for a URL that holds its address.
         """
         request = httpx.Request(
-            "GET" if body is None else "POST",
+            method or ("GET" if body is None else "POST"),
             _parse_url(url),
             headers=_HEADERS | dict(headers),
             content=body,

@@ -11,7 +11,7 @@ from functools import partial
 
 from perdure.readers import formats
 from perdure.runtime.core.threads import in_thread
-from perdure.runtime.workspace.contents import MAX_TEXT_BYTES, Extraction, Unreadable
+from perdure.runtime.workspace.contents import ARTIFACTS, MAX_TEXT_BYTES, Extraction, Unreadable
 from perdure.runtime.workspace.passages import start_of, storable
 from perdure.runtime.workspace.text import read_text
 
@@ -70,6 +70,8 @@ class Readers:
         return kept, Extraction(status="partial", reason=reason)
 
     async def _read(self, path: str, media_type: str, size: int, load: Load) -> tuple[str, bool]:
+        if path.startswith(f"{ARTIFACTS}/"):
+            raise Unreadable("Artifacts are not searched.")
         start, charset = await load(min(size, SNIFFED_BYTES)), media_type.partition("charset=")[2]
         if reader := self._reader(path, media_type, start, charset):
             if size > MAX_PARSED_BYTES:
@@ -93,9 +95,14 @@ class Readers:
         if _DOCX in types:
             return partial(_apart, "docx")
         if "text/html" in types:
-            named = _META_CHARSET.search(start)
-            return partial(_html, charset or (named[1].decode() if named else ""))
+            return partial(_html, charset)
         return None
+
+
+def html_as_utf8(content: bytes, charset: str) -> bytes:
+    """Raises Unreadable."""
+    named = _META_CHARSET.search(content[:SNIFFED_BYTES])
+    return _plain(content, charset or (named[1].decode() if named else "")).encode()
 
 
 def _plain(content: bytes, charset: str) -> str:
@@ -105,7 +112,7 @@ def _plain(content: bytes, charset: str) -> str:
 
 
 async def _html(charset: str, content: bytes) -> str:
-    return await _apart("html", await in_thread(lambda: _plain(content, charset).encode()))
+    return await _apart("html", await in_thread(partial(html_as_utf8, content, charset)))
 
 
 async def _in_time(reader: Reader, content: bytes) -> str:

@@ -4,8 +4,9 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, get_type_hints
+from typing import Any, cast, get_type_hints
 
 import aiohttp
 import httpx
@@ -19,6 +20,7 @@ from perdure.runtime.actions.action import (
     OutcomeUnknown,
     too_large,
 )
+from perdure.runtime.actions.policy import STRICTNESS, PolicyCall, Ruling
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import describe
@@ -27,6 +29,7 @@ from perdure.runtime.core.threads import in_thread
 
 log = logging.getLogger(__name__)
 
+HOOK_SECONDS = 10
 _NETWORK_ERRORS = (OSError, httpx.TransportError, aiohttp.ClientError)
 
 
@@ -67,12 +70,31 @@ async def attempt(function: Callable[[], object], context: CallContext, *, write
     except (ActionFailed, NotSent, OutcomeUnknown):
         raise
     except Exception as error:
-        log.warning("A function raised, at step %s", context.step, exc_info=True)
+        may_quote = not context.desk.record.redact
+        log.warning("A function raised, at step %s", context.step, exc_info=may_quote)
         # A write that crashed may have crashed after its effect.
         unsure = writes or isinstance(error, _NETWORK_ERRORS)
         cause = f"The function raised {type(error).__name__}: {error}"[:1000]
         raise (OutcomeUnknown if unsure else ActionFailed)(cause) from None
     return as_json(result)
+
+
+async def consult(hook: Callable[..., object], asked: PolicyCall) -> Ruling:
+    """A hook that fails, or takes too long, denies."""
+    try:
+        copy = replace(asked, arguments=codec.loads(codec.encode(asked.arguments)))
+        said = await asyncio.wait_for(call(hook, copy), HOOK_SECONDS)
+        ruling = (
+            said
+            if isinstance(said, Ruling)
+            else Ruling(cast(Any, "allow" if said is None else said))
+        )
+        if ruling.verdict not in STRICTNESS:
+            raise TypeError("it gave no verdict")
+        return ruling
+    except Exception as error:
+        log.warning("A policy hook failed, for %s: %s", asked.action, type(error).__name__)
+        return Ruling("deny", f"its hook failed ({type(error).__name__}).")
 
 
 async def call(function: Callable[..., object], /, *positional: object, **named: object) -> object:

@@ -1,10 +1,16 @@
-"""An `http` action: the arguments are a POST's body, and the reply is the result."""
+"""An `http` action: the arguments make a request, and the reply is the result."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from contextlib import AbstractAsyncContextManager
+from urllib.parse import quote, urlencode
 
+import httpx
+
+from perdure.config.actions import PLACEHOLDER, ActionDefinition
+from perdure.outbound.egress import Egress, EgressDenied
 from perdure.outbound.http import Interrupted, Outbound, Unreachable, read_up_to
 from perdure.outbound.secrets import redact
+from perdure.outbound.signatures import signed
 from perdure.runtime.actions.action import (
     MAX_RESULT_BYTES,
     ActionFailed,
@@ -17,27 +23,28 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 
 
-@dataclass(frozen=True)
 class HttpEndpoint:
-    outbound: Outbound
-    url: str = field(repr=False)
-    headers: Mapping[str, str] = field(repr=False)
-    writes: bool
+    def __init__(self, way: Outbound | Egress, action: ActionDefinition) -> None:
+        """What the configuration did not define goes by way of the egress guard."""
+        self._way, self._url, self._method = way, action.url or "", action.method
+        self._headers = {n.lower(): value.get_secret_value() for n, value in action.headers.items()}
+        self._signing_secret, self._writes = action.signing_secret, action.effect == "write"
+        self._in_url = set(PLACEHOLDER.findall(self._url))
 
     async def __call__(self, arguments: dict[str, Json], context: CallContext, /) -> Json:
-        headers = {**self.headers, "idempotency-key": context.idempotency_key}
-        sending = self.outbound.send(
-            self.url, headers, codec.encode(arguments), reuse=not self.writes
-        )
         try:
-            async with sending as response:
+            async with self._send(arguments, context.idempotency_key) as response:
+                if isinstance(self._way, Egress):  # a small body could unpack to any size
+                    response.headers.pop("content-encoding", None)
                 body, whole = await read_up_to(response, MAX_RESULT_BYTES)
+        except EgressDenied as denied:
+            raise ActionFailed(str(denied)) from None
         except Unreachable as error:
             raise NotSent(str(error)) from None
         except Interrupted as error:
             raise OutcomeUnknown(str(error)) from None
         if not response.is_success:
-            text = redact(body[:4000].decode(errors="replace"), self.headers.values())[:1000]
+            text = redact(body[:4000].decode(errors="replace"), self._headers.values())[:1000]
             failure = (
                 OutcomeUnknown
                 if self._leaves_doubt(response.status_code, context)
@@ -51,7 +58,50 @@ class HttpEndpoint:
         except ValueError:
             return body.decode(response.encoding or "utf-8", errors="replace")
 
+    def _send(
+        self, arguments: dict[str, Json], key: str
+    ) -> AbstractAsyncContextManager[httpx.Response]:
+        url = _filled(self._url, arguments) if self._in_url else self._url
+        rest, body = {k: v for k, v in arguments.items() if k not in self._in_url}, None
+        if self._method not in ("GET", "DELETE"):
+            body = codec.encode(rest)
+        elif query := _query(rest, url):
+            url += f"{'&' if '?' in url else '?'}{query}"
+        headers = {**self._headers, "idempotency-key": key}
+        if self._signing_secret:
+            headers |= signed(self._signing_secret.get_secret_value(), key, body or b"")
+        if isinstance(self._way, Egress):
+            return self._way.send(url, headers, body, method=self._method)
+        return self._way.send(url, headers, body, method=self._method, reuse=not self._writes)
+
     def _leaves_doubt(self, status: int, context: CallContext) -> bool:
-        is_done_elsewhere = self.writes and status in (302, 303)  # how many servers say "done"
+        is_done_elsewhere = self._writes and status in (302, 303)  # how many servers say "done"
         is_in_progress = status == 409 and context.try_number > 1
         return status >= 500 or is_done_elsewhere or is_in_progress
+
+
+def _filled(template: str, arguments: dict[str, Json]) -> str:
+    """Whatever an argument holds, it stays within its own segment or value."""
+
+    def escaped(match: re.Match[str]) -> str:
+        value, is_in_path = arguments.get(match[1]), "?" not in template[: match.start()]
+        text = "" if value is None else codec.as_text(value)
+        if is_in_path and not text.strip("."):
+            raise ActionFailed(
+                f"{match[1]}: it goes in a path, so it cannot be empty or only dots."
+            )
+        return quote(text, safe="", errors="replace")
+
+    return PLACEHOLDER.sub(escaped, template)
+
+
+def _query(arguments: dict[str, Json], url: str) -> str:
+    """A list repeats its name. No argument can override what the URL itself says."""
+    fixed = httpx.URL(url).params
+    pairs = [
+        (name, codec.as_text(each))
+        for name, value in arguments.items()
+        for each in (value if isinstance(value, list) else [value])
+        if each is not None and name not in fixed
+    ]
+    return urlencode(pairs, quote_via=quote, errors="replace")

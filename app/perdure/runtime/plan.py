@@ -1,12 +1,16 @@
 """An execution's plan: its request with every definition pinned, and how to run it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, Protocol
 
 from pydantic import BaseModel, Field
 
 from perdure.runtime.actions.action import Action, ActionSpec, Granted
+from perdure.runtime.actions.artifacts import READ_ARTIFACT, READER
+from perdure.runtime.actions.desk import Desk, Home
+from perdure.runtime.actions.discovery import discovered
+from perdure.runtime.actions.policy import Hook, Policy
 from perdure.runtime.agent import history
 from perdure.runtime.agent.backdrop import Backdrop, Surroundings, past_turns, recalled
 from perdure.runtime.agent.loop import Agent, Context, Installation
@@ -21,7 +25,6 @@ from perdure.runtime.flows.handlers import Handler
 from perdure.runtime.flows.pinned import Pinned
 from perdure.runtime.models.budget import Budget
 from perdure.runtime.request import Work
-from perdure.runtime.workspace.actions import workspace_action
 
 
 class Plan(BaseModel):
@@ -52,23 +55,30 @@ class World(Installation, Protocol):
     @property
     def handlers(self) -> Mapping[str, Handler]: ...
 
+    @property
+    def policy(self) -> Policy:
+        """The tenant's."""
+
+    @property
+    def hooks(self) -> Sequence[Hook]: ...
+
     def action(self, name: str) -> Action | None:
         """The action as it is now; None if it was removed."""
+
+    async def tools(self, server: str, desk: Desk) -> Mapping[str, ActionSpec]:
+        """Raises ResourceUnavailable."""
 
 
 async def execute(plan: Plan, run: Run, world: World, around: Surroundings) -> Outcome:
     """Run it, or replay it and carry on. Raises a Failure or an Interruption."""
-    limits, workspace = plan.request.limits, around.workspace
-    actions = {
-        name: Granted(spec, workspace_action(name, workspace) or world.action(name))
-        for name, spec in plan.actions.items()
-    }
-    context = Context(run, Budget(limits, run.journal.meter), world, actions, workspace)
-    return await run.drive(_perform(plan, context, world, around), limits.max_seconds)
+    home = Home(run, around.tenant, around.agent, around.workspace)
+    return await run.drive(_perform(plan, home, world, around), plan.request.limits.max_seconds)
 
 
-async def _perform(plan: Plan, context: Context, world: World, around: Surroundings) -> Outcome:
-    work, journal = plan.request, context.run.journal
+async def _perform(plan: Plan, home: Home, world: World, around: Surroundings) -> Outcome:
+    work, journal = plan.request, home.run.journal
+    actions = await _granted(plan, home, world)
+    context = Context(home, Budget(work.limits, journal.meter), world, actions)
     if plan.remembers:
         await journal.load(["known", "turn", "stored"])
         return await remember(context, around, work, plan.remembers)
@@ -78,6 +88,18 @@ async def _perform(plan: Plan, context: Context, world: World, around: Surroundi
         return await Driver(context, pinned, world.handlers).run()
     await journal.load(["turn", "attachment", "retrieval"])
     return await Agent(context, work).run()
+
+
+async def _granted(plan: Plan, home: Home, world: World) -> dict[str, Granted]:
+    work, specs = plan.request, {READER: READ_ARTIFACT.spec} | plan.actions
+    if any(spec.kind == "mcp" for spec in specs.values()):
+        specs = await discovered(home, specs, world.tools)
+    # A single agent brings the request's policies itself, as a flow's agents bring their own.
+    policies = [world.policy, *(work.policy if work.flow or work.dag else ())]
+    return {
+        name: Granted(name, spec, world.action(name), list(filter(None, policies)), world.hooks)
+        for name, spec in specs.items()
+    }
 
 
 async def _backdrop(work: Work, run: Run, around: Surroundings) -> Backdrop:

@@ -1,11 +1,11 @@
 """The models, actions, agents and flows that the configuration and its plugins offer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure.config.models import ModelConfig
-from perdure.config.schema import ActionConfig, AgentConfig, Config, FlowConfig
+from perdure.config.models import ModelConfig, Shared
+from perdure.config.schema import AgentConfig, Config, FlowConfig
 from perdure.config.settings import Settings
 from perdure.outbound.downloads import download
 from perdure.outbound.egress import Egress
@@ -13,74 +13,86 @@ from perdure.outbound.http import Outbound
 from perdure.plugins import load_plugins
 from perdure.providers.counters import Counters
 from perdure.readers.readers import Readers
-from perdure.resources.http import HttpEndpoint
-from perdure.runtime.actions.action import Action
+from perdure.resources.mcp.server import McpServer
+from perdure.resources.pool import Pool
+from perdure.resources.toolbox import Toolbox
+from perdure.runtime.actions.action import Action, ActionSpec, ResourceUnavailable
+from perdure.runtime.actions.desk import Desk
+from perdure.runtime.actions.discovery import SEPARATOR, server_of
+from perdure.runtime.actions.policy import Hook, Policy
 from perdure.runtime.agent.attachments import Download
 from perdure.runtime.core.declared import read_as
 from perdure.runtime.core.errors import ModelFailed, StartupError
 from perdure.runtime.flows.handlers import Handler
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
-from perdure.runtime.workspace.actions import SPECS
 from perdure.services.models import Models
 from perdure.services.workspace.semantics import RetrievalModels
-
-_BUILT_IN = {name: Action(spec, None) for name, spec in SPECS.items()}
 
 
 class Catalog:
     def __init__(self, config: Config, folder: Path, settings: Settings, counters: Counters):
         """`folder` is the configuration's. Raises StartupError."""
-        self._config, self._outbound = config, Outbound()
-        self._egress = Egress(config.egress.allow, self._outbound)
-        self._plugins = load_plugins(config.plugins, folder)
-        self.models = Models(
-            config, folder, settings, self._outbound, counters, self._plugins.providers
-        )
+        self._config, self._outbound = config, (outbound := Outbound())
+        self._plugins = plugins = load_plugins(config.plugins, folder)
+        self.egress = Egress(config.egress.allow, outbound)
+        self.models = Models(config, folder, settings, outbound, counters, plugins.providers)
         self.retrieval = RetrievalModels(
-            config.retrieval, self._plugins, self._outbound, folder, settings.cache_dir
+            config.retrieval, plugins, outbound, folder, settings.cache_dir
         )
-        self.readers, self.exporters = Readers(self._plugins.readers), self._plugins.exporters
-        self._actions = {name: self._action(action) for name, action in config.actions.items()}
-        if twice := sorted(self._actions.keys() & self._plugins.actions.keys()):
-            raise StartupError(f"actions.{twice[0]}: a plugin defines this action too.")
-        if taken := sorted(SPECS.keys() & {*self._actions, *self._plugins.actions}):
-            raise StartupError(f"The action {taken[0]!r} is built in. Give yours another name.")
-        if twice := sorted(config.flows.keys() & self._plugins.flows.keys()):
+        self.readers, self.exporters = Readers(plugins.readers), plugins.exporters
+        self.toolbox = Toolbox(
+            config, folder, outbound, self.egress, self.readers, plugins.search_engines
+        )
+        self.toolbox.add(Shared(), plugins.actions)
+        if twice := sorted(config.flows.keys() & plugins.flows.keys()):
             raise StartupError(f"flows.{twice[0]}: a plugin defines this flow too.")
-        built = {name: read_as(FlowConfig, f.written()) for name, f in self._plugins.flows.items()}
+        built = {name: read_as(FlowConfig, flow.written()) for name, flow in plugins.flows.items()}
         self.flows = config.flows | built
         self._offers: dict[str, Offer] = {}
 
     def offer(self, tenant: str) -> "Offer":
         if tenant not in self._offers:
-            config = self._config
-            actions = {n: self._actions[n] for n, a in config.actions.items() if a.serves(tenant)}
+            config, toolbox = self._config, self.toolbox
+            servers = {n: each for n, each in toolbox.servers.items() if each.config.serves(tenant)}
             self._offers[tenant] = Offer(
                 default_model=config.default_model,
                 profiles={alias: m for alias, m in config.models.items() if m.serves(tenant)},
                 all_models=self.models.by_alias,
-                actions=actions | self._plugins.actions | _BUILT_IN,
-                agents={
-                    name: agent for name, agent in config.agents.items() if agent.serves(tenant)
-                },
+                actions=OfferedActions(toolbox.actions_for(tenant), servers),
+                agents={n: agent for n, agent in config.agents.items() if agent.serves(tenant)},
                 flows={name: flow for name, flow in self.flows.items() if flow.serves(tenant)},
                 handlers=self._plugins.handlers,
                 validators=self._plugins.validators,
-                egress=self._egress,
+                policy=[rule for rule in config.policy if rule.serves(tenant)],
+                hooks=list(self._plugins.policies.values()),
+                egress=self.egress,
+                pool=toolbox.pool,
             )
         return self._offers[tenant]
 
     async def close(self) -> None:
+        await self.toolbox.pool.close()
         await self.models.close()
         await self._outbound.close()
 
-    def _action(self, config: ActionConfig) -> Action:
-        if config.url is None:
-            return Action(config.spec(), None)
-        headers = {name.lower(): value.get_secret_value() for name, value in config.headers.items()}
-        endpoint = HttpEndpoint(self._outbound, config.url, headers, config.effect == "write")
-        return Action(config.spec(), endpoint)
+
+@dataclass(frozen=True)
+class OfferedActions(Mapping[str, Action]):
+    """It takes any tool of an MCP server to exist, since only the server knows better."""
+
+    named: Mapping[str, Action]
+    servers: Mapping[str, McpServer]
+
+    def __getitem__(self, name: str) -> Action:
+        server = self.servers.get(server_of(name)) if SEPARATOR in name else None
+        return server.action(name) if server else self.named[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.named)
+
+    def __len__(self) -> int:
+        return len(self.named)
 
 
 @dataclass(frozen=True)
@@ -90,12 +102,20 @@ class Offer:
     default_model: str | None
     profiles: Mapping[str, ModelConfig]
     all_models: Mapping[str, Model]
-    actions: Mapping[str, Action]
+    actions: OfferedActions
     agents: Mapping[str, AgentConfig]
     flows: Mapping[str, FlowConfig]
     handlers: Mapping[str, Handler]
     validators: Mapping[str, Validator]
+    policy: Policy
+    hooks: Sequence[Hook]
     egress: Egress
+    pool: Pool
+
+    async def tools(self, server: str, desk: Desk) -> Mapping[str, ActionSpec]:
+        if (found := self.actions.servers.get(server)) is None:
+            raise ResourceUnavailable(f"The MCP server {server} is gone.", "Configure it again.")
+        return found.specs(await self.pool.ready(found, desk))
 
     async def fetch(self, url: str) -> Download:
         return await download(self.egress, url)

@@ -1,13 +1,19 @@
 """Whether what an agent names is on offer."""
 
-from collections.abc import Collection, Iterable
+import asyncio
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 
 from perdure.outbound.egress import EgressDenied
+from perdure.runtime.actions.action import ActionSpec, ResourceUnavailable
+from perdure.runtime.actions.discovery import EVERY, server_of
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core.errors import Invalid, unknown
 from perdure.runtime.core.records import Usage
 from perdure.runtime.request import Work
 from perdure.services.catalog import Offer
+
+LISTING_SECONDS = 5
 
 
 def check_agent(spec: AgentSpec, offer: Offer) -> None:
@@ -44,6 +50,19 @@ def check_memory(work: Work, offer: Offer) -> None:
         )
     require_known("memory.model", "model", [alias], offer.profiles)
     _check_price(work, alias, offer)
+
+
+async def check_tools(tenant: str, actions: Mapping[str, ActionSpec], offer: Offer) -> None:
+    """If a server does not answer in time, the request is accepted, and its worker will check."""
+    names = [n for n, spec in actions.items() if spec.kind == "mcp" and not n.endswith(EVERY)]
+    for prefix in dict.fromkeys(map(server_of, names)):
+        server, wanted = offer.actions.servers[prefix], [n for n in names if server_of(n) == prefix]
+        if not server.seen_tools.issuperset(wanted):
+            with suppress(ResourceUnavailable, TimeoutError):
+                connection = await asyncio.wait_for(
+                    offer.pool.shared(server, tenant), LISTING_SECONDS
+                )
+                require_known("actions", "action", wanted, server.specs(connection))
 
 
 def _check_options(spec: AgentSpec, alias: str, offer: Offer) -> None:

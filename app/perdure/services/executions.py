@@ -15,6 +15,7 @@ from perdure.runtime.core.errors import Conflict, NotFound, Unavailable
 from perdure.runtime.core.events import LAST_EVENTS, ExecutionQueued
 from perdure.runtime.core.ids import new_id
 from perdure.runtime.core.records import ENDED, ActionRecord, Execution, Outcome, Usage
+from perdure.runtime.core.redaction import redacted
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import ExecutionRequest, Work
 from perdure.services.access import Caller
@@ -133,7 +134,7 @@ class Executions:
     async def action_records(self, tenant: str, id: str) -> list[ActionRecord]:
         async with self.database.connection() as connection:
             found(await executions.find(connection, tenant, id), id)
-            return await steps.action_records(connection, id)
+            return list(map(redacted, await steps.action_records(connection, id)))
 
     async def repeated(self, caller: Caller, key: str, digest: bytes) -> Execution | None:
         """The execution that this idempotency key has made, if it has."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from perdure.runtime.actions.action import ActionSpec
+from perdure.runtime.actions.discovery import is_among
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core.errors import Forbidden, Invalid, unknown
 from perdure.runtime.core.paths import path_of
@@ -125,6 +126,8 @@ class Pinning:
     async def _step(self, step: Step) -> None:
         match step:
             case steps.ActionStep():
+                if step.action.endswith("*"):
+                    raise Invalid("action: name one tool.", code="unknown_action")
                 self._grant("action", [step.action])
             case steps.CallStep():
                 require_known("call", "handler", [step.call], self._offer.handlers)
@@ -164,7 +167,7 @@ class Pinning:
     def _grant(self, place: str, names: list[str]) -> None:
         require_known(place, "action", names, self._offer.actions)
         for name in names:
-            if "actions" in self._work.model_fields_set and name not in self._work.actions:
+            if "actions" in self._work.model_fields_set and not is_among(name, self._work.actions):
                 message = f"{place}: {name!r} is not among the request's actions."
                 raise Invalid(message, code="action_not_listed")
             self._actions[name] = self._offer.actions[name].spec

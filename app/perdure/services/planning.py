@@ -14,8 +14,9 @@ from perdure.runtime.models.budget import Limits
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import AgentDefinition, ExecutionRequest, Work
 from perdure.services.access import DEFAULT_TENANT, Bounds, Caller
-from perdure.services.catalog import Catalog
-from perdure.services.checks import check_agent, check_memory
+from perdure.services.actions import Actions
+from perdure.services.catalog import Offer
+from perdure.services.checks import check_agent, check_memory, check_tools
 from perdure.services.definitions import Definitions
 from perdure.services.pinning import Pinning, located, require_within
 
@@ -36,13 +37,29 @@ class Origin(Declared):
 
 @dataclass(frozen=True)
 class Planner:
-    catalog: Catalog
+    actions: Actions
     agents: Definitions
     flows: Definitions
 
     async def plan(self, caller: Caller, request: ExecutionRequest) -> tuple[Plan, Origin]:
         _require_within_bounds(caller, request)
-        offer, origin = self.catalog.offer(caller.tenant), dict[str, Json]()
+        offer = await self.actions.offer(caller.tenant, needed=())
+        try:
+            plan, origin = await self._plan(caller, request, offer)
+        except Invalid as error:
+            if error.code != "unknown_action":
+                raise
+            # Only now are the tenant's own looked up, which most requests are spared.
+            plan, origin = await self._plan(
+                caller, request, await self.actions.offer(caller.tenant)
+            )
+        await check_tools(caller.tenant, plan.actions, offer)
+        return plan, origin
+
+    async def _plan(
+        self, caller: Caller, request: ExecutionRequest, offer: Offer
+    ) -> tuple[Plan, Origin]:
+        origin: dict[str, Json] = {}
         if request.agent is None:
             fields = {name: getattr(request, name) for name in request.model_fields_set - {"agent"}}
         else:
@@ -64,7 +81,7 @@ class Planner:
             _require_a_question(work)
             actions = {name: offer.actions[name].spec for name in work.actions}
             return Plan(request=work, actions=actions), Origin(**origin)
-        pinning = self._pinning(caller.tenant, work)
+        pinning = self._pinning(caller.tenant, offer, work)
         plan = await pinning.plan()
         if caller.bounds.apply and request.agent and (request.flow or request.dag):
             require_within(caller.bounds, plan)
@@ -78,13 +95,15 @@ class Planner:
         return plan, Origin(**origin)
 
     async def check_agent(self, tenant: str, agent: AgentDefinition) -> None:
-        check_agent(agent, self.catalog.offer(tenant))
+        check_agent(agent, offer := await self.actions.offer(tenant))
         if agent.flow or agent.dag:
-            await self._pinning(tenant, agent).check()
+            await self._pinning(tenant, offer, agent).check()
 
     async def check_flow(self, tenant: str, name: str, flow: Flow) -> None:
         """It may name itself, though it is not stored yet."""
-        await self._pinning(tenant, Work()).check_named(name, flow)
+        await self._pinning(tenant, await self.actions.offer(tenant), Work()).check_named(
+            name, flow
+        )
 
     async def check_configured(
         self, agents: Mapping[str, AgentConfig], flows: Mapping[str, FlowConfig]
@@ -98,8 +117,8 @@ class Planner:
                 with located(f"flows.{name}"):
                     await self.check_flow(tenant, name, flow)
 
-    def _pinning(self, tenant: str, work: Work) -> Pinning:
-        return Pinning(tenant, self.catalog.offer(tenant), self.agents, self.flows, work)
+    def _pinning(self, tenant: str, offer: Offer, work: Work) -> Pinning:
+        return Pinning(tenant, offer, self.agents, self.flows, work)
 
 
 def _require_a_question(work: Work) -> None:

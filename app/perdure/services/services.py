@@ -2,6 +2,7 @@
 
 from perdure.bus.bus import Bus
 from perdure.config.settings import Settings
+from perdure.services.actions import Actions
 from perdure.services.catalog import Catalog
 from perdure.services.definitions import Definitions
 from perdure.services.executions import Executions
@@ -10,6 +11,7 @@ from perdure.services.planning import Planner
 from perdure.services.sessions import Sessions
 from perdure.services.signals import Signals
 from perdure.services.snapshots import Snapshots
+from perdure.services.vault import Vault
 from perdure.services.workspace.workspaces import Workspaces
 from perdure.store.database import Database
 
@@ -19,10 +21,11 @@ class Services:
         self.settings, self.catalog, self.database, self.bus = settings, catalog, database, bus
         self.agents = Definitions(database, "agent", lambda tenant: catalog.offer(tenant).agents)
         self.flows = Definitions(database, "flow", lambda tenant: catalog.offer(tenant).flows)
-        self.planner = Planner(catalog, self.agents, self.flows)
+        self.actions = Actions(database, catalog, Vault(settings.secret_key))
+        self.planner = Planner(self.actions, self.agents, self.flows)
         self.executions = Executions(database, bus, self.planner)
         self.signals = Signals(database, bus)
-        self.snapshots = Snapshots(database, self.executions, catalog)
+        self.snapshots = Snapshots(database, self.executions, self.actions)
         self.inbox = Inbox(database, bus)
         self.workspaces = Workspaces(database, catalog, settings.max_file_bytes)
         self.sessions = Sessions(database, self.workspaces)

@@ -79,6 +79,7 @@ class Surroundings:
 
     sessions: Sessions
     tenant: str
+    agent: str | None
     workspace_name: str
 
     @property

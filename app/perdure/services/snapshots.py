@@ -22,7 +22,7 @@ from perdure.runtime.flows.snapshot import Seal, Signalled
 from perdure.runtime.flows.summary import Summary, summarise
 from perdure.runtime.plan import Plan
 from perdure.services.access import Caller
-from perdure.services.catalog import Catalog
+from perdure.services.actions import Actions
 from perdure.services.executions import Executions, digest_of, prepare
 from perdure.services.planning import Origin
 from perdure.services.signals import find_flow, lock_flow
@@ -69,7 +69,7 @@ class Readiness(Record):
 class Snapshots:
     database: Database
     executions: Executions
-    catalog: Catalog
+    actions: Actions
 
     async def read(self, tenant: str, id: str, version: int | None) -> FlowSnapshot:
         """As it is now, or one of the stored versions."""
@@ -121,10 +121,10 @@ class Snapshots:
             usage=Usage(**codec.loads(row["usage"])) + Usage(**codec.loads(row["reserved"])),
         )
 
-    def check(self, tenant: str, export: Export) -> Readiness:
+    async def check(self, tenant: str, export: Export) -> Readiness:
         """Raises Invalid if it is damaged."""
         _, pinned, _ = _open(export)
-        offer = self.catalog.offer(tenant)
+        offer = await self.actions.offer(tenant, pinned.actions)
         offered: dict[Need, Container[str]] = {
             "action": offer.actions,
             "handler": offer.handlers,
@@ -142,7 +142,7 @@ class Snapshots:
         key = idempotency_key and (idempotency_key, digest_of(codec.loads(codec.encode(export))))
         if key and (earlier := await self.executions.repeated(caller, *key)):
             return earlier
-        if missing := self.check(caller.tenant, export).missing:
+        if missing := (await self.check(caller.tenant, export)).missing:
             names = ", ".join(f"the {each.kind} {each.name!r}" for each in missing)
             raise Invalid(f"This installation lacks {names}.", code="snapshot_not_runnable")
         plan, _, machine = _open(export)

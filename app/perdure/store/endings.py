@@ -11,6 +11,7 @@ from perdure.runtime.core.events import (
     last_event,
 )
 from perdure.runtime.core.records import Execution, Outcome, Status, Usage
+from perdure.runtime.core.redaction import redacted
 from perdure.runtime.flows.driver import TOPIC
 from perdure.store import executions, inbox, log, mailbox, sessions, steps
 from perdure.store.database import Connection
@@ -59,7 +60,9 @@ async def end(
     )
     if row["session"]:
         records = [] if row["lifecycle"] else await steps.action_records(connection, id)
-        await sessions.end_turn(connection, row, records, history.answer_of(status, outcome))
+        await sessions.end_turn(
+            connection, row, list(map(redacted, records)), history.answer_of(status, outcome)
+        )
     return execution, logged
 
 

@@ -7,7 +7,7 @@ from perdure.runtime.core.errors import Failure
 from perdure.runtime.core.events import ExecutionResumed, ExecutionStarted
 from perdure.runtime.core.records import Error, Outcome
 from perdure.runtime.durable.journal import Drained, Fenced, Suspended
-from perdure.runtime.durable.run import Run
+from perdure.runtime.durable.run import Run, patiently
 from perdure.runtime.plan import Plan, execute
 from perdure.services.memory import extraction_after
 from perdure.services.services import Services
@@ -21,8 +21,10 @@ log = logging.getLogger(__name__)
 
 class Stretch:
     def __init__(self, row: Row, writer: LogWriter, services: Services) -> None:
-        self._row, self._world = row, services.catalog.offer(row["tenant"])
-        self._around = Surroundings(services.sessions, row["tenant"], row["workspace"] or row["id"])
+        self._row, self._actions = row, services.actions
+        self._around = Surroundings(
+            services.sessions, row["tenant"], row["agent"], row["workspace"] or row["id"]
+        )
         self.journal = PostgresJournal(writer, row)
         self.run = Run(self.journal)
         self.journal.on_error = self.run.stop
@@ -60,6 +62,7 @@ class Stretch:
 
     async def _outcome(self, plan: Plan) -> Outcome:
         try:
-            return await execute(plan, self.run, self._world, self._around)
+            world = await patiently(lambda: self._actions.offer(self._row["tenant"], plan.actions))
+            return await execute(plan, self.run, world, self._around)
         except Failure as failure:
             return Outcome(error=Error(code=failure.code, message=failure.message))

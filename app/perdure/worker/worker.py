@@ -6,7 +6,9 @@ import random
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
+from perdure.resources.processes import scratch
 from perdure.runtime.core.errors import Unavailable
+from perdure.runtime.core.threads import in_thread
 from perdure.runtime.durable.journal import Drained, Fenced
 from perdure.services.services import Services
 from perdure.store import claims
@@ -148,6 +150,7 @@ class Worker:
 
     async def _keep_house(self) -> None:
         while True:
+            await in_thread(scratch.sweep)
             with suppress(Unavailable):
                 await keep_house(self._database, self._services.bus)
                 await self._upkeep.keep_house()

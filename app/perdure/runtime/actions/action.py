@@ -1,17 +1,19 @@
 """What an action is, and the ways in which a try can go wrong."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, Protocol
 
 from pydantic import BeforeValidator, Field
 
+from perdure.runtime.actions.desk import Desk
+from perdure.runtime.actions.policy import Hook, Policy
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared, Seconds
 from perdure.runtime.core.expressions import ExpressionFailed, check_condition, evaluate
 from perdure.runtime.core.messages import Tool
 from perdure.runtime.core.records import Effect
+from perdure.runtime.core.redaction import RedactPath
 from perdure.runtime.core.schemas import JsonSchema
 
 DEFAULT_TIMEOUT = 30.0
@@ -30,20 +32,39 @@ def _check_rule(rule: object) -> object:
     return rule
 
 
-class ActionSpec(Declared):
-    """The part of an action that an execution pins. It holds no address and no credential."""
+class ActionRules(Declared):
+    """What can be said of any action, whatever runs it."""
 
-    kind: Literal["http", "client", "function", "workspace"]
+    approval: Annotated[str, BeforeValidator(_check_rule)] = "never"
+    approval_timeout: Seconds = DAY
+    redact: list[RedactPath] = Field(
+        default_factory=list, description="Such as `arguments.card` or `result.users[*].token`."
+    )
+    max_result_chars: Annotated[int, Field(ge=1000)] | None = Field(
+        20_000, description="A model gets a digest of a longer result, and the rest on request."
+    )
+
+
+class DeclaredAction(ActionRules):
     description: str = ""
     parameters: JsonSchema = Field(default={"type": "object", "properties": {}})
     effect: Effect = "write"
-    approval: Annotated[str, BeforeValidator(_check_rule)] = "never"
-    approval_timeout: Seconds = DAY
     timeout: Seconds | None = Field(None, description="30 seconds; a day for a `client` action.")
 
+
+class ActionSpec(DeclaredAction):
+    """The part of an action that an execution pins. It holds no address and no credential."""
+
+    kind: Literal["http", "client", "function", "workspace", "question", "mcp", "built_in", "acp"]
+    atomic: bool = Field(False, description="All that it changes is in the workspace.")
+    show_images: bool = False
+
     @property
-    def is_atomic(self) -> bool:
-        return self.kind == "workspace" and self.effect != "read"
+    def manner(self) -> Literal["asked", "atomic", "sent"]:
+        """How a call is made. Its journal entries depend on that."""
+        if self.kind in ("client", "question"):
+            return "asked"
+        return "atomic" if self.atomic else "sent"
 
     def as_tool(self, name: str) -> Tool:
         parameters = {"type": "object"} | self.parameters
@@ -65,6 +86,19 @@ class CallContext:
     execution_id: str
     step: str
     try_number: int = 1
+    tenant: str = "default"
+    _desk: Desk | None = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def at(cls, desk: Desk) -> "CallContext":
+        record = desk.record
+        return cls(record.id, desk.execution_id, record.step, record.tries, desk.tenant, desk)
+
+    @property
+    def desk(self) -> Desk:
+        """For Perdure's own actions. It is no part of what plugins can rely on."""
+        assert self._desk
+        return self._desk
 
 
 class ActionFailed(Exception):
@@ -79,6 +113,16 @@ class OutcomeUnknown(Exception):
     """The action may or may not have taken effect."""
 
 
+class ResourceUnavailable(Exception):
+    """What the action runs on cannot be had, so it was not tried."""
+
+    code = "resource_unavailable"
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause} {remedy}")
+        self.cause, self.remedy = cause, remedy
+
+
 class Invoke(Protocol):
     async def __call__(self, arguments: dict[str, Json], context: CallContext, /) -> Json:
         """One try. Raises ActionFailed, NotSent or OutcomeUnknown."""
@@ -88,20 +132,26 @@ class Invoke(Protocol):
 class Action:
     spec: ActionSpec
     invoke: Invoke | None
-    """None for a `client` action, which the inbox delivers, and for a workspace's, until an
-    execution binds it to its own."""
+    """None for one that the inbox delivers."""
     can_stop: bool = True
     """False for what runs in a thread, and so goes on after its time-out."""
-    queued: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
-    """For an atomic one: entered around each try, from `invoke` to the commit."""
+    prepare: Callable[[Desk], Awaitable[object]] | None = None
+    """Readies its resource, outside any try's time. Raises ResourceUnavailable."""
+    holds_resource: bool = False
+    """If so, an abandoned write is stopped at once, and not left to finish."""
+    is_exclusive: bool = False
+    """For an atomic one: this process's other writers to the workspace wait until it commits."""
 
 
 @dataclass(frozen=True)
 class Granted:
     """An action that an execution may use: as it was pinned, and as it is now."""
 
+    name: str
     pinned: ActionSpec
     current: Action | None
+    policies: Sequence[Policy] = ()
+    hooks: Sequence[Hook] = ()
 
     @property
     def specs(self) -> list[ActionSpec]:
@@ -113,13 +163,33 @@ class Granted:
     @property
     def is_harmless(self) -> bool:
         """Calling it changes nothing, and troubles nobody."""
-        is_silent = all(s.approval == "never" and s.kind != "client" for s in self.specs)
-        return self.effect == "read" and is_silent
+        is_silent = all(s.approval == "never" and s.manner != "asked" for s in self.specs)
+        asking = (rule for policy in self.policies for rule in policy if rule.verdict == "ask")
+        may_ask = any(rule.covers(self.name, self.effect) for rule in asking)
+        return self.effect == "read" and is_silent and not may_ask
 
     @property
     def effect(self) -> Effect:
         effects = {spec.effect for spec in self.specs}
         return "write" if "write" in effects else "read" if effects == {"read"} else "idempotent"
+
+
+ASK_USER = Action(
+    ActionSpec(
+        kind="question",
+        description="Ask the user a question, and wait for the answer.",
+        parameters={
+            "type": "object",
+            "properties": {
+                "question": {"type": "string", "minLength": 1},
+                "choices": {"type": "array", "items": {"type": "string"}},
+            },
+            "required": ["question"],
+        },
+        effect="read",
+    ),
+    None,
+)
 
 
 def too_large(result: bytes) -> Json:

@@ -1,21 +1,22 @@
-"""A call whose effect lies in Postgres, so that it commits together with its journal entry.
+"""Committing a call's changes to the workspace together with its record.
 
-It happens exactly once, and its outcome is never unknown. Entries, under the call's step:
+An `atomic` action has no other effect. So it happens exactly once, however often it is begun, and
+its outcome is never unknown. Entries, under the call's step:
 
-    STEP/try/1      noted before it starts
-    STEP/effect     its record, stored by the transaction that made its change
+    STEP/try/1      noted before an atomic action starts
+    STEP/effect     the record, stored by the transaction that made the changes
 """
 
 import asyncio
 import random
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
+from perdure.runtime.actions import artifacts
 from perdure.runtime.actions.action import Action, ActionFailed, CallContext, NotSent
+from perdure.runtime.actions.desk import Desk, Home, merged
 from perdure.runtime.core import clock
 from perdure.runtime.core.events import ActionStarted
 from perdure.runtime.core.records import ActionRecord
-from perdure.runtime.durable.journal import Staged
-from perdure.runtime.durable.run import Run
 
 MAX_OVERTAKEN = 50
 
@@ -24,24 +25,27 @@ class Overtaken(Exception):
     """What was staged is out of date, and should be worked out again."""
 
 
-class AtomicCall:
-    def __init__(self, run: Run, record: ActionRecord) -> None:
-        self._run, self._journal, self.record = run, run.journal, record
-        self._name = f"{record.step}/effect"
-        if (entry := self._journal.get(self._name)) is not None:
-            self.record = ActionRecord.model_validate(entry)
+class Committer:
+    """`record` is always the call's true state, also after an exception."""
+
+    def __init__(self, home: Home, record: ActionRecord, most_chars: int | None) -> None:
+        """A longer result becomes an artifact."""
+        self._home, self._run, self._journal = home, home.run, home.run.journal
+        self.record, self._most_chars = record, most_chars
 
     async def make(self, action: Action) -> None:
-        """Its `invoke` gives something `Staged`. Raises ActionFailed."""
+        """The whole call of an atomic action. Raises ActionFailed."""
         assert action.invoke
         await self._run.may_start()
-        self._begin()
-        context = CallContext(self.record.id, self._journal.execution_id, self.record.step)
+        name = self._begin()
         overtaken = 0
         while overtaken < MAX_OVERTAKEN:
+            desk = Desk(self._home, self.record, name)
             try:
-                async with action.queued():
-                    return await self._commit(await action.invoke(self.record.arguments, context))
+                async with desk.workspace.queued() if action.is_exclusive else nullcontext():
+                    result = await action.invoke(self.record.arguments, CallContext.at(desk))
+                    done = self.record.model_copy(update={"status": "success", "result": result})
+                    return await self.keep(desk, done, is_queued=action.is_exclusive)
             except NotSent:
                 await asyncio.sleep(1)
             except Overtaken:
@@ -49,21 +53,24 @@ class AtomicCall:
                 await asyncio.sleep(random.uniform(0, 0.02 * overtaken))
         raise ActionFailed("Others keep changing it. Try again later.")
 
-    def _begin(self) -> None:
-        step = self.record.step
-        self.record = self.record.model_copy(update={"tries": 1, "started_at": clock.now()})
-        if self._journal.get(f"{step}/try/1") is None:
-            # Noted as waiting, since an execution that ends before the commit has done nothing.
-            self._journal.record(f"{step}/try/1", self.record, "action_note")
-            running = self.record.model_copy(update={"status": "running"})
-            self._journal.emit(ActionStarted(step=step, record=running))
+    async def keep(self, desk: Desk, done: ActionRecord, *, is_queued: bool = False) -> None:
+        """Store what a try that succeeded has left on its desk."""
+        if self._most_chars:
+            done = await artifacts.digested(desk, done, self._most_chars)
+        if desk.isolation:
+            done = done.model_copy(update={"isolation": desk.isolation})
+        if not desk.changes:
+            self.record = done
+            return
+        async with nullcontext() if is_queued else desk.workspace.queued():
+            await self._commit(desk, done)
 
-    async def _commit(self, staged: Staged[object]) -> None:
+    async def _commit(self, desk: Desk, done: ActionRecord) -> None:
         async def work(transaction: object) -> ActionRecord:
-            done = {"status": "success", "result": await staged(transaction)}
-            return self.record.model_copy(update=done)
+            result = merged(done.result, [await change(transaction) for change in desk.changes])
+            return done.model_copy(update={"result": result, "artifacts": desk.artifacts})
 
-        committing = self._journal.transact(self._name, work, "action_note")
+        committing = self._journal.transact(effect_name(done.step), work, "action_note")
         try:
             self.record = ActionRecord.model_validate(await asyncio.shield(committing))
         except asyncio.CancelledError:
@@ -71,3 +78,17 @@ class AtomicCall:
                 with suppress(ActionFailed, Overtaken):
                     self.record = ActionRecord.model_validate(await committing)
             raise
+
+    def _begin(self) -> str:
+        step = self.record.step
+        self.record = self.record.model_copy(update={"tries": 1, "started_at": clock.now()})
+        if self._journal.get(name := f"{step}/try/1") is None:
+            # Noted as waiting, since an execution that ends before the commit has done nothing.
+            self._journal.record(name, self.record, "action_note")
+            running = self.record.model_copy(update={"status": "running"})
+            self._journal.emit(ActionStarted(step=step, record=running))
+        return name
+
+
+def effect_name(step: str) -> str:
+    return f"{step}/effect"

@@ -2,11 +2,12 @@
 
 Journal entries, under the call's step:
 
-    STEP/approval          the resolved approval, if one was asked
     STEP/try/N             the intent: committed before anything but a `read` is sent
     STEP/try/N/outcome     a try that settled nothing
     STEP/try/N/decision    what a person said of it
     STEP                   the final record
+
+`gate.py`, `desk.py` and `atomic.py` add their own.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
 
+from perdure.runtime.actions import gate
 from perdure.runtime.actions.action import (
     DAY,
     DEFAULT_TIMEOUT,
@@ -23,15 +25,18 @@ from perdure.runtime.actions.action import (
     Granted,
     NotSent,
     OutcomeUnknown,
+    ResourceUnavailable,
 )
-from perdure.runtime.actions.atomic import AtomicCall
+from perdure.runtime.actions.atomic import Committer, effect_name
+from perdure.runtime.actions.desk import Desk, Home
+from perdure.runtime.actions.gate import Refused
 from perdure.runtime.actions.unknown import as_unknown, decision_for, decision_name, try_name
-from perdure.runtime.core import clock, codec, schemas
+from perdure.runtime.core import clock
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import unknown
 from perdure.runtime.core.events import ActionFinished, ActionStarted
 from perdure.runtime.core.ids import derived_id
-from perdure.runtime.core.records import ActionRecord, ActionStatus, Error, InboxItem
+from perdure.runtime.core.records import ActionRecord, Error, InboxItem
 from perdure.runtime.durable import inbox
 from perdure.runtime.durable.run import Run
 
@@ -41,20 +46,21 @@ GRACE_SECONDS = 2.0
 _WORKER_STOPPED = "The worker stopped while the action ran."
 
 
-class _Refused(Exception):
-    """The call ends without a result."""
-
-    def __init__(self, code: str, message: str, status: ActionStatus = "error") -> None:
-        self.status, self.error = status, Error(code=code, message=message)
-
-
 async def call_action(
-    run: Run, step: str, granted: Mapping[str, Granted], name: str, arguments: Json
+    home: Home,
+    step: str,
+    granted: Mapping[str, Granted],
+    name: str,
+    arguments: Json,
+    *,
+    for_model: bool,
 ) -> ActionRecord:
     """`arguments` is an object, or the text that a model wrote for one. A failure is a record."""
-    journal = run.journal
+    journal = home.run.journal
     if (entry := journal.get(step)) is not None:
         return ActionRecord.model_validate(entry)
+    if (entry := journal.get(effect_name(step))) is not None:
+        return _finish(home.run, ActionRecord.model_validate(entry))
     record = ActionRecord(
         id=derived_id("ac", journal.execution_id, step),
         step=step,
@@ -63,29 +69,32 @@ async def call_action(
         status="waiting",
     )
     if name in granted:
-        return await _Call(run, granted[name], record).make()
+        return await _Call(home, granted[name], record, for_model).make()
     cause = unknown("action", name, granted) if name else "The call is unreadable or has no name."
-    return _finish(run, _failed(record, _Refused("unknown_action", cause)))
+    return _finish(home.run, _failed(record, Refused("unknown_action", cause)))
 
 
 class _Call:
-    def __init__(self, run: Run, granted: Granted, record: ActionRecord) -> None:
-        self.run, self.journal, self.granted = run, run.journal, granted
+    def __init__(self, home: Home, granted: Granted, record: ActionRecord, for_model: bool) -> None:
+        self.home, self.run, self.journal, self.granted = home, home.run, home.run.journal, granted
         self.record = record
         record.effect = granted.effect
+        record.redact = sorted({path for spec in granted.specs for path in spec.redact})
+        self._most_chars = granted.pinned.max_result_chars if for_model else None
         self._write: asyncio.Task[ActionRecord] | None = None
         """A write that was sent, and whose result is not durable yet."""
 
     async def make(self) -> ActionRecord:
         try:
             await self._authorise()
-            if self.granted.pinned.kind == "client":
-                await self._ask_client()
-            elif self.granted.pinned.is_atomic:
-                await self._apply()
-            else:
-                await self._try_until_settled()
-        except _Refused as refusal:
+            match self.granted.pinned.manner:
+                case "asked":
+                    await self._ask()
+                case "atomic":
+                    await self._apply()
+                case "sent":
+                    await self._try_until_settled()
+        except Refused as refusal:
             self.record = _failed(self.record, refusal)
         except asyncio.CancelledError:
             if not self.run.stopping and self.record.status != "unknown":
@@ -98,70 +107,70 @@ class _Call:
         return record
 
     async def _authorise(self) -> None:
-        """A call that got past this once is not judged again: it may have taken effect."""
-        step, name = self.record.step, f"{self.record.step}/approval"
-        self._update(arguments=_parse(self.record.arguments))
-        if not inbox.was_asked(self.journal, name):
-            if self.journal.get(f"{step}/try/1") is not None:
-                return
-            self._current_action()
-            if not any(spec.needs_approval(self.record.arguments) for spec in self.granted.specs):
-                return
-            self.journal.record(f"{step}/waiting", self.record, "action_note")
-        spec = self.granted.pinned
-        asked = inbox.question(
-            self.journal.execution_id,
-            name,
-            "approval",
-            step,
-            spec.approval_timeout,
-            action=self.record.action,
-            arguments=self.record.arguments,
-            prompt=spec.description or None,
-            response_schema=spec.parameters,
-        )
-        self._update(arguments=_unless_refused(await inbox.ask(self.run, name, asked)).arguments)
+        self._update(arguments=gate.parsed(self.record.arguments))
+        if item := await gate.approval(self.home, self.granted, self.record):
+            by = {"approved_by": item.resolved_by, "approved_by_id": item.resolved_by_id}
+            self._update(arguments=item.arguments, **by)
+            if not gate.was_tried(self.home, self.record):  # they, or the policy, may have changed
+                await gate.permitted(self.home, self.granted, self.record)
 
-    def _current_action(self) -> Action:
-        """Checked before every try, since the configuration may have changed during a wait."""
-        action = self.granted.current
-        if action is None or (action.invoke is None) != (self.granted.pinned.kind == "client"):
-            raise _Refused("action_removed", f"{self.record.action} is no longer available.")
-        for spec in self.granted.specs:
-            if problems := schemas.violations(spec.parameters, self.record.arguments):
-                raise _Refused("invalid_arguments", "; ".join(problems))
+    async def _ready_action(self, name: str) -> Action:
+        action = gate.current_action(self.granted, self.record)
+        await self.run.may_start()
+        if action.prepare:
+            try:
+                await action.prepare(Desk(self.home, self.record, f"{name}/prepare"))
+            except ResourceUnavailable as error:
+                raise Refused(error.code, str(error)) from None
+            await self.run.may_start()
         return action
 
-    async def _ask_client(self) -> None:
+    async def _ask(self) -> None:
         self._update(tries=1, started_at=clock.now())
-        name = try_name(self.record)
+        record, name, spec = self.record, try_name(self.record), self.granted.pinned
         if self.journal.get(name) is None:
-            self._current_action()
-            self.journal.record(name, self.record, "action_note")
-            self.journal.emit(ActionStarted(step=self.record.step, record=self.record))
+            gate.current_action(self.granted, record)
+            self.journal.record(name, record, "action_note")
+            self.journal.emit(ActionStarted(step=record.step, record=record))
+        details = inbox.Details(
+            action=record.action, arguments=record.arguments, redact=record.redact
+        )
+        if spec.kind == "question":
+            choices = record.arguments.get("choices")
+            details["prompt"] = record.arguments["question"]
+            details["response_schema"] = {"enum": choices} if choices else None
         asked = inbox.question(
             self.journal.execution_id,
             f"{name}/call",
-            "call",
-            self.record.step,
-            self.granted.pinned.timeout or DAY,
-            action=self.record.action,
-            arguments=self.record.arguments,
+            "clarification" if spec.kind == "question" else "call",
+            record.step,
+            spec.timeout or DAY,
+            **details,
         )
-        item = await inbox.ask(self.run, f"{name}/call", asked)
-        self._update(
-            status="success", result=_unless_refused(item).value, started_at=item.created_at
-        )
+        item = gate.unless_refused(await inbox.ask(self.run, f"{name}/call", asked))
+        self._update(status="success", result=item.value, started_at=item.created_at)
+        await self._keep(Desk(self.home, self.record, name))
 
     async def _apply(self) -> None:
-        call = AtomicCall(self.run, self.record)
+        action = await self._ready_action(self.record.step)
+        committer = Committer(self.home, self.record, self._most_chars)
         try:
-            if call.record.status != "success":
-                await call.make(self._current_action())
+            await committer.make(action)
         except ActionFailed as error:
-            raise _Refused("action_failed", str(error)) from None
+            raise Refused("action_failed", str(error)) from None
         finally:
-            self.record = call.record
+            self.record = committer.record
+
+    async def _keep(self, desk: Desk) -> None:
+        committer = Committer(self.home, self.record, self._most_chars)
+        try:
+            await committer.keep(desk, self.record)
+        except BaseException:
+            if self._write:
+                self.journal.attach_late(self._decision().id, self._write)
+            raise
+        finally:
+            self.record = committer.record
 
     async def _try_until_settled(self) -> None:
         doubt: Error | None = None
@@ -194,9 +203,9 @@ class _Call:
         intent = self.journal.get(name)
         if intent is not None and "write" in (intent["effect"], self.granted.effect):
             self.record = as_unknown(ActionRecord.model_validate(intent), _WORKER_STOPPED)
+            Desk(self.home, self.record, name).close()  # which withdraws what the try had asked
             return
-        action = self._current_action()
-        await self.run.may_start()
+        action = await self._ready_action(name)
         self._update(
             id=intent["id"] if intent else self.record.id,  # which differs after an import
             status="running",
@@ -208,20 +217,29 @@ class _Call:
         if intent is None:
             self.journal.record(name, self.record, "action_note")
             self.journal.emit(ActionStarted(step=self.record.step, record=self.record))
-        if self.record.effect == "write":
-            await self._send_write(action)
-            return
+        desk = Desk(self.home, self.record, name)
+        try:
+            if self.record.effect == "write":
+                await self._send_write(action, desk)
+            else:
+                await self._send_repeatable(action, desk, is_again=intent is not None)
+        finally:
+            desk.close()
+        if self.record.status == "success":
+            await self._keep(desk)
+
+    async def _send_repeatable(self, action: Action, desk: Desk, *, is_again: bool) -> None:
         if self.record.effect == "idempotent":
             await self.journal.commit()  # or a replay could send other arguments under this key
-        self.record = await _send(action, self.record, self.journal.execution_id)
-        if intent is not None and self.record.error and self.record.error.code == "not_sent":
+        self.record = await _send(action, desk)
+        if is_again and self.record.error and self.record.error.code == "not_sent":
             self.record = _again(self.record, "outcome_unknown", _WORKER_STOPPED)
 
-    async def _send_write(self, action: Action) -> None:
+    async def _send_write(self, action: Action, desk: Desk) -> None:
         assert self.record.deadline
         try:
             await self.journal.commit()
-            self._write = asyncio.create_task(_send(action, self.record, self.journal.execution_id))
+            self._write = asyncio.create_task(_send(action, desk))
             patience = None if action.can_stop else clock.seconds_until(self.record.deadline)
             if (await asyncio.wait([self._write], timeout=patience))[0]:
                 self.record = self._write.result()
@@ -236,10 +254,10 @@ class _Call:
                 )
                 self._note_outcome()
                 raise
-            await self._abandon(self._write)
+            await self._abandon(self._write, stop=action.holds_resource)
             raise
 
-    async def _abandon(self, write: asyncio.Task[ActionRecord]) -> None:
+    async def _abandon(self, write: asyncio.Task[ActionRecord], *, stop: bool) -> None:
         """If only its branch was cancelled, a moment's patience may spare a person the question."""
         if not self.run.stopping:
             with suppress(asyncio.CancelledError):
@@ -250,7 +268,8 @@ class _Call:
         self.record = as_unknown(self.record, "The call was abandoned while the action ran.")
         self._note_outcome()
         inbox.open_item(self.journal, decision_name(self.record), self._decision())
-        self.journal.attach_late(self._decision().id, write)
+        if not (stop and write.cancel()):
+            self.journal.attach_late(self._decision().id, write)
 
     async def _keep_write(self) -> None:
         """If the fence refuses a write's result, whoever decides on it should still see it."""
@@ -266,11 +285,10 @@ class _Call:
         """Whether a person settled the call; if not, they asked for another try."""
         item = await inbox.ask(self.run, decision_name(self.record), self._decision())
         if item.value["outcome"] == "failed":
-            raise _Refused(
-                "action_failed", "An operator found that the action did not take effect."
-            )
+            raise Refused("action_failed", "An operator found that the action did not take effect.")
         if item.value["outcome"] == "done":
             self._update(status="success", result=item.value.get("result"), error=None)
+            await self._keep(Desk(self.home, self.record, decision_name(self.record)))
         return self.record.status == "success"
 
     def _decision(self) -> InboxItem:
@@ -286,20 +304,20 @@ class _Call:
         self.record = self.record.model_copy(update=changes)
 
 
-async def _send(action: Action, record: ActionRecord, execution_id: str) -> ActionRecord:
+async def _send(action: Action, desk: Desk) -> ActionRecord:
+    record = desk.record
     assert action.invoke
     assert record.deadline
-    context = CallContext(record.id, execution_id, record.step, record.tries)
     seconds = clock.seconds_until(record.deadline)
     try:
         if seconds <= 0:
             raise NotSent("The try timed out before it could be sent.")
         async with asyncio.timeout(
             seconds if action.can_stop or record.effect != "write" else None
-        ):
-            result = await action.invoke(record.arguments, context)
+        ) as desk.timer:
+            result = await action.invoke(record.arguments, CallContext.at(desk))
     except ActionFailed as error:
-        return _failed(record, _Refused("action_failed", str(error)))
+        return _failed(record, Refused("action_failed", str(error)))
     except NotSent as error:
         return _again(record, "not_sent", str(error))
     except (OutcomeUnknown, TimeoutError) as error:
@@ -307,35 +325,16 @@ async def _send(action: Action, record: ActionRecord, execution_id: str) -> Acti
         if record.effect == "write":
             return as_unknown(record, cause)
         return _again(record, "outcome_unknown", cause)
+    finally:
+        desk.timer = None
     return record.model_copy(update={"status": "success", "result": result})
 
 
-def _parse(arguments: Json) -> dict[str, Json]:
-    if isinstance(arguments, str):
-        try:
-            arguments = codec.loads_untrusted(arguments) if arguments.strip() else {}
-        except ValueError as error:
-            raise _Refused("invalid_arguments", f"The arguments are not JSON: {error}") from None
-    if not isinstance(arguments, dict):
-        raise _Refused("invalid_arguments", "The arguments must be a JSON object.")
-    return arguments
-
-
-def _unless_refused(item: InboxItem) -> InboxItem:
-    if item.status == "denied":
-        reason = f": {item.reason}" if item.reason else "."
-        raise _Refused("denied", f"The call was denied and not run{reason}", "denied")
-    if item.status == "expired":
-        what = "it is not known whether it ran" if item.kind == "call" else "the call was not run"
-        raise _Refused("expired", f"Nobody answered the {item.kind} in time, so {what}.", "expired")
-    return item
-
-
 def _again(record: ActionRecord, code: str, message: str) -> ActionRecord:
-    return _failed(record, _Refused(code, message, "waiting"))
+    return _failed(record, Refused(code, message, "waiting"))
 
 
-def _failed(record: ActionRecord, refusal: _Refused) -> ActionRecord:
+def _failed(record: ActionRecord, refusal: Refused) -> ActionRecord:
     return record.model_copy(update={"status": refusal.status, "error": refusal.error})
 
 

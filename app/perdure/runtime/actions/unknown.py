@@ -36,4 +36,5 @@ def decision_for(execution_id: str, record: ActionRecord) -> InboxItem:
         prompt=f"{cause}Did {record.action} take effect? Its idempotency key is {record.id}.",
         response_schema=DECISION_SCHEMA,
         retry_after=record.deadline,
+        redact=record.redact,
     )

@@ -45,6 +45,8 @@ _IGNORED_CODECS = re.compile(r"ascii|iso8859-1|idna|punycode|.*escape")
 class Download(NamedTuple):
     content: bytes
     media_type: str | None
+    url: str | None = None
+    """After any redirects."""
 
 
 class DownloadFailed(Exception):
@@ -127,7 +129,7 @@ async def _download(run: Run, name: str, fetch: Fetch, url: str) -> Json:
     for number in range(1, MAX_TRIES + 1):
         await run.may_start()
         try:
-            content, media_type = await fetch(url)
+            content, media_type, _ = await fetch(url)
         except DownloadFailed as failure:
             if not failure.may_pass or number == MAX_TRIES:
                 return {"error": str(failure)}

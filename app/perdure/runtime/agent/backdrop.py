@@ -31,6 +31,12 @@ class Surroundings(Protocol):
     """An execution's workspace and session."""
 
     @property
+    def tenant(self) -> str: ...
+
+    @property
+    def agent(self) -> str | None: ...
+
+    @property
     def workspace(self) -> Workspace: ...
 
     def memory_of(self, session: str, turn: str | None = None) -> Workspace:

@@ -10,13 +10,16 @@ Journal entries, under the agent's prefix:
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from typing import Protocol
 
 from perdure.runtime.actions.action import Granted
+from perdure.runtime.actions.artifacts import READER
 from perdure.runtime.actions.call import call_action
+from perdure.runtime.actions.desk import Home
+from perdure.runtime.actions.discovery import expanded
 from perdure.runtime.agent import attachments, history, prompt
 from perdure.runtime.agent.backdrop import Backdrop, retrieved
 from perdure.runtime.agent.continuation import continued
@@ -24,16 +27,20 @@ from perdure.runtime.agent.spec import AgentSpec, Stage
 from perdure.runtime.agent.stream import AnswerStream, Watcher
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import LimitExceeded, OutputInvalid, OutputTruncated
+from perdure.runtime.core.errors import (
+    AttachmentFailed,
+    LimitExceeded,
+    OutputInvalid,
+    OutputTruncated,
+)
 from perdure.runtime.core.events import OutputRejected
-from perdure.runtime.core.messages import Message, ToolCall
+from perdure.runtime.core.messages import Media, Message, Tool, ToolCall
 from perdure.runtime.core.records import ActionRecord, Outcome
 from perdure.runtime.durable.run import Run
 from perdure.runtime.models.ask import Asker
 from perdure.runtime.models.budget import Budget
 from perdure.runtime.models.model import Model, ModelRequest, Reply, output_cap
 from perdure.runtime.output.contract import Contract, Validator
-from perdure.runtime.workspace.workspace import Workspace
 
 
 class Installation(Protocol):
@@ -53,12 +60,15 @@ class Installation(Protocol):
 class Context:
     """What all of an execution's steps share."""
 
-    run: Run
+    home: Home
     budget: Budget
     installation: Installation
     actions: Mapping[str, Granted]
-    workspace: Workspace
     backdrop: Backdrop = field(default_factory=Backdrop)
+
+    @property
+    def run(self) -> Run:
+        return self.home.run
 
 
 @dataclass(frozen=True)
@@ -84,8 +94,10 @@ class Agent:
         models = installation.models(spec.model_for(self._role.stage))
         self._asker = Asker(context.run, context.budget, models)
         self._stream: AnswerStream | None = None
-        self._actions = {name: context.actions[name] for name in spec.actions}
-        self._tools = [action.pinned.as_tool(name) for name, action in self._actions.items()]
+        self._actions: dict[str, Granted] = {}
+        self._tools: list[Tool] = []
+        for name in expanded(spec.actions, context.actions):
+            self._offer(name)
         self._contract: Contract | None = None
         if output and output.is_data:
             self._contract = Contract(output, {**installation.validators, **self._role.validators})
@@ -109,9 +121,19 @@ class Agent:
         if self._stream:
             self._stream.discard(reason, inherited=True)
 
+    def _offer(self, name: str) -> None:
+        if name not in self._actions:
+            granted = self._context.actions[name]
+            self._actions[name] = replace(granted, policies=(*granted.policies, *self._spec.policy))
+            self._tools.append(granted.pinned.as_tool(name))
+
     async def _opening(self) -> list[Message]:
         run, spec, prefix, context = self._run, self._spec, self._role.prefix, self._context
-        fetch, workspace, backdrop = context.installation.fetch, context.workspace, context.backdrop
+        fetch, workspace, backdrop = (
+            context.installation.fetch,
+            context.home.workspace,
+            context.backdrop,
+        )
         attached = await attachments.load(run, prefix, spec.attachments, fetch, workspace)
         passages = await retrieved(run, f"{prefix}retrieval", spec, workspace)
         earlier = backdrop.history if self._tools else history.without_calls(backdrop.history)
@@ -146,7 +168,7 @@ class Agent:
         contract, options = self._contract, self._spec.options
         request = ModelRequest(
             messages=tuple(self._messages),
-            tools=self._tools,
+            tools=tuple(self._tools),
             max_output_tokens=output_cap(options),
             options=options,
             schema=contract.schema if contract and contract.format == "json" else None,
@@ -176,18 +198,48 @@ class Agent:
         return {"violations": verdict.violations, "unread": bool(verdict.reading.problem)}
 
     async def _call_actions(self, step: str, asking: Message) -> None:
-        results = await self._run.parallel(
+        records = await self._run.parallel(
             [self._call(f"{step}/call/{i}", call) for i, call in enumerate(asking.calls, 1)]
         )
-        self._messages += [asking, *results]
+        self._messages.append(asking)
+        for call, record in zip(asking.calls, records, strict=True):
+            edited = False
+            with suppress(ValueError):
+                edited = record.tries > 0 and record.arguments != codec.loads(
+                    call.arguments or "{}"
+                )
+            self._messages.append(prompt.action_result(call, record, edited))
+        for record in records:
+            if record.artifacts:
+                self._offer(READER)
+                await self._show_images(record)
 
-    async def _call(self, step: str, call: ToolCall) -> Message:
+    async def _call(self, step: str, call: ToolCall) -> ActionRecord:
         if self._role.before_call and call.name in self._actions:
             await self._role.before_call(self._actions[call.name])
-        record = await call_action(self._run, step, self._actions, call.name, call.arguments)
+        record = await call_action(
+            self._context.home, step, self._actions, call.name, call.arguments, for_model=True
+        )
         if self._role.after_call:
             self._role.after_call(record)
-        edited = False
-        with suppress(ValueError):
-            edited = record.tries > 0 and record.arguments != codec.loads(call.arguments or "{}")
-        return prompt.action_result(call, record, edited)
+        return record
+
+    async def _show_images(self, record: ActionRecord) -> None:
+        """In a message of their own, since most providers take none in a result."""
+        if not self._actions[record.action].pinned.show_images:
+            return
+        home, fetch = self._context.home, self._context.installation.fetch
+        for number, artifact in enumerate(record.artifacts, 1):
+            if artifact.media_type.startswith("image/"):
+                image, prefix = (
+                    attachments.Attachment(path=artifact.path),
+                    f"{record.step}/{number}/",
+                )
+                with suppress(AttachmentFailed):
+                    [found] = await attachments.load(
+                        home.run, prefix, [image], fetch, home.workspace
+                    )
+                    if isinstance(found, Media):
+                        self._messages.append(
+                            Message(role="user", text=artifact.path, media=(found,))
+                        )

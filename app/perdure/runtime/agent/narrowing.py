@@ -1,5 +1,6 @@
 """A request on top of a stored agent: it may narrow the agent, and never widen it."""
 
+from perdure.runtime.actions.discovery import is_among
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Invalid
@@ -10,7 +11,7 @@ def combine(agent: AgentSpec, request: AgentSpec) -> dict[str, Json]:
     """The request wins, except that what can be added to the agent's is added."""
     shared = type(agent).model_fields.keys() & type(request).model_fields.keys()
     base, given = _said(agent, shared), _said(request, shared)
-    if extra := [name for name in request.actions if name not in agent.actions]:
+    if extra := [name for name in request.actions if not is_among(name, agent.actions)]:
         raise Invalid(f"actions: the agent does not have {extra[0]!r}.", code="widens_agent")
     if "model" in given and "stage_models" in base:  # the request's model is the one that answers
         base["stage_models"] = {s: m for s, m in agent.stage_models.items() if s != "executor"}
@@ -20,6 +21,8 @@ def combine(agent: AgentSpec, request: AgentSpec) -> dict[str, Json]:
     for name in ("options", "metadata", "stage_models"):
         if name in base and name in given:
             combined[name] = base[name] | given[name]
+    if "policy" in given:
+        combined["policy"] = agent.policy + request.policy
     if "attachments" in given:
         combined["attachments"] = agent.attachments + request.attachments
     if "info" in base and "info" in given:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from perdure.runtime.actions.policy import Policies
 from perdure.runtime.agent.attachments import MAX_ATTACHMENTS, Attachment
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared, Switch
@@ -40,6 +41,7 @@ class AgentSpec(Declared):
     )
     output: OutputSpec | None = None
     actions: list[str] = Field(default_factory=list)
+    policy: Policies = Field(default_factory=list, description="Rules for its action calls.")
     strategy: Literal["auto", "direct"] = "auto"
     limits: Limits = Limits()
 

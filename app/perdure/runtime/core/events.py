@@ -1,9 +1,9 @@
 """The closed union of events that feeds the log, SSE and OpenAPI."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from perdure.runtime.core import clock
 from perdure.runtime.core.codec import Json
@@ -13,10 +13,15 @@ from perdure.runtime.core.records import (
     Error,
     Execution,
     InboxItem,
+    Isolation,
     Record,
     Usage,
     Wait,
 )
+from perdure.runtime.core.redaction import redacted
+
+R = TypeVar("R", ActionRecord, InboxItem)
+Shown = Annotated[R, AfterValidator(redacted)]
 
 
 class Event(Record):
@@ -107,22 +112,22 @@ class ExecutionCancelled(Event):
 
 class InboxOpened(Event):
     type: Literal["inbox.opened"] = "inbox.opened"
-    item: InboxItem
+    item: Shown[InboxItem]
 
 
 class InboxResolved(Event):
     type: Literal["inbox.resolved"] = "inbox.resolved"
-    item: InboxItem
+    item: Shown[InboxItem]
 
 
 class ActionStarted(Event):
     type: Literal["action.started"] = "action.started"
-    record: ActionRecord
+    record: Shown[ActionRecord]
 
 
 class ActionFinished(Event):
     type: Literal["action.finished"] = "action.finished"
-    record: ActionRecord
+    record: Shown[ActionRecord]
 
 
 class ModelStarted(Event):
@@ -151,6 +156,30 @@ class OutputRejected(Event):
     type: Literal["output.rejected"] = "output.rejected"
     violations: list[str]
     will_retry: bool
+
+
+class ResourceEvent(Event):
+    resource: str = Field(description="Such as `mcp:time`, `sandbox` or `chromium`.")
+
+
+class ResourceStarting(ResourceEvent):
+    type: Literal["resource.starting"] = "resource.starting"
+
+
+class ResourceProgress(ResourceEvent):
+    type: Literal["resource.progress"] = "resource.progress"
+    message: str
+
+
+class ResourceReady(ResourceEvent):
+    type: Literal["resource.ready"] = "resource.ready"
+    isolation: Isolation | None = None
+
+
+class ResourceFailed(ResourceEvent):
+    type: Literal["resource.failed"] = "resource.failed"
+    error: Error
+    remedy: str
 
 
 class ContextRetrieved(Event):
@@ -232,6 +261,10 @@ AnyEvent = Annotated[
     | ModelStarted
     | ModelFinished
     | OutputRejected
+    | ResourceStarting
+    | ResourceProgress
+    | ResourceReady
+    | ResourceFailed
     | ContextRetrieved
     | MemoryRecalled
     | StepStarted

@@ -93,6 +93,25 @@ class Execution(Outcome):
     ended_at: datetime | None = None
 
 
+class Isolation(Record):
+    """The walls that a probe, run inside the sandbox, could not get through."""
+
+    provider: str
+    files: bool = Field(description="The host's files, apart from its programs.")
+    network: bool
+    unix_sockets: bool
+    processes: bool = Field(description="The host's can be neither signalled nor inspected.")
+    privileges: bool = Field(description="It is not root, and cannot become it.")
+    syscalls: bool = Field(description="The host kernel's riskier calls are out of reach.")
+
+
+class Artifact(Record):
+    path: str = Field(description="In the execution's workspace.")
+    media_type: str
+    bytes: int
+    sha256: str
+
+
 class ActionRecord(Record):
     id: str = Field(description="Also the call's Idempotency-Key.")
     step: str
@@ -106,6 +125,11 @@ class ActionRecord(Record):
     started_at: datetime | None = None
     deadline: datetime | None = Field(None, description="When the latest try times out.")
     ended_at: datetime | None = None
+    approved_by: str | None = Field(None, description="The name of the key that approved it.")
+    approved_by_id: str | None = None
+    isolation: Isolation | None = None
+    artifacts: list[Artifact] = Field(default_factory=list)
+    redact: list[str] = Field(default_factory=list, description="The paths that are not shown.")
 
 
 class InboxItem(Record):
@@ -132,3 +156,4 @@ class InboxItem(Record):
     resolved_by_id: str | None = None
     resolved_at: datetime | None = None
     reason: str | None = None
+    redact: list[str] = Field(default_factory=list, description="As on its action's record.")

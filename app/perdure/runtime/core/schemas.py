@@ -89,7 +89,7 @@ def _compile(encoded: bytes) -> jsonschema_rs.Validator:
     return jsonschema_rs.validator_for(schema, offline=True, validate_formats=True)
 
 
-def _check(schema: dict[str, Json]) -> dict[str, Json]:
+def check_schema(schema: dict[str, Json]) -> dict[str, Json]:
     encoded = codec.encode(schema)
     if len(encoded) > MAX_SCHEMA_BYTES:
         raise ValueError(f"the schema is larger than {MAX_SCHEMA_BYTES} bytes")
@@ -102,4 +102,4 @@ def _check(schema: dict[str, Json]) -> dict[str, Json]:
     return schema
 
 
-JsonSchema = Annotated[dict[str, Json], AfterValidator(_check)]
+JsonSchema = Annotated[dict[str, Json], AfterValidator(check_schema)]

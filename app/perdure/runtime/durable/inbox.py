@@ -19,6 +19,7 @@ class Details(TypedDict, total=False):
     prompt: str | None
     response_schema: dict[str, Json] | None
     retry_after: datetime | None
+    redact: list[str]
 
 
 def question(
@@ -55,6 +56,13 @@ def open_item(journal: Journal, name: str, item: InboxItem) -> InboxItem:
     return item
 
 
+def withdraw(journal: Journal, item: InboxItem) -> InboxItem:
+    item = item.model_copy(update={"status": "cancelled", "resolved_at": clock.now()})
+    journal.apply(WithdrawItem(item))
+    journal.emit(InboxResolved(step=item.step, item=item))
+    return item
+
+
 async def ask(run: Run, name: str, item: InboxItem) -> InboxItem:
     """The item once it is resolved: approved, denied, answered or expired."""
     journal = run.journal
@@ -67,9 +75,7 @@ async def ask(run: Run, name: str, item: InboxItem) -> InboxItem:
     except asyncio.CancelledError:
         # An unknown outcome still needs a person when nobody waits for it any more.
         if not run.stopping and item.retry_after is None:
-            item = item.model_copy(update={"status": "cancelled", "resolved_at": clock.now()})
-            journal.apply(WithdrawItem(item))
-            journal.emit(InboxResolved(step=item.step, item=item))
+            withdraw(journal, item)
         raise
     item = InboxItem.model_validate(mail.body)
     journal.record(name, item)

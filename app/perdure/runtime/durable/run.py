@@ -52,6 +52,7 @@ class Run:
         self._has_mail = False
         self.draining = False
         self._stop: BaseException | None = None
+        self._releases: list[Callable[[], None]] = []
 
     # Steps
 
@@ -169,6 +170,13 @@ class Run:
             await asyncio.sleep(0)
             quiet = quiet + 1 if moves == self._moves else 0
 
+    def at_end(self, release: Callable[[], None]) -> None:
+        """Call it when this stretch is over, however that comes about."""
+        if self.stopping:
+            release()
+        else:
+            self._releases.append(release)
+
     # The worker's side
 
     async def drive(self, program: Coroutine[Any, Any, T], max_seconds: float | None) -> T:
@@ -188,6 +196,8 @@ class Run:
             if timer:
                 timer.cancel()
             await cancel_all(list(self._tasks))
+            while self._releases:
+                self._releases.pop()()
             if main.done() and not main.cancelled():
                 main.exception()  # it may have failed just as the run was stopped
 

@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from perdure.runtime.agent.loop import Context
 from perdure.runtime.core import codec
 from perdure.runtime.core.errors import OutputInvalid
+from perdure.runtime.core.events import StepFinished
 from perdure.runtime.core.records import Error, Outcome, Wait
 from perdure.runtime.durable.journal import SaveSnapshot
 from perdure.runtime.flows import guesses
@@ -45,6 +46,8 @@ class Driver:
         self._news: deque[Input] = deque()
         self._alarms: deque[Input] = deque()
         """Time-outs, which lose to whatever else has happened by the time they are seen."""
+        self._hides_values = any(action.pinned.redact for action in context.actions.values())
+        """A redacted value can become any step's."""
         self._wake: asyncio.Future[None] | None = None
 
     async def run(self) -> Outcome:
@@ -100,6 +103,8 @@ class Driver:
         for name in output.stopped:
             self._stop(name)
         for event in output.events:
+            if self._hides_values and isinstance(event, StepFinished):
+                event.value = None
             self._journal.emit(event)
         if machine.now.lifecycle == "closed":
             return

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from perdure.runtime.actions.action import Action, CallContext, Granted
 from perdure.runtime.actions.call import call_action
+from perdure.runtime.actions.discovery import expanded
 from perdure.runtime.agent.backdrop import Backdrop
 from perdure.runtime.agent.loop import Agent, Context, Role
 from perdure.runtime.agent.prompt import SLOTS
@@ -19,6 +20,7 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Failure, Invalid, LimitExceeded, StepFailed
 from perdure.runtime.core.paths import Segments, matches
 from perdure.runtime.core.records import ActionRecord, Outcome, Wait
+from perdure.runtime.core.redaction import redacted
 from perdure.runtime.durable import inbox
 from perdure.runtime.flows import definition as steps
 from perdure.runtime.flows import guesses, planning
@@ -125,7 +127,9 @@ class Errand:
 
     async def _call(self, granted: Mapping[str, Granted], name: str) -> ActionRecord:
         await self._before_call(granted[name])
-        record = await call_action(self._run, self._name, granted, name, self.effect.details)
+        record = await call_action(
+            self._context.home, self._name, granted, name, self.effect.details, for_model=False
+        )
         self._after_call(record)
         return record
 
@@ -154,7 +158,7 @@ class Errand:
         if handler:
             current = Action(handler.spec, invoke, handler.can_stop)
         done = _as_done(
-            await self._call({name: Granted(self._pinned.handlers[name], current)}, name)
+            await self._call({name: Granted(name, self._pinned.handlers[name], current)}, name)
         )
         # An operator who settles an unknown outcome gives just the value.
         if isinstance(done.value, dict) and _CHANGES in done.value:
@@ -198,7 +202,8 @@ class Errand:
     async def _plan(self, dag: steps.Dag) -> Done:
         request, is_main = self._pinned.request, dag is self._pinned.main
         names = request.actions if is_main and dag.actions is None else dag.actions or []
-        actions = {name: self._pinned.actions[name] for name in names}
+        granted = self._context.actions
+        actions = {name: granted[name].pinned for name in expanded(names, granted)}
         kept = {"model", "stage_models", "options", "limits"}
         base = request if is_main else AgentSpec(**{name: getattr(request, name) for name in kept})
         asked = self._with_input(base.model_copy(update=self.effect.details | {"actions": names}))
@@ -260,6 +265,8 @@ def _value(spec: AgentSpec, outcome: Outcome) -> Json:
 def _as_done(record: ActionRecord) -> Done:
     if record.error is None:
         return Done(record.step, record.result)
+    record = redacted(record)
+    assert record.error
     is_final = record.error.code in ("denied", "expired", "invalid_arguments", "action_removed")
     return Done(
         record.step, fault=Fault(record.error.code, record.error.message, is_final=is_final)

@@ -17,6 +17,8 @@ from perdure.runtime.workspace.names import Label, RecordId, Scope, Sha256, Tags
 
 MAX_TEXT_BYTES = 4 << 20
 """The most that one write adds to the search index."""
+ARTIFACTS = ".artifacts"
+"""The folder for actions' results. They are one execution's business, so no search finds them."""
 
 
 class RecordFields(Declared):

@@ -1,6 +1,6 @@
 """What the runtime needs from one workspace. Whatever is refused raises a `Refusal`."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
@@ -24,6 +24,8 @@ class Workspace(Protocol):
     async def read(self, path: str, most_bytes: int) -> tuple[WorkspaceFile, bytes | None]:
         """No bytes if it has more than that."""
 
+    async def stream(self, path: str) -> tuple[WorkspaceFile, AsyncIterator[bytes]]: ...
+
     async def searched_text(self, path: str) -> str: ...
 
     def queued(self) -> AbstractAsyncContextManager[None]:
@@ -35,5 +37,10 @@ class Workspace(Protocol):
         """Do the slow part of a write. Nothing shows until the rest is run in a transaction."""
 
     async def stage_file(
-        self, path: str, content: bytes, guard: Guard, source: Json
+        self,
+        path: str,
+        content: bytes | AsyncIterable[bytes],
+        guard: Guard,
+        source: Json,
+        scope: dict[str, str] | None = None,
     ) -> Staged[WorkspaceFile]: ...

@@ -1,7 +1,7 @@
 """One workspace with all of its parts. It is also the runtime's `Workspace`."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import datetime
@@ -135,6 +135,10 @@ class OpenWorkspace:
     async def read(self, path: str, most_bytes: int) -> tuple[WorkspaceFile, bytes | None]:
         return await self.files.read(path, most_bytes)
 
+    async def stream(self, path: str) -> tuple[WorkspaceFile, AsyncIterator[bytes]]:
+        file, _, blob = await self.files.open(path)
+        return file, self.files.download(blob, 0, file.bytes)
+
     async def searched_text(self, path: str) -> str:
         return await self.files.searched_text(path)
 
@@ -147,9 +151,16 @@ class OpenWorkspace:
         return await self.records.stage(records, deleting)
 
     async def stage_file(
-        self, path: str, content: bytes, guard: Guard, source: Json
+        self,
+        path: str,
+        content: bytes | AsyncIterable[bytes],
+        guard: Guard,
+        source: Json,
+        scope: dict[str, str] | None = None,
     ) -> Staged[WorkspaceFile]:
-        async def chunks() -> AsyncIterator[bytes]:
-            yield content
+        chunks = _at_once(content) if isinstance(content, bytes) else content
+        return await self.files.stage(Upload(path, chunks, guard, source=source, scope=scope))
 
-        return await self.files.stage(Upload(path, chunks(), guard, source=source))
+
+async def _at_once(content: bytes) -> AsyncIterator[bytes]:
+    yield content

@@ -79,7 +79,7 @@ class Patch(Change):
 @dataclass(frozen=True)
 class _Call:
     workspace: Workspace
-    context: CallContext
+    source: Json
 
     async def retrieve(self, asked: Retrieve) -> Json:
         found = await self.workspace.retrieve(asked)
@@ -113,21 +113,21 @@ class _Call:
         return shown | {"text": text[asked.offset : end], "next_offset": more}
 
     async def put_record(self, asked: PutRecord) -> Staged[Json]:
-        record = read_as(NewRecord, asked.written() | {"source": self._source})
+        record = read_as(NewRecord, asked.written() | {"source": self.source})
         staged = await self.workspace.stage_records([(record, Guard.of(asked.expected_sha256))])
 
         async def commit(transaction: object) -> Json:
             [stored] = await staged(transaction)
             return {"id": stored.id, "sha256": stored.sha256, "version": stored.version}
 
-        return partial(_refusing, commit)
+        return commit
 
     async def write(self, asked: Write) -> Staged[Json]:
         if asked.mode == "append":
             return await self._change(asked, lambda text: text + asked.content, may_create=True)
         content = Text("").saved(asked.content)
         guard = Guard.of(asked.expected_sha256)
-        return partial(_refusing, await self._stage(asked.path, content, guard))
+        return await self._stage(asked.path, content, guard)
 
     async def edit(self, asked: Edit) -> Staged[Json]:
         change = partial(edits.replace_exactly, old=asked.old, new=asked.new, everywhere=asked.all)
@@ -149,7 +149,7 @@ class _Call:
         except ValueError as error:
             raise Invalid(str(error)) from None
         staged = await _unless_overtaken(self._stage, asked.path, content, Guard.of(sha256))
-        return partial(_refusing, _unless_overtaken, staged)
+        return partial(_unless_overtaken, staged)
 
     async def _editable(self, path: str, may_create: bool) -> tuple[str | None, Text]:
         try:
@@ -166,18 +166,13 @@ class _Call:
         return file.sha256, text
 
     async def _stage(self, path: str, content: bytes, guard: Guard) -> Staged[Json]:
-        staged = await self.workspace.stage_file(path, content, guard, self._source)
+        staged = await self.workspace.stage_file(path, content, guard, self.source)
 
         async def commit(transaction: object) -> Json:
             file = await staged(transaction)
             return file.model_dump(include={"path", "sha256", "bytes", "version"})
 
         return commit
-
-    @property
-    def _source(self) -> Json:
-        call = self.context
-        return {"execution": call.execution_id, "action_call": call.idempotency_key}
 
 
 def _as_text(media_type: str, content: bytes) -> Text | None:
@@ -193,14 +188,30 @@ class _BuiltIn:
     effect: Effect
     description: str
 
-    def spec(self) -> ActionSpec:
-        return ActionSpec(
+    def action(self) -> Action:
+        spec = ActionSpec(
             kind="workspace",
             description=self.description,
             parameters=schema_for_model(self.arguments),
             effect=self.effect,
+            atomic=self.effect != "read",
             timeout=TIMEOUT,
+            max_result_chars=None,
         )
+        return Action(spec, self._invoke, is_exclusive=True)
+
+    async def _invoke(self, arguments: dict[str, Json], context: CallContext) -> Json:
+        try:
+            call = _Call(context.desk.workspace, context.desk.source)
+            result = await self.do(call, read_as(self.arguments, arguments))
+        except Refusal as refusal:
+            raise ActionFailed(refusal.message) from None
+        except Unavailable as error:
+            raise NotSent(error.message) from None
+        if self.effect == "read":
+            return codec.loads(codec.encode(result))
+        context.desk.changes.append(partial(_refusing, result))
+        return {}
 
 
 _BUILT_IN = {
@@ -228,25 +239,7 @@ _BUILT_IN = {
         _Call.patch, Patch, "write", "Apply a unified diff to one file: all of its hunks, or none."
     ),
 }
-SPECS = {name: built_in.spec() for name, built_in in _BUILT_IN.items()}
-
-
-def workspace_action(name: str, workspace: Workspace) -> Action | None:
-    if (built_in := _BUILT_IN.get(name)) is None:
-        return None
-
-    async def do(arguments: dict[str, Json], context: CallContext) -> Json:
-        asked = read_as(built_in.arguments, arguments)
-        result = await built_in.do(_Call(workspace, context), asked)
-        return codec.loads(codec.encode(result)) if built_in.effect == "read" else result
-
-    async def invoke(arguments: dict[str, Json], context: CallContext) -> Json:
-        try:
-            return await _refusing(do, arguments, context)
-        except Unavailable as error:
-            raise NotSent(error.message) from None
-
-    return Action(SPECS[name], invoke, queued=workspace.queued)
+WORKSPACE_ACTIONS = {name: built_in.action() for name, built_in in _BUILT_IN.items()}
 
 
 async def _unless_overtaken(work: Callable[..., Awaitable[Json]], *arguments: object) -> Json:
@@ -256,8 +249,8 @@ async def _unless_overtaken(work: Callable[..., Awaitable[Json]], *arguments: ob
         raise Overtaken from None
 
 
-async def _refusing(work: Callable[..., Awaitable[Json]], *arguments: object) -> Json:
+async def _refusing(staged: Staged[Json], transaction: object) -> Json:
     try:
-        return await work(*arguments)
+        return await staged(transaction)
     except Refusal as refusal:
         raise ActionFailed(refusal.message) from None

@@ -1,0 +1,120 @@
+"""`perdure doctor`: trying everything that is configured, as a worker on this host would."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from perdure.config.loading import find_config, load_config
+from perdure.config.schema import Config
+from perdure.config.settings import Settings, load_settings
+from perdure.providers.counters import Counters
+from perdure.resources.pool import Resource
+from perdure.resources.sandbox.sandbox import Sandbox
+from perdure.runtime.actions.action import ResourceUnavailable
+from perdure.runtime.core.errors import StartupError
+from perdure.runtime.core.messages import Message
+from perdure.runtime.models.model import Model, ModelRequest
+from perdure.services.catalog import Catalog
+from perdure.store import migrate
+
+SECONDS = 1800
+Check = tuple[str, Callable[[], Awaitable[str]]]
+
+
+def run(config_file: Path | None, data_dir: Path | None) -> bool:
+    """Whether all is well. Raises StartupError if the configuration cannot even be read."""
+    settings, config_file = load_settings(os.environ, data_dir), find_config(config_file)
+    config = load_config(config_file, os.environ)
+    folder = config_file.resolve().parent if config_file else Path.cwd()
+
+    async def examine() -> bool:
+        catalog = Catalog(config, folder, settings, Counters())
+        try:
+            return all([await _report(*check) for check in _checks(config, settings, catalog)])
+        finally:
+            await catalog.close()
+
+    return asyncio.run(examine())
+
+
+def _checks(config: Config, settings: Settings, catalog: Catalog) -> Iterator[Check]:
+    yield "database", partial(_database, settings)
+    if settings.redis_url:
+        yield "redis", partial(_redis, settings.redis_url)
+    for alias, model in catalog.models.by_alias.items():
+        yield f"model:{alias}", partial(_model, model)
+    if embed := catalog.retrieval.embed:
+        yield "embedding", lambda: _said(embed(["Perdure"]), lambda v: f"{len(v[0])} dimensions")
+    if rerank := catalog.retrieval.rerank:
+        yield "rerank", lambda: _said(rerank("a", ["a", "b"]), lambda _: "answers")
+    for name, action in config.actions.items():
+        if action.url:
+            yield f"action:{name}", partial(_listening, action.url)
+    if search := catalog.toolbox.search:
+        yield "search", lambda: _said(search.results("Perdure", 3), lambda r: f"{len(r)} results")
+    for resource in catalog.toolbox.resources:
+        yield resource.name, partial(_resource, resource)
+
+
+async def _report(name: str, check: Callable[[], Awaitable[str]]) -> bool:
+    try:
+        print(f"ok    {name}: {await asyncio.wait_for(check(), SECONDS)}", flush=True)
+    except ResourceUnavailable as error:
+        print(f"FAIL  {name}: {error.cause}\n      {error.remedy}", flush=True)
+    except Exception as error:
+        print(f"FAIL  {name}: {error or type(error).__name__}", flush=True)
+    else:
+        return True
+    return False
+
+
+async def _said(work: Awaitable[Any], describe: Callable[[Any], str]) -> str:
+    return describe(await work)
+
+
+async def _database(settings: Settings) -> str:
+    if settings.database_url is None:
+        return f"the private one, in {settings.data_dir}, which `perdure serve` starts"
+    for url in filter(None, [settings.database_url, settings.database_direct_url]):
+        if not await migrate.is_current(url):
+            raise StartupError("Its schema is not up to date. Run `perdure migrate`.")
+    return "its schema is current"
+
+
+async def _redis(url: str) -> str:
+    from redis.asyncio import Redis
+
+    async with Redis.from_url(url, socket_timeout=5, socket_connect_timeout=5) as redis:
+        return f"version {(await redis.info('server'))['redis_version']}"
+
+
+async def _model(model: Model) -> str:
+    async def ignore(text: str, reasoning: str, /) -> None:
+        pass
+
+    request = ModelRequest([Message(role="user", text="Say OK.")], max_output_tokens=16)
+    await model.complete(request, ignore, receipt := await model.open_receipt(None))
+    return f"{receipt.model} answers"
+
+
+async def _listening(url: str) -> str:
+    """It only connects: a request could be a write."""
+    parts = urlsplit(url)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    with suppress(OSError):
+        (await asyncio.wait_for(asyncio.open_connection(parts.hostname, port), 10))[1].close()
+        return f"{parts.hostname}:{port} is listening"
+    raise OSError(f"Cannot connect to {parts.hostname}:{port}.")
+
+
+async def _resource(resource: Resource[Any]) -> str:
+    async with resource.open(lambda message: print(f"      {message}", flush=True)) as handle:
+        described = resource.describe(handle)
+        if isinstance(resource, Sandbox):
+            described += "".join(f"; it has no {name}" for name in await resource.lacking(handle))
+        return described

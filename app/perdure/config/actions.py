@@ -1,0 +1,54 @@
+"""An `http` or `client` action, as the configuration or a tenant defines it."""
+
+import base64
+import re
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+
+from perdure.config.models import HeaderName, HeaderValue, Shared, Url
+from perdure.runtime.actions.action import ActionSpec, DeclaredAction
+
+PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_OWN_HEADERS = {"content-length", "transfer-encoding", "connection"}
+
+
+def _check_signing_secret(secret: SecretStr) -> SecretStr:
+    value = secret.get_secret_value().strip()
+    try:
+        is_sound = len(base64.b64decode(value.removeprefix("whsec_"), validate=True)) >= 16
+    except ValueError:
+        is_sound = False
+    if not is_sound:
+        raise ValueError("write whsec_ and 16 or more random bytes in base64")
+    return SecretStr(value)
+
+
+class ActionDefinition(DeclaredAction):
+    kind: Literal["http", "client"] = "http"
+    url: Url | None = Field(None, description="`{name}` in its path or query takes that argument.")
+    method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "POST"
+    headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    signing_secret: Annotated[SecretStr, AfterValidator(_check_signing_secret)] | None = None
+
+    @model_validator(mode="after")
+    def _has_an_address_if_http(self) -> Self:
+        if (self.kind == "http") != (self.url is not None):
+            raise ValueError("an http action needs a url, and a client action has none")
+        if PLACEHOLDER.search(urlsplit(self.url or "").netloc):
+            raise ValueError("url: an argument can go in the path or the query, not in the host")
+        declared = self.parameters.get("properties", {})
+        if stray := [name for name in PLACEHOLDER.findall(self.url or "") if name not in declared]:
+            raise ValueError(f"url: {{{stray[0]}}} is not among the parameters' properties")
+        if own := sorted(_OWN_HEADERS & set(map(str.lower, self.headers))):
+            raise ValueError(f"headers: {own[0]} is set by Perdure")
+        return self
+
+    def spec(self) -> ActionSpec:
+        declared = {name: getattr(self, name) for name in DeclaredAction.model_fields}
+        return ActionSpec(kind=self.kind, **declared)
+
+
+class ActionConfig(ActionDefinition, Shared):
+    pass

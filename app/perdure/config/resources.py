@@ -1,0 +1,175 @@
+"""The configuration's tools: MCP servers, the sandbox, and the other built-in actions."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+
+from perdure.config.models import HeaderName, HeaderValue, Positive, Shared, Url
+from perdure.runtime.actions.action import ActionRules
+from perdure.runtime.core.codec import Json, as_text
+from perdure.runtime.core.declared import Declared, Seconds
+from perdure.runtime.core.records import Effect
+
+Provider = Literal["bubblewrap", "landlock", "gvisor", "docker", "seatbelt", "trusted_local"]
+Language = Literal["python", "shell", "node"]
+Word = Annotated[str, BeforeValidator(as_text), Field(pattern=r"^[^\x00]*$")]
+"""YAML makes a number of `8080`."""
+Environment = dict[
+    Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[SecretStr, BeforeValidator(as_text)]
+]
+HOUR = 3600
+_TRANSPORTS = {"streamablehttp": "http", "local": "stdio"}
+_OF_OTHER_CLIENTS = ("autoApprove", "alwaysAllow", "description", "name", "trust", "icon")
+
+
+class ToolConfig(ActionRules, Shared):
+    def rules(self) -> dict[str, Json]:
+        return self.model_dump(include=set(ActionRules.model_fields))
+
+
+class Program(Declared):
+    args: list[Word] = Field(default_factory=list)
+    env: Environment = Field(default_factory=dict)
+
+    def environment(self) -> dict[str, str]:
+        return {name: value.get_secret_value() for name, value in self.env.items()}
+
+
+class McpTool(ActionRules):
+    effect: Effect = "write"
+    timeout: Seconds = 60
+    show_images: bool = False
+
+
+class McpServerConfig(McpTool, ToolConfig, Program):
+    type: Literal["stdio", "http", "sse"]
+    command: Word | None = None
+    cwd: Word | None = None
+    url: Url | None = None
+    headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    disabled: bool = False
+    scope: Literal["tenant", "execution"] = "tenant"
+    start_timeout: Seconds = 60
+    question_timeout: Seconds = HOUR
+    tools: dict[str, McpTool] = Field(default_factory=dict)
+    """By the server's own names: what differs for single tools."""
+
+    @model_validator(mode="after")
+    def _can_be_reached(self) -> Self:
+        if (self.type == "stdio") != (self.command is not None) or bool(self.command) == bool(
+            self.url
+        ):
+            raise ValueError("give a command for stdio, or else a url")
+        return self
+
+
+def _as_pasted(entry: Json) -> Json:
+    """An entry of `mcpServers`, in any of the usual clients' spellings."""
+    if not isinstance(entry, dict):
+        return entry
+    own = {key: value for key, value in entry.items() if key not in _OF_OTHER_CLIENTS}
+    for theirs, ours in {"serverUrl": "url", "httpUrl": "url", "transport": "type"}.items():
+        if theirs in own:
+            own[ours] = own.pop(theirs)
+    own.setdefault("type", own.pop("transportType", None))
+    path = str(own.get("url")).partition("?")[0].rstrip("/")
+    usual = "stdio" if "url" not in own else "sse" if path.endswith("/sse") else "http"
+    named = re.sub(r"[-_]", "", str(own["type"] or usual)).lower()
+    return own | {"type": _TRANSPORTS.get(named, named)}
+
+
+def _as_prefixes(servers: dict[str, McpServerConfig]) -> dict[str, McpServerConfig]:
+    """Each name begins its tools' names, which providers restrict."""
+    enabled = {name: server for name, server in servers.items() if not server.disabled}
+    prefixes = {re.sub(r"[^A-Za-z0-9-]+", "_", n).strip("_")[:40]: s for n, s in enabled.items()}
+    if len(prefixes) < len(enabled) or "" in prefixes:
+        raise ValueError("the servers' names must differ in their letters and digits")
+    return prefixes
+
+
+McpServers = Annotated[
+    dict[str, Annotated[McpServerConfig, BeforeValidator(_as_pasted)]],
+    BeforeValidator(
+        lambda given: given.get("mcpServers", given) if isinstance(given, dict) else given
+    ),
+    AfterValidator(_as_prefixes),
+]
+
+
+class AcpAgentConfig(ToolConfig, Program):
+    command: Word
+    description: str = "Hand a job to a coding agent, which works on the workspace's files."
+    timeout: Seconds = 1800
+    question_timeout: Seconds = HOUR
+
+
+class SandboxLimits(Declared):
+    seconds: Annotated[float, Field(gt=0, le=86_400)] = 30
+    memory_mb: Annotated[int, Field(ge=32)] = 512
+    processes: Positive = 64
+    output_bytes: Annotated[int, Field(ge=1, le=1 << 20)] = 1 << 20
+    disk_mb: Positive = 256
+    """For the workspace's files, and again for what a run adds."""
+    concurrency: Positive = 8
+
+
+class DockerConfig(Declared):
+    image: Annotated[str, Field(pattern=r"^\w[\w./:@-]*$")] = "python:3.13-slim"
+    pull: Literal["never", "if_missing", "always"] = "if_missing"
+    runtime: Word | None = None
+
+
+class SandboxConfig(ToolConfig):
+    providers: list[Provider] = Field(default=["bubblewrap", "landlock", "seatbelt"], min_length=1)
+    isolation: Literal["preferred", "required"] = "preferred"
+    network: bool = False
+    allow_unix_sockets: bool = False
+    limits: SandboxLimits = SandboxLimits()
+    commands: list[Annotated[str, Field(pattern=r"\S")]] | None = None
+    """All that `shell` may run: programs, each perhaps with its first arguments."""
+    python: Word = "python3"
+    node: Word = "node"
+    read_only: list[Annotated[str, Field(pattern=r"^/[^\x00]*$")]] = Field(default_factory=list)
+    env: Environment = Field(default_factory=dict)
+    docker: DockerConfig = DockerConfig()
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether code can change nothing but the workspace."""
+        return not (self.network or self.allow_unix_sockets or "trusted_local" in self.providers)
+
+
+class ComputeConfig(ToolConfig):
+    seconds: Annotated[float, Field(gt=0, le=600)] = 5
+    memory_mb: Positive = 128
+
+
+class SqliteConfig(ToolConfig):
+    writable: bool = False
+    max_rows: Positive = 1000
+    max_file_mb: Positive = 256
+    seconds: Annotated[float, Field(gt=0, le=600)] = 10
+
+
+class BrowseConfig(ToolConfig):
+    max_chars: Annotated[int, Field(ge=100, le=1_000_000)] = 16_000
+    timeout: Seconds = 60
+    chromium: bool | str | None = None
+    """Its path; or whether to insist on it. By default, it is used if it is found."""
+
+
+class SearchConfig(ToolConfig):
+    engine: str = "searxng"
+    url: Url | None = None
+    api_key: HeaderValue | None = None
+    headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    timeout: Seconds = 30
+
+    @model_validator(mode="after")
+    def _can_be_reached(self) -> Self:
+        if self.engine == "searxng" and self.url is None:
+            raise ValueError("give the url of your SearXNG")
+        if self.engine in ("brave", "tavily") and self.api_key is None:
+            raise ValueError(f"{self.engine} needs an api_key")
+        return self

@@ -1,0 +1,213 @@
+"""A live connection to an MCP server, through the official SDK."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import httpx2
+from mcp import Client, StdioServerParameters, types
+from mcp.client.sse import sse_client
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from perdure import __version__
+from perdure.config.resources import McpServerConfig
+from perdure.outbound.secrets import redact
+from perdure.resources.mcp.results import answer_to, result_of
+from perdure.resources.processes.spawning import Launch, with_basics
+from perdure.runtime.actions.action import (
+    DAY,
+    MAX_RESULT_BYTES,
+    ActionFailed,
+    NotSent,
+    OutcomeUnknown,
+    ResourceUnavailable,
+)
+from perdure.runtime.actions.desk import Desk
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+
+CHECK_SECONDS, RELIST_SECONDS, MAX_PAGES = 5, 60, 200
+MAX_MESSAGE_BYTES = 8 * MAX_RESULT_BYTES
+_NOT_RUN = (types.INVALID_PARAMS, types.INVALID_REQUEST, types.METHOD_NOT_FOUND, types.PARSE_ERROR)
+_calling: ContextVar[Desk | None] = ContextVar("calling", default=None)
+
+# Its log quotes URLs and whole messages. What matters of that reaches the execution's events.
+for _name in ("mcp", "client"):
+    logging.getLogger(_name).setLevel(logging.CRITICAL)
+
+
+class Connection:
+    client: Client
+
+    def __init__(self, config: McpServerConfig) -> None:
+        self._config = config
+        self.tools: list[types.Tool] = []
+        self.is_broken, self.last_words, self.last_status = False, b"", 0
+        self._desks: list[Desk] = []
+        self._listed_at = 0.0
+
+    async def list_tools(self) -> None:
+        tools, cursor = list[types.Tool](), None
+        for _ in range(MAX_PAGES if self.client.server_capabilities.tools is not None else 0):
+            page = await self.client.list_tools(cursor=cursor)
+            tools += page.tools
+            if not (cursor := page.next_cursor):
+                break
+        self.tools, self._listed_at = tools, time.monotonic()
+
+    async def is_healthy(self) -> bool:
+        """Asked before a call, so that a server which died while idle leaves no doubt about it."""
+        with suppress(Exception):
+            async with asyncio.timeout(CHECK_SECONDS):
+                if time.monotonic() - self._listed_at > RELIST_SECONDS:
+                    await self.list_tools()
+                else:
+                    await self.client.list_tools()  # newer protocols have no ping
+            return not self.is_broken
+        return False
+
+    async def call(self, tool: str, arguments: dict[str, Json], desk: Desk) -> Json:
+        token = _calling.set(desk)
+        self._desks.append(desk)
+        try:
+            meta: Any = {"perdure/idempotency_key": desk.record.id}
+            result = await self.client.call_tool(
+                tool, codec.without_surrogates(arguments), meta=meta
+            )
+        except SessionNotFoundError:
+            self.is_broken = True
+            raise NotSent("The server had forgotten the session.") from None
+        except ConnectionClosedError as error:
+            self.is_broken = True
+            if isinstance(error.__cause__, httpx2.ConnectError):
+                raise NotSent("The server cannot be reached.") from None
+            raise OutcomeUnknown(
+                f"The server went away during the call. {self.told()}".strip()
+            ) from None
+        except MCPError as error:
+            is_refusal = error.code in _NOT_RUN or desk.record.effect == "read"
+            cause = f"The server answered with an error: {self.safe(error.message)}"
+            raise (ActionFailed if is_refusal else OutcomeUnknown)(cause) from None
+        except Exception as error:
+            raise OutcomeUnknown(
+                f"The server's answer is unusable: {self.explain(error)}"
+            ) from None
+        finally:
+            self._desks.remove(desk)
+            _calling.reset(token)
+        return await result_of(result, desk, self.safe)
+
+    async def elicit(
+        self, context: object, params: types.ElicitRequestParams
+    ) -> types.ElicitResult:
+        """An older server does not say which call asks, so all must be one execution's."""
+        desk = _calling.get()
+        if desk is None and len({each.execution_id for each in self._desks}) == 1:
+            desk = self._desks[-1]
+        if desk is None:
+            return types.ElicitResult(action="cancel")
+        return await answer_to(params, desk, self._config.question_timeout)
+
+    def told(self) -> str:
+        lines = self.last_words.decode(errors="replace").strip().splitlines()
+        return self.safe(" ".join(lines[-3:]))
+
+    def explain(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if self.last_status >= 400:
+            return f"It answered {self.last_status}."
+        if isinstance(error, httpx2.HTTPStatusError):  # whose message quotes the URL
+            return f"It answered {error.response.status_code}."
+        return self.told() or self.safe(str(error.__cause__ or error)) or type(error).__name__
+
+    def safe(self, text: str) -> str:
+        config = self._config
+        secrets = [
+            each.get_secret_value() for each in (*config.env.values(), *config.headers.values())
+        ]
+        return redact(text, [*secrets, config.url or ""])[:2000]
+
+
+@asynccontextmanager
+async def connected(name: str, config: McpServerConfig, folder: Path) -> AsyncIterator[Connection]:
+    connection = Connection(config)
+    suspects = "command and env" if config.command else "url and headers"
+    remedy = f"Check mcp_servers.{name}: its {suspects}."
+    is_up = False
+    try:
+        async with asyncio.timeout(config.start_timeout) as starting, AsyncExitStack() as stack:
+            client = Client(
+                await _transport(connection, config, folder, stack),
+                client_info=types.Implementation(name="perdure", version=__version__),
+                elicitation_callback=connection.elicit,
+                mode="legacy" if config.type == "sse" else "auto",
+                validate_tool_results=False,
+                cache=None,
+            )
+            connection.client = await stack.enter_async_context(client)
+            await connection.list_tools()
+            starting.reschedule(None)
+            is_up = True
+            yield connection
+    except Exception as error:
+        if not is_up:
+            cause = connection.explain(error).rstrip(".")
+            if starting.expired():
+                cause = f"It did not answer within {config.start_timeout:g} s"
+            raise ResourceUnavailable(
+                f"The MCP server {name} did not start: {cause}.", remedy
+            ) from None
+    finally:
+        connection.is_broken = True
+
+
+async def _transport(
+    connection: Connection, config: McpServerConfig, folder: Path, stack: AsyncExitStack
+) -> Any:
+    if config.command:
+        env = with_basics(config.environment())
+        program, *arguments = Launch([config.command, *config.args], env).kept()
+        cwd = folder / os.path.expanduser(config.cwd or ".")
+        server = StdioServerParameters(command=program, args=arguments, env=env, cwd=cwd)
+        return stdio_client(server, _error_log(connection, stack))
+    url, headers = config.url or "", {n: v.get_secret_value() for n, v in config.headers.items()}
+    if config.type == "sse":
+        return sse_client(url, headers, sse_read_timeout=DAY, max_sse_event_size=MAX_MESSAGE_BYTES)
+
+    async def note(response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            connection.last_status = response.status_code
+
+    timeout = httpx2.Timeout(30, read=None)
+    http = httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [note]})
+    return streamable_http_client(
+        url,
+        http_client=await stack.enter_async_context(http),
+        max_sse_event_size=MAX_MESSAGE_BYTES,
+        keep_open_on_network_error=True,
+    )
+
+
+def _error_log(connection: Connection, stack: AsyncExitStack) -> Any:
+    """Only its end is kept, to explain a failure: a server may log the arguments that it gets."""
+    loop, (reading, writing) = asyncio.get_running_loop(), os.pipe()
+    os.set_blocking(reading, False)
+
+    def keep() -> None:
+        with suppress(BlockingIOError):
+            connection.last_words = (connection.last_words + os.read(reading, 1 << 16))[-2000:]
+
+    loop.add_reader(reading, keep)
+    stack.callback(os.close, reading)
+    stack.callback(loop.remove_reader, reading)
+    stack.callback(keep)
+    return stack.enter_context(os.fdopen(writing, "w"))

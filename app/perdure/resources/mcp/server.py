@@ -1,0 +1,99 @@
+"""One configured MCP server: a resource, and the source of its tools' actions."""
+
+import hashlib
+import logging
+import re
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from perdure.config.resources import McpServerConfig, McpTool
+from perdure.resources.pool import Pool, Progress, Resource
+from perdure.runtime.actions.action import (
+    Action,
+    ActionFailed,
+    ActionSpec,
+    CallContext,
+    NotSent,
+    OutcomeUnknown,
+)
+from perdure.runtime.actions.discovery import EVERY, SEPARATOR
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.threads import in_thread
+
+if TYPE_CHECKING:
+    from perdure.resources.mcp.connection import Connection
+
+log = logging.getLogger(__name__)
+
+MAX_NAME, MAX_DESCRIPTION = 64, 4000
+
+
+class McpServer(Resource["Connection"]):
+    def __init__(self, prefix: str, config: McpServerConfig, folder: Path, pool: Pool) -> None:
+        self.prefix, self.config, self._folder, self._pool = prefix, config, folder, pool
+        self.name, self.scope = f"mcp:{prefix}", config.scope
+        self.seen_tools: set[str] = set()
+        self._overrides = {self.action_name(tool): own for tool, own in config.tools.items()}
+
+    def action_name(self, tool: str) -> str:
+        """One that every provider accepts. A hash keeps apart those that had to be changed."""
+        name = f"{self.prefix}{SEPARATOR}{tool}"
+        if (plain := re.sub(r"[^A-Za-z0-9_-]", "_", name)) == name and len(name) <= MAX_NAME:
+            return name
+        digest = hashlib.sha256(tool.encode(errors="replace")).hexdigest()
+        return f"{plain[: MAX_NAME - 7]}_{digest[:6]}"
+
+    def action(self, name: str) -> Action:
+        """As far as the configuration knows it. The server's own hints are not trusted."""
+        own = self._overrides.get(name)
+        said = {field: getattr(self.config, field) for field in McpTool.model_fields}
+        said |= own.written() if own else {"effect": "write"} if name.endswith(EVERY) else {}
+        spec = ActionSpec.model_validate(said | {"kind": "mcp"})
+        prepare = partial(self._pool.ready, self)
+        return Action(spec, partial(self._call, name), prepare=prepare, holds_resource=True)
+
+    def specs(self, connection: "Connection") -> Mapping[str, ActionSpec]:
+        specs = {}
+        for tool in connection.tools:
+            name, description = (
+                self.action_name(tool.name),
+                (tool.description or "")[:MAX_DESCRIPTION],
+            )
+            listed = {"description": description, "parameters": tool.input_schema}
+            try:
+                specs[name] = ActionSpec.model_validate(self.action(name).spec.written() | listed)
+            except ValidationError:
+                log.warning("%s is left out: its input schema is not valid JSON Schema", name)
+        self.seen_tools = set(specs)
+        return specs
+
+    @asynccontextmanager
+    async def open(self, progress: Progress) -> AsyncIterator["Connection"]:
+        await in_thread(partial(__import__, "perdure.resources.mcp.connection"))
+        from perdure.resources.mcp.connection import connected
+
+        async with connected(self.prefix, self.config, self._folder) as connection:
+            yield connection
+
+    async def is_healthy(self, handle: "Connection") -> bool:
+        return await handle.is_healthy()
+
+    def describe(self, handle: "Connection") -> str:
+        return f"{len(self.specs(handle))} tools: {', '.join(self.specs(handle))}"
+
+    async def _call(self, name: str, arguments: dict[str, Json], call: CallContext) -> Json:
+        async with self._pool.use(self, call.desk) as connection:
+            tools = (tool.name for tool in connection.tools if self.action_name(tool.name) == name)
+            if (tool := next(tools, None)) is None:
+                raise ActionFailed(f"The server no longer has {name}.")
+            try:
+                return await connection.call(tool, arguments, call.desk)
+            except (NotSent, OutcomeUnknown):
+                if connection.is_broken:
+                    self._pool.discard(connection)
+                raise

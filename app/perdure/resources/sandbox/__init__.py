@@ -1,0 +1,1 @@
+"""Running code behind walls. Start at `sandbox.py`, which chooses a provider by probing it."""

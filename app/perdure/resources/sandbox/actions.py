@@ -1,0 +1,137 @@
+"""`python`, `shell` and `node`."""
+
+import asyncio
+import shlex
+from functools import partial
+from pathlib import Path
+
+from pydantic import Field
+
+from perdure.config.resources import Language, SandboxConfig
+from perdure.resources.built_in import built_in, parse
+from perdure.resources.mirror import Mirror
+from perdure.resources.pool import Pool
+from perdure.resources.processes import spawning
+from perdure.resources.processes.scratch import scratch
+from perdure.resources.sandbox.provider import Job, Provider
+from perdure.resources.sandbox.sandbox import Sandbox
+from perdure.runtime.actions.action import Action, ActionFailed, CallContext, NotSent
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import Declared
+from perdure.runtime.core.threads import in_thread
+from perdure.runtime.workspace.names import Glob
+
+QUEUE_SECONDS, COPY_SECONDS = 60, 120
+_SPECIAL = set(";&|<>()$`\n")
+
+
+class _Run(Declared):
+    files: list[Glob] = Field(
+        default=["**"], max_length=50, description="Which of the workspace's files it needs."
+    )
+
+
+class _Code(_Run):
+    code: str
+
+
+class _Command(_Run):
+    command: str
+
+
+class CodeActions:
+    def __init__(self, config: SandboxConfig, pool: Pool) -> None:
+        self._config, self._pool, self.sandbox = config, pool, Sandbox(config)
+        self._places = asyncio.Semaphore(config.limits.concurrency)
+
+    def actions(self) -> dict[str, Action]:
+        config = self._config
+        shell = "a shell script"
+        if config.commands is not None:
+            shell = (
+                f"one of these commands, with no pipes or redirection: {', '.join(config.commands)}"
+            )
+        what: dict[Language, str] = {
+            "python": "Python code",
+            "shell": shell,
+            "node": "Node.js code",
+        }
+        manner = (
+            "The working folder holds the workspace's files, and those that change are stored "
+            f"back. Nothing else lasts between calls. It has {config.limits.seconds:g} s"
+            f"{'' if config.network else ' and no network'}. Print what you want to see."
+        )
+        return {
+            language: built_in(
+                config,
+                f"Run {text}. {manner}",
+                _Command if language == "shell" else _Code,
+                partial(self._run, language),
+                effect="write",
+                atomic=config.is_closed,
+                timeout=config.limits.seconds + QUEUE_SECONDS + COPY_SECONDS,
+                prepare=partial(self._pool.ready, self.sandbox),
+            )
+            for language, text in what.items()
+        }
+
+    async def _run(self, language: Language, arguments: dict[str, Json], call: CallContext) -> Json:
+        asked = parse(_Command if language == "shell" else _Code, arguments)
+        source = arguments["command" if language == "shell" else "code"]
+        allowed = self._allowed(source) if language == "shell" else None
+        limits, desk = self._config.limits, call.desk
+        try:
+            await asyncio.wait_for(self._places.acquire(), QUEUE_SECONDS)
+        except TimeoutError:
+            raise NotSent("Every place in the sandbox is taken.") from None
+        try:
+            async with self._pool.use(self.sandbox, desk) as chosen, scratch() as folder:
+                mirror = Mirror(desk, folder / "work", limits.disk_mb << 20)
+                await mirror.fill(asked.files)
+                script = source.encode(errors="replace")
+                command = allowed or self._command(chosen.provider, language, folder, script)
+                job = Job(command, folder, mirror.bytes + (limits.disk_mb << 20))
+                launch = await spawning.uninterrupted(
+                    in_thread(partial(chosen.provider.launch, job))
+                )
+                stdin = script if language == "node" else b""
+                finished = await spawning.run(launch, stdin, limits.seconds, limits.output_bytes)
+                await mirror.store_back()
+        finally:
+            self._places.release()
+        desk.isolation = chosen.isolation
+        return {
+            "stdout": finished.stdout.decode(errors="replace"),
+            "stderr": finished.stderr.decode(errors="replace"),
+            "exit_code": finished.status,
+            "isolation": chosen.isolation.model_dump(),
+        } | ({"stopped_by_limit": finished.stopped} if finished.stopped else {})
+
+    def _command(
+        self, provider: Provider, language: Language, folder: Path, script: bytes
+    ) -> list[str]:
+        if language == "node":  # from its input, so that it finds modules in the working folder
+            return [self._config.node, "-"]
+        program, name = (
+            (self._config.python, "main.py") if language == "python" else ("sh", "main.sh")
+        )
+        (folder / "tmp" / name).write_bytes(script)
+        return [program, f"{provider.inside(folder, 'tmp')}/{name}"]
+
+    def _allowed(self, command: str) -> list[str] | None:
+        """With an allow-list there is no shell, so a command cannot be made to run another."""
+        if (commands := self._config.commands) is None:
+            return None
+        try:
+            words = shlex.split(command)
+            unquoted = [word for word in shlex.split(command, posix=False) if word[0] not in "'\""]
+        except ValueError as error:
+            raise ActionFailed(f"The command cannot be read: {error}.") from None
+        is_plain = _SPECIAL.isdisjoint("".join(unquoted)) and command.isprintable()
+        starts = map(shlex.split, commands)
+        if not is_plain or not any(words[: len(start)] == start for start in starts):
+            raise ActionFailed(
+                "That command is not allowed. Run one of these, on one line, with no pipes, "
+                f"redirection or variables: {', '.join(commands)}."
+            )
+        return words

@@ -1,0 +1,62 @@
+"""gVisor, whose own kernel answers the code's system calls. Its root holds only what is mounted."""
+
+import json
+import os
+from pathlib import Path
+
+from perdure.resources.processes.spawning import Launch, with_basics
+from perdure.resources.sandbox.provider import Job, Provider, hand_over
+from perdure.runtime.core.codec import Json
+
+
+class Gvisor(Provider):
+    name, platform, has_own_root = "gvisor", "linux", True
+    needs = "runsc", "Install gVisor, which Debian packages as runsc."
+    remedy = "It needs root, and leave to use ptrace."
+    spare_processes, spare_memory = 32, 128
+
+    def launch(self, job: Job) -> Launch:
+        folder, user = job.folder, hand_over(job.folder)
+        (folder / "root").mkdir()
+        (folder / "root").chmod(0o755)
+        (folder / "config.json").write_text(json.dumps(self._specification(job, user or 0)))
+        command = ["runsc", f"--root={folder / 'state'}", "--ignore-cgroups"]
+        command += [f"--network={'host' if self.config.network else 'none'}"]
+        command += ["--rootless"] * (user is None)
+        command += ["run", "--bundle", str(folder), folder.name]
+        return Launch(
+            command, with_basics({"TMPDIR": str(folder)}), folder, folder, self.ceilings(job)
+        )
+
+    def _specification(self, job: Job, user: int) -> Json:
+        limits = self.config.limits
+        rlimits = {"FSIZE": limits.disk_mb << 20, "NOFILE": 1024, "NPROC": limits.processes}
+        mounts: list[Json] = [{"destination": "/proc", "type": "proc", "source": "proc"}]
+        mounts += [
+            _bound(job.folder / "work", "/workspace", "rw"),
+            _bound(job.folder / "tmp", "/tmp", "rw"),
+        ]
+        mounts += [_bound(Path(os.path.realpath(path)), path, "ro") for path in self.readable]
+        process = {
+            "args": [self.find(job.command[0]), *job.command[1:]],
+            "env": [f"{name}={value}" for name, value in self.environment(job.folder).items()],
+            "cwd": "/workspace",
+            "user": {"uid": user, "gid": user},
+            "capabilities": {},
+            "noNewPrivileges": True,
+            "rlimits": [{"type": f"RLIMIT_{n}", "hard": v, "soft": v} for n, v in rlimits.items()],
+        }
+        namespaces = ["pid", "ipc", "uts", "mount", *["network"] * (not self.config.network)]
+        return {
+            "ociVersion": "1.0.0",
+            "hostname": "sandbox",
+            "root": {"path": "root", "readonly": True},
+            "process": process,
+            "mounts": mounts,
+            "linux": {"namespaces": [{"type": each} for each in namespaces]},
+        }
+
+
+def _bound(source: Path, destination: str, access: str) -> Json:
+    options = ["rbind", access, "nosuid"]
+    return {"destination": destination, "type": "bind", "source": str(source), "options": options}

@@ -1,0 +1,88 @@
+"""The first listed provider whose walls, as probed, are enough. There is no other fallback."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from perdure.config.resources import SandboxConfig
+from perdure.resources.pool import Progress, Resource
+from perdure.resources.processes import spawning
+from perdure.resources.processes.scratch import scratch
+from perdure.resources.sandbox.docker import Docker
+from perdure.resources.sandbox.gvisor import Gvisor
+from perdure.resources.sandbox.linux import Bubblewrap, Landlock
+from perdure.resources.sandbox.probe import WALLS, observe
+from perdure.resources.sandbox.provider import Job, Provider
+from perdure.resources.sandbox.seatbelt import Seatbelt
+from perdure.runtime.actions.action import ResourceUnavailable
+from perdure.runtime.core.records import Isolation
+
+PROVIDERS = {each.name: each for each in (Bubblewrap, Landlock, Gvisor, Docker, Seatbelt, Provider)}
+
+
+@dataclass(frozen=True)
+class Chosen:
+    provider: Provider
+    isolation: Isolation
+
+
+class Sandbox(Resource[Chosen]):
+    name = "sandbox"
+
+    def __init__(self, config: SandboxConfig) -> None:
+        self.config = config
+
+    @asynccontextmanager
+    async def open(self, progress: Progress) -> AsyncIterator[Chosen]:
+        causes, remedies = [], []
+        for name in self.config.providers:
+            try:
+                chosen = await self.probe(name, progress)
+            except ResourceUnavailable as error:
+                causes.append(f"{name}: {error.cause}")
+                remedies += [f"{name}: {error.remedy}"] * bool(error.remedy)
+                progress(causes[-1])
+            else:
+                yield chosen
+                return
+        remedy = " ".join(remedies) or "List a provider for this system under sandbox.providers."
+        raise ResourceUnavailable(f"No sandbox works here. {' '.join(causes)}", remedy)
+
+    async def probe(self, name: str, progress: Progress) -> Chosen:
+        provider = PROVIDERS[name](self.config)
+        await provider.prepare(progress)
+        isolation = await observe(provider)
+        if missing := [wall for wall in self._needed(name) if not getattr(isolation, wall)]:
+            raise ResourceUnavailable(
+                f"It does not isolate {', '.join(missing)}.", self._remedy(missing)
+            )
+        return Chosen(provider, isolation)
+
+    async def lacking(self, chosen: Chosen) -> list[str]:
+        """The programs, beside Python, that its actions need and that do not run in it."""
+        lacking = []
+        for command in (["sh", "-c", ":"], [self.config.node, "-e", "0"]):
+            async with scratch() as folder:
+                launch = chosen.provider.launch(Job(command, folder, 1 << 20))
+                lacking += command[:1] * bool((await spawning.run(launch, b"", 60, 4096)).status)
+        return lacking
+
+    def isolation(self, handle: Chosen) -> Isolation:
+        return handle.isolation
+
+    def describe(self, handle: Chosen) -> str:
+        held = [wall for wall in WALLS if getattr(handle.isolation, wall)]
+        return f"{handle.provider.name} isolates {', '.join(held) or 'nothing'}"
+
+    def _needed(self, name: str) -> list[str]:
+        config = self.config
+        least = [] if name == "trusted_local" else ["files", "network", "unix_sockets"]
+        waived = ["network"] * config.network + ["unix_sockets"] * config.allow_unix_sockets
+        return [w for w in (WALLS if config.isolation == "required" else least) if w not in waived]
+
+    def _remedy(self, missing: list[str]) -> str:
+        if missing == ["unix_sockets"]:
+            return "Install libseccomp, or accept that with sandbox.allow_unix_sockets."
+        if {"files", "network"} & set(missing):
+            return "List another provider. Landlock needs libseccomp."
+        return "List another provider, or set sandbox.isolation to preferred."

@@ -1,0 +1,45 @@
+"""macOS's sandbox. Paths reach its profile as parameters, never as text."""
+
+import os
+
+from perdure.resources.processes.spawning import Launch
+from perdure.resources.sandbox.provider import Job, Provider, hand_over
+
+PROGRAM = "/usr/bin/sandbox-exec"
+_SYSTEM = (
+    "/System",
+    "/Library/Frameworks",
+    "/Library/Developer",
+    "/opt/homebrew",
+    "/private/var/db/timezone",
+)
+_PROFILE = """(version 1)
+(deny default)
+(allow process-exec process-fork sysctl-read file-read-metadata)
+(allow signal process-info* (target same-sandbox))
+(allow file-read* (literal "/") (literal "/dev/random") (literal "/dev/urandom"))
+(allow file-read* file-write* (literal "/dev/null"))
+(allow file-read* file-write* (subpath (param "WORK")) (subpath (param "TMP")))
+"""
+_NETWORK = """(allow system-socket)
+(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
+"""
+
+
+class Seatbelt(Provider):
+    name, platform = "seatbelt", "darwin"
+    remedy = "List the folders that your python needs under sandbox.read_only."
+
+    def launch(self, job: Job) -> Launch:
+        readable = {
+            f"READ{n}": os.path.realpath(p) for n, p in enumerate([*_SYSTEM, *self.readable])
+        }
+        profile = _PROFILE + _NETWORK * self.config.network
+        profile += "".join(f'(allow file-read* (subpath (param "{name}")))\n' for name in readable)
+        command = [PROGRAM, "-p", profile]
+        for name, path in (
+            readable | {"WORK": job.folder / "work", "TMP": job.folder / "tmp"}
+        ).items():
+            command += ["-D", f"{name}={path}"]
+        command += ["--", self.find(job.command[0]), *job.command[1:]]
+        return self.confined(job, command, user=hand_over(job.folder))

@@ -1,0 +1,1 @@
+"""`browse` and `search`. Start at `browse.py`."""

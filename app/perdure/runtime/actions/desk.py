@@ -1,0 +1,124 @@
+"""What an action may use of its execution during one try.
+
+TRY/question/N/asked    an inbox item that it opened while it ran
+TRY/question/N          that item, once it was resolved or withdrawn
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from typing import Unpack
+
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.events import Event, InboxResolved
+from perdure.runtime.core.records import ActionRecord, Artifact, InboxItem, InboxKind, Isolation
+from perdure.runtime.durable import inbox
+from perdure.runtime.durable.journal import Staged
+from perdure.runtime.durable.run import Run
+from perdure.runtime.workspace.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where an execution's calls are made."""
+
+    run: Run
+    tenant: str
+    agent: str | None
+    workspace: Workspace
+
+
+class Desk:
+    def __init__(self, home: Home, record: ActionRecord, name: str) -> None:
+        """`name` is the try's, in the journal."""
+        self.tenant, self.workspace, self.record = home.tenant, home.workspace, record
+        self._run, self._journal, self._name = home.run, home.run.journal, name
+        self.execution_id = self._journal.execution_id
+        self.isolation: Isolation | None = None
+        self.artifacts: list[Artifact] = []
+        self.changes: list[Staged[dict[str, Json]]] = []
+        """They commit with the call's record, and what they give is added to its result."""
+        self.timer: asyncio.Timeout | None = None
+        self._asking, self._left = 0, 0.0
+        self._questions = count(1)
+        self._open: dict[str, InboxItem] = {}
+        self._is_closed = False
+        for number in self._questions:  # whatever asked these died with its worker
+            if (asked := self._journal.get(f"{name}/question/{number}/asked")) is None:
+                self._questions = count(number)
+                break
+            if self._journal.get(f"{name}/question/{number}") is None:
+                self._withdraw(f"{name}/question/{number}", InboxItem.model_validate(asked))
+
+    @property
+    def holder(self) -> object:
+        """Stands for this worker's stretch of the execution."""
+        return self._run
+
+    @property
+    def source(self) -> Json:
+        return {"execution": self.execution_id, "action_call": self.record.id}
+
+    def at_end(self, release: Callable[[], None]) -> None:
+        """Called when the execution ends, or leaves this worker."""
+        self._run.at_end(release)
+
+    def emit(self, event: Event) -> None:
+        if not self._is_closed:
+            event.step = self.record.step
+            self._journal.emit(event)
+
+    async def ask(
+        self, kind: InboxKind, timeout: float, **details: Unpack[inbox.Details]
+    ) -> InboxItem:
+        """Something live waits for the answer, so the execution keeps its worker meanwhile."""
+        name = f"{self._name}/question/{next(self._questions)}"
+        item = inbox.question(self.execution_id, name, kind, self.record.step, timeout, **details)
+        if self._is_closed:
+            return item.model_copy(update={"status": "cancelled"})
+        self._open[name] = inbox.open_item(self._journal, name, item)
+        try:
+            with self._clock_stopped():
+                while (mail := self._run.take(item.id)) is None:
+                    await self._run.expect(item.id)
+        except asyncio.CancelledError:
+            if self._open.pop(name, None) and not self._run.stopping:
+                self._withdraw(name, item)
+            raise
+        item = InboxItem.model_validate(mail.body)
+        if self._open.pop(name, None):
+            self._journal.record(name, item)
+            self._journal.emit(InboxResolved(step=item.step, item=item))
+        await self._journal.commit()  # a fenced worker must not pass an approval on
+        return item
+
+    def close(self) -> None:
+        self._is_closed = True
+        while self._open and not self._run.stopping:
+            self._withdraw(*self._open.popitem())
+
+    def _withdraw(self, name: str, item: InboxItem) -> None:
+        self._journal.record(name, inbox.withdraw(self._journal, item), "note")
+
+    @contextmanager
+    def _clock_stopped(self) -> Iterator[None]:
+        """The time that people take does not count against the action's time-out."""
+        timer, now = self.timer, asyncio.get_running_loop().time
+        if timer and (when := timer.when()) is not None and not timer.expired():
+            self._left = when - now()
+            timer.reschedule(None)
+        self._asking += 1
+        try:
+            yield
+        finally:
+            self._asking -= 1
+            if self._left and not self._asking and self.timer and not self.timer.expired():
+                self.timer.reschedule(now() + self._left)
+
+
+def merged(result: Json, additions: Sequence[dict[str, Json]]) -> Json:
+    for addition in filter(None, additions):
+        result = result | addition
+    return result

@@ -1,0 +1,98 @@
+"""What a call must pass before it is tried: its schema, the policies, and perhaps a person.
+
+STEP/waiting        its record, while an approval is open
+STEP/approval       the resolved approval
+"""
+
+from perdure.runtime.actions.action import Action, Granted
+from perdure.runtime.actions.desk import Home
+from perdure.runtime.actions.policy import PolicyCall, Ruling, judge
+from perdure.runtime.core import codec, schemas
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.records import ActionRecord, ActionStatus, Error, InboxItem
+from perdure.runtime.durable import inbox
+
+
+class Refused(Exception):
+    """The call ends without a result."""
+
+    def __init__(self, code: str, message: str, status: ActionStatus = "error") -> None:
+        self.status, self.error = status, Error(code=code, message=message)
+
+
+def parsed(arguments: Json) -> dict[str, Json]:
+    if isinstance(arguments, str):
+        try:
+            arguments = codec.loads_untrusted(arguments) if arguments.strip() else {}
+        except ValueError as error:
+            raise Refused("invalid_arguments", f"The arguments are not JSON: {error}") from None
+    if not isinstance(arguments, dict):
+        raise Refused("invalid_arguments", "The arguments must be a JSON object.")
+    return arguments
+
+
+def current_action(granted: Granted, record: ActionRecord) -> Action:
+    """Checked before every try, since the configuration may have changed during a wait."""
+    action = granted.current
+    if action is None or action.spec.manner != granted.pinned.manner:
+        raise Refused("action_removed", f"{record.action} is no longer available.")
+    for spec in granted.specs:
+        if problems := schemas.violations(spec.parameters, record.arguments):
+            raise Refused("invalid_arguments", "; ".join(problems))
+    return action
+
+
+async def approval(home: Home, granted: Granted, record: ActionRecord) -> InboxItem | None:
+    """The one that it needed, if it did. A call that was tried is not judged again."""
+    journal, name, spec = home.run.journal, f"{record.step}/approval", granted.pinned
+    prompt = spec.description or None
+    if not inbox.was_asked(journal, name):
+        if was_tried(home, record):
+            return None
+        current_action(granted, record)
+        ruling = await permitted(home, granted, record)
+        by_rule = ruling.verdict == "ask"
+        if not by_rule and not any(s.needs_approval(record.arguments) for s in granted.specs):
+            return None
+        prompt = (ruling.reason if by_rule else None) or prompt
+        journal.record(f"{record.step}/waiting", record, "action_note")
+    asked = inbox.question(
+        journal.execution_id,
+        name,
+        "approval",
+        record.step,
+        spec.approval_timeout,
+        action=record.action,
+        arguments=record.arguments,
+        prompt=prompt,
+        response_schema=spec.parameters,
+        redact=record.redact,
+    )
+    return unless_refused(await inbox.ask(home.run, name, asked))
+
+
+async def permitted(home: Home, granted: Granted, record: ActionRecord) -> Ruling:
+    """Raises Refused if it is denied."""
+    if not (granted.policies or granted.hooks):
+        return Ruling("allow")
+    id = home.run.journal.execution_id
+    call = PolicyCall(record.action, granted.effect, record.arguments, home.tenant, home.agent, id)
+    if (ruling := await judge(call, granted.policies, granted.hooks)).verdict == "deny":
+        reason = f": {ruling.reason}" if ruling.reason else "."
+        raise Refused("denied", f"Policy does not allow this call{reason}", "denied")
+    return ruling
+
+
+def was_tried(home: Home, record: ActionRecord) -> bool:
+    return home.run.journal.get(f"{record.step}/try/1") is not None
+
+
+def unless_refused(item: InboxItem) -> InboxItem:
+    if item.status == "denied":
+        reason = f": {item.reason}" if item.reason else "."
+        what = "The user declined to answer" if item.kind == "clarification" else ""
+        raise Refused("denied", f"{what or 'The call was denied and not run'}{reason}", "denied")
+    if item.status == "expired":
+        what = "it is not known whether it ran" if item.kind == "call" else "the call was not run"
+        raise Refused("expired", f"Nobody answered the {item.kind} in time, so {what}.", "expired")
+    return item

@@ -1,0 +1,83 @@
+"""Whether a call may run.
+
+A policy is a list of rules, of which the first that matches decides. A call faces several policies:
+its tenant's, its agent's and its request's. The strictest verdict wins, so none can loosen another.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import Declared
+from perdure.runtime.core.expressions import ExpressionFailed, check_condition, evaluate
+from perdure.runtime.core.records import Effect
+
+Verdict = Literal["allow", "ask", "deny"]
+STRICTNESS: tuple[Verdict, ...] = ("allow", "ask", "deny")
+_OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+
+
+class Ruling(NamedTuple):
+    verdict: Verdict
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class PolicyCall:
+    action: str
+    effect: Effect
+    arguments: dict[str, Json]
+    tenant: str
+    agent: str | None
+    """The stored agent that the execution was started with."""
+    execution_id: str
+
+
+Hook = Callable[[PolicyCall], Awaitable[Ruling]]
+
+
+class Rule(Declared):
+    verdict: Verdict
+    actions: Annotated[list[Annotated[str, Field(max_length=100)]], _OneOrMore] = Field(
+        default=["*"], description="Names, which may hold `*`."
+    )
+    effects: Annotated[list[Effect], _OneOrMore] = ["read", "idempotent", "write"]  # noqa: RUF012
+    when: Annotated[str, AfterValidator(lambda w: check_condition(w, ["arguments"]))] | None = None
+    reason: str | None = Field(None, description="Told to the model, or to whoever approves.")
+
+    def covers(self, action: str, effect: Effect) -> bool:
+        return effect in self.effects and any(fnmatchcase(action, each) for each in self.actions)
+
+    def matches(self, call: PolicyCall) -> bool:
+        if not self.covers(call.action, call.effect):
+            return False
+        try:
+            return self.when is None or bool(evaluate(self.when, {"arguments": call.arguments}))
+        except ExpressionFailed:
+            return self.verdict != "allow"  # doubt never lets a call through
+
+
+Policy = Sequence[Rule]
+
+
+def _as_several(given: Json) -> Json:
+    is_one = isinstance(given, list) and given and not isinstance(given[0], list)
+    return [given] if is_one else given
+
+
+Policies = Annotated[
+    list[Annotated[list[Rule], Field(max_length=200)]],
+    Field(max_length=20),
+    BeforeValidator(_as_several, json_schema_input_type=list[Rule] | list[list[Rule]]),
+]
+
+
+async def judge(call: PolicyCall, policies: Iterable[Policy], hooks: Iterable[Hook]) -> Ruling:
+    deciding = (next((rule for rule in policy if rule.matches(call)), None) for policy in policies)
+    rulings = [Ruling(rule.verdict, rule.reason) for rule in deciding if rule]
+    rulings += [await hook(call) for hook in hooks]
+    return max(rulings, key=lambda r: STRICTNESS.index(r.verdict), default=Ruling("allow"))
