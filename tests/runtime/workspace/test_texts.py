@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from perdure.runtime.workspace.contents import MAX_TEXT_BYTES, NewRecord
 from perdure.runtime.workspace.edits import apply_patch, replace_exactly
 from perdure.runtime.workspace.grep import WINDOW_BYTES, Pattern
 from perdure.runtime.workspace.passages import PASSAGE_BYTES, passages_of
@@ -20,6 +21,11 @@ def test_passages_are_the_text_in_bounded_pieces(parts):
     passages = passages_of("".join(parts))
     assert "".join(passage.text for passage in passages) == "".join(parts)
     assert all(len(passage.text.encode()) <= PASSAGE_BYTES for passage in passages)
+
+
+def test_a_records_text_stops_just_past_what_may_be_written():
+    record = NewRecord(collection="c", content={"k" * 100: [0] * 100_000})
+    assert MAX_TEXT_BYTES < len(record.text()) < MAX_TEXT_BYTES + 100
 
 
 @given(LINES, LINES, st.integers(0, 3))

@@ -1,6 +1,7 @@
 """Records and files, as they are written and as they are shown."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, Self
@@ -11,7 +12,7 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared
 from perdure.runtime.core.errors import Stale
-from perdure.runtime.core.paths import Segments, path_of
+from perdure.runtime.core.paths import extend
 from perdure.runtime.core.records import Record
 from perdure.runtime.workspace.names import Label, RecordId, Scope, Sha256, Tags
 
@@ -39,8 +40,16 @@ class RecordFields(Declared):
         return hashlib.sha256(self.content_bytes()).hexdigest()
 
     def text(self) -> str:
-        """What is searched. JSON becomes a `path: value` line for each of its values."""
-        return "\n".join(_lines(self.content, ()))
+        """What is searched. JSON becomes a `path: value` line for each of its values.
+
+        It stops once it is longer than any write may be.
+        """
+        lines, room = [], MAX_TEXT_BYTES + 1
+        for line in _lines(self.content, ""):
+            lines.append(line)
+            if (room := room - len(line) - 1) < 0:
+                break
+        return "\n".join(lines)
 
 
 class NewRecord(RecordFields):
@@ -119,9 +128,10 @@ class Guard:
             raise Stale(f"{name!r} exists already, with the sha256 {sha256}.")
 
 
-def _lines(value: Json, at: Segments) -> list[str]:
+def _lines(value: Json, path: str) -> Iterator[str]:
     if value and isinstance(value, dict | list):
-        children = value.items() if isinstance(value, dict) else enumerate(value)
-        return [line for key, child in children for line in _lines(child, (*at, key))]
-    # Only the end of a long path, which every value under it would otherwise repeat.
-    return [f"{path_of(at)[-80:]}: {codec.as_text(value)}" if at else codec.as_text(value)]
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            # Only the end of a long path, which every value under it would otherwise repeat.
+            yield from _lines(child, extend(path, key)[-80:])
+    else:
+        yield f"{path}: {codec.as_text(value)}" if path else codec.as_text(value)
