@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.rig.processes import Process
 from tests.rig.storage import Cluster, Redis
+from tests.rig.workspaces import Space
 from tests.rig.world import World
 
 settings.register_profile(
@@ -91,3 +92,8 @@ def spawn(cluster, world):
     yield spawn
     for process in made:
         process.close()
+
+
+@pytest.fixture
+def space(api):
+    return Space(api)

@@ -21,6 +21,7 @@ from perdure.plugins import (
     OutcomeUnknown,
     Plugin,
     Reasoning,
+    Ruling,
     ToolCall,
     Usage,
 )
@@ -180,3 +181,17 @@ class CarelessStore:
 
 
 plugin.vector_store("careless", CarelessStore())
+
+
+@plugin.policy()
+def no_secrets(call):
+    if call.arguments.get("key") == "bug":
+        raise KeyError("a bug")
+    return (
+        Ruling("deny", f"not for {call.tenant}") if call.arguments.get("key") == "secret" else None
+    )
+
+
+@plugin.action(effect="read", redact=["arguments.pin"])
+def unlock(pin: str):
+    raise ValueError(f"{pin} is wrong")

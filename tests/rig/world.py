@@ -91,7 +91,10 @@ class World:
                 headers = {name.lower(): value for name, value in self.headers.items()}
                 with suppress(ConnectionError):
                     world._send(
-                        self, world._answer(Seen(self.path, headers, json.loads(raw or "null"), self.command, raw))
+                        self,
+                        world._answer(
+                            Seen(self.path, headers, json.loads(raw or "null"), self.command, raw)
+                        ),
                     )
 
             do_GET = do_PUT = do_DELETE = do_POST

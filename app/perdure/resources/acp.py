@@ -126,7 +126,7 @@ class AcpAgent(Resource[str]):
         return handle
 
     async def _call(self, arguments: dict[str, Json], call: CallContext) -> Json:
-        from acp import text_block
+        from acp.schema import TextContentBlock
 
         task = parse(_Task, arguments).task.encode(errors="replace").decode()
         client = _Client(self.name, call.desk, self._config.question_timeout)
@@ -134,7 +134,9 @@ class AcpAgent(Resource[str]):
             mirror = Mirror(call.desk, folder / "work", MAX_WORKSPACE_BYTES)
             await mirror.fill()
             async with self._session(folder, client) as (agent, session, _):
-                answer = await agent.prompt(session_id=session, prompt=[text_block(task)])
+                answer = await agent.prompt(
+                    session_id=session, prompt=[TextContentBlock(text=task)]
+                )
             await mirror.store_back()
         steps = [
             {k: v for k, v in step.items() if k != "raw_input"} for step in client.steps.values()

@@ -44,7 +44,9 @@ def main() -> None:
         with contextlib.suppress(OSError):
             attempt()  # type: ignore[no-untyped-call]
             breached.append(wall)
-    breached += ["privileges"] * may_rise() + ["syscalls"] * (os.uname().version == bait["kernel"] and has_all_calls())
+    breached += ["privileges"] * may_rise() + ["syscalls"] * (
+        os.uname().version == bait["kernel"] and has_all_calls()
+    )
     with open("proof", "w") as proof:
         json.dump(breached, proof)
 

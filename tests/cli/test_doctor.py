@@ -1,0 +1,39 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.rig.processes import environment
+from tests.rig.world import says
+
+
+def examine(tmp_path, config, **env):
+    (tmp_path / "perdure.json").write_text(json.dumps(config))
+    command = [sys.executable, "-m", "perdure", "doctor"]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=environment(**env), capture_output=True, text=True
+    )
+    return done.returncode, done.stdout
+
+
+def test_it_tries_all_that_is_configured_and_says_how_to_mend_what_fails(tmp_path, world, cluster):
+    world.always = lambda seen: says("OK")
+    time = {"command": str(Path(sys.executable).with_name("mcp-server-time"))}
+    config = world.config() | {"mcp_servers": {"time": time}, "sandbox": True}
+    status, report = examine(tmp_path, config, PERDURE_DATABASE_URL=cluster.new_database())
+    assert status == 0, report
+    for line in (
+        "database: its schema",
+        "model:main",
+        "action:refund",
+        "mcp:time: 2 tools",
+        "isolates files",
+    ):
+        assert line in report
+    assert not world.acted
+    config = world.config() | {"sandbox": {"providers": ["trusted_local"], "isolation": "required"}}
+    status, report = examine(
+        tmp_path, config, PERDURE_DATABASE_URL=cluster.new_database(migrated=False)
+    )
+    assert (status, report.count("FAIL"), "perdure migrate" in report) == (1, 2, True)
+    assert "List another provider" in report
