@@ -36,7 +36,8 @@ from perdure.runtime.core.codec import Json
 
 CHECK_SECONDS, RELIST_SECONDS, MAX_PAGES = 5, 60, 200
 MAX_MESSAGE_BYTES = 8 * MAX_RESULT_BYTES
-_NOT_RUN = (types.INVALID_PARAMS, types.INVALID_REQUEST, types.METHOD_NOT_FOUND, types.PARSE_ERROR)
+_NOT_RUN = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+"""Not PARSE_ERROR or INVALID_REQUEST, which the SDK also makes of an answer that it cannot read."""
 _calling: ContextVar[Desk | None] = ContextVar("calling", default=None)
 
 # Its log quotes URLs and whole messages. What matters of that reaches the execution's events.
@@ -87,7 +88,7 @@ class Connection:
             raise NotSent("The server had forgotten the session.") from None
         except ConnectionClosedError as error:
             self.is_broken = True
-            if isinstance(error.__cause__, httpx2.ConnectError):
+            if _never_left(error.__cause__):
                 raise NotSent("The server cannot be reached.") from None
             raise OutcomeUnknown(
                 f"The server went away during the call. {self.told()}".strip()
@@ -168,6 +169,11 @@ async def connected(name: str, config: McpServerConfig, folder: Path) -> AsyncIt
             ) from None
     finally:
         connection.is_broken = True
+
+
+def _never_left(cause: BaseException | None) -> bool:
+    """A GET resumes the answer to a call that did arrive."""
+    return isinstance(cause, httpx2.ConnectError) and cause.request.method == "POST"
 
 
 async def _transport(
