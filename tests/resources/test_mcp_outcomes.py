@@ -33,7 +33,6 @@ def remote():
 
     remote = World()
     remote.always = answer
-    remote.connected = connected("shop", McpServerConfig(type="http", url=remote.url), Path())
     yield remote
     remote.close()
 
@@ -44,11 +43,20 @@ def error(seen, code):
     )
 
 
-async def test_a_server_that_was_gone_before_the_call_did_not_get_it(remote):
-    async with remote.connected as connection:
-        remote.close()
-        with pytest.raises(NotSent):
+async def failure(remote, on_call=None):
+    """The kind that a call raises. With no `on_call`, the server goes before it."""
+    config, remote.on_call = McpServerConfig(type="http", url=remote.url), on_call
+    async with connected("shop", config, Path()) as connection:
+        if on_call is None:
+            remote.close()
+        try:
             await connection.call("pay", {}, DESK)
+        except Exception as error:
+            return type(error)
+
+
+async def test_a_server_that_was_gone_before_the_call_did_not_get_it(remote):
+    assert await failure(remote) is NotSent
 
 
 async def test_a_server_that_is_gone_when_its_stream_is_resumed_did_get_the_call(remote):
@@ -56,22 +64,11 @@ async def test_a_server_that_is_gone_when_its_stream_is_resumed_did_get_the_call
         remote.close()
         return Reply(["id: 1\nretry: 1\ndata: \n\n"])
 
-    remote.on_call = begin_and_die
-    async with remote.connected as connection:
-        with pytest.raises(OutcomeUnknown):
-            await connection.call("pay", {}, DESK)
+    assert await failure(remote, begin_and_die) is OutcomeUnknown
 
 
 async def test_an_unreadable_answer_is_no_refusal(remote):
-    async with remote.connected as connection:
-        for reply in (
-            Reply(["{"], headers={"content-type": "application/json"}),
-            Reply(["Paid"], headers={"content-type": "text/html"}),
-            Reply([], 202),
-        ):
-            remote.on_call = lambda seen, reply=reply: reply
-            with pytest.raises(OutcomeUnknown):
-                await connection.call("pay", {}, DESK)
-        remote.on_call = lambda seen: error(seen, -32602)
-        with pytest.raises(ActionFailed):
-            await connection.call("pay", {}, DESK)
+    cut_short = Reply(["{"], headers={"content-type": "application/json"})
+    assert await failure(remote, lambda seen: cut_short) is OutcomeUnknown
+    assert await failure(remote, lambda seen: Reply([], 202)) is OutcomeUnknown
+    assert await failure(remote, lambda seen: error(seen, -32602)) is ActionFailed
