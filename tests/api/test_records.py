@@ -96,3 +96,10 @@ def test_nor_do_they_show_in_errors_logs_artifacts_or_a_flows_events(api, server
     ids.append(api.run(flow={"triggers": [{"when": "start", "steps": steps}]}, input=CARD)["id"])
     shown = "".join(everything_shown(api, id) for id in ids) + server.log + artifact
     assert (CARD in shown, TOKEN in shown) == (False, False)
+
+
+def test_nor_in_the_start_of_a_result_that_was_cut_short(api, world):
+    world.results["bill"].append(answers({"users": [{"token": TOKEN}], "rest": "x" * (5 << 20)}))
+    record = use(api, world, "bill", {"card": CARD})
+    assert "truncated" in record["result"]
+    assert TOKEN not in everything_shown(api, record["execution"]["id"])

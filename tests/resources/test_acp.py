@@ -14,6 +14,7 @@ def configure(config, world):
     script = str(Path(__file__).parents[1] / "rig" / "acp_agent.py")
     config["acp_agents"] = {
         "coder": {"command": sys.executable, "args": [script], "env": {"MARK": MARK}},
+        "discreet": {"command": sys.executable, "args": [script], "redact": ["arguments.task"]},
         "broken": {"command": sys.executable, "args": ["-c", "exit('Please sign in.')"]},
     }
 
@@ -37,6 +38,13 @@ def test_its_permission_requests_land_in_the_inbox(space, world, verb, chosen, n
         notes,
     )
     assert not processes_in(MARK)
+
+
+def test_a_request_cannot_echo_a_marked_task(api, world):
+    id = begin(api, world, "discreet", {"task": "notes.txt"})
+    assert "notes.txt" in asked(api, id)["prompt"]
+    api.decide(id, "deny")
+    assert "notes.txt" not in str(api.events(id))
 
 
 def test_a_cancel_stops_the_agent_and_withdraws_its_request(api, world):

@@ -17,6 +17,7 @@ SCRIPT = str(Path(__file__).parents[1] / "rig" / "mcp_server.py")
 PORTS = {"streamable-http": free_port(), "sse": free_port()}
 TOKEN, MARK = {"x-token": "open-sesame"}, uuid.uuid4().hex
 RIG = {"command": sys.executable, "args": [SCRIPT, "stdio"], "env": {"TOKEN": "open-sesame"}}
+TOOLS = {"files.draw": {"show_images": True}, "book": {"redact": ["arguments.guest"]}}
 
 
 def configure(config, world):
@@ -35,7 +36,7 @@ def configure(config, world):
             "args": [npm_server("everything"), "stdio"],
             "autoApprove": [],
         },
-        "rig": RIG | {"timeout": 2, "tools": {"files.draw": {"show_images": True}}},
+        "rig": RIG | {"timeout": 2, "tools": TOOLS},
         "own": RIG | {"scope": "execution", "env": {"MARK": MARK}},
         "web": {
             "type": "streamableHttp",
@@ -168,6 +169,13 @@ def test_a_question_goes_to_the_inbox_and_stops_the_clock(api, world):
     api.decide(id, "answer", value={"seats": 2})
     api.finish(id)
     assert api.records(id)[0]["result"] == "accept {'seats': 2}"
+
+
+def test_a_question_that_echoes_a_marked_value_shows_it_only_to_who_may_answer(api, world):
+    id = begin(api, world, "rig__book", {"guest": " with Zelda"})
+    assert asked(api, id)["prompt"] == "How many with Zelda?"
+    api.decide(id, "deny")
+    assert "Zelda" not in str([api.events(id), api.read("/v1/inbox", execution_id=id)])
 
 
 def test_an_older_server_can_ask_too(api, world):

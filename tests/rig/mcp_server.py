@@ -44,10 +44,10 @@ async def linger():
 
 
 @server.tool()
-async def book(context: Context):
+async def book(context: Context, guest: str = ""):
     if answers := context.input_responses:
         return f"{answers['form'].action} {answers['form'].content}"
-    form = types.ElicitRequestFormParams(message="How many?", requested_schema=FORM)
+    form = types.ElicitRequestFormParams(message=f"How many{guest}?", requested_schema=FORM)
     return types.InputRequiredResult(input_requests={"form": types.ElicitRequest(params=form)})
 
 

@@ -67,7 +67,10 @@ class _Client:
             f"{self._desk.record.action} asks for permission: {step.get('title', 'a tool call')}"
         )
         details = step | tool_call.model_dump(mode="json", exclude_none=True)
-        item = await self._desk.ask("approval", self._seconds, prompt=prompt, arguments=details)
+        hidden = ["arguments"] if self._desk.record.redact else []  # any detail may be an echo
+        item = await self._desk.ask(
+            "approval", self._seconds, prompt=prompt, arguments=details, redact=hidden
+        )
         wanted = "allow_once" if item.status == "approved" else "reject_once"
         chosen = next((option.option_id for option in options if option.kind == wanted), None)
         outcome = DeniedOutcome() if chosen is None else AllowedOutcome(option_id=chosen)

@@ -14,6 +14,7 @@ from perdure.runtime.actions.desk import Desk
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.schemas import check_schema
+from perdure.runtime.durable.inbox import Details
 
 MAX_ARTIFACTS = 20
 
@@ -40,9 +41,9 @@ async def answer_to(
         schema = {"type": "object"}
         with suppress(ValueError):
             schema = check_schema(params.requested_schema | schema)
-    item = await desk.ask(
-        "clarification", seconds, action=desk.record.action, prompt=prompt, response_schema=schema
-    )
+    call, details = desk.record, Details(prompt=prompt, response_schema=schema)
+    details |= Details(action=call.action, arguments=call.arguments, redact=call.redact)
+    item = await desk.ask("clarification", seconds, **details)
     if item.status != "answered":
         return types.ElicitResult(action="decline" if item.status == "denied" else "cancel")
     try:

@@ -21,6 +21,9 @@ _ROOTS = {
     "value": "result",
 }
 """Fields of records and inbox items, and what paths call them."""
+_SAID_BY_A_TOOL = ("prompt", "response_schema")
+_CUT_SHORT = {"truncated", "start"}
+"""The keys of what stands in for a result that is too large."""
 
 
 def _check_path(path: str) -> str:
@@ -48,8 +51,9 @@ def redacted(shown: R) -> R:
             changes[name] = _hide(fields[name], [p for p in patterns if p[0] == "result"], secrets)
     echoes = sorted((s for s in secrets if len(s) >= MIN_ECHO), key=len, reverse=True)
     changes = _scrub(changes, echoes)
-    if fields.get("prompt"):
-        changes["prompt"] = _scrub(fields["prompt"], echoes)
+    for name in _SAID_BY_A_TOOL if fields.get("kind") == "clarification" else ["prompt"]:
+        if fields.get(name):
+            changes[name] = _scrub(fields[name], echoes)
     if error := fields.get("error"):
         changes["error"] = error.model_copy(update={"message": _scrub(error.message, echoes)})
     return shown.model_copy(update=changes)
@@ -62,6 +66,8 @@ def _hide(value: Json, patterns: Sequence[Segments], secrets: set[str]) -> Json:
     if () in patterns or isinstance(value, str):
         _collect(value, secrets)
         return HIDDEN
+    if isinstance(value, dict) and value.keys() == _CUT_SHORT:
+        return value | {"start": HIDDEN}
     if isinstance(value, dict):
         return {
             key: _hide(child, [p[1:] for p in patterns if p[0] == key], secrets)
