@@ -90,6 +90,7 @@ def test_an_argument_stays_in_its_place_in_a_url(api, world):
         == "/act/get/..%2Fa%2Fb%3Fc%23%252e/x?fixed=1&q=%26x%3D%C3%A9%20%2B&more=1&more=true"
     )
     assert "only dots" in use(api, world, "get", {"id": "..", "q": ""})["error"]["message"]
+    assert "too long" in use(api, world, "get", {"id": "é" * 20_000, "q": ""})["error"]["message"]
 
 
 def test_the_guard_and_the_key_are_consulted_for_each_call(spawn, world):

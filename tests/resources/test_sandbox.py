@@ -165,6 +165,11 @@ def test_what_is_quoted_is_only_text(api, world):
     )
 
 
+def test_a_command_that_the_system_cannot_start_fails_as_in_a_shell(api, world):
+    result = use(api, world, "shell", {"command": "echo " + "a" * 140_000})["result"]
+    assert (result["exit_code"], "too long" in result["stderr"]) == (126, True)
+
+
 def test_a_run_that_times_out_keeps_what_it_had_done(space, world):
     code = "print('begun'); open('a', 'w').close()\nwhile True: pass"
     result = use(space.api, world, "python", {"code": code}, workspace=space.name)["result"]
@@ -268,7 +273,10 @@ def test_200_executions_cancelled_mid_call_leave_nothing(spawn, world, tmp):
         ("open('/etc/passwd').read()", "Error"),
         ("import socket", "Error"),
         ("while True: pass", "time"),
+        ("import time; time.sleep(5)", "time limit"),
         ("x = 'a' * 10**9", "Memory"),
+        ("['a' * 10**6] * 100", "larger than"),
+        ("10**10000", {"value": "<int: too long or too deeply nested to show>", "stdout": ""}),
     ],
 )
 def test_compute_needs_no_sandbox_and_has_no_world(api, world, code, expected):

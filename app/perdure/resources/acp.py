@@ -152,6 +152,7 @@ class AcpAgent(Resource[str]):
         from acp import PROTOCOL_VERSION, connect_to_agent
 
         env, last_words, is_up = self._config.environment(), bytearray(), False
+        listening = None
         try:
             async with spawned(
                 Launch(self._command, with_basics(env), folder / "work", folder)
@@ -167,7 +168,8 @@ class AcpAgent(Resource[str]):
                 finally:
                     await agent.close()
         except Exception as error:
-            await asyncio.wait([listening], timeout=1)
+            if listening:
+                await asyncio.wait([listening], timeout=1)
             told = " ".join(last_words.decode(errors="replace").strip().splitlines()[-3:])
             cause = redact(f"{str(error) or type(error).__name__}. {told}", env.values()).strip()[
                 :1000

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast, get_type_hints
@@ -122,4 +123,6 @@ def as_json(result: object) -> Json:
             else codec.loads_untrusted(encoded)
         )
     except (ValueError, TypeError, RecursionError):
-        return repr(result)[:16_000]
+        with suppress(ValueError, RecursionError):
+            return repr(result)[:16_000]
+        return f"<{type(result).__name__}: too long or too deeply nested to show>"

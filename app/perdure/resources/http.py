@@ -39,6 +39,8 @@ class HttpEndpoint:
                 body, whole = await read_up_to(response, MAX_RESULT_BYTES)
         except EgressDenied as denied:
             raise ActionFailed(str(denied)) from None
+        except httpx.InvalidURL as error:
+            raise ActionFailed(f"The arguments do not fit in a URL: {error}.") from None
         except Unreachable as error:
             raise NotSent(str(error)) from None
         except Interrupted as error:

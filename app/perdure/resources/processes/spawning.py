@@ -5,11 +5,12 @@ import json
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from perdure.resources.processes.confine import FAILED
 from perdure.runtime.core.codec import Json
 
 T = TypeVar("T")
@@ -129,7 +130,11 @@ async def run(
         with suppress(ProcessLookupError):
             child.terminate()
 
-    async with spawned(launch) as child:
+    async with AsyncExitStack() as stack:
+        try:
+            child = await stack.enter_async_context(spawned(launch))
+        except OSError as error:
+            return Finished(FAILED, stderr=bytearray(f"Cannot run it: {error.strerror}.".encode()))
         assert child.stdin
         with suppress(OSError, RuntimeError):  # it may have ended already
             child.stdin.write(stdin)
