@@ -79,3 +79,10 @@ def test_ask_user_waits_for_a_clarification(api, world):
         assert [backend.post(path, json={"value": v}).status_code for v in "cb"] == [422, 200]
     api.finish(id)
     assert world.requests[1].body["messages"][-1]["content"] == "b"
+
+
+@pytest.mark.parametrize("pattern", ["crm__notes.delete", "charge, refund"])
+def test_a_rule_that_could_match_no_action_is_refused(api, pattern):
+    policy = [{"verdict": "deny", "actions": pattern}]
+    response = api.post("/v1/executions", json={"input": "x", "policy": policy})
+    assert (response.status_code, "can match no action" in response.text) == (422, True)

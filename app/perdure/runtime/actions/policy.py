@@ -4,6 +4,7 @@ A policy is a list of rules, of which the first that matches decides. A call fac
 its tenant's, its agent's and its request's. The strictest verdict wins, so none can loosen another.
 """
 
+import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -40,9 +41,21 @@ class PolicyCall:
 Hook = Callable[[PolicyCall], Awaitable[Ruling]]
 
 
+def _check_pattern(pattern: str) -> str:
+    """A rule that can never match would let through what it was meant to stop."""
+    if not re.fullmatch(r"[A-Za-z0-9_*?!\[\]-]+", pattern):
+        raise ValueError(
+            f"{pattern!r} can match no action: their names hold only letters, digits, _ and -"
+        )
+    return pattern
+
+
+_Pattern = Annotated[str, Field(max_length=100), AfterValidator(_check_pattern)]
+
+
 class Rule(Declared):
     verdict: Verdict
-    actions: Annotated[list[Annotated[str, Field(max_length=100)]], _OneOrMore] = Field(
+    actions: Annotated[list[_Pattern], _OneOrMore] = Field(
         default=["*"], description="Names, which may hold `*`."
     )
     effects: Annotated[list[Effect], _OneOrMore] = ["read", "idempotent", "write"]  # noqa: RUF012
