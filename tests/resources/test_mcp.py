@@ -35,6 +35,7 @@ def configure(config, world):
             "command": "node",
             "args": [npm_server("everything"), "stdio"],
             "autoApprove": [],
+            "disabledTools": ["get-env"],
         },
         "rig": RIG | {"timeout": 2, "tools": TOOLS},
         "own": RIG | {"scope": "execution", "env": {"MARK": MARK}},
@@ -129,7 +130,9 @@ def test_a_server_that_does_not_start_fails_the_execution_with_a_remedy(
     assert "hush-hush" not in str(events) + server.log
 
 
-@pytest.mark.parametrize("name", ["time__get_curent_time", "off__any", "time"])
+@pytest.mark.parametrize(
+    "name", ["time__get_curent_time", "everything__get-env", "off__any", "time"]
+)
 def test_an_unknown_tool_is_refused_at_once(api, name):
     response = api.post("/v1/executions", json={"input": "x", "actions": [name]})
     assert refusal(response) == (422, "unknown_action")

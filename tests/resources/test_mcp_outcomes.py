@@ -7,7 +7,14 @@ import pytest
 
 from perdure.config.resources import McpServerConfig
 from perdure.resources.mcp.connection import connected
-from perdure.runtime.actions.action import ActionFailed, NotSent, OutcomeUnknown
+from perdure.resources.mcp.server import McpServer
+from perdure.resources.pool import Pool
+from perdure.runtime.actions.action import (
+    ActionFailed,
+    NotSent,
+    OutcomeUnknown,
+    ResourceUnavailable,
+)
 from tests.rig.world import Reply, World, answers
 
 DESK = SimpleNamespace(record=SimpleNamespace(id="ac_1", effect="write"))
@@ -53,6 +60,13 @@ async def failure(remote, on_call=None):
             await connection.call("pay", {}, DESK)
         except Exception as error:
             return type(error)
+
+
+async def test_rules_for_a_tool_that_the_server_lacks_stop_every_call(remote):
+    config = McpServerConfig(type="http", url=remote.url, tools={"pya": {"approval": "always"}})
+    with pytest.raises(ResourceUnavailable, match="Unknown tool 'pya'"):
+        async with McpServer("shop", config, Path(), Pool()).open(print):
+            pass
 
 
 async def test_a_server_that_was_gone_before_the_call_did_not_get_it(remote):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from perdure.config.pasted import with_servers_gathered
 from perdure.config.schema import Config
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import read_as
@@ -30,9 +31,9 @@ def load_config(path: Path | None, environment: Mapping[str, str]) -> Config:
             raise ValueError("it must be a mapping, with keys such as `models` and `actions`")
         # A section whose entries are all commented out is null.
         sections = {key: value for key, value in (document or {}).items() if value is not None}
+        folder = path.resolve().parent if path else Path.cwd()
+        sections = with_servers_gathered(sections, environment, folder)
         sections = _substitute(sections, environment, "")
-        if "mcpServers" in sections and "mcp_servers" not in sections:
-            sections["mcp_servers"] = sections.pop("mcpServers")
         if not sections.get("models"):
             sections["models"] = {"default": _model_from(environment)}
         if isinstance(sections["models"], dict) and len(sections["models"]) == 1:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from perdure.config.models import HeaderName, HeaderValue, Positive, Shared, Url
+from perdure.config.pasted import as_own
 from perdure.runtime.actions.action import ActionRules
 from perdure.runtime.core.codec import Json, as_text
 from perdure.runtime.core.declared import Declared, Seconds
@@ -19,8 +20,6 @@ Environment = dict[
     Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[SecretStr, BeforeValidator(as_text)]
 ]
 HOUR = 3600
-_TRANSPORTS = {"streamablehttp": "http", "local": "stdio"}
-_OF_OTHER_CLIENTS = ("autoApprove", "alwaysAllow", "description", "name", "trust", "icon")
 
 
 class ToolConfig(ActionRules, Shared):
@@ -54,6 +53,7 @@ class McpServerConfig(McpTool, ToolConfig, Program):
     question_timeout: Seconds = HOUR
     tools: dict[str, McpTool] = Field(default_factory=dict)
     """By the server's own names: what differs for single tools."""
+    disabled_tools: list[str] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _can_be_reached(self) -> Self:
@@ -62,21 +62,6 @@ class McpServerConfig(McpTool, ToolConfig, Program):
         ):
             raise ValueError("give a command for stdio, or else a url")
         return self
-
-
-def _as_pasted(entry: Json) -> Json:
-    """An entry of `mcpServers`, in any of the usual clients' spellings."""
-    if not isinstance(entry, dict):
-        return entry
-    own = {key: value for key, value in entry.items() if key not in _OF_OTHER_CLIENTS}
-    for theirs, ours in {"serverUrl": "url", "httpUrl": "url", "transport": "type"}.items():
-        if theirs in own:
-            own[ours] = own.pop(theirs)
-    own.setdefault("type", own.pop("transportType", None))
-    path = str(own.get("url")).partition("?")[0].rstrip("/")
-    usual = "stdio" if "url" not in own else "sse" if path.endswith("/sse") else "http"
-    named = re.sub(r"[-_]", "", str(own["type"] or usual)).lower()
-    return own | {"type": _TRANSPORTS.get(named, named)}
 
 
 def _as_prefixes(servers: dict[str, McpServerConfig]) -> dict[str, McpServerConfig]:
@@ -89,11 +74,7 @@ def _as_prefixes(servers: dict[str, McpServerConfig]) -> dict[str, McpServerConf
 
 
 McpServers = Annotated[
-    dict[str, Annotated[McpServerConfig, BeforeValidator(_as_pasted)]],
-    BeforeValidator(
-        lambda given: given.get("mcpServers", given) if isinstance(given, dict) else given
-    ),
-    AfterValidator(_as_prefixes),
+    dict[str, Annotated[McpServerConfig, BeforeValidator(as_own)]], AfterValidator(_as_prefixes)
 ]
 
 

@@ -59,7 +59,7 @@ class Connection:
         tools, cursor = list[types.Tool](), None
         for _ in range(MAX_PAGES if self.client.server_capabilities.tools is not None else 0):
             page = await self.client.list_tools(cursor=cursor)
-            tools += page.tools
+            tools += [tool for tool in page.tools if tool.name not in self._config.disabled_tools]
             if not (cursor := page.next_cursor):
                 break
         self.tools, self._listed_at = tools, time.monotonic()

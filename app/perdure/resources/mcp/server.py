@@ -20,9 +20,11 @@ from perdure.runtime.actions.action import (
     CallContext,
     NotSent,
     OutcomeUnknown,
+    ResourceUnavailable,
 )
 from perdure.runtime.actions.discovery import EVERY, SEPARATOR
 from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import unknown
 from perdure.runtime.core.threads import in_thread
 
 if TYPE_CHECKING:
@@ -78,7 +80,15 @@ class McpServer(Resource["Connection"]):
         from perdure.resources.mcp.connection import connected
 
         async with connected(self.prefix, self.config, self._folder) as connection:
-            yield connection
+            offered = [tool.name for tool in connection.tools]
+            stray = sorted(self.config.tools.keys() - {*offered, *self.config.disabled_tools})
+            if not stray:
+                yield connection
+        if stray:  # or the tool that was meant would run without its approval
+            raise ResourceUnavailable(
+                f"mcp_servers.{self.prefix}.tools: {unknown('tool', stray[0], offered)}",
+                "Use the server's own name for it.",
+            )
 
     async def is_healthy(self, handle: "Connection") -> bool:
         return await handle.is_healthy()
