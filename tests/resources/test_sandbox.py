@@ -67,6 +67,21 @@ async def test_providers_are_tried_in_order_and_the_host_only_if_it_is_listed():
         await chosen(providers=["trusted_local"], isolation="required")
 
 
+def test_a_virtual_environment_may_lie_beside_the_configuration_and_link_through_a_link(
+    spawn, world
+):
+    """uv's do: they name their Python by its minor version."""
+    program("bwrap")
+    sandbox = {"providers": ["bubblewrap"], "python": ".venv/bin/python"}
+    server = spawn(world.config() | {"sandbox": sandbox})
+    for folder in ("bin", "lib/python3"):
+        (server.home / ".venv" / folder).mkdir(parents=True)
+    (server.home / "current").symlink_to("/usr")
+    (python := server.home / ".venv/bin/python").symlink_to(server.home / "current/bin/python3")
+    record = use(server.start().api, world, "python", {"code": "import sys; print(sys.executable)"})
+    assert (record["error"], record["result"]["stdout"]) == (None, f"{python}\n")
+
+
 async def test_a_provider_is_judged_by_what_the_probe_saw(monkeypatch):
     """Without its filter, bubblewrap on the host's network leaves abstract sockets open."""
     program("bwrap")

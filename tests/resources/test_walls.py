@@ -98,6 +98,13 @@ def test_all_three_languages_work_on_the_workspace(run, space, server):
     assert (node["stdout"], "files" in node) == ("5252\n", False)
 
 
+def test_everyday_programs_work(run, server):
+    copied = run("echo 1 > a && cp -p a b && sed -i s/1/2/ b && cat b", "shell")
+    assert (copied["stdout"], copied["stderr"]) == ("2\n", "")
+    if server.provider != "landlock":
+        assert run("import multiprocessing; multiprocessing.Lock()")["stderr"] == ""
+
+
 def test_files(got_through, server, open_folder):
     (secret := open_folder / "secret").write_text("x")
     secret.chmod(0o666)

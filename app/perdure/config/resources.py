@@ -1,6 +1,8 @@
 """The configuration's tools: MCP servers, the sandbox, and the other built-in actions."""
 
+import os
 import re
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
@@ -114,6 +116,17 @@ class SandboxConfig(ToolConfig):
     read_only: list[Annotated[str, Field(pattern=r"^/[^\x00]*$")]] = Field(default_factory=list)
     env: Environment = Field(default_factory=dict)
     docker: DockerConfig = DockerConfig()
+
+    def seen_from(self, folder: Path) -> Self:
+        """With full paths for those of its interpreters that are given by a path."""
+        programs = {"python": self.python, "node": self.node}
+        return self.model_copy(
+            update={
+                name: os.path.abspath(folder / os.path.expanduser(program))
+                for name, program in programs.items()
+                if "/" in program
+            }
+        )
 
     @property
     def is_closed(self) -> bool:

@@ -45,7 +45,8 @@ class Toolbox:
         self._actions: dict[str, tuple[Shared, Action]] = {}
         self.add(Shared(), WORKSPACE_ACTIONS | {READER: READ_ARTIFACT, "ask_user": ASK_USER})
         if config.sandbox:
-            self.add(config.sandbox, (code := CodeActions(config.sandbox, pool)).actions())
+            code = CodeActions(config.sandbox.seen_from(folder), pool)
+            self.add(config.sandbox, code.actions())
             self.resources.append(code.sandbox)
         if config.compute:
             self.add(config.compute, {"compute": (monty := Monty(config.compute, pool)).action()})

@@ -35,6 +35,7 @@ class Gvisor(Provider):
         mounts += [
             _bound(job.folder / "work", "/workspace", "rw"),
             _bound(job.folder / "tmp", "/tmp", "rw"),
+            _bound(job.folder / "tmp", "/dev/shm", "rw"),
         ]
         mounts += [_bound(Path(os.path.realpath(path)), path, "ro") for path in self.readable]
         process = {

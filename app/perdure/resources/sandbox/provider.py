@@ -4,7 +4,7 @@ import os
 import random
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -95,7 +95,7 @@ class Provider:
         settings = [*_SETTINGS, *_NETWORK_SETTINGS * self.config.network]
         paths = [*_SYSTEM, *(f"/etc/{name}" for name in settings), *self.config.read_only]
         for program in self._interpreters:  # a virtual environment, and the Python that it is of
-            for each in (program, program.resolve()):
+            for each in _by_way_of_links(program):
                 if not any(each.is_relative_to(path) for path in paths):
                     is_installation = any(each.parent.parent.glob("lib/python3*"))
                     paths.append(str(each.parent.parent if is_installation else each))
@@ -123,6 +123,14 @@ class Provider:
     def _interpreters(self) -> list[Path]:
         found = (Path(self.find(name)) for name in (self.config.python, self.config.node))
         return [program for program in found if program.is_absolute() and program.exists()]
+
+
+def _by_way_of_links(program: Path) -> Iterator[Path]:
+    """Each is needed inside, or the chain breaks."""
+    while program.is_symlink():
+        yield program
+        program = Path(os.path.normpath(program.parent.resolve() / program.readlink()))
+    yield from (program, program.resolve())
 
 
 def hand_over(folder: Path) -> int | None:

@@ -14,9 +14,10 @@ fspick init_module io_uring_enter io_uring_register io_uring_setup kexec_file_lo
 memfd_create mount mount_setattr move_mount open_by_handle_at open_tree perf_event_open pidfd_getfd
 pivot_root process_madvise process_vm_readv process_vm_writev ptrace quotactl reboot request_key
 setns swapoff swapon syslog umount2 unshare userfaultfd msgget semget shmget mq_open"""
-_SHARED_WITH_THE_HOST = """chown fchown fchownat lchown fremovexattr fsetxattr lremovexattr
-lsetxattr removexattr setxattr inotify_add_watch ioprio_set mq_unlink msgctl msgrcv msgsnd semctl
-semop semtimedop shmat shmctl"""
+_SHARED_WITH_THE_HOST = """chown fchown fchownat lchown file_setattr inotify_add_watch ioprio_set
+mq_unlink msgctl msgrcv msgsnd semctl semop semtimedop setpriority shmat shmctl"""
+_ATTRIBUTES = """fremovexattr fsetxattr lremovexattr lsetxattr removexattr removexattrat setxattr
+setxattrat"""
 _MODES_AND_TIMES = "chmod fchmod fchmodat futimesat utime utimensat utimes"
 _ON_ANOTHER_PROCESS = "prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler"
 _NEWER = {"fchmodat2": 452, "setxattrat": 463, "removexattrat": 466, "file_setattr": 469}
@@ -78,8 +79,7 @@ def _rules(has_namespaces: bool, network: bool) -> list[Rule]:
         # Landlock guards what files hold, and not their modes or times. Programs expect to be able
         # to set those on their own files, so these calls succeed and do nothing.
         rules += refused(f"{_MODES_AND_TIMES} fchmodat2", error=0)
-        rules += refused(
-            f"{_SHARED_WITH_THE_HOST} setxattrat removexattrat file_setattr setpriority"
-        )
+        rules += refused(_ATTRIBUTES, error=errno.EOPNOTSUPP)  # which `cp -p` and `sed -i` accept
+        rules += refused(_SHARED_WITH_THE_HOST)
         rules += refused(_ON_ANOTHER_PROCESS, (0, _NE, 0, 0))
     return rules
