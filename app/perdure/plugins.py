@@ -46,12 +46,14 @@ from perdure.runtime.flows.handlers import Handler, StepContext
 from perdure.runtime.models.model import ModelFault
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.request import FlowDefinition
+from perdure.runtime.tasks.effort import Effort
 from perdure.runtime.workspace.contents import Unreadable
 from perdure.runtime.workspace.vectors import Embed, Embedded, Nearest, Rerank, Shelf, VectorStore
 
 __all__ = [
     "ActionFailed",
     "CallContext",
+    "Effort",
     "Embedded",
     "Finish",
     "Message",
@@ -96,6 +98,7 @@ class Plugin:
         self.vector_stores: dict[str, VectorStore] = {}
         self.policies: dict[str, Hook] = {}
         self.search_engines: dict[str, Engine] = {}
+        self.efforts: dict[str, Effort] = {}
 
     def action(
         self,
@@ -226,6 +229,10 @@ class Plugin:
     def search_engine(self, name: str | None = None) -> Callable[[F], F]:
         """The function takes a query and a count, and gives a list of `{title, url, snippet}`."""
         return _adding(self.search_engines, name, lambda f: partial(call, f))
+
+    def effort(self, name: str, effort: Effort) -> None:
+        """For requests' `effort`. It may take the place of a built-in one."""
+        _add(self.efforts, name, effort)
 
     def absorb(self, other: "Plugin") -> None:
         for kind, entries in vars(other).items():

@@ -48,7 +48,7 @@ def test_another_tenant_finds_nothing(api, world):
     ids = {"executions": execution["id"], "inbox": execution["waiting_on"][0]["inbox_id"]}
     api.put("/v1/flows/mine", json={"triggers": [{"when": "start", "steps": []}]})
     ids |= {"flows": "mine", "agents": "mine", "keys": key["id"]}
-    bodies = {"answer": {"value": 1}, "signals": {"name": "a"}}
+    bodies = {"answer": {"value": 1}, "signals": {"name": "a"}, "guidance": {"text": "a"}}
     with api.with_key("admin", tenant="other") as stranger:
         for method, template, _ in ROUTES:
             resource, verb = template.split("/")[2], template.split("/")[-1]

@@ -3,84 +3,32 @@
 import asyncio
 import json
 from collections import Counter
-from contextlib import suppress
 from itertools import count
-from pathlib import Path
 
 import pytest
 
-from perdure.bus.bus import Bus
-from perdure.config.schema import Config
-from perdure.config.settings import load_settings
-from perdure.providers.counters import Counters
 from perdure.runtime.core import clock
-from perdure.runtime.core.records import ENDED
-from perdure.runtime.durable.journal import Fenced
 from perdure.runtime.flows import driver
-from perdure.runtime.request import ExecutionRequest
-from perdure.services.access import Caller
-from perdure.services.catalog import Catalog
 from perdure.services.inbox import Answer
-from perdure.services.services import Services
-from perdure.store import claims, executions
-from perdure.store.database import Database
-from perdure.store.listener import Listener
-from perdure.store.writer import LogWriter
-from perdure.worker.stretch import Stretch
-from perdure.worker.takeover import take_over
 from tests.flows.generated import SIGNAL, Generator
+from tests.rig.crashes import CALLER, crashing
 from tests.rig.world import refuses, says
 
-CALLER = Caller("key", "test", "default", frozenset({"admin"}))
 SEEDS = range(9)
 
 
-class EagerWriter(LogWriter):
-    """Batches nothing, so that there are as many commits to crash at as there can be."""
-
-    def schedule(self, source, within):
-        super().schedule(source, 0)
-
-
 class Installation:
-    def __init__(self, services, writer, world):
-        self.services, self.writer, self.world = services, writer, world
+    def __init__(self, worker, world):
+        self.worker, self.services, self.world = worker, worker.services, world
 
     async def run(self, flow, crash_at=None):
         """The final state, the writes, and whether it got as far as that commit."""
         self.world.acted.clear()
-        self.commits, self.crash_at = 0, crash_at
-        id = (await self.services.executions.start(CALLER, ExecutionRequest(flow=flow), None)).id
-        while (execution := await self.services.executions.get("default", id)).status not in ENDED:
-            if execution.status == "waiting":
-                await self._answer(execution)
-            else:
-                await self._work(id)
+        execution, has_crashed = await self.worker.run({"flow": flow}, self._answer, crash_at)
         assert execution.status == "completed", execution.error
         sent = [seen for name in ("charge", "refund") for seen in self.world.acted[name]]
         writes = Counter((seen.path, json.dumps(seen.body)) for seen in sent)
-        return execution.data, writes, crash_at is not None and self.commits >= crash_at
-
-    async def _work(self, id):
-        services = self.services
-        async with services.database.connection() as connection:
-            job = (await executions.find(connection, "default", id))["job_id"]
-            row = (await claims.claim(connection, {job: id}))[job]
-        stretch = Stretch(row, self.writer, services.catalog.offer("default"))
-        journal, cut = stretch.journal, stretch.journal.cut
-
-        def cut_or_crash():
-            if append := cut():
-                self.commits += 1
-                if self.commits == self.crash_at:
-                    return journal.settle(Fenced())
-            return append
-
-        journal.cut = cut_or_crash
-        with suppress(Fenced):
-            await stretch.play()
-        await self.writer.finish()
-        await take_over(services.database, services.bus, id, job)
+        return execution.data, writes, has_crashed
 
     async def _answer(self, execution):
         wait = execution.waiting_on[0]
@@ -115,16 +63,8 @@ async def installation(cluster, world, monkeypatch):
     for name in ("charge", "refund"):
         config["actions"][name]["timeout"] = 3
     monkeypatch.setattr(driver, "MIN_TAIL_BYTES", 1000)  # so that crashes fall around snapshots too
-    settings, database = load_settings({}), Database(cluster.new_database())
-    await database.open()
-    catalog = Catalog(Config(**config), Path(), settings, Counters())
-    services = Services(settings, catalog, database, Bus(database, Listener(database), None))
-    writer = EagerWriter(database, services.bus.publish)
-    writing = asyncio.create_task(writer.run())
-    yield Installation(services, writer, world)
-    writing.cancel()
-    await catalog.close()
-    await database.close()
+    async with crashing(cluster.new_database(), config) as worker:
+        yield Installation(worker, world)
 
 
 def test_the_flows_use_every_kind_of_step_that_the_generator_has():

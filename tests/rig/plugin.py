@@ -15,6 +15,7 @@ from perdure import flows
 from perdure.plugins import (
     ActionFailed,
     CallContext,
+    Effort,
     Finish,
     ModelFault,
     NotSent,
@@ -195,3 +196,6 @@ def no_secrets(call):
 @plugin.action(effect="read", redact=["arguments.pin"])
 def unlock(pin: str):
     raise ValueError(f"{pin} is wrong")
+
+
+plugin.effort("once", Effort(steps=1, plans=1, repairs=0, reflection="never", research="none"))

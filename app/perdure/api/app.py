@@ -16,6 +16,7 @@ from perdure.api import (
     sessions,
     signals,
     snapshots,
+    tasks,
 )
 from perdure.api.openapi import describe_api
 from perdure.api.workspace import coordination, files, records, relations, workspaces
@@ -34,7 +35,7 @@ def build_app() -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
     )
-    for resource in (executions, signals, snapshots, inbox, actions, keys, health):
+    for resource in (executions, signals, snapshots, tasks, inbox, actions, keys, health):
         app.include_router(resource.router)
     for resource in (sessions, workspaces, records, files, relations, coordination):
         app.include_router(resource.router)

@@ -10,7 +10,18 @@ from perdure.store.log import Logged
 View = Literal["all", "delta", "instant"]
 
 _DELTA = LAST_EVENTS | {"text.delta", "stream.reset", "execution.waiting"}
-_INSTANT = ("field.", "stream.", "execution.", "inbox.", "action.", "step.", "flow.", "resource.")
+_INSTANT = (
+    "field.",
+    "stream.",
+    "execution.",
+    "inbox.",
+    "action.",
+    "step.",
+    "flow.",
+    "resource.",
+    "task.",
+    "strategy.",
+)
 _ENVELOPE = ("id", "type", "execution_id", "at", "step")
 _EXECUTION = ("id", "status", "text", "last_event_id", "created_at", "ended_at")
 

@@ -97,8 +97,7 @@ class ModelConfig(Shared):
     """Whether the chat template opens `<think>`, so that a reply only closes it."""
     file: str | None = None
     """For `local`: which of a repository's GGUF files."""
-    context_tokens: Positive = 8192
-    """For `local`."""
+    context_tokens: Positive | None = None
 
     @model_validator(mode="after")
     def _fits_its_provider(self) -> Self:
@@ -107,6 +106,10 @@ class ModelConfig(Shared):
         if self.api_key and self.key_pool:
             raise ValueError("give api_key or key_pool, not both")
         return self
+
+    @property
+    def window(self) -> int:
+        return self.context_tokens or (8192 if self.provider == "local" else 64_000)
 
     @property
     def own_key(self) -> str | None:

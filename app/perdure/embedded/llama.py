@@ -68,7 +68,7 @@ class LlamaServer:
         port, key = _free_port(), secrets.token_urlsafe(24)
         command: list[str | Path] = [program, "--model", model.path.absolute(), "--offline"]
         command += ["--host", "127.0.0.1", "--port", str(port), "--no-ui"]
-        command += ["--ctx-size", str(config.context_tokens), "--reasoning", "off"]
+        command += ["--ctx-size", str(config.window), "--reasoning", "off"]
         await self._launch(command, key, f"http://127.0.0.1:{port}/health")
         log.info("The local model %s is ready.", model.name)
         changes = {

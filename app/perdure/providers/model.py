@@ -38,7 +38,7 @@ class ProvidedModel:
     ) -> None:
         self.alias, self.provider, self.max_attempts = alias, config.provider, config.max_attempts
         self._config, self._provider, self._keys, self._throttle = config, provider, keys, throttle
-        self._model_name = config.model
+        self._model_name, self.context_tokens = config.model, config.window
 
     def wanted_output_tokens(self, request: ModelRequest) -> int:
         config = self._config

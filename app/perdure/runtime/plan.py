@@ -25,6 +25,8 @@ from perdure.runtime.flows.handlers import Handler
 from perdure.runtime.flows.pinned import Pinned
 from perdure.runtime.models.budget import Budget
 from perdure.runtime.request import Work
+from perdure.runtime.tasks.effort import Effort
+from perdure.runtime.tasks.task import pursue
 
 
 class Plan(BaseModel):
@@ -36,6 +38,7 @@ class Plan(BaseModel):
     flows: dict[str, Flow] = Field(default_factory=dict)
     agents: dict[str, AgentSpec] = Field(default_factory=dict)
     handlers: dict[str, ActionSpec] = Field(default_factory=dict)
+    effort: Effort | None = None
     remembers: Exchange | None = None
     """If set, all it does is extract facts from this."""
 
@@ -84,6 +87,8 @@ async def _perform(plan: Plan, home: Home, world: World, around: Surroundings) -
         return await remember(context, around, work, plan.remembers)
     if work.session or work.memory:
         context = replace(context, backdrop=await _backdrop(work, context.run, around))
+    if plan.effort:
+        return await pursue(context, work, plan.effort)
     if pinned := plan.pinned_flow():
         return await Driver(context, pinned, world.handlers).run()
     await journal.load(["turn", "attachment", "retrieval"])

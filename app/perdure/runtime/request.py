@@ -7,18 +7,27 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from perdure.runtime.agent.backdrop import Memory
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Switch, TextOr
+from perdure.runtime.core.declared import Name, Switch, TextOr
 from perdure.runtime.core.errors import unknown
 from perdure.runtime.flows.checks import check_dag, check_flow
 from perdure.runtime.flows.definition import Dag, Flow
 from perdure.runtime.flows.options import Reference
-from perdure.runtime.workspace.names import PlaceName
+from perdure.runtime.workspace.names import FilePath, PlaceName
+
+Statement = Annotated[str, Field(max_length=20_000, pattern=r"\S")]
+_READING = [f"workspace_{name}" for name in ("retrieve", "grep", "glob", "read")]
 
 
 class Work(AgentSpec):
     metadata: dict[str, Json] = Field(default_factory=dict, description="The caller's own labels.")
     flow: TextOr[Reference, Annotated[Flow, AfterValidator(check_flow)]] | None = None
     dag: Annotated[Dag, AfterValidator(check_dag)] | None = None
+    goal: Statement | None = Field(None, description="Makes it a task, whose work is verified.")
+    success_criteria: list[Statement] = Field(
+        default_factory=list, max_length=50, description="By default, the goal is the only one."
+    )
+    deliverables: list[FilePath] = Field(default_factory=list, max_length=50)
+    effort: Name = Field("medium", description="`low`, `medium`, `high`, or a plugin's.")
     workspace: PlaceName | None = Field(None, description="By default, a private one.")
     session: PlaceName | None = None
     on_busy: Literal["enqueue", "reject", "interrupt", "rollback"] = "enqueue"
@@ -33,7 +42,17 @@ class Work(AgentSpec):
     def _is_one_kind_of_work(self) -> Self:
         if self.flow is not None and self.dag is not None:
             raise ValueError("give flow or dag, not both")
+        if self.goal and (self.flow or self.dag):
+            raise ValueError("a goal is planned for you, so it takes no flow or dag")
         return self
+
+    @property
+    def all_actions(self) -> list[str]:
+        """A task can always read its workspace, and write there if it has deliverables."""
+        if not self.goal:
+            return self.actions
+        writing = ["workspace_write", "workspace_edit"] * bool(self.deliverables)
+        return list(dict.fromkeys([*self.actions, *_READING, *writing]))
 
 
 class ExecutionRequest(Work):

@@ -26,6 +26,7 @@ from perdure.runtime.core.errors import ModelFailed, StartupError
 from perdure.runtime.flows.handlers import Handler
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
+from perdure.runtime.tasks.effort import EFFORTS, Effort
 from perdure.services.models import Models
 from perdure.services.workspace.semantics import RetrievalModels
 
@@ -66,6 +67,7 @@ class Catalog:
                 validators=self._plugins.validators,
                 policy=[rule for rule in config.policy if rule.serves(tenant)],
                 hooks=list(self._plugins.policies.values()),
+                efforts=EFFORTS | self._plugins.efforts,
                 egress=self.egress,
                 pool=toolbox.pool,
             )
@@ -109,6 +111,7 @@ class Offer:
     validators: Mapping[str, Validator]
     policy: Policy
     hooks: Sequence[Hook]
+    efforts: Mapping[str, Effort]
     egress: Egress
     pool: Pool
 

@@ -38,6 +38,14 @@ def check_agent(spec: AgentSpec, offer: Offer) -> None:
         _check_options(spec, alias, offer)
 
 
+def check_task(work: Work, offer: Offer) -> None:
+    """Of a whole request: a stored agent may leave the goal to its callers."""
+    if work.goal:
+        require_known("effort", "effort", [work.effort], offer.efforts)
+    elif work.success_criteria or work.deliverables or work.strategy in ("flat", "taskboard"):
+        raise Invalid("goal: criteria, deliverables, flat and taskboard all need one.")
+
+
 def check_memory(work: Work, offer: Offer) -> None:
     if work.memory is None:
         return

@@ -18,6 +18,7 @@ from perdure.runtime.core.records import ENDED, ActionRecord, Execution, Outcome
 from perdure.runtime.core.redaction import redacted
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import ExecutionRequest, Work
+from perdure.runtime.tasks.board import Board
 from perdure.services.access import Caller
 from perdure.services.planning import Origin, Planner
 from perdure.services.turns import take_turn
@@ -154,6 +155,7 @@ def prepare(
         status="queued",
         usage=Usage(),
         lifecycle="open" if plan.request.flow or plan.request.dag else None,
+        task=Board.of(plan.request).summary() if plan.request.goal else None,
         session=plan.request.session,
         workspace=plan.request.workspace or id,
         last_event_id=1,

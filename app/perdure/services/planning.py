@@ -13,10 +13,17 @@ from perdure.runtime.flows.definition import Flow
 from perdure.runtime.models.budget import Limits
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import AgentDefinition, ExecutionRequest, Work
+from perdure.runtime.tasks.effort import Effort
 from perdure.services.access import DEFAULT_TENANT, Bounds, Caller
 from perdure.services.actions import Actions
 from perdure.services.catalog import Offer
-from perdure.services.checks import check_agent, check_memory, check_tools
+from perdure.services.checks import (
+    check_agent,
+    check_memory,
+    check_task,
+    check_tools,
+    require_known,
+)
 from perdure.services.definitions import Definitions
 from perdure.services.pinning import Pinning, located, require_within
 
@@ -76,11 +83,15 @@ class Planner:
         work = read_as(Work, fields)
         check_agent(work, offer)
         check_memory(work, offer)
+        check_task(work, offer)
         _require_own_places(caller.bounds, request, work)
         if work.flow is None and work.dag is None:
             _require_a_question(work)
-            actions = {name: offer.actions[name].spec for name in work.actions}
-            return Plan(request=work, actions=actions), Origin(**origin)
+            actions = {name: offer.actions[name].spec for name in work.all_actions}
+            plan = Plan(request=work, actions=actions)
+            if work.goal:  # in full, so that a later release's defaults change nothing
+                plan.effort = Effort(**vars(offer.efforts[work.effort]))
+            return plan, Origin(**origin)
         pinning = self._pinning(caller.tenant, offer, work)
         plan = await pinning.plan()
         if caller.bounds.apply and request.agent and (request.flow or request.dag):
@@ -96,6 +107,7 @@ class Planner:
 
     async def check_agent(self, tenant: str, agent: AgentDefinition) -> None:
         check_agent(agent, offer := await self.actions.offer(tenant))
+        require_known("effort", "effort", [agent.effort], offer.efforts)
         if agent.flow or agent.dag:
             await self._pinning(tenant, offer, agent).check()
 
@@ -124,7 +136,9 @@ class Planner:
 def _require_a_question(work: Work) -> None:
     if work.model_for("executor") is None:
         raise Invalid("model: name one, since there is no default_model.", code="unknown_model")
-    if not (work.history or work.attachments) and all(getattr(work, s) is None for s in SLOTS):
+    if not (work.goal or work.history or work.attachments) and all(
+        getattr(work, s) is None for s in SLOTS
+    ):
         raise Invalid("There is nothing to ask the model. Give an `input`.")
 
 
@@ -148,7 +162,7 @@ def _require_own_places(bounds: Bounds, request: ExecutionRequest, work: Work) -
     bounds.require("sessions", request.session)
     bounds.require("workspaces", request.workspace)
     chooses_files = any(attachment.path for attachment in request.attachments)
-    if chooses_files or request.retrieve or request.flow or request.dag:
+    if chooses_files or request.retrieve or request.flow or request.dag or request.goal:
         bounds.require("workspaces", work.workspace)
 
 

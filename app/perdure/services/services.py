@@ -11,6 +11,7 @@ from perdure.services.planning import Planner
 from perdure.services.sessions import Sessions
 from perdure.services.signals import Signals
 from perdure.services.snapshots import Snapshots
+from perdure.services.tasks import Tasks
 from perdure.services.vault import Vault
 from perdure.services.workspace.workspaces import Workspaces
 from perdure.store.database import Database
@@ -28,4 +29,5 @@ class Services:
         self.snapshots = Snapshots(database, self.executions, self.actions)
         self.inbox = Inbox(database, bus)
         self.workspaces = Workspaces(database, catalog, settings.max_file_bytes)
+        self.tasks = Tasks(database, bus, self.workspaces)
         self.sessions = Sessions(database, self.workspaces)

@@ -10,6 +10,7 @@ from perdure.runtime.durable.journal import (
     Fenced,
     OpenItem,
     SaveSnapshot,
+    SaveTask,
     SetTimer,
     StoreEffect,
     TakeMail,
@@ -112,5 +113,7 @@ async def store_alone(connection: Connection, append: Append) -> None:
                 await queue.cancel_timer(connection, change.id, topic)
             case SaveSnapshot(version, encoded):
                 await snapshots.save(connection, row["tenant"], change.id, version, encoded)
+            case SaveTask(encoded):
+                await executions.save_task(connection, change.id, encoded)
     if taken := [effect.number for effect in append.effects if isinstance(effect, TakeMail)]:
         await mailbox.take(connection, change.id, taken)

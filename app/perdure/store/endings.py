@@ -45,6 +45,8 @@ async def end(
     events = await _close_inbox(connection, id, status) + await _close_calls(connection, row)
     if status != "completed":
         outcome = outcome.model_copy(update={"text": await _text_so_far(connection, id)})
+    if row["task"] and not outcome.task:
+        outcome = outcome.model_copy(update={"task": executions.as_execution(row).task})
     usage = Usage(**codec.loads(row["usage"])) + Usage(**codec.loads(row["reserved"]))
     execution = as_ended(row, status, outcome, usage, row["last_event_id"] + len(events) + 1)
     logged = log.number(id, row["last_event_id"], [*events, last_event(execution)])
@@ -59,7 +61,9 @@ async def end(
         execution.ended_at,
     )
     if row["session"]:
-        records = [] if row["lifecycle"] else await steps.action_records(connection, id)
+        records = (
+            [] if row["lifecycle"] or row["task"] else await steps.action_records(connection, id)
+        )
         await sessions.end_turn(
             connection, row, list(map(redacted, records)), history.answer_of(status, outcome)
         )

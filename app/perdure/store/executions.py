@@ -43,8 +43,8 @@ async def admit(connection: Connection, new: NewExecution) -> bool:
         f"""WITH job AS ({job}), inserted AS (
                 INSERT INTO executions (id, tenant, key_id, agent, agent_revision, idempotency_key,
                     request_hash, plan, metadata, created_at, flow, flow_revision, lifecycle,
-                    session, workspace, job_id, status, last_event_id)
-                SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $13, $14, $15, $16, $17,
+                    session, workspace, task, job_id, status, last_event_id)
+                SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $13, $14, $15, $16, $17, $18,
                     id, 'queued', 1 FROM job
                 ON CONFLICT (tenant, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
                 RETURNING id, tenant)
@@ -67,6 +67,7 @@ async def admit(connection: Connection, new: NewExecution) -> bool:
         execution.lifecycle,
         execution.session,
         None if execution.workspace == execution.id else execution.workspace,
+        execution.task and codec.dumps(execution.task),
     )
     return bool(inserted)
 
@@ -96,6 +97,10 @@ async def plan_of(connection: Connection, id: str) -> str:
 
 async def seal(connection: Connection, id: str) -> None:
     await connection.execute("UPDATE executions SET lifecycle = 'sealed' WHERE id = $1", id)
+
+
+async def save_task(connection: Connection, id: str, encoded: str) -> None:
+    await connection.execute("UPDATE executions SET task = $2 WHERE id = $1", id, encoded)
 
 
 async def inherit(connection: Connection, id: str, usage: Usage) -> None:
@@ -139,7 +144,7 @@ def as_execution(row: Row) -> Execution:
         metadata=codec.loads(row["metadata"]),
         created_at=row["created_at"],
         ended_at=row["ended_at"],
-        **codec.loads(row["outcome"] or "{}"),
+        **{"task": row["task"] and codec.loads(row["task"])} | codec.loads(row["outcome"] or "{}"),
     )
 
 

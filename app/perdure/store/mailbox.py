@@ -59,6 +59,11 @@ async def earlier_signal(connection: Connection, execution_id: str, key: str) ->
     return digest
 
 
+async def count_signals(connection: Connection, execution_id: str) -> int:
+    sql = "SELECT count(*) FROM signal_keys WHERE execution_id = $1"
+    return int(await connection.fetchval(sql, execution_id))
+
+
 async def note_signal(connection: Connection, execution: Row, key: str, digest: bytes) -> None:
     sql = "INSERT INTO signal_keys (execution_id, key, tenant, digest) VALUES ($1, $2, $3, $4)"
     await connection.execute(sql, execution["id"], key, execution["tenant"], digest)

@@ -62,6 +62,8 @@ executions = Table(
     Column("usage", Payload, nullable=False, server_default="{}"),
     Column("reserved", Payload, nullable=False, server_default="{}"),
     Column("seconds", Double, nullable=False, server_default="0"),
+    # Null unless it has a goal.
+    Column("task", Payload),
     Column("waiting_on", Payload),
     Column("outcome", Payload),
     Column("created_at", Time, nullable=False),

@@ -9,6 +9,7 @@ from perdure.runtime.core.records import Error, Outcome
 from perdure.runtime.durable.journal import Drained, Fenced, Suspended
 from perdure.runtime.durable.run import Run, patiently
 from perdure.runtime.plan import Plan, execute
+from perdure.runtime.strategy import plain_choice
 from perdure.services.memory import extraction_after
 from perdure.services.services import Services
 from perdure.services.sessions import Surroundings
@@ -45,6 +46,8 @@ class Stretch:
         try:
             try:
                 plan = Plan.model_validate(codec.loads(self._row["plan"]))
+                if journal.is_fresh and (choice := plain_choice(plan.request)):
+                    journal.emit(choice)
                 outcome, spent = await self._outcome(plan), journal.meter.usage
                 await journal.end(
                     outcome, extraction_after(self._row, plan.request, outcome, spent)

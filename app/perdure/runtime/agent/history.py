@@ -19,7 +19,13 @@ Turn = list[Message]
 
 def subject_of(spec: AgentSpec) -> str:
     """The input, or failing that, whatever stands in for it."""
-    asked = [spec.input, spec.instruct, spec.info, *(past.content for past in spec.history[-1:])]
+    asked = [
+        getattr(spec, "goal", None),
+        spec.input,
+        spec.instruct,
+        spec.info,
+        *(past.content for past in spec.history[-1:]),
+    ]
     return next((codec.as_text(said) for said in asked if said not in (None, "")), "")
 
 

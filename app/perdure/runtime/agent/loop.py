@@ -11,7 +11,7 @@ Journal entries, under the agent's prefix:
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import count
 from typing import Protocol
 
@@ -21,6 +21,8 @@ from perdure.runtime.actions.call import call_action
 from perdure.runtime.actions.desk import Home
 from perdure.runtime.actions.discovery import expanded
 from perdure.runtime.agent import attachments, history, prompt
+from perdure.runtime.agent.aide import Aide, Exchange
+from perdure.runtime.agent.attachments import Attachment
 from perdure.runtime.agent.backdrop import Backdrop, retrieved
 from perdure.runtime.agent.continuation import continued
 from perdure.runtime.agent.spec import AgentSpec, Stage
@@ -85,6 +87,7 @@ class Role:
     watcher: Watcher | None = None
     before_call: Callable[[Granted], Awaitable[None]] | None = None
     after_call: Callable[[ActionRecord], None] | None = None
+    aides: Sequence[Aide] = ()
 
 
 class Agent:
@@ -97,7 +100,8 @@ class Agent:
         self._actions: dict[str, Granted] = {}
         self._tools: list[Tool] = []
         for name in expanded(spec.actions, context.actions):
-            self._offer(name)
+            self.offer(context.actions[name])
+        self._aides = list(self._role.aides)
         self._contract: Contract | None = None
         if output and output.is_data:
             self._contract = Contract(output, {**installation.validators, **self._role.validators})
@@ -121,24 +125,28 @@ class Agent:
         if self._stream:
             self._stream.discard(reason, inherited=True)
 
-    def _offer(self, name: str) -> None:
-        if name not in self._actions:
-            granted = self._context.actions[name]
-            self._actions[name] = replace(granted, policies=(*granted.policies, *self._spec.policy))
-            self._tools.append(granted.pinned.as_tool(name))
+    def offer(self, granted: Granted) -> None:
+        if granted.name not in self._actions:
+            policies = (*granted.policies, *self._spec.policy)
+            self._actions[granted.name] = replace(granted, policies=policies)
+            self._tools.append(granted.pinned.as_tool(granted.name))
 
     async def _opening(self) -> list[Message]:
-        run, spec, prefix, context = self._run, self._spec, self._role.prefix, self._context
-        fetch, workspace, backdrop = (
-            context.installation.fetch,
-            context.home.workspace,
-            context.backdrop,
+        run, spec, prefix, backdrop = (
+            self._run,
+            self._spec,
+            self._role.prefix,
+            self._context.backdrop,
         )
+        fetch, workspace = self._context.installation.fetch, self._context.home.workspace
         attached = await attachments.load(run, prefix, spec.attachments, fetch, workspace)
         passages = await retrieved(run, f"{prefix}retrieval", spec, workspace)
+        added: dict[str, str] = {}
+        for aide in self._aides:
+            added |= await aide.opening(self)
         earlier = backdrop.history if self._tools else history.without_calls(backdrop.history)
         drawn = {"MEMORY": backdrop.memories, "RETRIEVED": passages}
-        return prompt.opening(spec, self._contract, attached, earlier, drawn)
+        return prompt.opening(spec, self._contract, attached, earlier, drawn, added)
 
     async def _take_turn(self, step: str) -> Outcome | Message:
         contract, role = self._contract, self._role
@@ -166,8 +174,9 @@ class Agent:
 
     async def _ask(self, name: str, stream: AnswerStream) -> Reply:
         contract, options = self._contract, self._spec.options
+        messages: Sequence[Message] = self._messages
         request = ModelRequest(
-            messages=tuple(self._messages),
+            messages=tuple(reduce(lambda kept, aide: aide.fit(kept), self._aides, messages)),
             tools=tuple(self._tools),
             max_output_tokens=output_cap(options),
             options=options,
@@ -201,18 +210,17 @@ class Agent:
         records = await self._run.parallel(
             [self._call(f"{step}/call/{i}", call) for i, call in enumerate(asking.calls, 1)]
         )
-        self._messages.append(asking)
-        for call, record in zip(asking.calls, records, strict=True):
-            edited = False
-            with suppress(ValueError):
-                edited = record.tries > 0 and record.arguments != codec.loads(
-                    call.arguments or "{}"
-                )
-            self._messages.append(prompt.action_result(call, record, edited))
+        exchanges = [
+            Exchange(call, record, prompt.action_result(call, record, _was_edited(call, record)))
+            for call, record in zip(asking.calls, records, strict=True)
+        ]
+        self._messages += [asking, *(exchange.result for exchange in exchanges)]
         for record in records:
             if record.artifacts:
-                self._offer(READER)
+                self.offer(self._context.actions[READER])
                 await self._show_images(record)
+        for aide in self._aides:
+            self._messages += await aide.after_calls(self, step, exchanges)
 
     async def _call(self, step: str, call: ToolCall) -> ActionRecord:
         if self._role.before_call and call.name in self._actions:
@@ -230,16 +238,19 @@ class Agent:
             return
         home, fetch = self._context.home, self._context.installation.fetch
         for number, artifact in enumerate(record.artifacts, 1):
-            if artifact.media_type.startswith("image/"):
-                image, prefix = (
-                    attachments.Attachment(path=artifact.path),
-                    f"{record.step}/{number}/",
-                )
-                with suppress(AttachmentFailed):
-                    [found] = await attachments.load(
-                        home.run, prefix, [image], fetch, home.workspace
-                    )
+            images = [Attachment(path=artifact.path)] * artifact.media_type.startswith("image/")
+            prefix = f"{record.step}/{number}/"
+            with suppress(AttachmentFailed):
+                for found in await attachments.load(
+                    home.run, prefix, images, fetch, home.workspace
+                ):
                     if isinstance(found, Media):
                         self._messages.append(
                             Message(role="user", text=artifact.path, media=(found,))
                         )
+
+
+def _was_edited(call: ToolCall, record: ActionRecord) -> bool:
+    with suppress(ValueError):
+        return record.tries > 0 and record.arguments != codec.loads(call.arguments or "{}")
+    return False

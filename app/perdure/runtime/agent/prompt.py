@@ -19,6 +19,7 @@ def opening(
     attached: Sequence[Media | TextFile],
     earlier: Sequence[Message],
     drawn: Mapping[str, Sequence[Json]],
+    added: Mapping[str, str],
 ) -> list[Message]:
     """`drawn` has what was recalled or retrieved. As JSON, none of it can pose as a section."""
     messages = [] if spec.system is None else [Message(role="system", text=as_text(spec.system))]
@@ -26,7 +27,8 @@ def opening(
     asks_by_history = spec.history and all(getattr(spec, slot) is None for slot in SLOTS)
     question = [messages.pop()] if asks_by_history and messages[-1].role == "user" else []
     messages += [*earlier, *question]
-    sections = [(title, "\n".join(map(dumps, items))) for title, items in drawn.items() if items]
+    sections = list(added.items())
+    sections += [(title, "\n".join(map(dumps, items))) for title, items in drawn.items() if items]
     sections += [(f"FILE {dumps(f.name)}", f.text) for f in attached if isinstance(f, TextFile)]
     sections += [(s.upper(), as_text(v)) for s in SLOTS if (v := getattr(spec, s)) is not None]
     if contract:

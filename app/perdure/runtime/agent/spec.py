@@ -13,7 +13,7 @@ from perdure.runtime.models.model import check_options
 from perdure.runtime.output.spec import OutputSpec
 from perdure.runtime.workspace.queries import PromptRetrieve
 
-Stage = Literal["planner", "executor", "verifier", "finalizer"]
+Stage = Literal["researcher", "planner", "executor", "reflector", "verifier", "finalizer"]
 
 
 class PastMessage(Declared):
@@ -42,7 +42,7 @@ class AgentSpec(Declared):
     output: OutputSpec | None = None
     actions: list[str] = Field(default_factory=list)
     policy: Policies = Field(default_factory=list, description="Rules for its action calls.")
-    strategy: Literal["auto", "direct"] = "auto"
+    strategy: Literal["auto", "direct", "flat", "taskboard"] = "auto"
     limits: Limits = Limits()
 
     def model_for(self, stage: Stage) -> str | None:

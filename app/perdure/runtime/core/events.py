@@ -158,6 +158,29 @@ class OutputRejected(Event):
     will_retry: bool
 
 
+class StrategyChosen(Event):
+    """What `strategy: auto` picked."""
+
+    type: Literal["strategy.chosen"] = "strategy.chosen"
+    strategy: str
+    reason: str
+
+
+class TaskChanged(Event):
+    """One patch to the board. Each list has only what changed, in the board's own shapes."""
+
+    type: Literal["task.changed"] = "task.changed"
+    revision: int
+    phase: str
+    progress: float
+    cards: list[dict[str, Json]] = Field(default_factory=list)
+    criteria: list[dict[str, Json]] = Field(default_factory=list)
+    artifacts: list[dict[str, Json]] = Field(default_factory=list)
+    evidence: list[dict[str, Json]] = Field(default_factory=list, description="Without the bodies.")
+    guidance: list[dict[str, Json]] = Field(default_factory=list)
+    obstacles: list[str] = Field(default_factory=list)
+
+
 class ResourceEvent(Event):
     resource: str = Field(description="Such as `mcp:time`, `sandbox` or `chromium`.")
 
@@ -261,6 +284,8 @@ AnyEvent = Annotated[
     | ModelStarted
     | ModelFinished
     | OutputRejected
+    | StrategyChosen
+    | TaskChanged
     | ResourceStarting
     | ResourceProgress
     | ResourceReady

@@ -64,6 +64,36 @@ class Wait(Record):
     until: datetime | None = None
 
 
+class Criterion(Record):
+    id: str
+    text: str
+    status: Literal["open", "met", "unmet"] = Field("open", description="Open until it is judged.")
+    reason: str | None = None
+    evidence: list[str] = Field(default_factory=list, description="Ids in the task's ledger.")
+    quote: str | None = Field(None, description="From that evidence; the host has found it there.")
+
+
+class Deliverable(Record):
+    """A file, as the host last read it back."""
+
+    path: str
+    status: Literal["missing", "empty", "untouched", "written"] = "missing"
+    bytes: int | None = None
+    sha256: str | None = None
+
+
+class Task(Record):
+    accepted: bool
+    artifact_status: Literal["none", "partial", "degraded", "accepted"] = Field(
+        description="`degraded`: accepted, though an optional card failed."
+    )
+    strategy: str | None
+    progress: float = Field(description="The share of the criteria that are met.")
+    criteria: list[Criterion]
+    artifacts: list[Deliverable]
+    obstacles: list[str] = Field(description="What kept it from being accepted.")
+
+
 class Outcome(Record):
     """What an execution leaves behind."""
 
@@ -72,6 +102,7 @@ class Outcome(Record):
     data_is_private: bool = Field(False, description="A flow's is, unless `output` declares it.")
     reasoning: str | None = None
     error: Error | None = None
+    task: Task | None = None
 
 
 class Execution(Outcome):
@@ -79,7 +110,6 @@ class Execution(Outcome):
     status: Status
     usage: Usage
     waiting_on: list[Wait] = Field(default_factory=list)
-    task: dict[str, Json] | None = None
     agent: str | None = None
     agent_revision: int | None = None
     flow: str | None = None

@@ -69,11 +69,18 @@ class SaveSnapshot:
 
 
 @dataclass(frozen=True)
+class SaveTask:
+    """What the execution shows as its `task`, also if it is ended from outside."""
+
+    encoded: str
+
+
+@dataclass(frozen=True)
 class TakeMail:
     number: int
 
 
-StoreEffect = OpenItem | WithdrawItem | SetTimer | ClearTimer | SaveSnapshot | TakeMail
+StoreEffect = OpenItem | WithdrawItem | SetTimer | ClearTimer | SaveSnapshot | SaveTask | TakeMail
 
 
 @dataclass(frozen=True)

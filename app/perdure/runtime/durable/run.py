@@ -131,7 +131,7 @@ class Run:
                 return False
             if await self.journal.seal():
                 return True
-        await self._fetch_mail()
+        await self.fetch_mail()
         return False
 
     # Branches
@@ -219,7 +219,7 @@ class Run:
             raise self._stop
         if self._has_mail:
             self._has_mail = False
-            await self._fetch_mail()
+            await self.fetch_mail()
         elif not self._idle():
             await self._changed.wait()
             self._changed.clear()
@@ -254,7 +254,7 @@ class Run:
             waiting_on += waits()
         return waiting_on
 
-    async def _fetch_mail(self) -> None:
+    async def fetch_mail(self) -> None:
         async with self._fetching:
             for mail in await self.journal.fetch_mail():
                 self._mail.setdefault(mail.topic, deque()).append(mail)

@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -18,6 +19,7 @@ from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Failure, Invalid, LimitExceeded, StepFailed
+from perdure.runtime.core.events import StrategyChosen
 from perdure.runtime.core.paths import Segments, matches
 from perdure.runtime.core.records import ActionRecord, Outcome, Wait
 from perdure.runtime.core.redaction import redacted
@@ -215,6 +217,10 @@ class Errand:
             f"{self._name}/", f"{self._shown_as}/@plan", False, "planner", {planning.CHECK: check}
         )
         plan = (await self._ask_model(planning.planner(dag, asked, actions), role)).data
+        if is_main and dag.plan == "auto":
+            await self._run.step(
+                f"{self._name}/choice", partial(self._announce, len(plan["tasks"]))
+            )
         if not plan["tasks"]:
             outcome = await self._ask_model(asked, self._role(is_main, "answer/"))
             text = outcome.text if is_main else None
@@ -228,6 +234,12 @@ class Errand:
             if (item := await inbox.ask(self._run, name, asking)).status != "approved":
                 return _denied(self._name, "The plan", item.reason)
         return Done(self._name, {"dag": plan, "input": asked.input})
+
+    async def _announce(self, tasks: int) -> None:
+        reason = (
+            f"The planner wrote {tasks} tasks." if tasks else "The planner saw no need for a graph."
+        )
+        self._run.journal.emit(StrategyChosen(strategy="dag" if tasks else "direct", reason=reason))
 
     # People
 

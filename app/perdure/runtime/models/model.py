@@ -118,6 +118,10 @@ class Model(Protocol):
     @property
     def max_attempts(self) -> int: ...
 
+    @property
+    def context_tokens(self) -> int:
+        """Its window."""
+
     def wanted_output_tokens(self, request: ModelRequest) -> int:
         """The cap that the request gets under a spending limit with room to spare."""
 

@@ -1,0 +1,52 @@
+"""/v1/executions/{id}/board, /evidence and /guidance"""
+
+from fastapi import APIRouter, Response
+from pydantic import Field
+
+from perdure.api.routing import (
+    Call,
+    GatedRoute,
+    IdempotencyKey,
+    Limit,
+    Page,
+    Position,
+    needs,
+    page,
+    reply,
+)
+from perdure.runtime.core.declared import Declared
+from perdure.runtime.core.records import Execution
+from perdure.runtime.tasks.board import Board
+from perdure.runtime.tasks.ledger import Evidence
+from perdure.runtime.workspace.names import Label
+
+router = APIRouter(prefix="/v1/executions", tags=["tasks"], route_class=GatedRoute)
+
+
+class NewGuidance(Declared):
+    text: str = Field(max_length=8000, pattern=r"\S")
+    author: Label | None = Field(None, description="By default, the key's name.")
+
+
+@router.get("/{id}/board", response_model=Board, openapi_extra=needs("read", "run"))
+async def get_board(call: Call, id: str) -> Response:
+    return reply(await call.services.tasks.board(call.caller.tenant, id))
+
+
+@router.get("/{id}/evidence", response_model=Page[Evidence], openapi_extra=needs("read", "run"))
+async def list_evidence(call: Call, id: str, cursor: Position = 0, limit: Limit = 100) -> Response:
+    """The ledger, oldest first. A card's evidence enters it when an attempt ends."""
+    board = await call.services.tasks.board(call.caller.tenant, id)
+    return reply(page(board.evidence[cursor:], limit, lambda _: cursor + limit))
+
+
+@router.post(
+    "/{id}/guidance", status_code=202, response_model=Execution, openapi_extra=needs("run")
+)
+async def give_guidance(
+    call: Call, id: str, guidance: NewGuidance, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """It is applied at the task's next step. 409 once the task has ended."""
+    tasks, caller = call.services.tasks, call.caller
+    author = guidance.author or caller.name
+    return reply(await tasks.guide(caller.tenant, id, guidance.text, author, idempotency_key), 202)

@@ -1,0 +1,170 @@
+"""A task's whole state, and the patches that are the only way to change it.
+
+Patches are journaled as `board/N`, so a worker that resumes, and the API, both fold the same log.
+They are a stored format.
+"""
+
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.records import Criterion, Deliverable, Record, Task
+from perdure.runtime.request import Work
+from perdure.runtime.tasks.ledger import Claim, Evidence
+
+Strategy = Literal["direct", "flat", "taskboard"]
+Phase = Literal["starting", "planning", "working", "verifying", "ended"]
+CardStatus = Literal["pending", "running", "setback", "completed", "blocked", "failed", "skipped"]
+_NEXT: dict[CardStatus, tuple[CardStatus, ...]] = {
+    "pending": ("pending", "running", "skipped"),
+    "running": ("completed", "setback", "blocked", "failed"),
+    "setback": ("running",),
+    "blocked": ("pending",),
+    "failed": ("pending", "skipped"),
+    "completed": (),
+    "skipped": ("pending",),
+}
+_OUT_OF_THE_WAY = ("completed", "failed", "skipped")
+
+
+class Card(Record):
+    id: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")]
+    objective: str
+    depends_on: list[str] = Field(default_factory=list)
+    criteria: list[str] = Field(default_factory=list, description="Those that it works towards.")
+    required: bool = Field(True, description="If not, its failure holds nothing up.")
+    status: CardStatus = "pending"
+    attempts: int = 0
+    setbacks: list[str] = Field(default_factory=list, description="Since it was last planned.")
+    summary: str | None = None
+    claims: list[Claim] = Field(default_factory=list)
+    withdrawn: list[str] = Field(default_factory=list, description="Claims that found no evidence.")
+
+
+class Guidance(Record):
+    id: str
+    text: str
+    author: str | None = None
+
+
+class Patch(Record):
+    """Cards and criteria replace those with their ids; evidence and guidance are added."""
+
+    base_revision: int = 0
+    phase: Phase | None = None
+    strategy: Strategy | None = None
+    cards: list[Card] = Field(default_factory=list)
+    criteria: list[Criterion] = Field(default_factory=list)
+    fingerprints: dict[str, str] = Field(default_factory=dict)
+    artifacts: list[Deliverable] | None = None
+    evidence: list[Evidence] = Field(default_factory=list)
+    guidance: list[Guidance] = Field(default_factory=list)
+    heeded: int | None = None
+    obstacles: list[str] | None = None
+    answer: Json = None
+
+
+class Board(Record):
+    revision: int = 0
+    strategy: Strategy | None = None
+    phase: Phase = "starting"
+    round: int = Field(0, description="How often it has been planned.")
+    cards: dict[str, Card] = Field(default_factory=dict)
+    criteria: dict[str, Criterion]
+    artifacts: list[Deliverable]
+    guidance: list[Guidance] = Field(default_factory=list)
+    obstacles: list[str] = Field(default_factory=list, description="What kept it from acceptance.")
+    evidence: list[Evidence] = Field(default_factory=list, exclude=True)
+    fingerprints: dict[str, str] = Field(default_factory=dict, exclude=True)
+    """By criterion: of all that its verdict rests on."""
+    heeded: int = Field(0, exclude=True)
+    """How much of the guidance a planner has seen, or a worker who then finished."""
+    answer: Json = Field(None, exclude=True)
+
+    @classmethod
+    def of(cls, work: Work, patches: Iterable[Json] = ()) -> Self:
+        texts = enumerate(work.success_criteria or [work.goal or ""], 1)
+        board = cls(
+            strategy=None if work.strategy == "auto" else work.strategy,
+            criteria={f"c{n}": Criterion(id=f"c{n}", text=text) for n, text in texts},
+            artifacts=[Deliverable(path=path) for path in dict.fromkeys(work.deliverables)],
+        )
+        for patch in patches:
+            board.apply(Patch.model_validate(patch))
+        return board
+
+    def check(self, patch: Patch) -> None:
+        """Raises ValueError."""
+        if patch.base_revision != self.revision:
+            raise ValueError(f"the board is at revision {self.revision}, not {patch.base_revision}")
+        changed = {card.id: card for card in patch.cards}
+        if len(changed) < len(patch.cards):
+            raise ValueError("two cards have the same id")
+        cards = self.cards | changed
+        for card in patch.cards:
+            self._check_card(card, cards)
+        try:
+            TopologicalSorter({id: card.depends_on for id, card in cards.items()}).prepare()
+        except CycleError as error:
+            raise ValueError(
+                f"these cards wait for each other: {' -> '.join(error.args[1])}"
+            ) from None
+
+    def apply(self, patch: Patch) -> None:
+        self.check(patch)
+        self.revision += 1
+        self.round += patch.phase == "working"
+        self.cards |= {card.id: card for card in patch.cards}
+        self.criteria |= {criterion.id: criterion for criterion in patch.criteria}
+        self.fingerprints |= patch.fingerprints
+        self.evidence += patch.evidence
+        self.guidance += patch.guidance
+        for name in ("phase", "strategy", "artifacts", "heeded", "obstacles", "answer"):
+            if (value := getattr(patch, name)) is not None:
+                setattr(self, name, value)
+
+    def runnable(self) -> list[Card]:
+        return [
+            card
+            for card in self.cards.values()
+            if card.status in ("pending", "running", "setback")
+            and all(self.cards[id].status in _OUT_OF_THE_WAY for id in card.depends_on)
+        ]
+
+    def summary(self, *, accepted: bool = False) -> Task:
+        cards, criteria = self.cards.values(), list(self.criteria.values())
+        has_work = any(a.sha256 for a in self.artifacts) or any(c.summary for c in cards)
+        is_degraded = self.strategy == "taskboard" and any(c.status == "failed" for c in cards)
+        return Task(
+            accepted=accepted,
+            artifact_status=("degraded" if is_degraded else "accepted")
+            if accepted
+            else "partial"
+            if has_work
+            else "none",
+            strategy=self.strategy,
+            progress=sum(criterion.status == "met" for criterion in criteria) / len(criteria),
+            criteria=criteria,
+            artifacts=self.artifacts,
+            obstacles=self.obstacles,
+        )
+
+    def _check_card(self, card: Card, cards: dict[str, Card]) -> None:
+        earlier = self.cards.get(card.id)
+        if earlier and earlier.required and (not card.required or card.status == "skipped"):
+            raise ValueError(
+                f"the card {card.id} is required: it can be rewritten, but not dropped"
+            )
+        if earlier and card.status not in _NEXT[earlier.status]:
+            raise ValueError(
+                f"the card {card.id} is {earlier.status}, and cannot become {card.status}"
+            )
+        for kind, ids, known in (
+            ("card", card.depends_on, cards),
+            ("criterion", card.criteria, self.criteria),
+        ):
+            if strangers := [id for id in ids if id not in known]:
+                raise ValueError(f"the card {card.id} names the unknown {kind} {strangers[0]!r}")

@@ -1,0 +1,162 @@
+"""What all parts of a running task share: its board, its workspace, and a way to ask each stage."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from perdure.runtime.agent.aide import Aide
+from perdure.runtime.agent.backdrop import Backdrop
+from perdure.runtime.agent.loop import Agent, Context, Role
+from perdure.runtime.agent.spec import AgentSpec, Stage
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import NotFound
+from perdure.runtime.core.events import TaskChanged
+from perdure.runtime.core.records import Deliverable, Outcome
+from perdure.runtime.durable.journal import SaveTask
+from perdure.runtime.durable.run import patiently
+from perdure.runtime.output.contract import Validator
+from perdure.runtime.output.spec import OutputSpec
+from perdure.runtime.request import Work
+from perdure.runtime.tasks import ledger
+from perdure.runtime.tasks.board import Board, Guidance, Patch
+from perdure.runtime.tasks.compaction import Compactor
+from perdure.runtime.tasks.effort import Effort
+from perdure.runtime.tasks.ledger import Evidence
+
+TOPIC = "guidance"
+BYTES_PER_TOKEN = 2
+"""About half of what a token holds, which leaves room for the tools and the reply."""
+_IMPARTIAL: tuple[Stage, ...] = ("verifier", "reflector")
+
+
+class Crew:
+    def __init__(self, context: Context, work: Work, effort: Effort, board: Board) -> None:
+        self.context, self.work, self.effort, self.board = context, work, effort, board
+        self.run, self.journal = context.run, context.run.journal
+
+    def change(self, **changes: Json) -> None:
+        patch = Patch(base_revision=self.board.revision, **changes)
+        self.board.apply(patch)
+        self.journal.record(f"board/{self.board.revision}", patch.model_dump(exclude_defaults=True))
+        summary = self.board.summary()
+        if patch.phase or patch.criteria or patch.cards or patch.artifacts:
+            self.journal.apply(SaveTask(codec.dumps(summary)))
+        shown = patch.model_dump(
+            include={"cards", "criteria", "artifacts", "guidance", "obstacles"}
+        )
+        changed = {name: value for name, value in shown.items() if value}
+        changed["evidence"] = [
+            each.model_dump(include={"id", "kind", "status", "title"}) for each in patch.evidence
+        ]
+        board = self.board
+        self.journal.emit(
+            TaskChanged(
+                revision=board.revision, phase=board.phase, progress=summary.progress, **changed
+            )
+        )
+
+    async def take_guidance(self) -> None:
+        await self.run.fetch_mail()
+        while mail := self.run.take(TOPIC):
+            self.change(guidance=[Guidance(**mail.body)])
+
+    def room(self, stage: Stage) -> int:
+        """How much text that stage's prompt may hold."""
+        models = self.context.installation.models(self.work.model_for(stage))
+        return min(model.context_tokens for model in models) * BYTES_PER_TOKEN
+
+    def evidence_for(self, stage: Stage, evidence: Sequence[Evidence]) -> list[Json]:
+        sample = "".join(each.body[:500] for each in evidence) or " "
+        bytes_per_char = len(sample.encode(errors="replace")) / len(sample)
+        return ledger.shown(evidence, int(self.room(stage) / 2 / bytes_per_char))
+
+    def brief(self) -> dict[str, Json]:
+        board, work = self.board, self.work
+        brief = {
+            "goal": work.goal,
+            "criteria": {criterion.id: criterion.text for criterion in board.criteria.values()},
+            "deliverables": work.deliverables,
+            "guidance": [guidance.text for guidance in board.guidance],
+        }
+        return {name: value for name, value in brief.items() if value}
+
+    async def ask(
+        self,
+        name: str,
+        stage: Stage,
+        instruct: str,
+        given: Mapping[str, Json],
+        schema: Json,
+        *,
+        actions: Sequence[str] = (),
+        check: Validator | None = None,
+        aide: Aide | None = None,
+        context: Context | None = None,
+    ) -> Json:
+        """One agent, under that name in the journal. Raises a Failure."""
+        rules = {"validators": ["the host"] * bool(check), "max_retries": self.effort.repairs}
+        output = OutputSpec.model_validate({"schema": schema} | rules)
+        role = Role(f"{name}/", name, False, stage, {"the host": check} if check else {})
+        role = replace(role, aides=[aide] if aide else [])
+        return (await self.perform(role, instruct, given, output, actions, context)).data
+
+    async def perform(
+        self,
+        role: Role,
+        instruct: str,
+        given: Mapping[str, Json],
+        output: OutputSpec | None,
+        actions: Sequence[str] = (),
+        context: Context | None = None,
+    ) -> Outcome:
+        work, context = self.work, context or self.context
+        job = {name: value for name, value in given.items() if value}
+        own = {"input": job, "output": output, "actions": list(actions), "retrieve": None}
+        if role.stage in _IMPARTIAL:  # they get nothing that could talk them into a verdict
+            spec = AgentSpec(
+                model=work.model_for(role.stage), instruct=instruct, input=job, output=output
+            )
+            context = replace(context, backdrop=Backdrop())
+        else:
+            said = [] if work.instruct is None else [codec.as_text(work.instruct)]
+            own["input"] = job | ({} if work.input is None else {"input": work.input})
+            spec = work.model_copy(update=own | {"instruct": "\n\n".join([*said, instruct])})
+        await self.journal.load([role.prefix.rstrip("/")])
+        role = replace(role, aides=[*role.aides, Compactor(self.room(role.stage))])
+        return await Agent(context, spec, role).run()
+
+    async def read_back(
+        self, name: str, paths: Sequence[str]
+    ) -> list[tuple[Deliverable, Evidence]]:
+        """The files as they are stored, whatever a model says of them."""
+
+        async def read() -> Json:
+            found = [await patiently(partial(self._read, path)) for path in paths]
+            return [[part.model_dump() for part in pair] for pair in found]
+
+        await self.journal.load([name])
+        pairs = await self.run.step(name, read) if paths else []
+        return [(Deliverable(**file), Evidence(**evidence)) for file, evidence in pairs]
+
+    async def _read(self, path: str) -> tuple[Deliverable, Evidence]:
+        workspace, digest, size = self.context.home.workspace, hashlib.sha256(), 0
+        entry = partial(ledger.seen, kind="readback", title=path, names=[path])
+        try:
+            file, chunks = await workspace.stream(path)
+            async for chunk in chunks:
+                digest.update(chunk)
+                size += len(chunk)
+            text = await workspace.searched_text(path)
+        except NotFound:
+            return Deliverable(path=path), entry("There is no such file.", status="failed")
+        if size and file.extraction.status == "none":
+            text = f"{size} bytes of {file.media_type}. {file.extraction.reason}"
+        source = file.source if isinstance(file.source, dict) else {}
+        is_ours = source.get("execution") == self.journal.execution_id
+        state = "empty" if not text.strip() else "written" if is_ours else "untouched"
+        found = Deliverable.model_validate(
+            {"path": path, "status": state, "bytes": size, "sha256": digest.hexdigest()}
+        )
+        return found, entry(text, sha256=found.sha256)

@@ -1,0 +1,29 @@
+"""How much a task researches, reflects and repairs. It never raises a limit."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from perdure.runtime.core.declared import Declared
+
+
+class Effort(Declared):
+    """A stored format, as part of a plan. The defaults are `medium`."""
+
+    research: Literal["none", "retrieve", "card"] = Field(
+        "retrieve",
+        description="Search the workspace for each card; with `card`, also study before planning.",
+    )
+    reflection: Literal["never", "setbacks", "always"] = Field(
+        "setbacks", description="Which of a card's attempts get a second opinion."
+    )
+    repairs: int = Field(2, ge=0, le=10, description="Further attempts at a card, or at citations.")
+    steps: int = Field(6, ge=1, le=200, description="Of a `flat` task.")
+    plans: int = Field(3, ge=1, le=50, description="Of a `taskboard`: the first, and revisions.")
+    cards: int = Field(12, ge=1, le=200, description="On a `taskboard`.")
+
+
+_LOW = Effort(research="none", reflection="never", repairs=1, steps=3, plans=2, cards=6)
+_HIGH = Effort(research="card", reflection="always", repairs=3, steps=12, plans=5, cards=24)
+EFFORTS = {"low": _LOW, "medium": Effort(), "high": _HIGH}
+EFFORTS |= {"fast": _LOW, "normal": Effort(), "max": _HIGH}

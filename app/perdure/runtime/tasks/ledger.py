@@ -1,0 +1,149 @@
+"""Evidence: what the host itself saw happen. Models cannot write it, only cite it."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.records import ActionRecord, Record
+from perdure.runtime.core.redaction import redacted
+
+GUIDANCE = "guidance_"
+"""How the ids of guidance's records begin. They are never evidence."""
+MAX_BODY_CHARS, MAX_ITEMS = 24_000, 20
+_SEARCHES = ("workspace_retrieve", "workspace_grep")
+_NAMING = ("path", "id", "url")
+
+
+class Evidence(Record):
+    id: str
+    kind: Literal["input", "action", "retrieval", "readback", "answer"]
+    status: Literal["ok", "empty", "failed"]
+    title: str
+    names: list[str] = Field(default_factory=list, description="Paths, URLs and ids that mean it.")
+    body: str = ""
+    truncated: bool = False
+    sha256: str = Field("", description="Of the whole body; for a readback, of the file.")
+    write: str | None = Field(
+        None, description="Stands for a call that may have changed the world."
+    )
+
+
+class Claim(Record):
+    claim: str
+    evidence: list[str] = Field(default_factory=list)
+    absence: bool = Field(False, description="It says that something failed, or was not found.")
+
+
+def digest(*parts: Json) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def seen(body: str, **fields: Json) -> Evidence:
+    """Its id is given when it is entered."""
+    usual = {"id": "", "status": "ok" if body.strip() else "empty", "sha256": digest(body)}
+    cut = {"body": body[:MAX_BODY_CHARS], "truncated": len(body) > MAX_BODY_CHARS}
+    return Evidence(**usual | cut | fields)
+
+
+def of_passages(items: Iterable[Json], names: Sequence[str] = ()) -> list[Evidence]:
+    """One for each source, so that citing a path means what was read there."""
+    texts: dict[str, list[str]] = {}
+    for item in items:
+        if not (item.get("id") or "").startswith(GUIDANCE):
+            texts.setdefault(item.get("path") or item["id"], []).append(item["text"])
+    return [
+        seen("\n…\n".join(parts), kind="retrieval", title=source, names=[source, *names])
+        for source, parts in list(texts.items())[:MAX_ITEMS]
+    ]
+
+
+def of_call(record: ActionRecord, call_id: str, *, is_atomic: bool) -> list[Evidence]:
+    may_have_written = record.effect == "write" and record.status in ("success", "unknown")
+    write = digest(record.action, record.arguments) if may_have_written and not is_atomic else None
+    record, names = redacted(record), [record.id, call_id]
+    arguments = record.arguments if isinstance(record.arguments, dict) else {}
+    result = record.result if isinstance(record.result, dict) else {}
+    title = f"{record.action} {codec.as_text(record.arguments)}"[:300]
+    if record.action in _SEARCHES and (found := of_passages(result.get("items", ()), names)):
+        return found
+    if record.effect == "read":  # a write's path stands for its readback
+        named = (source.get(key) for source in (arguments, result) for key in _NAMING)
+        names += [name for name in named if isinstance(name, str)]
+    status, body = "ok", codec.as_text(record.result)
+    if record.status != "success":
+        status, body = "failed", f"{record.status}: {record.error.message if record.error else ''}"
+    elif any(name.startswith(GUIDANCE) for name in names):
+        status, body = "failed", "Guidance is not evidence."
+    elif result.get("exit_code"):
+        status = "failed"
+    elif record.action in _SEARCHES or (
+        record.effect == "read" and record.result in (None, "", [], {})
+    ):
+        status, body = "empty", ""
+    elif record.action in ("workspace_read", "browse", "read_artifact"):
+        body = result.get("text", body)
+    return [seen(body, kind="action", status=status, title=title, names=names, write=write)]
+
+
+def resolve(reference: str, ledger: Sequence[Evidence], *, absence: bool = False) -> list[Evidence]:
+    """What an id, a path, a URL or a call's id stands for. Raises ValueError if it is no proof."""
+    name = reference.strip().strip("[]").removeprefix("evidence ").removeprefix("./")
+    found = [each for each in ledger if each.id == name]
+    found = found or [each for each in ledger if name in each.names]
+    if not found:
+        if len(name) > 3 and any(name in each.body for each in ledger):
+            raise ValueError(f"{reference!r} was only mentioned, and never read")
+        raise ValueError(f"{reference!r} is not in the evidence")
+    if readbacks := [each for each in found if each.kind == "readback"]:
+        found = readbacks[-1:]
+    if fitting := [each for each in found if (each.status != "ok") == absence]:
+        return fitting
+    what = "succeeded, so it shows no absence" if absence else f"is {found[-1].status}"
+    raise ValueError(f"{reference!r} {what}")
+
+
+def bind(
+    claims: Sequence[Claim], ledger: Sequence[Evidence]
+) -> tuple[list[Claim], list[tuple[Claim, str]]]:
+    """The sound claims, now citing ids alone; and the others, each with what is wrong."""
+    sound, unsound = [], []
+    for claim in claims:
+        try:
+            cited = [
+                e for name in claim.evidence for e in resolve(name, ledger, absence=claim.absence)
+            ]
+            if not cited:
+                raise ValueError("it cites nothing")
+        except ValueError as error:
+            unsound.append((claim, str(error)))
+        else:
+            sound.append(
+                claim.model_copy(update={"evidence": list(dict.fromkeys(e.id for e in cited))})
+            )
+    return sound, unsound
+
+
+def shown(ledger: Sequence[Evidence], chars: int) -> list[Json]:
+    """For a prompt. Long bodies share what short ones leave, and with too many, the oldest go."""
+    ledger = ledger[-max(1, chars // 400) :]
+    room = chars - sum(len(each.title) + 70 for each in ledger)
+    lengths = {}
+    for left, each in enumerate(sorted(ledger, key=lambda e: len(e.body))):
+        lengths[each.id] = min(len(each.body), max(0, room) // (len(ledger) - left))
+        room -= lengths[each.id]
+    return [
+        {
+            "id": e.id,
+            "kind": e.kind,
+            "status": e.status,
+            "of": e.title,
+            "text": e.body[: lengths[e.id]],
+        }
+        | ({"cut": True} if e.truncated or lengths[e.id] < len(e.body) else {})
+        for e in ledger
+    ]

@@ -1,0 +1,159 @@
+"""The strategies. Each is a policy for what goes on the board next; the rest is shared.
+
+plan/N/...      the planner's agent, before the Nth round
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from perdure.runtime.actions.discovery import expanded
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import describe
+from perdure.runtime.core.errors import OutputInvalid, OutputTruncated
+from perdure.runtime.core.events import StrategyChosen
+from perdure.runtime.output.contract import Validator
+from perdure.runtime.tasks.board import Board, Card, Patch, Strategy
+from perdure.runtime.tasks.crew import Crew
+
+_TEXTS = {"type": "array", "items": {"type": "string"}}
+_OBJECTIVE = {"type": "string", "minLength": 1, "maxLength": 4000}
+_STEP = {
+    "type": "object",
+    "properties": {"objective": _OBJECTIVE, "criteria": _TEXTS},
+    "required": ["objective"],
+}
+_CARD = {
+    "type": "object",
+    "properties": {
+        "id": {"type": "string"},
+        "objective": _OBJECTIVE,
+        "depends_on": _TEXTS,
+        "criteria": _TEXTS,
+        "required": {"type": "boolean"},
+    },
+    "required": ["id", "objective"],
+}
+_CARDS = {
+    "type": "object",
+    "properties": {"cards": {"type": "array", "items": _CARD}, "drop": _TEXTS},
+    "required": ["cards"],
+}
+_FLAT = (
+    "Plan the next step towards the goal, for a worker who has the listed actions. Do not do the "
+    "work. Take on as much as one worker can finish, and repeat nothing that is done. In "
+    "`criteria`, list the ids of those that the step works towards. There are {left} steps left."
+)
+_BOARD = (
+    "Plan the work as cards, for workers who have the listed actions. Do not do the work. Use as "
+    "few as will do, and {most} at most in all. Cards run at the same time unless one `depends_on` "
+    "another, whose results it then sees; two that write one file must not. In `criteria`, list "
+    "the ids of those that a card works towards. Set `required` to false if the goal can be met "
+    "without it. If there are cards already, give only what changes: new ones, and under its own "
+    "id, a better objective for one that is blocked. `drop` takes optional cards off the board."
+)
+
+
+def rounds_allowed(crew: Crew) -> int:
+    """Guidance earns a round, or it could come too late to be followed."""
+    effort, board = crew.effort, crew.board
+    usual = {"flat": effort.steps, "taskboard": effort.plans}.get(board.strategy or "", 1)
+    return usual + len(board.guidance)
+
+
+async def plan(crew: Crew) -> None:
+    board, heeded = crew.board, len(crew.board.guidance)
+    cards = None
+    with suppress(OutputInvalid, OutputTruncated):
+        if board.strategy == "flat":
+            cards = await _next_step(crew)
+        elif board.strategy != "direct":
+            cards = await _next_cards(crew)
+    if cards is None:  # a worker may still get there, with a planner that cannot plan
+        cards = [_step(board, {"objective": "Reach the goal, and mend whatever is in its way."})]
+    strategy = board.strategy
+    if strategy is None:
+        strategy, cards = _choose(crew, cards)
+    crew.change(phase="working", strategy=strategy, cards=cards, heeded=heeded)
+
+
+async def _next_step(crew: Crew) -> list[Card]:
+    async def check(step: Json) -> str | None:
+        return _problem(crew, {"cards": [step | {"id": _step(crew.board, step).id}]})
+
+    instruct = _FLAT.format(left=rounds_allowed(crew) - crew.board.round)
+    return [_step(crew.board, await _ask(crew, instruct, _STEP, check))]
+
+
+async def _next_cards(crew: Crew) -> list[Card]:
+    async def check(proposal: Json) -> str | None:
+        if len(crew.board.cards.keys() | {c["id"] for c in proposal["cards"]}) > crew.effort.cards:
+            return f"The board may hold {crew.effort.cards} cards in all."
+        return _problem(crew, proposal) if proposal["cards"] else "There must be a card to work on."
+
+    return _cards(
+        crew.board, await _ask(crew, _BOARD.format(most=crew.effort.cards), _CARDS, check)
+    )
+
+
+def _choose(crew: Crew, cards: list[Card]) -> tuple[Strategy, list[Card]]:
+    """`auto` has asked for a board, which costs no call of its own."""
+    strategy: Strategy = "taskboard"
+    reason = f"The plan has {len(cards)} cards."
+    if len(cards) == 1:
+        strategy, reason = "flat", "The plan is a single step."
+        cards = [cards[0].model_copy(update={"required": False})]
+    crew.journal.emit(StrategyChosen(strategy=strategy, reason=reason))
+    return strategy, cards
+
+
+async def _ask(crew: Crew, instruct: str, schema: Json, check: Validator) -> Json:
+    board, granted = crew.board, crew.context.actions
+    names = expanded(crew.work.all_actions, granted)
+    said = {"id", "objective", "depends_on", "required", "status", "setbacks", "summary"}
+    given = crew.brief() | {
+        "actions": {name: granted[name].pinned.description[:200] for name in names},
+        "cards": [_short(card.model_dump(include=said)) for card in board.cards.values()][-30:],
+        "obstacles": board.obstacles,
+        "evidence": crew.evidence_for("planner", [e for e in board.evidence if e.kind != "input"]),
+    }
+    return await crew.ask(
+        f"plan/{board.round + 1}", "planner", instruct, given, schema, check=check
+    )
+
+
+def _short(card: Mapping[str, Json]) -> Json:
+    return {k: v[:600] if isinstance(v, str) else v for k, v in card.items() if v not in (None, [])}
+
+
+def _step(board: Board, step: Json) -> Card:
+    """A step is never required: the next one takes its place."""
+    id = f"step-{board.round + 1}"
+    while id in board.cards:
+        id += "x"
+    return Card(id=id, required=False, **step)
+
+
+def _cards(board: Board, proposal: Json) -> list[Card]:
+    cards = []
+    for given in proposal["cards"]:
+        earlier = board.cards.get(given["id"])
+        kept = (
+            earlier.model_dump(include={"attempts", "required", "depends_on", "criteria"})
+            if earlier
+            else {}
+        )
+        cards.append(Card(**kept | given))
+    dropped = [board.cards[id] for id in proposal.get("drop", ()) if id in board.cards]
+    return cards + [card.model_copy(update={"status": "skipped"}) for card in dropped]
+
+
+def _problem(crew: Crew, proposal: Json) -> str | None:
+    try:
+        crew.board.check(
+            Patch(base_revision=crew.board.revision, cards=_cards(crew.board, proposal))
+        )
+    except ValueError as error:
+        return describe(error.errors()) if isinstance(error, ValidationError) else str(error)
+    return None

@@ -1,0 +1,144 @@
+"""A task's rounds: plan, work, verify, until it is accepted or has used its effort.
+
+Where it stands is all on the board, so resuming replays only the agents that were at work.
+
+    attachment/N        as for a single agent
+    readback/N          the deliverables, after the Nth round
+    answer/N/...        that round's final response
+"""
+
+from perdure.runtime.agent import attachments
+from perdure.runtime.agent.attachments import TextFile
+from perdure.runtime.agent.loop import Context, Role
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import Failure, OutputInvalid, OutputTruncated
+from perdure.runtime.core.events import StreamReset
+from perdure.runtime.core.records import Error, Outcome
+from perdure.runtime.request import Work
+from perdure.runtime.tasks import cards, ledger, planner, reports, verifier
+from perdure.runtime.tasks.board import Board, Card
+from perdure.runtime.tasks.crew import Crew
+from perdure.runtime.tasks.effort import Effort
+
+ANSWER = "answer"
+"""The step under which every round's final response streams."""
+_STUDY = "Find out what the goal will need, from what you can read. Change nothing."
+
+
+async def pursue(context: Context, work: Work, effort: Effort) -> Outcome:
+    journal, patches = context.run.journal, list[Json]()
+    await journal.load(["board"])
+    while (patch := journal.get(f"board/{len(patches) + 1}")) is not None:
+        patches.append(patch)
+    crew = Crew(context, work, effort, board := Board.of(work, patches))
+    try:
+        while board.phase != "ended":
+            await crew.take_guidance()
+            await _PHASES[board.phase](crew)
+    except Failure as failure:
+        files = await crew.read_back("readback/last", [each.path for each in board.artifacts])
+        crew.change(
+            artifacts=[file for file, _ in files], obstacles=[failure.message, *board.obstacles]
+        )
+        _withdraw_answer(crew)
+        raise
+    if board.obstacles:
+        message = f"The task was not accepted. {' '.join(board.obstacles)}"
+        return Outcome(error=Error(code="task_not_accepted", message=message), task=board.summary())
+    return Outcome(**board.answer, task=board.summary(accepted=True))
+
+
+async def _start(crew: Crew) -> None:
+    work, context = crew.work, crew.context
+    await crew.journal.load(["attachment"])
+    fetch, workspace = context.installation.fetch, context.home.workspace
+    attached = await attachments.load(crew.run, "", work.attachments, fetch, workspace)
+    said = "\n".join(codec.as_text(slot) for slot in (work.info, work.input) if slot is not None)
+    given = [ledger.seen(said, id="input", kind="input", title="what was given")] * bool(said)
+    given += [
+        ledger.seen(file.text, id=f"input.{n}", kind="input", title=file.name, names=[file.name])
+        for n, file in enumerate(attached, 1)
+        if isinstance(file, TextFile)
+    ]
+    study = [Card(id=cards.RESEARCH, objective=_STUDY, required=False)]
+    crew.change(phase="planning", evidence=given, cards=study * (crew.effort.research == "card"))
+
+
+async def _plan(crew: Crew) -> None:
+    await cards.work(crew)  # the research, if there is any
+    await planner.plan(crew)
+
+
+async def _work(crew: Crew) -> None:
+    await cards.work(crew)
+    crew.change(phase="verifying")
+
+
+async def _verify(crew: Crew) -> None:
+    board = crew.board
+    paths = [each.path for each in board.artifacts]
+    files = await crew.read_back(f"readback/{board.round}", paths)
+    artifacts = [file for file, _ in files]
+    fresh = [
+        e.model_copy(update={"id": f"file{n}@{board.round}"}) for n, (_, e) in enumerate(files, 1)
+    ]
+    obstacles, answer = verifier.guards(board, artifacts), None
+    if not obstacles:
+        try:
+            answer = await _answer(crew, fresh)
+            fresh.append(
+                ledger.seen(
+                    answer.text or "",
+                    id=f"answer@{board.round}",
+                    kind="answer",
+                    title=ANSWER,
+                    names=[ANSWER],
+                )
+            )
+        except (OutputInvalid, OutputTruncated) as failure:
+            obstacles.append(f"There is no usable final response. {failure}")
+    earlier = [each for each in board.evidence if each.kind != "answer" or answer]
+    judged, fingerprints = await verifier.verify(crew, earlier + fresh)
+    criteria = (board.criteria | {each.id: each for each in judged}).values()
+    obstacles += [
+        f"{c.id} ({c.text[:200]}) is not met: {c.reason}" for c in criteria if c.status != "met"
+    ]
+    await crew.take_guidance()
+    if not obstacles and len(board.guidance) > board.heeded:
+        obstacles.append("New guidance has not been followed yet.")
+    if obstacles:
+        _withdraw_answer(crew)
+    goes_on = obstacles and board.round < planner.rounds_allowed(crew)
+    crew.change(
+        phase="planning" if goes_on else "ended",
+        artifacts=artifacts,
+        evidence=fresh,
+        criteria=judged,
+        fingerprints=fingerprints,
+        obstacles=obstacles,
+        answer=None if obstacles or not answer else answer.model_dump(include={"text", "data"}),
+    )
+
+
+async def _answer(crew: Crew, files: list[ledger.Evidence]) -> Outcome:
+    board = crew.board
+    done = [card for card in board.cards.values() if card.summary is not None]
+    cited = {id for card in done for claim in card.claims for id in claim.evidence}
+    evidence = [each for each in board.evidence if each.id in cited and each.kind != "readback"]
+    given = crew.brief() | {
+        "cards": {card.id: card.summary for card in done},
+        "claims": [claim.claim for card in done for claim in card.claims][-60:],
+        "obstacles": board.obstacles,
+        "evidence": crew.evidence_for("finalizer", evidence + files),
+    }
+    role = Role(f"{ANSWER}/{board.round}/", ANSWER, stage="finalizer")
+    return await crew.perform(role, reports.ANSWER, given, crew.work.output)
+
+
+def _withdraw_answer(crew: Crew) -> None:
+    if crew.board.phase == "verifying":
+        crew.journal.emit(StreamReset(step=ANSWER, reason="not_accepted"))
+
+
+_PHASES = {"starting": _start, "planning": _plan, "working": _work, "verifying": _verify}

@@ -1,0 +1,80 @@
+"""Looking into a task, and guiding it."""
+
+from dataclasses import dataclass
+
+from perdure.bus.bus import Bus
+from perdure.runtime.core import codec
+from perdure.runtime.core.errors import Conflict
+from perdure.runtime.core.ids import derived_id, new_id
+from perdure.runtime.core.records import ENDED, Execution
+from perdure.runtime.plan import Plan
+from perdure.runtime.tasks.board import Board, Guidance
+from perdure.runtime.tasks.crew import TOPIC
+from perdure.runtime.tasks.ledger import GUIDANCE
+from perdure.runtime.workspace.contents import Guard, NewRecord
+from perdure.services.executions import digest_of, found
+from perdure.services.workspace.workspaces import Workspaces
+from perdure.store import executions, mailbox, steps
+from perdure.store.database import Connection, Database
+from perdure.store.executions import Row
+
+MAX_GUIDANCE = 100
+
+
+@dataclass(frozen=True)
+class Tasks:
+    database: Database
+    bus: Bus
+    workspaces: Workspaces
+
+    async def board(self, tenant: str, id: str) -> Board:
+        async with self.database.connection() as connection:
+            await _find(connection, tenant, id)
+            plan = Plan.model_validate(codec.loads(await executions.plan_of(connection, id)))
+            entries = await steps.load(connection, id, ["board"])
+        return Board.of(plan.request, (codec.loads(entry["value"]) for entry in entries))
+
+    async def guide(
+        self, tenant: str, id: str, text: str, author: str | None, key: str | None
+    ) -> Execution:
+        """Its record and its mail commit together."""
+        async with self.database.connection() as connection:
+            name = executions.as_execution(await _find(connection, tenant, id)).workspace or id
+        prefix, digest = GUIDANCE.removesuffix("_"), digest_of([text, author])
+        guidance = Guidance(
+            id=derived_id(prefix, id, key) if key else new_id(prefix), text=text, author=author
+        )
+        record = NewRecord(
+            id=guidance.id,
+            collection=prefix,
+            content=text,
+            scope={"execution": id},
+            source={"author": author},
+        )
+        workspace = self.workspaces.of(tenant, name)
+        staged = await workspace.stage_records([(record, Guard())])
+        async with workspace.queued(), self.database.transaction() as connection:
+            row = found(await executions.lock(connection, id), id)
+            if earlier := await mailbox.earlier_signal(connection, id, guidance.id):
+                if earlier != digest:
+                    message = "This Idempotency-Key was used with different guidance."
+                    raise Conflict(message, code="idempotency_conflict")
+                return executions.as_execution(row)
+            if row["status"] in ENDED:
+                raise Conflict(f"The task has {row['status']}.", code="execution_ended")
+            if await mailbox.count_signals(connection, id) >= MAX_GUIDANCE:
+                raise Conflict(
+                    f"A task takes guidance {MAX_GUIDANCE} times.", code="too_much_guidance"
+                )
+            await staged(connection)
+            await mailbox.note_signal(connection, row, guidance.id, digest)
+            await mailbox.post(connection, row, TOPIC, guidance)
+            row = found(await executions.lock(connection, id), id)
+        self.bus.poke(id)
+        return executions.as_execution(row)
+
+
+async def _find(connection: Connection, tenant: str, id: str) -> Row:
+    if (row := found(await executions.find(connection, tenant, id), id))["task"] is None:
+        raise Conflict("This execution has no goal.", code="not_a_task")
+    return row
