@@ -74,6 +74,36 @@ def doctor(config: ConfigFile = None, data_dir: DataDir = None) -> None:
     raise typer.Exit(0 if doctor.run(config, data_dir) else 1)
 
 
+@app.command("eval")
+def evaluate(
+    cases: Annotated[Path, typer.Argument(help="A YAML or JSON file of cases.")],
+    config: ConfigFile = None,
+    model: Annotated[list[str] | None, typer.Option(help="An alias. Repeat it to compare.")] = None,
+    strategy: Annotated[
+        list[str] | None, typer.Option(help="For cases with a goal. Default: flat and taskboard.")
+    ] = None,
+    runs: Annotated[int, typer.Option(min=1, help="Of each case.")] = 3,
+    timeout: Annotated[float, typer.Option(min=1, help="Seconds for one run.")] = 900,
+    min_pass_rate: Annotated[float, typer.Option(min=0, max=1, help="Exit with 1 below it.")] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Also gives every run.")] = False,
+) -> None:
+    """Run cases against models, and report pass rate, requests, tokens and cost."""
+    import asyncio
+
+    from perdure.cli.evaluation import report, running
+    from perdure.runtime.core import codec
+
+    options = running.Options(model or (), strategy or (), runs, timeout)
+    results = asyncio.run(running.evaluate_file(cases, config, options))
+    summaries = report.summarise(results)
+    print(
+        codec.dumps({"summary": summaries, "runs": results})
+        if as_json
+        else report.as_table(summaries)
+    )
+    raise typer.Exit(any(each["pass_rate"] < min_pass_rate for each in summaries))
+
+
 @app.command()
 def openapi() -> None:
     """Print the OpenAPI document."""

@@ -53,7 +53,7 @@ async def _main(
         async with AsyncExitStack() as stack:
             port = stack.enter_context(bind(*address)) if address else None
             services, listener = await stack.enter_async_context(
-                _services(settings, config_file, may_own_database=port is not None)
+                running_services(settings, config_file, may_own_database=port is not None)
             )
             _on_signals(stopping.set)
             pool = [Worker(services, listener) for _ in range(workers)]
@@ -64,7 +64,7 @@ async def _main(
 
 
 @asynccontextmanager
-async def _services(
+async def running_services(
     settings: Settings, config_file: Path | None, *, may_own_database: bool
 ) -> AsyncIterator[tuple[Services, Listener]]:
     config = load_config(config_file, os.environ)

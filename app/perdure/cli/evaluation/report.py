@@ -1,0 +1,54 @@
+"""What the runs came to, for each model and strategy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import mean
+
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.records import Usage
+
+
+@dataclass(frozen=True)
+class Result:
+    case: str
+    model: str
+    strategy: str
+    usage: Usage
+    seconds: float
+    failure: str | None
+
+
+def summarise(results: Sequence[Result]) -> list[dict[str, Json]]:
+    groups: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        groups.setdefault((result.model, result.strategy), []).append(result)
+    return [
+        {
+            "model": model,
+            "strategy": strategy,
+            "runs": len(runs),
+            "pass_rate": mean(run.failure is None for run in runs),
+            "requests": mean(run.usage.model_requests for run in runs),
+            "tokens": mean(run.usage.tokens for run in runs),
+            "cost_usd": _mean_cost(runs),
+            "seconds": mean(run.seconds for run in runs),
+        }
+        for (model, strategy), runs in groups.items()
+    ]
+
+
+def as_table(summaries: Sequence[dict[str, Json]]) -> str:
+    rows = [["model", "strategy", "runs", "passed", "requests", "tokens", "cost", "seconds"]]
+    for each in summaries:
+        cost = "-" if each["cost_usd"] is None else f"${each['cost_usd']:.4f}"
+        counts = [str(each["runs"]), f"{each['pass_rate']:.0%}", f"{each['requests']:.1f}"]
+        costs = [f"{each['tokens']:,.0f}", cost, f"{each['seconds']:.1f}"]
+        rows.append([each["model"], each["strategy"], *counts, *costs])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([*lines, "Requests, tokens, cost and seconds are means for one run."])
+
+
+def _mean_cost(runs: Sequence[Result]) -> float | None:
+    costs = [run.usage.cost_usd for run in runs]
+    return None if all(cost is None for cost in costs) else mean(cost or 0 for cost in costs)

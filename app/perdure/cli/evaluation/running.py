@@ -1,0 +1,138 @@
+"""Running the cases for real, with a worker and a database that last only as long as they do."""
+
+import asyncio
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from perdure.cli.evaluation.cases import Case, read_cases
+from perdure.cli.evaluation.report import Result
+from perdure.cli.process import running_services
+from perdure.config.loading import find_config
+from perdure.config.settings import load_settings
+from perdure.runtime.core.declared import read_as
+from perdure.runtime.core.errors import Refusal, StartupError
+from perdure.runtime.core.expressions import ExpressionFailed, evaluate
+from perdure.runtime.core.ids import new_id
+from perdure.runtime.core.records import ENDED, Execution
+from perdure.runtime.request import ExecutionRequest
+from perdure.runtime.workspace.contents import Guard
+from perdure.services.access import DEFAULT_TENANT, Caller
+from perdure.services.services import Services
+from perdure.services.workspace.workspace import OpenWorkspace
+from perdure.worker.worker import Worker
+
+CALLER = Caller("eval", "eval", DEFAULT_TENANT, frozenset({"admin"}))
+TASK_STRATEGIES = ("flat", "taskboard")
+_SHARED_STATE = ("PERDURE_DATABASE_URL", "PERDURE_DATABASE_DIRECT_URL", "PERDURE_REDIS_URL")
+
+
+@dataclass(frozen=True)
+class Options:
+    models: Sequence[str]
+    strategies: Sequence[str]
+    runs: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    case: Case
+    files: dict[str, bytes]
+    request: ExecutionRequest
+    model: str
+
+
+async def evaluate_file(path: Path, config: Path | None, options: Options) -> list[Result]:
+    """Raises StartupError, before anything runs, for a case that the service would refuse."""
+    cases, results = read_cases(path), list[Result]()
+    environment = {name: value for name, value in os.environ.items() if name not in _SHARED_STATE}
+    with tempfile.TemporaryDirectory(prefix="perdure-eval-") as folder:
+        os.chmod(folder, 0o711)  # under root, Postgres is another user
+        settings = load_settings(environment, Path(folder, "data"))
+        async with running_services(settings, find_config(config), may_own_database=True) as (
+            services,
+            listener,
+        ):
+            trials = [
+                t for case in cases for t in await _trials(services, case, path.parent, options)
+            ]
+            worker = Worker(services, listener)
+            chores = [asyncio.create_task(work) for work in (listener.run(), services.bus.run())]
+            working = asyncio.create_task(worker.run())
+            try:
+                for trial, _ in product(trials, range(options.runs)):
+                    results.append(result := await _run(services, trial, options.seconds))
+                    verdict = f"failed: {result.failure}" if result.failure else "passed"
+                    print(
+                        f"{result.case}, {result.model}, {result.strategy}: {verdict}",
+                        file=sys.stderr,
+                    )
+            finally:
+                worker.drain()
+                await asyncio.wait([working], timeout=settings.drain_seconds + 1)
+                for chore in chores:
+                    chore.cancel()
+    return results
+
+
+async def _trials(services: Services, case: Case, base: Path, options: Options) -> list[Trial]:
+    trials, files = [], case.contents(base)
+    try:
+        for model in options.models or [None]:
+            asked = (
+                case.request.written()
+                | {"workspace": "checked"}
+                | ({"model": model} if model else {})
+            )
+            work = (await services.planner.plan(CALLER, read_as(ExecutionRequest, asked)))[
+                0
+            ].request
+            usual = TASK_STRATEGIES if "strategy" not in work.model_fields_set else [work.strategy]
+            for strategy in (options.strategies or usual) if work.goal else [work.strategy]:
+                request = read_as(ExecutionRequest, asked | {"strategy": strategy})
+                trials.append(Trial(case, files, request, work.model or ""))
+    except Refusal as refusal:
+        raise StartupError(f"The case {case.name!r}: {refusal}") from None
+    return trials
+
+
+async def _run(services: Services, trial: Trial, seconds: float) -> Result:
+    name, executions = new_id("eval"), services.executions
+    workspace = services.workspaces.of(DEFAULT_TENANT, name)
+    for path, content in trial.files.items():
+        await workspace.site.commit(await workspace.stage_file(path, content, Guard(), None))
+    began = time.monotonic()
+    request = trial.request.model_copy(update={"workspace": name, "session": None})
+    id = (await executions.start(CALLER, request, None)).id
+    execution = await executions.settled(DEFAULT_TENANT, id, seconds)
+    if execution.status not in ENDED:
+        failure: str | None = (
+            "it waits for an answer" if execution.waiting_on else "it took too long"
+        )
+        execution = await executions.cancel(DEFAULT_TENANT, id)
+    elif execution.error:
+        failure = f"{execution.error.code}: {' '.join(execution.error.message.split())[:300]}"
+    else:
+        failure = await _unmet(trial.case, execution, workspace)
+    took = time.monotonic() - began
+    return Result(trial.case.name, trial.model, request.strategy, execution.usage, took, failure)
+
+
+async def _unmet(case: Case, execution: Execution, workspace: OpenWorkspace) -> str | None:
+    files = {
+        f.path: await workspace.searched_text(f.path) for f in await workspace.glob("**", "", 1000)
+    }
+    names = execution.model_dump(mode="json", include={"text", "data", "task"}) | {"files": files}
+    for check in case.expect:
+        with suppress(ExpressionFailed):
+            if evaluate(check, names):
+                continue
+        return f"this does not hold: {check}"
+    return None
