@@ -85,7 +85,7 @@ async def evaluate_file(path: Path, config: Path | None, options: Options) -> li
 async def _trials(services: Services, case: Case, base: Path, options: Options) -> list[Trial]:
     trials, files = [], case.contents(base)
     try:
-        for model in options.models or [None]:
+        for model in options.models or [""]:
             asked = (
                 case.request.written()
                 | {"workspace": "checked"}
