@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import socket
 import sys
 import time
@@ -247,6 +248,23 @@ def test_after_a_crash_walled_code_runs_again_and_other_code_goes_to_a_person(
     assert api.settle(id)["status"] == ("waiting" if network else "completed")
     assert network or Space(api, "w").get("log").text == "once\n"
     until(lambda: not any(tmp.iterdir()))
+
+
+def test_a_run_that_is_stopped_along_with_the_server_is_no_result(spawn, world):
+    server = spawn(world.config() | {"sandbox": True}).start()
+    command = "echo begun >> log; sleep 1.4321; echo done >> log"
+    id = begin(server.api, world, "shell", {"command": command}, workspace="w")
+    until(lambda: processes_in("1.4321"))
+    pid = server.process.pid
+    keeper = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+    server.process.terminate()
+    os.kill(keeper, signal.SIGTERM)
+    server.process.wait()
+    api = server.start().api
+    assert (api.finish(id)["status"], Space(api, "w").get("log").text) == (
+        "completed",
+        "begun\ndone\n",
+    )
 
 
 def test_200_executions_cancelled_mid_call_leave_nothing(spawn, world, tmp):

@@ -41,7 +41,9 @@ def main(order: "dict[str, Any]", command: list[str]) -> int:
         os.waitpid(start(order["afterwards"], environment, quiet=True), 0)
     if order["folder"] and os.getppid() != order["parent"]:
         os.execv("/bin/sh", ["sh", "-c", 'chmod -R u+rwx "$0"; rm -rf "$0"', order["folder"]])
-    return status
+    if status is None:  # no exit status of a command can be taken for this
+        os.kill(os.getpid(), signal.SIGKILL)
+    return status or 0
 
 
 def start(command: list[str], environment: dict[str, str], *, quiet: bool = False) -> int:
@@ -59,14 +61,14 @@ def start(command: list[str], environment: dict[str, str], *, quiet: bool = Fals
     os._exit(127)
 
 
-def watch(order: "dict[str, Any]", child: int, wake: int) -> int:
-    """The command's exit status, as a shell would give it."""
+def watch(order: "dict[str, Any]", child: int, wake: int) -> int | None:
+    """The command's exit status, as a shell would give it. None if the keeper was told to stop."""
     import select
 
     ticks, next_tick = 0, time.monotonic() + TICK_SECONDS
     while os.getppid() == order["parent"]:
         if select.select([wake], [], [], TICK_SECONDS)[0] and set(os.read(wake, 999)) & set(_STOPS):
-            break
+            return None
         while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
             if reaped[0] == child:
                 status = os.waitstatus_to_exitcode(reaped[1])

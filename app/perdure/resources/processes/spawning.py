@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -74,6 +75,8 @@ class Finished:
     stderr: bytearray = field(default_factory=bytearray)
     stopped: str | None = None
     """The limit that ended it."""
+    was_interrupted: bool = False
+    """Somebody else stopped its keeper, as a service manager does when it stops the server."""
 
     @property
     def last_words(self) -> str:
@@ -147,6 +150,8 @@ async def run(
             finished.status = await child.wait()
         finally:
             timer.cancel()
+    if finished.status < 0:
+        finished.status, finished.was_interrupted = 128 + signal.SIGKILL, not finished.stopped
     if launch.folder and (note := launch.folder / "stopped").exists():
         finished.stopped = note.read_text()
     return finished

@@ -15,7 +15,13 @@ from perdure.resources.processes import spawning
 from perdure.resources.processes.scratch import scratch
 from perdure.resources.sandbox.provider import Job, Provider
 from perdure.resources.sandbox.sandbox import Sandbox
-from perdure.runtime.actions.action import Action, ActionFailed, CallContext, NotSent
+from perdure.runtime.actions.action import (
+    Action,
+    ActionFailed,
+    CallContext,
+    NotSent,
+    OutcomeUnknown,
+)
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared
 from perdure.runtime.core.threads import in_thread
@@ -96,6 +102,8 @@ class CodeActions:
                 )
                 stdin = script if language == "node" else b""
                 finished = await spawning.run(launch, stdin, limits.seconds, limits.output_bytes)
+                if finished.was_interrupted:
+                    raise OutcomeUnknown("The run was stopped from outside, and stored no files.")
                 await mirror.store_back()
         finally:
             self._places.release()

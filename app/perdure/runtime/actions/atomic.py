@@ -12,7 +12,13 @@ import random
 from contextlib import nullcontext, suppress
 
 from perdure.runtime.actions import artifacts
-from perdure.runtime.actions.action import Action, ActionFailed, CallContext, NotSent
+from perdure.runtime.actions.action import (
+    Action,
+    ActionFailed,
+    CallContext,
+    NotSent,
+    OutcomeUnknown,
+)
 from perdure.runtime.actions.desk import Desk, Home, merged
 from perdure.runtime.core import clock
 from perdure.runtime.core.events import ActionStarted
@@ -48,6 +54,10 @@ class Committer:
                     return await self.keep(desk, done, is_queued=action.is_exclusive)
             except NotSent:
                 await asyncio.sleep(1)
+                await self._run.may_start()
+            except OutcomeUnknown as error:  # nothing was committed, so it is known after all
+                await self._run.may_start()  # in a drain, the next worker begins it again
+                raise ActionFailed(str(error)) from None
             except Overtaken:
                 overtaken += 1
                 await asyncio.sleep(random.uniform(0, 0.02 * overtaken))
