@@ -52,7 +52,7 @@ class FunctionEndpoint:
             # Under an alias, so that a parameter may be called `schema` or `json`.
             fields[f"p_{name}"] = (hints.get(name, Any), Field(default, alias=name))
         self._arguments = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-        self.parameters = schema_for_model(self._arguments)
+        self.parameters = schema_for_model(self._arguments, lean=False)
 
     async def __call__(self, arguments: dict[str, Json], context: CallContext, /) -> Json:
         try:

@@ -30,9 +30,12 @@ def violations(schema: Json, value: Json) -> list[str]:
     return [_explain(cause) for error in errors for cause in _causes(error)][:MAX_VIOLATIONS]
 
 
-def schema_for_model(arguments: type[BaseModel]) -> dict[str, Json]:
-    """Without the titles that Pydantic makes up, which would only cost tokens."""
-    schema = arguments.model_json_schema(schema_generator=_WithoutTitles)
+def schema_for_model(arguments: type[BaseModel], *, lean: bool = True) -> dict[str, Json]:
+    """Without the titles that Pydantic makes up, which would only cost tokens.
+
+    A `lean` one leaves upper bounds on lengths to Pydantic: llama.cpp's grammars refuse them.
+    """
+    schema = arguments.model_json_schema(schema_generator=_Lean if lean else _WithoutTitles)
     del schema["title"]
     return schema
 
@@ -40,6 +43,12 @@ def schema_for_model(arguments: type[BaseModel]) -> dict[str, Json]:
 class _WithoutTitles(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
+
+
+class _Lean(_WithoutTitles):
+    def update_with_validations(self, json_schema: Json, core_schema: Json, mapping: Json) -> None:
+        kept = {name: keyword for name, keyword in mapping.items() if name != "max_length"}
+        super().update_with_validations(json_schema, core_schema, kept)
 
 
 def _causes(error: ValidationError) -> list[ValidationError]:

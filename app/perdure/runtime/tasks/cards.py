@@ -172,7 +172,7 @@ class Attempt(Aide):
         )
         if problem:
             return self._card, problem
-        kept = {"summary": report["summary"], "claims": claims, "withdrawn": withdrawn}
+        kept = {"summary": report["summary"][:8000], "claims": claims, "withdrawn": withdrawn}
         return self._card.model_copy(update=kept), None
 
     async def _cited(self, claims: list[Claim]) -> tuple[list[Claim], list[str], str | None]:

@@ -18,7 +18,7 @@ from perdure.runtime.tasks.board import Board, Card, Patch, Strategy
 from perdure.runtime.tasks.crew import Crew
 
 _TEXTS = {"type": "array", "items": {"type": "string"}}
-_OBJECTIVE = {"type": "string", "minLength": 1, "maxLength": 4000}
+_OBJECTIVE = {"type": "string", "minLength": 1}
 _STEP = {
     "type": "object",
     "properties": {"objective": _OBJECTIVE, "criteria": _TEXTS},

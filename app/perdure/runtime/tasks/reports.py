@@ -23,7 +23,7 @@ WORK = (
     "or was not found. If you lack an action or a fact, invent nothing: report `blocked`, and why."
 )
 REPORT = _object(
-    {"status": {"enum": ["done", "blocked"]}, "summary": _TEXT | {"maxLength": 8000}},
+    {"status": {"enum": ["done", "blocked"]}, "summary": _TEXT},
     files=_TEXTS,
     claims=_list(_object({"claim": _TEXT, "evidence": _TEXTS}, absence=_FLAG)),
 )

@@ -66,7 +66,7 @@ class Grep(Selection):
     ignore_case: bool = False
     glob: Glob | None = None
     limit: int = Field(50, ge=1, le=1000)
-    cursor: str | None = Field(None, pattern=r"^\d{1,18}:\d{1,9}$")
+    cursor: str | None = Field(None, pattern=r"^[0-9]{1,18}:[0-9]{1,9}$")
 
 
 Absent = Annotated[str | None, Field(exclude_if=lambda value: value is None)]
