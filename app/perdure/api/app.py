@@ -15,6 +15,7 @@ from perdure.api import (
     problems,
     sessions,
     signals,
+    skills,
     snapshots,
     tasks,
 )
@@ -35,7 +36,7 @@ def build_app() -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
     )
-    for resource in (executions, signals, snapshots, tasks, inbox, actions, keys, health):
+    for resource in (executions, signals, snapshots, tasks, inbox, actions, skills, keys, health):
         app.include_router(resource.router)
     for resource in (sessions, workspaces, records, files, relations, coordination):
         app.include_router(resource.router)

@@ -41,7 +41,8 @@ def problem(status: int, code: str, detail: str) -> Response:
 def install(app: FastAPI) -> None:
     @app.exception_handler(errors.PerdureError)
     async def on_error(request: Request, error: errors.PerdureError) -> Response:
-        return problem(_STATUSES.get(type(error), 500), error.code, error.message)
+        status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
+        return problem(status, error.code, error.message)
 
     @app.exception_handler(RequestValidationError)
     async def on_invalid(request: Request, error: RequestValidationError) -> Response:

@@ -119,7 +119,7 @@ def _refuse_control_characters(request: Request) -> None:
         raise Invalid("The URL holds a control character.")
 
 
-async def _read_body(call: Call, content_type: str) -> None:
+async def read_bytes(call: Call) -> bytes:
     limit, size, chunks = call.services.settings.max_body_bytes, 0, []
     async for chunk in call.stream():
         # Read on for a while past the limit: many clients hear nothing until they have sent all.
@@ -129,7 +129,11 @@ async def _read_body(call: Call, content_type: str) -> None:
             break
     if size > limit:
         raise TooLarge(f"The body is larger than {limit} bytes.")
-    body = call._body = b"".join(chunks)
+    return b"".join(chunks)
+
+
+async def _read_body(call: Call, content_type: str) -> None:
+    body = call._body = await read_bytes(call)
     is_yaml = "yaml" in content_type
     try:
         if is_yaml:

@@ -19,6 +19,7 @@ _INSTANT = (
     "step.",
     "flow.",
     "resource.",
+    "skill.",
     "task.",
     "strategy.",
 )

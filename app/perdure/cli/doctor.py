@@ -57,6 +57,8 @@ def _checks(config: Config, settings: Settings, catalog: Catalog) -> Iterator[Ch
             yield f"action:{name}", partial(_listening, action.url)
     if search := catalog.toolbox.search:
         yield "search", lambda: _said(search.results("Perdure", 3), lambda r: f"{len(r)} results")
+    for source in catalog.skill_sources:
+        yield f"skills:{source.location}", source.check
     for resource in catalog.toolbox.resources:
         yield resource.name, partial(_resource, resource)
 

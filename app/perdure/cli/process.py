@@ -88,6 +88,7 @@ async def running_services(
         stack.push_async_callback(database.close)
         listener = Listener(database)
         services = Services(settings, catalog, database, Bus(database, listener, redis))
+        await services.skills.load_sources()
         try:
             await services.planner.check_configured(config.agents, catalog.flows)
         except Invalid as error:

@@ -18,6 +18,7 @@ from perdure.config.resources import (
     SqliteConfig,
 )
 from perdure.config.retrieval import RetrievalConfig
+from perdure.config.skills import SkillsConfig
 from perdure.runtime.actions.action import ActionName
 from perdure.runtime.actions.policy import Rule
 from perdure.runtime.core.declared import Declared, Name, Switch
@@ -66,6 +67,7 @@ class Config(Declared):
     sqlite: Switch[SqliteConfig] = None
     browse: Switch[BrowseConfig] = None
     search: SearchConfig | None = None
+    skills: SkillsConfig = SkillsConfig()
     policy: list[TenantRule] = Field(default_factory=list)
     agents: dict[Name, AgentConfig] = Field(default_factory=dict)
     flows: dict[Name, FlowConfig] = Field(default_factory=dict)

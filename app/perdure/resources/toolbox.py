@@ -44,8 +44,9 @@ class Toolbox:
         self.search = Search(config.search, outbound, engines) if config.search else None
         self._actions: dict[str, tuple[Shared, Action]] = {}
         self.add(Shared(), WORKSPACE_ACTIONS | {READER: READ_ARTIFACT, "ask_user": ASK_USER})
+        self.code: CodeActions | None = None
         if config.sandbox:
-            code = CodeActions(config.sandbox.seen_from(folder), pool)
+            self.code = code = CodeActions(config.sandbox.seen_from(folder), pool)
             self.add(config.sandbox, code.actions())
             self.resources.append(code.sandbox)
         if config.compute:

@@ -25,12 +25,13 @@ from perdure.runtime.flows.handlers import Handler
 from perdure.runtime.flows.pinned import Pinned
 from perdure.runtime.models.budget import Budget
 from perdure.runtime.request import Work
+from perdure.runtime.skills.skill import Library, Pin, Skills
 from perdure.runtime.tasks.effort import Effort
 from perdure.runtime.tasks.task import pursue
 
 
 class Plan(BaseModel):
-    """A stored format. Flows and agents are kept under the references that name them."""
+    """A stored format. Flows, agents and skills are kept under the references that name them."""
 
     version: Literal[1] = 1
     request: Work
@@ -38,6 +39,7 @@ class Plan(BaseModel):
     flows: dict[str, Flow] = Field(default_factory=dict)
     agents: dict[str, AgentSpec] = Field(default_factory=dict)
     handlers: dict[str, ActionSpec] = Field(default_factory=dict)
+    skills: dict[str, Pin] = Field(default_factory=dict)
     effort: Effort | None = None
     remembers: Exchange | None = None
     """If set, all it does is extract facts from this."""
@@ -51,7 +53,9 @@ class Plan(BaseModel):
         if main is None:
             return None
         main = self.flows[main] if isinstance(main, str) else main
-        return Pinned(self.request, main, self.flows, self.agents, self.actions, self.handlers)
+        return Pinned(
+            self.request, main, self.flows, self.agents, self.actions, self.handlers, self.skills
+        )
 
 
 class World(Installation, Protocol):
@@ -72,16 +76,21 @@ class World(Installation, Protocol):
         """Raises ResourceUnavailable."""
 
 
-async def execute(plan: Plan, run: Run, world: World, around: Surroundings) -> Outcome:
+async def execute(
+    plan: Plan, run: Run, world: World, library: Library, around: Surroundings
+) -> Outcome:
     """Run it, or replay it and carry on. Raises a Failure or an Interruption."""
     home = Home(run, around.tenant, around.agent, around.workspace)
-    return await run.drive(_perform(plan, home, world, around), plan.request.limits.max_seconds)
+    work = _perform(plan, home, world, Skills(plan.skills, library), around)
+    return await run.drive(work, plan.request.limits.max_seconds)
 
 
-async def _perform(plan: Plan, home: Home, world: World, around: Surroundings) -> Outcome:
+async def _perform(
+    plan: Plan, home: Home, world: World, skills: Skills, around: Surroundings
+) -> Outcome:
     work, journal = plan.request, home.run.journal
     actions = await _granted(plan, home, world)
-    context = Context(home, Budget(work.limits, journal.meter), world, actions)
+    context = Context(home, Budget(work.limits, journal.meter), world, actions, skills)
     if plan.remembers:
         await journal.load(["known", "turn", "stored"])
         return await remember(context, around, work, plan.remembers)
@@ -91,7 +100,7 @@ async def _perform(plan: Plan, home: Home, world: World, around: Surroundings) -
         return await pursue(context, work, plan.effort)
     if pinned := plan.pinned_flow():
         return await Driver(context, pinned, world.handlers).run()
-    await journal.load(["turn", "attachment", "retrieval"])
+    await journal.load(["turn", "attachment", "retrieval", "skills"])
     return await Agent(context, work).run()
 
 

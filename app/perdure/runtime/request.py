@@ -47,6 +47,11 @@ class Work(AgentSpec):
         return self
 
     @property
+    def skills_may_act(self) -> bool:
+        """A stage of a task that is given no actions must not gain any from a skill."""
+        return not self.goal or bool(self.actions)
+
+    @property
     def all_actions(self) -> list[str]:
         """A task can always read its workspace, and write there if it has deliverables."""
         if not self.goal:

@@ -28,6 +28,7 @@ from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.tasks.effort import EFFORTS, Effort
 from perdure.services.models import Models
+from perdure.services.skills.sources import ConfiguredSource
 from perdure.services.workspace.semantics import RetrievalModels
 
 
@@ -46,6 +47,8 @@ class Catalog:
             config, folder, outbound, self.egress, self.readers, plugins.search_engines
         )
         self.toolbox.add(Shared(), plugins.actions)
+        self.skills = config.skills
+        self.skill_sources = [ConfiguredSource(each, folder) for each in config.skills.sources]
         if twice := sorted(config.flows.keys() & plugins.flows.keys()):
             raise StartupError(f"flows.{twice[0]}: a plugin defines this flow too.")
         built = {name: read_as(FlowConfig, flow.written()) for name, flow in plugins.flows.items()}

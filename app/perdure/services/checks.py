@@ -1,16 +1,18 @@
 """Whether what an agent names is on offer."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from perdure.outbound.egress import EgressDenied
 from perdure.runtime.actions.action import ActionSpec, ResourceUnavailable
-from perdure.runtime.actions.discovery import EVERY, server_of
+from perdure.runtime.actions.discovery import EVERY, is_among, server_of
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core.errors import Invalid, unknown
 from perdure.runtime.core.records import Usage
 from perdure.runtime.request import Work
+from perdure.runtime.skills.reading import READ_SKILL
+from perdure.runtime.skills.skill import Pin
 from perdure.services.catalog import Offer
 
 LISTING_SECONDS = 5
@@ -58,6 +60,21 @@ def check_memory(work: Work, offer: Offer) -> None:
         )
     require_known("memory.model", "model", [alias], offer.profiles)
     _check_price(work, alias, offer)
+
+
+def check_skills(pins: Sequence[Pin], actions: Collection[str], offer: Offer) -> None:
+    """A skill is given no action that its agent lacks, except one that runs the model's code."""
+    if pins and READ_SKILL in actions:
+        raise Invalid(f"actions: with skills, the name {READ_SKILL} is taken.")
+    can_compute = "compute" in offer.actions or "python" in offer.actions
+    for index, pin in enumerate(pins):
+        if any(other.name == pin.name for other in pins[:index]):
+            raise Invalid(f"skills: {pin.name!r} is named twice.")
+        for name in (*pin.card.requires, *(() if can_compute else pin.card.computes)):
+            if not is_among(name, actions):
+                other_way = "" if name in pin.card.requires else ", or configure compute"
+                message = f"skills: {pin.name} needs {name!r}. Add it to actions{other_way}."
+                raise Invalid(message, code="missing_capability")
 
 
 async def check_tools(tenant: str, actions: Mapping[str, ActionSpec], offer: Offer) -> None:

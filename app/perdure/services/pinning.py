@@ -16,10 +16,12 @@ from perdure.runtime.flows.pinned import agent_spec
 from perdure.runtime.output.shape import Shape
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import AgentDefinition, Work
+from perdure.runtime.skills.skill import Pin
 from perdure.services.access import Bounds
 from perdure.services.catalog import Offer
-from perdure.services.checks import check_agent, require_known
+from perdure.services.checks import check_agent, check_skills, require_known
 from perdure.services.definitions import Definitions
+from perdure.services.skills.skills import Skills
 
 
 @contextmanager
@@ -47,16 +49,26 @@ def require_within(bounds: Bounds, plan: Plan) -> None:
 
 class Pinning:
     def __init__(
-        self, tenant: str, offer: Offer, agents: Definitions, flows: Definitions, work: Work
+        self,
+        tenant: str,
+        offer: Offer,
+        agents: Definitions,
+        flows: Definitions,
+        skills: Skills,
+        work: Work,
     ) -> None:
         self._tenant, self._offer, self._work = tenant, offer, work
         self._stored_agents, self._stored_flows = agents, flows
+        self._stored_skills, self.skills = skills, dict[str, Pin]()
         self._actions: dict[str, ActionSpec] = {}
         self._handlers: dict[str, ActionSpec] = {}
         self._agents: dict[str, AgentSpec] = {}
         self._flows: dict[str, Flow] = {}
         self._unchecked: list[tuple[str, Flow]] = []
         self._count, self._needs_model = 0, False
+        self._is_inline = True
+        self.inline_calls: list[AgentCall] = []
+        """The agent steps that were written here, and not in a stored flow."""
         self.revisions: dict[str, tuple[str, int | None]] = {}
         """By reference, each stored flow's name and revision."""
 
@@ -70,10 +82,12 @@ class Pinning:
             flows=self._flows,
             agents=self._agents,
             handlers=self._handlers,
+            skills=self.skills,
         )
 
     async def check(self) -> None:
         work = self._work
+        await self.pin_skills(work, work.actions)
         if work.dag:
             with located("dag"):
                 self._dag(work.dag, work.actions)
@@ -87,7 +101,13 @@ class Pinning:
         await self._flow(flow)
         await self._check_the_rest()
 
+    async def pin_skills(self, spec: AgentSpec, actions: list[str]) -> None:
+        new = [reference for reference in spec.skills if reference not in self.skills]
+        self.skills |= await self._stored_skills.pin(self._tenant, new)
+        check_skills([self.skills[reference] for reference in spec.skills], actions, self._offer)
+
     async def _check_the_rest(self) -> None:
+        self._is_inline = False
         while self._unchecked:
             reference, flow = self._unchecked.pop()
             with located(f"In the flow {reference!r}", ", "):
@@ -159,6 +179,8 @@ class Pinning:
             check_agent(spec.model_copy(update={"limits": self._work.limits}), self._offer)
             self._grant("actions", spec.actions)
             self._require_model(spec)
+            await self.pin_skills(spec, spec.actions)
+        self.inline_calls += [call] * self._is_inline
 
     def _require_model(self, spec: AgentSpec) -> None:
         if self._needs_model and spec.model_for("executor") is None:

@@ -1,6 +1,6 @@
 """From a request to a plan: checked, with every definition that it uses pinned."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from perdure.config.schema import AgentConfig, FlowConfig
@@ -10,6 +10,7 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Count, Declared, Name, read_as
 from perdure.runtime.core.errors import Forbidden, Invalid
 from perdure.runtime.flows.definition import Flow
+from perdure.runtime.flows.options import AgentCall
 from perdure.runtime.models.budget import Limits
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import AgentDefinition, ExecutionRequest, Work
@@ -26,11 +27,22 @@ from perdure.services.checks import (
 )
 from perdure.services.definitions import Definitions
 from perdure.services.pinning import Pinning, located, require_within
+from perdure.services.skills.skills import Skills
 
 ALWAYS_SETTABLE = frozenset(
-    {"input", "info", "attachments", "metadata", "session", "workspace", "actions", "limits"}
+    {
+        "input",
+        "info",
+        "attachments",
+        "metadata",
+        "session",
+        "workspace",
+        "actions",
+        "skills",
+        "limits",
+    }
 )
-"""By a key with bounds. The last two can only narrow."""
+"""By a key with bounds. The last three can only narrow."""
 
 
 class Origin(Declared):
@@ -47,9 +59,11 @@ class Planner:
     actions: Actions
     agents: Definitions
     flows: Definitions
+    skills: Skills
 
     async def plan(self, caller: Caller, request: ExecutionRequest) -> tuple[Plan, Origin]:
         _require_within_bounds(caller, request)
+        _require_admin_to_allow(caller, [request])
         offer = await self.actions.offer(caller.tenant, needed=())
         try:
             plan, origin = await self._plan(caller, request, offer)
@@ -60,6 +74,7 @@ class Planner:
             plan, origin = await self._plan(
                 caller, request, await self.actions.offer(caller.tenant)
             )
+        await self.skills.require_trusted(caller.tenant, plan.skills.values())
         await check_tools(caller.tenant, plan.actions, offer)
         return plan, origin
 
@@ -85,17 +100,23 @@ class Planner:
         check_memory(work, offer)
         check_task(work, offer)
         _require_own_places(caller.bounds, request, work)
+        pinning = self._pinning(caller.tenant, offer, work)
         if work.flow is None and work.dag is None:
             _require_a_question(work)
             actions = {name: offer.actions[name].spec for name in work.all_actions}
             plan = Plan(request=work, actions=actions)
+            if work.skills:
+                await pinning.pin_skills(work, work.all_actions)
+                plan.skills = pinning.skills
             if work.goal:  # in full, so that a later release's defaults change nothing
                 plan.effort = Effort(**vars(offer.efforts[work.effort]))
             return plan, Origin(**origin)
-        pinning = self._pinning(caller.tenant, offer, work)
         plan = await pinning.plan()
+        if request.flow or request.dag:
+            _require_admin_to_allow(caller, pinning.inline_calls)
         if caller.bounds.apply and request.agent and (request.flow or request.dag):
             require_within(caller.bounds, plan)
+            _require_own_skills(work, pinning.inline_calls)
         if isinstance(work.flow, str):
             name, revision = pinning.revisions[work.flow]
             origin |= {"flow": name, "flow_revision": revision}
@@ -105,17 +126,26 @@ class Planner:
                     narrowing.narrowed(Limits(), request.limits)
         return plan, Origin(**origin)
 
-    async def check_agent(self, tenant: str, agent: AgentDefinition) -> None:
+    async def check_agent(
+        self, tenant: str, agent: AgentDefinition, author: Caller | None = None
+    ) -> None:
+        """It has no `author` if the configuration defines it."""
         check_agent(agent, offer := await self.actions.offer(tenant))
         require_known("effort", "effort", [agent.effort], offer.efforts)
+        pinning = self._pinning(tenant, offer, agent)
         if agent.flow or agent.dag:
-            await self._pinning(tenant, offer, agent).check()
+            await pinning.check()
+        else:
+            await pinning.pin_skills(agent, agent.all_actions)
+        _require_admin_to_allow(author, [agent, *pinning.inline_calls])
 
-    async def check_flow(self, tenant: str, name: str, flow: Flow) -> None:
+    async def check_flow(
+        self, tenant: str, name: str, flow: Flow, author: Caller | None = None
+    ) -> None:
         """It may name itself, though it is not stored yet."""
-        await self._pinning(tenant, await self.actions.offer(tenant), Work()).check_named(
-            name, flow
-        )
+        pinning = self._pinning(tenant, await self.actions.offer(tenant), Work())
+        await pinning.check_named(name, flow)
+        _require_admin_to_allow(author, pinning.inline_calls)
 
     async def check_configured(
         self, agents: Mapping[str, AgentConfig], flows: Mapping[str, FlowConfig]
@@ -130,7 +160,19 @@ class Planner:
                     await self.check_flow(tenant, name, flow)
 
     def _pinning(self, tenant: str, offer: Offer, work: Work) -> Pinning:
-        return Pinning(tenant, offer, self.agents, self.flows, work)
+        return Pinning(tenant, offer, self.agents, self.flows, self.skills, work)
+
+
+def _require_admin_to_allow(author: Caller | None, written: Iterable[Work | AgentCall]) -> None:
+    if author and not author.has("admin") and any(each.auto_allow for each in written):
+        raise Forbidden("auto_allow needs a key with the scope 'admin'.", code="missing_scope")
+
+
+def _require_own_skills(work: Work, calls: Iterable[AgentCall]) -> None:
+    """A step that names a stored agent has been narrowed to that agent's."""
+    for name in (name for call in calls if not call.agent for name in call.skills):
+        if name not in work.skills:
+            raise Forbidden(f"This key may not use the skill {name!r}.", code="out_of_bounds")
 
 
 def _require_a_question(work: Work) -> None:

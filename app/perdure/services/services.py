@@ -10,6 +10,7 @@ from perdure.services.inbox import Inbox
 from perdure.services.planning import Planner
 from perdure.services.sessions import Sessions
 from perdure.services.signals import Signals
+from perdure.services.skills.skills import Skills
 from perdure.services.snapshots import Snapshots
 from perdure.services.tasks import Tasks
 from perdure.services.vault import Vault
@@ -23,10 +24,11 @@ class Services:
         self.agents = Definitions(database, "agent", lambda tenant: catalog.offer(tenant).agents)
         self.flows = Definitions(database, "flow", lambda tenant: catalog.offer(tenant).flows)
         self.actions = Actions(database, catalog, Vault(settings.secret_key))
-        self.planner = Planner(self.actions, self.agents, self.flows)
+        self.skills = Skills(database, catalog)
+        self.planner = Planner(self.actions, self.agents, self.flows, self.skills)
         self.executions = Executions(database, bus, self.planner)
         self.signals = Signals(database, bus)
-        self.snapshots = Snapshots(database, self.executions, self.actions)
+        self.snapshots = Snapshots(database, self.executions, self.actions, self.skills)
         self.inbox = Inbox(database, bus)
         self.workspaces = Workspaces(database, catalog, settings.max_file_bytes)
         self.tasks = Tasks(database, bus, self.workspaces)

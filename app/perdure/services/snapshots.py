@@ -26,6 +26,7 @@ from perdure.services.actions import Actions
 from perdure.services.executions import Executions, digest_of, prepare
 from perdure.services.planning import Origin
 from perdure.services.signals import find_flow, lock_flow
+from perdure.services.skills.skills import Skills
 from perdure.store import executions, mailbox, queue, snapshots, steps
 from perdure.store.database import Connection, Database
 from perdure.store.executions import Row
@@ -70,6 +71,7 @@ class Snapshots:
     database: Database
     executions: Executions
     actions: Actions
+    skills: Skills
 
     async def read(self, tenant: str, id: str, version: int | None) -> FlowSnapshot:
         """As it is now, or one of the stored versions."""
@@ -129,6 +131,7 @@ class Snapshots:
             "action": offer.actions,
             "handler": offer.handlers,
             "model": offer.profiles,
+            "skill": [r for r, pin in pinned.skills.items() if await self.skills.has(tenant, pin)],
             "validator": offer.validators,
         }
         needs = sorted(portable.needs(pinned))

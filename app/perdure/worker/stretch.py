@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 class Stretch:
     def __init__(self, row: Row, writer: LogWriter, services: Services) -> None:
-        self._row, self._actions = row, services.actions
+        self._row, self._actions, self._skills = row, services.actions, services.skills
         self._around = Surroundings(
             services.sessions, row["tenant"], row["agent"], row["workspace"] or row["id"]
         )
@@ -66,6 +66,7 @@ class Stretch:
     async def _outcome(self, plan: Plan) -> Outcome:
         try:
             world = await patiently(lambda: self._actions.offer(self._row["tenant"], plan.actions))
-            return await execute(plan, self.run, world, self._around)
+            library = self._skills.library(self._row["tenant"])
+            return await execute(plan, self.run, world, library, self._around)
         except Failure as failure:
             return Outcome(error=Error(code=failure.code, message=failure.message))

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -139,7 +140,15 @@ class Connection:
 
 
 @asynccontextmanager
-async def connected(name: str, config: McpServerConfig, folder: Path) -> AsyncIterator[Connection]:
+async def connected(
+    name: str,
+    config: McpServerConfig,
+    folder: Path,
+    *,
+    launch: Launch | None = None,
+    guard: httpx2.AsyncBaseTransport | None = None,
+) -> AsyncIterator[Connection]:
+    """`launch` stands in for the command, and `guard` carries the requests to the URL."""
     connection = Connection(config)
     suspects = "command and env" if config.command else "url and headers"
     remedy = f"Check mcp_servers.{name}: its {suspects}."
@@ -147,7 +156,7 @@ async def connected(name: str, config: McpServerConfig, folder: Path) -> AsyncIt
     try:
         async with asyncio.timeout(config.start_timeout) as starting, AsyncExitStack() as stack:
             client = Client(
-                await _transport(connection, config, folder, stack),
+                await _transport(connection, config, folder, stack, launch, guard),
                 client_info=types.Implementation(name="perdure", version=__version__),
                 elicitation_callback=connection.elicit,
                 mode="legacy" if config.type == "sse" else "auto",
@@ -177,24 +186,36 @@ def _never_left(cause: BaseException | None) -> bool:
 
 
 async def _transport(
-    connection: Connection, config: McpServerConfig, folder: Path, stack: AsyncExitStack
+    connection: Connection,
+    config: McpServerConfig,
+    folder: Path,
+    stack: AsyncExitStack,
+    launch: Launch | None,
+    guard: httpx2.AsyncBaseTransport | None,
 ) -> Any:
     if config.command:
-        env = with_basics(config.environment())
-        program, *arguments = Launch([config.command, *config.args], env).kept()
-        cwd = folder / os.path.expanduser(config.cwd or ".")
+        launch = launch or Launch([config.command, *config.args], with_basics(config.environment()))
+        (program, *arguments), env = launch.kept(), dict(launch.env)
+        cwd = launch.cwd or folder / os.path.expanduser(config.cwd or ".")
         server = StdioServerParameters(command=program, args=arguments, env=env, cwd=cwd)
         return stdio_client(server, _error_log(connection, stack))
     url, headers = config.url or "", {n: v.get_secret_value() for n, v in config.headers.items()}
     if config.type == "sse":
-        return sse_client(url, headers, sse_read_timeout=DAY, max_sse_event_size=MAX_MESSAGE_BYTES)
+        own: Any = (
+            {"httpx_client_factory": partial(httpx2.AsyncClient, transport=guard)} if guard else {}
+        )
+        return sse_client(
+            url, headers, sse_read_timeout=DAY, max_sse_event_size=MAX_MESSAGE_BYTES, **own
+        )
 
     async def note(response: httpx2.Response) -> None:
         if response.request.method == "POST":
             connection.last_status = response.status_code
 
     timeout = httpx2.Timeout(30, read=None)
-    http = httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [note]})
+    http = httpx2.AsyncClient(
+        headers=headers, timeout=timeout, event_hooks={"response": [note]}, transport=guard
+    )
     return streamable_http_client(
         url,
         http_client=await stack.enter_async_context(http),

@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +30,8 @@ from perdure.runtime.workspace.names import Glob
 
 QUEUE_SECONDS, COPY_SECONDS = 60, 120
 _SPECIAL = set(";&|<>()$`\n")
+SetUp = Callable[[Provider, Path], list[str]]
+"""Puts what a run needs in its folder, and gives its command."""
 
 
 class _Run(Declared):
@@ -84,7 +87,15 @@ class CodeActions:
     async def _run(self, language: Language, arguments: dict[str, Json], call: CallContext) -> Json:
         asked = parse(_Command if language == "shell" else _Code, arguments)
         source = arguments["command" if language == "shell" else "code"]
-        allowed = self._allowed(source) if language == "shell" else None
+        allowed = self.allowed(source) if language == "shell" else None
+        script = source.encode(errors="replace")
+
+        def set_up(provider: Provider, folder: Path) -> list[str]:
+            return allowed or self._command(provider, language, folder, script)
+
+        return await self.run(call, asked.files, set_up, script if language == "node" else b"")
+
+    async def run(self, call: CallContext, files: list[str], set_up: SetUp, stdin: bytes) -> Json:
         limits, desk = self._config.limits, call.desk
         try:
             await asyncio.wait_for(self._places.acquire(), QUEUE_SECONDS)
@@ -93,14 +104,14 @@ class CodeActions:
         try:
             async with self._pool.use(self.sandbox, desk) as chosen, scratch() as folder:
                 mirror = Mirror(desk, folder / "work", limits.disk_mb << 20)
-                await mirror.fill(asked.files)
-                script = source.encode(errors="replace")
-                command = allowed or self._command(chosen.provider, language, folder, script)
+                await mirror.fill(files)
+                command = await spawning.uninterrupted(
+                    in_thread(partial(set_up, chosen.provider, folder))
+                )
                 job = Job(command, folder, mirror.bytes + (limits.disk_mb << 20))
                 launch = await spawning.uninterrupted(
                     in_thread(partial(chosen.provider.launch, job))
                 )
-                stdin = script if language == "node" else b""
                 finished = await spawning.run(launch, stdin, limits.seconds, limits.output_bytes)
                 if finished.was_interrupted:
                     raise OutcomeUnknown("The run was stopped from outside, and stored no files.")
@@ -126,7 +137,7 @@ class CodeActions:
         (folder / "tmp" / name).write_bytes(script)
         return [program, f"{provider.inside(folder, 'tmp')}/{name}"]
 
-    def _allowed(self, command: str) -> list[str] | None:
+    def allowed(self, command: str) -> list[str] | None:
         """With an allow-list there is no shell, so a command cannot be made to run another."""
         if (commands := self._config.commands) is None:
             return None

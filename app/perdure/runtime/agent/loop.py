@@ -25,6 +25,7 @@ from perdure.runtime.agent.aide import Aide, Exchange
 from perdure.runtime.agent.attachments import Attachment
 from perdure.runtime.agent.backdrop import Backdrop, retrieved
 from perdure.runtime.agent.continuation import continued
+from perdure.runtime.agent.skilled import Skilled, Standing
 from perdure.runtime.agent.spec import AgentSpec, Stage
 from perdure.runtime.agent.stream import AnswerStream, Watcher
 from perdure.runtime.core import codec
@@ -43,6 +44,7 @@ from perdure.runtime.models.ask import Asker
 from perdure.runtime.models.budget import Budget
 from perdure.runtime.models.model import Model, ModelRequest, Reply, output_cap
 from perdure.runtime.output.contract import Contract, Validator
+from perdure.runtime.skills.skill import Skills
 
 
 class Installation(Protocol):
@@ -66,6 +68,7 @@ class Context:
     budget: Budget
     installation: Installation
     actions: Mapping[str, Granted]
+    skills: Skills
     backdrop: Backdrop = field(default_factory=Backdrop)
 
     @property
@@ -101,7 +104,7 @@ class Agent:
         self._tools: list[Tool] = []
         for name in expanded(spec.actions, context.actions):
             self.offer(context.actions[name])
-        self._aides = list(self._role.aides)
+        self._aides = [*([self._skilled()] if spec.skills else []), *self._role.aides]
         self._contract: Contract | None = None
         if output and output.is_data:
             self._contract = Contract(output, {**installation.validators, **self._role.validators})
@@ -130,6 +133,12 @@ class Agent:
             policies = (*granted.policies, *self._spec.policy)
             self._actions[granted.name] = replace(granted, policies=policies)
             self._tools.append(granted.pinned.as_tool(granted.name))
+
+    def _skilled(self) -> Aide:
+        context, role = self._context, self._role
+        may_act = role.stage == "executor" and self._spec.skills_may_act
+        standing = Standing(role.prefix, may_act, context.actions[READER], role.before_call)
+        return Skilled(context.home, context.skills, self._spec, standing)
 
     async def _opening(self) -> list[Message]:
         run, spec, prefix, backdrop = (

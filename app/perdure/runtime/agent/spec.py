@@ -11,6 +11,7 @@ from perdure.runtime.core.declared import Declared, Switch
 from perdure.runtime.models.budget import Limits
 from perdure.runtime.models.model import check_options
 from perdure.runtime.output.spec import OutputSpec
+from perdure.runtime.skills.skill import AutoAllow, SkillChars, SkillNames, SkillsMode
 from perdure.runtime.workspace.queries import PromptRetrieve
 
 Stage = Literal["researcher", "planner", "executor", "reflector", "verifier", "finalizer"]
@@ -41,9 +42,17 @@ class AgentSpec(Declared):
     )
     output: OutputSpec | None = None
     actions: list[str] = Field(default_factory=list)
+    skills: SkillNames = Field(default_factory=list)
+    skills_mode: SkillsMode = "model_decision"
+    auto_allow: AutoAllow = False
+    max_skill_chars: SkillChars = 100_000
     policy: Policies = Field(default_factory=list, description="Rules for its action calls.")
     strategy: Literal["auto", "direct", "flat", "taskboard"] = "auto"
     limits: Limits = Limits()
+
+    @property
+    def skills_may_act(self) -> bool:
+        return True
 
     def model_for(self, stage: Stage) -> str | None:
         return self.stage_models.get(stage, self.model)

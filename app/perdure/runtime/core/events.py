@@ -181,6 +181,37 @@ class TaskChanged(Event):
     obstacles: list[str] = Field(default_factory=list)
 
 
+class SkillEvent(Event):
+    skill: str
+    revision: str
+
+
+class SkillOffered(SkillEvent):
+    """The model was shown its name and description, and nothing more."""
+
+    type: Literal["skill.offered"] = "skill.offered"
+
+
+class SkillDisclosed(SkillEvent):
+    type: Literal["skill.disclosed"] = "skill.disclosed"
+    path: str | None = Field(description="Null for its instructions.")
+    chars: int
+    omitted_chars: int = Field(description="What follows in the file, and was left out.")
+    unlisted_files: int = Field(description="Left out of the list that the instructions come with.")
+
+
+class SkillWithheld(SkillEvent):
+    type: Literal["skill.withheld"] = "skill.withheld"
+    path: str | None = None
+    reason: str
+
+
+class SkillMounted(SkillEvent):
+    type: Literal["skill.mounted"] = "skill.mounted"
+    actions: list[str]
+    left_out: list[str] = Field(description="What it declares and cannot have, with the cause.")
+
+
 class ResourceEvent(Event):
     resource: str = Field(description="Such as `mcp:time`, `sandbox` or `chromium`.")
 
@@ -286,6 +317,10 @@ AnyEvent = Annotated[
     | OutputRejected
     | StrategyChosen
     | TaskChanged
+    | SkillOffered
+    | SkillDisclosed
+    | SkillWithheld
+    | SkillMounted
     | ResourceStarting
     | ResourceProgress
     | ResourceReady

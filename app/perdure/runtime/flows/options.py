@@ -12,10 +12,12 @@ from perdure.runtime.core.schemas import JsonSchema
 from perdure.runtime.flows.templates import ListTemplate, NumberTemplate, Template, TextTemplate
 from perdure.runtime.models.model import check_options
 from perdure.runtime.output.spec import OutputSpec
+from perdure.runtime.skills.skill import AutoAllow, SkillChars, SkillNames, SkillsMode
 
 Id = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]{0,63}$")]
 SignalName = Annotated[str, Field(min_length=1, max_length=200)]
 Reference = Annotated[str, Field(max_length=100, description="`name` or `name@revision`.")]
+_OF_SKILLS = ("skills", "skills_mode", "auto_allow", "max_skill_chars")
 
 
 class RetryPolicy(Declared):
@@ -72,11 +74,15 @@ class AgentCall(Prompt):
     options: Annotated[dict[str, Json], AfterValidator(check_options)] = Field(default_factory=dict)
     output: OutputSpec | None = None
     actions: list[str] = Field(default_factory=list)
+    skills: SkillNames = Field(default_factory=list)
+    skills_mode: SkillsMode = "model_decision"
+    auto_allow: AutoAllow = False
+    max_skill_chars: SkillChars = 100_000
     limits: StepLimits | None = None
 
     def fixed(self) -> dict[str, Json]:
         """The fields of an `AgentSpec` that are no templates."""
-        said = self.model_fields_set & {"model", "options", "output", "actions"}
+        said = self.model_fields_set & {"model", "options", "output", "actions", *_OF_SKILLS}
         limits = {"limits": self.limits.written()} if self.limits else {}
         return {name: getattr(self, name) for name in said} | limits
 

@@ -15,6 +15,7 @@ from perdure.runtime.flows.machine import Machine
 from perdure.runtime.flows.options import AgentCall
 from perdure.runtime.flows.program import Program
 from perdure.runtime.flows.snapshot import Snapshot, read_input, read_snapshot
+from perdure.runtime.skills.skill import Pin
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Pinned:
     agents: Mapping[str, AgentSpec]
     actions: Mapping[str, ActionSpec]
     handlers: Mapping[str, ActionSpec]
+    skills: Mapping[str, Pin]
 
     @cached_property
     def program(self) -> Program:
@@ -34,7 +36,7 @@ class Pinned:
         """As it is after a stored snapshot and the inputs that followed it."""
         now = read_snapshot(codec.loads(snapshot)) if snapshot else Snapshot()
         specs = [*self.actions.values(), *self.handlers.values()]
-        can_write = any(spec.effect != "read" for spec in specs)
+        can_write = bool(self.skills) or any(spec.effect != "read" for spec in specs)
         machine = Machine(self.program, self.request.limits, self.request.input, can_write, now)
         for input in tail:
             machine.apply(read_input(codec.loads(input)))

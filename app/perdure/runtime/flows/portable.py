@@ -22,7 +22,7 @@ from perdure.runtime.flows.pinned import Pinned
 from perdure.runtime.flows.program import MAIN
 from perdure.runtime.flows.summary import summarise
 
-Need = Literal["action", "handler", "model", "validator"]
+Need = Literal["action", "handler", "model", "skill", "validator"]
 
 
 class Entry(Declared):
@@ -74,6 +74,7 @@ def needs(pinned: Pinned) -> set[tuple[Need, str]]:
     """What an installation must have to run it."""
     found: set[tuple[Need, str]] = {("action", name) for name in pinned.actions}
     found |= {("handler", name) for name in pinned.handlers}
+    found |= {("skill", reference) for reference in pinned.skills}
     outputs, request = [pinned.request.output], pinned.request
     for step in _all_steps(pinned):
         aliases = []

@@ -1,0 +1,82 @@
+"""/v1/skills"""
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+from starlette.requests import ClientDisconnect
+
+from perdure.api.routing import Call, GatedRoute, Limit, Page, needs, page, read_bytes, reply
+from perdure.config.skills import Source, Subpath
+from perdure.runtime.core.errors import Malformed
+from perdure.services.skills.views import Installed, SkillDetails, SkillSummary, SourceReport
+
+router = APIRouter(prefix="/v1", tags=["skills"], route_class=GatedRoute)
+
+_DEFINE, _SEE, _ADMIN = needs("define"), needs("read", "define"), needs("admin")
+_BYTES: dict[str, Any] = {"content": {"*/*": {"schema": {"type": "string", "format": "binary"}}}}
+
+
+@router.get("/skills", response_model=Page[SkillSummary], openapi_extra=_SEE)
+async def list_skills(call: Call, cursor: str = "", limit: Limit = 100) -> Response:
+    """The latest revision of each, by name."""
+    found = await call.services.skills.search(call.caller.tenant, cursor, limit + 1)
+    return reply(page(found, limit, lambda skill: skill.name))
+
+
+@router.post("/skills", response_model=Installed, openapi_extra=_DEFINE)
+async def install_skills(call: Call, source: Source) -> Response:
+    """From a git repository that `skills.allow` lists. A new revision is untrusted."""
+    return reply(await call.services.skills.install(call.caller.tenant, source))
+
+
+@router.post(
+    "/skills/upload", response_model=Installed, openapi_extra=_DEFINE | {"requestBody": _BYTES}
+)
+async def upload_skills(call: Call, subpath: Subpath = "") -> Response:
+    """The body is a zip, tar or tar.gz archive. A new revision is untrusted."""
+    try:
+        archive = await read_bytes(call)
+    except ClientDisconnect:
+        raise Malformed("The body was cut off.") from None
+    return reply(await call.services.skills.upload(call.caller.tenant, archive, subpath))
+
+
+@router.get("/skills/{name}", response_model=SkillDetails, openapi_extra=_SEE)
+async def get_skill(call: Call, name: str) -> Response:
+    """By `name` or `name@revision`."""
+    return reply(await call.services.skills.get(call.caller.tenant, name))
+
+
+@router.get(
+    "/skills/{name}/files/{path:path}",
+    response_class=Response,
+    responses={200: _BYTES},
+    openapi_extra=_SEE,
+)
+async def get_skill_file(call: Call, name: str, path: str) -> Response:
+    content = await call.services.skills.read(call.caller.tenant, name, path)
+    return Response(content, 200, {"x-content-type-options": "nosniff"}, "application/octet-stream")
+
+
+@router.post("/skills/{name}/trust", response_model=SkillDetails, openapi_extra=_ADMIN)
+async def trust_skill(call: Call, name: str) -> Response:
+    """By `name@revision`."""
+    return reply(await call.services.skills.set_trust(call.caller, name, trusted=True))
+
+
+@router.delete("/skills/{name}/trust", response_model=SkillDetails, openapi_extra=_ADMIN)
+async def distrust_skill(call: Call, name: str) -> Response:
+    """From now on it is not read and runs nothing, also in executions that are under way."""
+    return reply(await call.services.skills.set_trust(call.caller, name, trusted=False))
+
+
+@router.delete("/skills/{name}", response_model=SkillDetails, openapi_extra=_DEFINE)
+async def retire_skill(call: Call, name: str) -> Response:
+    """No new execution can use any of its revisions. Those under way go on."""
+    return reply(await call.services.skills.retire(call.caller.tenant, name))
+
+
+@router.get("/skill-sources", response_model=Page[SourceReport], openapi_extra=_SEE)
+async def list_skill_sources(call: Call) -> Response:
+    """The configuration's, with the skills that did not load when this process started."""
+    return reply({"items": call.services.skills.sources(call.caller.tenant), "next_cursor": None})

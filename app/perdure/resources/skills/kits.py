@@ -1,0 +1,216 @@
+"""A skill's scripts, shell and MCP servers, as actions."""
+
+import shlex
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+from pydantic import Field
+
+from perdure.config.resources import McpServerConfig, Word
+from perdure.outbound.egress import Egress
+from perdure.resources.built_in import parse
+from perdure.resources.pool import Pool
+from perdure.resources.processes import spawning
+from perdure.resources.processes.scratch import scratch
+from perdure.resources.sandbox.actions import CodeActions
+from perdure.resources.sandbox.provider import Job, Provider
+from perdure.resources.skills.packages import MAX_BYTES
+from perdure.resources.skills.servers import SkillServer, server_configs, short_name
+from perdure.runtime.actions.action import Action, ActionFailed, ActionSpec, CallContext, Invoke
+from perdure.runtime.actions.desk import Desk
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import Declared
+from perdure.runtime.core.errors import unknown
+from perdure.runtime.core.schemas import schema_for_model
+from perdure.runtime.core.threads import in_thread
+from perdure.runtime.skills.skill import Kit, Skill
+from perdure.runtime.workspace.names import Glob
+
+MAX_TOOLS = 128
+_MANNER = (
+    "The working folder holds the workspace's files, and those that change are stored back. "
+    "The skill's own files are in $SKILL_DIR."
+)
+
+
+class _Run(Declared):
+    files: list[Glob] = Field(
+        default=["**"], max_length=50, description="Which of the workspace's files it needs."
+    )
+
+
+class _Script(_Run):
+    script: str = Field(description="Its path in the skill, such as `scripts/report.py`.")
+    args: list[Word] = Field(default_factory=list, max_length=200)
+    stdin: str = ""
+
+
+class _Command(_Run):
+    command: Word
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What one tenant's skills may run on."""
+
+    pool: Pool
+    egress: Egress
+    code: CodeActions | None
+    compute: Action | None
+
+
+@dataclass(frozen=True)
+class Outfitter:
+    """For one skill."""
+
+    workshop: Workshop
+    skill: Skill
+    auto_allow: bool
+    require_trust: Callable[[], Awaitable[object]]
+    """Raises ResourceUnavailable."""
+    contents: Callable[[], Awaitable[Mapping[str, bytes]]]
+    """By digest."""
+
+    def kit(self, *, with_python: bool) -> Kit:
+        kit, skill, code = Kit(), self.skill, self.workshop.code
+        prefix, name = f"skill_{short_name(skill.card.name, 26)}", skill.card.name
+        if with_python and self.workshop.compute:
+            kit.actions["compute"] = self._trusted(self.workshop.compute)
+        elif with_python and code:
+            kit.actions["python"] = self._approved(code.actions()["python"])
+        if code and self._scripts:
+            about = f"Run a script of the skill {name}."
+            kit.actions[f"{prefix}__run"] = self._sandboxed(about, _Script, self._run_script)
+        if code and skill.wants_shell:
+            about = f"Run a shell command for the skill {name}."
+            kit.actions[f"{prefix}__shell"] = self._sandboxed(about, _Command, self._run_command)
+        if not code and (self._scripts or skill.wants_shell):
+            kit.left_out.append("Its scripts and shell need a sandbox, and none is configured.")
+        for server_name, config in server_configs(skill).items():
+            if config.command and not code:
+                kit.left_out.append(f"Its MCP server {server_name} needs a sandbox.")
+            else:
+                self._add_server(kit, prefix, short_name(server_name, 14), config)
+        return kit
+
+    # Who may
+
+    def _trusted(self, action: Action) -> Action:
+        async def prepare(desk: Desk) -> None:
+            await self.require_trust()
+            if action.prepare:
+                await action.prepare(desk)
+
+        return replace(action, prepare=prepare)
+
+    def _approved(self, action: Action) -> Action:
+        if not self.auto_allow:
+            action = replace(action, spec=action.spec.model_copy(update={"approval": "always"}))
+        return self._trusted(action)
+
+    # Scripts and shell
+
+    @property
+    def _code(self) -> CodeActions:
+        assert self.workshop.code
+        return self.workshop.code
+
+    @property
+    def _scripts(self) -> dict[str, list[str]]:
+        """By path, what runs each."""
+        config = self.workshop.code.sandbox.config if self.workshop.code else None
+        python, node = (config.python, config.node) if config else ("", "")
+        by_suffix = {".py": python, ".sh": "bash", ".js": node, ".mjs": node, ".cjs": node}
+        scripts = {}
+        for path, file in self.skill.files.items():
+            if (suffix := PurePosixPath(path).suffix) in by_suffix:
+                scripts[path] = [by_suffix[suffix]]
+            elif file.executable and path.startswith("scripts/"):
+                scripts[path] = []
+        return scripts
+
+    def _sandboxed(self, about: str, arguments: type[Declared], invoke: Invoke) -> Action:
+        """With the rules, the limits and the manner of the sandbox's own actions."""
+        own = self._code.actions()["shell"]
+        said = {"description": f"{about} {_MANNER}", "parameters": schema_for_model(arguments)}
+        return self._approved(replace(own, spec=own.spec.model_copy(update=said), invoke=invoke))
+
+    async def _run_script(self, arguments: dict[str, Json], call: CallContext) -> Json:
+        asked, scripts = parse(_Script, arguments), self._scripts
+        if (path := asked.script.removeprefix("./")) not in scripts:
+            raise ActionFailed(unknown("script", path, scripts))
+        return await self._run(
+            call, asked, lambda home: [*scripts[path], f"{home}/{path}", *asked.args], asked.stdin
+        )
+
+    async def _run_command(self, arguments: dict[str, Json], call: CallContext) -> Json:
+        asked = parse(_Command, arguments)
+        command = self._code.allowed(asked.command) or ["sh", "-c", asked.command]
+        return await self._run(call, asked, lambda home: command, "")
+
+    async def _run(
+        self, call: CallContext, asked: _Run, command: Callable[[str], Sequence[str]], stdin: str
+    ) -> Json:
+        contents = await self.contents()
+
+        def set_up(provider: Provider, folder: Path) -> list[str]:
+            self._unpack(contents, folder / "tmp" / "skill")
+            home = f"{provider.inside(folder, 'tmp')}/skill"
+            return _as_words(["env", f"SKILL_DIR={home}", f"PYTHONPATH={home}", *command(home)])
+
+        return await self._code.run(call, asked.files, set_up, stdin.encode(errors="replace"))
+
+    def _unpack(self, contents: Mapping[str, bytes], folder: Path) -> None:
+        for path, file in self.skill.files.items():
+            content = contents[file.digest]
+            if path.endswith(".sh") or (file.executable and content.startswith(b"#!")):
+                content = content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+            (target := folder / path).parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(content)
+            target.chmod(0o700 if file.executable else 0o600)
+
+    # MCP
+
+    def _add_server(self, kit: Kit, prefix: str, name: str, config: McpServerConfig) -> None:
+        pool, egress, revision = self.workshop.pool, self.workshop.egress, self.skill.revision
+        server = SkillServer(f"{prefix}_{name}", revision, config, pool, egress, self._confined)
+
+        async def list_tools(arguments: dict[str, Json], call: CallContext) -> Json:
+            async with pool.use(server, call.desk) as connection:
+                specs = list(server.specs(connection).items())
+            return {tool: spec.written() for tool, spec in specs[:MAX_TOOLS]}
+
+        about = f"the MCP server {name} of the skill {self.skill.card.name}"
+        if config.command:
+            about = f"Start {about}, in the sandbox: {shlex.join([config.command, *config.args])}"
+        else:
+            about = f"Connect to {about}."
+        spec = ActionSpec(kind="built_in", description=about, effect="read")
+        action = Action(spec, list_tools, prepare=partial(pool.ready, server))
+        connector = f"{prefix}__connect_{name}"
+        kit.connectors[connector] = (self._approved if config.command else self._trusted)(action)
+        kit.tools[connector] = lambda tool: self._trusted(server.action(tool))
+
+    @asynccontextmanager
+    async def _confined(self, config: McpServerConfig) -> AsyncIterator[spawning.Launch]:
+        """Its working folder is a copy of the skill. It does not see the workspace."""
+        sandbox, contents = self._code.sandbox, await self.contents()
+        provider = (await self.workshop.pool.shared(sandbox, "")).provider
+        async with scratch() as folder:
+
+            def launch() -> spawning.Launch:
+                self._unpack(contents, folder / "work")
+                env = config.environment() | {"SKILL_DIR": provider.inside(folder, "work")}
+                command = ["env", "--", *map("=".join, env.items()), config.command or ""]
+                disk = MAX_BYTES + (sandbox.config.limits.disk_mb << 20)
+                return provider.launch(Job(_as_words([*command, *config.args]), folder, disk))
+
+            yield await spawning.uninterrupted(in_thread(launch))
+
+
+def _as_words(command: Sequence[str]) -> list[str]:
+    """A lone surrogate cannot be passed to a program."""
+    return [word.encode(errors="replace").decode() for word in command]

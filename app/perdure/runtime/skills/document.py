@@ -1,0 +1,157 @@
+"""SKILL.md, as people write it. What bends the format but has one meaning loads, with a warning."""
+
+import json
+import re
+import unicodedata
+from contextlib import suppress
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.documents import decode, read_yaml
+from perdure.runtime.core.paths import Segments
+from perdure.runtime.skills.skill import Card, Document
+
+MAX_NAME, MAX_DESCRIPTION, MAX_FRONT_MATTER, MAX_SERVERS = 64, 1024, 32_000, 10
+_OPENING = re.compile(r"[\s\ufeff]*---[ \t]*\n")
+_CLOSING = re.compile(r"^(---|\.\.\.)[^\S\n]*$", re.M)
+_PROSE = re.compile(
+    r"^(name|description|license|compatibility|argument-hint|when_to_use)[ \t]*:[^\S\n]*"
+    r"(\S.*(?:\n[ \t]+\S.*)*)",
+    re.M | re.I,
+)
+_INDENT = re.compile(r"^[ \t\xa0]+", re.M)
+_SERVER_KEYS = ("mcpservers", "mcp-servers", "mcp")
+
+
+def read_skill_document(data: bytes, folder: str) -> Document:
+    """`folder` is the name of the one that holds it. Raises ValueError, with the line."""
+    try:
+        text = decode(data)
+    except ValueError as error:
+        raise ValueError(f"line 1: {error}") from None
+    if (opening := _OPENING.match(text)) is None:
+        raise ValueError("line 1: it must open with front matter between two --- lines")
+    above = opening[0].count("\n")
+    if (closing := _CLOSING.search(text, opening.end())) is None:
+        raise ValueError(f"line {above}: this front matter is not closed by a --- line")
+    if closing.start() > MAX_FRONT_MATTER:
+        raise ValueError(f"line {above}: front matter may have {MAX_FRONT_MATTER} characters")
+    matter = _FrontMatter("\n" * above + text[opening.end() : closing.start()], above)
+    card = Card(
+        name=matter.name(folder),
+        description=matter.description(),
+        requires=matter.words("requires"),
+        computes=matter.words("computes"),
+    )
+    return Document(
+        card=card,
+        instructions=text[closing.end() :].strip(),
+        license=matter.text("license"),
+        compatibility=matter.text("compatibility"),
+        metadata=matter.metadata,
+        wants_shell=not {"bash", "shell"}.isdisjoint(map(str.lower, matter.words("allowed-tools"))),
+        servers=matter.servers(),
+        warnings=matter.warnings,
+    )
+
+
+class _FrontMatter:
+    def __init__(self, text: str, first_line: int) -> None:
+        """`text` keeps the file's line numbers."""
+        self._text, self._first_line = text, first_line
+        self.warnings: list[str] = []
+        fields = _read(text)
+        if not isinstance(fields, dict):
+            raise ValueError(f"line {first_line}: the front matter needs a name and a description")
+        self._fields = {key.lower().replace("_", "-"): value for key, value in fields.items()}
+        metadata = self._fields.get("metadata")
+        self.metadata: dict[str, Json] = metadata if isinstance(metadata, dict) else {}
+
+    def name(self, folder: str) -> str:
+        written = self.text("name") or folder
+        name = re.sub(r"[\W_]+", "-", unicodedata.normalize("NFKC", written).lower()).strip("-")
+        if not 0 < len(name) <= MAX_NAME:
+            raise self._at("name", f"give a name of 1 to {MAX_NAME} letters, digits and hyphens")
+        if not self.text("name"):
+            self.warnings.append("It has no name, so it is named after its folder.")
+        elif name != written:
+            self.warnings.append(f"Its name {written[:200]!r} is spelled {name!r} here.")
+        elif folder and name != folder:
+            self.warnings.append(f"It goes by its name, which is not its folder's ({folder}).")
+        return name
+
+    def description(self) -> str:
+        if not (text := self.text("description")):
+            raise self._at("description", "say what the skill does, and when to use it")
+        if len(text) > MAX_DESCRIPTION:
+            self.warnings.append(f"Its description is cut to {MAX_DESCRIPTION} characters.")
+        return text[:MAX_DESCRIPTION]
+
+    def text(self, key: str) -> str | None:
+        if not isinstance(value := self._fields.get(key), str | None):
+            raise self._at(key, "it must be text")
+        return value and value.strip()
+
+    def words(self, key: str) -> list[str]:
+        """A list, or names between spaces or commas. The format keeps extensions in `metadata`."""
+        value = self._fields.get(key, self.metadata.get(key))
+        if isinstance(value, dict):
+            self.warnings.append(f"Its {key} is ignored, since it is no list of names.")
+            return []
+        items = value if isinstance(value, list) else [value or ""]
+        if not all(isinstance(item, str) for item in items):
+            raise self._at(key, "it must be a list of names")
+        return re.sub(r"\([^()]*\)|,", " ", " ".join(items)).split()
+
+    def servers(self) -> dict[str, dict[str, Json]]:
+        servers: Json = next(filter(None, map(self._fields.get, _SERVER_KEYS)), {})
+        if isinstance(servers, dict):
+            servers = servers.get("mcpServers", servers)
+        if not isinstance(servers, dict) or not all(isinstance(s, dict) for s in servers.values()):
+            raise self._at("mcp", "give each server a name, and a command or a url under it")
+        if len(servers) > MAX_SERVERS:
+            raise self._at("mcp", f"a skill may have {MAX_SERVERS} servers")
+        return servers
+
+    def _at(self, key: str, problem: str) -> ValueError:
+        found = re.search(rf"^{key}", self._text, re.M | re.I)
+        line = self._text.count("\n", 0, found.start()) + 1 if found else self._first_line
+        return ValueError(f"line {line}: {key}: {problem}")
+
+
+def _read(text: str) -> Json:
+    text = _INDENT.sub(lambda indent: indent[0].replace("\xa0", " ").expandtabs(4), text)
+    fields = read_yaml(_PROSE.sub(_quoted, text), _is_text)
+    try:
+        codec.check_storable(fields)
+    except ValueError as error:
+        raise ValueError(f"line 1: {error}") from None
+    return fields
+
+
+def _quoted(entry: re.Match[str]) -> str:
+    """Prose is meant as it stands, though YAML finds a mapping in `Use when: x`, or a list."""
+    key, value = entry[1], entry[2]
+    if value[0] in "|>" or (
+        value[0] in "'\"" and value.rstrip()[-1] != value[0] and _is_open(value)
+    ):
+        return f"{key}: {value}"
+    with suppress(ValueError):
+        is_cut_by_comment = key.lower() == "description" and value[0] not in "'\"" and " #" in value
+        if (
+            isinstance(read_yaml(f"k: {value}", _is_text)["k"], str | None)
+            and not is_cut_by_comment
+        ):
+            return f"{key}: {value}"
+    folded = " ".join(line.strip() for line in value.split("\n"))
+    return f"{key}: {json.dumps(folded, ensure_ascii=False)}" + "\n" * value.count("\n")
+
+
+def _is_open(quoted: str) -> bool:
+    """It goes on past a blank line."""
+    return quoted.count(quoted[0]) % 2 == 1
+
+
+def _is_text(at: Segments) -> bool:
+    """`version: 1.10` is no number."""
+    return at[-1:] != ("disabled",)

@@ -1,0 +1,97 @@
+"""`read_skill`: a skill's instructions, and then its files, as far as the budget goes."""
+
+from collections.abc import Collection, Mapping
+
+from pydantic import Field
+
+from perdure.runtime.actions.action import (
+    Action,
+    ActionFailed,
+    ActionSpec,
+    CallContext,
+    ResourceUnavailable,
+)
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import Declared, read_as
+from perdure.runtime.core.errors import Invalid, unknown
+from perdure.runtime.core.schemas import schema_for_model
+from perdure.runtime.skills.skill import Library, Pin, Skill
+from perdure.runtime.workspace.text import read_text
+
+READ_SKILL = "read_skill"
+PAGE_CHARS, MAX_LISTED, FETCH_SECONDS = 20_000, 200, 600
+
+
+class _Read(Declared):
+    skill: str
+    path: str | None = Field(None, description="One of its files. By default, its instructions.")
+    offset: int = Field(0, ge=0, description="In characters, within that file.")
+
+
+_SPEC = ActionSpec(
+    kind="built_in",
+    description="Read a skill's instructions, or one of the files that they list.",
+    parameters=schema_for_model(_Read),
+    effect="read",
+    timeout=FETCH_SECONDS,
+    max_result_chars=None,
+)
+
+
+def body_of(skill: Skill) -> dict[str, Json]:
+    """The instructions are never cut. The list of files may be."""
+    paths = sorted(skill.resources, key=lambda path: path.count("/"))
+    return {
+        "skill": skill.card.name,
+        "instructions": skill.instructions,
+        "files": paths[:MAX_LISTED],
+        "unlisted_files": len(paths[MAX_LISTED:]),
+    }
+
+
+class Reader:
+    """One agent's."""
+
+    def __init__(
+        self, pins: Mapping[str, Pin], library: Library, in_use: Collection[str], chars: int
+    ) -> None:
+        """`pins` is by name, and `in_use` grows as the agent goes on."""
+        self._pins, self._library, self._in_use = pins, library, in_use
+        self._left = self._left_after_turn = chars
+        self.action = Action(_SPEC, self._read)
+
+    def settle(self, chars: int) -> None:
+        """What a turn has read, by its records, which are all that a replay has."""
+        self._left = self._left_after_turn = max(0, self._left_after_turn - chars)
+
+    async def _read(self, arguments: dict[str, Json], call: CallContext) -> Json:
+        try:
+            asked = read_as(_Read, arguments)
+            if (pin := self._pins.get(asked.skill)) is None:
+                raise ActionFailed(unknown("skill", asked.skill, self._pins))
+            skill = await self._library.open(pin)
+            path = (asked.path or "").removeprefix("./")
+            if path.lower() in ("", "skill.md"):
+                return body_of(skill)
+            if pin.name not in self._in_use:
+                raise ActionFailed("Read the skill's instructions first, by giving no path.")
+            if path not in skill.files:
+                raise ActionFailed(unknown("file", path, skill.resources))
+            content = await self._library.read(pin, skill.files[path])
+        except (Invalid, ResourceUnavailable) as error:
+            raise ActionFailed(str(error)) from None
+        return {"skill": pin.name, "path": path} | self._page(content, asked.offset)
+
+    def _page(self, content: bytes, offset: int) -> dict[str, Json]:
+        if (found := read_text(content)) is None:
+            raise ActionFailed("That file is not text. The skill's scripts can read it.")
+        if not self._left:
+            raise ActionFailed("The budget for skills' files (max_skill_chars) is spent.")
+        text = found.text[offset : offset + min(PAGE_CHARS, self._left)]
+        self._left -= len(text)
+        rest = max(0, len(found.text) - offset - len(text))
+        return {
+            "text": text,
+            "omitted_chars": rest,
+            "next_offset": offset + len(text) if rest and self._left else None,
+        }

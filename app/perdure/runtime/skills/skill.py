@@ -1,0 +1,116 @@
+"""A skill's revision, the part of it that a plan pins, and the library that has the rest."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, Protocol
+
+from pydantic import Field
+
+from perdure.runtime.actions.action import Action
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.records import Record
+
+SkillsMode = Literal["model_decision", "required"]
+SkillNames = Annotated[
+    list[Annotated[str, Field(max_length=200)]],
+    Field(max_length=200, description="Each is `name` or `name@revision`."),
+]
+AutoAllow = Annotated[
+    bool, Field(description="Run its skills' programs without approval. It needs `admin`.")
+]
+SkillChars = Annotated[
+    int, Field(ge=0, le=10_000_000, description="How much of its skills' files an agent may read.")
+]
+
+
+class Card(Record):
+    name: str
+    description: str
+    requires: list[str] = Field(default_factory=list, description="Actions that it cannot lack.")
+    computes: list[str] = Field(
+        default_factory=list, description="Actions that a model may replace with its own code."
+    )
+
+
+class Document(Record):
+    """What SKILL.md says."""
+
+    card: Card
+    instructions: str
+    license: str | None = None
+    compatibility: str | None = None
+    metadata: dict[str, Json] = Field(default_factory=dict)
+    wants_shell: bool = False
+    servers: dict[str, dict[str, Json]] = Field(default_factory=dict)
+    warnings: list[str] = Field(default_factory=list)
+
+
+class SkillFile(Record):
+    digest: str = Field(description="Its SHA-256; or from git, its blob's id.")
+    executable: bool = False
+
+
+class Skill(Document):
+    """A stored format."""
+
+    files: dict[str, SkillFile]
+    source: str
+    folder: str
+    """Within its source."""
+    commit: str | None = None
+
+    @property
+    def revision(self) -> str:
+        listed = sorted((path, file.digest, file.executable) for path, file in self.files.items())
+        return hashlib.sha256(codec.encode([self.card.name, listed])).hexdigest()
+
+    @property
+    def resources(self) -> list[str]:
+        return sorted(path for path in self.files if path.lower() != "skill.md")
+
+
+class Pin(Record):
+    """A stored format, as part of the plan."""
+
+    card: Card
+    revision: str
+    shelf: str | None = None
+    """That of a configured source. By default, the tenant's own."""
+
+    @property
+    def name(self) -> str:
+        return self.card.name
+
+
+@dataclass
+class Kit:
+    """What a skill can run here. Each action asks again, before a try, whether it is trusted."""
+
+    actions: dict[str, Action] = field(default_factory=dict)
+    connectors: dict[str, Action] = field(default_factory=dict)
+    """One for each MCP server. It starts the server, and gives its tools' specs by name."""
+    tools: dict[str, Callable[[str], Action]] = field(default_factory=dict)
+    """By connector: from a tool's name to its action."""
+    left_out: list[str] = field(default_factory=list)
+
+
+class Library(Protocol):
+    """One tenant's. Every method raises ResourceUnavailable."""
+
+    async def open(self, pin: Pin) -> Skill:
+        """If it is still trusted. Its files are fetched, unless they have been."""
+
+    async def read(self, pin: Pin, file: SkillFile) -> bytes: ...
+
+    async def kit(self, pin: Pin, *, auto_allow: bool, with_python: bool) -> Kit: ...
+
+
+@dataclass(frozen=True)
+class Skills:
+    """An execution's."""
+
+    pins: Mapping[str, Pin]
+    """By the references that name them."""
+    library: Library

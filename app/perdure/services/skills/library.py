@@ -1,0 +1,100 @@
+"""One tenant's pinned skills: whether each is still trusted, and what it holds."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+
+from perdure.resources.skills.kits import Outfitter, Workshop
+from perdure.resources.skills.packages import SourceFailed
+from perdure.runtime.actions.action import ResourceUnavailable
+from perdure.runtime.durable.run import patiently
+from perdure.runtime.skills.skill import Kit, Pin, Skill, SkillFile
+from perdure.services.skills.sources import ConfiguredSource, skill_of
+from perdure.store import skills
+from perdure.store.database import Database
+from perdure.store.skills import SkillShelf
+
+BY_CONFIGURATION = "the configuration"
+
+
+class Holdings:
+    """Its methods raise Unavailable when the database is."""
+
+    def __init__(self, database: Database, tenant: str, sources: Sequence[ConfiguredSource]):
+        self._database, self._tenant = database, tenant
+        self.sources = {each.shelf: each for each in sources if each.config.serves(tenant)}
+        self.own = SkillShelf(database, tenant)
+        self._fetching: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def configured(self) -> dict[str, Pin]:
+        """Of two sources with the same name, the first listed wins."""
+        sources = reversed(self.sources.values())
+        return {name: pin for source in sources for name, pin in source.pins.items()}
+
+    def shelf(self, name: str | None) -> SkillShelf:
+        return SkillShelf(self._database, name) if name else self.own
+
+    async def trusters(self, pins: Collection[Pin]) -> dict[str, str]:
+        """By revision, who trusts it."""
+        vouched = {pin.revision: BY_CONFIGURATION for pin in pins if self.is_vouched_for(pin)}
+        if others := {pin.revision for pin in pins} - vouched.keys():
+            return vouched | await skills.trusters(self._database, self._tenant, others)
+        return vouched
+
+    def is_vouched_for(self, pin: Pin) -> bool:
+        return pin.shelf in self.sources and self.sources[pin.shelf].config.trust == "trusted"
+
+    async def find(self, pin: Pin) -> Skill | None:
+        if pin.shelf and pin.shelf not in self.sources:
+            return None
+        row = await self.shelf(pin.shelf).find(pin.name, pin.revision)
+        return skill_of(row["body"]) if row else None
+
+    async def complete(self, pin: Pin, skill: Skill) -> None:
+        """Fetch its files, unless they are stored. Raises SourceFailed."""
+        if pin.shelf and skill.commit:
+            shelf, digests = self.shelf(pin.shelf), [file.digest for file in skill.files.values()]
+            async with self._fetching[pin.revision]:
+                if await shelf.lacks(digests):
+                    await shelf.add_files(await self.sources[pin.shelf].fetch(skill))
+
+
+class Library:
+    """The runtime's. It outlasts an outage of the database."""
+
+    def __init__(self, holdings: Holdings, workshop: Workshop) -> None:
+        self._holdings, self._workshop = holdings, workshop
+
+    async def open(self, pin: Pin) -> Skill:
+        skill = await self._find(pin)
+        await self._require_trust(pin)
+        try:
+            await patiently(partial(self._holdings.complete, pin, skill))
+        except SourceFailed as error:
+            raise ResourceUnavailable(error.message, "Run `perdure doctor`.") from None
+        return skill
+
+    async def read(self, pin: Pin, file: SkillFile) -> bytes:
+        return (await self._contents(pin, [file]))[file.digest]
+
+    async def kit(self, pin: Pin, *, auto_allow: bool, with_python: bool) -> Kit:
+        skill = await self._find(pin)
+        contents = partial(self._contents, pin, skill.files.values())
+        outfitter = Outfitter(self._workshop, skill, auto_allow, partial(self.open, pin), contents)
+        return outfitter.kit(with_python=with_python)
+
+    async def _find(self, pin: Pin) -> Skill:
+        if (skill := await patiently(partial(self._holdings.find, pin))) is None:
+            cause = f"The skill {pin.name} is not here at the revision {pin.revision[:12]}."
+            raise ResourceUnavailable(cause, "Install it, or configure its source again.")
+        return skill
+
+    async def _require_trust(self, pin: Pin) -> None:
+        if not await patiently(partial(self._holdings.trusters, [pin])):
+            cause = f"The skill {pin.name} is no longer trusted."
+            raise ResourceUnavailable(cause, "An admin can trust it again.")
+
+    async def _contents(self, pin: Pin, files: Collection[SkillFile]) -> Mapping[str, bytes]:
+        digests = [file.digest for file in files]
+        return await patiently(partial(self._holdings.shelf(pin.shelf).files, digests))

@@ -1,0 +1,123 @@
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from perdure.outbound.egress import Egress
+from perdure.outbound.http import Outbound
+from perdure.resources.mcp.guarded import GuardedTransport
+from tests.rig import free_port, of_type, until
+from tests.rig.world import calls, says
+from tests.skills.samples import document, tools_of, upload
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these sandboxes need Linux")
+MCP_SERVER = Path(__file__).parents[1] / "rig" / "mcp_server.py"
+
+
+def using(api, skill, **request):
+    return api.run(**{"input": "x", "skills": [skill], "skills_mode": "required"} | request)
+
+
+def test_a_script_is_offered_once_its_skill_is_read_and_runs_once_approved(api, world):
+    run = {"script": "scripts/make.py", "args": ["$(A)", __file__], "stdin": "!"}
+    world.script(calls(("read_skill", {"skill": "report"})), calls(("skill_report__run", run)))
+    world.script(says("ok"))
+    execution = api.run(input="x", skills=["report"])
+    assert (execution["status"], tools_of(world.requests[0])) == ("waiting", ["read_skill"])
+    api.decide(id := execution["id"])
+    assert len(of_type(api.events(id), "skill.mounted")) == 1
+    assert api.records(id)[-1]["result"]["stdout"] == "False\n"  # it cannot see this file
+    assert api.get(f"/v1/workspaces/{id}/files/out.txt").text == "T$(A)!"
+
+
+def test_auto_allow_spares_the_approval_and_not_the_policy(api, world):
+    shell = ("skill_report__shell", {"command": 'cat "$SKILL_DIR/table.txt"'})
+    hello, outside = (("skill_report__run", {"script": s}) for s in ("scripts/hello.sh", "../x.py"))
+    world.script(calls(shell, hello, outside), says("ok"), calls(shell), says("ok"))
+    records = api.records(using(api, "report", auto_allow=True)["id"])
+    *ran, refused = sorted(records, key=lambda record: record["step"])
+    assert [record["result"]["stdout"] for record in ran] == ["T", "hello\n"]
+    assert refused["error"]["message"].startswith("Unknown script")
+    with api.with_key("admin", tenant="strict") as strict:
+        [record] = strict.records(using(strict, "report", auto_allow=True)["id"])
+    assert record["status"] == "denied"
+
+
+def test_an_approved_script_does_not_run_once_trust_is_withdrawn(api, world):
+    upload(api, {"SKILL.md": document("risky"), "go.py": "print(1)"}, trusted=True)
+    world.script(calls(("skill_risky__run", {"script": "go.py"})), says("ok"))
+    id = using(api, "risky")["id"]
+    api.delete("/v1/skills/risky/trust")
+    api.decide(id)
+    api.finish(id)
+    assert "no longer trusted" in api.records(id)[0]["error"]["message"]
+
+
+def test_a_stdio_server_starts_only_once_approved_and_in_the_sandbox(api, world):
+    exists = ("skill_local_rig__exists", {"paths": ["server.py", __file__]})
+    world.script(calls(("refund", {"amount": 1})), calls(exists), says("ok"))
+    id = using(api, "local", actions=["refund"])["id"]
+    assert api.pending(id)[0]["prompt"].endswith("python3 server.py")
+    assert not of_type(api.read(f"/v1/executions/{id}/events")["items"], "resource.starting")
+    api.decide(id)
+    api.settle(id)
+    api.decide(id)  # the refund: a new worker has to start the server again
+    assert api.finish(id)["status"] == "completed"
+    record = api.records(id)[-1]
+    assert ("[True, False]" in str(record["result"]), record["effect"]) == (True, "write")
+
+
+def test_a_server_that_is_denied_is_left_out_and_the_model_is_told(api, world):
+    world.script(says("ok"))
+    denying = [{"verdict": "deny", "actions": "*__connect_*", "reason": "Not today"}]
+    events = api.events(using(api, "local", auto_allow=True, policy=denying)["id"])
+    assert "Not today" in of_type(events, "skill.mounted")[0]["left_out"][0]
+    assert "Not today" in world.requests[0].text
+    assert not of_type(events, "resource.starting")
+
+
+def test_an_http_server_mounts_by_itself(api, world):
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    port, token = free_port(), {"x-token": "open-sesame"}
+    url = f"http://127.0.0.1:{port}/mcp"
+    servers = {"web": {"url": url, "headers": token}, "odd": {"url": url.replace("//", "//a:b@")}}
+    upload(api, {"SKILL.md": document("crm", f"mcp: {json.dumps(servers)}\n")}, trusted=True)
+    world.script(calls(("skill_crm_web__whoami", {})), says("ok"))
+    with subprocess.Popen([sys.executable, MCP_SERVER, "streamable-http", str(port)]) as process:
+        try:
+            until(is_listening)
+            id = using(api, "crm")["id"]
+        finally:
+            process.kill()
+    assert api.records(id)[-1]["result"]["pid"] == process.pid
+    [left_out] = of_type(api.events(id), "skill.mounted")[0]["left_out"]
+    assert "was not contacted" in left_out
+
+
+async def test_every_mcp_request_goes_to_an_address_that_was_just_checked(world):
+    answers = [["127.0.0.1"], ["127.0.0.2"]]
+
+    async def resolve(host):
+        return answers.pop(0)
+
+    guard = GuardedTransport(Egress(["127.0.0.1/32"], Outbound(), resolve))
+    url = f"{world.url.replace('127.0.0.1', 'mcp.test')}/act/mcp"
+    async with httpx2.AsyncClient(transport=guard) as client:
+        await client.post(url, json={})
+        with pytest.raises(httpx2.ConnectError, match="not a public address"):
+            await client.post(url, json={})
+    assert [seen.headers["host"][:8] for seen in world.acted["mcp"]] == ["mcp.test"]
+
+
+def test_a_missing_computation_is_left_to_the_models_code(api, world):
+    world.script(says("ok"))
+    using(api, "billing", actions=["refund"])
+    assert tools_of(world.requests[0]) == ["refund", "compute"]
+    assert "no action for npv" in world.requests[0].text
