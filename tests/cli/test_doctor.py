@@ -20,6 +20,9 @@ def test_it_tries_all_that_is_configured_and_says_how_to_mend_what_fails(tmp_pat
     world.always = lambda seen: says("OK")
     time = {"command": str(Path(sys.executable).with_name("mcp-server-time"))}
     config = world.config() | {"mcp_servers": {"time": time}, "sandbox": True}
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "SKILL.md").write_text("---\nname: notes\ndescription: Notes.\n---\n")
+    config["skills"] = {"sources": ["./notes"]}
     status, report = examine(tmp_path, config, PERDURE_DATABASE_URL=cluster.new_database())
     assert status == 0, report
     for line in (
@@ -27,6 +30,7 @@ def test_it_tries_all_that_is_configured_and_says_how_to_mend_what_fails(tmp_pat
         "model:main",
         "action:refund",
         "mcp:time: 2 tools",
+        "skills:./notes: 1 untrusted",
         "isolates files",
     ):
         assert line in report

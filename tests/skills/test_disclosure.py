@@ -2,7 +2,7 @@ import pytest
 
 from tests.rig import of_type
 from tests.rig.world import calls, says
-from tests.skills.samples import commit, refused, skill_events, tools_of
+from tests.skills.samples import commit, refused, skill_events
 
 TABLE = {"skill": "refunds", "path": "references/table.md"}
 
@@ -73,14 +73,6 @@ def test_each_agent_of_a_flow_has_its_own_skills(api, world):
     first, _, last = (seen.text for seen in world.requests)
     assert ("BODY-refunds" in first, "shipping" in first) == (True, False)
     assert ("BODY-shipping" in last, "refunds" in last) == (True, False)
-
-
-def test_a_tasks_planner_reads_a_skill_and_cannot_run_it(api, world):
-    world.always = lambda seen: says("no plan")
-    request = {"skills": ["report"], "skills_mode": "required", "strategy": "flat"}
-    api.run(goal="Report.", limits={"max_model_requests": 1}, **request)
-    assert "BODY-report" in world.requests[0].text
-    assert tools_of(world.requests[0]) == ["read_skill"]
 
 
 @pytest.mark.parametrize(

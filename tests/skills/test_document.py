@@ -81,6 +81,7 @@ def test_it_reads_what_a_skill_needs():
         ("---\nname: a\ndescription:\n---\n", "line 3: description: say what"),
         (document("a", "name: b\n"), "line 4: the key 'name' appears twice"),
         (document("a", "license: a: b\n  c\nmetadata: @x\n"), "line 6: "),
+        (document("a", "x: \x1b[0m\n"), "line 4: remove the control character"),
         (document("x" * 65), "line 2: name: give a name"),
         (document("a", "mcpServers: [x]\n"), "line 4: mcp: give each server"),
     ],

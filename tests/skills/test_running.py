@@ -10,11 +10,16 @@ import pytest
 from perdure.outbound.egress import Egress
 from perdure.outbound.http import Outbound
 from perdure.resources.mcp.guarded import GuardedTransport
+from perdure.resources.pool import Pool
+from perdure.resources.skills.archive import Archive
+from perdure.resources.skills.kits import Outfitter, Workshop
 from tests.rig import free_port, of_type, until
+from tests.rig.cast import Cast, done
 from tests.rig.world import calls, says
-from tests.skills.samples import document, tools_of, upload
+from tests.skills.samples import document, found_in, tools_of, upload, zipped
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these sandboxes need Linux")
+HELLO = "scripts/hello.sh"
 MCP_SERVER = Path(__file__).parents[1] / "rig" / "mcp_server.py"
 
 
@@ -36,7 +41,7 @@ def test_a_script_is_offered_once_its_skill_is_read_and_runs_once_approved(api, 
 
 def test_auto_allow_spares_the_approval_and_not_the_policy(api, world):
     shell = ("skill_report__shell", {"command": 'cat "$SKILL_DIR/table.txt"'})
-    hello, outside = (("skill_report__run", {"script": s}) for s in ("scripts/hello.sh", "../x.py"))
+    hello, outside = (("skill_report__run", {"script": s}) for s in (HELLO, "../x.py"))
     world.script(calls(shell, hello, outside), says("ok"), calls(shell), says("ok"))
     records = api.records(using(api, "report", auto_allow=True)["id"])
     *ran, refused = sorted(records, key=lambda record: record["step"])
@@ -80,17 +85,18 @@ def test_a_server_that_is_denied_is_left_out_and_the_model_is_told(api, world):
     assert not of_type(events, "resource.starting")
 
 
-def test_an_http_server_mounts_by_itself(api, world):
+@pytest.mark.parametrize(("transport", "path"), [("streamable-http", "mcp"), ("sse", "sse")])
+def test_an_http_server_mounts_by_itself(api, world, transport, path):
     def is_listening():
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     port, token = free_port(), {"x-token": "open-sesame"}
-    url = f"http://127.0.0.1:{port}/mcp"
+    url = f"http://127.0.0.1:{port}/{path}"
     servers = {"web": {"url": url, "headers": token}, "odd": {"url": url.replace("//", "//a:b@")}}
     upload(api, {"SKILL.md": document("crm", f"mcp: {json.dumps(servers)}\n")}, trusted=True)
     world.script(calls(("skill_crm_web__whoami", {})), says("ok"))
-    with subprocess.Popen([sys.executable, MCP_SERVER, "streamable-http", str(port)]) as process:
+    with subprocess.Popen([sys.executable, MCP_SERVER, transport, str(port)]) as process:
         try:
             until(is_listening)
             id = using(api, "crm")["id"]
@@ -114,6 +120,27 @@ async def test_every_mcp_request_goes_to_an_address_that_was_just_checked(world)
         with pytest.raises(httpx2.ConnectError, match="not a public address"):
             await client.post(url, json={})
     assert [seen.headers["host"][:8] for seen in world.acted["mcp"]] == ["mcp.test"]
+
+
+def test_in_a_task_only_a_cards_worker_can_run_a_skill(api, world):
+    def work(scene):
+        return done("made.up") if scene.results else ("skill_report__run", {"script": HELLO})
+
+    cast = Cast(world, work=work, cite=lambda scene: {"citations": []})
+    using(api, "report", goal="Greet.", strategy="flat", effort="low", auto_allow=True)
+    assert "hello" in cast.scenes["work"][1].results[0]
+    for stage in ("plan", "cite"):
+        seen = cast.scenes[stage][0].seen
+        assert ("BODY-report" in seen.text, tools_of(seen)) == (True, ["read_skill"])
+
+
+async def test_without_a_sandbox_no_program_is_offered():
+    more = "allowed-tools: Bash\nmcp: {local: {command: sh}}\n"
+    skills, _ = await found_in(Archive(zipped({"SKILL.md": document("a", more), "x.py": ""})))
+    workshop = Workshop(Pool(), Egress([], Outbound()), code=None, compute=None)
+    kit = Outfitter(workshop, skills["a"].skill, True, None, None).kit(with_python=True)
+    assert kit.actions == kit.connectors == {}
+    assert ["a sandbox" in cause for cause in kit.left_out] == [True, True]
 
 
 def test_a_missing_computation_is_left_to_the_models_code(api, world):

@@ -20,6 +20,7 @@ _PROSE = re.compile(
     re.M | re.I,
 )
 _INDENT = re.compile(r"^[ \t\xa0]+", re.M)
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f]")
 _SERVER_KEYS = ("mcpservers", "mcp-servers", "mcp")
 
 
@@ -120,6 +121,9 @@ class _FrontMatter:
 
 
 def _read(text: str) -> Json:
+    if found := _CONTROL.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise ValueError(f"line {line}: remove the control character {found[0]!r}")
     text = _INDENT.sub(lambda indent: indent[0].replace("\xa0", " ").expandtabs(4), text)
     fields = read_yaml(_PROSE.sub(_quoted, text), _is_text)
     try:
