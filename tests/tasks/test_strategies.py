@@ -103,7 +103,7 @@ def test_an_optional_card_may_fail_and_a_required_one_must_be_repaired(api, worl
         "extra": 2,
         "hard": 2,
         "easier": 1,
-        "last": 1,
+        "last": 2,  # it writes, and then reports
     }
 
 

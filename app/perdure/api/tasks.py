@@ -36,8 +36,8 @@ async def get_board(call: Call, id: str) -> Response:
 @router.get("/{id}/evidence", response_model=Page[Evidence], openapi_extra=needs("read", "run"))
 async def list_evidence(call: Call, id: str, cursor: Position = 0, limit: Limit = 100) -> Response:
     """The ledger, oldest first. A card's evidence enters it when an attempt ends."""
-    board = await call.services.tasks.board(call.caller.tenant, id)
-    return reply(page(board.evidence[cursor:], limit, lambda _: cursor + limit))
+    ledger = await call.services.tasks.evidence(call.caller.tenant, id)
+    return reply(page(ledger[cursor:], limit, lambda _: cursor + limit))
 
 
 @router.post(
@@ -49,4 +49,4 @@ async def give_guidance(
     """It is applied at the task's next step. 409 once the task has ended."""
     tasks, caller = call.services.tasks, call.caller
     author = guidance.author or caller.name
-    return reply(await tasks.guide(caller.tenant, id, guidance.text, author, idempotency_key), 202)
+    return reply(await tasks.guide(caller, id, guidance.text, author, idempotency_key), 202)

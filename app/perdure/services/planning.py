@@ -204,7 +204,8 @@ def _require_own_places(bounds: Bounds, request: ExecutionRequest, work: Work) -
     bounds.require("sessions", request.session)
     bounds.require("workspaces", request.workspace)
     chooses_files = any(attachment.path for attachment in request.attachments)
-    if chooses_files or request.retrieve or request.flow or request.dag or request.goal:
+    sets_task = request.goal or request.success_criteria or request.deliverables
+    if chooses_files or sets_task or request.retrieve or request.flow or request.dag:
         bounds.require("workspaces", work.workspace)
 
 

@@ -10,8 +10,9 @@ from perdure.runtime.core.records import ENDED, Execution
 from perdure.runtime.plan import Plan
 from perdure.runtime.tasks.board import Board, Guidance
 from perdure.runtime.tasks.crew import TOPIC
-from perdure.runtime.tasks.ledger import GUIDANCE
+from perdure.runtime.tasks.ledger import GUIDANCE, Evidence
 from perdure.runtime.workspace.contents import Guard, NewRecord
+from perdure.services.access import Caller
 from perdure.services.executions import digest_of, found
 from perdure.services.workspace.workspaces import Workspaces
 from perdure.store import executions, mailbox, steps
@@ -34,12 +35,17 @@ class Tasks:
             entries = await steps.load(connection, id, ["board"])
         return Board.of(plan.request, (codec.loads(entry["value"]) for entry in entries))
 
+    async def evidence(self, tenant: str, id: str) -> list[Evidence]:
+        board = await self.board(tenant, id)
+        return [each.model_copy(update={"write": None}) for each in board.evidence]
+
     async def guide(
-        self, tenant: str, id: str, text: str, author: str | None, key: str | None
+        self, caller: Caller, id: str, text: str, author: str | None, key: str | None
     ) -> Execution:
         """Its record and its mail commit together."""
         async with self.database.connection() as connection:
-            name = executions.as_execution(await _find(connection, tenant, id)).workspace or id
+            execution = executions.as_execution(await _find(connection, caller.tenant, id))
+        workspace = await self.workspaces.open(caller, execution.workspace or id)
         prefix, digest = GUIDANCE.removesuffix("_"), digest_of([text, author])
         guidance = Guidance(
             id=derived_id(prefix, id, key) if key else new_id(prefix), text=text, author=author
@@ -51,7 +57,6 @@ class Tasks:
             scope={"execution": id},
             source={"author": author},
         )
-        workspace = self.workspaces.of(tenant, name)
         staged = await workspace.stage_records([(record, Guard())])
         async with workspace.queued(), self.database.transaction() as connection:
             row = found(await executions.lock(connection, id), id)

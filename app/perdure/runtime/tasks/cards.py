@@ -25,6 +25,7 @@ from perdure.runtime.core.messages import Message
 from perdure.runtime.durable.run import cancel_all
 from perdure.runtime.tasks import ledger, reports
 from perdure.runtime.tasks.board import Card
+from perdure.runtime.tasks.compaction import GUIDED
 from perdure.runtime.tasks.crew import Crew
 from perdure.runtime.tasks.ledger import Claim, Evidence
 from perdure.runtime.workspace.names import check_path
@@ -102,23 +103,24 @@ class Attempt(Aide):
         )
         heeded = max(self._guided, crew.board.heeded) if not problem else None
         crew.change(cards=[card], evidence=self._gathered, heeded=heeded)
+        crew.writing = {write: id for write, id in crew.writing.items() if id != card.id}
 
     async def after_calls(
         self, agent: Offering, step: str, exchanges: Sequence[Exchange]
     ) -> list[Message]:
         """Each result is entered, and shown with its ids. New guidance follows them."""
         for exchange in exchanges:
-            granted = self._crew.context.actions.get(exchange.record.action)
-            is_atomic = granted is not None and granted.pinned.atomic
+            is_atomic = self._is_atomic(exchange.record.action)
             entered = self._enter(
                 ledger.of_call(exchange.record, exchange.call.id, is_atomic=is_atomic)
             )
+            self._crew.writing |= {e.write: self._card.id for e in entered if e.write}
             ids = ", ".join(
                 f"{e.id} ({e.title})" if e.kind == "retrieval" else e.id for e in entered
             )
             exchange.result.text = f"[evidence {ids}]\n{exchange.result.text}"
         news = await self._new_guidance(f"{step}/guided")
-        return [Message(role="user", text=f"[GUIDANCE]\n{text}") for text in news]
+        return [Message(role="user", text=GUIDED + text) for text in news]
 
     async def _report(self) -> Json:
         crew, card, board = self._crew, self._card, self._crew.board
@@ -253,17 +255,25 @@ class Attempt(Aide):
         return [board.cards[id] for id in dict.fromkeys(ids)]
 
     def _guarded(self) -> Context:
-        """A new worker repeats nothing that an earlier one did, unless a person says so."""
+        """A new worker repeats nothing that another one did, unless a person says so."""
 
         async def once(call: PolicyCall) -> Ruling:
+            if call.effect != "write" or self._is_atomic(call.action):
+                return Ruling("allow")
             write = ledger.digest(call.action, call.arguments)
-            if made := next((e for e in self._crew.board.evidence if e.write == write), None):
+            if made := next((e for e in crew.board.evidence if e.write == write), None):
                 return Ruling("ask", f"This task has made this very call before ({made.id}).")
+            if (first := crew.writing.setdefault(write, self._card.id)) != self._card.id:
+                return Ruling("ask", f"The card {first} has asked for this very call too.")
             return Ruling("allow")
 
-        context = self._crew.context
+        crew, context = self._crew, self._crew.context
         guarded = {name: replace(g, hooks=(*g.hooks, once)) for name, g in context.actions.items()}
         return replace(context, actions=guarded)
+
+    def _is_atomic(self, action: str) -> bool:
+        granted = self._crew.context.actions.get(action)
+        return granted is not None and granted.pinned.atomic
 
     def _enter(self, found: Sequence[Evidence]) -> list[Evidence]:
         first = self._numbered + len(self._gathered) + 1

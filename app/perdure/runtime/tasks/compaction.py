@@ -4,12 +4,16 @@ Old results and arguments shrink first, and then the oldest exchanges go. The le
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from perdure.runtime.agent.aide import Aide
 from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
 from perdure.runtime.core.messages import Message, ToolCall
 
-KEPT_CHARS = 240
+KEPT_CHARS, LEAST_CHARS = 240, 60
+GUIDED = "[GUIDANCE]\n"
+"""How the messages begin that are never dropped."""
 _CUT = " [… cut to save room. Make the call again to see the rest.]"
 
 
@@ -28,12 +32,36 @@ class Compactor(Aide):
             if sum(sizes) > self._room:
                 fitted[at] = _shrunk(fitted[at], KEPT_CHARS)
                 sizes[at] = _size(fitted[at])
-        opening, latest = sum(sizes[: rounds[0]]), fitted[rounds[-1] :]
-        first = next((at for at in rounds if opening + sum(sizes[at:]) <= self._room), None)
-        if first is not None:
-            return fitted[: rounds[0]] + fitted[first:]
-        share = max(KEPT_CHARS, (self._room - opening) // len(latest))
-        return fitted[: rounds[0]] + [_shrunk(message, share) for message in latest]
+        kept, left = fitted[: rounds[0]], self._room - sum(sizes[: rounds[0]])
+        for start, end in pairwise([*rounds, None]):
+            if sum(sizes[start:]) <= left:
+                return kept + fitted[start:]
+            if end is not None:
+                guidance = list(filter(_is_guidance, fitted[start:end]))
+                kept, left = kept + guidance, left - sum(map(_size, guidance))
+        latest = fitted[rounds[-1] :]
+        return kept + [_shrunk(each, max(KEPT_CHARS, left // len(latest))) for each in latest]
+
+
+def abridged(value: Json, room: int) -> Json:
+    """With its longest texts cut, until it takes no more than so many bytes."""
+    most = room
+    while len(codec.encode(value)) > room and most > LEAST_CHARS:
+        most = max(LEAST_CHARS, most * 3 // 4)
+        value = _cut(value, most)
+    return value
+
+
+def _cut(value: Json, most: int) -> Json:
+    if isinstance(value, dict):
+        return {key: _cut(child, most) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_cut(child, most) for child in value]
+    return f"{value[: most - 1]}…" if isinstance(value, str) and len(value) > most else value
+
+
+def _is_guidance(message: Message) -> bool:
+    return message.role == "user" and message.text.startswith(GUIDED)
 
 
 def _size(message: Message) -> int:

@@ -11,7 +11,7 @@ from perdure.runtime.agent.loop import Agent, Context, Role
 from perdure.runtime.agent.spec import AgentSpec, Stage
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import NotFound
+from perdure.runtime.core.errors import LimitExceeded, NotFound, OutputInvalid
 from perdure.runtime.core.events import TaskChanged
 from perdure.runtime.core.records import Deliverable, Outcome
 from perdure.runtime.durable.journal import SaveTask
@@ -21,7 +21,7 @@ from perdure.runtime.output.spec import OutputSpec
 from perdure.runtime.request import Work
 from perdure.runtime.tasks import ledger
 from perdure.runtime.tasks.board import Board, Guidance, Patch
-from perdure.runtime.tasks.compaction import Compactor
+from perdure.runtime.tasks.compaction import Compactor, abridged
 from perdure.runtime.tasks.effort import Effort
 from perdure.runtime.tasks.ledger import Evidence
 
@@ -29,12 +29,15 @@ TOPIC = "guidance"
 BYTES_PER_TOKEN = 2
 """About half of what a token holds, which leaves room for the tools and the reply."""
 _IMPARTIAL: tuple[Stage, ...] = ("verifier", "reflector")
+_UNABRIDGED = ("goal", "criteria", "deliverables", "guidance", "your_card", "evidence")
 
 
 class Crew:
     def __init__(self, context: Context, work: Work, effort: Effort, board: Board) -> None:
         self.context, self.work, self.effort, self.board = context, work, effort, board
         self.run, self.journal = context.run, context.run.journal
+        self.writing: dict[str, str] = {}
+        """Writes that are not in the ledger yet, each with the card that is making it."""
 
     def change(self, **changes: Json) -> None:
         patch = Patch(base_revision=self.board.revision, **changes)
@@ -67,9 +70,14 @@ class Crew:
         models = self.context.installation.models(self.work.model_for(stage))
         return min(model.context_tokens for model in models) * BYTES_PER_TOKEN
 
+    @property
+    def most_verified(self) -> int:
+        """How much of a file or a response is kept for the verifier."""
+        return max(ledger.MAX_BODY_CHARS, self.room("verifier") // 2)
+
     def evidence_for(self, stage: Stage, evidence: Sequence[Evidence]) -> list[Json]:
         sample = "".join(each.body[:500] for each in evidence) or " "
-        bytes_per_char = len(sample.encode(errors="replace")) / len(sample)
+        bytes_per_char = len(codec.encode(sample)) / len(sample)
         return ledger.shown(evidence, int(self.room(stage) / 2 / bytes_per_char))
 
     def brief(self) -> dict[str, Json]:
@@ -113,6 +121,8 @@ class Crew:
     ) -> Outcome:
         work, context = self.work, context or self.context
         job = {name: value for name, value in given.items() if value}
+        said_by_models = {name: job[name] for name in job if name not in _UNABRIDGED}
+        job |= abridged(said_by_models, self.room(role.stage) // 4)
         own = {"input": job, "output": output, "actions": list(actions), "retrieve": None}
         if role.stage in _IMPARTIAL:  # they get nothing that could talk them into a verdict
             spec = AgentSpec(
@@ -125,7 +135,12 @@ class Crew:
             spec = work.model_copy(update=own | {"instruct": "\n\n".join([*said, instruct])})
         await self.journal.load([role.prefix.rstrip("/")])
         role = replace(role, aides=[*role.aides, Compactor(self.room(role.stage))])
-        return await Agent(context, spec, role).run()
+        try:
+            return await Agent(context, spec, role).run()
+        except LimitExceeded as failure:
+            if actions or failure.limit != "max_turns":
+                raise
+            raise OutputInvalid("The model kept calling actions, and gave no answer.") from None
 
     async def read_back(
         self, name: str, paths: Sequence[str]
@@ -142,7 +157,7 @@ class Crew:
 
     async def _read(self, path: str) -> tuple[Deliverable, Evidence]:
         workspace, digest, size = self.context.home.workspace, hashlib.sha256(), 0
-        entry = partial(ledger.seen, kind="readback", title=path, names=[path])
+        entry = partial(ledger.seen, kind="readback", title=path, names=[path], copy_of=path)
         try:
             file, chunks = await workspace.stream(path)
             async for chunk in chunks:
@@ -159,4 +174,4 @@ class Crew:
         found = Deliverable.model_validate(
             {"path": path, "status": state, "bytes": size, "sha256": digest.hexdigest()}
         )
-        return found, entry(text, sha256=found.sha256)
+        return found, entry(text, self.most_verified, sha256=found.sha256)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
@@ -16,6 +17,7 @@ GUIDANCE = "guidance_"
 """How the ids of guidance's records begin. They are never evidence."""
 MAX_BODY_CHARS, MAX_ITEMS = 24_000, 20
 _SEARCHES = ("workspace_retrieve", "workspace_grep")
+_CHANGES = ("workspace_write", "workspace_edit", "workspace_patch")
 _NAMING = ("path", "id", "url")
 
 
@@ -28,9 +30,11 @@ class Evidence(Record):
     body: str = ""
     truncated: bool = False
     sha256: str = Field("", description="Of the whole body; for a readback, of the file.")
-    write: str | None = Field(
-        None, description="Stands for a call that may have changed the world."
-    )
+    copy_of: str | None = Field(None, description="The workspace file whose text it holds.")
+    wrote: str | None = Field(None, description="The workspace file that it changed.")
+    write: SkipJsonSchema[str | None] = Field(None, exclude_if=lambda write: write is None)
+    """Stands for a call that may have changed the world. Never shown: it gives away a redacted
+    argument to whoever can guess it."""
 
 
 class Claim(Record):
@@ -43,22 +47,23 @@ def digest(*parts: Json) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def seen(body: str, **fields: Json) -> Evidence:
+def seen(body: str, most: int = MAX_BODY_CHARS, **fields: Json) -> Evidence:
     """Its id is given when it is entered."""
     usual = {"id": "", "status": "ok" if body.strip() else "empty", "sha256": digest(body)}
-    cut = {"body": body[:MAX_BODY_CHARS], "truncated": len(body) > MAX_BODY_CHARS}
+    cut = {"body": body[:most], "truncated": len(body) > most}
     return Evidence(**usual | cut | fields)
 
 
 def of_passages(items: Iterable[Json], names: Sequence[str] = ()) -> list[Evidence]:
     """One for each source, so that citing a path means what was read there."""
-    texts: dict[str, list[str]] = {}
+    texts: dict[tuple[str, str | None], list[str]] = {}
     for item in items:
         if not (item.get("id") or "").startswith(GUIDANCE):
-            texts.setdefault(item.get("path") or item["id"], []).append(item["text"])
+            path = item.get("path")
+            texts.setdefault((path or item["id"], path), []).append(item["text"])
     return [
-        seen("\n…\n".join(parts), kind="retrieval", title=source, names=[source, *names])
-        for source, parts in list(texts.items())[:MAX_ITEMS]
+        seen("\n…\n".join(parts), kind="retrieval", title=name, names=[name, *names], copy_of=path)
+        for (name, path), parts in list(texts.items())[:MAX_ITEMS]
     ]
 
 
@@ -77,7 +82,7 @@ def of_call(record: ActionRecord, call_id: str, *, is_atomic: bool) -> list[Evid
     status, body = "ok", codec.as_text(record.result)
     if record.status != "success":
         status, body = "failed", f"{record.status}: {record.error.message if record.error else ''}"
-    elif any(name.startswith(GUIDANCE) for name in names):
+    elif record.action == "workspace_read" and result.get("id", "").startswith(GUIDANCE):
         status, body = "failed", "Guidance is not evidence."
     elif result.get("exit_code"):
         status = "failed"
@@ -87,7 +92,16 @@ def of_call(record: ActionRecord, call_id: str, *, is_atomic: bool) -> list[Evid
         status, body = "empty", ""
     elif record.action in ("workspace_read", "browse", "read_artifact"):
         body = result.get("text", body)
-    return [seen(body, kind="action", status=status, title=title, names=names, write=write)]
+    entry = seen(body, kind="action", status=status, title=title, names=names, write=write)
+    entry.copy_of = result.get("path") if record.action == "workspace_read" else None
+    entry.wrote = result.get("path") if record.action in _CHANGES else None
+    return [entry]
+
+
+def own_files(ledger: Sequence[Evidence]) -> list[str]:
+    """Those that workers wrote or say they wrote. Read again, they could pass for sources."""
+    paths = (each.copy_of if each.kind == "readback" else each.wrote for each in ledger)
+    return list(dict.fromkeys(filter(None, paths)))
 
 
 def resolve(reference: str, ledger: Sequence[Evidence], *, absence: bool = False) -> list[Evidence]:

@@ -3,7 +3,7 @@
 Where it stands is all on the board, so resuming replays only the agents that were at work.
 
     attachment/N        as for a single agent
-    readback/N          the deliverables, after the Nth round
+    readback/N          the deliverables and its other files, after the Nth round
     answer/N/...        that round's final response
 """
 
@@ -77,9 +77,10 @@ async def _work(crew: Crew) -> None:
 
 async def _verify(crew: Crew) -> None:
     board = crew.board
-    paths = [each.path for each in board.artifacts]
-    files = await crew.read_back(f"readback/{board.round}", paths)
-    artifacts = [file for file, _ in files]
+    wanted = [each.path for each in board.artifacts]
+    others = [path for path in ledger.own_files(board.evidence) if path not in wanted]
+    files = await crew.read_back(f"readback/{board.round}", others + wanted)
+    artifacts = [file for file, _ in files[len(others) :]]
     fresh = [
         e.model_copy(update={"id": f"file{n}@{board.round}"}) for n, (_, e) in enumerate(files, 1)
     ]
@@ -90,6 +91,7 @@ async def _verify(crew: Crew) -> None:
             fresh.append(
                 ledger.seen(
                     answer.text or "",
+                    crew.most_verified,
                     id=f"answer@{board.round}",
                     kind="answer",
                     title=ANSWER,

@@ -128,18 +128,17 @@ def _letters(text: str) -> str:
 
 def _current(evidence: Sequence[Evidence]) -> list[Evidence]:
     """An earlier state of a file or of the answer proves nothing now. Its id means the latest."""
-    latest = {each.title: each for each in evidence if each.kind in ("readback", "answer")}
-    aliases: dict[str, list[str]] = {title: [] for title in latest}
+    read_back = {each.copy_of for each in evidence if each.kind == "readback"}
+    states: dict[str | None, list[Evidence]] = {}  # by path, and the answer's under None
     kept = []
     for each in evidence:
-        if newest := next(
-            (latest[name] for name in (each.title, *each.names) if name in latest), None
-        ):
-            aliases[newest.title].append(each.id)
+        if each.kind == "answer" or each.copy_of in read_back:
+            states[each.copy_of] = [*states.pop(each.copy_of, ()), each]
         else:
             kept.append(each)
     return kept + [
-        e.model_copy(update={"names": [*e.names, *aliases[t]]}) for t, e in latest.items()
+        latest.model_copy(update={"names": [*latest.names, *(each.id for each in earlier)]})
+        for *earlier, latest in states.values()
     ]
 
 
@@ -147,10 +146,15 @@ def _fingerprint(board: Board, criterion: Criterion, evidence: Sequence[Evidence
     """An unmet criterion rests on everything. A met one rests on what its verdict cited, on the
     cards that work towards it, and, if it cited none of the work itself, on all of that."""
     if criterion.status != "met":
-        return ledger.digest(sorted({(each.title, each.sha256) for each in evidence}))
+        return ledger.digest(_states(evidence))
     cited = [e for e in evidence if {e.id, *e.names} & set(criterion.evidence)]
     work = [each for each in evidence if each.kind in ("readback", "answer")]
     titles = {each.title for each in cited + ([] if any(each in work for each in cited) else work)}
-    states = {(each.title, each.sha256) for each in evidence if each.title in titles}
     cards = [(c.id, c.attempts) for c in board.cards.values() if criterion.id in c.criteria]
-    return ledger.digest(sorted(states), cards)
+    return ledger.digest(_states([each for each in evidence if each.title in titles]), cards)
+
+
+def _states(evidence: Sequence[Evidence]) -> Json:
+    """All that each source has said, and what it said last: a check may pass and fail again."""
+    last = {each.title: each.sha256 for each in evidence}
+    return sorted({(each.title, each.sha256) for each in evidence}), last
