@@ -109,3 +109,22 @@ def test_a_restart_reads_the_sources_anew_and_outlasts_a_remote_that_is_down(
     remote = api.read("/v1/skill-sources")["items"][1]
     assert remote["skills"] == ["remote"]
     assert "git cannot read" in remote["problems"][0]["message"]
+
+
+def test_withdrawing_trust_by_name_covers_every_revision_though_it_is_retired(api):
+    first = upload(api, {"SKILL.md": document("dubious", body="ONE")}, trusted=True)
+    upload(api, {"SKILL.md": document("dubious", body="TWO")})
+    api.delete("/v1/skills/dubious")
+    assert api.delete("/v1/skills/dubious/trust").is_success
+    assert not api.read(f"/v1/skills/dubious@{first['revision']}")["trusted"]
+
+
+def test_a_password_in_a_url_without_a_scheme_is_not_shown(api):
+    response = api.post("/v1/skills", json={"source": "me:hush@127.0.0.1/tools"})
+    assert (response.status_code, "hush" in response.text) == (422, False)
+
+
+def test_an_archive_of_absurd_depth_is_refused(api):
+    files = {"s/SKILL.md": document("s"), "a/" * 1000 + "x.md": ""}
+    response = api.post("/v1/skills/upload", content=zipped(files))
+    assert refused(response) == (422, "skill_source_failed")

@@ -7,10 +7,12 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from perdure.config.resources import SandboxConfig
 from perdure.outbound.egress import Egress
 from perdure.outbound.http import Outbound
 from perdure.resources.mcp.guarded import GuardedTransport
 from perdure.resources.pool import Pool
+from perdure.resources.sandbox.actions import CodeActions
 from perdure.resources.skills.archive import Archive
 from perdure.resources.skills.kits import Outfitter, Workshop
 from tests.rig import free_port, of_type, until
@@ -148,3 +150,25 @@ def test_a_missing_computation_is_left_to_the_models_code(api, world):
     using(api, "billing", actions=["refund"])
     assert tools_of(world.requests[0]) == ["refund", "compute"]
     assert "no action for npv" in world.requests[0].text
+
+
+def test_in_a_task_a_script_may_run_again_and_what_it_wrote_is_no_source(api, world):
+    script = [
+        ("skill_report__shell", {"command": "echo All is $((6 * 7)). > audit.md"}),
+        ("workspace_read", {"path": "audit.md"}),
+        done(),
+    ]
+    cast = Cast(world, work=lambda scene: script[len(scene.results)])
+    execution = using(api, "report", goal="Audit.", strategy="flat", effort="low", auto_allow=True)
+    assert execution["error"]["code"] == "task_not_accepted"  # and it waited for nobody
+    shown = cast.scenes["verify"][0].given["evidence"]
+    assert [each["kind"] for each in shown if "All is 42" in each["text"]] == ["readback"]
+
+
+async def test_auto_allow_leaves_a_stdio_server_the_sandboxs_own_approval():
+    files = {"SKILL.md": document("a", "mcp: {local: {command: sh}}\n")}
+    skills, _ = await found_in(Archive(zipped(files)))
+    code = CodeActions(SandboxConfig(approval="always"), pool := Pool())
+    workshop = Workshop(pool, Egress([], Outbound()), code, compute=None)
+    kit = Outfitter(workshop, skills["a"].skill, True, None, None).kit(with_python=False)
+    assert kit.connectors["skill_a__connect_local"].spec.needs_approval({})

@@ -61,13 +61,13 @@ async def get_skill_file(call: Call, name: str, path: str) -> Response:
 @router.post("/skills/{name}/trust", response_model=SkillDetails, openapi_extra=_ADMIN)
 async def trust_skill(call: Call, name: str) -> Response:
     """By `name@revision`."""
-    return reply(await call.services.skills.set_trust(call.caller, name, trusted=True))
+    return reply(await call.services.skills.trust(call.caller, name))
 
 
 @router.delete("/skills/{name}/trust", response_model=SkillDetails, openapi_extra=_ADMIN)
 async def distrust_skill(call: Call, name: str) -> Response:
-    """From now on it is not read and runs nothing, also in executions that are under way."""
-    return reply(await call.services.skills.set_trust(call.caller, name, trusted=False))
+    """Of one revision, or by `name` of all. Executions under way read and run no more of it."""
+    return reply(await call.services.skills.distrust(call.caller.tenant, name))
 
 
 @router.delete("/skills/{name}", response_model=SkillDetails, openapi_extra=_DEFINE)

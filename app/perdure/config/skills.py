@@ -14,6 +14,7 @@ from perdure.runtime.workspace.names import check_path
 _GITHUB = re.compile(r"[A-Za-z0-9][\w-]*/[\w.-]+", re.ASCII)
 _SCP = re.compile(r"\w[\w.-]*@\w[\w.-]*:[^:].*", re.ASCII)
 _PLAIN_PATH = re.compile(r"(/(?!\.\.?(/|$))[\w.~+-]+)*/?", re.ASCII)
+_PASSWORD = re.compile(r"[^/:]*:[^/]*@")
 _SCHEMES = ("https", "http", "ssh", "file")
 
 
@@ -46,6 +47,8 @@ class Source(Declared):
                 raise ValueError(f"source: use {', '.join(_SCHEMES)}, with no ? or #")
             if "@" in parts.path and parts.scheme != "file":
                 raise ValueError("source: give a revision as ref, and a password as token")
+        elif _PASSWORD.match(written) and not _SCP.fullmatch(written):
+            raise ValueError("source: begin the URL with https://, and give a password as token")
         return self
 
     @property

@@ -40,6 +40,10 @@ class SkillShelf:
         rows = await self.database.query(statement.order_by(_column.installed_at.desc()).limit(1))
         return rows[0] if rows else None
 
+    async def revisions(self, name: str) -> list[str]:
+        statement = self._mine.with_only_columns(_column.revision).where(_column.name == name)
+        return [row["revision"] for row in await self.database.query(statement)]
+
     async def latest(self, after: str, limit: int) -> Sequence[RowMapping]:
         return await self.database.query(
             self._mine.where(_column.name > after, _column.retired_at.is_(None))
@@ -87,10 +91,10 @@ async def trust(database: Database, tenant: str, revision: str, by: str) -> None
     )
 
 
-async def distrust(database: Database, tenant: str, revision: str) -> None:
+async def distrust(database: Database, tenant: str, revisions: Collection[str]) -> None:
     column = skill_trust.c
     await database.query(
-        delete(skill_trust).where(column.tenant == tenant, column.revision == revision)
+        delete(skill_trust).where(column.tenant == tenant, column.revision.in_(list(revisions)))
     )
 
 

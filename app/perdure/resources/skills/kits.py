@@ -184,11 +184,12 @@ class Outfitter:
             return {tool: spec.written() for tool, spec in specs[:MAX_TOOLS]}
 
         about = f"the MCP server {name} of the skill {self.skill.card.name}"
+        spec = ActionSpec(kind="built_in", description=f"Connect to {about}.", effect="read")
         if config.command:
             about = f"Start {about}, in the sandbox: {shlex.join([config.command, *config.args])}"
-        else:
-            about = f"Connect to {about}."
-        spec = ActionSpec(kind="built_in", description=about, effect="read")
+            shell = self._code.actions()["shell"].spec
+            rules = shell.model_dump(include={"approval", "approval_timeout"})
+            spec = spec.model_copy(update=rules | {"description": about})
         action = Action(spec, list_tools, prepare=partial(pool.ready, server))
         connector = f"{prefix}__connect_{name}"
         kit.connectors[connector] = (self._approved if config.command else self._trusted)(action)

@@ -16,7 +16,7 @@ from perdure.runtime.skills.skill import Skill, SkillFile
 from perdure.runtime.workspace.names import check_path, folders_of
 
 MAX_SKILLS, MAX_FILES, MAX_BYTES, MAX_DOCUMENT_BYTES = 1000, 2000, 64 << 20, 512 << 10
-MAX_ENTRIES = 100_000
+MAX_ENTRIES, MAX_DEPTH = 100_000, 50
 LITTER = frozenset(
     {".git", ".venv", ".env", "node_modules", "__pycache__", "__MACOSX", ".DS_Store", "Thumbs.db"}
 )
@@ -70,6 +70,8 @@ async def packages_in(
         for path, entry in sorted(tree.entries.items())
         if (not subpath or path.startswith(f"{subpath}/")) and not _is_litter(path)
     }
+    if any(path.count("/") > MAX_DEPTH for path in entries):
+        raise SourceFailed(f"{source} has folders more than {MAX_DEPTH} deep.")
     documents = _documents(entries)
     if not 0 < len(documents) <= MAX_SKILLS:
         found = f"over {MAX_SKILLS} skills" if documents else "no SKILL.md"

@@ -24,6 +24,9 @@ class Offering(Protocol):
     def offer(self, granted: Granted) -> None:
         """Give the model one more action, from its next turn on."""
 
+    def find(self, action: str) -> Granted | None:
+        """Among those that it has been given."""
+
 
 class Aide:
     async def opening(self, agent: Offering) -> Mapping[str, str]:

@@ -134,6 +134,9 @@ class Agent:
             self._actions[granted.name] = replace(granted, policies=policies)
             self._tools.append(granted.pinned.as_tool(granted.name))
 
+    def find(self, action: str) -> Granted | None:
+        return self._actions.get(action)
+
     def _skilled(self) -> Aide:
         context, role = self._context, self._role
         may_act = role.stage == "executor" and self._spec.skills_may_act

@@ -10,7 +10,7 @@ Under `card/ID/N`, for a card's Nth attempt:
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -75,6 +75,7 @@ class Attempt(Aide):
         self._gathered: list[Evidence] = []
         self._numbered = sum(e.id.startswith(f"{card.id}.") for e in crew.board.evidence)
         self._guided = 0
+        self._worker: Offering | None = None
 
     async def make(self) -> None:
         crew, card = self._crew, self._card
@@ -104,6 +105,10 @@ class Attempt(Aide):
         heeded = max(self._guided, crew.board.heeded) if not problem else None
         crew.change(cards=[card], evidence=self._gathered, heeded=heeded)
         crew.writing = {write: id for write, id in crew.writing.items() if id != card.id}
+
+    async def opening(self, agent: Offering) -> Mapping[str, str]:
+        self._worker = agent
+        return {}
 
     async def after_calls(
         self, agent: Offering, step: str, exchanges: Sequence[Exchange]
@@ -272,7 +277,8 @@ class Attempt(Aide):
         return replace(context, actions=guarded)
 
     def _is_atomic(self, action: str) -> bool:
-        granted = self._crew.context.actions.get(action)
+        """Only its worker knows the actions that a skill has added."""
+        granted = self._worker.find(action) if self._worker else None
         return granted is not None and granted.pinned.atomic
 
     def _enter(self, found: Sequence[Evidence]) -> list[Evidence]:

@@ -24,6 +24,7 @@ from perdure.runtime.tasks.board import Board, Guidance, Patch
 from perdure.runtime.tasks.compaction import Compactor, abridged
 from perdure.runtime.tasks.effort import Effort
 from perdure.runtime.tasks.ledger import Evidence
+from perdure.runtime.workspace.contents import WorkspaceFile
 
 TOPIC = "guidance"
 BYTES_PER_TOKEN = 2
@@ -142,6 +143,25 @@ class Crew:
                 raise
             raise OutputInvalid("The model kept calling actions, and gave no answer.") from None
 
+    async def own_files(self, name: str) -> list[str]:
+        """Those in the ledger that are its workers' doing, and must not pass for sources."""
+        evidence, workspace = self.board.evidence, self.context.home.workspace
+        reported = {each.copy_of for each in evidence if each.kind == "readback"}
+
+        async def is_own(path: str) -> bool:
+            try:
+                file, _ = await patiently(partial(workspace.read, path, 0))
+            except NotFound:
+                return True  # its readback will say that it is gone
+            return self._wrote(file) and "execution" not in file.scope  # as artifacts have
+
+        async def find() -> Json:
+            paths = dict.fromkeys(each.copy_of for each in evidence if each.copy_of)
+            return [path for path in paths if path in reported or await is_own(path)]
+
+        await self.journal.load([name])
+        return list(await self.run.step(name, find))
+
     async def read_back(
         self, name: str, paths: Sequence[str]
     ) -> list[tuple[Deliverable, Evidence]]:
@@ -168,10 +188,12 @@ class Crew:
             return Deliverable(path=path), entry("There is no such file.", status="failed")
         if size and file.extraction.status == "none":
             text = f"{size} bytes of {file.media_type}. {file.extraction.reason}"
-        source = file.source if isinstance(file.source, dict) else {}
-        is_ours = source.get("execution") == self.journal.execution_id
-        state = "empty" if not text.strip() else "written" if is_ours else "untouched"
+        state = "empty" if not text.strip() else "written" if self._wrote(file) else "untouched"
         found = Deliverable.model_validate(
             {"path": path, "status": state, "bytes": size, "sha256": digest.hexdigest()}
         )
         return found, entry(text, self.most_verified, sha256=found.sha256)
+
+    def _wrote(self, file: WorkspaceFile) -> bool:
+        source = file.source if isinstance(file.source, dict) else {}
+        return source.get("execution") == self.journal.execution_id

@@ -17,7 +17,6 @@ GUIDANCE = "guidance_"
 """How the ids of guidance's records begin. They are never evidence."""
 MAX_BODY_CHARS, MAX_ITEMS = 24_000, 20
 _SEARCHES = ("workspace_retrieve", "workspace_grep")
-_CHANGES = ("workspace_write", "workspace_edit", "workspace_patch")
 _NAMING = ("path", "id", "url")
 
 
@@ -31,7 +30,6 @@ class Evidence(Record):
     truncated: bool = False
     sha256: str = Field("", description="Of the whole body; for a readback, of the file.")
     copy_of: str | None = Field(None, description="The workspace file whose text it holds.")
-    wrote: str | None = Field(None, description="The workspace file that it changed.")
     write: SkipJsonSchema[str | None] = Field(None, exclude_if=lambda write: write is None)
     """Stands for a call that may have changed the world. Never shown: it gives away a redacted
     argument to whoever can guess it."""
@@ -94,14 +92,7 @@ def of_call(record: ActionRecord, call_id: str, *, is_atomic: bool) -> list[Evid
         body = result.get("text", body)
     entry = seen(body, kind="action", status=status, title=title, names=names, write=write)
     entry.copy_of = result.get("path") if record.action == "workspace_read" else None
-    entry.wrote = result.get("path") if record.action in _CHANGES else None
     return [entry]
-
-
-def own_files(ledger: Sequence[Evidence]) -> list[str]:
-    """Those that workers wrote or say they wrote. Read again, they could pass for sources."""
-    paths = (each.copy_of if each.kind == "readback" else each.wrote for each in ledger)
-    return list(dict.fromkeys(filter(None, paths)))
 
 
 def resolve(reference: str, ledger: Sequence[Evidence], *, absence: bool = False) -> list[Evidence]:

@@ -3,7 +3,8 @@
 Where it stands is all on the board, so resuming replays only the agents that were at work.
 
     attachment/N        as for a single agent
-    readback/N          the deliverables and its other files, after the Nth round
+    own/N               the files in the ledger that it wrote itself, after the Nth round
+    readback/N          those and the deliverables, as they then are
     answer/N/...        that round's final response
 """
 
@@ -78,7 +79,7 @@ async def _work(crew: Crew) -> None:
 async def _verify(crew: Crew) -> None:
     board = crew.board
     wanted = [each.path for each in board.artifacts]
-    others = [path for path in ledger.own_files(board.evidence) if path not in wanted]
+    others = [path for path in await crew.own_files(f"own/{board.round}") if path not in wanted]
     files = await crew.read_back(f"readback/{board.round}", others + wanted)
     artifacts = [file for file, _ in files[len(others) :]]
     fresh = [

@@ -135,16 +135,24 @@ class Skills:
         tree = await in_thread(partial(Archive, archive))
         return await self._install(tenant, tree, "upload", subpath)
 
-    async def set_trust(self, caller: Caller, reference: str, *, trusted: bool) -> SkillDetails:
-        tenant, pin = caller.tenant, (await self._get(caller.tenant, reference)).pin
-        if trusted and "@" not in reference:  # or one installed since the review would be trusted
+    async def trust(self, caller: Caller, reference: str) -> SkillDetails:
+        pin = (await self._get(caller.tenant, reference)).pin
+        if "@" not in reference:  # or one installed since the review would be trusted
             raise Invalid(f"Name the revision that you reviewed, as {pin.name}@{pin.revision}.")
-        if trusted:
-            await skills.trust(self._database, tenant, pin.revision, caller.name)
-        elif self._of(tenant).is_vouched_for(pin):
+        await skills.trust(self._database, caller.tenant, pin.revision, caller.name)
+        return await self.get(caller.tenant, reference)
+
+    async def distrust(self, tenant: str, reference: str) -> SkillDetails:
+        """A name stands for all its revisions, retired or not: any may be in use."""
+        if (found := await self._find(tenant, reference)) is None:
+            raise NotFound(f"There is no skill {reference!r}.")
+        holdings, pin = self._of(tenant), found.pin
+        if holdings.is_vouched_for(pin):
             raise _configured(pin.name)
-        else:
-            await skills.distrust(self._database, tenant, pin.revision)
+        revisions = [pin.revision]
+        if "@" not in reference:
+            revisions = await holdings.shelf(pin.shelf).revisions(pin.name)
+        await skills.distrust(self._database, tenant, revisions)
         return await self.get(tenant, f"{pin.name}@{pin.revision}")
 
     async def retire(self, tenant: str, name: str) -> SkillDetails:
