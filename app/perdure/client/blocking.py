@@ -1,0 +1,188 @@
+"""The same client for programs with no event loop. It holds no logic: it only forwards."""
+
+import asyncio
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
+from functools import wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+from perdure.client.answer import Update
+from perdure.client.chain import Chain
+from perdure.client.client import RETRIES, TIMEOUT, AsyncClient
+from perdure.client.connection import present
+from perdure.client.functions import Function
+from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
+from perdure.client.runs import AsyncRun
+
+P = ParamSpec("P")
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class _Loop:
+    """On a thread of its own, so that any thread may call, even one that runs another loop."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self._loop, stopping = asyncio.new_event_loop(), asyncio.Event()
+        loop = self._loop
+
+        def serve() -> None:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                runner.run(stopping.wait())
+                runner.run(client.close())
+
+        self._thread = threading.Thread(target=serve, name="perdure-client", daemon=True)
+        self._stop = weakref.finalize(self, loop.call_soon_threadsafe, stopping.set)
+        self._thread.start()
+
+    @property
+    def is_open(self) -> bool:
+        return self._stop.alive and self._thread.is_alive()
+
+    def call(self, work: Callable[[], Awaitable[T]]) -> T:
+        if not self.is_open:
+            raise RuntimeError("The client is closed, or was made before this process forked.")
+        if threading.current_thread() is self._thread:
+            raise RuntimeError("An async function cannot call the Client that serves it.")
+
+        async def run() -> T:
+            return await work()
+
+        future = asyncio.run_coroutine_threadsafe(run(), self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C
+
+    def close(self) -> None:
+        self._stop()
+        self._thread.join()
+
+
+class _Facade:
+    def __init__(self, inner: Any, loop: _Loop) -> None:
+        self._inner, self._loop = inner, loop
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, P], Awaitable[T]],
+) -> Callable[Concatenate[Any, P], T]:
+    @wraps(method)
+    def call(self: _Facade, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._loop.call(lambda: method(self._inner, *args, **kwargs))
+
+    return call
+
+
+class Inbox(_Facade):
+    get = _blocking(AsyncInbox.get)
+    approve = _blocking(AsyncInbox.approve)
+    deny = _blocking(AsyncInbox.deny)
+    answer = _blocking(AsyncInbox.answer)
+    list = _blocking(AsyncInbox.list)
+
+
+class Keys(_Facade):
+    create = _blocking(AsyncKeys.create)
+    revoke = _blocking(AsyncKeys.revoke)
+    list = _blocking(AsyncKeys.list)
+
+
+class Define(_Facade):
+    agent = _blocking(AsyncDefine.agent)
+    flow = _blocking(AsyncDefine.flow)
+    action = _blocking(AsyncDefine.action)
+
+
+class Run(_Facade, Generic[T]):
+    _inner: AsyncRun[T]
+
+    get = _blocking(AsyncRun.get)
+    wait = _blocking(AsyncRun.wait)
+    cancel = _blocking(AsyncRun.cancel)
+    signal = _blocking(AsyncRun.signal)
+    guide = _blocking(AsyncRun.guide)
+    seal = _blocking(AsyncRun.seal)
+    token = _blocking(AsyncRun.token)
+
+    @property
+    def id(self) -> str:
+        return self._inner.id
+
+    def result(self, timeout: float | None = None) -> T:
+        return self._loop.call(lambda: self._inner.result(timeout))
+
+    def stream(self, *, until_waiting: bool = False) -> Generator[Update]:
+        updates = self._inner.stream(until_waiting=until_waiting)
+        while update := self._loop.call(lambda: anext(updates, None)):
+            try:
+                yield update
+            except GeneratorExit:
+                if self._loop.is_open:
+                    self._loop.call(updates.aclose)
+                raise
+
+
+class Client(_Facade):
+    _inner: AsyncClient
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        retries: int = RETRIES,
+        timeout: float = TIMEOUT,
+    ) -> None:
+        inner = AsyncClient(url, key, retries=retries, timeout=timeout)
+        super().__init__(inner, loop := _Loop(inner))
+        self.inbox, self.keys = Inbox(inner.inbox, loop), Keys(inner.keys, loop)
+        self.define = Define(inner.define, loop)
+
+    executions = _blocking(AsyncClient.executions)
+    send = _blocking(AsyncClient.send)
+
+    def agent(self, name: str | None = None) -> "Request[Any]":
+        return Request(self, present({"agent": name}))
+
+    def flow(self, flow: str | Mapping[str, Any]) -> "Request[Any]":
+        return Request(self, {"flow": flow})
+
+    @overload
+    def attach(self, id: str, output: type[T], *, serve: Iterable[Function] = ()) -> Run[T]: ...
+    @overload
+    def attach(
+        self, id: str, output: None = None, *, serve: Iterable[Function] = ()
+    ) -> Run[Any]: ...
+    def attach(self, id: str, output: Any = None, *, serve: Iterable[Function] = ()) -> Run[Any]:
+        return Run(self._inner.attach(id, output, serve=serve), self._loop)
+
+    def close(self) -> None:
+        self._loop.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Request(Chain, Generic[T]):
+    def __init__(self, client: Client, body: Mapping[str, Any]) -> None:
+        super().__init__(body)
+        self._client = client
+
+    @overload
+    def output(self, shape: type[U], **options: Any) -> "Request[U]": ...
+    @overload
+    def output(self, shape: dict[str, Any], **options: Any) -> "Request[dict[str, Any]]": ...
+    def output(self, shape: Any, **options: Any) -> "Request[Any]":
+        return self._with_output(shape, options)
+
+    def start(self, idempotency_key: str | None = None) -> Run[T]:
+        inner, loop = self._client._inner, self._client._loop
+        return Run(loop.call(lambda: inner._start(self, idempotency_key)), loop)
+
+    def run(self, timeout: float | None = None) -> T:
+        return self.start().result(timeout)

@@ -1,0 +1,81 @@
+"""The fluent chain. Each link gives a new request, so a partial one can be kept and shared."""
+
+from collections.abc import Mapping
+from copy import copy
+from typing import Any, Self
+
+from pydantic import TypeAdapter
+
+from perdure.client.functions import Function, LocalAction
+
+
+class Chain:
+    def __init__(self, body: Mapping[str, Any]) -> None:
+        self.body = dict(body)
+        self._shape: TypeAdapter[Any] | None = None
+        self._served: tuple[LocalAction, ...] = ()
+
+    def set(self, **fields: Any) -> Self:
+        """Any fields of a request."""
+        link = copy(self)
+        link.body = self.body | fields
+        return link
+
+    def input(self, value: Any) -> Self:
+        return self.set(input=value)
+
+    def info(self, value: Any) -> Self:
+        """It adds to earlier `info`: mappings merge, and anything else makes a list."""
+        earlier = self.body.get("info")
+        if isinstance(earlier, Mapping) and isinstance(value, Mapping):
+            return self.set(info={**earlier, **value})
+        if earlier is None:
+            return self.set(info=value)
+        return self.set(info=[*earlier, value] if isinstance(earlier, list) else [earlier, value])
+
+    def instruct(self, value: Any) -> Self:
+        return self.set(instruct=value)
+
+    def system(self, value: Any) -> Self:
+        return self.set(system=value)
+
+    def examples(self, value: Any) -> Self:
+        return self.set(examples=value)
+
+    def model(self, alias: str) -> Self:
+        return self.set(model=alias)
+
+    def session(self, name: str) -> Self:
+        return self.set(session=name)
+
+    def workspace(self, name: str) -> Self:
+        return self.set(workspace=name)
+
+    def actions(self, *names: str) -> Self:
+        return self.set(actions=names)
+
+    def skills(self, *names: str) -> Self:
+        return self.set(skills=names)
+
+    def limits(self, **limits: float) -> Self:
+        return self.set(limits=self.body.get("limits", {}) | limits)
+
+    def goal(self, goal: str, *success_criteria: str) -> Self:
+        link = self.set(goal=goal)
+        return link.set(success_criteria=success_criteria) if success_criteria else link
+
+    def serve(self, *functions: Function) -> Self:
+        """Answer calls to the `client` actions of these names, while the run is followed."""
+        link = copy(self)
+        link._served = (*self._served, *map(LocalAction, functions))
+        return link
+
+    def _with_output(self, shape: Any, options: dict[str, Any]) -> Self:
+        if isinstance(shape, dict):
+            adapter, declared = None, {"fields": shape}
+        else:
+            adapter = TypeAdapter(shape)
+            declared = {"schema": adapter.json_schema()}
+        link = self.set(output=declared | options)
+        link._shape = adapter
+        return link

@@ -1,0 +1,121 @@
+"""The client for asyncio."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Generic, Self, TypeVar, overload
+from uuid import uuid4
+
+from pydantic import TypeAdapter
+
+from perdure.client.chain import Chain
+from perdure.client.connection import Connection, present, route
+from perdure.client.functions import Function, LocalAction
+from perdure.client.records import Execution
+from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
+from perdure.client.runs import AsyncRun
+
+DEFAULT_URL = "http://127.0.0.1:8420"
+RETRIES, TIMEOUT = 10, 60.0
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class AsyncClient:
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        retries: int = RETRIES,
+        timeout: float = TIMEOUT,
+    ) -> None:
+        """`timeout` is how long the server may be silent, not how long an execution may take."""
+        if url is None:
+            url = os.environ.get("PERDURE_URL") or DEFAULT_URL
+        if key is None:
+            key = os.environ.get("PERDURE_API_KEY", "")
+        if not key.strip():
+            raise ValueError("Give a key, or set PERDURE_API_KEY.")
+        self._connection = connection = Connection(url, key.strip(), retries, timeout)
+        self.inbox, self.keys = AsyncInbox(connection), AsyncKeys(connection)
+        self.define = AsyncDefine(connection)
+
+    def agent(self, name: str | None = None) -> "AsyncRequest[Any]":
+        """Begin a request to a stored agent, or with no name, to a bare model."""
+        return AsyncRequest(self, present({"agent": name}))
+
+    def flow(self, flow: str | Mapping[str, Any]) -> "AsyncRequest[Any]":
+        return AsyncRequest(self, {"flow": flow})
+
+    @overload
+    def attach(
+        self, id: str, output: type[T], *, serve: Iterable[Function] = ()
+    ) -> AsyncRun[T]: ...
+    @overload
+    def attach(
+        self, id: str, output: None = None, *, serve: Iterable[Function] = ()
+    ) -> AsyncRun[Any]: ...
+    def attach(
+        self, id: str, output: Any = None, *, serve: Iterable[Function] = ()
+    ) -> AsyncRun[Any]:
+        """A handle on an execution that was started earlier, by any process."""
+        shape = None if output is None else TypeAdapter(output)
+        return AsyncRun(self._connection, id, shape, map(LocalAction, serve))
+
+    async def executions(
+        self,
+        *,
+        status: str | None = None,
+        agent: str | None = None,
+        flow: str | None = None,
+        session: str | None = None,
+        limit: int | None = 100,
+    ) -> list[Execution]:
+        """Newest first."""
+        query = {"status": status, "agent": agent, "flow": flow, "session": session}
+        found = await self._connection.collect(route("executions"), query, limit)
+        return [Execution.model_validate(execution) for execution in found]
+
+    async def send(self, /, method: str, path: str, body: object = None, **query: Any) -> Any:
+        """Any other route that speaks JSON. Only a GET is repeated once it may have arrived."""
+        if not path.startswith("/"):
+            raise ValueError(f"Give a path such as /v1/skills, not {path!r}.")
+        is_read = method.upper() == "GET"
+        return await self._connection.send(method, path, body, query=query, repeatable=is_read)
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _start(self, chain: Chain, idempotency_key: str | None) -> AsyncRun[Any]:
+        once = uuid4().hex if idempotency_key is None else idempotency_key
+        execution = await self._connection.send(
+            "POST", route("executions"), chain.body, idempotency_key=once
+        )
+        return AsyncRun(self._connection, execution["id"], chain._shape, chain._served)
+
+
+class AsyncRequest(Chain, Generic[T]):
+    def __init__(self, client: AsyncClient, body: Mapping[str, Any]) -> None:
+        super().__init__(body)
+        self._client = client
+
+    @overload
+    def output(self, shape: type[U], **options: Any) -> "AsyncRequest[U]": ...
+    @overload
+    def output(self, shape: dict[str, Any], **options: Any) -> "AsyncRequest[dict[str, Any]]": ...
+    def output(self, shape: Any, **options: Any) -> "AsyncRequest[Any]":
+        """A type that Pydantic knows, or the `fields` shorthand."""
+        return self._with_output(shape, options)
+
+    async def start(self, idempotency_key: str | None = None) -> AsyncRun[T]:
+        return await self._client._start(self, idempotency_key)
+
+    async def run(self, timeout: float | None = None) -> T:
+        return await (await self.start()).result(timeout)

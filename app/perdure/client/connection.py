@@ -1,0 +1,165 @@
+"""HTTP with retries, and streams that resume. httpx's errors end here."""
+
+import asyncio
+import json
+import random
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+from pydantic_core import to_jsonable_python
+
+from perdure.client.errors import ClientError, Refused, Unreachable
+from perdure.client.records import Event
+
+FIRST_BACKOFF, MAX_BACKOFF = 0.25, 5.0
+PAGE_SIZE = 1000
+_MAY_PASS = (429, 502, 503, 504)
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+
+
+def route(*parts: str) -> str:
+    """A path under /v1, which no name or id can lead out of."""
+    for part in parts:
+        if not part.strip("."):
+            raise ValueError(f"{part!r} is not a name or an id.")
+    return "/".join(["/v1", *(quote(part, safe="@") for part in parts)])
+
+
+class Connection:
+    def __init__(self, url: str, key: str, retries: int, timeout: float) -> None:
+        try:
+            address = httpx.URL(url)
+        except httpx.InvalidURL:
+            address = httpx.URL()
+        if address.scheme not in ("http", "https") or not address.host:
+            raise ValueError(f"The URL must look like http://HOST:PORT, not {url!r}.")
+        if not (key.isascii() and key.isprintable()):
+            raise ValueError("The key must be printable ASCII.")
+        self._retries, self._place = retries, address.netloc.decode()
+        self._http = httpx.AsyncClient(
+            base_url=address,
+            headers={"authorization": f"Bearer {key}"},
+            timeout=timeout,
+            limits=httpx.Limits(max_connections=None),  # each open stream holds one
+        )
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: dict[str, Any] | None = None,
+        idempotency_key: str | None = None,
+        repeatable: bool = True,
+    ) -> Any:
+        """What is not `repeatable` is tried again only if it cannot have arrived."""
+        headers = {"content-type": "application/json"}
+        if idempotency_key is not None:
+            headers["idempotency-key"] = idempotency_key
+        content = None if body is None else json.dumps(body, default=_plain, allow_nan=False)
+        request = self._http.build_request(
+            method, path, content=content, params=present(query or {}), headers=headers
+        )
+        response = await self._open(request, repeatable=repeatable)
+        try:
+            return response.json()
+        except ValueError:
+            raise self._stranger() from None
+
+    async def collect(self, path: str, query: dict[str, Any], limit: int | None) -> list[Any]:
+        """A list's items, over as many pages as it takes."""
+        items: list[Any] = []
+        while limit is None or len(items) < limit:
+            size = PAGE_SIZE if limit is None else min(limit - len(items), PAGE_SIZE)
+            page = await self.send("GET", path, query=query | {"limit": size})
+            items += page["items"]
+            if page["next_cursor"] is None:
+                break
+            query = query | {"cursor": page["next_cursor"]}
+        return items
+
+    async def events(self, execution_id: str) -> AsyncGenerator[Event]:
+        """Every event once, to the last, however often the connection breaks."""
+        path, after = route("executions", execution_id, "stream"), 0
+        while True:
+            request = self._http.build_request("GET", path, params={"after": after})
+            response = await self._open(request, stream=True)
+            try:
+                if not response.headers.get("content-type", "").startswith("text/event-stream"):
+                    raise self._stranger()
+                async for event in _read_events(response):
+                    yield event
+                    if event.is_last:
+                        return
+                    after = event.id
+            except httpx.TransportError:
+                pass
+            finally:
+                await response.aclose()
+            await _back_off(0)
+
+    async def _open(
+        self, request: httpx.Request, *, repeatable: bool = True, stream: bool = False
+    ) -> httpx.Response:
+        failures = 0
+        while True:
+            error: ClientError
+            try:
+                response = await self._http.send(request, stream=stream)
+                if response.is_success:
+                    return response
+                await response.aread()
+                error = _refusal(response)
+                may_retry = repeatable and response.status_code in _MAY_PASS
+            except httpx.TransportError as fault:
+                cause = str(fault).rstrip(".") or type(fault).__name__
+                error = Unreachable("unreachable", f"No answer from {self._place}: {cause}.")
+                may_retry = repeatable or isinstance(fault, _NEVER_SENT)
+            if not may_retry or failures >= self._retries:
+                raise error
+            await _back_off(failures)
+            failures += 1
+
+    def _stranger(self) -> ClientError:
+        return ClientError("not_perdure", f"What answers at {self._place} is not Perdure.")
+
+
+def present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _plain(value: object) -> Any:
+    return to_jsonable_python(value, by_alias=True)
+
+
+def _refusal(response: httpx.Response) -> Refused:
+    status = response.status_code
+    try:
+        problem = response.json()
+        return Refused(status, problem["code"], problem["detail"])
+    except (ValueError, KeyError, TypeError):  # a proxy's page
+        return Refused(status, "http_error", f"HTTP {status} {response.reason_phrase}.")
+
+
+async def _read_events(response: httpx.Response) -> AsyncIterator[Event]:
+    """Split on bytes, because text may hold U+2028. A line that was cut short is dropped."""
+    line = bytearray()
+    async for block in response.aiter_bytes():
+        *endings, rest = block.split(b"\n")
+        for ending in endings:
+            line += ending
+            if line.startswith(b"data:"):
+                yield Event.model_validate(json.loads(line[5:]))
+            line.clear()
+        line += rest
+
+
+async def _back_off(failures: int) -> None:
+    ceiling = min(FIRST_BACKOFF * 2 ** min(failures, 16), MAX_BACKOFF)
+    await asyncio.sleep(ceiling * random.uniform(0.5, 1))

@@ -1,0 +1,43 @@
+"""What the client raises.
+
+ClientError
+├── Unreachable             no answer, after every retry
+├── Refused                 the server answered with a problem
+└── ExecutionFailed         a result was asked of an execution that has none
+    └── ExecutionCancelled
+"""
+
+from perdure.client.records import Execution
+
+
+class ClientError(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code, self.message = code, message
+
+
+class Unreachable(ClientError):
+    """The request may or may not have arrived."""
+
+
+class Refused(ClientError):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.status = status
+
+
+class ExecutionFailed(ClientError):
+    def __init__(self, execution: Execution) -> None:
+        if error := execution.error:
+            super().__init__(error.code, error.message)
+        else:
+            super().__init__(execution.status, f"{execution.id} was {execution.status}.")
+        self.execution = execution
+
+
+class ExecutionCancelled(ExecutionFailed):
+    pass
+
+
+class ActionFailed(Exception):
+    """For a served function to raise: it did not take effect, and the model is told why."""

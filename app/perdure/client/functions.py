@@ -1,0 +1,43 @@
+"""A local function as a `client` action."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from typing import Any, get_type_hints
+
+from pydantic import ConfigDict, Field, ValidationError, create_model
+
+from perdure.client.errors import ActionFailed
+
+Function = Callable[..., Any]
+
+
+class LocalAction:
+    def __init__(self, function: Function) -> None:
+        self._function, self.name = function, function.__name__
+        hints = get_type_hints(function, include_extras=True)
+        fields: dict[str, Any] = {}
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"{self.name}: arguments come by name, so {name!r} cannot be set.")
+            default = ... if parameter.default is parameter.empty else parameter.default
+            # Under an alias, since a parameter may be called `schema`, `copy` or `_id`.
+            fields[f"field_{name}"] = (hints.get(name, Any), Field(default, alias=name))
+        self._arguments = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
+
+    def definition(self) -> dict[str, Any]:
+        return {
+            "kind": "client",
+            "description": inspect.getdoc(self._function) or "",
+            "parameters": self._arguments.model_json_schema(),
+        }
+
+    async def call(self, arguments: Any) -> Any:
+        try:
+            checked = self._arguments.model_validate(arguments)
+        except ValidationError as error:
+            causes = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise ActionFailed("; ".join(causes)) from None
+        named = {name.removeprefix("field_"): value for name, value in checked}
+        result = await asyncio.to_thread(self._function, **named)
+        return await result if inspect.isawaitable(result) else result

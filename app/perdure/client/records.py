@@ -1,0 +1,108 @@
+"""What the server sends. Fields that this release does not name are kept, as attributes."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+
+class Error(Record):
+    code: str
+    message: str
+
+
+class Usage(Record):
+    model_requests: int
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float | None
+
+
+class Wait(Record):
+    kind: str
+    step: str | None
+    inbox_id: str | None
+    signal: str | None
+    until: datetime | None
+
+
+class Execution(Record):
+    id: str
+    status: str
+    text: str | None
+    data: Any
+    error: Error | None
+    usage: Usage
+    waiting_on: list[Wait]
+    task: dict[str, Any] | None
+    agent: str | None
+    flow: str | None
+    session: str | None
+    workspace: str | None
+    last_event_id: int
+    metadata: dict[str, Any]
+    created_at: datetime
+    ended_at: datetime | None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.ended_at is not None
+
+
+class InboxItem(Record):
+    id: str
+    execution_id: str
+    kind: str
+    status: str
+    step: str
+    action: str | None
+    arguments: Any
+    original_arguments: Any
+    prompt: str | None
+    response_schema: dict[str, Any] | None
+    value: Any
+    reason: str | None
+    redact: list[str]
+    resolved_by: str | None
+    created_at: datetime
+    expires_at: datetime | None
+
+
+class Key(Record):
+    id: str
+    name: str
+    tenant: str
+    scopes: list[str]
+    created_at: datetime
+
+
+class NewKey(Key):
+    key: str
+
+
+class Definition(Record):
+    name: str
+    revision: int | None
+    definition: dict[str, Any]
+
+
+class Event(Record):
+    """The fields of its type, such as `delta` or `path`, are attributes too."""
+
+    id: int
+    type: str
+    execution_id: str
+    at: datetime
+    step: str | None
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    @property
+    def is_last(self) -> bool:
+        return self.type in ("execution.completed", "execution.failed", "execution.cancelled")

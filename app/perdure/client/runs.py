@@ -1,0 +1,130 @@
+"""Following and steering one execution."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from typing import Any, Generic, TypeVar, cast
+from uuid import uuid4
+
+from pydantic import TypeAdapter
+
+from perdure.client.answer import Answer, Update
+from perdure.client.connection import Connection, present, route
+from perdure.client.errors import ActionFailed, ExecutionCancelled, ExecutionFailed, Refused
+from perdure.client.functions import LocalAction
+from perdure.client.records import Event, Execution, InboxItem
+from perdure.client.resources import AsyncInbox
+
+T = TypeVar("T")
+
+
+class AsyncRun(Generic[T]):
+    """A handle. Dropping it, or a time-out, never cancels the execution."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        id: str,
+        shape: TypeAdapter[T] | None,
+        served: Iterable[LocalAction],
+    ) -> None:
+        self.id, self._connection, self._shape = id, connection, shape
+        self._served = {action.name: action for action in served}
+        self._inbox = AsyncInbox(connection)
+        self._taken: set[str] = set()
+
+    async def get(self) -> Execution:
+        return await self._send("GET")
+
+    async def stream(self, *, until_waiting: bool = False) -> AsyncGenerator[Update]:
+        """From the first event to the last, or to where only someone else can move it on."""
+        # A call in the past may be answered further on, so none is served before the present.
+        present_id = (await self.get()).last_event_id if self._served or until_waiting else 0
+        answer, calls = Answer(), dict[str, InboxItem]()
+        async with aclosing(self._connection.events(self.id)) as events:
+            async for event in events:
+                self._note_calls(event, calls)
+                yield answer.apply(event)
+                if event.id < present_id:
+                    continue
+                while calls:
+                    await self._serve(calls.pop(next(iter(calls))))
+                if until_waiting and event.type == "execution.waiting":
+                    now = await self.get()
+                    if now.status == "waiting" and now.last_event_id == event.id:
+                        return
+
+    async def wait(self, timeout: float | None = None) -> Execution:
+        """Until it has ended, or waits for something other than a served function."""
+        return await self._follow(timeout, until_waiting=True)
+
+    async def result(self, timeout: float | None = None) -> T:
+        """The declared output, or else the text. It waits through approvals."""
+        execution = await self._follow(timeout, until_waiting=False)
+        if execution.status == "cancelled":
+            raise ExecutionCancelled(execution)
+        if execution.status == "failed":
+            raise ExecutionFailed(execution)
+        if self._shape:
+            return self._shape.validate_python(execution.data, strict=False)
+        return cast(T, execution.text if execution.data is None else execution.data)
+
+    async def cancel(self) -> Execution:
+        return await self._send("POST", "cancel")
+
+    async def signal(self, name: str, value: Any = None) -> Execution:
+        return await self._send("POST", "signals", body={"name": name, "value": value})
+
+    async def guide(self, text: str) -> Execution:
+        return await self._send("POST", "guidance", body={"text": text})
+
+    async def seal(self) -> Execution:
+        """Have a flow close, once it has finished what earlier signals start."""
+        return await self._send("POST", "close")
+
+    async def token(self, expires_in: float | None = None) -> str:
+        """For a browser to follow this execution's public events."""
+        path, body = route("executions", self.id, "token"), present({"expires_in": expires_in})
+        return str((await self._connection.send("POST", path, body))["token"])
+
+    async def _send(self, method: str, *verb: str, body: object = None) -> Execution:
+        path, once = route("executions", self.id, *verb), uuid4().hex if body else None
+        reply = await self._connection.send(method, path, body, idempotency_key=once)
+        return Execution.model_validate(reply)
+
+    async def _follow(self, timeout: float | None, *, until_waiting: bool) -> Execution:
+        async with asyncio.timeout(timeout):
+            async for update in self.stream(until_waiting=until_waiting):
+                last = update.event
+            return Execution.model_validate(last.execution) if last.is_last else await self.get()
+
+    def _note_calls(self, event: Event, calls: dict[str, InboxItem]) -> None:
+        if event.type == "inbox.opened":
+            item = InboxItem.model_validate(event.item)
+            if item.kind == "call" and item.action in self._served:
+                calls[item.id] = item
+        elif event.type == "inbox.resolved":
+            calls.pop(event.item["id"], None)
+        elif event.is_last:
+            calls.clear()
+
+    async def _serve(self, item: InboxItem) -> None:
+        try:
+            item = await self._inbox.get(item.id)
+        except Refused as refusal:
+            # Without the scope `read`, the event's copy will do, unless it hides arguments.
+            if refusal.status != 403 or item.redact:
+                raise
+        if item.status != "pending" or item.id in self._taken:
+            return
+        self._taken.add(item.id)
+        try:
+            try:
+                result = await self._served[str(item.action)].call(item.arguments)
+            except ActionFailed as failure:
+                await self._inbox.deny(item.id, str(failure))
+            else:
+                await self._inbox.answer(item.id, result)
+        except Refused as refusal:
+            if refusal.code != "already_resolved":  # it expired or was cancelled meanwhile
+                raise

@@ -1,0 +1,168 @@
+import socket
+from datetime import date
+
+import pytest
+from pydantic import BaseModel
+
+from perdure.client import (
+    ActionFailed,
+    AsyncClient,
+    Client,
+    ClientError,
+    ExecutionCancelled,
+    ExecutionFailed,
+    Unreachable,
+)
+from tests.rig.pages import examples
+from tests.rig.processes import KEY
+from tests.rig.relay import relay
+from tests.rig.world import calls, refuses, says
+
+
+class Line(BaseModel):
+    name: str
+    due: date
+
+
+class Order(BaseModel):
+    lines: list[Line]
+
+
+@pytest.fixture
+def client(server, api, monkeypatch):
+    monkeypatch.setenv("PERDURE_URL", server.url)
+    monkeypatch.setenv("PERDURE_API_KEY", KEY)
+    with Client(server.url, KEY) as client:
+        yield client
+
+
+def test_the_readmes_ticket_service(client, world, capsys):
+    [program] = [each for each in examples("README.md", "python") if "perdure.client" in each]
+    assert len(program.splitlines()) < 30
+    world.script(
+        calls(("pay_back", {"order": "A7", "amount": 140})),
+        says({"summary": "Refunded.", "refunded": 140}),
+    )
+    asked = []
+    exec(program, {"input": lambda question: asked.append(question) or "y"})
+    assert asked == ["Allow pay_back {'order': 'A7', 'amount': 140}? "]
+    assert "Paid 140.0 back on A7." in world.requests[1].text
+    assert capsys.readouterr().out == "summary='Refunded.' refunded=140.0\n"
+
+
+def test_the_backend_page(client, world, capsys):
+    ticket = says({"summary": "Lost parcel", "risk": "low"})
+    world.script(ticket, ticket, calls(("cancel_order", {"order": "A7"})), says("Gone."), ticket)
+    exec("\n".join(examples("docs/backend.md", "python")), {})
+    printed = capsys.readouterr().out.splitlines()
+    assert {"low", "Lost parcel", "Gone.", "execution.completed"} <= set(printed)
+    assert printed[-2:] == ["summary='Lost parcel' risk='low'", "422 unknown_agent"]
+    assert "cancelled" in world.requests[3].body["messages"][-1]["content"]
+
+
+def test_models_go_in_and_come_out_and_a_rejected_answer_is_withdrawn(client, world):
+    line = Line(name="a\u2028b", due=date(2030, 1, 2))
+    good = Order(lines=[line]).model_dump(mode="json")
+    world.script(says({"lines": [{"name": "wrong"}]}), says(good))
+    base = client.agent().info({"shop": "north"}).output(Order)
+    run = base.info({"plan": "gold"}).input(line).start()
+    updates = list(run.stream())
+    reset = [update.event.type for update in updates].index("stream.reset")
+    assert updates[reset - 1].data == {"lines": [{"name": "wrong"}]}
+    assert (updates[reset].text, updates[reset].data) == ("", None)
+    assert updates[-2].data == good
+    assert run.result() == Order(lines=[line])
+    assert all(word in world.requests[0].text for word in ("north", "gold", "2030-01-02"))
+    assert base.body["info"] == {"shop": "north"}
+
+
+def test_a_lost_reply_starts_nothing_twice_and_a_cut_stream_loses_nothing(client, server, world):
+    world.script(says("One two three."))
+    cuts = [b"HTTP/1.1 202", b"execution.started", b'"delta"']
+    with relay(server, cuts) as url, Client(url, KEY) as shaky:
+        updates = list(shaky.agent().session("shaky").input("Count.").start().stream())
+    assert not cuts
+    assert [update.event.id for update in updates] == list(range(1, len(updates) + 1))
+    assert updates[-2].text == "One two three."
+    assert len(client.executions(session="shaky")) == 1
+
+
+def test_a_key_whose_reply_is_lost_is_not_made_again(client, server):
+    with relay(server, [b"HTTP/1.1"]) as url, Client(url, KEY) as shaky, pytest.raises(Unreachable):
+        shaky.keys.create("once", ["read"])
+    assert [key.name for key in client.keys.list()].count("once") == 1
+
+
+async def test_an_answered_call_is_not_served_again_by_a_later_process(client, server, world):
+    world.script(calls(("locate", {"who": "a"})), calls(("refund", {"amount": 1})), says("Done."))
+    located = []
+
+    async def locate(who: str):
+        located.append(who)
+
+    async with AsyncClient(server.url, client.keys.create("backend", ["run"]).key) as backend:
+        request = backend.agent().actions("locate", "refund").input("Go.")
+        run = await request.serve(locate).start()
+        [wait] = (await run.wait()).waiting_on
+        client.inbox.approve(wait.inbox_id)
+        assert await backend.attach(run.id, serve=[locate]).result() == "Done."
+    assert located == ["a"]
+
+
+def test_a_refusal_reaches_the_model_and_a_bug_reaches_the_caller(client, world):
+    world.script(*(calls(("locate", {"n": n})) for n in ("many", 1, 2)))
+
+    def locate(n: int):
+        raise ActionFailed("Not that one.") if n == 1 else ZeroDivisionError
+
+    run = client.agent().actions("locate").serve(locate).input("Go.").start()
+    with pytest.raises(ZeroDivisionError):
+        run.result()
+    assert "n: Input should be a valid integer" in world.requests[1].text
+    assert "Not that one." in world.requests[2].text
+    assert [wait.kind for wait in run.wait().waiting_on] == ["call"]
+
+
+def test_signals_time_outs_failures_and_cancelling(client, world):
+    flow = {
+        "close": "manual",
+        "triggers": [{"when": "n", "steps": [{"set": {"n": "{{ value }}"}}]}],
+    }
+    run, other = client.flow(flow).start(), client.flow(flow).start()
+    with pytest.raises(TimeoutError):
+        run.result(timeout=0.01)
+    run.signal("n", 3)
+    run.seal()
+    assert run.result() == {"n": 3}
+    other.cancel()
+    with pytest.raises(ExecutionCancelled):
+        other.result()
+    world.script(refuses(400))
+    with pytest.raises(ExecutionFailed) as failure:
+        client.agent().input("Hi.").run()
+    assert failure.value.code == "model_failed"
+
+
+def test_lists_cross_pages(client, monkeypatch):
+    monkeypatch.setattr("perdure.client.connection.PAGE_SIZE", 2)
+    made = {client.keys.create("k", ["read"], tenant="paged").id for _ in range(5)}
+    assert {key.id for key in client.keys.list(tenant="paged")} == made
+
+
+def test_bad_input_and_wrong_servers_get_clear_errors(client, server, world):
+    with pytest.raises(ValueError, match="must look like http"):
+        Client(f"127.0.0.1:{server.port}", KEY)
+    with pytest.raises(ValueError, match="Give a key"):
+        Client(server.url, "")
+    with pytest.raises(ValueError, match="not a name or an id"):
+        client.inbox.get("..")
+    world.script(says("I am a model."))
+    with Client(world.url, KEY) as lost, pytest.raises(ClientError, match="is not Perdure"):
+        lost.executions()
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        with Client(url, KEY, retries=1) as alone, pytest.raises(Unreachable, match="No answer"):
+            alone.executions()
+    with pytest.raises(RuntimeError, match="is closed"):
+        alone.executions()

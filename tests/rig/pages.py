@@ -1,0 +1,12 @@
+"""The examples in the docs."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def examples(page, language):
+    found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    assert found, f"{page} has no {language} example"
+    return found
