@@ -166,3 +166,8 @@ def test_bad_input_and_wrong_servers_get_clear_errors(client, server, world):
             alone.executions()
     with pytest.raises(RuntimeError, match="is closed"):
         alone.executions()
+
+
+def test_no_origin_is_allowed_by_default(api):
+    reply = api.get("/v1/executions", headers={"origin": "http://localhost:5173"})
+    assert (reply.status_code, reply.headers.get("access-control-allow-origin")) == (200, None)

@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from perdure import __version__
 from perdure.api import (
     actions,
+    cors,
     definitions,
     executions,
     health,
@@ -50,4 +51,5 @@ def build_app() -> FastAPI:
 def create_app(services: Services, admin_key: str) -> FastAPI:
     app = build_app()
     app.state.services, app.state.keys = services, Keys(services.database, admin_key)
+    cors.install(app, services.catalog.cors)
     return app

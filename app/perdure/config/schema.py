@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from perdure.config.actions import ActionConfig
+from perdure.config.cors import CorsConfig
 from perdure.config.models import KeyPoolConfig, ModelConfig, Shared
 from perdure.config.resources import (
     AcpAgentConfig,
@@ -58,6 +59,7 @@ class Config(Declared):
     )
     key_pools: dict[Name, KeyPoolConfig] = Field(default_factory=dict)
     egress: EgressConfig = EgressConfig()
+    cors: CorsConfig = CorsConfig()
     retrieval: RetrievalConfig = RetrievalConfig()
     actions: dict[ActionName, ActionConfig] = Field(default_factory=dict)
     mcp_servers: McpServers = Field(default_factory=dict)

@@ -47,7 +47,7 @@ class Catalog:
             config, folder, outbound, self.egress, self.readers, plugins.search_engines
         )
         self.toolbox.add(Shared(), plugins.actions)
-        self.skills = config.skills
+        self.skills, self.cors = config.skills, config.cors
         self.skill_sources = [ConfiguredSource(each, folder) for each in config.skills.sources]
         if twice := sorted(config.flows.keys() & plugins.flows.keys()):
             raise StartupError(f"flows.{twice[0]}: a plugin defines this flow too.")

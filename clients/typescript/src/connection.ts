@@ -1,0 +1,128 @@
+/** HTTP with retries, and streams that resume. */
+
+import type { Event, Problem } from "./types.js";
+
+export interface Options {
+  url: string;
+  /** For servers only. A browser follows an execution with a token. */
+  key?: string;
+  /** How often a request that failed is tried again. By default 10, or about half a minute. */
+  retries?: number;
+  /** How long the server may be silent. By default a minute. */
+  timeoutMs?: number;
+}
+
+export class PerdureError extends Error {
+  override name = "PerdureError";
+
+  /** `status` is undefined when no answer came. */
+  constructor(
+    readonly code: string,
+    message: string,
+    readonly status?: number,
+  ) {
+    super(message);
+  }
+}
+
+const MAY_PASS = [429, 502, 503, 504];
+const LAST_EVENTS = ["execution.completed", "execution.failed", "execution.cancelled"];
+
+export class Connection {
+  #options: Required<Options>;
+
+  constructor({ url, key = "", retries = 10, timeoutMs = 60_000 }: Options) {
+    if (!/^https?:\/\/[^/]/.test(url)) {
+      throw new TypeError(`The URL must look like http://HOST:PORT, not ${JSON.stringify(url)}.`);
+    }
+    this.#options = { url: url.replace(/\/+$/, ""), key: key.trim(), retries, timeoutMs };
+  }
+
+  async send<T>(method: string, path: string, body?: unknown, once?: string): Promise<T> {
+    const headers = this.#headers();
+    if (body !== undefined) headers.set("content-type", "application/json");
+    if (once !== undefined) headers.set("idempotency-key", once);
+    const init = { method, headers, body: JSON.stringify(body) };
+    for (let failures = 0; ; failures++) {
+      try {
+        const signal = AbortSignal.timeout(this.#options.timeoutMs);
+        return await (await this.#open(path, { ...init, signal }, "application/json")).json();
+      } catch (error) {
+        await this.#recover(error, failures);
+      }
+    }
+  }
+
+  /** Every event once, to the last, however often the connection breaks. */
+  async *events(path: string, token?: string, signal?: AbortSignal): AsyncGenerator<Event> {
+    const query = new URLSearchParams(token === undefined ? {} : { token });
+    const headers = token === undefined ? this.#headers() : new Headers();
+    for (let failures = 0; ; failures++) {
+      signal?.throwIfAborted();
+      const attempt = new AbortController();
+      const hangUp = () => attempt.abort();
+      signal?.addEventListener("abort", hangUp);
+      const patiently = <T>(work: Promise<T>) => {
+        const timer = setTimeout(hangUp, this.#options.timeoutMs);
+        return work.finally(() => clearTimeout(timer));
+      };
+      try {
+        const init = { headers, signal: attempt.signal };
+        const response = await patiently(this.#open(`${path}?${query}`, init, "text/event-stream"));
+        failures = 0;
+        const reader = response.body!.pipeThrough(new TextDecoderStream()).getReader();
+        for await (const event of readEvents(() => patiently(reader.read()))) {
+          signal?.throwIfAborted();
+          yield event;
+          if (LAST_EVENTS.includes(event.type)) return;
+          query.set("after", String(event.id));
+        }
+        throw new Error("the stream ended early");
+      } catch (error) {
+        signal?.throwIfAborted();
+        await this.#recover(error, failures);
+      } finally {
+        signal?.removeEventListener("abort", hangUp);
+        hangUp();
+      }
+    }
+  }
+
+  #headers(): Headers {
+    return new Headers(this.#options.key ? { authorization: `Bearer ${this.#options.key}` } : {});
+  }
+
+  async #open(path: string, init: RequestInit, mediaType: string): Promise<Response> {
+    const response = await fetch(this.#options.url + path, init);
+    const { ok, status, headers } = response;
+    if (ok && headers.get("content-type")?.startsWith(mediaType)) return response;
+    const problem: Partial<Problem> | null = await response.json().catch(() => null);
+    if (ok) throw new PerdureError("not_perdure", "What answers there is not Perdure.", status);
+    throw new PerdureError(problem?.code ?? "http_error", problem?.detail ?? `HTTP ${status}.`, status);
+  }
+
+  /** Pauses if it is worth another try, and otherwise throws. */
+  async #recover(error: unknown, failures: number): Promise<void> {
+    const isSpent = failures >= this.#options.retries;
+    if (error instanceof PerdureError) {
+      if (isSpent || !MAY_PASS.includes(error.status ?? 0)) throw error;
+    } else if (isSpent) {
+      throw new PerdureError("unreachable", `No answer from ${this.#options.url}: ${error}`);
+    }
+    const ceiling = Math.min(250 * 2 ** failures, 5000);
+    await new Promise((resolve) => setTimeout(resolve, ceiling * (0.5 + Math.random() / 2)));
+  }
+}
+
+/** A line that was cut short is dropped. */
+async function* readEvents(
+  read: () => Promise<ReadableStreamReadResult<string>>,
+): AsyncGenerator<Event> {
+  let rest = "";
+  for (let block = await read(); !block.done; block = await read()) {
+    const lines = block.value.split("\n");
+    lines[0] = rest + lines[0];
+    rest = lines.pop()!;
+    for (const line of lines) if (line.startsWith("data:")) yield JSON.parse(line.slice(5));
+  }
+}
