@@ -7,10 +7,12 @@ from fastapi import FastAPI
 from perdure import __version__
 from perdure.api import (
     actions,
+    console,
     cors,
     definitions,
     executions,
     health,
+    history,
     inbox,
     keys,
     problems,
@@ -32,6 +34,7 @@ def build_app() -> FastAPI:
         title="Perdure",
         summary="Runs AI agents and workflows durably.",
         version=__version__,
+        docs_url=None,  # Swagger's page loads from a CDN
         redoc_url=None,
         # FastAPI's own traces would record URLs, and so browsers' tokens.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
@@ -40,6 +43,8 @@ def build_app() -> FastAPI:
     for resource in (executions, signals, snapshots, tasks, inbox, actions, skills, keys, health):
         app.include_router(resource.router)
     for resource in (sessions, workspaces, records, files, relations, coordination):
+        app.include_router(resource.router)
+    for resource in (history, console):
         app.include_router(resource.router)
     app.include_router(definitions.agents)
     app.include_router(definitions.flows)

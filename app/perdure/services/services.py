@@ -6,7 +6,9 @@ from perdure.services.actions import Actions
 from perdure.services.catalog import Catalog
 from perdure.services.definitions import Definitions
 from perdure.services.executions import Executions
+from perdure.services.history import History
 from perdure.services.inbox import Inbox
+from perdure.services.outlines import Outlines
 from perdure.services.planning import Planner
 from perdure.services.sessions import Sessions
 from perdure.services.signals import Signals
@@ -29,6 +31,7 @@ class Services:
         self.executions = Executions(database, bus, self.planner)
         self.signals = Signals(database, bus)
         self.snapshots = Snapshots(database, self.executions, self.actions, self.skills)
+        self.history, self.outlines = History(database), Outlines(database)
         self.inbox = Inbox(database, bus)
         self.workspaces = Workspaces(database, catalog, settings.max_file_bytes)
         self.tasks = Tasks(database, bus, self.workspaces)

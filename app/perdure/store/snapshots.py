@@ -55,3 +55,17 @@ async def versions(connection: Connection, execution_id: str) -> list[tuple[int,
         execution_id,
     )
     return [(row[0], row[1], row[2]) for row in rows]
+
+
+async def written_plans(connection: Connection, execution_id: str, limit: int) -> list[str]:
+    """The first inputs in which a planner handed in its tasks."""
+    rows = await connection.fetch(
+        """SELECT value FROM steps WHERE execution_id = $1 AND name > $2 AND name <= $3
+               AND value ~ '^[{]"effect":"[^"]*/@plan","value":[{]"dag":'
+           ORDER BY name LIMIT $4""",
+        execution_id,
+        input_name(0),
+        input_name(2**31),
+        limit,
+    )
+    return [row["value"] for row in rows]

@@ -1,0 +1,155 @@
+// Folds an execution's events into what the pages show. It knows nothing of the DOM.
+
+const STATUS_AFTER = { started: "running", resumed: "running", waiting: "waiting" };
+const OPEN = ["running", "waiting"];
+const NOTES = {
+  "execution.resumed": () => "Resumed by a worker",
+  "strategy.chosen": (event) => `Chose ${event.strategy}: ${event.reason}`,
+  "flow.signal": (event) => `Signal ${event.name}`,
+  "flow.published": () => "Published a value",
+  "flow.sealed": () => "Closed to signals",
+  "context.retrieved": (event) => `Retrieved ${event.items.length} passages`,
+  "memory.recalled": (event) => `Recalled ${event.facts.length} facts`,
+  "resource.failed": (event) => `${event.resource} failed: ${event.error.message}`,
+};
+
+export class Trace {
+  status = "queued";
+  usage = { model_requests: 0, input_tokens: 0, output_tokens: 0, cost_usd: null };
+  /** Model attempts, action calls, flow steps, waits and notes, in the order they began. */
+  spans = [];
+  /** Inbox items, by id. */
+  items = new Map();
+  /** The model attempt that is, or is writing, the answer. */
+  answer = null;
+  /** The execution, once it has ended. */
+  ended = null;
+  /** Counts the task board's changes. */
+  revision = 0;
+  #latest = new Map();
+
+  apply(event) {
+    const [family, verb] = event.type.split(".");
+    this.now = Date.parse(event.at);
+    this.start ??= this.now;
+    if (Object.hasOwn(NOTES, event.type)) {
+      this.#open("note", event, NOTES[event.type](event), { end: this.now, status: null, event });
+    }
+    if (family === "execution") this.#execution(verb, event);
+    else if (family === "model") this.#model(verb, event);
+    else if (family === "action") this.#action(event);
+    else if (family === "inbox") this.#inbox(event);
+    else if (family === "step") this.#step(verb, event);
+    else if (family === "task") this.revision = event.revision;
+    else this.#writing(event);
+  }
+
+  get pending() {
+    return [...this.items.values()].filter((item) => item.status === "pending");
+  }
+
+  #open(type, { step }, title, more, key = step) {
+    const span = { type, step, title, start: this.now, status: "running", version: 0, ...more };
+    this.spans.push(span);
+    this.#latest.set(`${type} ${key}`, span);
+    return span;
+  }
+
+  /** The latest span with that key, marked as changed. */
+  #touch(type, key) {
+    const span = this.#latest.get(`${type} ${key}`);
+    if (span) span.version += 1;
+    return span;
+  }
+
+  #settle(span, status, reason) {
+    Object.assign(span, { status, end: OPEN.includes(status) ? undefined : this.now });
+    span.reason = reason ?? span.reason;
+  }
+
+  #execution(verb, { execution, waiting_on = [] }) {
+    this.status = execution?.status ?? STATUS_AFTER[verb] ?? this.status;
+    for (const wait of waiting_on) this.#hold(wait.step, "waiting");
+    if (!execution) return;
+    [this.ended, this.usage] = [execution, execution.usage];
+    for (const span of this.spans.filter((span) => OPEN.includes(span.status))) {
+      this.#settle(span, "cancelled");
+      span.version += 1;
+    }
+  }
+
+  #hold(step, status) {
+    const span = this.#touch("step", step);
+    if (OPEN.includes(span?.status)) span.status = status;
+  }
+
+  #model(verb, event) {
+    const blank = { attempt: event.attempt, text: "", reasoning: "", fields: new Map() };
+    const span = verb === "finished" && this.#touch("model", event.step);
+    if (!span) this.#open("model", event, event.alias, blank);
+    if (verb !== "finished") return;
+    const finished = span || this.spans.at(-1);
+    this.#settle(finished, event.error ? "failed" : "completed", event.error?.message);
+    finished.account = event;
+    for (const name of Object.keys(this.usage)) {
+      if (event.usage[name] != null) this.usage[name] += event.usage[name];
+    }
+  }
+
+  #writing(event) {
+    const span = this.#touch("model", event.step);
+    if (!span) return;
+    switch (event.type) {
+      case "reasoning.delta":
+        span.reasoning += event.delta;
+        return;
+      case "output.rejected":
+        Object.assign(span, { status: "rejected", reason: event.violations.join("; ") });
+        return;
+      case "stream.reset":
+        // The timeline keeps what was withdrawn, unless the same reply is about to be sent again.
+        if (event.reason === "restated") Object.assign(span, { text: "", fields: new Map() });
+        else span.withdrawn = event.reason;
+        if (this.answer?.step === event.step) this.answer = null;
+        return;
+      case "text.delta":
+        span.text += event.delta;
+        break;
+      case "field.delta":
+        span.fields.set(event.path, (span.fields.get(event.path) ?? "") + event.delta);
+        break;
+      case "field.done":
+        if (typeof event.value !== "object" || !Object.keys(event.value ?? {}).length) {
+          span.fields.set(event.path, event.value); // a container's children have come already
+        }
+    }
+    if (event.answer) this.answer = span;
+  }
+
+  #action({ record, ...event }) {
+    const span =
+      this.#touch("action", record.id) ?? this.#open("action", event, record.action, {}, record.id);
+    this.#settle(span, record.status, record.error?.message);
+    span.record = record;
+  }
+
+  #inbox({ item, ...event }) {
+    const title = item.action ?? item.prompt ?? item.kind;
+    const span = this.#touch("inbox", item.id) ?? this.#open("inbox", event, title, {}, item.id);
+    const isPending = item.status === "pending";
+    this.#settle(span, isPending ? "waiting" : item.status, item.reason);
+    this.#hold(item.step, isPending ? "waiting" : "running");
+    this.items.set(item.id, (span.item = item));
+  }
+
+  #step(verb, event) {
+    let span = this.#touch("step", event.step);
+    if (verb === "started" || !OPEN.includes(span?.status)) {
+      const { kind, place, attempt } = event;
+      span = this.#open("step", event, kind, { place, attempt });
+    }
+    const status = { started: "running", finished: "completed" }[verb] ?? verb;
+    this.#settle(span, status, event.error?.message);
+    span.value = event.value;
+  }
+}

@@ -1,0 +1,23 @@
+// An execution's answer: provisional fields or text while it is written, then the outcome.
+
+import { h, painter } from "../lib/dom.js";
+import { card, facts, problem, prose, value } from "./widgets.js";
+
+export function result(trace) {
+  const element = h("div.result");
+  const paint = painter(element);
+  const state = () => [trace.status, trace.answer?.start, trace.answer?.version];
+  const update = () => paint(state(), () => (trace.ended ? outcome(trace.ended) : draft(trace)));
+  return { element, update };
+}
+
+function draft({ answer }) {
+  if (!answer) return null;
+  return card("Answer, so far", answer.fields.size ? facts(answer.fields) : prose(answer.text));
+}
+
+function outcome({ status, text, data, error }) {
+  if (error) return card("Error", problem({ message: `${error.code}: ${error.message}` }));
+  const shown = data ?? (text || null);
+  return shown !== null && card(status === "completed" ? "Answer" : "Partial answer", value(shown));
+}

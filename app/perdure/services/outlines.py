@@ -1,0 +1,57 @@
+"""What an execution was asked to do, read from its plan."""
+
+from dataclasses import dataclass
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.records import Record
+from perdure.runtime.flows.definition import Dag, DagStep
+from perdure.runtime.flows.graph import Graph, draw
+from perdure.runtime.plan import Plan
+from perdure.services.executions import found
+from perdure.services.signals import find_flow
+from perdure.store import executions, snapshots
+from perdure.store.database import Connection, Database
+
+MAX_PLANS = 20
+
+
+class Brief(Record):
+    """The request, over the stored agent that it names. History and attachments are left out."""
+
+    goal: str | None
+    input: Json
+    system: Json
+    info: Json
+    instruct: Json
+    model: str | None
+    actions: list[str]
+
+
+@dataclass(frozen=True)
+class Outlines:
+    database: Database
+
+    async def brief(self, tenant: str, id: str) -> Brief:
+        async with self.database.connection() as connection:
+            found(await executions.find(connection, tenant, id), id)
+            request = (await _plan(connection, id)).request
+        return Brief(**{name: getattr(request, name) for name in Brief.model_fields})
+
+    async def graph(self, tenant: str, id: str) -> Graph:
+        async with self.database.connection() as connection:
+            await find_flow(connection, tenant, id)
+            pinned = (await _plan(connection, id)).pinned_flow()
+            assert pinned
+            steps = (step for block in pinned.program.blocks.values() for step in block)
+            asks = any(isinstance(step, DagStep) and step.dag.plan for step in steps)
+            entries = await snapshots.written_plans(connection, id, MAX_PLANS) if asks else []
+        plans = {
+            done["effect"].removesuffix("/@plan"): Dag.model_validate(done["value"]["dag"]).tasks
+            for done in map(codec.loads, entries)
+        }
+        return draw(pinned.program, plans)
+
+
+async def _plan(connection: Connection, id: str) -> Plan:
+    return Plan.model_validate(codec.loads(await executions.plan_of(connection, id)))

@@ -1,0 +1,226 @@
+import json
+import shlex
+
+import pytest
+from playwright.sync_api import Error, expect
+
+from tests.rig import browser as rig
+from tests.rig.cast import Cast
+from tests.rig.processes import KEY
+from tests.rig.world import Reply, calls, chunk, end, pieces, says
+
+pytestmark = pytest.mark.skipif(not rig.PROGRAM, reason="Chromium is not installed")
+expect.set_options(timeout=30_000)
+
+HOSTILE = "<img src=x onerror=alert(1)><b id=planted>bold</b>"
+ORDER = 2**63 + 1
+
+
+def configure(config, world):
+    config["models"]["main"] |= {"price": {"input": 1000, "output": 2000}}
+    config["actions"]["refund"]["parameters"]["properties"]["order"] = {"type": "integer"}
+    config["agents"] = {"support": {"actions": ["refund"]}}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with rig.chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, server, api):
+    """Fails its test on a script error, a breach of the policy, or a request that goes astray."""
+    with browser.new_context() as context:
+        page, faults, urls = context.new_page(), [], []
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
+        page.on("request", lambda request: urls.append(request.url))
+        yield page
+    assert not faults
+    assert all(url.startswith(server.url) and KEY not in url for url in urls)
+
+
+@pytest.fixture
+def visit(page, server):
+    def visit(route):
+        if page.url == "about:blank":
+            return rig.sign_in(page, f"{server.url}/console#/{route}", KEY)
+        return page.goto(f"{server.url}/console/#/{route}")
+
+    return visit
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def card(page, title):
+    return page.locator(".card", has=page.get_by_role("heading", name=title))
+
+
+def test_an_operator_approves_an_edited_refund_and_sees_it_finish(api, world, page, visit):
+    visit("inbox")
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    world.script(calls(("refund", {"amount": 140, "order": ORDER})), says("Refunded 70."))
+    id = api.create(agent="support", input="I was charged twice.")
+    expect(card(page, "What led to it")).to_contain_text("I was charged twice.")
+
+    button(page, "Edit").click()
+    page.get_by_label("amount").fill('"much"')
+    button(page, "Approve with edits").click()
+    expect(page.get_by_role("alert")).to_contain_text("amount")
+    page.get_by_label("amount").fill("70")
+    button(page, "Approve with edits").click()
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+
+    visit(f"executions/{id}")
+    expect(page.locator(".heading")).to_contain_text("completed")
+    expect(card(page, "Answer")).to_contain_text("Refunded 70.")
+    expect(page.locator(".stats")).to_contain_text("$0.04")
+    assert world.arguments("refund") == [{"amount": 70, "order": ORDER}]
+
+
+def test_the_inbox_works_by_keyboard_on_a_phone(api, world, page, visit):
+    def asks(**wait):
+        return api.run(flow={"triggers": [{"when": "start", "steps": [{"wait": wait}]}]})["id"]
+
+    schema = {"properties": {"size": {"enum": ["S", "M"]}, "note": {"type": "string"}}}
+    approval = asks(kind="approval", prompt="Ship it?", arguments={"to": "x" * 300})
+    question = asks(kind="clarification", prompt="Which size?", response_schema=schema)
+    page.set_viewport_size({"width": 360, "height": 700})
+    visit("inbox")
+    expect(button(page, "Approve")).to_be_visible()
+    assert page.evaluate("() => document.documentElement.scrollWidth") == 360
+    for key in ("j", "Tab", "M", "Tab", "j", "k", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("button", name="Ship it?")).to_be_focused()
+    for key in ("Tab", "Tab", "N", "o", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+
+    def resolved(id):
+        return api.read("/v1/inbox", execution_id=id)["items"][0]
+
+    assert resolved(question)["value"] == {"size": "M", "note": "jk"}
+    assert (resolved(approval)["status"], resolved(approval)["reason"]) == ("denied", "No")
+
+
+def test_hostile_text_stays_text(api, world, page, visit):
+    asked = calls(("refund", {"amount": 1, HOSTILE: "gnp\u202e.exe"}))
+    world.script(Reply([chunk(content=HOSTILE), *asked.frames]))
+    id = api.run(agent="support", input=HOSTILE)["id"]
+    api.put("/v1/workspaces/site/files/page.html", content=HOSTILE)
+    for route, place in [
+        ("inbox", ".question"),
+        (f"executions/{id}", ".halves"),
+        ("executions?q=planted", "tbody"),
+        ("workspaces/site?file=page.html", ".viewer"),
+    ]:
+        visit(route)
+        expect(page.locator(place)).to_contain_text(HOSTILE)
+        assert page.locator("#planted, main img").count() == 0
+    visit("inbox")
+    expect(page.locator(".question")).to_contain_text("gnp\\u202e.exe")
+    with pytest.raises(Error, match="TrustedHTML"):
+        page.evaluate("() => { document.body.innerHTML = '<b>markup</b>' }")
+
+
+def test_fields_fill_in_and_a_retry_shows_its_reason(api, world, page, visit):
+    gate = world.gate()
+    second = [chunk(reasoning_content="Pondering."), *pieces('{"summary": "Card dec'), gate]
+    world.script(says({"summary": 5}), Reply([*second, *pieces('lined"}'), *end()]))
+    id = api.create(input="x", output={"fields": {"summary": "str"}})
+    visit(f"executions/{id}")
+    expect(card(page, "Answer, so far").locator("dd")).to_have_text(["Card dec"])
+    first, retry = page.locator(".timeline [data-type=model]").all()
+    expect(first.locator(".reason")).to_contain_text("summary")
+    retry.locator("summary").click()
+    expect(retry).to_contain_text("Pondering.")
+    gate.set()
+    expect(card(page, "Answer").locator("dd").first).to_have_text("Card declined")
+
+
+def test_a_graph_is_live_across_a_broken_stream_and_can_be_cancelled(api, page, visit):
+    tasks = [
+        {"id": "first", "wait": {"signal": "go"}},
+        {"id": "second", "depends_on": ["first"], "wait": {"signal": "never"}},
+    ]
+    id = api.run(dag={"tasks": tasks})["id"]
+    so_far = api.read(f"/v1/executions/{id}/events")["items"]
+    cut_off = "".join(f"data: {json.dumps(event)}\n\n" for event in so_far) + 'data: {"id":'
+    page.route("**/stream*", lambda route: route.fulfill(body=cut_off), times=1)
+    visit(f"executions/{id}")
+    expect(page.get_by_label("first: waiting")).to_be_visible()
+    expect(page.get_by_label("second: not started")).to_be_visible()
+    api.signal(id, "go")
+    expect(page.get_by_label("first: completed")).to_be_visible()
+    expect(page.get_by_label("second: waiting")).to_be_visible()
+    expect(page.locator(".timeline [data-type=step]")).to_have_count(3)  # the DAG, and each once
+    page.on("dialog", lambda dialog: dialog.accept())
+    button(page, "Cancel").click()
+    expect(page.get_by_label("second: cancelled")).to_be_visible()
+
+
+def test_a_task_is_guided_and_shows_its_evidence(api, world, page, visit):
+    cast, gate = Cast(world), world.gate()
+    cast.answer = lambda scene: Reply([gate, *says("Ready.").frames])
+    id = api.create(goal="Plan a rollback.", deliverables=["report.md"], strategy="taskboard")
+    visit(f"executions/{id}")
+    expect(page.locator(".lane", has_text="Done")).to_contain_text("Write it.")
+    page.get_by_label("Tell the task").fill("Be brief.")
+    button(page, "Send guidance").click()
+    expect(page.get_by_label("Tell the task")).to_be_empty()
+    gate.set()
+    expect(card(page, "Guidance")).to_contain_text("Be brief.")
+    expect(card(page, "Board")).to_contain_text("ended")
+    card(page, "Criteria").locator(".chip").first.click()
+    expect(card(page, "Evidence").locator("[open]")).to_contain_text("Roll back by restoring.")
+
+
+def test_the_playground_sends_what_its_curl_says_and_usage_counts_it(api, world, page, visit):
+    world.script(says("Hello."))
+    with api.with_key("admin", tenant="new") as own:
+        key = own.headers["authorization"].removeprefix("Bearer ")
+    rig.sign_in(page, f"{api.base_url}/console/#/playground", key)
+    page.get_by_label("Agent or flow").select_option(label="support (agent)")
+    page.get_by_label("Input").fill("It's $HOME")
+    with page.expect_request("**/v1/executions") as sent:
+        button(page, "Run").click()
+    expect(card(page, "Answer")).to_contain_text("Hello.")
+    curled = json.loads(shlex.split(page.locator("pre").inner_text())[-1])
+    assert curled == sent.value.post_data_json == {"agent": "support", "input": "It's $HOME"}
+
+    visit("usage?by=model")
+    expect(page.locator("tbody td")).to_have_text(["main", "1", "1", "10", "5", "$0.02"])
+    visit("executions")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.get_by_label("Search inputs").fill("absent")
+    expect(page.get_by_text("Nothing matches.")).to_be_visible()
+
+
+def test_a_wrong_key_is_refused_and_a_revoked_one_is_forgotten(api, server, page):
+    page.goto(f"{server.url}/console")
+    page.get_by_label("API key").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("key")
+    key = api.send_json("/v1/keys", name="night shift", scopes=["read"])
+    rig.sign_in(page, page.url, key["key"])
+    api.delete(f"/v1/keys/{key['id']}")
+    page.goto(f"{server.url}/console/#/usage")
+    expect(page.get_by_label("API key")).to_be_visible()
+    assert page.evaluate("() => sessionStorage.length") == 0
+
+
+def test_the_reference_is_drawn_from_the_openapi_document(server, page):
+    page.goto(f"{server.url}/docs")
+    page.get_by_text("Create Execution").click()
+    page.locator("summary", has_text="ExecutionRequest").click()
+    expect(page.get_by_text("A stored agent: `name` or `name@revision`.")).to_be_visible()
+
+
+def test_only_the_consoles_own_files_are_served(api):
+    script = api.get("/console/main.js")
+    again = api.get("/console/main.js", headers={"if-none-match": script.headers["etag"]})
+    assert (script.status_code, again.status_code) == (200, 304)
+    assert api.get("/console/%2e%2e/api/console.py").status_code == 404
