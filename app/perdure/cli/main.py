@@ -4,20 +4,31 @@ import json
 import logging
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from perdure import __version__
+from perdure.cli.remote import executions, inbox, keys, run
+from perdure.cli.terminal import AsJson, Exit, fail, say, say_json
 from perdure.runtime.core.errors import StartupError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(run.run)
+app.add_typer(executions.app, name="executions")
+app.add_typer(inbox.app, name="inbox")
+app.add_typer(keys.app, name="keys")
 
 ConfigFile = Annotated[
     Path | None,
     typer.Option("--config", help="YAML or JSON. Default: perdure.yaml, if there is one."),
 ]
 DataDir = Annotated[Path | None, typer.Option(help="Holds the private database and its keys.")]
+Debug = Annotated[
+    Literal["simple", "detail"] | None,
+    typer.Option(help="Print prompts, replies and action calls; in detail, requests and events."),
+]
+Files = Annotated[list[Path] | None, typer.Option(help="A YAML or JSON file. Repeatable.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -42,28 +53,77 @@ def serve(
     workers: Annotated[
         int, typer.Option(min=0, max=64, help="In this process; 0 is API only.")
     ] = 1,
+    reload: Annotated[
+        bool, typer.Option("--reload", help="Restart when the definitions are edited.")
+    ] = False,
+    debug: Debug = None,
 ) -> None:
     """Run the API and workers."""
     from perdure.cli import process
 
-    process.run(config, data_dir, workers, (host, port))
+    process.run(config, data_dir, workers, (host, port), reload=reload, debug=debug)
 
 
 @app.command()
-def worker(config: ConfigFile = None, data_dir: DataDir = None) -> None:
+def worker(config: ConfigFile = None, data_dir: DataDir = None, debug: Debug = None) -> None:
     """Run a worker and no API."""
     from perdure.cli import process
 
-    process.run(config, data_dir, 1, None)
+    process.run(config, data_dir, 1, None, debug=debug)
 
 
 @app.command()
-def migrate(data_dir: DataDir = None) -> None:
+def init(folder: Annotated[Path, typer.Argument()] = Path(), as_json: AsJson = False) -> None:
+    """Write a configuration with one agent and one action."""
+    from perdure.cli import starter
+
+    try:
+        files = [str(path) for path in starter.create(folder)]
+    except StartupError as error:
+        fail("not_written", str(error), as_json)
+    told = f"Wrote {' and '.join(files)}. In that folder, try:\n{starter.NEXT_STEPS}"
+    return say_json({"files": files}) if as_json else say(told)
+
+
+@app.command()
+def check(
+    config: ConfigFile = None,
+    agent: Files = None,
+    flow: Files = None,
+    stored: Annotated[
+        bool, typer.Option("--stored", help="Use the server's database, and what it stores.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Validate the configuration, and agents and flows against it. No model is called."""
+    import asyncio
+
+    from perdure.cli import check
+    from perdure.config.loading import find_config
+
+    config, agents, flows = find_config(config), agent or [], flow or []
+    if not (files := [str(path) for path in (config, *agents, *flows) if path]):
+        fail("usage", "There is no perdure.yaml here, and no file was named.", as_json, Exit.USAGE)
+    try:
+        problems = asyncio.run(check.problems(config, agents, flows, stored=stored))
+    except StartupError as error:
+        problems = [str(error)]
+    if problems:
+        fail("invalid", "\n".join(problems), as_json)
+    return say_json({"valid": files}) if as_json else say(f"Valid: {', '.join(files)}")
+
+
+@app.command()
+def migrate(data_dir: DataDir = None, as_json: AsJson = False) -> None:
     """Bring the database's schema up to date. Safe to run twice at once."""
     from perdure.cli import databases
 
-    changed = databases.migrate_now(data_dir)
-    print("The database has been migrated." if changed else "The database is up to date.")
+    try:
+        changed = databases.migrate_now(data_dir)
+    except StartupError as error:
+        fail("not_migrated", str(error), as_json)
+    told = "The database has been migrated." if changed else "The database is up to date."
+    return say_json({"migrated": changed}) if as_json else say(told)
 
 
 @app.command()

@@ -17,7 +17,9 @@ import uvloop
 from perdure.api.app import create_app
 from perdure.bus.bus import Bus
 from perdure.cli.databases import database_url
+from perdure.cli.debug import attach_debug
 from perdure.cli.http_server import HttpServer, bind, url_of
+from perdure.cli.reloading import Reloader
 from perdure.config.loading import find_config, load_config
 from perdure.config.settings import Settings, load_settings
 from perdure.embedded.folders import kept_secret
@@ -33,17 +35,29 @@ log = logging.getLogger(__name__)
 
 
 def run(
-    config_file: Path | None, data_dir: Path | None, workers: int, address: tuple[str, int] | None
+    config_file: Path | None,
+    data_dir: Path | None,
+    workers: int,
+    address: tuple[str, int] | None,
+    *,
+    reload: bool = False,
+    debug: str | None = None,
 ) -> NoReturn:
     settings = load_settings(os.environ, data_dir)
     if address and settings.database_url and not settings.api_key:
         raise StartupError("With an external database, set PERDURE_API_KEY to a long random key.")
     _allow_many_sockets()
-    uvloop.run(_main(settings, find_config(config_file), workers, address))
+    reloader = Reloader(config_file, settings.data_dir) if reload else None
+    uvloop.run(_main(settings, find_config(config_file), workers, address, reloader, debug))
 
 
 async def _main(
-    settings: Settings, config_file: Path | None, workers: int, address: tuple[str, int] | None
+    settings: Settings,
+    config_file: Path | None,
+    workers: int,
+    address: tuple[str, int] | None,
+    reloader: Reloader | None,
+    debug: str | None,
 ) -> NoReturn:
     stopping, starting = asyncio.Event(), asyncio.current_task()
     assert starting
@@ -55,11 +69,17 @@ async def _main(
             services, listener = await stack.enter_async_context(
                 running_services(settings, config_file, may_own_database=port is not None)
             )
-            _on_signals(stopping.set)
+            _on_signals(reloader.stop_for_good if reloader else stopping.set)
+            if reloader:
+                reloader.start(stopping)
+            if debug:
+                attach_debug(services, in_detail=debug == "detail")
             pool = [Worker(services, listener) for _ in range(workers)]
             status = await _serve(services, listener, pool, port, stopping)
     # Not by returning: asyncio would cancel what is left, and a cancelled job is deleted.
     logging.shutdown()
+    if reloader:
+        reloader.restart_if_due()
     os._exit(status)
 
 

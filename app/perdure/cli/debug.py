@@ -1,0 +1,108 @@
+"""`--debug`. It wraps the models and the bus, so a process without it runs none of this."""
+
+import asyncio
+import json
+import re
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, cast
+
+from perdure.cli.narration import narrate
+from perdure.cli.terminal import Ticker, preview
+from perdure.runtime.core import codec
+from perdure.runtime.core.events import LAST_EVENTS
+from perdure.runtime.core.messages import Message
+from perdure.runtime.core.redaction import HIDDEN
+from perdure.runtime.models.model import Hear, Model, ModelRequest, Receipt, Reply
+from perdure.services.services import Services
+from perdure.store.log import Logged
+
+CATCH_UP_SECONDS = 2
+_SECRET_NAME = re.compile(r"key|secret|password|authorization|credential|token(?!s)", re.I)
+_ENVELOPE = ("id", "type", "execution_id", "at")
+
+
+def attach_debug(services: Services, *, in_detail: bool) -> None:
+    """Call it before any worker is made."""
+    printer, models = _Printer(Ticker(), in_detail), services.catalog.models.by_alias
+    for alias, model in models.items():
+        models[alias] = cast(Model, _Overheard(model, printer.request))
+    publish = services.bus.publish
+
+    def publish_and_print(execution_id: str, events: list[Logged]) -> None:
+        publish(execution_id, events)
+        with suppress(OSError):  # a closed terminal must not stop the log writer
+            for event in events:
+                printer.event(codec.loads(event.data))
+
+    services.bus.publish = publish_and_print  # type: ignore[method-assign]
+
+
+@dataclass(frozen=True)
+class _Overheard:
+    model: Model
+    show: Callable[[str, ModelRequest], Awaitable[None]]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.model, name)
+
+    async def complete(self, request: ModelRequest, hear: Hear, receipt: Receipt) -> Reply:
+        with suppress(OSError):
+            await self.show(self.model.alias, request)
+        return await self.model.complete(request, hear, receipt)
+
+
+class _Printer:
+    def __init__(self, ticker: Ticker, in_detail: bool) -> None:
+        self.ticker, self.in_detail = ticker, in_detail
+        self._started = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(0))
+
+    async def request(self, alias: str, request: ModelRequest) -> None:
+        # Events print once committed, so a prompt would overtake the rejection that led to it.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._started[alias].acquire(), CATCH_UP_SECONDS)
+        for message in request.messages:
+            self.ticker.line(f"[to {alias}] {message.role}", _contents(message))
+        if self.in_detail:
+            rest = {
+                "tools": [tool.model_dump() for tool in request.tools],
+                "options": _without_secrets(dict(request.options)),
+                "schema": request.schema,
+                "max_output_tokens": request.max_output_tokens,
+            }
+            self.ticker.line(f"[to {alias}] request", json.dumps(rest, ensure_ascii=False))
+
+    def event(self, event: dict[str, Any]) -> None:
+        kind, tag = event["type"], f"[{event['execution_id'][-6:]}]"
+        if kind == "model.started":
+            self._started[event["alias"]].release()
+        elif kind == "text.delta":
+            self.ticker.write(f"{tag} {event['step']} reply", event["delta"])
+        elif kind == "reasoning.delta":
+            self.ticker.write(f"{tag} {event['step']} reasoning", event["delta"])
+        elif kind in LAST_EVENTS:
+            error, status = event["execution"]["error"], event["execution"]["status"]
+            self.ticker.line(
+                f"{tag} {status}", error["message"] if error else event["execution_id"]
+            )
+        elif told := narrate(event):
+            self.ticker.line(f"{tag} {told[0]}", told[1])
+        if self.in_detail and not kind.endswith(".delta") and kind != "field.done":
+            fields = {name: value for name, value in event.items() if name not in _ENVELOPE}
+            self.ticker.line(f"{tag} {kind}", preview(fields, 2000))
+
+
+def _contents(message: Message) -> str:
+    media = [f"<{each.media_type} {each.name}>" for each in message.media]
+    calls = [f"{call.name} {call.arguments}" for call in message.calls]
+    return "\n".join(filter(None, [message.text, *media, *calls]))
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            k: HIDDEN if _SECRET_NAME.search(k) else _without_secrets(v) for k, v in value.items()
+        }
+    return [_without_secrets(item) for item in value] if isinstance(value, list) else value

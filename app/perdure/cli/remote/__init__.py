@@ -1,0 +1,1 @@
+"""The commands that speak to a running server, through the client. Start at `connecting.py`."""

@@ -1,0 +1,60 @@
+"""What these commands share: finding the server and the key, and turning errors into exit codes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import urlsplit
+
+import typer
+
+from perdure.cli.terminal import Exit, fail
+from perdure.runtime.core.errors import StartupError
+
+if TYPE_CHECKING:
+    from perdure.client import Client
+
+Url = Annotated[
+    str | None, typer.Option(envvar="PERDURE_URL", help="Default: http://127.0.0.1:8420.")
+]
+Limit = Annotated[int, typer.Option(min=1)]
+QUICK_RETRIES, PATIENT_RETRIES = 2, 10
+
+
+@contextmanager
+def connected(url: str | None, as_json: bool, retries: int = QUICK_RETRIES) -> Iterator["Client"]:
+    from perdure.client import Client, ClientError, Unreachable
+    from perdure.client.client import DEFAULT_URL
+
+    url = DEFAULT_URL if url is None else url
+    try:
+        with Client(url, _key_for(url), retries=retries) as client:
+            yield client
+    except Unreachable as error:
+        fail(error.code, f"{error} Is `perdure serve` running?", as_json, Exit.UNREACHABLE)
+    except ClientError as error:
+        fail(error.code, error.message, as_json)
+    except (ValueError, StartupError) as error:
+        fail("usage", str(error), as_json, Exit.USAGE)
+
+
+def parsed(name: str, text: str | bytes) -> Any:
+    """JSON or YAML."""
+    from perdure.runtime.core.documents import read_document
+
+    try:
+        return read_document(os.fsencode(text))
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def _key_for(url: str) -> str:
+    """Never an option, which `ps` would show. The kept key is not sent off this machine."""
+    from perdure.config.settings import load_settings
+
+    if key := os.environ.get("PERDURE_API_KEY"):
+        return key
+    if urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1"):
+        with suppress(OSError):
+            return (load_settings(os.environ).data_dir / "api.key").read_text()
+    raise ValueError("Set PERDURE_API_KEY, or for a server on this machine, its PERDURE_DATA_DIR.")

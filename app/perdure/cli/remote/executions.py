@@ -1,0 +1,95 @@
+"""`perdure executions`"""
+
+from typing import Annotated
+
+import typer
+
+from perdure.cli.narration import wait_of
+from perdure.cli.remote import following
+from perdure.cli.remote.connecting import PATIENT_RETRIES, Limit, Url, connected, parsed
+from perdure.cli.terminal import AsJson, fail, preview, say, say_json, say_table
+
+app = typer.Typer(help="List, inspect and steer executions.", no_args_is_help=True)
+
+
+@app.command("list")
+def search(
+    status: str | None = None,
+    agent: str | None = None,
+    flow: str | None = None,
+    session: str | None = None,
+    limit: Limit = 20,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Newest first."""
+    with connected(url, as_json) as client:
+        found = client.executions(
+            status=status, agent=agent, flow=flow, session=session, limit=limit
+        )
+    if as_json:
+        return say_json(found)
+    rows = [(e.id, e.status, e.agent or e.flow, f"{e.created_at:%F %TZ}") for e in found]
+    return say_table(("ID", "STATUS", "AGENT OR FLOW", "CREATED"), rows)
+
+
+@app.command()
+def show(id: str, url: Url = None, as_json: AsJson = False) -> None:
+    """Its status, usage and result."""
+    with connected(url, as_json) as client:
+        execution = client.attach(id).get()
+    if as_json:
+        return say_json(execution)
+    usage, error = execution.usage, execution.error
+    facts = {
+        "status": execution.status,
+        "agent": execution.agent,
+        "flow": execution.flow,
+        "waiting on": ", ".join(wait_of(dict(wait)) for wait in execution.waiting_on) or None,
+        "tokens": f"{usage.input_tokens} in, {usage.output_tokens} out",
+        "cost in USD": usage.cost_usd,
+        "error": error and f"{error.code}: {error.message}",
+        "result": execution.text if execution.data is None else execution.data,
+    }
+    return say("\n".join(f"{k}: {preview(v, None)}" for k, v in facts.items() if v is not None))
+
+
+@app.command()
+def follow(
+    id: str,
+    text: Annotated[
+        bool, typer.Option("--text", help="Show text as it comes, not fields.")
+    ] = False,
+    wait: following.Wait = True,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show it from its start, and exit as `run` does."""
+    with connected(url, as_json) as client:
+        client.attach(id).get()  # so that a wrong address is reported at once
+    with connected(url, as_json, PATIENT_RETRIES) as client:
+        following.follow(client.attach(id), as_text=text, wait=wait, as_json=as_json)
+
+
+@app.command()
+def cancel(id: str, url: Url = None, as_json: AsJson = False) -> None:
+    """End it now. It is an error if it has already completed or failed."""
+    with connected(url, as_json) as client:
+        execution = client.attach(id).cancel()
+    if execution.status != "cancelled":
+        fail("already_ended", f"{id} had already {execution.status}.", as_json)
+    return say_json(execution) if as_json else say(f"{id} is cancelled.")
+
+
+@app.command()
+def signal(
+    id: str,
+    name: str,
+    value: Annotated[str, typer.Argument(help="JSON or YAML.")] = "null",
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a signal to a flow."""
+    with connected(url, as_json) as client:
+        execution = client.attach(id).signal(name, parsed("VALUE", value))
+    return say_json(execution) if as_json else say(f"{id} has been sent {name}.")

@@ -1,0 +1,88 @@
+"""`perdure inbox`"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perdure.cli.narration import question_of
+from perdure.cli.remote.connecting import Limit, Url, connected, parsed
+from perdure.cli.terminal import AsJson, preview, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from perdure.client import InboxItem
+
+app = typer.Typer(help="See and answer what waits for a person.", no_args_is_help=True)
+
+
+@app.command("list")
+def search(
+    status: Annotated[str, typer.Option(help="Or `all`.")] = "pending",
+    kind: str | None = None,
+    execution: str | None = None,
+    limit: Limit = 100,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Oldest first."""
+    wanted = None if status == "all" else status
+    with connected(url, as_json) as client:
+        found = client.inbox.list(status=wanted, kind=kind, execution_id=execution, limit=limit)
+    rows = [(item.id, item.kind, item.status, question_of(dict(item))) for item in found]
+    return say_json(found) if as_json else say_table(("ID", "KIND", "STATUS", "ABOUT"), rows)
+
+
+@app.command()
+def show(id: str, url: Url = None, as_json: AsJson = False) -> None:
+    """All of an item, with nothing cut short."""
+    with connected(url, as_json) as client:
+        item = client.inbox.get(id)
+    if as_json:
+        return say_json(item)
+    facts = item.model_dump(exclude_none=True).items()
+    lines = (f"{k}: {preview(v if isinstance(v, dict | list) else str(v), None)}" for k, v in facts)
+    return say("\n".join(lines))
+
+
+@app.command()
+def approve(
+    id: str,
+    arguments: Annotated[
+        str | None, typer.Option(help="JSON or YAML, in place of all that were asked for.")
+    ] = None,
+    reason: str | None = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Let it run."""
+    with connected(url, as_json) as client:
+        edited = None if arguments is None else parsed("--arguments", arguments)
+        # Or an unset shell variable would approve the very arguments that it was to replace.
+        if arguments is not None and not isinstance(edited, dict):
+            raise ValueError("--arguments must be a mapping, such as '{amount: 40}'.")
+        _confirm(client.inbox.approve(id, edited, reason), as_json)
+
+
+@app.command()
+def deny(id: str, reason: str | None = None, url: Url = None, as_json: AsJson = False) -> None:
+    """Do not let it run. The model is told the reason."""
+    with connected(url, as_json) as client:
+        _confirm(client.inbox.deny(id, reason), as_json)
+
+
+@app.command()
+def answer(
+    id: str,
+    text: Annotated[str | None, typer.Argument()] = None,
+    data: Annotated[str | None, typer.Option(help="JSON or YAML, in place of text.")] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Answer an item that is not an approval."""
+    with connected(url, as_json) as client:
+        if (text is None) == (data is None):
+            raise ValueError("Give the answer either as text or as --data.")
+        _confirm(client.inbox.answer(id, text if data is None else parsed("--data", data)), as_json)
+
+
+def _confirm(item: "InboxItem", as_json: bool) -> None:
+    return say_json(item) if as_json else say(f"{item.id} is {item.status}.")
