@@ -7,7 +7,7 @@ from playwright.sync_api import Error, expect
 from tests.rig import browser as rig
 from tests.rig.cast import Cast
 from tests.rig.processes import KEY
-from tests.rig.world import Reply, calls, chunk, end, pieces, says
+from tests.rig.world import HANG_UP, Reply, calls, chunk, end, pieces, says
 
 pytestmark = pytest.mark.skipif(not rig.PROGRAM, reason="Chromium is not installed")
 expect.set_options(timeout=30_000)
@@ -23,16 +23,16 @@ def configure(config, world):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
     with rig.chromium() as browser:
-        yield browser
+        yield browser.new_context()
 
 
 @pytest.fixture
-def page(browser, server, api):
+def page(window, server, api):
     """Fails its test on a script error, a breach of the policy, or a request that goes astray."""
-    with browser.new_context() as context:
-        page, faults, urls = context.new_page(), [], []
+    with window.new_page() as page:
+        faults, urls = [], []
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
         page.on("request", lambda request: urls.append(request.url))
@@ -66,6 +66,7 @@ def test_an_operator_approves_an_edited_refund_and_sees_it_finish(api, world, pa
     id = api.create(agent="support", input="I was charged twice.")
     expect(card(page, "What led to it")).to_contain_text("I was charged twice.")
 
+    button(page, "Approve").dispatch_event("click", {"detail": 2})  # left over from another item
     button(page, "Edit").click()
     page.get_by_label("amount").fill('"much"')
     button(page, "Approve with edits").click()
@@ -106,11 +107,25 @@ def test_the_inbox_works_by_keyboard_on_a_phone(api, world, page, visit):
     assert (resolved(approval)["status"], resolved(approval)["reason"]) == ("denied", "No")
 
 
+def test_an_unknown_outcome_is_decided_on_its_executions_page(api, world, page, visit):
+    world.results["charge"].append(HANG_UP)
+    id = api.run(dag={"tasks": [{"id": "a", "action": "charge", "arguments": {"amount": 1}}]})["id"]
+    visit(f"executions/{id}")
+    page.get_by_label("outcome").select_option(label="done")
+    expect(button(page, "Deny")).to_have_count(0)
+    page.get_by_label("result").fill('{"receipt": 7}')
+    button(page, "Answer").click()
+    assert api.finish(id)["data"] == {"a": {"receipt": 7}}
+
+
 def test_hostile_text_stays_text(api, world, page, visit):
     asked = calls(("refund", {"amount": 1, HOSTILE: "gnp\u202e.exe"}))
     world.script(Reply([chunk(content=HOSTILE), *asked.frames]))
     id = api.run(agent="support", input=HOSTILE)["id"]
     api.put("/v1/workspaces/site/files/page.html", content=HOSTILE)
+    api.send_json(
+        "/v1/workspaces/site/records", id="note", collection="c", content=f"memo {HOSTILE}"
+    )
     for route, place in [
         ("inbox", ".question"),
         (f"executions/{id}", ".halves"),
@@ -120,6 +135,10 @@ def test_hostile_text_stays_text(api, world, page, visit):
         visit(route)
         expect(page.locator(place)).to_contain_text(HOSTILE)
         assert page.locator("#planted, main img").count() == 0
+    page.get_by_label("Search its contents").fill("memo")
+    page.keyboard.press("Enter")
+    page.locator(".viewer").get_by_role("button", name="note").click()
+    expect(card(page, "About it")).to_contain_text(f"memo {HOSTILE}")
     visit("inbox")
     expect(page.locator(".question")).to_contain_text("gnp\\u202e.exe")
     with pytest.raises(Error, match="TrustedHTML"):
@@ -216,7 +235,7 @@ def test_the_reference_is_drawn_from_the_openapi_document(server, page):
     page.goto(f"{server.url}/docs")
     page.get_by_text("Create Execution").click()
     page.locator("summary", has_text="ExecutionRequest").click()
-    expect(page.get_by_text("A stored agent: `name` or `name@revision`.")).to_be_visible()
+    expect(page.get_by_text("A stored agent: name or name@revision.")).to_be_visible()
 
 
 def test_only_the_consoles_own_files_are_served(api):

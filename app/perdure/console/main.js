@@ -26,7 +26,11 @@ const waiting = h("span.tally");
 const toast = h("div.toast", { role: "status" });
 const offline = h("div.offline", { role: "alert", hidden: true }, "Reconnecting to the server…");
 const links = SECTIONS.map(({ title, slug, icon }) => {
-  const picture = svg("svg", { viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: icon }));
+  const picture = svg(
+    "svg",
+    { viewBox: "0 0 16 16", "aria-hidden": "true" },
+    svg("path", { d: icon }),
+  );
   return h("a", { href: `#/${slug}` }, picture, title, slug === "inbox" && waiting);
 });
 let [session, visit] = [];

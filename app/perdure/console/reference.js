@@ -8,6 +8,13 @@ const nameOf = (schema) => schema.$ref.split("/").at(-1);
 const resolve = (schema) => (schema.$ref ? api.components.schemas[nameOf(schema)] : schema);
 const choicesOf = (schema) => schema.anyOf ?? schema.oneOf;
 
+const described = (text = "") =>
+  text &&
+  h(
+    "p.muted",
+    text.split("`").map((part, index) => (index % 2 ? h("code.mono", part) : part)),
+  );
+
 function typeOf(schema) {
   if (schema.$ref) return nameOf(schema);
   if (choicesOf(schema)) return choicesOf(schema).map(typeOf).join(" | ");
@@ -20,17 +27,20 @@ function typeOf(schema) {
 /** The named schemas that this one is made of. */
 function partsOf(schema) {
   if (schema.$ref) return [schema];
-  return (choicesOf(schema) ?? [schema.items ?? schema.additionalProperties ?? []].flat()).flatMap(partsOf);
+  return (choicesOf(schema) ?? [schema.items ?? schema.additionalProperties ?? []].flat()).flatMap(
+    partsOf,
+  );
 }
 
 /** Each named schema opens on request, since some contain themselves. */
-const nested = (schema) => partsOf(schema).map((part) => disclosure(nameOf(part), () => shape(part)));
+const nested = (schema) =>
+  partsOf(schema).map((part) => disclosure(nameOf(part), () => shape(part)));
 
 function member(name, schema, required, description = schema.description) {
   const usual = schema.default != null && ` = ${JSON.stringify(schema.default)}`;
   return [
     h("dt.mono", name, required && h("small", " required")),
-    h("dd", h("span.mono", typeOf(schema), usual), h("p.muted", description), nested(schema)),
+    h("dd", h("span.mono", typeOf(schema), usual), described(description), nested(schema)),
   ];
 }
 
@@ -40,7 +50,7 @@ function shape(reference) {
     member(name, property, schema.required?.includes(name)),
   );
   return [
-    schema.description && h("p.muted", schema.description),
+    described(schema.description),
     members.length ? h("dl.facts", members) : [h("span.mono", typeOf(schema)), nested(schema)],
   ];
 }
@@ -54,12 +64,12 @@ function operation({ method, path, summary, description, parameters, ...rest }) 
   const parameter = (p) => member(`${p.name} (${p.in})`, p.schema, p.required, p.description);
   const title = [h("span.method", method), h("span.mono", path), h("span.muted", summary)];
   return disclosure(title, () => [
-    description && h("p", description),
+    described(description),
     rest["x-scopes"] && h("p.muted", `Needs the scope ${rest["x-scopes"].join(" or ")}.`),
     parameters && section("Parameters", h("dl.facts", parameters.map(parameter))),
     rest.requestBody && section("Body", bodies(rest.requestBody)),
     Object.entries(rest.responses).map(([status, response]) =>
-      section(`${status} · ${response.description}`, bodies(response)),
+      section(status, [described(response.description), bodies(response)]),
     ),
   ]);
 }
@@ -68,7 +78,10 @@ const operations = Object.entries(api.paths).flatMap(([path, methods]) =>
   Object.entries(methods).map(([method, details]) => ({ ...details, method, path })),
 );
 const groups = [...Map.groupBy(operations, ({ tags }) => tags?.[0] ?? "other")];
-const links = [h("a", { href: "openapi.json" }, "openapi.json"), h("a", { href: "console/" }, "Console")];
+const links = [
+  h("a", { href: "openapi.json" }, "openapi.json"),
+  h("a", { href: "console/" }, "Console"),
+];
 document.documentElement.dataset.theme = localStorage.getItem("perdure.theme") ?? "";
 fill(
   document.body,
@@ -76,6 +89,8 @@ fill(
     "main",
     heading(`${api.info.title} API ${api.info.version}`, links),
     h("p.muted", `${api.info.summary} Every /v1 route takes Authorization: Bearer KEY.`),
-    groups.map(([tag, within]) => card(tag, h("div", within.map(operation)))),
+    groups.map(([tag, within]) =>
+      card(tag[0].toUpperCase() + tag.slice(1), h("div", within.map(operation))),
+    ),
   ),
 );

@@ -18,7 +18,7 @@ from perdure.store.executions import Row
 from perdure.store.history import Grouping, Interval
 
 MAX_SCANNED, SUBJECT_CHARS = 2000, 200
-MAX_EXECUTIONS, MAX_EVENTS = 100_000, 1_000_000
+MAX_EXECUTIONS, MAX_EVENTS = 100_000, 200_000
 _SURROGATE = re.compile(r"\\ud[89a-f][0-9a-f]{2}")
 """As JSON escapes one. The reader of partial JSON refuses those that stand alone."""
 

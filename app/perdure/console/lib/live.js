@@ -27,7 +27,7 @@ async function* connect(id, after, signal) {
     const response = await request(path`executions/${id}/stream`, { query: { after }, signal });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     report(true);
-    for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
+    for (let rest = "", chunk; !(chunk = await reader.read()).done;) {
       const lines = (rest + chunk.value).split("\n");
       rest = lines.pop();
       const data = lines.filter((line) => line.startsWith("data: "));

@@ -1,5 +1,7 @@
 // Folds an execution's events into what the pages show. It knows nothing of the DOM.
 
+import { isObject } from "./json.js";
+
 const STATUS_AFTER = { started: "running", resumed: "running", waiting: "waiting" };
 const OPEN = ["running", "waiting"];
 const NOTES = {
@@ -10,8 +12,13 @@ const NOTES = {
   "flow.sealed": () => "Closed to signals",
   "context.retrieved": (event) => `Retrieved ${event.items.length} passages`,
   "memory.recalled": (event) => `Recalled ${event.facts.length} facts`,
+  "skill.disclosed": (event) => `Read ${event.path ?? "the instructions"} of ${event.skill}`,
+  "skill.withheld": (event) => `Withheld ${event.skill}: ${event.reason}`,
   "resource.failed": (event) => `${event.resource} failed: ${event.error.message}`,
 };
+
+const hasChildren = (value) =>
+  (isObject(value) || Array.isArray(value)) && Object.keys(value).length > 0;
 
 export class Trace {
   status = "queued";
@@ -119,9 +126,7 @@ export class Trace {
         span.fields.set(event.path, (span.fields.get(event.path) ?? "") + event.delta);
         break;
       case "field.done":
-        if (typeof event.value !== "object" || !Object.keys(event.value ?? {}).length) {
-          span.fields.set(event.path, event.value); // a container's children have come already
-        }
+        if (!hasChildren(event.value)) span.fields.set(event.path, event.value);
     }
     if (event.answer) this.answer = span;
   }

@@ -8,7 +8,12 @@ import { coalesced, poll } from "../lib/live.js";
 import { badge, empty, form, heading, problem, select, table, time } from "../parts/widgets.js";
 
 const STATUSES = ["queued", "running", "waiting", "completed", "failed", "cancelled"];
-const PERIODS = [["", "Any time"], ["1", "Last hour"], ["24", "Last day"], ["168", "Last week"]];
+const PERIODS = [
+  ["", "Any time"],
+  ["1", "Last hour"],
+  ["24", "Last day"],
+  ["168", "Last week"],
+];
 const took = (run) => run.ended_at && duration(new Date(run.ended_at) - new Date(run.created_at));
 const link = ({ id, subject }) => h("a", { href: path`#/executions/${id}` }, asText(subject || id));
 const COLUMNS = [
@@ -28,7 +33,13 @@ export async function executions({ query, signal }) {
   let [found, cursor, isExtended] = [[], null, false];
 
   const text = (name, label) =>
-    h("input", { name, type: "search", placeholder: label, "aria-label": label, value: query[name] });
+    h("input", {
+      name,
+      type: "search",
+      placeholder: label,
+      "aria-label": label,
+      value: query[name],
+    });
   const statuses = [["", "Any status"], ...STATUSES.map((status) => [status, status])];
   const filters = h(
     "form.filters",
@@ -43,7 +54,11 @@ export async function executions({ query, signal }) {
   async function load(from) {
     const { hours, ...rest } = chosen();
     const since = hours && new Date(Date.now() - hours * 3_600_000).toISOString();
-    const page = await get("search/executions", { ...rest, since, cursor: from, limit: 50 }, signal);
+    const page = await get(
+      "search/executions",
+      { ...rest, since, cursor: from, limit: 50 },
+      signal,
+    );
     if (`${queryOf({ hours, ...rest })}` !== `${queryOf({ hours: "", ...chosen() })}`) return;
     found = from ? [...found, ...page.items] : page.items;
     [cursor, isExtended] = [page.next_cursor, Boolean(from)];

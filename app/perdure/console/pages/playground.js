@@ -56,7 +56,8 @@ export async function playground({ signal }) {
   );
   request.addEventListener("input", describe);
   describe();
-  const copy = () => navigator.clipboard.writeText(command.textContent).then(() => announce("Copied."));
+  const copy = () =>
+    navigator.clipboard.writeText(command.textContent).then(() => announce("Copied."));
   const copier = navigator.clipboard && h("div.row", h("button", { onclick: copy }, "Copy"));
   const sides = [card("Request", request), card("The same with curl", command, copier)];
   return [heading("Playground"), h("div.halves", sides), output];
@@ -89,5 +90,10 @@ function watch(id, signal) {
     for (const part of [asking, answer, steps]) part.update();
   }).catch((error) => fill(status, problem(error)));
   const link = h("a", { href: path`#/executions/${id}` }, "Open the execution");
-  return [h("div.row", status, link), asking.element, answer.element, card("Timeline", steps.element)];
+  return [
+    h("div.row", status, link),
+    asking.element,
+    answer.element,
+    card("Timeline", steps.element),
+  ];
 }

@@ -19,7 +19,11 @@ export async function usage({ query, signal }) {
   const [length, size] = PERIODS[period];
   const first = (Math.floor(Date.now() / size) - length + 1) * size;
   const starts = Array.from({ length }, (_, index) => first + index * size);
-  const asked = { by, interval: size === DAY ? "day" : "hour", since: new Date(first).toISOString() };
+  const asked = {
+    by,
+    interval: size === DAY ? "day" : "hour",
+    since: new Date(first).toISOString(),
+  };
   const { items, truncated } = await get("usage", asked, signal);
 
   const switcher = (name, choices) => {
@@ -29,29 +33,46 @@ export async function usage({ query, signal }) {
     };
     return h("nav.switcher", { "aria-label": name }, choices.map(link));
   };
-  const tools = [switcher("by", ["agent", "model", "route"]), switcher("period", Object.keys(PERIODS))];
+  const tools = [
+    switcher("by", ["agent", "model", "route"]),
+    switcher("period", Object.keys(PERIODS)),
+  ];
   return [
     heading("Usage", tools),
     truncated && h("p.problem", "There is too much to add up, so the oldest are left out."),
-    items.length ? report(items, by, starts, size) : empty("No usage", "Nothing ran in this period."),
+    items.length
+      ? report(items, by, starts, size)
+      : empty("No usage", "Nothing ran in this period."),
   ];
 }
 
 function report(items, by, starts, size) {
   const groups = [...Map.groupBy(items, (row) => row.name ?? "(none)")]
     .map(([name, rows]) => ({ name, rows }))
-    .sort((a, b) => sum(b.rows, cost) - sum(a.rows, cost) || sum(b.rows, tokens) - sum(a.rows, tokens));
+    .sort(
+      (a, b) => sum(b.rows, cost) - sum(a.rows, cost) || sum(b.rows, tokens) - sum(a.rows, tokens),
+    );
   const series = groups.slice(0, MAX_SERIES);
   const others = groups.slice(MAX_SERIES).flatMap((group) => group.rows);
   if (others.length) series.push({ name: "others", rows: others });
 
-  const style = size === DAY ? { month: "short", day: "numeric", timeZone: "UTC" } : { hour: "numeric" };
+  const style =
+    size === DAY ? { month: "short", day: "numeric", timeZone: "UTC" } : { hour: "numeric" };
   const bars = (of, format) => {
     const bucket = (start) => ({
       label: new Date(start).toLocaleString(undefined, style),
-      values: series.map(({ rows }) => sum(rows.filter((row) => Date.parse(row.start) === start), of)),
+      values: series.map(({ rows }) =>
+        sum(
+          rows.filter((row) => Date.parse(row.start) === start),
+          of,
+        ),
+      ),
     });
-    return chart(series.map(({ name }) => name), starts.map(bucket), format);
+    return chart(
+      series.map(({ name }) => name),
+      starts.map(bucket),
+      format,
+    );
   };
   const total = (name) => (group) => count(sum(group.rows, (row) => row[name]));
   const name = (group) => [swatch(Math.min(groups.indexOf(group), MAX_SERIES)), group.name];

@@ -105,7 +105,7 @@ async function preview(root, file, signal) {
 async function head(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let text = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk; !(chunk = await reader.read()).done;) {
     if ((text += chunk.value).length <= PREVIEW_CHARS) continue;
     await reader.cancel();
     return { text: text.slice(0, PREVIEW_CHARS), isWhole: false };

@@ -23,13 +23,16 @@ export function board({ id, workspace }, trace, signal) {
   const load = coalesced(async () => {
     try {
       const state = await get(path`executions/${id}/board`, {}, signal);
-      for (let page; page?.next_cursor !== null; ) {
+      for (let page; page?.next_cursor !== null;) {
         page = await get(path`executions/${id}/evidence`, { cursor: entries.size }, signal);
         for (const evidence of page.items) entries.set(evidence.id, entry(evidence));
       }
       arrange(ledger, [...entries.values()]);
       fill(top, criteria(state, cite, workspace), lanes(state, cite));
-      fill(said, state.guidance.map(({ author, text }) => prose(`${author}: ${text}`)));
+      fill(
+        said,
+        state.guidance.map(({ author, text }) => prose(`${author}: ${text}`)),
+      );
       if (!state.guidance.length) fill(said, h("p.muted", "None has been taken in."));
     } catch (error) {
       fill(top, problem(error));

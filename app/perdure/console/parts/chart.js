@@ -19,7 +19,10 @@ export function chart(names, buckets, format) {
   return h(
     "div.chart",
     { role: "img", "aria-label": `Bars up to ${format(top)}` },
-    h("div.axis", [1, 0.5, 0].map((share) => h("span", format(top * share)))),
+    h(
+      "div.axis",
+      [1, 0.5, 0].map((share) => h("span", format(top * share))),
+    ),
     h("div.bars", buckets.map(bar)),
   );
 }

@@ -10,7 +10,10 @@ const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN] = [196, 48, 224, 84, 44];
 
 /** Gives `{element, mark}`. `mark(statusOf)` colours the nodes, by their place. */
 export function graph({ nodes, edges }) {
-  const cells = layOut(nodes.map((node) => node.place), edges);
+  const cells = layOut(
+    nodes.map((node) => node.place),
+    edges,
+  );
   const columns = [0, ...[...cells.values()].map((cell) => cell.column)];
   const [left, right] = [Math.min(...columns), Math.max(...columns)];
   const depth = Math.max(0, ...[...cells.values()].map((cell) => cell.row));

@@ -16,7 +16,9 @@ export function questions(trace) {
     if (!shown.has(id)) {
       const place = h("div");
       const present = (item) => item.status === "pending" && question(item, () => fill(place));
-      get(path`inbox/${id}`).then(present, problem).then((content) => fill(place, content));
+      get(path`inbox/${id}`)
+        .then(present, problem)
+        .then((content) => fill(place, content));
       shown.set(id, place);
     }
     return shown.get(id);

@@ -97,7 +97,8 @@ const DETAILS = {
   inbox: ({ item }) => [
     given("Prompt", item.prompt),
     given("Asked with", item.original_arguments),
-    asText(item.arguments) !== asText(item.original_arguments) && given("Edited to", item.arguments),
+    asText(item.arguments) !== asText(item.original_arguments) &&
+      given("Edited to", item.arguments),
     given("Answer", item.value),
     given("Resolved by", item.resolved_by),
   ],

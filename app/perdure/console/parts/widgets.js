@@ -50,9 +50,19 @@ export function select(attributes, options, chosen) {
 /** `columns` lists `[title, cell, class]`. The class `wide` hides one on a phone. */
 export function table(columns, items) {
   const cells = (tag, content) =>
-    h("tr", columns.map((column) => h(tag, { class: column[2] }, content(column))));
+    h(
+      "tr",
+      columns.map((column) => h(tag, { class: column[2] }, content(column))),
+    );
   const rows = items.map((item) => cells("td", ([, cell]) => cell(item)));
-  return h("table", h("thead", cells("th", ([title]) => title)), h("tbody", rows));
+  return h(
+    "table",
+    h(
+      "thead",
+      cells("th", ([title]) => title),
+    ),
+    h("tbody", rows),
+  );
 }
 
 /** Its content is made when it is first opened. */
@@ -79,7 +89,9 @@ export function form(submit, ...children) {
     }
     element.ariaBusy = null;
   };
-  const element = h("form.stack", { onsubmit }, children, outcome);
+  // By the second click of a double click, another form may have taken this one's place.
+  const onclick = (event) => event.detail > 1 && event.preventDefault();
+  const element = h("form.stack", { onsubmit, onclick }, children, outcome);
   return element;
 }
 
@@ -97,4 +109,5 @@ export async function paged(load, render) {
 }
 
 /** Says something briefly, to screen readers too. */
-export const announce = (message) => dispatchEvent(new CustomEvent("announce", { detail: message }));
+export const announce = (message) =>
+  dispatchEvent(new CustomEvent("announce", { detail: message }));
