@@ -15,7 +15,7 @@ class Chain:
         self._shape: TypeAdapter[Any] | None = None
         self._served: tuple[LocalAction, ...] = ()
 
-    def set(self, **fields: Any) -> Self:
+    def set(self, /, **fields: Any) -> Self:
         """Any fields of a request."""
         link = copy(self)
         link.body = self.body | fields
