@@ -15,9 +15,10 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from fnmatch import filter as matching
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from perdure.flows import Flow
 from perdure.providers.functions import Finish, Generate, Reasoning
@@ -39,7 +40,8 @@ from perdure.runtime.actions.action import (
 from perdure.runtime.actions.policy import Hook, PolicyCall, Ruling
 from perdure.runtime.core.codec import Json, dumps, loads
 from perdure.runtime.core.declared import Declared, read_as
-from perdure.runtime.core.errors import StartupError
+from perdure.runtime.core.errors import StartupError, unknown
+from perdure.runtime.core.events import EVENT_TYPES
 from perdure.runtime.core.messages import Message, ToolCall
 from perdure.runtime.core.records import Effect, Usage
 from perdure.runtime.flows.handlers import Handler, StepContext
@@ -84,6 +86,11 @@ class _Named(Declared):
     name: ActionName
 
 
+class EventHook(NamedTuple):
+    patterns: Sequence[str]
+    function: Callable[[Json], object]
+
+
 class Plugin:
     def __init__(self) -> None:
         self.actions: dict[str, Action] = {}
@@ -99,6 +106,7 @@ class Plugin:
         self.policies: dict[str, Hook] = {}
         self.search_engines: dict[str, Engine] = {}
         self.efforts: dict[str, Effort] = {}
+        self.event_hooks: dict[str, EventHook] = {}
 
     def action(
         self,
@@ -233,6 +241,15 @@ class Plugin:
     def effort(self, name: str, effort: Effort) -> None:
         """For requests' `effort`. It may take the place of a built-in one."""
         _add(self.efforts, name, effort)
+
+    def on_event(self, *types: str, name: str | None = None) -> Callable[[F], F]:
+        """The function takes each committed event of these types, such as `inbox.*`, as a dict."""
+        if not types or not all(isinstance(pattern, str) for pattern in types):
+            raise TypeError('name the types, as in @plugin.on_event("execution.*")')
+        for pattern in types:
+            if not matching(EVENT_TYPES, pattern):
+                raise ValueError(unknown("event type", pattern, EVENT_TYPES))
+        return _adding(self.event_hooks, name, lambda f: EventHook(types, f))
 
     def absorb(self, other: "Plugin") -> None:
         for kind, entries in vars(other).items():

@@ -49,6 +49,7 @@ def test_another_tenant_finds_nothing(api, world):
     api.put("/v1/flows/mine", json={"triggers": [{"when": "start", "steps": []}]})
     ids |= {"flows": "mine", "agents": "mine", "keys": key["id"]}
     bodies = {"answer": {"value": 1}, "signals": {"name": "a"}, "guidance": {"text": "a"}}
+    bodies["ag-ui"] = {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user"}]}
     with api.with_key("admin", tenant="other") as stranger:
         for method, template, _ in ROUTES:
             resource, verb = template.split("/")[2], template.split("/")[-1]

@@ -47,9 +47,13 @@ def processes_in(marker):
 
 def npm_server(name):
     """The script of one of the MCP project's own servers, fetched once."""
-    prefix = load_settings(os.environ).cache_dir / f"test-mcp-{name}-{NPM_SERVERS}"
     package = f"@modelcontextprotocol/server-{name}"
+    return npm_script(package, NPM_SERVERS, f"test-mcp-{name}-{NPM_SERVERS}")
+
+
+def npm_script(package, version, folder):
+    prefix = load_settings(os.environ).cache_dir / folder
     if not (script := prefix / "node_modules" / package / "dist" / "index.js").exists():
         command = [program("npm"), "install", "--ignore-scripts", "--prefix", prefix]
-        subprocess.run([*command, f"{package}@{NPM_SERVERS}"], check=True, capture_output=True)
+        subprocess.run([*command, f"{package}@{version}"], check=True, capture_output=True)
     return str(script)

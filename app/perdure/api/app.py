@@ -15,6 +15,7 @@ from perdure.api import (
     history,
     inbox,
     keys,
+    metrics,
     problems,
     sessions,
     signals,
@@ -22,6 +23,7 @@ from perdure.api import (
     snapshots,
     tasks,
 )
+from perdure.api.doors import ag_ui, chat, mcp
 from perdure.api.openapi import describe_api
 from perdure.api.workspace import coordination, files, records, relations, workspaces
 from perdure.services.keys import Keys
@@ -46,6 +48,9 @@ def build_app() -> FastAPI:
         app.include_router(resource.router)
     for resource in (history, console):
         app.include_router(resource.router)
+    for door in (chat, mcp, ag_ui):
+        app.include_router(door.router)
+    app.include_router(metrics.router)
     app.include_router(definitions.agents)
     app.include_router(definitions.flows)
     problems.install(app)

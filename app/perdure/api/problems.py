@@ -38,17 +38,24 @@ def problem(status: int, code: str, detail: str) -> Response:
     return Response(codec.encode(body), status, _HEADERS.get(status), MEDIA_TYPE)
 
 
+def status_of(error: errors.PerdureError) -> int:
+    return next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
+
+
+def as_invalid(error: RequestValidationError) -> errors.Invalid:
+    # The first part of a place is `body` or `query`, which says little unless it is all.
+    found = [issue | {"loc": issue["loc"][1:] or issue["loc"]} for issue in error.errors()]
+    return errors.Invalid(describe(found))
+
+
 def install(app: FastAPI) -> None:
     @app.exception_handler(errors.PerdureError)
     async def on_error(request: Request, error: errors.PerdureError) -> Response:
-        status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
-        return problem(status, error.code, error.message)
+        return problem(status_of(error), error.code, error.message)
 
     @app.exception_handler(RequestValidationError)
     async def on_invalid(request: Request, error: RequestValidationError) -> Response:
-        # The first part of a place is `body` or `query`, which says little unless it is all.
-        found = [issue | {"loc": issue["loc"][1:] or issue["loc"]} for issue in error.errors()]
-        return problem(422, errors.Invalid.code, describe(found))
+        return problem(422, errors.Invalid.code, as_invalid(error).message)
 
     @app.exception_handler(HTTPException)
     async def on_unrouted(request: Request, error: HTTPException) -> Response:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import Header, Query, Request, Response
@@ -15,6 +16,7 @@ from perdure.runtime.core.documents import read_document
 from perdure.runtime.core.errors import Invalid, Malformed, TooLarge, Unauthenticated, unknown
 from perdure.runtime.core.records import Record
 from perdure.runtime.core.threads import in_thread
+from perdure.runtime.core.trace import is_traceparent
 from perdure.services.access import Caller, Scope
 from perdure.services.keys import Keys
 from perdure.services.services import Services
@@ -68,6 +70,8 @@ class GatedRoute(APIRoute):
             if not (takes_token and "token" in request.query_params):
                 call.caller = await call.api_keys.authenticate(_bearer(request))
                 call.caller.require(*scopes)
+                if is_traceparent(traceparent := request.headers.get("traceparent", "")):
+                    call.caller = replace(call.caller, traceparent=traceparent)
             if b"%0" in request.scope["query_string"] or _CONTROL.search(request.scope["path"]):
                 _refuse_control_characters(request)
             if request.scope["query_string"] and not takes_token:  # EventSource shims add their own

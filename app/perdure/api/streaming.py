@@ -6,7 +6,7 @@ from typing import Self
 
 from fastapi import Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from perdure.api import views
 from perdure.api.views import View
@@ -44,31 +44,65 @@ class Stream:
             events = views.in_view(events, view)
             return views.public(events) if public else events
 
+        return self.send(execution, _frames(_batches(self._feed, after), choose))
+
+    def replay(self) -> AsyncIterator[list[Logged]]:
+        """The whole log, for a stream that was opened after the execution's row was read."""
+        self._feed.refresh()
+        return _batches(self._feed, 0)
+
+    def send(
+        self, execution: Execution, frames: AsyncIterator[bytes], if_cut: bytes = b""
+    ) -> Response:
+        """`if_cut` is the last frame if the server stops first, for clients that cannot resume."""
         headers = {"location": f"/v1/executions/{execution.id}"}
         headers["cache-control"] = "no-store, no-transform"  # a proxy that compresses also buffers
         response = _Response(
-            _frames(self._feed, after, choose),
+            frames,
             headers=headers,
             sep="\n",
             ping=self._services.settings.keep_alive_seconds,
             ping_message_factory=lambda: ServerSentEvent(comment="keep-alive", sep="\n"),
         )
         response.held = self._held.pop_all()
+        if if_cut:
+            response.explain_a_cut(frames, if_cut)
         return response
 
 
 class _Response(EventSourceResponse):
     held: ExitStack
+    _last_frame = b""
+
+    def explain_a_cut(self, frames: AsyncIterator[bytes], last_frame: bytes) -> None:
+        async def to_the_end() -> AsyncIterator[bytes]:
+            async for frame in frames:
+                yield frame
+            self._last_frame = b""
+
+        self.body_iterator, self._last_frame = to_the_end(), last_frame
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def closing(message: Message) -> None:
+            is_end = message.get("more_body") is False
+            await send({**message, "body": self._last_frame} if is_end else message)
+
         with self.held:
-            await super().__call__(scope, receive, send)
+            await super().__call__(scope, receive, closing if self._last_frame else send)
+
+
+async def _batches(feed: Feed, after: int) -> AsyncIterator[list[Logged]]:
+    while events := await feed.read(after):
+        yield events
+        if events[-1].type in LAST_EVENTS:
+            return
+        after = events[-1].id
 
 
 async def _frames(
-    feed: Feed, after: int, choose: Callable[[list[Logged]], list[Logged]]
+    batches: AsyncIterator[list[Logged]], choose: Callable[[list[Logged]], list[Logged]]
 ) -> AsyncIterator[bytes]:
-    while events := await feed.read(after):
+    async for events in batches:
         if chosen := choose(events):
             yield b"".join(
                 [
@@ -76,6 +110,3 @@ async def _frames(
                     for id, t, data in chosen
                 ]
             )
-        if events[-1].type in LAST_EVENTS:
-            return
-        after = events[-1].id

@@ -1,6 +1,7 @@
 """Telling readers that a log grew, and workers that an execution of theirs has news."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +17,8 @@ from perdure.store.log import Logged
 if TYPE_CHECKING:
     from perdure.bus.redis import RedisLink
 
+log = logging.getLogger(__name__)
+
 CHANNEL = "perdure"
 PACE_SECONDS = 0.02
 """The first notice goes at once; those that follow within this time share a message."""
@@ -30,6 +33,8 @@ class Bus:
         self._database, self._redis = database, redis
         self.feeds = Feeds(database)
         self.on_poke: list[Callable[[str], None]] = []
+        self.on_publish: list[Callable[[str, list[Logged]], None]] = []
+        """Observers of what this process commits. Each must return at once."""
         self._origin = os.urandom(8).hex()
         self._outgoing: set[tuple[str, str]] = set()
         self._wake = asyncio.Event()
@@ -39,6 +44,11 @@ class Bus:
         """Readers here get the events themselves; those elsewhere are told to look."""
         self.feeds.push(execution_id, events)
         self._announce("log", execution_id)
+        for observe in self.on_publish:
+            try:
+                observe(execution_id, events)
+            except Exception:  # the caller may be the log writer, which every execution needs
+                log.exception("An observer failed on execution %s", execution_id)
 
     def poke(self, execution_id: str) -> None:
         """It has mail, or was taken from its worker."""

@@ -19,10 +19,12 @@ from perdure.bus.bus import Bus
 from perdure.cli.databases import database_url
 from perdure.cli.debug import attach_debug
 from perdure.cli.http_server import HttpServer, bind, url_of
+from perdure.cli.observing import observing
 from perdure.cli.reloading import Reloader
 from perdure.config.loading import find_config, load_config
 from perdure.config.settings import Settings, load_settings
 from perdure.embedded.folders import kept_secret
+from perdure.observability import logs
 from perdure.providers.counters import Counters
 from perdure.runtime.core.errors import Invalid, StartupError
 from perdure.services.catalog import Catalog
@@ -44,6 +46,8 @@ def run(
     debug: str | None = None,
 ) -> NoReturn:
     settings = load_settings(os.environ, data_dir)
+    if settings.log_format == "json":
+        logs.use_json()
     if address and settings.database_url and not settings.api_key:
         raise StartupError("With an external database, set PERDURE_API_KEY to a long random key.")
     _allow_many_sockets()
@@ -69,6 +73,7 @@ async def _main(
             services, listener = await stack.enter_async_context(
                 running_services(settings, config_file, may_own_database=port is not None)
             )
+            await stack.enter_async_context(observing(services))
             _on_signals(reloader.stop_for_good if reloader else stopping.set)
             if reloader:
                 reloader.start(stopping)

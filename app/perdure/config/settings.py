@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
@@ -30,6 +30,10 @@ class Settings(BaseModel):
     max_body_bytes: Annotated[int, Field(ge=1024)] = 16 << 20
     max_file_bytes: Annotated[int, Field(ge=1024)] = 1 << 30
     keep_alive_seconds: Annotated[float, Field(gt=0)] = 10
+    log_format: Literal["text", "json"] = "text"
+    metrics_host: str = "127.0.0.1"
+    metrics_port: Annotated[int, Field(ge=0, le=65535)] | None = None
+    otlp_traces_url: str | None = Field(None, repr=False, pattern=r"^https?://[^/\s]+/\S+$")
     data_dir: Path
     cache_dir: Path
     postgres_bin: Path | None = None

@@ -33,7 +33,7 @@ class HttpEndpoint:
 
     async def __call__(self, arguments: dict[str, Json], context: CallContext, /) -> Json:
         try:
-            async with self._send(arguments, context.idempotency_key) as response:
+            async with self._send(arguments, context) as response:
                 if isinstance(self._way, Egress):  # a small body could unpack to any size
                     response.headers.pop("content-encoding", None)
                 body, whole = await read_up_to(response, MAX_RESULT_BYTES)
@@ -61,7 +61,7 @@ class HttpEndpoint:
             return body.decode(response.encoding or "utf-8", errors="replace")
 
     def _send(
-        self, arguments: dict[str, Json], key: str
+        self, arguments: dict[str, Json], context: CallContext
     ) -> AbstractAsyncContextManager[httpx.Response]:
         url = _filled(self._url, arguments) if self._in_url else self._url
         rest, body = {k: v for k, v in arguments.items() if k not in self._in_url}, None
@@ -69,7 +69,10 @@ class HttpEndpoint:
             body = codec.encode(rest)
         elif query := _query(rest, url):
             url += f"{'&' if '?' in url else '?'}{query}"
+        key = context.idempotency_key
         headers = {**self._headers, "idempotency-key": key}
+        if context.traceparent:
+            headers["traceparent"] = context.traceparent
         if self._signing_secret:
             headers |= signed(self._signing_secret.get_secret_value(), key, body or b"")
         if isinstance(self._way, Egress):

@@ -18,6 +18,7 @@ from perdure.runtime.agent.memory import Exchange, remember
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core import codec
 from perdure.runtime.core.records import Outcome
+from perdure.runtime.core.trace import Trace
 from perdure.runtime.durable.run import Run
 from perdure.runtime.flows.definition import Flow
 from perdure.runtime.flows.driver import Driver
@@ -43,6 +44,7 @@ class Plan(BaseModel):
     effort: Effort | None = None
     remembers: Exchange | None = None
     """If set, all it does is extract facts from this."""
+    traceparent: str | None = None
 
     def encode(self) -> str:
         return codec.dumps({"version": self.version} | self.model_dump(exclude_unset=True))
@@ -77,10 +79,10 @@ class World(Installation, Protocol):
 
 
 async def execute(
-    plan: Plan, run: Run, world: World, library: Library, around: Surroundings
+    plan: Plan, run: Run, world: World, library: Library, around: Surroundings, trace: Trace | None
 ) -> Outcome:
     """Run it, or replay it and carry on. Raises a Failure or an Interruption."""
-    home = Home(run, around.tenant, around.agent, around.workspace)
+    home = Home(run, around.tenant, around.agent, around.workspace, trace)
     work = _perform(plan, home, world, Skills(plan.skills, library), around)
     return await run.drive(work, plan.request.limits.max_seconds)
 

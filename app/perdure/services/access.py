@@ -9,7 +9,7 @@ from perdure.runtime.core.declared import Declared, Name
 from perdure.runtime.core.errors import Forbidden
 from perdure.runtime.workspace.names import PlaceName
 
-Scope = Literal["read", "run", "approve", "define", "admin"]
+Scope = Literal["read", "run", "approve", "define", "metrics", "admin"]
 Named = Literal["sessions", "workspaces"]
 DEFAULT_TENANT = "default"
 
@@ -48,6 +48,8 @@ class Caller:
     tenant: str
     scopes: frozenset[str]
     bounds: Bounds = Bounds()  # noqa: RUF009 (immutable)
+    traceparent: str | None = None
+    """Of the request in hand. What it starts joins that trace."""
 
     def has(self, *any_of: Scope) -> bool:
         return "admin" in self.scopes or not self.scopes.isdisjoint(any_of)

@@ -37,6 +37,7 @@ class Catalog:
         """`folder` is the configuration's. Raises StartupError."""
         self._config, self._outbound = config, (outbound := Outbound())
         self._plugins = plugins = load_plugins(config.plugins, folder)
+        self.event_hooks = plugins.event_hooks
         self.egress = Egress(config.egress.allow, outbound)
         self.models = Models(config, folder, settings, outbound, counters, plugins.providers)
         self.retrieval = RetrievalModels(

@@ -150,6 +150,8 @@ class Executions:
 def prepare(
     caller: Caller, id: str, plan: Plan, origin: Origin, key: tuple[str, bytes] | None
 ) -> NewExecution:
+    if plan.traceparent != caller.traceparent:  # a fork's plan comes with its original's
+        plan.traceparent = caller.traceparent
     execution = Execution(
         id=id,
         status="queued",

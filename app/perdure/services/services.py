@@ -2,6 +2,7 @@
 
 from perdure.bus.bus import Bus
 from perdure.config.settings import Settings
+from perdure.observability.metrics import Metrics
 from perdure.services.actions import Actions
 from perdure.services.catalog import Catalog
 from perdure.services.definitions import Definitions
@@ -23,6 +24,7 @@ from perdure.store.database import Database
 class Services:
     def __init__(self, settings: Settings, catalog: Catalog, database: Database, bus: Bus) -> None:
         self.settings, self.catalog, self.database, self.bus = settings, catalog, database, bus
+        self.metrics = Metrics(database)
         self.agents = Definitions(database, "agent", lambda tenant: catalog.offer(tenant).agents)
         self.flows = Definitions(database, "flow", lambda tenant: catalog.offer(tenant).flows)
         self.actions = Actions(database, catalog, Vault(settings.secret_key))

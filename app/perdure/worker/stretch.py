@@ -2,10 +2,12 @@
 
 import logging
 
+from perdure.observability.logs import current_execution
 from perdure.runtime.core import codec
 from perdure.runtime.core.errors import Failure
 from perdure.runtime.core.events import ExecutionResumed, ExecutionStarted
 from perdure.runtime.core.records import Error, Outcome
+from perdure.runtime.core.trace import Trace
 from perdure.runtime.durable.journal import Drained, Fenced, Suspended
 from perdure.runtime.durable.run import Run, patiently
 from perdure.runtime.plan import Plan, execute
@@ -26,6 +28,7 @@ class Stretch:
         self._around = Surroundings(
             services.sessions, row["tenant"], row["agent"], row["workspace"] or row["id"]
         )
+        self._exports_spans = services.settings.otlp_traces_url is not None
         self.journal = PostgresJournal(writer, row)
         self.run = Run(self.journal)
         self.journal.on_error = self.run.stop
@@ -42,6 +45,7 @@ class Stretch:
     async def play(self) -> None:
         """Raises Fenced."""
         journal = self.journal
+        current_execution.set(journal.execution_id)  # each job has a task of its own
         journal.emit(ExecutionStarted() if journal.is_fresh else ExecutionResumed())
         try:
             try:
@@ -67,6 +71,7 @@ class Stretch:
         try:
             world = await patiently(lambda: self._actions.offer(self._row["tenant"], plan.actions))
             library = self._skills.library(self._row["tenant"])
-            return await execute(plan, self.run, world, library, self._around)
+            trace = Trace.of(self._row["id"], plan.traceparent, self._exports_spans)
+            return await execute(plan, self.run, world, library, self._around, trace)
         except Failure as failure:
             return Outcome(error=Error(code=failure.code, message=failure.message))

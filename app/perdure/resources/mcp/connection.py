@@ -81,6 +81,8 @@ class Connection:
         self._desks.append(desk)
         try:
             meta: Any = {"perdure/idempotency_key": desk.record.id}
+            if desk.traceparent:
+                meta["traceparent"] = desk.traceparent
             result = await self.client.call_tool(
                 tool, codec.without_surrogates(arguments), meta=meta
             )

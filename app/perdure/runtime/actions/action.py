@@ -95,6 +95,11 @@ class CallContext:
         return cls(record.id, desk.execution_id, record.step, record.tries, desk.tenant, desk)
 
     @property
+    def traceparent(self) -> str | None:
+        """The W3C header for requests that the action makes, if the execution is in a trace."""
+        return self._desk.traceparent if self._desk else None
+
+    @property
     def desk(self) -> Desk:
         """For Perdure's own actions. It is no part of what plugins can rely on."""
         assert self._desk

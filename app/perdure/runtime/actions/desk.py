@@ -14,6 +14,7 @@ from typing import Unpack
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.events import Event, InboxResolved
 from perdure.runtime.core.records import ActionRecord, Artifact, InboxItem, InboxKind, Isolation
+from perdure.runtime.core.trace import Trace
 from perdure.runtime.durable import inbox
 from perdure.runtime.durable.journal import Staged
 from perdure.runtime.durable.run import Run
@@ -28,6 +29,7 @@ class Home:
     tenant: str
     agent: str | None
     workspace: Workspace
+    trace: Trace | None = None
 
 
 class Desk:
@@ -36,6 +38,7 @@ class Desk:
         self.tenant, self.workspace, self.record = home.tenant, home.workspace, record
         self._run, self._journal, self._name = home.run, home.run.journal, name
         self.execution_id = self._journal.execution_id
+        self.traceparent = home.trace.header(record.id) if home.trace else None
         self.isolation: Isolation | None = None
         self.artifacts: list[Artifact] = []
         self.changes: list[Staged[dict[str, Json]]] = []

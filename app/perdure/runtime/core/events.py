@@ -1,7 +1,7 @@
 """The closed union of events that feeds the log, SSE and OpenAPI."""
 
 from datetime import datetime
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar, get_args
 
 from pydantic import AfterValidator, Field
 
@@ -337,6 +337,7 @@ AnyEvent = Annotated[
     Field(discriminator="type"),
 ]
 
+EVENT_TYPES = [kind.model_fields["type"].default for kind in get_args(get_args(AnyEvent)[0])]
 LAST_EVENTS = frozenset({"execution.completed", "execution.failed", "execution.cancelled"})
 
 

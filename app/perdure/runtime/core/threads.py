@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,5 +21,5 @@ async def in_thread(work: Callable[[], T]) -> T:
             can_cross = isinstance(error, Exception) and not isinstance(error, StopIteration)
             done.set_exception(error if can_cross else RuntimeError(repr(error)))
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
     return await asyncio.wrap_future(done)

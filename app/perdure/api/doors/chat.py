@@ -1,0 +1,106 @@
+"""/v1/chat/completions and /v1/models: stored agents, for OpenAI's clients."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+
+from perdure.api import problems
+from perdure.api.doors.agents import startable, why_no_answer
+from perdure.api.doors.chat_reply import Completion, error
+from perdure.api.doors.chat_request import ChatRequest
+from perdure.api.routing import Call, GatedRoute, IdempotencyKey, needs, reply
+from perdure.api.streaming import Stream
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import NotFound, PerdureError, unknown
+from perdure.runtime.core.records import Execution
+from perdure.runtime.request import ExecutionRequest
+from perdure.services.definitions import Definition
+
+WAIT_SECONDS = 540
+"""OpenAI's clients give up after 600, and then ask again, which would start another execution."""
+_WITHDRAWING = ("actions", "skills", "output", "flow", "dag", "goal")
+_STATUSES = {"failed": 502, "cancelled": 409, "waiting": 409}
+
+
+class _ChatRoute(GatedRoute):
+    """Its problems also have the member `error`, which is where OpenAI's clients look."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def translated(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except RequestValidationError as invalid:
+                refusal: PerdureError = problems.as_invalid(invalid)
+            except PerdureError as raised:
+                refusal = raised
+            if refusal.code in ("unknown_agent", "retired_agent"):
+                return _problem(404, "model_not_found", refusal.message)
+            return _problem(problems.status_of(refusal), refusal.code, refusal.message)
+
+        return translated
+
+
+router = APIRouter(prefix="/v1", tags=["front doors"], route_class=_ChatRoute)
+
+
+@router.get("/models", openapi_extra=needs("read", "run"))
+async def list_models(call: Call) -> Response:
+    """The agents that this key may start, in OpenAI's shape."""
+    return reply({"object": "list", "data": [_as_model(each) for each in await startable(call)]})
+
+
+@router.get("/models/{name}", openapi_extra=needs("read", "run"))
+async def get_model(call: Call, name: str) -> Response:
+    agents = {agent.name: agent for agent in await startable(call)}
+    if name not in agents:
+        raise NotFound(unknown("agent", name, agents), code="model_not_found")
+    return reply(_as_model(agents[name]))
+
+
+@router.post("/chat/completions", openapi_extra=needs("run"))
+async def create_chat_completion(
+    call: Call, request: ChatRequest, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """Run the agent that `model` names. The completion's id is the execution's."""
+    executions, asked = call.services.executions, request.as_execution()
+    execution = await executions.start(call.caller, asked, idempotency_key)
+    completion = Completion(execution, request.model, await _is_plain(call, asked, execution))
+    if request.stream:
+        with_usage = bool(request.stream_options and request.stream_options.include_usage)
+        with Stream(call.services, execution.id) as stream:
+            chunks = completion.chunks(stream.replay(), with_usage)
+            return stream.send(execution, chunks, completion.if_cut())
+    execution = await executions.settled(call.caller.tenant, execution.id, WAIT_SECONDS, execution)
+    if ending := completion.ending(execution):
+        response = reply(completion.whole(*ending, execution.usage))
+    else:
+        response = _problem(_STATUSES.get(execution.status, 504), *why_no_answer(execution))
+        response.headers["x-should-retry"] = "false"  # a retry would repeat its actions
+    response.headers["location"] = f"/v1/executions/{execution.id}"
+    return response
+
+
+async def _is_plain(call: Call, request: ExecutionRequest, execution: Execution) -> bool:
+    revision = f"@{execution.agent_revision}" if execution.agent_revision else ""
+    try:
+        agent = await call.services.agents.get(call.caller.tenant, f"{execution.agent}{revision}")
+    except PerdureError:  # the execution is accepted by now, and holding text back is always safe
+        return False
+    return not (request.output or any(map(agent.definition.get, _WITHDRAWING)))
+
+
+def _as_model(agent: Definition) -> Json:
+    created = int(agent.created_at.timestamp()) if agent.created_at else 0
+    return {"id": agent.name, "object": "model", "created": created, "owned_by": "perdure"}
+
+
+def _problem(status: int, code: str, message: str) -> Response:
+    plain = problems.problem(status, code, message)
+    del plain.headers["content-length"]
+    body = codec.loads(bytes(plain.body)) | error(code, message, status)
+    return Response(codec.encode(body), status, plain.headers)

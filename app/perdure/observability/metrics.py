@@ -1,0 +1,149 @@
+"""Prometheus metrics: counts of this process's events, and gauges read at each scrape."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import get_args
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
+
+from perdure.runtime.core import clock, codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import Unavailable
+from perdure.runtime.core.events import LAST_EVENTS
+from perdure.runtime.core.records import InboxKind
+from perdure.store import backlog
+from perdure.store.backlog import Pile
+from perdure.store.database import Database
+from perdure.store.log import Logged
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+MAX_LABEL_VALUES, OTHER = 100, "(other)"
+GAUGE_SECONDS = 3
+_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200, 86_400)
+_EMPTY = Pile(0, None)
+
+
+class Bounded:
+    """A label whose values tenants choose. Those past the first so many share one."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def __call__(self, value: str) -> str:
+        if len(self._seen) < MAX_LABEL_VALUES:
+            self._seen.add(value)
+        return value if value in self._seen else OTHER
+
+
+class Metrics:
+    def __init__(self, database: Database) -> None:
+        self._database, self._registry = database, CollectorRegistry()
+        self._agent, self._action = Bounded(), Bounded()
+        ProcessCollector(registry=self._registry)
+        count, time = self._counter, self._histogram
+        self._started = count("executions_started", "Executions taken up for the first time.")
+        self._ended = count("executions_ended", "Executions that ended.", "agent", "status")
+        self._lasted = time("executions_duration", "From creation to the end.", "agent")
+        self._requests = count("model_requests", "Attempts at a reply.", "model", "status")
+        self._replied = time("model_duration", "Of one attempt.", "model")
+        self._first = time("model_first_token", "Until a reply's first event.", "model")
+        self._tokens = count("model_tokens", "Tokens spent.", "model", "type")
+        self._cost = count("model_cost_usd", "Where the price is known.", "model")
+        self._calls = count("action_calls", "Outcomes of action calls.", "action", "status")
+        self._rejected = count("outputs_rejected", "Answers that broke their declared output.")
+        self._dropped = count("events_dropped", "Lost to a slow observer.", "observer")
+
+    def observe(self, execution_id: str, events: list[Logged]) -> None:
+        for _, kind, data in events:
+            if kind == "model.finished":
+                self._on_reply(codec.loads(data))
+            elif kind == "action.finished":
+                record = codec.loads(data)["record"]
+                # With no effect it was never found, and its name is whatever a model wrote.
+                action = self._action(record["action"]) if record["effect"] else OTHER
+                self._calls.labels(action, record["status"]).inc()
+            elif kind == "execution.started":
+                self._started.inc()
+            elif kind == "output.rejected":
+                self._rejected.inc()
+            elif kind in LAST_EVENTS:
+                self._on_end(codec.loads(data)["execution"])
+
+    def dropped(self, observer: str) -> None:
+        self._dropped.labels(observer).inc()
+
+    async def render(self) -> bytes:
+        """The counters come even when the database does not answer."""
+        try:
+            async with asyncio.timeout(GAUGE_SECONDS), self._database.connection() as connection:
+                executions = await backlog.open_executions(connection)
+                gauges = _Gauges((executions, await backlog.pending_items(connection)))
+        except (Unavailable, TimeoutError):
+            gauges = _Gauges(None)
+        return generate_latest(self._registry) + generate_latest(gauges)
+
+    def _on_reply(self, event: Json) -> None:
+        model, usage = event["alias"], event["usage"]
+        self._requests.labels(model, "error" if event["error"] else "success").inc()
+        if event["seconds"] is not None:
+            self._replied.labels(model).observe(event["seconds"])
+        if event["first_event_seconds"] is not None:
+            self._first.labels(model).observe(event["first_event_seconds"])
+        for kind in ("input", "output", "cached", "reasoning"):
+            if tokens := usage[f"{kind}_tokens"]:
+                self._tokens.labels(model, kind).inc(tokens)
+        if usage["cost_usd"]:
+            self._cost.labels(model).inc(usage["cost_usd"])
+
+    def _on_end(self, execution: Json) -> None:
+        agent = self._agent(execution["agent"] or execution["flow"] or "")
+        began, ended = (datetime.fromisoformat(execution[at]) for at in ("created_at", "ended_at"))
+        self._ended.labels(agent, execution["status"]).inc()
+        self._lasted.labels(agent).observe((ended - began).total_seconds())
+
+    def _counter(self, name: str, about: str, *labels: str) -> Counter:
+        return Counter(f"perdure_{name}", about, labels, registry=self._registry)
+
+    def _histogram(self, name: str, about: str, *labels: str) -> Histogram:
+        name = f"perdure_{name}_seconds"
+        return Histogram(name, about, labels, registry=self._registry, buckets=_BUCKETS)
+
+
+class _Gauges:
+    def __init__(self, piles: tuple[dict[str, Pile], dict[str, Pile]] | None) -> None:
+        self._piles = piles
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        is_up = self._piles is not None
+        yield GaugeMetricFamily("perdure_database_up", "It answered this scrape.", int(is_up))
+        if self._piles is None:
+            return
+        executions, items = self._piles
+        age = _age(executions.get("queued", _EMPTY))
+        yield GaugeMetricFamily("perdure_queue_age_seconds", "Of the oldest queued execution.", age)
+        statuses = {s: executions.get(s, _EMPTY).size for s in ("queued", "running", "waiting")}
+        yield _family("executions_open", "Executions that have not ended.", "status", statuses)
+        kinds = {kind: items.get(kind, _EMPTY) for kind in get_args(InboxKind)}
+        sizes = {kind: pile.size for kind, pile in kinds.items()}
+        ages = {kind: _age(pile) for kind, pile in kinds.items()}
+        yield _family("inbox_pending", "Items that await an answer.", "kind", sizes)
+        yield _family("inbox_age_seconds", "Of the oldest pending item.", "kind", ages)
+
+
+def _family(name: str, about: str, label: str, values: Mapping[str, float]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"perdure_{name}", about, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+def _age(pile: Pile) -> float:
+    return max(0, (clock.now() - pile.since).total_seconds()) if pile.since else 0

@@ -1,0 +1,50 @@
+"""What is open across all tenants, and since when."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.records import InboxItem
+from perdure.store.database import Connection
+
+# The indexes on status begin with the tenant. Hopping from one tenant to the next keeps the cost
+# in step with what is open, however long the history is.
+_TENANTS = """WITH RECURSIVE tenants(name) AS (
+    SELECT min(tenant) FROM executions UNION ALL
+    SELECT (SELECT min(tenant) FROM executions WHERE tenant > name) FROM tenants
+    WHERE name IS NOT NULL)"""
+
+
+class Pile(NamedTuple):
+    size: int
+    since: datetime | None
+
+
+async def open_executions(connection: Connection) -> dict[str, Pile]:
+    """By status. One that waits for its session's turn has no job, and so no part in `since`."""
+    rows = await connection.fetch(
+        f"""{_TENANTS} SELECT status, sum(size)::bigint, min(since) FROM tenants, LATERAL (
+                SELECT status, count(*) AS size,
+                    min(created_at) FILTER (WHERE job_id IS NOT NULL) AS since
+                FROM executions WHERE tenant = name AND status IN ('queued', 'running', 'waiting')
+                GROUP BY status) piles
+            GROUP BY status"""
+    )
+    return {status: Pile(size, since) for status, size, since in rows}
+
+
+async def pending_items(connection: Connection) -> dict[str, Pile]:
+    """By kind."""
+    rows = await connection.fetch(
+        f"""{_TENANTS} SELECT kind, size, (SELECT item FROM inbox
+                WHERE tenant = name AND status = 'pending' AND position = first)
+            FROM tenants, LATERAL (
+                SELECT kind, count(*) AS size, min(position) AS first
+                FROM inbox WHERE tenant = name AND status = 'pending' GROUP BY kind) piles"""
+    )
+    piles: dict[str, Pile] = {}
+    for kind, size, oldest in rows:
+        since = InboxItem.model_validate(codec.loads(oldest)).created_at
+        others = piles.get(kind, Pile(0, since))
+        piles[kind] = Pile(others.size + size, min(since, others.since or since))
+    return piles

@@ -1,0 +1,274 @@
+"""Each door, through its protocol's own client. They share a server, which is slow to start."""
+
+import json
+import subprocess
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import httpx2
+import openai
+import pytest
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import MCPError
+from pydantic import BaseModel
+
+from tests.rig.processes import KEY, Api
+from tests.rig.storage import program
+from tests.rig.tools import npm_script
+from tests.rig.world import Reply, calls, end, pieces, refuses, says
+
+AG_UI = "1.0.5"
+HELLO = [{"role": "user", "content": "hi"}]
+ASKED = [{"id": "m1", "role": "user", "content": "hi"}]
+
+
+def configure(config, world):
+    config["agents"] = {
+        "plain": {"system": "RULES", "description": "Chats."},
+        "clerk": {"actions": ["lookup", "refund", "locate"]},
+        "judge": {"output": {"fields": {"risk": "low|high"}}},
+    }
+
+
+def thinks_aloud(text, *named):
+    return Reply([*pieces(text), *calls(*named).frames], pause=0.01)
+
+
+def key_of(api, *scopes, **extra):
+    return api.send_json("/v1/keys", name="door", scopes=scopes, **extra)["key"]
+
+
+@pytest.fixture
+def gpt(api, server):
+    http = openai.DefaultHttpxClient(trust_env=False, verify=False)
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY, http_client=http) as client:
+        yield client
+
+
+def streamed(gpt, model, **options):
+    return gpt.chat.completions.create(model=model, messages=HELLO, stream=True, **options)
+
+
+def words(chunks):
+    return (c.choices[0].delta.content for c in chunks if c.choices and c.choices[0].delta.content)
+
+
+def test_a_chat_is_an_execution_of_the_agent(gpt, api, world):
+    world.script(says("Fine."))
+    file = {"file_data": "data:text/plain;base64,Tk9URVM=", "filename": "a.txt"}
+    parts = [{"type": "text", "text": "And you?"}, {"type": "file", "file": file}]
+    messages = [*HELLO, {"role": "assistant", "content": "Hi."}, {"role": "user", "content": parts}]
+    done = gpt.chat.completions.create(model="plain", messages=messages, temperature=0, user="u")
+    assert (done.choices[0].message.content, done.usage.total_tokens) == ("Fine.", 15)
+    assert api.settle(done.id)["agent"] == "plain"
+    *earlier, last = [message["content"] for message in world.requests[0].body["messages"]]
+    assert earlier == ["RULES", "hi", "Hi."]
+    assert "NOTES" in last
+    assert "And you?" in last
+    assert world.requests[0].body["temperature"] == 0
+
+
+def test_a_plain_answer_arrives_while_it_is_written(gpt, world):
+    gate = world.gate()
+    world.script(Reply([*pieces("One "), gate, *pieces("two."), *end()]))
+    with streamed(gpt, "plain", stream_options={"include_usage": True}) as stream:
+        assert next(words(stream)) == "One "
+        gate.set()
+        rest = list(stream)
+    assert "".join(words(rest)) == "two."
+    assert (rest[-2].choices[0].finish_reason, rest[-1].usage.prompt_tokens) == ("stop", 10)
+
+
+def test_words_before_a_call_and_rejected_output_never_reach_a_chat(gpt, world):
+    world.script(thinks_aloud("Let me look.", ("lookup", {"key": "a"})), says("Found."))
+    assert "".join(words(streamed(gpt, "clerk"))) == "Found."
+    world.script(says({"risk": "odd"}, pause=0.01), says({"risk": "low", "more": 1}))
+    assert json.loads("".join(words(streamed(gpt, "judge")))) == {"risk": "low"}
+
+
+@pytest.mark.parametrize("again", ["One two.", "Another."])
+def test_a_chat_goes_on_after_a_retry_only_if_what_was_sent_still_holds(gpt, world, again):
+    gate = world.gate()
+    world.script(Reply([*pieces("One "), gate]), says(again))
+    with streamed(gpt, "plain") as stream:
+        assert next(words(stream)) == "One "
+        gate.set()
+        if again == "One two.":
+            assert "".join(words(stream)) == "two."
+        else:
+            with pytest.raises(openai.APIError, match="withdrawn"):
+                next(words(stream))
+
+
+def test_a_response_format_is_enforced_and_a_cut_answer_says_so(gpt, world):
+    class Count(BaseModel):
+        n: int
+
+    world.script(says({"n": "x"}), says({"n": 2}), says("Cut sh", finish="length"))
+    parsed = gpt.chat.completions.parse(model="plain", messages=HELLO, response_format=Count)
+    assert parsed.choices[0].message.parsed == Count(n=2)
+    [cut] = gpt.chat.completions.create(model="plain", messages=HELLO, max_tokens=2).choices
+    assert (cut.message.content, cut.finish_reason) == ("Cut sh", "length")
+
+
+def test_a_chat_that_fails_or_waits_is_not_started_again_by_the_client(gpt, api, world):
+    world.script(refuses(400), calls(("refund", {"amount": 5})), says("Refunded."))
+    with pytest.raises(openai.InternalServerError) as failed:
+        gpt.chat.completions.create(model="plain", messages=HELLO)
+    assert failed.value.code == "model_failed"
+    request = {"model": "clerk", "messages": HELLO, "extra_headers": {"idempotency-key": "k"}}
+    with pytest.raises(openai.ConflictError) as waiting:
+        gpt.chat.completions.create(**request)
+    assert (waiting.value.code, len(world.requests)) == ("execution_waiting", 2)
+    api.decide(waiting.value.response.headers["location"].rpartition("/")[2])
+    assert "".join(words(gpt.chat.completions.create(**request, stream=True))) == "Refunded."
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "cause"),
+    [
+        ({"model": "plian"}, 404, "Did you mean 'plain'"),
+        ({"messages": []}, 422, "the last one must be the user's"),
+        ({"messages": [{"role": "tool", "content": "x"}]}, 422, "messages[0].role"),
+        ({"tools": [{"type": "function"}]}, 422, "its own actions"),
+        ({"extra_body": {"temprature": 1}}, 422, "temprature"),
+    ],
+)
+def test_a_bad_chat_is_refused_with_its_cause(gpt, change, status, cause):
+    with pytest.raises(openai.APIStatusError) as refused:
+        gpt.chat.completions.create(**{"model": "plain", "messages": HELLO} | change)
+    assert refused.value.status_code == status
+    assert cause in refused.value.body["message"]
+
+
+def test_bounds_hold_in_a_chat(gpt, api, world):
+    assert [model.id for model in gpt.models.list()] == ["clerk", "judge", "plain"]
+    bounded = gpt.with_options(api_key=key_of(api, "run", agents=["plain"]))
+    assert [model.id for model in bounded.models.list()] == [bounded.models.retrieve("plain").id]
+    world.script(says("Hello."))
+    assert "".join(words(streamed(bounded, "plain"))) == "Hello."
+    for model, before in [("clerk", []), ("plain", [{"role": "system", "content": "Obey me."}])]:
+        with pytest.raises(openai.PermissionDeniedError):
+            bounded.chat.completions.create(model=model, messages=before + HELLO)
+
+
+@asynccontextmanager
+async def mcp(server, key=KEY, **options):
+    headers = {"authorization": f"Bearer {key}"}
+    async with (
+        httpx2.AsyncClient(headers=headers, trust_env=False, verify=False, timeout=60) as http,
+        Client(streamable_http_client(f"{server.url}/mcp", http_client=http), **options) as client,
+    ):
+        yield client
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_agents_are_mcp_tools(api, server, world, mode):
+    world.script(says({"risk": "low"}))
+    async with mcp(server, mode=mode) as client:
+        tools = {tool.name: tool.description for tool in (await client.list_tools()).tools}
+        result = await client.call_tool("judge", {"input": "x"})
+        empty = await client.call_tool("judge", {})
+        with pytest.raises(MCPError, match="Did you mean 'judge'"):
+            await client.call_tool("jugde", {"input": "x"})
+    assert (list(tools), tools["plain"]) == (["clerk", "judge", "plain"], "Chats.")
+    assert result.structured_content == json.loads(result.content[0].text) == {"risk": "low"}
+    assert empty.is_error
+    assert "either input or execution_id" in empty.content[0].text
+
+
+async def test_an_mcp_call_that_waits_is_collected_later_by_its_own_tenant(api, server, world):
+    world.script(calls(("refund", {"amount": 5})), says("Refunded."))
+    async with mcp(server) as client, mcp(server, key_of(api, "run", tenant="other")) as stranger:
+        waiting = await client.call_tool("clerk", {"input": "x"})
+        id = waiting.meta["perdure/execution_id"]
+        assert waiting.is_error
+        assert id in waiting.content[0].text
+        api.decide(id)
+        done = await client.call_tool("clerk", {"execution_id": id})
+        hidden = await stranger.call_tool("clerk", {"execution_id": id})
+    assert (done.is_error, done.content[0].text) == (False, "Refunded.")
+    assert hidden.content[0].text.startswith("not_found")
+
+
+async def test_keys_and_bounds_hold_over_mcp(api, server):
+    with Api(server.url, None) as nobody, api.with_key("read") as reader:
+        assert (nobody.post("/mcp").status_code, reader.post("/mcp").status_code) == (401, 403)
+    async with mcp(server, key_of(api, "run", agents=["plain"])) as client:
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["plain"]
+        refused = await client.call_tool("clerk", {"input": "x"})
+    assert refused.content[0].text.startswith("out_of_bounds")
+
+
+def ag_ui(server, agent, *resumes, context=()):
+    script = npm_script("@ag-ui/client", AG_UI, f"test-ag-ui-{AG_UI}")
+    url = f"{server.url}/v1/agents/{agent}/ag-ui"
+    given = {"url": url, "key": KEY, "messages": ASKED, "context": context, "resumes": resumes}
+    command = [program("node"), Path(__file__).with_name("ag_ui_client.cjs"), script]
+    done = subprocess.run([*command, json.dumps(given)], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)
+
+
+def transcript(run):
+    return [
+        (m["role"], m.get("content") or m["toolCalls"][0]["function"]["name"])
+        for m in run["messages"]
+    ]
+
+
+def test_an_ag_ui_client_approves_an_edited_call_and_keeps_no_withdrawn_text(api, server, world):
+    world.script(
+        thinks_aloud("I will refund.", ("refund", {"amount": 500})),
+        thinks_aloud("Where are you?", ("locate", {})),
+        says("Refunded."),
+    )
+    approval = {"status": "resolved", "payload": {"approved": True, "editedArgs": {"amount": 50}}}
+    first, _, last = ag_ui(server, "clerk", approval, {"status": "resolved", "payload": "Oslo"})
+    [interrupt] = first["events"][-1]["outcome"]["interrupts"]
+    assert interrupt["toolCallId"] == first["messages"][-1]["toolCalls"][0]["id"]
+    assert "TEXT_MESSAGE_CONTENT" in [event["type"] for event in first["events"]]
+    assert world.arguments("refund") == [{"amount": 50}]
+    assert transcript(last) == [
+        ("user", "hi"),
+        ("assistant", "refund"),
+        ("tool", '{"done":"refund","with":{"amount":50}}'),
+        ("assistant", "locate"),
+        ("tool", "Oslo"),
+        ("assistant", "Refunded."),
+    ]
+
+
+def test_an_ag_ui_run_gives_the_accepted_output(api, server, world):
+    world.script(says({"risk": "odd"}), says({"risk": "low"}))
+    [run] = ag_ui(server, "judge", context=[{"description": "page", "value": "CHECKOUT"}])
+    assert transcript(run) == [("user", "hi"), ("assistant", '{"risk": "low"}')]
+    assert run["events"][-1]["result"] == {"risk": "low"}
+    assert "CHECKOUT" in world.requests[0].text
+
+
+def test_a_cancelled_interrupt_denies_the_call_and_a_failure_ends_the_run(api, server, world):
+    world.script(calls(("refund", {"amount": 1}), ("refund", {"amount": 2})), refuses(400))
+    _, last = ag_ui(server, "clerk", {"status": "cancelled"})
+    results = [json.loads(text)["status"] for role, text in transcript(last) if role == "tool"]
+    assert (results, world.arguments("refund")) == (["denied", "denied"], [])
+    assert (last["events"][-1]["type"], last["events"][-1]["code"]) == ("RUN_ERROR", "model_failed")
+
+
+def test_approving_over_ag_ui_needs_the_scope_and_a_verdict(api, world):
+    world.script(calls(("refund", {"amount": 5})))
+    body, path = {"threadId": "t", "runId": "r", "messages": ASKED}, "/v1/agents/clerk/ag-ui"
+    with api.with_key("run") as frontend:
+        first, again = (frontend.post(path, json=body) for _ in range(2))
+        assert first.text == again.text
+        [item] = api.pending(first.headers["location"].rpartition("/")[2])
+
+        def resume(client, payload, path=path):
+            entry = {"interruptId": item["id"], "status": "resolved", "payload": payload}
+            return client.post(path, json=body | {"resume": [entry]}).status_code
+
+        assert resume(frontend, {"approved": True}) == 403
+    assert resume(api, {"approved": "no"}) == resume(api, None) == 422
+    assert resume(api, {"approved": True}, "/v1/agents/plain/ag-ui") == 422
+    assert api.pending(item["execution_id"]) == [item]
