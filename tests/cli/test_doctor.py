@@ -7,9 +7,9 @@ from tests.rig.processes import environment
 from tests.rig.world import says
 
 
-def examine(tmp_path, config, **env):
+def examine(tmp_path, config, *options, **env):
     (tmp_path / "perdure.json").write_text(json.dumps(config))
-    command = [sys.executable, "-m", "perdure", "doctor"]
+    command = [sys.executable, "-m", "perdure", "doctor", *options]
     done = subprocess.run(
         command, cwd=tmp_path, env=environment(**env), capture_output=True, text=True
     )
@@ -36,8 +36,11 @@ def test_it_tries_all_that_is_configured_and_says_how_to_mend_what_fails(tmp_pat
         assert line in report
     assert not world.acted
     config = world.config() | {"sandbox": {"providers": ["trusted_local"], "isolation": "required"}}
-    status, report = examine(
-        tmp_path, config, PERDURE_DATABASE_URL=cluster.new_database(migrated=False)
-    )
+    unmigrated = cluster.new_database(migrated=False)
+    status, report = examine(tmp_path, config, PERDURE_DATABASE_URL=unmigrated)
     assert (status, report.count("FAIL"), "perdure migrate" in report) == (1, 2, True)
     assert "List another provider" in report
+    status, report = examine(tmp_path, config, "--json", PERDURE_DATABASE_URL=unmigrated)
+    failed = [finding for finding in json.loads(report) if not finding["ok"]]
+    assert (status, [finding["name"] for finding in failed]) == (1, ["database", "sandbox"])
+    assert "List another provider" in failed[1]["remedy"]

@@ -2,13 +2,15 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from perdure.cli.terminal import safe, say, say_json
 from perdure.config.loading import find_config, load_config
 from perdure.config.schema import Config
 from perdure.config.settings import Settings, load_settings
@@ -26,7 +28,14 @@ SECONDS = 1800
 Check = tuple[str, Callable[[], Awaitable[str]]]
 
 
-def run(config_file: Path | None, data_dir: Path | None) -> bool:
+class Finding(NamedTuple):
+    name: str
+    ok: bool
+    message: str
+    remedy: str | None = None
+
+
+def run(config_file: Path | None, data_dir: Path | None, as_json: bool) -> bool:
     """Whether all is well. Raises StartupError if the configuration cannot even be read."""
     settings, config_file = load_settings(os.environ, data_dir), find_config(config_file)
     config = load_config(config_file, os.environ)
@@ -34,10 +43,17 @@ def run(config_file: Path | None, data_dir: Path | None) -> bool:
 
     async def examine() -> bool:
         catalog = Catalog(config, folder, settings, Counters())
+        findings = []
         try:
-            return all([await _report(*check) for check in _checks(config, settings, catalog)])
+            for name, check in _checks(config, settings, catalog):
+                findings.append(finding := await _try(name, check))
+                if not as_json:
+                    _print(finding)
         finally:
             await catalog.close()
+        if as_json:
+            say_json([finding._asdict() for finding in findings])
+        return all(finding.ok for finding in findings)
 
     return asyncio.run(examine())
 
@@ -63,16 +79,20 @@ def _checks(config: Config, settings: Settings, catalog: Catalog) -> Iterator[Ch
         yield resource.name, partial(_resource, resource)
 
 
-async def _report(name: str, check: Callable[[], Awaitable[str]]) -> bool:
+async def _try(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
     try:
-        print(f"ok    {name}: {await asyncio.wait_for(check(), SECONDS)}", flush=True)
+        return Finding(name, True, await asyncio.wait_for(check(), SECONDS))
     except ResourceUnavailable as error:
-        print(f"FAIL  {name}: {error.cause}\n      {error.remedy}", flush=True)
+        return Finding(name, False, error.cause, error.remedy)
     except Exception as error:
-        print(f"FAIL  {name}: {error or type(error).__name__}", flush=True)
-    else:
-        return True
-    return False
+        return Finding(name, False, str(error) or type(error).__name__)
+
+
+def _print(finding: Finding) -> None:
+    say(f"{'ok' if finding.ok else 'FAIL':<6}{finding.name}: {finding.message}")
+    if finding.remedy:
+        say(f"      {finding.remedy}")
+    sys.stdout.flush()
 
 
 async def _said(work: Awaitable[Any], describe: Callable[[Any], str]) -> str:
@@ -115,7 +135,7 @@ async def _listening(url: str) -> str:
 
 
 async def _resource(resource: Resource[Any]) -> str:
-    async with resource.open(lambda message: print(f"      {message}", flush=True)) as handle:
+    async with resource.open(lambda step: print(f"      {safe(step)}", file=sys.stderr)) as handle:
         described = resource.describe(handle)
         if isinstance(resource, Sandbox):
             described += "".join(f"; it has no {name}" for name in await resource.lacking(handle))

@@ -127,11 +127,15 @@ def migrate(data_dir: DataDir = None, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def doctor(config: ConfigFile = None, data_dir: DataDir = None) -> None:
+def doctor(config: ConfigFile = None, data_dir: DataDir = None, as_json: AsJson = False) -> None:
     """Try everything that is configured, and say how to mend what fails."""
     from perdure.cli import doctor
 
-    raise typer.Exit(0 if doctor.run(config, data_dir) else 1)
+    try:
+        well = doctor.run(config, data_dir, as_json)
+    except StartupError as error:
+        fail("invalid_config", str(error), as_json)
+    raise typer.Exit(0 if well else 1)
 
 
 @app.command("eval")
