@@ -179,8 +179,8 @@ def test_no_prompt_payload_or_key_is_told(story, collector):
         assert secret not in told + collector.raw.decode(errors="replace")
 
 
-def test_a_server_that_stops_says_so_in_an_open_chat(story, outside):
-    """Last, and here, because it needs a server to stop."""
+def test_stopping_is_told_to_an_open_chat_and_waits_for_no_hung_hook(story, outside):
+    """Last, and here, because it needs processes to stop."""
     outside.script(calls(("refund", {"amount": 5})))
     http, url = openai.DefaultHttpxClient(trust_env=False), f"{story.front.url}/v1"
     with openai.OpenAI(base_url=url, api_key=KEY, http_client=http) as gpt:
@@ -190,3 +190,4 @@ def test_a_server_that_stops_says_so_in_an_open_chat(story, outside):
         story.front.process.terminate()
         with pytest.raises(openai.APIError, match="stopping"):
             list(stream)
+    assert story.worker.stop() == 0

@@ -11,7 +11,7 @@ import pytest
 from tests.rig import free_port, until
 from tests.rig.tools import asked, begin, npm_server, processes_in, use
 from tests.rig.workspaces import Space, refusal
-from tests.rig.world import says
+from tests.rig.world import calls, says
 
 SCRIPT = str(Path(__file__).parents[1] / "rig" / "mcp_server.py")
 PORTS = {"streamable-http": free_port(), "sse": free_port()}
@@ -95,7 +95,7 @@ def test_a_star_offers_every_page_of_tools_under_names_that_providers_accept(api
     world.script(says("ok"))
     api.run(input="x", actions=["rig__*"])
     names = [tool["function"]["name"] for tool in world.requests[0].body["tools"]]
-    assert len(names) == 6
+    assert len(names) == 7
     use(api, world, next(name for name in names if "files_draw" in name), {}, actions=["rig__*"])
     assert "data:image/png" in world.requests[-1].text
 
@@ -201,3 +201,11 @@ def test_a_crash_leaves_no_process_and_withdraws_the_question(spawn, world):
     server.start()
     assert server.api.settle(id)["status"] == "waiting"
     assert [item["kind"] for item in server.api.pending(id)] == ["decision"]
+
+
+def test_a_tool_is_given_the_callers_traceparent(api, world):
+    world.script(calls(("rig__whence", {})), says("ok"))
+    headers = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"}
+    body = {"input": "x", "actions": ["rig__whence"]}
+    id = api.post("/v1/executions?wait=60", json=body, headers=headers).json()["id"]
+    assert headers["traceparent"] in str(api.records(id)[0]["result"])

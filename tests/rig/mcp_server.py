@@ -21,6 +21,11 @@ def whoami() -> dict[str, object]:
     return {"pid": os.getpid(), "env": sorted(os.environ)}
 
 
+@server.tool()
+def whence(context: Context) -> str:
+    return context.request_context.meta["traceparent"]
+
+
 @server.tool(name="files.draw")
 def draw():
     return ["A picture:", Image(data=b"\x89PNG\r\n\0\0", format="png")]

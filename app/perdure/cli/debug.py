@@ -1,4 +1,4 @@
-"""`--debug`. It wraps the models and the bus, so a process without it runs none of this."""
+"""`--debug`. It wraps the models and hears the bus, so a process without it runs none of this."""
 
 import asyncio
 import json
@@ -29,15 +29,13 @@ def attach_debug(services: Services, *, in_detail: bool) -> None:
     printer, models = _Printer(Ticker(), in_detail), services.catalog.models.by_alias
     for alias, model in models.items():
         models[alias] = cast(Model, _Overheard(model, printer.request))
-    publish = services.bus.publish
 
-    def publish_and_print(execution_id: str, events: list[Logged]) -> None:
-        publish(execution_id, events)
-        with suppress(OSError):  # a closed terminal must not stop the log writer
+    def print_events(execution_id: str, events: list[Logged]) -> None:
+        with suppress(OSError):  # the terminal may have closed
             for event in events:
                 printer.event(codec.loads(event.data))
 
-    services.bus.publish = publish_and_print  # type: ignore[method-assign]
+    services.bus.on_publish.append(print_events)
 
 
 @dataclass(frozen=True)
