@@ -21,7 +21,6 @@ _INSTANT = (
     "resource.",
     "skill.",
     "task.",
-    "strategy.",
 )
 _ENVELOPE = ("id", "type", "execution_id", "at", "step")
 _EXECUTION = ("id", "status", "text", "last_event_id", "created_at", "ended_at")
