@@ -17,7 +17,7 @@ from perdure.runtime.actions.action import (
 )
 from tests.rig.world import Reply, World, answers
 
-DESK = SimpleNamespace(record=SimpleNamespace(id="ac_1", effect="write"))
+DESK = SimpleNamespace(record=SimpleNamespace(id="ac_1", effect="write"), traceparent=None)
 GREETING = {
     "protocolVersion": "2025-11-25",
     "capabilities": {},
