@@ -112,6 +112,16 @@ def test_a_response_format_is_enforced_and_a_cut_answer_says_so(gpt, world):
     assert (cut.message.content, cut.finish_reason) == ("Cut sh", "length")
 
 
+def test_todays_name_for_the_cap_and_options_that_change_nothing(gpt, world):
+    seen = []
+    world.always = lambda request: seen.append(request.body) or says("Hi.")
+    idle = {"logprobs": False, "logit_bias": {}, "modalities": ["text"], "service_tier": "auto"}
+    gpt.chat.completions.create(model="plain", messages=HELLO, max_completion_tokens=7, **idle)
+    assert (seen[0]["max_tokens"], seen[0].keys() & idle.keys()) == (7, set())
+    with pytest.raises(openai.UnprocessableEntityError, match="logprobs"):
+        gpt.chat.completions.create(model="plain", messages=HELLO, logprobs=True)
+
+
 def test_a_chat_that_fails_or_waits_is_not_started_again_by_the_client(gpt, api, world):
     world.script(refuses(400), calls(("refund", {"amount": 5})), says("Refunded."))
     with pytest.raises(openai.InternalServerError) as failed:

@@ -11,9 +11,9 @@ from perdure.runtime.core.errors import Invalid
 from perdure.runtime.request import ExecutionRequest
 
 _OWN_TOOLS = ("tools", "functions")
-_IGNORED = frozenset(
-    {*_OWN_TOOLS, "tool_choice", "parallel_tool_calls", "user", "safety_identifier", "store"}
-)
+_OPENAIS_OWN = ("user", "safety_identifier", "store", "service_tier", "prompt_cache_key")
+_IGNORED = frozenset({*_OWN_TOOLS, *_OPENAIS_OWN, "tool_choice", "parallel_tool_calls"})
+_DEFAULTS: dict[str, Json] = {"logprobs": False, "logit_bias": {}, "modalities": ["text"]}
 
 
 class ChatText(BaseModel):
@@ -95,10 +95,13 @@ class ChatRequest(BaseModel):
         for name in _OWN_TOOLS:
             if others.get(name):
                 raise Invalid(f"{name}: an agent calls its own actions, and takes no others.")
+        options = {k: v for k, v in others.items() if v not in (None, _DEFAULTS.get(k))}
+        if "max_completion_tokens" in options:
+            options["max_tokens"] = options.pop("max_completion_tokens")
         return as_request(
             self.model,
             [message.said() for message in self.messages],
-            options={k: v for k, v in others.items() if v is not None and k not in _IGNORED},
+            options={k: v for k, v in options.items() if k not in _IGNORED},
             output=self.response_format and self.response_format.as_output(),
             metadata=self.metadata,
         )
