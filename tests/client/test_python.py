@@ -16,7 +16,7 @@ from perdure.client import (
 from tests.rig.pages import examples
 from tests.rig.processes import KEY
 from tests.rig.relay import relay
-from tests.rig.world import calls, refuses, says
+from tests.rig.world import answers, calls, refuses, says
 
 
 class Line(BaseModel):
@@ -129,8 +129,9 @@ def test_signals_time_outs_failures_and_cancelling(client, world):
         "triggers": [{"when": "n", "steps": [{"set": {"n": "{{ value }}"}}]}],
     }
     run, other = client.flow(flow).start(), client.flow(flow).start()
-    with pytest.raises(TimeoutError):
+    with pytest.raises(TimeoutError, match=run.id) as late:
         run.result(timeout=0.01)
+    assert late.value.execution_id == run.id
     run.signal("n", 3)
     run.seal()
     assert run.result() == {"n": 3}
@@ -152,13 +153,21 @@ def test_lists_cross_pages(client, monkeypatch):
 def test_bad_input_and_wrong_servers_get_clear_errors(client, server, world):
     with pytest.raises(ValueError, match="must look like http"):
         Client(f"127.0.0.1:{server.port}", KEY)
+    with pytest.raises(ValueError, match="must look like http"):
+        Client("http://127.0.0.1:99999", KEY)
+    for key in ("a ", "tické"):
+        with pytest.raises(ValueError, match="idempotency key must be"):
+            client.agent().input("Hi.").start(key)
+    with pytest.raises(TypeError, match="by its types' names"):
+        client.agent().input("Hi.").output({"summary": str}).start()
     with pytest.raises(ValueError, match="Give a key"):
         Client(server.url, "")
     with pytest.raises(ValueError, match="not a name or an id"):
         client.inbox.get("..")
-    world.script(says("I am a model."))
-    with Client(world.url, KEY) as lost, pytest.raises(ClientError, match="is not Perdure"):
-        lost.executions()
+    for reply in (says("I am a model."), answers({"hello": "world"})):
+        world.script(reply)
+        with Client(world.url, KEY) as lost, pytest.raises(ClientError, match="is not Perdure"):
+            lost.executions()
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"

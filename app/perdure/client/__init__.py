@@ -13,6 +13,7 @@ from perdure.client.errors import (
     ExecutionCancelled,
     ExecutionFailed,
     Refused,
+    TimedOut,
     Unreachable,
 )
 from perdure.client.records import Event, Execution, InboxItem, Key
@@ -34,6 +35,7 @@ __all__ = [
     "Refused",
     "Request",
     "Run",
+    "TimedOut",
     "Unreachable",
     "Update",
 ]

@@ -3,8 +3,9 @@
 import asyncio
 import json
 import random
+import re
 from collections.abc import AsyncGenerator, AsyncIterator
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import quote
 
 import httpx
@@ -15,6 +16,7 @@ from perdure.client.records import Event
 
 FIRST_BACKOFF, MAX_BACKOFF = 0.25, 5.0
 PAGE_SIZE = 1000
+_HEADER_VALUE = re.compile(r"[!-~]([ -~]*[!-~])?")
 _MAY_PASS = (429, 502, 503, 504)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 
@@ -33,7 +35,8 @@ class Connection:
             address = httpx.URL(url)
         except httpx.InvalidURL:
             address = httpx.URL()
-        if address.scheme not in ("http", "https") or not address.host:
+        is_port = 0 < (address.port or 80) < 2**16
+        if address.scheme not in ("http", "https") or not address.host or not is_port:
             raise ValueError(f"The URL must look like http://HOST:PORT, not {url!r}.")
         if not (key.isascii() and key.isprintable()):
             raise ValueError("The key must be printable ASCII.")
@@ -61,6 +64,10 @@ class Connection:
         """What is not `repeatable` is tried again only if it cannot have arrived."""
         headers = {"content-type": "application/json"}
         if idempotency_key is not None:
+            if not _HEADER_VALUE.fullmatch(idempotency_key):
+                raise ValueError(
+                    "An idempotency key must be printable ASCII, with no space at either end."
+                )
             headers["idempotency-key"] = idempotency_key
         content = None if body is None else json.dumps(body, default=_plain, allow_nan=False)
         request = self._http.build_request(
@@ -78,6 +85,8 @@ class Connection:
         while limit is None or len(items) < limit:
             size = PAGE_SIZE if limit is None else min(limit - len(items), PAGE_SIZE)
             page = await self.send("GET", path, query=query | {"limit": size})
+            if not isinstance(page, dict) or not page.keys() >= {"items", "next_cursor"}:
+                raise self._stranger()
             items += page["items"]
             if page["next_cursor"] is None:
                 break
@@ -135,7 +144,14 @@ def present(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plain(value: object) -> Any:
-    return to_jsonable_python(value, by_alias=True)
+    return to_jsonable_python(value, by_alias=True, fallback=_refuse)
+
+
+def _refuse(value: object) -> NoReturn:
+    raise TypeError(
+        f"{value!r} cannot be sent as JSON. Give an action by its name, and an output as "
+        "`.output(Model)` or by its types' names, such as {'summary': 'str'}."
+    )
 
 
 def _refusal(response: httpx.Response) -> Refused:

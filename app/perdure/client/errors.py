@@ -2,6 +2,7 @@
 
 ClientError
 ├── Unreachable             no answer, after every retry
+├── TimedOut                the execution goes on; also a TimeoutError
 ├── Refused                 the server answered with a problem
 └── ExecutionFailed         a result was asked of an execution that has none
     └── ExecutionCancelled
@@ -18,6 +19,12 @@ class ClientError(Exception):
 
 class Unreachable(ClientError):
     """The request may or may not have arrived."""
+
+
+class TimedOut(ClientError, TimeoutError):
+    def __init__(self, execution_id: str, seconds: float | None) -> None:
+        super().__init__("timed_out", f"{execution_id} is still going after {seconds} s.")
+        self.execution_id = execution_id
 
 
 class Refused(ClientError):

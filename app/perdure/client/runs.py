@@ -10,7 +10,13 @@ from pydantic import TypeAdapter
 
 from perdure.client.answer import Answer, Update
 from perdure.client.connection import Connection, present, route
-from perdure.client.errors import ActionFailed, ExecutionCancelled, ExecutionFailed, Refused
+from perdure.client.errors import (
+    ActionFailed,
+    ExecutionCancelled,
+    ExecutionFailed,
+    Refused,
+    TimedOut,
+)
 from perdure.client.functions import LocalAction
 from perdure.client.records import Event, Execution, InboxItem
 from perdure.client.resources import AsyncInbox
@@ -93,10 +99,15 @@ class AsyncRun(Generic[T]):
         return Execution.model_validate(reply)
 
     async def _follow(self, timeout: float | None, *, until_waiting: bool) -> Execution:
-        async with asyncio.timeout(timeout):
-            async for update in self.stream(until_waiting=until_waiting):
-                last = update.event
-            return Execution.model_validate(last.execution) if last.is_last else await self.get()
+        try:
+            async with asyncio.timeout(timeout) as deadline:
+                async for update in self.stream(until_waiting=until_waiting):
+                    last = update.event
+        except TimeoutError:
+            if deadline.expired():
+                raise TimedOut(self.id, timeout) from None
+            raise  # a served function's own
+        return Execution.model_validate(last.execution) if last.is_last else await self.get()
 
     def _note_calls(self, event: Event, calls: dict[str, InboxItem]) -> None:
         if event.type == "inbox.opened":
