@@ -103,11 +103,13 @@ class AsyncRun(Generic[T]):
             async with asyncio.timeout(timeout) as deadline:
                 async for update in self.stream(until_waiting=until_waiting):
                     last = update.event
+                if last.is_last:
+                    return Execution.model_validate(last.execution)
+                return await self.get()
         except TimeoutError:
             if deadline.expired():
                 raise TimedOut(self.id, timeout) from None
             raise  # a served function's own
-        return Execution.model_validate(last.execution) if last.is_last else await self.get()
 
     def _note_calls(self, event: Event, calls: dict[str, InboxItem]) -> None:
         if event.type == "inbox.opened":
