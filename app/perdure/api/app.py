@@ -7,21 +7,28 @@ from fastapi import FastAPI
 from perdure import __version__
 from perdure.api import (
     actions,
+    audit,
     console,
     cors,
     definitions,
+    deletion,
     executions,
+    exports,
+    forks,
     health,
     history,
     inbox,
     keys,
     metrics,
     problems,
+    schedules,
     sessions,
     signals,
     skills,
     snapshots,
     tasks,
+    tenants,
+    webhooks,
 )
 from perdure.api.doors import ag_ui, chat, mcp
 from perdure.api.openapi import describe_api
@@ -48,6 +55,8 @@ def build_app() -> FastAPI:
         app.include_router(resource.router)
     for resource in (history, console):
         app.include_router(resource.router)
+    for resource in (forks, exports, deletion, schedules, webhooks, tenants, audit):
+        app.include_router(resource.router)
     for door in (chat, mcp, ag_ui):
         app.include_router(door.router)
     app.include_router(metrics.router)
@@ -60,6 +69,6 @@ def build_app() -> FastAPI:
 
 def create_app(services: Services, admin_key: str) -> FastAPI:
     app = build_app()
-    app.state.services, app.state.keys = services, Keys(services.database, admin_key)
+    app.state.services, app.state.keys = services, Keys(services, admin_key)
     cors.install(app, services.catalog.cors)
     return app

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from perdure import __version__
+from perdure.cli import backups, replay
 from perdure.cli.remote import executions, inbox, keys, run
 from perdure.cli.terminal import AsJson, Exit, fail, say, say_json
 from perdure.runtime.core.errors import StartupError
@@ -18,6 +19,8 @@ app.command()(run.run)
 app.add_typer(executions.app, name="executions")
 app.add_typer(inbox.app, name="inbox")
 app.add_typer(keys.app, name="keys")
+app.add_typer(replay.app)
+app.add_typer(backups.app)
 
 ConfigFile = Annotated[
     Path | None,

@@ -56,7 +56,7 @@ async def _serving_metrics(services: Services, port: int) -> AsyncIterator[None]
     app.include_router(health.router)
     problems.install(app)
     admin_key = settings.api_key or secrets.token_hex()  # with none, only stored keys get in
-    app.state.services, app.state.keys = services, Keys(services.database, admin_key)
+    app.state.services, app.state.keys = services, Keys(services, admin_key)
     with bind(settings.metrics_host, port) as listener:
         server = HttpServer(app)
         serving = asyncio.create_task(server.serve([listener]))

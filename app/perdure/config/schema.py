@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from perdure.config.actions import ActionConfig
 from perdure.config.cors import CorsConfig
 from perdure.config.models import KeyPoolConfig, ModelConfig, Shared
+from perdure.config.oidc import OidcConfig
 from perdure.config.resources import (
     AcpAgentConfig,
     BrowseConfig,
@@ -18,8 +19,10 @@ from perdure.config.resources import (
     SearchConfig,
     SqliteConfig,
 )
+from perdure.config.retention import RetentionConfig
 from perdure.config.retrieval import RetrievalConfig
 from perdure.config.skills import SkillsConfig
+from perdure.config.tenants import TenantLimits
 from perdure.runtime.actions.action import ActionName
 from perdure.runtime.actions.policy import Rule
 from perdure.runtime.core.declared import Declared, Name, Switch
@@ -60,6 +63,9 @@ class Config(Declared):
     key_pools: dict[Name, KeyPoolConfig] = Field(default_factory=dict)
     egress: EgressConfig = EgressConfig()
     cors: CorsConfig = CorsConfig()
+    oidc: OidcConfig | None = None
+    tenant_limits: TenantLimits = TenantLimits()
+    retention: RetentionConfig = RetentionConfig()
     retrieval: RetrievalConfig = RetrievalConfig()
     actions: dict[ActionName, ActionConfig] = Field(default_factory=dict)
     mcp_servers: McpServers = Field(default_factory=dict)

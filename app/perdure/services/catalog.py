@@ -35,7 +35,7 @@ from perdure.services.workspace.semantics import RetrievalModels
 class Catalog:
     def __init__(self, config: Config, folder: Path, settings: Settings, counters: Counters):
         """`folder` is the configuration's. Raises StartupError."""
-        self._config, self._outbound = config, (outbound := Outbound())
+        self.config, self.outbound = config, (outbound := Outbound())
         self._plugins = plugins = load_plugins(config.plugins, folder)
         self.event_hooks = plugins.event_hooks
         self.egress = Egress(config.egress.allow, outbound)
@@ -58,7 +58,7 @@ class Catalog:
 
     def offer(self, tenant: str) -> "Offer":
         if tenant not in self._offers:
-            config, toolbox = self._config, self.toolbox
+            config, toolbox = self.config, self.toolbox
             servers = {n: each for n, each in toolbox.servers.items() if each.config.serves(tenant)}
             self._offers[tenant] = Offer(
                 default_model=config.default_model,
@@ -80,7 +80,7 @@ class Catalog:
     async def close(self) -> None:
         await self.toolbox.pool.close()
         await self.models.close()
-        await self._outbound.close()
+        await self.outbound.close()
 
 
 @dataclass(frozen=True)

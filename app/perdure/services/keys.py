@@ -16,8 +16,8 @@ from perdure.runtime.core.errors import Forbidden, NotFound, Unauthenticated
 from perdure.runtime.core.ids import derived_id, new_id
 from perdure.runtime.core.records import Record
 from perdure.services.access import DEFAULT_TENANT, Bounds, Caller, Scope
+from perdure.services.services import Services
 from perdure.store import keys
-from perdure.store.database import Database
 
 REMEMBER_SECONDS = 2.0
 """How long a revoked key may go on working in another process."""
@@ -58,8 +58,8 @@ class Token(Record):
 
 
 class Keys:
-    def __init__(self, database: Database, admin_key: str) -> None:
-        self._database = database
+    def __init__(self, services: Services, admin_key: str) -> None:
+        self._database = services.database
         self._admin_digest = _digest(admin_key)
         # Its id follows from the key, so changing the key ends its browser tokens.
         admin_id = derived_id("key", self._admin_digest.hex())

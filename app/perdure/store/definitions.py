@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, RowMapping, func, select, update
 from sqlalchemy.dialects.postgresql import distinct_on, insert
 
 from perdure.store.database import Database
-from perdure.store.tables import definitions
+from perdure.store.tables.definitions import definitions
 
 _column = definitions.c
 

@@ -8,9 +8,10 @@ from sqlalchemy import select
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.records import ENDED, Execution, Usage
-from perdure.store import log, queue, tables
+from perdure.store import log, queue
 from perdure.store.database import Connection, Database
 from perdure.store.log import Logged
+from perdure.store.tables import executions as tables
 
 Row = Mapping[Any, Any]
 

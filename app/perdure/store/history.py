@@ -5,9 +5,9 @@ from typing import Literal
 
 from sqlalchemy import func, literal_column, or_, select
 
-from perdure.store import tables
 from perdure.store.database import Connection, Database
 from perdure.store.executions import Row
+from perdure.store.tables import executions as tables
 
 Grouping = Literal["agent", "model", "route"]
 Interval = Literal["hour", "day"]

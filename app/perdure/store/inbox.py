@@ -6,7 +6,7 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.records import ActionRecord, InboxItem
 from perdure.store import queue
 from perdure.store.database import Connection, Database
-from perdure.store.tables import inbox, late_results
+from perdure.store.tables.executions import inbox, late_results
 
 
 async def insert(connection: Connection, tenant: str, item: InboxItem) -> bool:

@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import RowMapping, Select, delete, func, insert, select, update
 
 from perdure.store.database import Database
-from perdure.store.tables import api_keys, stream_tokens
+from perdure.store.tables.access import api_keys, stream_tokens
 
 
 async def insert_key(database: Database, **values: object) -> RowMapping:

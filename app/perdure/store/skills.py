@@ -7,7 +7,7 @@ from sqlalchemy import RowMapping, Select, delete, func, select, update
 from sqlalchemy.dialects.postgresql import distinct_on, insert
 
 from perdure.store.database import Database
-from perdure.store.tables import skill_files, skill_trust, skills
+from perdure.store.tables.definitions import skill_files, skill_trust, skills
 
 _column = skills.c
 _ADD_FILE = """

@@ -16,6 +16,7 @@ from perdure.store.executions import Row
 from perdure.store.listener import Listener
 from perdure.store.queue import Consumer
 from perdure.store.writer import LogWriter
+from perdure.worker import retention, schedules
 from perdure.worker.stretch import Stretch
 from perdure.worker.takeover import keep_house, take_over
 from perdure.worker.upkeep import Upkeep
@@ -47,6 +48,7 @@ class Worker:
         """Returns once drained. Never cancel it: that would delete the jobs in flight."""
         async with asyncio.TaskGroup() as tasks:
             chores = [self._writer.run(), self._watch(), self._keep_house()]
+            chores += [schedules.run(self._services), retention.run(self._services)]
             running = [tasks.create_task(chore) for chore in chores]
             await self._consumer.run(self._on_run, self._on_timer, self._on_upkeep)
             await self._writer.finish()

@@ -17,7 +17,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
-from perdure.store.tables import Key, Payload, Time, metadata
+from perdure.store.tables.columns import Key, Payload, Time, metadata
 
 workspaces = Table(
     "workspaces",

@@ -1,34 +1,25 @@
-"""The schema, with `workspace/tables.py`. `alembic check` keeps the migrations equal to it.
+"""Executions and sessions.
 
 Rows that belong to an execution have no foreign key to it: the check would cost a lookup and a row
 lock for each of them on the hot path. They are only ever written while that row is locked.
 """
 
 from sqlalchemy import (
-    ARRAY,
     BigInteger,
     Boolean,
     Column,
-    DateTime,
     Double,
     Identity,
     Index,
     Integer,
     LargeBinary,
-    MetaData,
     Table,
     Text,
     func,
     text,
 )
 
-metadata = MetaData()
-
-Key = Text(collation="C")
-"""Compares bytewise: ids sort by time, and a step's children are one range of an index."""
-Payload = Text
-"""JSON, from `core.codec`. `jsonb` would refuse NUL and lone surrogates, and reorder keys."""
-Time = DateTime(timezone=True)
+from perdure.store.tables.columns import Key, Payload, Time, metadata
 
 executions = Table(
     "executions",
@@ -189,68 +180,4 @@ turns = Table(
     Column("created_at", Time, nullable=False, server_default=func.now()),
     Index("turns_in_order", "tenant", "session", "position"),
     Index("turns_open", "tenant", "session", "position", postgresql_where=text("messages IS NULL")),
-)
-
-definitions = Table(
-    "definitions",
-    metadata,
-    Column("tenant", Key, primary_key=True),
-    Column("kind", Key, primary_key=True),
-    Column("name", Key, primary_key=True),
-    Column("revision", Integer, primary_key=True),
-    Column("body", Payload, nullable=False),
-    Column("created_at", Time, nullable=False, server_default=func.now()),
-    Column("retired_at", Time),
-)
-
-# Here and in the next table, a configured source stands as a tenant whose name begins with @.
-skills = Table(
-    "skills",
-    metadata,
-    Column("tenant", Key, primary_key=True),
-    Column("name", Key, primary_key=True),
-    Column("revision", Key, primary_key=True),
-    Column("body", Payload, nullable=False),
-    Column("installed_at", Time, nullable=False),
-    Column("retired_at", Time),
-)
-
-skill_files = Table(
-    "skill_files",
-    metadata,
-    Column("tenant", Key, primary_key=True),
-    Column("digest", Key, primary_key=True),
-    Column("content", LargeBinary, nullable=False),
-)
-
-skill_trust = Table(
-    "skill_trust",
-    metadata,
-    Column("tenant", Key, primary_key=True),
-    Column("revision", Key, primary_key=True),
-    Column("trusted_by", Text, nullable=False),
-    Column("trusted_at", Time, nullable=False, server_default=func.now()),
-)
-
-api_keys = Table(
-    "api_keys",
-    metadata,
-    Column("id", Key, primary_key=True),
-    Column("tenant", Key, nullable=False, index=True),
-    Column("digest", LargeBinary, nullable=False, unique=True),
-    Column("name", Text, nullable=False),
-    Column("scopes", ARRAY(Text), nullable=False),
-    Column("bounds", Payload),
-    Column("created_at", Time, nullable=False, server_default=func.now()),
-    Column("revoked_at", Time),
-)
-
-stream_tokens = Table(
-    "stream_tokens",
-    metadata,
-    Column("digest", LargeBinary, primary_key=True),
-    Column("tenant", Key, nullable=False),
-    Column("execution_id", Key, nullable=False),
-    Column("key_id", Key, nullable=False),
-    Column("expires_at", Time, nullable=False, index=True),
 )

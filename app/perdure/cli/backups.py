@@ -1,0 +1,5 @@
+"""`perdure backup` and `perdure restore`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`perdure replay`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,7 @@
+"""How long things are kept."""
+
+from perdure.runtime.core.declared import Declared
+
+
+class RetentionConfig(Declared):
+    pass

@@ -1,0 +1,7 @@
+"""Firing the schedules that are due."""
+
+from perdure.services.services import Services
+
+
+async def run(services: Services) -> None:
+    """On every worker, until it is cancelled."""
