@@ -1,5 +1,6 @@
 """The one place where errors get their HTTP status."""
 
+import math
 from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
@@ -21,6 +22,7 @@ _STATUSES = {
     errors.Stale: 412,
     errors.TooLarge: 413,
     errors.Invalid: 422,
+    errors.Throttled: 429,
     errors.Unavailable: 503,
 }
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
@@ -42,6 +44,12 @@ def status_of(error: errors.PerdureError) -> int:
     return next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
 
 
+def headers_of(error: errors.PerdureError) -> dict[str, str]:
+    if isinstance(error, errors.Throttled):
+        return {"retry-after": str(max(1, math.ceil(error.retry_after)))}
+    return {}
+
+
 def as_invalid(error: RequestValidationError) -> errors.Invalid:
     # The first part of a place is `body` or `query`, which says little unless it is all.
     found = [issue | {"loc": issue["loc"][1:] or issue["loc"]} for issue in error.errors()]
@@ -51,7 +59,9 @@ def as_invalid(error: RequestValidationError) -> errors.Invalid:
 def install(app: FastAPI) -> None:
     @app.exception_handler(errors.PerdureError)
     async def on_error(request: Request, error: errors.PerdureError) -> Response:
-        return problem(status_of(error), error.code, error.message)
+        response = problem(status_of(error), error.code, error.message)
+        response.headers.update(headers_of(error))
+        return response
 
     @app.exception_handler(RequestValidationError)
     async def on_invalid(request: Request, error: RequestValidationError) -> Response:

@@ -3,7 +3,7 @@
 PerdureError
 ├── Refusal             a request that cannot be accepted; `api/problems.py` gives the status
 │   ├── Malformed, TooLarge, Invalid
-│   ├── Unauthenticated, Forbidden
+│   ├── Unauthenticated, Forbidden, Throttled
 │   └── NotFound, Conflict, Stale
 ├── Unavailable         the database cannot be reached
 ├── StartupError        the process cannot start
@@ -48,6 +48,14 @@ class Unauthenticated(Refusal):
 
 class Forbidden(Refusal):
     code = "forbidden"
+
+
+class Throttled(Refusal):
+    code = "rate_limited"
+
+    def __init__(self, message: str, *, retry_after: float, code: str | None = None) -> None:
+        super().__init__(message, code=code)
+        self.retry_after = retry_after
 
 
 class NotFound(Refusal):
