@@ -1,8 +1,9 @@
-"""Who may call."""
+"""Who may call, and what they changed."""
 
 from sqlalchemy import (
     ARRAY,
     Column,
+    Index,
     LargeBinary,
     Table,
     Text,
@@ -22,6 +23,8 @@ api_keys = Table(
     Column("bounds", Payload),
     Column("created_at", Time, nullable=False, server_default=func.now()),
     Column("revoked_at", Time),
+    Column("expires_at", Time),
+    Column("roles", ARRAY(Text), nullable=False, server_default="{}"),
 )
 
 stream_tokens = Table(
@@ -32,4 +35,18 @@ stream_tokens = Table(
     Column("execution_id", Key, nullable=False),
     Column("key_id", Key, nullable=False),
     Column("expires_at", Time, nullable=False, index=True),
+)
+
+audit_log = Table(
+    "audit_log",
+    metadata,
+    Column("tenant", Key, primary_key=True),
+    Column("id", Key, primary_key=True),
+    Column("at", Time, nullable=False, server_default=func.now()),
+    Column("actor", Text, nullable=False),
+    Column("actor_id", Key, nullable=False),
+    Column("action", Key, nullable=False),
+    Column("subject", Key, nullable=False),
+    Column("details", Payload, nullable=False),
+    Index("audit_log_by_subject", "tenant", "subject", "id"),
 )
