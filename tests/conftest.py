@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.rig.hosting import HostedPostgres
 from tests.rig.processes import Process
 from tests.rig.storage import Cluster, Redis
 from tests.rig.workspaces import Space
@@ -32,6 +33,13 @@ def cluster():
     cluster = Cluster()
     yield cluster
     cluster.close()
+
+
+@pytest.fixture(scope="module")
+def hosted():
+    hosted = HostedPostgres()
+    yield hosted
+    hosted.close()
 
 
 @pytest.fixture

@@ -3,9 +3,11 @@
 import fcntl
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from perdure.runtime.core.errors import StartupError
 
@@ -33,13 +35,23 @@ def open_data_dir(path: Path) -> Path:
 def kept_secret(path: Path, prefix: str = "") -> str:
     """Made on first use, and readable by its owner alone."""
     if not path.exists():
-        draft = path.with_name(f"{path.name}.new")
-        with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(f"{prefix}{secrets.token_urlsafe(32)}\n")
+        with private_file(path) as file:
+            file.write(f"{prefix}{secrets.token_urlsafe(32)}\n".encode())
+    return path.read_text().strip()
+
+
+@contextmanager
+def private_file(path: Path) -> Iterator[BinaryIO]:
+    """To write. It is readable by its owner alone, and appears whole or not at all."""
+    descriptor, draft = tempfile.mkstemp(prefix=f"{path.name}.", suffix=".new", dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
-    return path.read_text().strip()
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
 
 
 @contextmanager

@@ -37,7 +37,7 @@ async def private_postgres(settings: Settings) -> AsyncIterator[str]:
     with lock_file(home / "server.lock") as lock:
         if not try_lock(lock):
             raise StartupError(f"Another Perdure is using {home}. Stop it, or pass --data-dir.")
-        cluster = _Cluster(home, await _programs(settings, home))
+        cluster = _Cluster(home, await find_programs(settings, home))
         try:
             await cluster.start()
             keeper = asyncio.create_task(cluster.keep_running())
@@ -47,6 +47,10 @@ async def private_postgres(settings: Settings) -> AsyncIterator[str]:
                 keeper.cancel()
         finally:
             await cluster.stop()
+
+
+def has_private_database(settings: Settings) -> bool:
+    return (settings.data_dir / "postgres").exists()
 
 
 def running_private_url(settings: Settings) -> str | None:
@@ -170,7 +174,8 @@ class _Cluster:
                 os.chown(path, *self._owner)
 
 
-async def _programs(settings: Settings, home: Path) -> Path:
+async def find_programs(settings: Settings, home: Path) -> Path:
+    """The folder with the Postgres that suits this data directory."""
     if folder := settings.postgres_bin:
         if not all(os.access(folder / program, os.X_OK) for program in ("postgres", "initdb")):
             raise StartupError(f"PERDURE_POSTGRES_BIN: {folder} does not hold postgres and initdb.")

@@ -5,25 +5,26 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import asyncpg
 from sqlalchemy import Executable, RowMapping, exc
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from perdure.runtime.core.errors import Unavailable
+from perdure.store.connecting import Address, is_relayed, reach
+from perdure.store.connecting import Session as Session
 
 if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
     Pool: TypeAlias = asyncpg.Pool[asyncpg.Record]
-    Session: TypeAlias = asyncpg.Connection[asyncpg.Record]
 else:
-    Connection, Pool, Session = asyncpg.Connection, asyncpg.Pool, asyncpg.Connection
+    Connection, Pool = asyncpg.Connection, asyncpg.Pool
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-CONNECT_SECONDS, STATEMENT_SECONDS = 5, 15
+STATEMENT_SECONDS = 15
 OUTAGES = (
     OSError,
     asyncpg.PostgresConnectionError,
@@ -41,7 +42,8 @@ PLANNER = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "ji
 
 class Database:
     def __init__(self, url: str, direct_url: str | None = None, lease_seconds: float = 10) -> None:
-        self._url, self._direct_url = url, direct_url or url
+        self._url, self._direct_url = url, direct_url
+        self._shared, self._direct = Address.of(url), Address.of(direct_url or url)
         # A worker that freezes inside a transaction must not keep its row locks.
         idle_ms = int((lease_seconds + 1) * 1000)
         self._begin = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {idle_ms}"
@@ -50,7 +52,7 @@ class Database:
         """On the monotonic clock."""
         self._engine = create_async_engine(
             "postgresql+asyncpg://",
-            async_creator=lambda: self._connect(self._url),
+            async_creator=lambda: _connect(self._shared),
             isolation_level="AUTOCOMMIT",
             pool_size=4,
             max_overflow=4,
@@ -60,7 +62,18 @@ class Database:
         )
 
     async def open(self) -> None:
-        self._pool = await self._new_pool(self._url, 10)
+        if self._direct_url not in (None, self._url):
+            self._shared = self._shared.pooled()
+        elif self._direct_url is None and await self._leads_to_a_pooler():
+            self._shared = self._direct = self._shared.pooled()
+            log.warning(
+                "PERDURE_DATABASE_URL leads to a pooler or proxy. If wake-ups do not pass it, work "
+                "starts up to a second late. Set PERDURE_DATABASE_DIRECT_URL to Postgres itself."
+            )
+        if self._shared.is_pooled:
+            # There each statement is planned anew, for its values and for the table as it is.
+            self._begin += "; SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+        self._pool = await self._new_pool(self._shared, 10)
 
     async def close(self) -> None:
         for pool in self._pools:
@@ -69,10 +82,10 @@ class Database:
 
     async def direct_pool(self, size: int) -> Pool:
         """Connections of their own, past any pooler."""
-        return await self._new_pool(self._direct_url, size)
+        return await self._new_pool(self._direct, size)
 
     async def direct_session(self) -> Session:
-        return await self._connect(self._direct_url)
+        return await _connect(self._direct)
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
@@ -125,25 +138,34 @@ class Database:
             self.last_outage = time.monotonic()
             raise Unavailable("The database is unavailable. Try again shortly.") from error
 
-    async def _connect(self, url: str) -> Session:
-        session: Session = await asyncpg.connect(url, **_options())
-        return session
+    async def _leads_to_a_pooler(self) -> bool:
+        session = await reach(self._url)
+        try:
+            return self._shared.is_pooled or await is_relayed(session)
+        finally:
+            await session.close()
 
-    async def _new_pool(self, url: str, size: int) -> Pool:
-        options = _options()
-        if url == self._direct_url:  # a pooler refuses settings
-            options["server_settings"] |= PLANNER
-        pool = await asyncpg.create_pool(url, min_size=0, max_size=size, reset=_keep, **options)
+    async def _new_pool(self, address: Address, size: int) -> Pool:
+        pool = await asyncpg.create_pool(
+            **address.options,
+            command_timeout=STATEMENT_SECONDS,
+            min_size=0,
+            max_size=size,
+            init=None if address.is_pooled else _tune,
+            reset=_keep,
+        )
         self._pools.append(pool)
         return pool
 
 
-def _options() -> dict[str, Any]:
-    return {
-        "timeout": CONNECT_SECONDS,
-        "command_timeout": STATEMENT_SECONDS,
-        "server_settings": {"application_name": "perdure"},
-    }
+async def _connect(address: Address) -> Session:
+    session: Session = await asyncpg.connect(**address.options, command_timeout=STATEMENT_SECONDS)
+    return session
+
+
+async def _tune(session: Session) -> None:
+    """Not as start-up parameters, which a pooler refuses even in session mode."""
+    await session.execute("; ".join(f"SET {name} = {value}" for name, value in PLANNER.items()))
 
 
 async def _keep(connection: object) -> None:
