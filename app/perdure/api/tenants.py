@@ -1,7 +1,36 @@
-"""/v1: tenants"""
+"""/v1/tenants"""
 
-from fastapi import APIRouter
+from typing import Annotated
 
-from perdure.api.routing import GatedRoute
+from fastapi import APIRouter, Path, Response
 
-router = APIRouter(prefix="/v1", tags=["tenants"], route_class=GatedRoute)
+from perdure.api.routing import Call, GatedRoute, needs, reply
+from perdure.runtime.core.declared import NAME_PATTERN
+from perdure.services.tenants import Tenant, TenantLimits
+
+router = APIRouter(prefix="/v1/tenants", tags=["tenants"], route_class=GatedRoute)
+
+NameOrAll = Annotated[
+    str,
+    Path(
+        pattern=rf"^\*$|{NAME_PATTERN}", description="`*`: every tenant with no limits of its own."
+    ),
+]
+
+
+@router.get("/{name}", response_model=Tenant, openapi_extra=needs("admin"))
+async def get_tenant(call: Call, name: NameOrAll) -> Response:
+    """Its limits, and how near it is to them."""
+    return reply(await call.services.tenants.describe(call.caller, name))
+
+
+@router.put("/{name}/limits", response_model=Tenant, openapi_extra=needs("admin"))
+async def set_limits(call: Call, name: NameOrAll, limits: TenantLimits) -> Response:
+    """Replaces them all. For an admin of the tenant `default`."""
+    return reply(await call.services.tenants.set_limits(call.caller, name, limits))
+
+
+@router.delete("/{name}/limits", response_model=Tenant, openapi_extra=needs("admin"))
+async def drop_limits(call: Call, name: NameOrAll) -> Response:
+    """It has those of `*` again. For an admin of the tenant `default`."""
+    return reply(await call.services.tenants.set_limits(call.caller, name, None))

@@ -33,6 +33,14 @@ if left == 0 then
     for i, key in ipairs(KEYS) do redis.call('SET', key, '', 'PX', math.max(1, ARGV[i])) end
 end
 return left"""
+# In microseconds, since one start may cost less than a millisecond.
+_PACE = """
+local clock = redis.call('TIME')
+local now = clock[1] * 1000000 + clock[2]
+local left = math.max(0, (redis.call('GET', KEYS[1]) or 0) - now) + ARGV[1]
+if left > tonumber(ARGV[2]) then return left - ARGV[2] end
+redis.call('SET', KEYS[1], string.format('%.0f', now + left), 'PX', math.floor(left / 1000) + 1)
+return 0"""
 # Each holder is scored by when its lease ends, so a dead process's places come free.
 _HOLD = """
 local clock = redis.call('TIME')
@@ -68,6 +76,10 @@ class SharedCounters(Counters):
     async def start_rests(self, rests: dict[str, float]) -> float:
         left = await self._run(_START_RESTS, list(rests), *map(_milliseconds, rests.values()))
         return await super().start_rests(rests) if left is None else float(left) / 1000
+
+    async def pace(self, name: str, cost: float, credit: float) -> float:
+        excess = await self._run(_PACE, [name], int(cost * 1e6), int(credit * 1e6))
+        return await super().pace(name, cost, credit) if excess is None else float(excess) / 1e6
 
     async def hold(self, name: str, holder: str, most: int) -> bool:
         keeps = holder in self._holders[name]

@@ -22,7 +22,6 @@ from perdure.config.resources import (
 from perdure.config.retention import RetentionConfig
 from perdure.config.retrieval import RetrievalConfig
 from perdure.config.skills import SkillsConfig
-from perdure.config.tenants import TenantLimits
 from perdure.runtime.actions.action import ActionName
 from perdure.runtime.actions.policy import Rule
 from perdure.runtime.core.declared import Declared, Name, Switch
@@ -64,7 +63,6 @@ class Config(Declared):
     egress: EgressConfig = EgressConfig()
     cors: CorsConfig = CorsConfig()
     oidc: OidcConfig | None = None
-    tenant_limits: TenantLimits = TenantLimits()
     retention: RetentionConfig = RetentionConfig()
     retrieval: RetrievalConfig = RetrievalConfig()
     actions: dict[ActionName, ActionConfig] = Field(default_factory=dict)

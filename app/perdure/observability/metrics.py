@@ -85,7 +85,8 @@ class Metrics:
         try:
             async with asyncio.timeout(GAUGE_SECONDS), self._database.connection() as connection:
                 executions = await backlog.open_executions(connection)
-                gauges = _Gauges((executions, await backlog.pending_items(connection)))
+                items = await backlog.pending_items(connection)
+                gauges = _Gauges((executions, items, await backlog.wanting_a_worker(connection)))
         except (Unavailable, TimeoutError):
             gauges = _Gauges(None)
         return generate_latest(self._registry) + generate_latest(gauges)
@@ -118,7 +119,7 @@ class Metrics:
 
 
 class _Gauges:
-    def __init__(self, piles: tuple[dict[str, Pile], dict[str, Pile]] | None) -> None:
+    def __init__(self, piles: tuple[dict[str, Pile], dict[str, Pile], int] | None) -> None:
         self._piles = piles
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -126,7 +127,8 @@ class _Gauges:
         yield GaugeMetricFamily("perdure_database_up", "It answered this scrape.", int(is_up))
         if self._piles is None:
             return
-        executions, items = self._piles
+        executions, items, depth = self._piles
+        yield GaugeMetricFamily("perdure_queue_depth", "Executions that lack only a worker.", depth)
         age = _age(executions.get("queued", _EMPTY))
         yield GaugeMetricFamily("perdure_queue_age_seconds", "Of the oldest queued execution.", age)
         statuses = {s: executions.get(s, _EMPTY).size for s in ("queued", "running", "waiting")}

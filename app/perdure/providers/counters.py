@@ -44,6 +44,13 @@ class Counters:
             self._until |= {name: time.monotonic() + seconds for name, seconds in rests.items()}
         return left
 
+    async def pace(self, name: str, cost: float, credit: float) -> float:
+        """Extend a rest by `cost` and give 0, or give by how much it would outlast `credit`."""
+        if (excess := (left := self._left(name)) + cost - credit) > 1e-6:
+            return excess
+        self._until[name] = time.monotonic() + left + cost
+        return 0
+
     async def hold(self, name: str, holder: str, most: int) -> bool:
         """Take one of `most` places, or keep it. Repeat this to show that the holder lives."""
         holders = self._holders[name]

@@ -74,7 +74,7 @@ class HttpEndpoint:
         if context.traceparent:
             headers["traceparent"] = context.traceparent
         if self._signing_secret:
-            headers |= signed(self._signing_secret.get_secret_value(), key, body or b"")
+            headers |= signed([self._signing_secret.get_secret_value()], key, body or b"")
         if isinstance(self._way, Egress):
             return self._way.send(url, headers, body, method=self._method)
         return self._way.send(url, headers, body, method=self._method, reuse=not self._writes)

@@ -1,13 +1,22 @@
 """What a caller asks for, and the part of it that a stored agent can say in advance."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    Field,
+    PlainSerializer,
+    field_validator,
+    model_validator,
+)
 
 from perdure.runtime.agent.backdrop import Memory
 from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.core import clock
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Name, Switch, TextOr
+from perdure.runtime.core.declared import TEN_YEARS, Declared, Name, Switch, TextOr
 from perdure.runtime.core.errors import unknown
 from perdure.runtime.flows.checks import check_dag, check_flow
 from perdure.runtime.flows.definition import Dag, Flow
@@ -16,6 +25,25 @@ from perdure.runtime.workspace.names import FilePath, PlaceName
 
 Statement = Annotated[str, Field(max_length=20_000, pattern=r"\S")]
 _READING = [f"workspace_{name}" for name in ("retrieve", "grep", "glob", "read")]
+
+
+Announced = Literal[
+    "execution.completed",
+    "execution.failed",
+    "execution.cancelled",
+    "execution.waiting",
+    "inbox.opened",
+    "inbox.resolved",
+]
+
+
+class Webhook(Declared):
+    url: str = Field(max_length=2000, pattern=r"^https?://[!-~]+$")
+    events: list[Announced] = Field(
+        default=["execution.completed", "execution.failed", "execution.cancelled"],
+        min_length=1,
+        max_length=20,
+    )
 
 
 class Work(AgentSpec):
@@ -37,6 +65,7 @@ class Work(AgentSpec):
     memory: Switch[Memory] = Field(
         None, description="Recall facts, and extract new ones; or `true`."
     )
+    webhook: Webhook | None = None
 
     @model_validator(mode="after")
     def _is_one_kind_of_work(self) -> Self:
@@ -64,6 +93,26 @@ class ExecutionRequest(Work):
     agent: str | None = Field(
         None, max_length=100, description="A stored agent: `name` or `name@revision`."
     )
+    start_at: Annotated[AwareDatetime, PlainSerializer(datetime.isoformat)] | None = Field(
+        None, description="It stays `queued` until then."
+    )
+    start_in: float | None = Field(None, ge=0, le=TEN_YEARS, description="The same, in seconds.")
+
+    @model_validator(mode="after")
+    def _starts_at_one_time(self) -> Self:
+        if self.start_at is not None and self.start_in is not None:
+            raise ValueError("give start_at or start_in, not both")
+        if self.start_at and clock.seconds_until(self.start_at) > TEN_YEARS:
+            raise ValueError("start_at: it may be at most ten years away")
+        return self
+
+    def delayed_until(self) -> datetime | None:
+        """None if its time has come."""
+        if self.start_in:
+            return clock.after(self.start_in)
+        if self.start_at and self.start_at > clock.now():
+            return self.start_at.astimezone(UTC)
+        return None
 
 
 class AgentDefinition(Work):

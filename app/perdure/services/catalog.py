@@ -37,7 +37,7 @@ class Catalog:
         """`folder` is the configuration's. Raises StartupError."""
         self.config, self.outbound = config, (outbound := Outbound())
         self._plugins = plugins = load_plugins(config.plugins, folder)
-        self.event_hooks = plugins.event_hooks
+        self.event_hooks, self.counters = plugins.event_hooks, counters
         self.egress = Egress(config.egress.allow, outbound)
         self.models = Models(config, folder, settings, outbound, counters, plugins.providers)
         self.retrieval = RetrievalModels(

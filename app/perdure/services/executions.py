@@ -6,10 +6,11 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from perdure.bus.bus import Bus
 from perdure.bus.feeds import Feed
-from perdure.runtime.core import clock
+from perdure.runtime.core import clock, codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Conflict, NotFound, Unavailable
 from perdure.runtime.core.events import LAST_EVENTS, ExecutionQueued
@@ -21,8 +22,10 @@ from perdure.runtime.request import ExecutionRequest, Work
 from perdure.runtime.tasks.board import Board
 from perdure.services.access import Caller
 from perdure.services.planning import Origin, Planner
-from perdure.services.turns import take_turn
-from perdure.store import endings, executions, log, steps
+from perdure.services.tenants import Tenants
+from perdure.services.turns import Ended, start_delayed, take_turn
+from perdure.services.webhooks import Webhooks
+from perdure.store import endings, executions, log, sessions, steps
 from perdure.store.database import Database
 from perdure.store.executions import NewExecution, Row
 from perdure.store.log import Logged
@@ -35,6 +38,8 @@ class Executions:
     database: Database
     bus: Bus
     planner: Planner
+    tenants: Tenants
+    webhooks: Webhooks
     _waits: set[asyncio.Timeout] = field(default_factory=set)
 
     async def start(
@@ -45,24 +50,41 @@ class Executions:
         if key and (earlier := await self.repeated(caller, *key)):
             return earlier
         plan, origin = await self.planner.plan(caller, request)
-        new = prepare(caller, id or new_id("ex"), plan, origin, key or None)
-        if not await self._admit(
-            new, plan.request
-        ):  # a request alongside this one used the key first
+        if plan.request.webhook:
+            self.webhooks.check(plan.request.webhook)
+        await self.tenants.let_in(caller.tenant)
+        new = prepare(
+            caller, id or new_id("ex"), plan, origin, key or None, request.delayed_until()
+        )
+        if not await self._admit(new, plan.request):  # another request used the key first
             return await self.start(caller, request, idempotency_key, id)
         self.bus.feeds.push(new.execution.id, [new.first_event])
         return new.execution
 
     async def _admit(self, new: NewExecution, work: Work) -> bool:
-        if work.session is None:
+        if not (work.session or new.start_at):
             async with self.database.connection() as connection:
                 return await executions.admit(connection, new)
         async with self.database.transaction() as connection:
-            ended = await take_turn(connection, new, work)
-        for id, events in (ended or {}).items():
+            if new.start_at or not work.session:
+                return await executions.admit(connection, new)
+            await sessions.lock(connection, new.tenant, work.session)
+            if not await executions.admit(connection, new):
+                return False
+            ended = await take_turn(connection, new.tenant, new.execution.id, work)
+        self._announce(ended)
+        return True
+
+    async def end_delay(self, id: str) -> None:
+        """Its time has come, and only now does it join its session. Safe to repeat."""
+        async with self.database.transaction() as connection:
+            ended = await start_delayed(connection, id)
+        self._announce(ended)
+
+    def _announce(self, ended: Ended) -> None:
+        for id, events in ended.items():
             self.bus.publish(id, events)
             self.bus.poke(id)
-        return ended is not None
 
     async def get(self, tenant: str, id: str) -> Execution:
         async with self.database.connection() as connection:
@@ -119,8 +141,7 @@ class Executions:
             if row["status"] in ENDED:
                 return executions.as_execution(row)
             execution, events = await endings.end(connection, row, "cancelled", Outcome())
-        self.bus.publish(id, events)
-        self.bus.poke(id)
+        self._announce({id: events})
         return execution
 
     async def events(self, tenant: str, id: str, after: int, limit: int) -> list[Logged]:
@@ -148,7 +169,12 @@ class Executions:
 
 
 def prepare(
-    caller: Caller, id: str, plan: Plan, origin: Origin, key: tuple[str, bytes] | None
+    caller: Caller,
+    id: str,
+    plan: Plan,
+    origin: Origin,
+    key: tuple[str, bytes] | None,
+    start_at: datetime | None = None,
 ) -> NewExecution:
     if plan.traceparent != caller.traceparent:  # a fork's plan comes with its original's
         plan.traceparent = caller.traceparent
@@ -166,7 +192,20 @@ def prepare(
         **vars(origin),
     )
     [queued] = log.number(id, 0, [ExecutionQueued()])
-    return NewExecution(execution, caller.tenant, caller.key_id, plan.encode(), queued, *key or ())
+    if webhook := plan.request.webhook:  # a plan is exported, and a URL may hold a credential
+        plan.request = plan.request.model_copy(update={"webhook": None})
+    idempotency_key, request_hash = key or (None, None)
+    return NewExecution(
+        execution,
+        caller.tenant,
+        caller.key_id,
+        plan.encode(),
+        queued,
+        idempotency_key,
+        request_hash,
+        webhook=codec.dumps(webhook) if webhook else None,
+        start_at=start_at,
+    )
 
 
 async def _until_settling(feed: Feed, after: int) -> None:

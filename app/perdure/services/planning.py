@@ -37,6 +37,8 @@ ALWAYS_SETTABLE = frozenset(
         "metadata",
         "session",
         "workspace",
+        "start_at",
+        "start_in",
         "actions",
         "skills",
         "limits",
@@ -83,7 +85,8 @@ class Planner:
     ) -> tuple[Plan, Origin]:
         origin: dict[str, Json] = {}
         if request.agent is None:
-            fields = {name: getattr(request, name) for name in request.model_fields_set - {"agent"}}
+            given = request.model_fields_set & Work.model_fields.keys()
+            fields = {name: getattr(request, name) for name in given}
         else:
             stored = await self.agents.resolve(caller.tenant, request.agent)
             agent = AgentDefinition.model_validate(stored.definition)

@@ -16,7 +16,9 @@ from perdure.services.signals import Signals
 from perdure.services.skills.skills import Skills
 from perdure.services.snapshots import Snapshots
 from perdure.services.tasks import Tasks
+from perdure.services.tenants import Tenants
 from perdure.services.vault import Vault
+from perdure.services.webhooks import Webhooks
 from perdure.services.workspace.workspaces import Workspaces
 from perdure.store.database import Database
 
@@ -27,10 +29,13 @@ class Services:
         self.metrics = Metrics(database)
         self.agents = Definitions(database, "agent", lambda tenant: catalog.offer(tenant).agents)
         self.flows = Definitions(database, "flow", lambda tenant: catalog.offer(tenant).flows)
-        self.actions = Actions(database, catalog, Vault(settings.secret_key))
+        vault = Vault(settings.secret_key)
+        self.actions = Actions(database, catalog, vault)
+        self.tenants = Tenants(database, catalog.counters)
+        self.webhooks = Webhooks(database, vault, catalog.egress)
         self.skills = Skills(database, catalog)
         self.planner = Planner(self.actions, self.agents, self.flows, self.skills)
-        self.executions = Executions(database, bus, self.planner)
+        self.executions = Executions(database, bus, self.planner, self.tenants, self.webhooks)
         self.signals = Signals(database, bus)
         self.snapshots = Snapshots(database, self.executions, self.actions, self.skills)
         self.history, self.outlines = History(database), Outlines(database)

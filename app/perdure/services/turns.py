@@ -1,26 +1,26 @@
 """Admitting an execution to its session, whoever holds that."""
 
 from perdure.runtime.agent import history
-from perdure.runtime.core.records import Outcome
+from perdure.runtime.core import codec
+from perdure.runtime.core.errors import Conflict
+from perdure.runtime.core.records import Error, Outcome
+from perdure.runtime.plan import Plan
 from perdure.runtime.request import Work
 from perdure.services.sessions import busy
-from perdure.store import endings, executions, sessions
+from perdure.store import admission, endings, executions, sessions
 from perdure.store.database import Connection
-from perdure.store.executions import NewExecution
 from perdure.store.log import Logged
 
+Ended = dict[str, list[Logged]]
+"""The last events of executions, to publish once they are committed."""
 
-async def take_turn(
-    connection: Connection, new: NewExecution, work: Work
-) -> dict[str, list[Logged]] | None:
-    """In a transaction. Gives the last events of those that made way, or None if `admit` failed."""
+
+async def take_turn(connection: Connection, tenant: str, execution_id: str, work: Work) -> Ended:
+    """Under the session's lock. Gives those that made way. Raises Conflict."""
     assert work.session
-    await sessions.lock(connection, new.tenant, work.session)
-    if not await executions.admit(connection, new):
-        return None
-    ended: dict[str, list[Logged]] = {}
+    ended: Ended = {}
     if work.on_busy != "enqueue":
-        ahead = await sessions.open_turns(connection, new.tenant, work.session)
+        ahead = await sessions.open_turns(connection, tenant, work.session)
         if ahead and work.on_busy == "reject":
             raise busy(work.session, ahead[0])
         for id in reversed(ahead):  # or each would start the next, only to have it cancelled
@@ -30,5 +30,25 @@ async def take_turn(
                 await sessions.drop_turn(connection, id)
             _, ended[id] = await endings.end(connection, row, "cancelled", Outcome())
     question = history.question_of(work)
-    await sessions.begin_turn(connection, new.tenant, work.session, new.execution.id, question)
+    await sessions.begin_turn(connection, tenant, work.session, execution_id, question)
     return ended
+
+
+async def start_delayed(connection: Connection, id: str) -> Ended:
+    """In a transaction. It does nothing to one that has started, or has ended."""
+    row = await executions.peek(connection, id)
+    if row and row["session"] and row["status"] == "queued":
+        await sessions.lock(connection, row["tenant"], row["session"])
+    row = await executions.lock(connection, id)
+    if not row or row["status"] != "queued" or row["job_id"] or row["held"]:
+        return {}
+    if not row["session"]:
+        await admission.enter(connection, row["tenant"], id)
+    elif not await sessions.keep_turn(connection, id):
+        plan = Plan.model_validate(codec.loads(await executions.plan_of(connection, id)))
+        try:
+            return await take_turn(connection, row["tenant"], id, plan.request)
+        except Conflict as refusal:
+            outcome = Outcome(error=Error(code=refusal.code, message=refusal.message))
+            return {id: (await endings.end(connection, row, "failed", outcome))[1]}
+    return {}

@@ -16,7 +16,7 @@ from perdure.runtime.durable.journal import (
     TakeMail,
     WithdrawItem,
 )
-from perdure.store import executions, inbox, mailbox, queue, snapshots
+from perdure.store import executions, inbox, mailbox, outbox, queue, snapshots, tenants
 from perdure.store.database import Connection
 from perdure.store.log import Logged
 
@@ -37,6 +37,9 @@ class Change(NamedTuple):
     outcome: str | None
     """With `ended_at`, it completes the execution."""
     ended_at: datetime | None
+    tokens: int
+    """With `cost_usd`, what it has spent since the commit before."""
+    cost_usd: float
 
 
 @dataclass(frozen=True)
@@ -46,14 +49,16 @@ class Append:
     entries: list[tuple[str, str, str]]
     """Name, kind and encoded value."""
     effects: list[StoreEffect]
+    needs_transaction: bool
 
 
-_STORE = """
+_STORE = f"""
 WITH given AS (
     SELECT * FROM unnest($1::text[], $2::bigint[], $3::int[], $4::int[], $5::text[], $6::text[],
-                         $7::text[], $8::float8[], $9::bool[], $10::text[], $11::timestamptz[])
+                         $7::text[], $8::float8[], $9::bool[], $10::text[], $11::timestamptz[],
+                         $12::bigint[], $13::float8[])
     AS given (id, job_id, version, last_event_id, batch, usage, reserved, seconds, progress,
-              outcome, ended_at)
+              outcome, ended_at, tokens, cost_usd)
 ), owned AS (
     SELECT given.* FROM given, LATERAL (
         SELECT FROM executions e
@@ -69,14 +74,16 @@ WITH given AS (
         job_id = CASE WHEN o.outcome IS NULL THEN e.job_id END,
         claimed = o.outcome IS NULL, outcome = o.outcome, ended_at = o.ended_at
     FROM owned o WHERE e.id = ANY($1) AND e.id = o.id
-    RETURNING e.id, e.tenant, o.last_event_id, o.batch
+    RETURNING e.id, e.tenant, o.last_event_id, o.batch, o.tokens, o.cost_usd
+), charged AS (
+    {tenants.charge_sql("moved")}
 ), logged AS (
     INSERT INTO events (execution_id, last_id, tenant, batch)
     SELECT id, last_event_id, tenant, batch FROM moved WHERE batch IS NOT NULL
 ), journaled AS (
     INSERT INTO steps (execution_id, name, tenant, kind, value)
     SELECT id, name, tenant, kind, value
-    FROM unnest($12::text[], $13::text[], $14::text[], $15::text[])
+    FROM unnest($14::text[], $15::text[], $16::text[], $17::text[])
         WITH ORDINALITY AS entry (id, name, kind, value, ordinal)
     JOIN moved USING (id) ORDER BY ordinal
 )
@@ -101,6 +108,7 @@ async def store_alone(connection: Connection, append: Append) -> None:
     if row["version"] > change.version:
         return
     await store_together(connection, [append])
+    await outbox.announce(connection, row, append.events)
     for effect in append.effects:
         match effect:
             case OpenItem(item):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.records import InboxItem
+from perdure.store import tenants
 from perdure.store.database import Connection
 
 # The indexes on status begin with the tenant. Hopping from one tenant to the next keeps the cost
@@ -21,16 +22,30 @@ class Pile(NamedTuple):
 
 
 async def open_executions(connection: Connection) -> dict[str, Pile]:
-    """By status. One that waits for its session's turn has no job, and so no part in `since`."""
+    """By status. One that waits for its time or its session's turn has no part in `since`."""
     rows = await connection.fetch(
         f"""{_TENANTS} SELECT status, sum(size)::bigint, min(since) FROM tenants, LATERAL (
                 SELECT status, count(*) AS size,
-                    min(created_at) FILTER (WHERE job_id IS NOT NULL) AS since
+                    min(greatest(created_at, start_at))
+                        FILTER (WHERE job_id IS NOT NULL OR held) AS since
                 FROM executions WHERE tenant = name AND status IN ('queued', 'running', 'waiting')
                 GROUP BY status) piles
             GROUP BY status"""
     )
     return {status: Pile(size, since) for status, size, since in rows}
+
+
+async def wanting_a_worker(connection: Connection) -> int:
+    """Those that more workers would start. Not those that a tenant's cap may be keeping back."""
+    is_capped = f"coalesce(({tenants.limits_sql('is_capped', 'name')}), false)"
+    count = await connection.fetchval(
+        f"""{_TENANTS} SELECT coalesce(sum(
+                (SELECT count(*) FROM executions
+                 WHERE tenant = name AND job_id IS NOT NULL AND NOT claimed)
+                + (SELECT count(*) FROM executions WHERE tenant = name AND held AND NOT {is_capped})
+            ), 0) FROM tenants"""
+    )
+    return int(count)
 
 
 async def pending_items(connection: Connection) -> dict[str, Pile]:

@@ -1,12 +1,9 @@
-"""Which worker owns an execution: claiming it, and passing it on."""
+"""Which worker owns an execution: claiming it, and learning that it is lost."""
 
 from collections.abc import Mapping, Sequence
 
-from perdure.store import queue
 from perdure.store.database import Connection
 from perdure.store.executions import COLUMNS, Row
-
-SUSPECT_STRIKES, FATAL_STRIKES = 2, 5
 
 
 async def claim(connection: Connection, jobs: Mapping[int, str]) -> dict[int, Row]:
@@ -24,18 +21,6 @@ async def claim(connection: Connection, jobs: Mapping[int, str]) -> dict[int, Ro
         list(jobs),
     )
     return {row["job_id"]: dict(row) for row in rows}
-
-
-async def requeue(connection: Connection, execution_id: str, strikes: int) -> None:
-    """Under the row lock: give the execution a new job, which fences the old one."""
-    await connection.execute(
-        f"""WITH job AS ({queue.enqueue_run_sql("$2")})
-            UPDATE executions e SET job_id = job.id, claimed = false, strikes = $3
-            FROM job WHERE e.id = $1""",
-        execution_id,
-        queue.run_payload(execution_id, suspect=strikes >= SUSPECT_STRIKES),
-        strikes,
-    )
 
 
 async def pardon(connection: Connection, execution_id: str) -> None:

@@ -13,7 +13,7 @@ from perdure.runtime.core.events import (
 from perdure.runtime.core.records import Execution, Outcome, Status, Usage
 from perdure.runtime.core.redaction import redacted
 from perdure.runtime.flows.driver import TOPIC
-from perdure.store import executions, inbox, log, mailbox, sessions, steps
+from perdure.store import executions, inbox, log, mailbox, outbox, queue, sessions, steps, tenants
 from perdure.store.database import Connection
 from perdure.store.executions import Row
 from perdure.store.log import Logged
@@ -47,13 +47,19 @@ async def end(
         outcome = outcome.model_copy(update={"text": await _text_so_far(connection, id)})
     if row["task"] and not outcome.task:
         outcome = outcome.model_copy(update={"task": executions.as_execution(row).task})
-    usage = Usage(**codec.loads(row["usage"])) + Usage(**codec.loads(row["reserved"]))
+    reserved = Usage(**codec.loads(row["reserved"]))
+    usage = Usage(**codec.loads(row["usage"])) + reserved
     execution = as_ended(row, status, outcome, usage, row["last_event_id"] + len(events) + 1)
     logged = log.number(id, row["last_event_id"], [*events, last_event(execution)])
     await log.append(connection, id, logged)
+    await outbox.announce(connection, row, logged)
+    await tenants.charge(connection, row["tenant"], reserved)
+    if row["start_at"]:
+        await queue.cancel_timer(connection, id, executions.START)
     await connection.execute(
         """UPDATE executions SET status = $2, outcome = $3, usage = $4, ended_at = $5,
-               reserved = '{}', job_id = NULL, claimed = false, waiting_on = NULL WHERE id = $1""",
+               reserved = '{}', job_id = NULL, claimed = false, held = false, waiting_on = NULL
+           WHERE id = $1""",
         id,
         status,
         codec.dumps(outcome),

@@ -10,7 +10,17 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.events import Event, ExecutionWaiting, last_event
 from perdure.runtime.core.records import ActionRecord, Execution, Outcome, Status, Usage, Wait
 from perdure.runtime.durable.journal import EntryKind, Fenced, Mail, Meter, Staged, StoreEffect
-from perdure.store import claims, endings, executions, inbox, log, mailbox, snapshots, steps
+from perdure.store import (
+    admission,
+    endings,
+    executions,
+    inbox,
+    log,
+    mailbox,
+    outbox,
+    snapshots,
+    steps,
+)
 from perdure.store.appends import Append, Change
 from perdure.store.database import Connection
 from perdure.store.executions import NewExecution, Row
@@ -32,7 +42,9 @@ class PostgresJournal:
         self.execution_id: str = row["id"]
         self.job_id: int = row["job_id"]
         self.is_fresh = row["version"] == 0
-        spent = Usage(**codec.loads(row["usage"])) + Usage(**codec.loads(row["reserved"]))
+        self.tenant: str = row["tenant"]
+        self._charged = Usage(**codec.loads(row["usage"]))
+        spent = self._charged + Usage(**codec.loads(row["reserved"]))
         self.meter = Meter(usage=spent, seconds=row["seconds"])
         self.mail_seen = 0
         self.claimed_at = time.monotonic()
@@ -135,6 +147,7 @@ class PostgresJournal:
             waiting = ExecutionWaiting(waiting_on=waiting_on)
             logged = log.number(self.execution_id, row["last_event_id"], [waiting])
             await log.append(connection, self.execution_id, logged)
+            await outbox.announce(connection, row, logged)
             return logged
 
         await self.commit()
@@ -148,7 +161,7 @@ class PostgresJournal:
 
     def attach_late(self, item_id: str, record: Awaitable[ActionRecord]) -> None:
         async def attach() -> None:
-            late, tenant = await record, self._row["tenant"]
+            late, tenant = await record, self.tenant
             if late.status != "unknown":
                 await self._read(
                     lambda c: inbox.attach_late(c, tenant, self.execution_id, item_id, late)
@@ -177,7 +190,7 @@ class PostgresJournal:
 
     async def hand_over(self) -> None:
         async def requeue(connection: Connection, row: Row) -> list[Logged]:
-            await claims.requeue(connection, self.execution_id, row["strikes"])
+            await admission.enter(connection, self.tenant, self.execution_id, row["strikes"])
             return []
 
         await self.commit()
@@ -231,20 +244,24 @@ class PostgresJournal:
             return None
         events = log.number(self.execution_id, self._last_event_id, self._events)
         self._last_event_id += len(events)
+        usage, charged, self._charged = self.meter.usage, self._charged, self.meter.usage
         change = Change(
             id=self.execution_id,
             job_id=self.job_id,
             version=self._version,
             last_event_id=self._last_event_id,
             batch=log.as_batch(events) if events else None,
-            usage=codec.dumps(self.meter.usage),
+            usage=codec.dumps(usage),
             reserved=codec.dumps(self.meter.reserved),
             seconds=self.meter.seconds + time.monotonic() - self.claimed_at,
             progress=any(kind in ("result", "action") for _, kind, _ in self._entries),
             outcome=codec.dumps(outcome) if outcome else None,
             ended_at=ended.ended_at if ended else None,
+            tokens=usage.tokens - charged.tokens,
+            cost_usd=(usage.cost_usd or 0) - (charged.cost_usd or 0),
         )
-        append = Append(change, events, self._entries, self._effects)
+        needs_transaction = bool(self._effects or outbox.wanted(self._row, events))
+        append = Append(change, events, self._entries, self._effects, needs_transaction)
         self._events, self._entries, self._effects = [], [], []
         self._version += 1
         return append

@@ -59,6 +59,16 @@ async def read(connection: Connection, execution_id: str, after: int) -> list[Lo
     return events
 
 
+async def find(connection: Connection, execution_id: str, id: int) -> bytes | None:
+    row = await connection.fetchrow(
+        """SELECT last_id, batch FROM events WHERE execution_id = $1 AND last_id >= $2
+           ORDER BY last_id LIMIT 1""",
+        execution_id,
+        id,
+    )
+    return row["batch"].encode().split(b"\n")[id - row["last_id"] - 1] if row else None
+
+
 async def read_all(connection: Connection, execution_id: str) -> AsyncIterator[Logged]:
     after = 0
     while page := await read(connection, execution_id, after):

@@ -3,7 +3,7 @@
 from perdure.runtime.core import codec
 from perdure.runtime.core.records import ENDED
 from perdure.runtime.durable.journal import Mail
-from perdure.store import claims
+from perdure.store import admission
 from perdure.store.database import Connection
 from perdure.store.executions import Row
 
@@ -23,8 +23,9 @@ async def post(connection: Connection, execution: Row, topic: str, body: object)
         topic,
         codec.dumps(body),
     )
-    if execution["job_id"] is None and execution["status"] != "queued":  # behind another's turn
-        await claims.requeue(connection, execution["id"], strikes=0)
+    is_in_line = execution["held"] or execution["status"] == "queued"
+    if execution["job_id"] is None and not is_in_line:
+        await admission.enter(connection, execution["tenant"], execution["id"])
 
 
 async def fetch(connection: Connection, execution_id: str, after: int) -> tuple[int, list[Mail]]:

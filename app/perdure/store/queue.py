@@ -8,7 +8,7 @@ most once: a redelivered job only enqueues its successor (see `claims.py`).
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Self, cast
 
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 POLL = timedelta(seconds=1)
 BATCH = 16
+PRUNED_AT_ONCE = 5000
 
 OnRun = Callable[[str, int, bool], Awaitable[None]]
 """Takes the execution's id, the job's id, and whether it is suspected of killing workers."""
@@ -38,9 +39,25 @@ def run_payload(execution_id: str, *, suspect: bool = False) -> bytes:
 
 
 def enqueue_run_sql(payload: str) -> str:
-    """To use in a larger statement, which saves a transaction's round trips. It gives an `id`."""
+    """To use in a larger statement, which saves a transaction's round trips. It gives an `id`.
+
+    `payload` ends a select list, and so may go on with FROM and WHERE.
+    """
     return f"""INSERT INTO pgqueuer (priority, status, entrypoint, payload)
-               VALUES (0, 'queued', 'run', {payload}) RETURNING id"""
+               SELECT 0, 'queued', 'run', {payload} RETURNING id, payload"""
+
+
+async def enqueue_runs(connection: Connection, suspected: Mapping[str, bool]) -> dict[str, int]:
+    """From executions' ids to their jobs'."""
+    ids = {run_payload(id, suspect=suspect): id for id, suspect in suspected.items()}
+    rows = await connection.fetch(enqueue_run_sql("unnest($1::bytea[])"), list(ids))
+    return {ids[row["payload"]]: row["id"] for row in rows}
+
+
+async def count_untaken_runs(connection: Connection, most: int) -> int:
+    sql = """SELECT count(*) FROM (SELECT FROM pgqueuer
+                 WHERE entrypoint = 'run' AND status = 'queued' LIMIT $1) AS untaken"""
+    return int(await connection.fetchval(sql, most))
 
 
 async def enqueue_timer(
@@ -81,11 +98,11 @@ async def tidy(connection: Connection) -> None:
     queries = _queries(connection)
     if held := await queries.list_failed_jobs():
         await queries.requeue_jobs([job.id for job in held])
-    await connection.execute(
-        """DELETE FROM pgqueuer_log WHERE id = ANY(ARRAY(
-               SELECT id FROM pgqueuer_log
-               WHERE created < now() - interval '1 hour' LIMIT 50000))"""
-    )
+    prune = f"""DELETE FROM pgqueuer_log WHERE id = ANY(ARRAY(
+                    SELECT id FROM pgqueuer_log WHERE created < now() - interval '1 hour'
+                    LIMIT {PRUNED_AT_ONCE} FOR UPDATE SKIP LOCKED))"""
+    while await connection.execute(prune) == f"DELETE {PRUNED_AT_ONCE}":
+        pass
 
 
 def _queries(connection: Connection) -> Queries:

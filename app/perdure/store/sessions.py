@@ -9,7 +9,7 @@ from perdure.runtime.agent import history
 from perdure.runtime.core import codec
 from perdure.runtime.core.messages import Message
 from perdure.runtime.core.records import ActionRecord
-from perdure.store import claims
+from perdure.store import admission
 from perdure.store.database import Connection
 from perdure.store.executions import Row
 
@@ -133,6 +133,6 @@ def messages_of(turn: Row) -> list[Message]:
 
 async def _start_holder(connection: Connection, tenant: str, name: str) -> None:
     sql = f"""SELECT id FROM executions WHERE id = ({_OPEN_TURNS} LIMIT 1)
-              AND status = 'queued' AND job_id IS NULL FOR UPDATE"""
+              AND status = 'queued' AND job_id IS NULL AND NOT held FOR UPDATE"""
     if id := await connection.fetchval(sql, tenant, name):
-        await claims.requeue(connection, id, strikes=0)
+        await admission.enter(connection, tenant, id)

@@ -1,7 +1,7 @@
 """The log writer: one statement commits what all of a worker's executions have pending.
 
-That statement is optimistic. An append that it skips, that carries an effect, or that was part of
-a batch which failed gets a transaction of its own, so only the offender waits or fails.
+That statement is optimistic. An append that it skips, that carries an effect or a webhook, or that
+was part of a batch which failed gets a transaction of its own, so only the offender waits or fails.
 """
 
 import asyncio
@@ -64,9 +64,9 @@ class LogWriter:
             self._wake.clear()
             sources, self._ready = self._ready, set()
             cut = [(source, append) for source in sources if (append := source.cut())]
-            stored = await self._store_together([a for _, a in cut if not a.effects])
+            stored = await self._store_together([a for _, a in cut if not a.needs_transaction])
             for source, append in cut:
-                if append.change.id in stored and not append.effects:
+                if append.change.id in stored and not append.needs_transaction:
                     self._stored(source, append)
                 else:
                     self.in_background(self._store_alone(source, append))

@@ -4,7 +4,7 @@ import logging
 
 from perdure.bus.bus import Bus
 from perdure.runtime.core.records import Error, Outcome
-from perdure.store import claims, endings, executions, keys, queue
+from perdure.store import admission, endings, executions, keys, queue, tenants
 from perdure.store.database import Database
 from perdure.store.log import Logged
 
@@ -20,9 +20,9 @@ async def take_over(database: Database, bus: Bus, execution_id: str, job_id: int
         if not row or row["job_id"] != job_id:
             return
         strikes = row["strikes"] + row["claimed"]
-        if strikes < claims.FATAL_STRIKES:
+        if strikes < admission.FATAL_STRIKES:
             log.info("Execution %s is queued again", execution_id)
-            await claims.requeue(connection, execution_id, strikes)
+            await admission.requeue(connection, execution_id, strikes)
         else:
             message = f"{strikes} workers in a row died or froze while running the same step."
             outcome = Outcome(error=Error(code="kills_workers", message=message))
@@ -37,6 +37,7 @@ async def keep_house(database: Database, bus: Bus) -> None:
     """Safe for every worker to do, at any time."""
     async with database.connection() as connection:
         await queue.tidy(connection)
+        await tenants.fold_spending(connection)
         orphans = await queue.orphans(connection)
     for execution_id, job_id in orphans:
         await take_over(database, bus, execution_id, job_id)

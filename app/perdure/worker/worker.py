@@ -12,11 +12,13 @@ from perdure.runtime.core.threads import in_thread
 from perdure.runtime.durable.journal import Drained, Fenced
 from perdure.services.services import Services
 from perdure.store import claims
-from perdure.store.executions import Row
+from perdure.store.executions import START, Row
 from perdure.store.listener import Listener
 from perdure.store.queue import Consumer
 from perdure.store.writer import LogWriter
 from perdure.worker import retention, schedules
+from perdure.worker.courier import Courier
+from perdure.worker.dispatcher import Dispatcher
 from perdure.worker.stretch import Stretch
 from perdure.worker.takeover import keep_house, take_over
 from perdure.worker.upkeep import Upkeep
@@ -36,6 +38,8 @@ class Worker:
             self._database, listener, settings.lease_seconds, settings.worker_capacity
         )
         self._upkeep = Upkeep(self._database, services.workspaces.semantics)
+        self._courier = Courier(services.webhooks, listener)
+        self._dispatcher = Dispatcher(self._database, listener, settings.worker_capacity)
         self._stretches: set[Stretch] = set()
         self._poked: set[str] = set()
         self._poke = asyncio.Event()
@@ -48,6 +52,7 @@ class Worker:
         """Returns once drained. Never cancel it: that would delete the jobs in flight."""
         async with asyncio.TaskGroup() as tasks:
             chores = [self._writer.run(), self._watch(), self._keep_house()]
+            chores += [self._courier.run(), self._dispatcher.run()]
             chores += [schedules.run(self._services), retention.run(self._services)]
             running = [tasks.create_task(chore) for chore in chores]
             await self._consumer.run(self._on_run, self._on_timer, self._on_upkeep)
@@ -59,6 +64,7 @@ class Worker:
         """Start no more steps, let those in flight finish until the deadline, and hand over."""
         self._draining = True
         self._consumer.stop()
+        self._dispatcher.stop()
         for stretch in self._stretches:
             stretch.run.drain()
         asyncio.get_running_loop().call_later(self._services.settings.drain_seconds, self._abandon)
@@ -68,12 +74,20 @@ class Worker:
             stretch.run.stop(Drained())
 
     async def _on_timer(self, execution_id: str, topic: str) -> None:
-        await self._database.persistently(partial(self._services.inbox.ring, execution_id, topic))
+        if topic == START:
+            ring = partial(self._services.executions.end_delay, execution_id)
+        else:
+            ring = partial(self._services.inbox.ring, execution_id, topic)
+        await self._database.persistently(ring)
 
     async def _on_upkeep(self, workspace_id: int, job_id: int) -> None:
         await self._database.persistently(partial(self._upkeep.run, workspace_id, job_id))
 
     async def _on_run(self, execution_id: str, job_id: int, suspect: bool) -> None:
+        with self._dispatcher.place():
+            await self._run_job(execution_id, job_id, suspect)
+
+    async def _run_job(self, execution_id: str, job_id: int, suspect: bool) -> None:
         async with AsyncExitStack() as alone:
             if suspect:
                 # Suspects take turns, unclaimed, until each has finished a step. So the one that
@@ -140,6 +154,7 @@ class Worker:
                 next_round = loop.time() + WATCH_SECONDS
             with suppress(Unavailable):
                 await self._look_up(stretches)
+                await self._pause_overspent(stretches)
 
     async def _look_up(self, stretches: list[Stretch]) -> None:
         if stretches:
@@ -149,6 +164,14 @@ class Worker:
                 )
             for stretch in stretches:
                 stretch.hear(*owners.get(stretch.journal.execution_id, (None, 0)))
+
+    async def _pause_overspent(self, stretches: list[Stretch]) -> None:
+        """They are handed over as in a drain, and then held while their tenant is paused."""
+        tenants = {stretch.journal.tenant for stretch in stretches}
+        paused = {tenant for tenant in tenants if await self._services.tenants.is_paused(tenant)}
+        for stretch in stretches:
+            if stretch.journal.tenant in paused:
+                stretch.run.drain()
 
     async def _keep_house(self) -> None:
         while True:

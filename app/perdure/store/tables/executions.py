@@ -44,6 +44,8 @@ executions = Table(
     # The fence: only the worker that claimed this job may write. Null when suspended or ended.
     Column("job_id", BigInteger),
     Column("claimed", Boolean, nullable=False, server_default="false"),
+    # Ready to run, but with no job until a dispatcher lets it through. See `store/admission.py`.
+    Column("held", Boolean, nullable=False, server_default="false"),
     # Workers lost since the last finished step.
     Column("strikes", Integer, nullable=False, server_default="0"),
     # Counts the workers' commits, so that one of unknown fate is safe to repeat.
@@ -57,7 +59,9 @@ executions = Table(
     Column("task", Payload),
     Column("waiting_on", Payload),
     Column("outcome", Payload),
+    Column("webhook", Payload),
     Column("created_at", Time, nullable=False),
+    Column("start_at", Time),
     Column("ended_at", Time),
     Index("executions_by_tenant", "tenant", "id"),
     Index("executions_by_status", "tenant", "status", "id"),
@@ -72,7 +76,8 @@ executions = Table(
         "id",
         postgresql_where=text("session IS NOT NULL"),
     ),
-    Index("executions_with_jobs", "job_id", postgresql_where=text("job_id IS NOT NULL")),
+    Index("executions_with_jobs", "tenant", "job_id", postgresql_where=text("job_id IS NOT NULL")),
+    Index("executions_held", "tenant", "id", postgresql_where=text("held")),
     Index(
         "executions_by_idempotency_key",
         "tenant",

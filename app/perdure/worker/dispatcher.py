@@ -1,0 +1,91 @@
+"""Sharing a worker's free places among the tenants whose executions are held.
+
+Each place goes to the tenant that has the fewest running. The last tenth of a worker is kept for
+tenants that have few, so that a newcomer need not wait for a busy tenant's run to end.
+"""
+
+import asyncio
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from perdure.runtime.core.errors import Unavailable
+from perdure.services.tenants import allowance
+from perdure.store import admission, queue
+from perdure.store.admission import Line
+from perdure.store.database import Connection, Database
+from perdure.store.listener import Listener
+
+POLL_SECONDS, PACE_SECONDS = 1.0, 0.005
+
+
+class Dispatcher:
+    def __init__(self, database: Database, listener: Listener, capacity: int) -> None:
+        self._database, self._capacity, self._free = database, capacity, capacity
+        self._reserve = max(1, capacity // 10)
+        self._some_are_held = self._stopped = False
+        self._wake = asyncio.Event()
+        listener.add(admission.CHANNEL, lambda _: self._wake.set())
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        """Around each execution that the worker runs."""
+        self._free -= 1
+        try:
+            yield
+        finally:
+            self._free += 1
+            if self._some_are_held:
+                self._wake.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    async def run(self) -> None:
+        while not self._stopped:
+            self._wake.clear()
+            with suppress(Unavailable):
+                await self._dispatch()
+            await asyncio.sleep(PACE_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await self._wake.wait()
+
+    async def _dispatch(self) -> None:
+        async with self._database.connection() as connection:
+            self._some_are_held = await admission.any_held(connection)
+        if not self._some_are_held or self._free <= 0:
+            return
+        async with self._database.transaction() as connection:
+            if not await admission.begin_dispatching(connection):
+                self._wake.set()  # the other may not see what woke this one
+                return
+            untaken = await queue.count_untaken_runs(connection, self._capacity)
+            lines = await admission.lines(connection, self._capacity)
+            allowed = [await _within_limits(connection, line) for line in lines]
+            if places := share(allowed, self._free - untaken, self._reserve):
+                await admission.release(connection, places)
+
+
+async def _within_limits(connection: Connection, line: Line) -> Line:
+    limits, paused = await allowance(connection, line.tenant)
+    room = line.held if limits.max_running is None else limits.max_running - line.running
+    return line._replace(held=0 if paused else min(line.held, room))
+
+
+def share(lines: Iterable[Line], free: int, reserve: int) -> Counter[str]:
+    """How many of each line to let through. Of two tenants that run as many, the earlier wins."""
+    places: Counter[str] = Counter()
+    wanting = [(line.running, order, line) for order, line in enumerate(lines) if line.held > 0]
+    heapq.heapify(wanting)
+    for left in range(free, 0, -1):
+        if not wanting:
+            break
+        running, order, line = heapq.heappop(wanting)
+        if left <= reserve <= running:
+            break
+        places[line.tenant] += 1
+        if places[line.tenant] < line.held:
+            heapq.heappush(wanting, (running + 1, order, line))
+    return places
