@@ -25,10 +25,10 @@ async def get_action(call: Call, name: str) -> Response:
 @router.put("/{name}", response_model=Definition, openapi_extra=needs("define"))
 async def put_action(call: Call, name: ActionName, action: ActionDefinition) -> Response:
     """An `http` or `client` action. Its `url`, `headers` and `signing_secret` are never shown."""
-    return reply(await call.services.actions.put(call.caller.tenant, name, action))
+    return reply(await call.services.actions.put(call.caller, name, action))
 
 
 @router.delete("/{name}", response_model=Definition, openapi_extra=needs("define"))
 async def retire_action(call: Call, name: str) -> Response:
     """Calls of it fail from now on, also in executions that are under way."""
-    return reply(await call.services.actions.retire(call.caller.tenant, name))
+    return reply(await call.services.actions.retire(call.caller, name))

@@ -7,9 +7,11 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
+from perdure.api import sign_in
 from perdure.runtime.core.errors import NotFound
 
 router = APIRouter(include_in_schema=False)
+router.include_router(sign_in.router)
 
 _FOLDER = Path(__file__).parents[1] / "console"
 _MEDIA_TYPES = {
@@ -40,6 +42,7 @@ _HEADERS = {
 }
 
 
+@router.get("/")
 @router.get("/console")
 async def enter_console() -> Response:
     """Relative, like every address in the console, so that it works under a proxy's prefix."""

@@ -33,7 +33,7 @@ def _router(kind: str, shelf: Callable[[Call], Definitions]) -> APIRouter:
     )
     async def retire(call: Call, name: Name) -> Response:
         """No new execution can use any of its revisions. Those under way go on."""
-        return reply(await shelf(call).retire(call.caller.tenant, name))
+        return reply(await shelf(call).retire(call.caller, name))
 
     return router
 
@@ -46,11 +46,11 @@ flows = _router("flow", lambda call: call.services.flows)
 async def put_agent(call: Call, name: Name, agent: AgentDefinition) -> Response:
     """Store a new revision, unless it equals the latest."""
     await call.services.planner.check_agent(call.caller.tenant, agent, call.caller)
-    return reply(await call.services.agents.put(call.caller.tenant, name, agent))
+    return reply(await call.services.agents.put(call.caller, name, agent))
 
 
 @flows.put("/{name}", response_model=Definition, openapi_extra=_DEFINE)
 async def put_flow(call: Call, name: Name, flow: FlowDefinition) -> Response:
     """Store a new revision, unless it equals the latest."""
     await call.services.planner.check_flow(call.caller.tenant, name, flow, call.caller)
-    return reply(await call.services.flows.put(call.caller.tenant, name, flow))
+    return reply(await call.services.flows.put(call.caller, name, flow))

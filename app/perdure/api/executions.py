@@ -63,6 +63,7 @@ async def create_execution(
     """Start an execution. With `Accept: text/event-stream`, the reply is its stream."""
     executions, caller = call.services.executions, call.caller
     if "text/event-stream" in call.headers.get("accept", ""):
+        call.reserve_stream()
         with Stream(call.services, id := new_id("ex")) as stream:
             execution = await executions.start(caller, request, idempotency_key, id)
             if execution.id == id:
@@ -117,9 +118,8 @@ async def stream_execution(
     last_event_id: Annotated[int | None, Header(ge=0, le=2**31 - 1)] = None,
 ) -> Response:
     """From the start, or after `Last-Event-ID`, or else after `after`."""
-    tenant = call.caller.tenant if token is None else await call.api_keys.tenant_of_token(token, id)
     after = after if last_event_id is None else last_event_id
-    return await _stream(call, tenant, id, after, type, public=token is not None)
+    return await _stream(call, call.caller.tenant, id, after, type, public=token is not None)
 
 
 @router.get("/{id}/events", response_model=EventPage, openapi_extra=_FOLLOW)

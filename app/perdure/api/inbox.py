@@ -25,6 +25,14 @@ class Denial(Declared):
     reason: str | None = Field(None, description="The model is told.")
 
 
+class Claim(Declared):
+    claimant: str = Field(
+        pattern=r"^[!-~]{1,200}$",
+        description="Unique to whoever will run the call, such as a UUID.",
+    )
+    seconds: float = Field(30, ge=0, le=86_400, description="Until it lapses; 0 gives it up.")
+
+
 class Value(Declared):
     value: Json
 
@@ -65,6 +73,13 @@ async def deny(call: Call, id: str, request: Denial | None = None) -> Response:
 async def answer(call: Call, id: str, request: Value) -> Response:
     """The scope `run` is enough only for a `call` or a `clarification`."""
     return await _resolve(call, id, Answer("answered", request.value))
+
+
+@router.post("/{id}/claim", response_model=InboxItem, openapi_extra=_ANSWER)
+async def claim(call: Call, id: str, request: Claim) -> Response:
+    """Take a `call` before running it, and again to keep it. 409 if another program has it."""
+    inbox = call.services.inbox
+    return reply(await inbox.claim(call.caller, id, request.claimant, request.seconds))
 
 
 def _shown(call: Call, item: InboxItem) -> InboxItem:

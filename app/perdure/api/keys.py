@@ -23,5 +23,5 @@ async def list_keys(
 
 @router.delete("/{id}", response_model=KeyInfo, openapi_extra=needs("admin"))
 async def revoke_key(call: Call, id: str) -> Response:
-    """Its browser tokens die with it."""
+    """Its browser tokens, open streams and waits end with it."""
     return reply(await call.api_keys.revoke(call.caller, id))

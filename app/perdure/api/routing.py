@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AbstractAsyncContextManager, ExitStack
 from dataclasses import replace
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -35,6 +36,7 @@ class Call(Request):
 
     caller: Caller
     document: Json = None
+    stream_slot: ExitStack | None = None
 
     @property
     def services(self) -> Services:
@@ -46,8 +48,31 @@ class Call(Request):
         keys: Keys = self.app.state.keys
         return keys
 
+    def while_valid(self) -> AbstractAsyncContextManager[None]:
+        """Around what may outlast the key."""
+        return self.api_keys.holds.while_valid(self.caller)
+
+    def reserve_stream(self) -> ExitStack:
+        """The gate does it for every stream. Do it sooner, so that a refusal has started nothing."""
+        if self.stream_slot is None:
+            self.stream_slot = ExitStack()
+            self.stream_slot.enter_context(self.api_keys.holds.stream_slot(self.caller))
+        return self.stream_slot
+
     async def json(self) -> Json:
         return self.document
+
+
+class Lasting:
+    """A response that goes on after its route has returned. It closes `held` when it ends."""
+
+    call: Call
+    held: ExitStack
+
+    def bind(self, call: Call) -> None:
+        with self.held:
+            self.held.enter_context(call.reserve_stream().pop_all())
+            self.call, self.held = call, self.held.pop_all()
 
 
 def needs(*any_of: Scope, or_token: bool = False) -> dict[str, Any]:
@@ -67,7 +92,11 @@ class GatedRoute(APIRoute):
 
         async def gated(request: Request) -> Response:
             call = Call(request.scope, request.receive)
-            if not (takes_token and "token" in request.query_params):
+            if takes_token and (token := call.query_params.get("token")) is not None:
+                call.caller = await call.api_keys.authenticate_browser(
+                    token, call.path_params["id"]
+                )
+            else:
                 call.caller = await call.api_keys.authenticate(_bearer(request))
                 call.caller.require(*scopes)
                 if is_traceparent(traceparent := request.headers.get("traceparent", "")):
@@ -75,14 +104,26 @@ class GatedRoute(APIRoute):
             if b"%0" in request.scope["query_string"] or _CONTROL.search(request.scope["path"]):
                 _refuse_control_characters(request)
             if request.scope["query_string"] and not takes_token:  # EventSource shims add their own
-                for name in request.query_params.keys() - known:
+                for name in call.query_params.keys() - known:
                     raise Invalid(unknown("query parameter", name, known))
             if self.body_field:
                 try:
                     await _read_body(call, request.headers.get("content-type", ""))
                 except ClientDisconnect:
                     return problem(400, Malformed.code, "The body was cut off.")
-            return await handle(call)
+            if "wait" in known and "wait" in call.query_params:
+                async with call.while_valid():
+                    return await answer(call)
+            return await answer(call)
+
+        async def answer(call: Call) -> Response:
+            try:
+                if isinstance(response := await handle(call), Lasting):
+                    response.bind(call)
+                return response
+            finally:
+                if call.stream_slot:  # which is empty by now if a stream has taken it
+                    call.stream_slot.close()
 
         return gated
 
@@ -123,8 +164,8 @@ def _refuse_control_characters(request: Request) -> None:
         raise Invalid("The URL holds a control character.")
 
 
-async def read_bytes(call: Call) -> bytes:
-    limit, size, chunks = call.services.settings.max_body_bytes, 0, []
+async def read_bytes(call: Call, limit: int | None = None) -> bytes:
+    limit, size, chunks = limit or call.services.settings.max_body_bytes, 0, []
     async for chunk in call.stream():
         # Read on for a while past the limit: many clients hear nothing until they have sent all.
         if (size := size + len(chunk)) <= limit:

@@ -26,7 +26,7 @@ async def list_skills(call: Call, cursor: str = "", limit: Limit = 100) -> Respo
 @router.post("/skills", response_model=Installed, openapi_extra=_DEFINE)
 async def install_skills(call: Call, source: Source) -> Response:
     """From a git repository that `skills.allow` lists. A new revision is untrusted."""
-    return reply(await call.services.skills.install(call.caller.tenant, source))
+    return reply(await call.services.skills.install(call.caller, source))
 
 
 @router.post(
@@ -38,7 +38,7 @@ async def upload_skills(call: Call, subpath: Subpath = "") -> Response:
         archive = await read_bytes(call)
     except ClientDisconnect:
         raise Malformed("The body was cut off.") from None
-    return reply(await call.services.skills.upload(call.caller.tenant, archive, subpath))
+    return reply(await call.services.skills.upload(call.caller, archive, subpath))
 
 
 @router.get("/skills/{name}", response_model=SkillDetails, openapi_extra=_SEE)
@@ -67,13 +67,13 @@ async def trust_skill(call: Call, name: str) -> Response:
 @router.delete("/skills/{name}/trust", response_model=SkillDetails, openapi_extra=_ADMIN)
 async def distrust_skill(call: Call, name: str) -> Response:
     """Of one revision, or by `name` of all. Executions under way read and run no more of it."""
-    return reply(await call.services.skills.distrust(call.caller.tenant, name))
+    return reply(await call.services.skills.distrust(call.caller, name))
 
 
 @router.delete("/skills/{name}", response_model=SkillDetails, openapi_extra=_DEFINE)
 async def retire_skill(call: Call, name: str) -> Response:
     """No new execution can use any of its revisions. Those under way go on."""
-    return reply(await call.services.skills.retire(call.caller.tenant, name))
+    return reply(await call.services.skills.retire(call.caller, name))
 
 
 @router.get("/skill-sources", response_model=Page[SourceReport], openapi_extra=_SEE)

@@ -9,13 +9,17 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.types import Message, Receive, Scope, Send
 
 from perdure.api import views
+from perdure.api.routing import Lasting
 from perdure.api.views import View
 from perdure.bus.feeds import Feed
-from perdure.runtime.core.errors import Invalid
+from perdure.runtime.core.errors import Invalid, Unauthenticated
 from perdure.runtime.core.events import LAST_EVENTS
 from perdure.runtime.core.records import ENDED, Execution
 from perdure.services.services import Services
 from perdure.store.log import Logged
+
+LastWords = Callable[[str, str], bytes]
+"""Makes an error frame of a code and a message, for clients that cannot resume."""
 
 
 class Stream:
@@ -52,9 +56,9 @@ class Stream:
         return _batches(self._feed, 0)
 
     def send(
-        self, execution: Execution, frames: AsyncIterator[bytes], if_cut: bytes = b""
+        self, execution: Execution, frames: AsyncIterator[bytes], if_cut: LastWords | None = None
     ) -> Response:
-        """`if_cut` is the last frame if the server stops first, for clients that cannot resume."""
+        """`if_cut` makes the last frame if the server stops, or the key dies, before the end."""
         headers = {"location": f"/v1/executions/{execution.id}"}
         headers["cache-control"] = "no-store, no-transform"  # a proxy that compresses also buffers
         response = _Response(
@@ -66,29 +70,37 @@ class Stream:
         )
         response.held = self._held.pop_all()
         if if_cut:
-            response.explain_a_cut(frames, if_cut)
+            response.explain_a_cut(execution.id, frames, if_cut)
         return response
 
 
-class _Response(EventSourceResponse):
-    held: ExitStack
-    _last_frame = b""
+class _Response(EventSourceResponse, Lasting):
+    _if_cut: LastWords | None = None
+    _execution_id = ""
 
-    def explain_a_cut(self, frames: AsyncIterator[bytes], last_frame: bytes) -> None:
+    def explain_a_cut(self, id: str, frames: AsyncIterator[bytes], if_cut: LastWords) -> None:
         async def to_the_end() -> AsyncIterator[bytes]:
             async for frame in frames:
                 yield frame
-            self._last_frame = b""
+            self._if_cut = None
 
-        self.body_iterator, self._last_frame = to_the_end(), last_frame
+        self.body_iterator, self._if_cut, self._execution_id = to_the_end(), if_cut, id
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def closing(message: Message) -> None:
-            is_end = message.get("more_body") is False
-            await send({**message, "body": self._last_frame} if is_end else message)
+            if self._if_cut and message.get("more_body") is False:
+                cause = f"The server is stopping. The execution {self._execution_id} goes on."
+                message = {**message, "body": self._if_cut("server_stopping", cause)}
+            await send(message)
 
-        with self.held:
-            await super().__call__(scope, receive, closing if self._last_frame else send)
+        try:
+            with self.held:
+                async with self.call.while_valid():
+                    await super().__call__(scope, receive, closing if self._if_cut else send)
+        except Unauthenticated as error:
+            if self.active:  # others reconnect, and are told then
+                last = self._if_cut(error.code, error.message) if self._if_cut else b""
+                await send({"type": "http.response.body", "body": last, "more_body": False})
 
 
 async def _batches(feed: Feed, after: int) -> AsyncIterator[list[Logged]]:

@@ -29,6 +29,7 @@ class Settings(BaseModel):
     worker_capacity: Annotated[int, Field(ge=2)] = 500
     max_body_bytes: Annotated[int, Field(ge=1024)] = 16 << 20
     max_file_bytes: Annotated[int, Field(ge=1024)] = 1 << 30
+    max_streams_per_key: Annotated[int, Field(ge=1)] = 20_000
     keep_alive_seconds: Annotated[float, Field(gt=0)] = 10
     log_format: Literal["text", "json"] = "text"
     metrics_host: str = "127.0.0.1"

@@ -1,15 +1,16 @@
 """Who is calling, and what they may do."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal
 
 from pydantic import Field
 
+from perdure.runtime.core.authority import Scope as Scope
 from perdure.runtime.core.declared import Declared, Name
 from perdure.runtime.core.errors import Forbidden
 from perdure.runtime.workspace.names import PlaceName
 
-Scope = Literal["read", "run", "approve", "define", "metrics", "admin"]
 Named = Literal["sessions", "workspaces"]
 DEFAULT_TENANT = "default"
 
@@ -50,6 +51,10 @@ class Caller:
     bounds: Bounds = Bounds()  # noqa: RUF009 (immutable)
     traceparent: str | None = None
     """Of the request in hand. What it starts joins that trace."""
+    roles: frozenset[str] = frozenset()
+    expires_at: datetime | None = None
+    is_revocable: bool = False
+    """True of a stored key, and of its browser tokens."""
 
     def has(self, *any_of: Scope) -> bool:
         return "admin" in self.scopes or not self.scopes.isdisjoint(any_of)
@@ -58,3 +63,8 @@ class Caller:
         if not self.has(*any_of):
             wanted = " or ".join(repr(scope) for scope in any_of)
             raise Forbidden(f"This key lacks the scope {wanted}.", code="missing_scope")
+
+    def tenant_for(self, named: str | None) -> str:
+        if named not in (None, self.tenant) and self.tenant != DEFAULT_TENANT:
+            raise Forbidden("Only an admin of the tenant 'default' may name another tenant.")
+        return named or self.tenant

@@ -12,6 +12,7 @@ from perdure.runtime.actions.action import Action, ActionFailed, ActionSpec, Cal
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Conflict, Invalid, NotFound, Unavailable
+from perdure.services.access import Caller
 from perdure.services.catalog import Catalog, Offer
 from perdure.services.definitions import Definition
 from perdure.services.vault import Vault
@@ -27,8 +28,8 @@ class Actions:
     def __init__(self, database: Database, catalog: Catalog, vault: Vault) -> None:
         self._database, self._catalog, self._vault = database, catalog, vault
 
-    async def put(self, tenant: str, name: str, action: ActionDefinition) -> Definition:
-        self._require_changeable(tenant, name)
+    async def put(self, caller: Caller, name: str, action: ActionDefinition) -> Definition:
+        self._require_changeable(tenant := caller.tenant, name)
         body: dict[str, Json] = {"spec": action.spec().model_dump()}
         if action.url:
             try:
@@ -52,7 +53,7 @@ class Actions:
         ]
         if len(others) >= MAX_STORED:
             raise Conflict(f"A tenant can store {MAX_STORED} actions.", code="too_many_actions")
-        return _shown(await self._shelf(tenant).put(name, codec.dumps(body)))
+        return _shown(await self._shelf(tenant).put(name, codec.dumps(body), caller))
 
     async def get(self, tenant: str, name: str) -> Definition:
         if action := self._catalog.offer(tenant).actions.named.get(name):
@@ -72,9 +73,9 @@ class Actions:
         found |= {name: _offered(name, action) for name, action in offered.items() if name > after}
         return [found[name] for name in sorted(found)[:limit]]
 
-    async def retire(self, tenant: str, name: str) -> Definition:
-        self._require_changeable(tenant, name)
-        await self._shelf(tenant).retire(name)
+    async def retire(self, caller: Caller, name: str) -> Definition:
+        self._require_changeable(tenant := caller.tenant, name)
+        await self._shelf(tenant).retire(name, caller)
         if (row := await self._shelf(tenant).find(name)) is None:
             raise NotFound(f"There is no action {name!r}.")
         return _shown(row)

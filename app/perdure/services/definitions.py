@@ -12,6 +12,7 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import NAME_PATTERN, Declared
 from perdure.runtime.core.errors import Conflict, Invalid, NotFound, unknown
 from perdure.runtime.core.records import Record
+from perdure.services.access import Caller
 from perdure.store.database import Database
 from perdure.store.definitions import Shelf
 
@@ -35,9 +36,10 @@ class Definitions:
     ) -> None:
         self._database, self._kind, self._configured = database, kind, configured
 
-    async def put(self, tenant: str, name: str, definition: Declared) -> Definition:
-        self._require_changeable(tenant, name)
-        return _stored(await self._shelf(tenant).put(name, codec.dumps(definition.written())))
+    async def put(self, caller: Caller, name: str, definition: Declared) -> Definition:
+        self._require_changeable(caller.tenant, name)
+        body = codec.dumps(definition.written())
+        return _stored(await self._shelf(caller.tenant).put(name, body, caller))
 
     async def get(self, tenant: str, reference: str) -> Definition:
         """By `name` or `name@revision`. A retired one can still be read by its revision."""
@@ -67,10 +69,10 @@ class Definitions:
                 found[name] = _configured(name, definition)
         return [found[name] for name in sorted(found)[:limit]]
 
-    async def retire(self, tenant: str, name: str) -> Definition:
+    async def retire(self, caller: Caller, name: str) -> Definition:
         """Executions that have pinned it go on. Repeating it is harmless."""
-        self._require_changeable(tenant, name)
-        await self._shelf(tenant).retire(name)
+        self._require_changeable(tenant := caller.tenant, name)
+        await self._shelf(tenant).retire(name, caller)
         if (row := await self._shelf(tenant).find(name)) is None:
             raise NotFound(f"There is no {self._kind} {name!r}.")
         return _stored(row)

@@ -1,4 +1,4 @@
-"""Answering inbox items."""
+"""Answering inbox items, and claiming the calls among them."""
 
 import json
 from dataclasses import dataclass
@@ -6,13 +6,18 @@ from typing import Literal
 
 from perdure.bus.bus import Bus
 from perdure.runtime.core import clock, schemas
+from perdure.runtime.core.authority import shortfall
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Conflict, Invalid, NotFound
+from perdure.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound
 from perdure.runtime.core.records import ENDED, InboxItem
 from perdure.services.access import Caller
-from perdure.store import executions, inbox, mailbox
+from perdure.store import audit, executions, inbox, mailbox, queue
 from perdure.store.database import Connection, Database
 from perdure.store.executions import Row
+
+_FOR_PROGRAMS = ("call", "clarification")
+"""The scope `run` answers these, and they are no decisions to audit."""
+_CLAIM = "/claim/"
 
 
 @dataclass(frozen=True)
@@ -39,32 +44,59 @@ class Inbox:
 
     async def resolve(self, caller: Caller, id: str, answer: Answer) -> InboxItem:
         async with self.database.transaction() as connection:
-            item = await _find(connection, caller.tenant, id)
-            if item.kind not in ("call", "clarification"):
-                caller.require("approve")
-            execution = await executions.lock(connection, item.execution_id)
-            item = await _find(connection, caller.tenant, id)  # as it is under the lock
-            assert execution
+            execution, item = await _lock(connection, caller, id)
             resolved = _resolved(item, answer)
             if item.status != "pending":
                 return _as_repeated(item, resolved)
-            _check(item, resolved, execution)
             resolved.resolved_by, resolved.resolved_by_id = caller.name, caller.key_id
+            resolved.resolved_by_roles = sorted(caller.roles)
+            resolved.resolved_by_requester = caller.key_id == execution["key_id"]
+            _check(item, resolved, execution)
             await _deliver(connection, execution, resolved)
+            if item.kind not in _FOR_PROGRAMS:
+                action, details = f"inbox.{resolved.status}", _for_audit(resolved)
+                await audit.record(connection, caller.tenant, caller, action, id, **details)
         self.bus.poke(item.execution_id)
         return resolved
 
+    async def claim(self, caller: Caller, id: str, claimant: str, seconds: float) -> InboxItem:
+        """The same claimant renews it. When a write's claim lapses, the item expires."""
+        async with self.database.transaction() as connection:
+            _, item = await _lock(connection, caller, id)
+            _check_claim(item, claimant)
+            item.claimed_by, item.claimed_until = claimant, (until := clock.after(seconds))
+            await inbox.resolve(connection, item)
+            if item.is_claimed_write:
+                await queue.enqueue_timer(connection, item.execution_id, _claim_topic(item), until)
+        return item
+
     async def ring(self, execution_id: str, topic: str) -> None:
-        """A timer is due: an item's expiry, or the end of a sleep. Safe to repeat."""
+        """A timer is due: an item's expiry, or the end of a claim or a sleep. Safe to repeat."""
         async with self.database.transaction() as connection:
             if (execution := await executions.lock(connection, execution_id)) is None:
                 return
-            item = await inbox.find(connection, execution["tenant"], topic)
+            item = await inbox.find(connection, execution["tenant"], topic.partition(_CLAIM)[0])
             if item is None:
                 await mailbox.post(connection, execution, topic, None)
-            elif item.status == "pending":
+            elif item.status == "pending" and topic in (item.id, _claim_topic(item)):
                 await _deliver(connection, execution, item.model_copy(update={"status": "expired"}))
         self.bus.poke(execution_id)
+
+
+def _claim_topic(item: InboxItem) -> str:
+    """Each renewal has its own, so the timers of earlier ones ring for nothing."""
+    return f"{item.id}{_CLAIM}{item.claimed_until and item.claimed_until.timestamp()}"
+
+
+async def _lock(connection: Connection, caller: Caller, id: str) -> tuple[Row, InboxItem]:
+    """Its execution's row, and the item as it is under that lock."""
+    item = await _find(connection, caller.tenant, id)
+    if item.kind not in _FOR_PROGRAMS:
+        caller.require("approve")
+    execution = await executions.lock(connection, item.execution_id)
+    item = await _find(connection, caller.tenant, id)
+    assert execution
+    return execution, item
 
 
 async def _find(connection: Connection, tenant: str, id: str) -> InboxItem:
@@ -115,6 +147,8 @@ def _as_repeated(item: InboxItem, again: InboxItem) -> InboxItem:
 def _check(item: InboxItem, resolved: InboxItem, execution: Row) -> None:
     if item.expires_at and item.expires_at <= clock.now():
         raise Conflict("This item has expired.", code="already_resolved")
+    if resolved.status == "approved" and (cause := shortfall(resolved)):
+        raise Forbidden(cause, code="wrong_approver")
     if resolved.status != "denied" and item.response_schema is not None:
         name = "arguments" if resolved.status == "approved" else "value"
         if problems := schemas.violations(item.response_schema, getattr(resolved, name)):
@@ -129,3 +163,28 @@ def _check(item: InboxItem, resolved: InboxItem, execution: Row) -> None:
         if (left := clock.seconds_until(item.retry_after)) > 0:
             message = f"The first try may still be running. Retry in {left:.0f} s, at its time-out."
             raise Conflict(message, code="retry_too_early")
+
+
+def _check_claim(item: InboxItem, claimant: str) -> None:
+    if item.kind != "call":
+        raise Invalid(
+            f"Only a call can be claimed; this is of kind {item.kind}.", code="wrong_kind"
+        )
+    if item.status != "pending":
+        raise Conflict(f"This item is already {item.status}.", code="already_resolved")
+    if item.expires_at and item.expires_at <= clock.now():
+        raise Conflict("This item has expired.", code="already_resolved")
+    is_held = item.is_claimed_write or (item.claimed_until and item.claimed_until > clock.now())
+    if is_held and item.claimed_by != claimant:
+        raise Conflict("Another program has claimed this call.", code="already_claimed")
+
+
+def _for_audit(item: InboxItem) -> dict[str, Json]:
+    details: dict[str, Json] = {"kind": item.kind, "execution_id": item.execution_id}
+    if item.action:
+        details["action"] = item.action
+    if item.status == "approved":
+        details["edited"] = item.arguments != item.original_arguments
+    if item.retry_after:
+        details["outcome"] = item.value["outcome"]
+    return details

@@ -1,4 +1,4 @@
-"""API keys, and tokens that let a browser follow one execution."""
+"""Telling who calls: by an API key, an operator's token, or a browser's for one execution."""
 
 import hashlib
 import hmac
@@ -6,27 +6,44 @@ import secrets
 import time
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import AwareDatetime, Field, model_validator
 
 from perdure.runtime.core import clock, codec
-from perdure.runtime.core.declared import Name
-from perdure.runtime.core.errors import Forbidden, NotFound, Unauthenticated
+from perdure.runtime.core.authority import Roles
+from perdure.runtime.core.declared import TEN_YEARS, Name, Seconds
+from perdure.runtime.core.errors import NotFound, Unauthenticated
 from perdure.runtime.core.ids import derived_id, new_id
 from perdure.runtime.core.records import Record
 from perdure.services.access import DEFAULT_TENANT, Bounds, Caller, Scope
+from perdure.services.holds import Holds
 from perdure.services.services import Services
-from perdure.store import keys
+from perdure.store import audit, keys
+
+if TYPE_CHECKING:
+    from perdure.services.oidc.operators import Operators
 
 REMEMBER_SECONDS = 2.0
 """How long a revoked key may go on working in another process."""
+MAX_REMEMBERED = 50_000
 
 
 class KeyRequest(Bounds):
     name: Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")]
     scopes: list[Scope] = Field(min_length=1)
     tenant: Name | None = None
+    roles: Roles = Field(default_factory=list, description="For approvals that require one.")
+    expires_in: Seconds | None = Field(None, description="In seconds.")
+    expires_at: AwareDatetime | None = None
+
+    @model_validator(mode="after")
+    def _expires_once_and_later(self) -> Self:
+        if self.expires_at and self.expires_in:
+            raise ValueError("give either expires_in or expires_at")
+        if self.expires_at and not clock.now() < self.expires_at < clock.after(TEN_YEARS):
+            raise ValueError("expires_at must lie within the next ten years")
+        return self
 
     @model_validator(mode="after")
     def _bounds_would_hold(self) -> Self:
@@ -41,11 +58,13 @@ class KeyInfo(Record):
     name: str
     tenant: str
     scopes: list[Scope]
+    roles: list[str]
     agents: list[str] | None = None
     flows: list[str] | None = None
     sessions: list[str] | None = None
     workspaces: list[str] | None = None
     created_at: datetime
+    expires_at: datetime | None
 
 
 class NewKey(KeyInfo):
@@ -65,6 +84,12 @@ class Keys:
         admin_id = derived_id("key", self._admin_digest.hex())
         self._admin = Caller(admin_id, "admin", DEFAULT_TENANT, frozenset({"admin"}))
         self._remembered: dict[bytes, tuple[float, Caller]] = {}
+        self.holds = Holds(services.database, services.settings.max_streams_per_key)
+        self.operators: Operators | None = None
+        if config := services.catalog.config.oidc:
+            from perdure.services.oidc import operators  # slow to import, and optional
+
+            self.operators = operators.Operators(config, services.catalog.outbound)
 
     async def authenticate(self, key: str) -> Caller:
         digest = _digest(key)
@@ -73,69 +98,103 @@ class Keys:
         if (known := self._remembered.get(digest)) and known[0] > time.monotonic():
             return known[1]
         self._remembered.pop(digest, None)
-        if (row := await keys.find_key(self._database, "digest", digest)) is None:
+        if self.operators and key.count(".") == 2:
+            caller = await self.operators.identify(key)
+        elif row := await keys.find_key(self._database, "digest", digest):
+            caller = _as_caller(row)
+        else:
             raise Unauthenticated("The API key is not valid.")
-        bounds = Bounds(**codec.loads(row["bounds"] or "{}"))
-        caller = Caller(row["id"], row["name"], row["tenant"], frozenset(row["scopes"]), bounds)
-        self._remembered[digest] = time.monotonic() + REMEMBER_SECONDS, caller
+        self._remember(digest, _unless_expired(caller))
         return caller
 
     async def create(self, caller: Caller, request: KeyRequest) -> NewKey:
-        key = f"pk_{secrets.token_urlsafe(32)}"
+        key, tenant = f"pk_{secrets.token_urlsafe(32)}", caller.tenant_for(request.tenant)
         bounds = request.model_dump(include=set(Bounds.model_fields), exclude_none=True)
-        row = await keys.insert_key(
-            self._database,
-            id=new_id("key"),
-            tenant=_tenant_for(caller, request.tenant),
-            digest=_digest(key),
-            name=request.name,
-            scopes=sorted(set(request.scopes)),
-            bounds=codec.dumps(bounds) if bounds else None,
-        )
+        until = clock.after(request.expires_in) if request.expires_in else request.expires_at
+        told = {
+            "name": request.name,
+            "scopes": sorted(set(request.scopes)),
+            "roles": sorted(set(request.roles)),
+            "expires_at": until,
+        }
+        async with self._database.transaction() as connection:
+            row = await keys.insert_key(
+                connection,
+                id=new_id("key"),
+                tenant=tenant,
+                digest=_digest(key),
+                bounds=codec.dumps(bounds) if bounds else None,
+                **told,
+            )
+            await audit.record(connection, tenant, caller, "key.created", row["id"], **told)
         return NewKey(key=key, **vars(_info(row)))
 
     async def search(
         self, caller: Caller, tenant: str | None, after: str, limit: int
     ) -> list[KeyInfo]:
-        rows = await keys.list_keys(self._database, _tenant_for(caller, tenant), after, limit)
+        rows = await keys.list_keys(self._database, caller.tenant_for(tenant), after, limit)
         return [_info(row) for row in rows]
 
     async def revoke(self, caller: Caller, id: str) -> KeyInfo:
         row = await keys.find_key(self._database, "id", id)
         if row is None or caller.tenant not in (row["tenant"], DEFAULT_TENANT):
             raise NotFound(f"There is no key {id}.")
-        await keys.revoke_key(self._database, id)
+        async with self._database.transaction() as connection:
+            if await keys.revoke_key(connection, id):
+                tenant, name = row["tenant"], row["name"]
+                await audit.record(connection, tenant, caller, "key.revoked", id, name=name)
         self._remembered.pop(row["digest"], None)
         return _info(row)
 
     async def issue_token(self, caller: Caller, execution_id: str, seconds: float) -> Token:
         token, until = f"pt_{secrets.token_urlsafe(32)}", clock.after(seconds)
+        until = min(until, caller.expires_at or until)
         await keys.insert_token(
             self._database, _digest(token), caller.tenant, execution_id, caller.key_id, until
         )
         return Token(token=token, expires_at=until)
 
-    async def tenant_of_token(self, token: str, execution_id: str) -> str:
+    async def authenticate_browser(self, token: str, execution_id: str) -> Caller:
+        """It has no scope, and stands for the key that made the token."""
         row = await keys.find_token(self._database, _digest(token))
-        if row and row["execution_id"] == execution_id and await self._is_live(row["key_id"]):
-            return str(row["tenant"])
+        if row and row["execution_id"] == execution_id:
+            id, until = row["key_id"], row["expires_at"]
+            is_stored = id.startswith("key_") and id != self._admin.key_id
+            if not is_stored or await keys.unrevoked_among(self._database, [id]):
+                return Caller(
+                    id, "", row["tenant"], frozenset(), expires_at=until, is_revocable=is_stored
+                )
         raise Unauthenticated("The token has expired, or is not for this execution.")
 
-    async def _is_live(self, key_id: str) -> bool:
-        return key_id == self._admin.key_id or bool(
-            await keys.find_key(self._database, "id", key_id)
-        )
+    def _remember(self, digest: bytes, caller: Caller) -> None:
+        if len(self._remembered) >= MAX_REMEMBERED:  # operators' tokens come and go
+            self._remembered.clear()
+        left = clock.seconds_until(caller.expires_at) if caller.expires_at else REMEMBER_SECONDS
+        self._remembered[digest] = time.monotonic() + min(left, REMEMBER_SECONDS), caller
+
+
+def _as_caller(row: Mapping[Any, Any]) -> Caller:
+    return Caller(
+        key_id=row["id"],
+        name=row["name"],
+        tenant=row["tenant"],
+        scopes=frozenset(row["scopes"]),
+        bounds=Bounds(**codec.loads(row["bounds"] or "{}")),
+        roles=frozenset(row["roles"]),
+        expires_at=row["expires_at"],
+        is_revocable=True,
+    )
+
+
+def _unless_expired(caller: Caller) -> Caller:
+    if caller.expires_at and caller.expires_at <= clock.now():
+        raise Unauthenticated(f"The key or token expired at {caller.expires_at:%F %TZ}.")
+    return caller
 
 
 def _digest(secret: str) -> bytes:
     """No salt or stretching: what Perdure issues has 256 random bits."""
     return hashlib.sha256(secret.encode(errors="surrogatepass")).digest()
-
-
-def _tenant_for(caller: Caller, named: str | None) -> str:
-    if named not in (None, caller.tenant) and caller.tenant != DEFAULT_TENANT:
-        raise Forbidden("Only an admin of the tenant 'default' may name another tenant.")
-    return named or caller.tenant
 
 
 def _info(row: Mapping[Any, Any]) -> KeyInfo:

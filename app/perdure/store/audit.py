@@ -1,11 +1,16 @@
 """The audit log: who changed what. An entry commits with its change, or not at all."""
 
+from collections.abc import Sequence
+from datetime import datetime
 from typing import Protocol
+
+from sqlalchemy import RowMapping, select
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.ids import new_id
-from perdure.store.database import Connection
+from perdure.runtime.core.ids import id_at, new_id
+from perdure.store.database import Connection, Database
+from perdure.store.tables.access import audit_log
 
 
 class Actor(Protocol):
@@ -34,4 +39,33 @@ async def record(
         action,
         subject,
         codec.dumps(details),
+    )
+
+
+async def search(
+    database: Database,
+    tenant: str,
+    limit: int,
+    *,
+    action: str | None,
+    subject: str | None,
+    actor_id: str | None,
+    since: datetime | None,
+    before: str | None,
+) -> Sequence[RowMapping]:
+    """Newest first. An `action` such as `key` stands for all that begin with it and a dot."""
+    entry = audit_log.c
+    wanted = [entry.tenant == tenant]
+    if action:
+        wanted.append((entry.action + ".").startswith(f"{action}.", autoescape=True))
+    if subject:
+        wanted.append(entry.subject == subject)
+    if actor_id:
+        wanted.append(entry.actor_id == actor_id)
+    if since:
+        wanted.append(entry.id > id_at("au", since))
+    if before:
+        wanted.append(entry.id < before)
+    return await database.query(
+        select(audit_log).where(*wanted).order_by(entry.id.desc()).limit(limit)
     )

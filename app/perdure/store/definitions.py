@@ -1,15 +1,22 @@
 """Stored definitions. A revision never changes once it is written."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import ColumnElement, RowMapping, func, select, update
-from sqlalchemy.dialects.postgresql import distinct_on, insert
+from sqlalchemy import ColumnElement, RowMapping, select
+from sqlalchemy.dialects.postgresql import distinct_on
 
+from perdure.store import audit
+from perdure.store.audit import Actor
 from perdure.store.database import Database
 from perdure.store.tables.definitions import definitions
 
 _column = definitions.c
+_INSERT = """INSERT INTO definitions (tenant, kind, name, revision, body)
+             VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING RETURNING *"""
+_RETIRE = """UPDATE definitions SET retired_at = now()
+             WHERE tenant = $1 AND kind = $2 AND name = $3 AND retired_at IS NULL RETURNING 1"""
 
 
 @dataclass(frozen=True)
@@ -20,21 +27,20 @@ class Shelf:
     tenant: str
     kind: str
 
-    async def put(self, name: str, body: str) -> RowMapping:
+    async def put(self, name: str, body: str, by: Actor) -> Mapping[Any, Any]:
         """The same body again keeps its revision."""
+        tenant, kind = self.tenant, self.kind
         while True:
             latest = await self.find(name)
             if latest and latest["body"] == body and not latest["retired_at"]:
                 return latest
             revision = latest["revision"] + 1 if latest else 1
-            rows = await self.database.query(
-                insert(definitions)
-                .values(tenant=self.tenant, kind=self.kind, name=name, revision=revision, body=body)
-                .on_conflict_do_nothing()
-                .returning(definitions)
-            )
-            if rows:  # or else another writer took this number
-                return rows[0]
+            async with self.database.transaction() as connection:
+                row = await connection.fetchrow(_INSERT, tenant, kind, name, revision, body)
+                if row:  # or else another writer took this number
+                    action = f"{kind}.stored"
+                    await audit.record(connection, tenant, by, action, name, revision=revision)
+                    return dict(row)
 
     async def find(self, name: str, revision: int | None = None) -> RowMapping | None:
         """That revision or the latest, retired or not."""
@@ -53,12 +59,10 @@ class Shelf:
             .limit(limit)
         )
 
-    async def retire(self, name: str) -> None:
-        await self.database.query(
-            update(definitions)
-            .where(self._mine, _column.name == name, _column.retired_at.is_(None))
-            .values(retired_at=func.now())
-        )
+    async def retire(self, name: str, by: Actor) -> None:
+        async with self.database.transaction() as connection:
+            if await connection.fetch(_RETIRE, self.tenant, self.kind, name):
+                await audit.record(connection, self.tenant, by, f"{self.kind}.retired", name)
 
     @property
     def _mine(self) -> ColumnElement[bool]:

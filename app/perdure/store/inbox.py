@@ -27,6 +27,7 @@ async def insert(connection: Connection, tenant: str, item: InboxItem) -> bool:
 
 
 async def resolve(connection: Connection, item: InboxItem) -> None:
+    """Or claim: it stores the item as it is now, unless the stored one is resolved."""
     await connection.execute(
         "UPDATE inbox SET status = $2, item = $3 WHERE id = $1 AND status = 'pending'",
         item.id,

@@ -1,34 +1,45 @@
 """API keys and browser tokens. Only their digests are stored."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import RowMapping, Select, delete, func, insert, select, update
+from sqlalchemy import RowMapping, Select, delete, func, insert, select
 
-from perdure.store.database import Database
+from perdure.store.database import Connection, Database
 from perdure.store.tables.access import api_keys, stream_tokens
 
 
-async def insert_key(database: Database, **values: object) -> RowMapping:
-    [row] = await database.query(insert(api_keys).values(values).returning(api_keys))
-    return row
+async def insert_key(connection: Connection, **values: object) -> Mapping[str, Any]:
+    places = ", ".join(f"${number}" for number in range(1, len(values) + 1))
+    sql = f"INSERT INTO api_keys ({', '.join(values)}) VALUES ({places}) RETURNING *"
+    [row] = await connection.fetch(sql, *values.values())
+    return dict(row)
 
 
 async def find_key(database: Database, column: str, value: str | bytes) -> RowMapping | None:
-    """A live key, by its `id` or its `digest`."""
-    rows = await database.query(_live_keys().where(api_keys.c[column] == value))
+    """By its `id` or its `digest`. It is not revoked, but it may have expired."""
+    rows = await database.query(_unrevoked().where(api_keys.c[column] == value))
     return rows[0] if rows else None
+
+
+async def unrevoked_among(database: Database, ids: Collection[str]) -> set[str]:
+    async with database.connection() as connection:
+        sql = "SELECT id FROM api_keys WHERE id = ANY($1::text[]) AND revoked_at IS NULL"
+        return {row["id"] for row in await connection.fetch(sql, list(ids))}
 
 
 async def list_keys(
     database: Database, tenant: str, after: str, limit: int
 ) -> Sequence[RowMapping]:
-    mine = _live_keys().where(api_keys.c.tenant == tenant, api_keys.c.id > after)
+    mine = _unrevoked().where(api_keys.c.tenant == tenant, api_keys.c.id > after)
     return await database.query(mine.order_by(api_keys.c.id).limit(limit))
 
 
-async def revoke_key(database: Database, id: str) -> None:
-    await database.query(update(api_keys).where(api_keys.c.id == id).values(revoked_at=func.now()))
+async def revoke_key(connection: Connection, id: str) -> bool:
+    """False if it was revoked already."""
+    sql = "UPDATE api_keys SET revoked_at = now() WHERE id = $1 AND revoked_at IS NULL RETURNING 1"
+    return bool(await connection.fetchval(sql, id))
 
 
 async def insert_token(
@@ -49,5 +60,5 @@ async def prune_tokens(database: Database) -> None:
     await database.query(delete(stream_tokens).where(stream_tokens.c.expires_at < func.now()))
 
 
-def _live_keys() -> Select[*tuple[object, ...]]:
+def _unrevoked() -> Select[*tuple[object, ...]]:
     return select(api_keys).where(api_keys.c.revoked_at.is_(None))

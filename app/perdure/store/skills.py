@@ -3,15 +3,33 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import RowMapping, Select, delete, func, select, update
-from sqlalchemy.dialects.postgresql import distinct_on, insert
+from sqlalchemy import RowMapping, Select, select
+from sqlalchemy.dialects.postgresql import distinct_on
 
+from perdure.store import audit
+from perdure.store.audit import Actor
 from perdure.store.database import Database
 from perdure.store.tables.definitions import skill_files, skill_trust, skills
 
 _column = skills.c
 _ADD_FILE = """
     INSERT INTO skill_files (tenant, digest, content) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING
+"""
+_PUT = """
+    INSERT INTO skills (tenant, name, revision, body, installed_at)
+    VALUES ($1, $2, $3, $4, clock_timestamp()) ON CONFLICT (tenant, name, revision)
+    DO UPDATE SET body = excluded.body, installed_at = excluded.installed_at, retired_at = NULL
+"""
+_RETIRE = """
+    UPDATE skills SET retired_at = now()
+    WHERE tenant = $1 AND name = ANY($2::text[]) AND retired_at IS NULL RETURNING name
+"""
+_TRUST = """
+    INSERT INTO skill_trust (tenant, revision, trusted_by) VALUES ($1, $2, $3)
+    ON CONFLICT DO NOTHING RETURNING true
+"""
+_DISTRUST = """
+    DELETE FROM skill_trust WHERE tenant = $1 AND revision = ANY($2::text[]) RETURNING revision
 """
 
 
@@ -21,16 +39,17 @@ class SkillShelf:
 
     database: Database
     owner: str
+    actor: Actor | None = None
+    """Whom the audit log names for its changes. What the configuration loads has none."""
 
     async def put(self, name: str, revision: str, body: str) -> None:
         """It becomes the latest of its name. The same files may have a newer commit by now."""
-        row = {"tenant": self.owner, "name": name, "revision": revision}
-        anew = {"body": body, "installed_at": func.clock_timestamp(), "retired_at": None}
-        await self.database.query(
-            insert(skills)
-            .values(row | anew)
-            .on_conflict_do_update(index_elements=list(row), set_=anew)
-        )
+        async with self.database.transaction() as connection:
+            await connection.execute(_PUT, self.owner, name, revision, body)
+            if self.actor:
+                await audit.record(
+                    connection, self.owner, self.actor, "skill.stored", name, revision=revision
+                )
 
     async def find(self, name: str, revision: str | None = None) -> RowMapping | None:
         """That revision or the latest, retired or not."""
@@ -53,11 +72,11 @@ class SkillShelf:
         )
 
     async def retire(self, names: Collection[str]) -> None:
-        await self.database.query(
-            update(skills)
-            .where(_column.tenant == self.owner, _column.name.in_(names))
-            .values(retired_at=func.coalesce(_column.retired_at, func.now()))
-        )
+        async with self.database.transaction() as connection:
+            rows = await connection.fetch(_RETIRE, self.owner, list(names))
+            if self.actor:
+                for name in {row["name"] for row in rows}:
+                    await audit.record(connection, self.owner, self.actor, "skill.retired", name)
 
     async def add_files(self, contents: Mapping[str, bytes]) -> None:
         """By digest. All or none; in order, so that two writers cannot deadlock."""
@@ -83,19 +102,18 @@ class SkillShelf:
         return select(skills).where(_column.tenant == self.owner)
 
 
-async def trust(database: Database, tenant: str, revision: str, by: str) -> None:
-    await database.query(
-        insert(skill_trust)
-        .values(tenant=tenant, revision=revision, trusted_by=by)
-        .on_conflict_do_nothing()
-    )
+async def trust(database: Database, tenant: str, name: str, revision: str, by: Actor) -> None:
+    async with database.transaction() as connection:
+        if await connection.fetchval(_TRUST, tenant, revision, by.name):
+            await audit.record(connection, tenant, by, "skill.trusted", name, revision=revision)
 
 
-async def distrust(database: Database, tenant: str, revisions: Collection[str]) -> None:
-    column = skill_trust.c
-    await database.query(
-        delete(skill_trust).where(column.tenant == tenant, column.revision.in_(list(revisions)))
-    )
+async def distrust(
+    database: Database, tenant: str, name: str, revisions: Collection[str], by: Actor
+) -> None:
+    async with database.transaction() as connection:
+        for [revision] in await connection.fetch(_DISTRUST, tenant, list(revisions)):
+            await audit.record(connection, tenant, by, "skill.distrusted", name, revision=revision)
 
 
 async def trusters(database: Database, tenant: str, revisions: Collection[str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 from pydantic import ConfigDict, Field
 
 from perdure.api.doors.ag_ui_run import AgUiRun, run_error
-from perdure.api.doors.agents import CamelCase, Said, as_request, why_cut
+from perdure.api.doors.agents import CamelCase, Said, as_request
 from perdure.api.routing import Call, GatedRoute, needs
 from perdure.api.streaming import Stream
 from perdure.runtime.core.codec import Json
@@ -97,6 +97,7 @@ class _Verdict(Declared):
 async def run_ag_ui(call: Call, name: str, request: AgUiInput) -> Response:
     """Answering an approval in `resume` also needs the scope `approve`."""
     resume = request.resume or []
+    call.reserve_stream()
     execution = await (_resume(call, name, resume) if resume else _start(call, name, request))
     run = AgUiRun(
         {"threadId": request.thread_id, "runId": request.run_id},
@@ -104,7 +105,7 @@ async def run_ag_ui(call: Call, name: str, request: AgUiInput) -> Response:
         frozenset(entry.interrupt_id for entry in resume),
     )
     with Stream(call.services, execution.id) as stream:
-        return stream.send(execution, run.frames(stream.replay()), run_error(*why_cut(execution)))
+        return stream.send(execution, run.frames(stream.replay()), run_error)
 
 
 async def _start(call: Call, agent: str, request: AgUiInput) -> Execution:

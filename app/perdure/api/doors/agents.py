@@ -64,10 +64,6 @@ def answer_of(execution: Execution) -> str:
     return codec.dumps(execution.data)
 
 
-def why_cut(execution: Execution) -> tuple[str, str]:
-    return "server_stopping", f"The server is stopping. The execution {execution.id} goes on."
-
-
 def why_no_answer(execution: Execution) -> tuple[str, str]:
     """A code and a message, for one that has not completed."""
     if execution.error:

@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 
 from perdure.api import problems
 from perdure.api.doors.agents import startable, why_no_answer
-from perdure.api.doors.chat_reply import Completion, error
+from perdure.api.doors.chat_reply import Completion, error, error_frame
 from perdure.api.doors.chat_request import ChatRequest
 from perdure.api.routing import Call, GatedRoute, IdempotencyKey, needs, reply
 from perdure.api.streaming import Stream
@@ -40,7 +40,9 @@ class _ChatRoute(GatedRoute):
                 refusal = raised
             if refusal.code in ("unknown_agent", "retired_agent"):
                 return _problem(404, "model_not_found", refusal.message)
-            return _problem(problems.status_of(refusal), refusal.code, refusal.message)
+            response = _problem(problems.status_of(refusal), refusal.code, refusal.message)
+            response.headers.update(problems.headers_of(refusal))
+            return response
 
         return translated
 
@@ -56,10 +58,12 @@ async def list_models(call: Call) -> Response:
 
 @router.get("/models/{name}", openapi_extra=needs("read", "run"))
 async def get_model(call: Call, name: str) -> Response:
-    agents = {agent.name: agent for agent in await startable(call)}
-    if name not in agents:
+    """By `name` or `name@revision`."""
+    agents = [agent.name for agent in await startable(call)]
+    if name.partition("@")[0] not in agents:
         raise NotFound(unknown("agent", name, agents), code="model_not_found")
-    return reply(_as_model(agents[name]))
+    agent = await call.services.agents.resolve(call.caller.tenant, name)
+    return reply(_as_model(agent) | {"id": name})
 
 
 @router.post("/chat/completions", openapi_extra=needs("run"))
@@ -68,14 +72,19 @@ async def create_chat_completion(
 ) -> Response:
     """Run the agent that `model` names. The completion's id is the execution's."""
     executions, asked = call.services.executions, request.as_execution()
+    if request.stream:
+        call.reserve_stream()
     execution = await executions.start(call.caller, asked, idempotency_key)
     completion = Completion(execution, request.model, await _is_plain(call, asked, execution))
     if request.stream:
         with_usage = bool(request.stream_options and request.stream_options.include_usage)
         with Stream(call.services, execution.id) as stream:
             chunks = completion.chunks(stream.replay(), with_usage)
-            return stream.send(execution, chunks, completion.if_cut())
-    execution = await executions.settled(call.caller.tenant, execution.id, WAIT_SECONDS, execution)
+            return stream.send(execution, chunks, error_frame)
+    async with call.while_valid():
+        execution = await executions.settled(
+            call.caller.tenant, execution.id, WAIT_SECONDS, execution
+        )
     if ending := completion.ending(execution):
         response = reply(completion.whole(*ending, execution.usage))
     else:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from perdure.api.doors.agents import answer_of, why_cut, why_no_answer
+from perdure.api.doors.agents import answer_of, why_no_answer
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import OutputTruncated
@@ -53,17 +53,13 @@ class Completion:
                 sent += fresh
                 yield self._chunk({"content": "".join(fresh)})
 
-    def if_cut(self) -> bytes:
-        """Without it, a client would take the text so far for the whole answer."""
-        return _frame(error(*why_cut(self.execution)))
-
     def _rest(self, ended: Execution, sent: str, with_usage: bool) -> bytes:
         if (ending := self.ending(ended)) is None:
-            return _frame(error(*why_no_answer(ended)))
+            return error_frame(*why_no_answer(ended))
         text, reason = ending
         if not text.startswith(sent):
             message = f"The text so far was withdrawn. The execution {ended.id} has the answer."
-            return _frame(error("answer_withdrawn", message))
+            return error_frame("answer_withdrawn", message)
         frames = [self._chunk({"content": text[len(sent) :]})] if text != sent else []
         frames.append(self._chunk({}, reason))
         if with_usage:
@@ -88,6 +84,11 @@ class Completion:
 def error(code: str, message: str, status: int = 500) -> dict[str, Json]:
     kind = "server_error" if status >= 500 else "invalid_request_error"
     return {"error": {"message": message, "type": kind, "code": code, "param": None}}
+
+
+def error_frame(code: str, message: str) -> bytes:
+    """Without one, a client would take the text so far for the whole answer."""
+    return _frame(error(code, message))
 
 
 def _usage(usage: Usage) -> Json:

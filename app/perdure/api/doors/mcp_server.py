@@ -113,7 +113,8 @@ class Exchange(Response):
         else:
             fields = arguments.model_dump(exclude_none=True) | {"agent": agent}
             execution = await executions.start(caller, read_as(ExecutionRequest, fields), None)
-        return await executions.settled(caller.tenant, execution.id, WAIT_SECONDS, execution)
+        async with self._call.while_valid():
+            return await executions.settled(caller.tenant, execution.id, WAIT_SECONDS, execution)
 
 
 def _result(text: str, **others: Any) -> types.CallToolResult:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from perdure.runtime.actions.desk import Desk
 from perdure.runtime.actions.policy import Hook, Policy
+from perdure.runtime.core.authority import ApproversIfAny
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared, Seconds
 from perdure.runtime.core.expressions import ExpressionFailed, check_condition, evaluate
@@ -37,6 +38,7 @@ class ActionRules(Declared):
 
     approval: Annotated[str, BeforeValidator(_check_rule)] = "never"
     approval_timeout: Seconds = DAY
+    approvers: ApproversIfAny = None
     redact: list[RedactPath] = Field(
         default_factory=list, description="Such as `arguments.card` or `result.users[*].token`."
     )

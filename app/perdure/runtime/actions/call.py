@@ -3,6 +3,7 @@
 Journal entries, under the call's step:
 
     STEP/try/N             the intent: committed before anything but a `read` is sent
+    STEP/try/N/call        for a `client` action or a question: the resolved inbox item
     STEP/try/N/outcome     a try that settled nothing
     STEP/try/N/decision    what a person said of it
     STEP                   the final record
@@ -111,8 +112,8 @@ class _Call:
         if item := await gate.approval(self.home, self.granted, self.record):
             by = {"approved_by": item.resolved_by, "approved_by_id": item.resolved_by_id}
             self._update(arguments=item.arguments, **by)
-            if not gate.was_tried(self.home, self.record):  # they, or the policy, may have changed
-                await gate.permitted(self.home, self.granted, self.record)
+            if not gate.was_tried(self.home, self.record):
+                await gate.uphold(self.home, self.granted, self.record, item)
 
     async def _ready_action(self, name: str) -> Action:
         action = gate.current_action(self.granted, self.record)
@@ -126,7 +127,22 @@ class _Call:
         return action
 
     async def _ask(self) -> None:
-        self._update(tries=1, started_at=clock.now())
+        for number in count(1):
+            item, name = await self._hand_out(number), try_name(self.record)
+            if not (item.status == "expired" and item.is_claimed_write):
+                break
+            self._update(started_at=item.created_at, deadline=item.resolved_at)
+            self.record = as_unknown(self.record, "The program that took the call gave no answer.")
+            if self.journal.get(f"{name}/outcome") is None:
+                self._note_outcome()
+            if await self._decide():
+                return
+        gate.unless_refused(item)
+        self._update(status="success", result=item.value, started_at=item.created_at)
+        await self._keep(Desk(self.home, self.record, name))
+
+    async def _hand_out(self, number: int) -> InboxItem:
+        self._update(status="waiting", error=None, tries=number, started_at=clock.now())
         record, name, spec = self.record, try_name(self.record), self.granted.pinned
         if self.journal.get(name) is None:
             gate.current_action(self.granted, record)
@@ -139,6 +155,8 @@ class _Call:
             choices = record.arguments.get("choices")
             details["prompt"] = record.arguments["question"]
             details["response_schema"] = {"enum": choices} if choices else None
+        else:
+            details["effect"] = self.granted.effect
         asked = inbox.question(
             self.journal.execution_id,
             f"{name}/call",
@@ -147,9 +165,7 @@ class _Call:
             spec.timeout or DAY,
             **details,
         )
-        item = gate.unless_refused(await inbox.ask(self.run, f"{name}/call", asked))
-        self._update(status="success", result=item.value, started_at=item.created_at)
-        await self._keep(Desk(self.home, self.record, name))
+        return await inbox.ask(self.run, f"{name}/call", asked)
 
     async def _apply(self) -> None:
         action = await self._ready_action(self.record.step)
@@ -218,6 +234,7 @@ class _Call:
             self.journal.record(name, self.record, "action_note")
             self.journal.emit(ActionStarted(step=self.record.step, record=self.record))
         desk = Desk(self.home, self.record, name)
+        desk.approvers = [spec.approvers for spec in self.granted.specs]
         try:
             if self.record.effect == "write":
                 await self._send_write(action, desk)

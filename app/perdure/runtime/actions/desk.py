@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Unpack
 
+from perdure.runtime.core.authority import Approvers, demands_of
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.events import Event, InboxResolved
 from perdure.runtime.core.records import ActionRecord, Artifact, InboxItem, InboxKind, Isolation
@@ -39,6 +40,8 @@ class Desk:
         self._run, self._journal, self._name = home.run, home.run.journal, name
         self.execution_id = self._journal.execution_id
         self.traceparent = home.trace.header(record.id) if home.trace else None
+        self.approvers: Sequence[Approvers | None] = ()
+        """The action's, which also hold for the approvals that it asks for while it runs."""
         self.isolation: Isolation | None = None
         self.artifacts: list[Artifact] = []
         self.changes: list[Staged[dict[str, Json]]] = []
@@ -79,6 +82,8 @@ class Desk:
         """Something live waits for the answer, so the execution keeps its worker meanwhile."""
         name = f"{self._name}/question/{next(self._questions)}"
         item = inbox.question(self.execution_id, name, kind, self.record.step, timeout, **details)
+        if kind == "approval":
+            item = item.model_copy(update=demands_of(self.approvers))
         if self._is_closed:
             return item.model_copy(update={"status": "cancelled"})
         self._open[name] = inbox.open_item(self._journal, name, item)

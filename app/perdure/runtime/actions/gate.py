@@ -6,8 +6,9 @@ STEP/approval       the resolved approval
 
 from perdure.runtime.actions.action import Action, Granted
 from perdure.runtime.actions.desk import Home
-from perdure.runtime.actions.policy import PolicyCall, Ruling, judge
+from perdure.runtime.actions.policy import PolicyCall, Ruling, deciding, judge
 from perdure.runtime.core import codec, schemas
+from perdure.runtime.core.authority import Demands, demands_of, shortfall
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.records import ActionRecord, ActionStatus, Error, InboxItem
 from perdure.runtime.durable import inbox
@@ -67,20 +68,37 @@ async def approval(home: Home, granted: Granted, record: ActionRecord) -> InboxI
         prompt=prompt,
         response_schema=spec.parameters,
         redact=record.redact,
+        **_demands(home, granted, record),
     )
     return unless_refused(await inbox.ask(home.run, name, asked))
+
+
+async def uphold(home: Home, granted: Granted, record: ActionRecord, approved: InboxItem) -> None:
+    """The arguments may have been edited, and the rules changed, since the approval was asked."""
+    await permitted(home, granted, record)
+    if cause := shortfall(approved.model_copy(update=_demands(home, granted, record))):
+        raise Refused("denied", f"The approval does not suffice for this call. {cause}", "denied")
 
 
 async def permitted(home: Home, granted: Granted, record: ActionRecord) -> Ruling:
     """Raises Refused if it is denied."""
     if not (granted.policies or granted.hooks):
         return Ruling("allow")
-    id = home.run.journal.execution_id
-    call = PolicyCall(record.action, granted.effect, record.arguments, home.tenant, home.agent, id)
+    call = _as_policy_call(home, granted, record)
     if (ruling := await judge(call, granted.policies, granted.hooks)).verdict == "deny":
         reason = f": {ruling.reason}" if ruling.reason else "."
         raise Refused("denied", f"Policy does not allow this call{reason}", "denied")
     return ruling
+
+
+def _demands(home: Home, granted: Granted, record: ActionRecord) -> Demands:
+    rules = deciding(_as_policy_call(home, granted, record), granted.policies)
+    return demands_of([*(s.approvers for s in granted.specs), *(rule.approvers for rule in rules)])
+
+
+def _as_policy_call(home: Home, granted: Granted, record: ActionRecord) -> PolicyCall:
+    id = home.run.journal.execution_id
+    return PolicyCall(record.action, granted.effect, record.arguments, home.tenant, home.agent, id)
 
 
 def was_tried(home: Home, record: ActionRecord) -> bool:

@@ -8,10 +8,11 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from perdure.runtime.core.authority import ApproversIfAny
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared
 from perdure.runtime.core.expressions import ExpressionFailed, check_condition, evaluate
@@ -61,6 +62,13 @@ class Rule(Declared):
     effects: Annotated[list[Effect], _OneOrMore] = ["read", "idempotent", "write"]  # noqa: RUF012
     when: Annotated[str, AfterValidator(lambda w: check_condition(w, ["arguments"]))] | None = None
     reason: str | None = Field(None, description="Told to the model, or to whoever approves.")
+    approvers: ApproversIfAny = None
+
+    @model_validator(mode="after")
+    def _has_approvers_only_to_ask(self) -> Self:
+        if self.approvers and self.verdict != "ask":
+            raise ValueError("approvers go only with the verdict ask")
+        return self
 
     def covers(self, action: str, effect: Effect) -> bool:
         return effect in self.effects and any(fnmatchcase(action, each) for each in self.actions)
@@ -89,8 +97,12 @@ Policies = Annotated[
 ]
 
 
+def deciding(call: PolicyCall, policies: Iterable[Policy]) -> list[Rule]:
+    firsts = (next((rule for rule in policy if rule.matches(call)), None) for policy in policies)
+    return [rule for rule in firsts if rule]
+
+
 async def judge(call: PolicyCall, policies: Iterable[Policy], hooks: Iterable[Hook]) -> Ruling:
-    deciding = (next((rule for rule in policy if rule.matches(call)), None) for policy in policies)
-    rulings = [Ruling(rule.verdict, rule.reason) for rule in deciding if rule]
+    rulings = [Ruling(rule.verdict, rule.reason) for rule in deciding(call, policies)]
     rulings += [await hook(call) for hook in hooks]
     return max(rulings, key=lambda r: STRICTNESS.index(r.verdict), default=Ruling("allow"))

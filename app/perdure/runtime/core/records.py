@@ -180,10 +180,22 @@ class InboxItem(Record):
     late_result: Json = Field(
         None, description="For an unknown outcome: what the try gave after all, if it came in late."
     )
+    required_roles: list[str] = Field(default_factory=list, description="To approve, all of them.")
+    not_requester: bool = Field(False, description="Whoever started it may not approve it.")
+    effect: Effect | None = Field(None, description="Of a `call`.")
+    claimed_by: str | None = Field(None, description="For a `call`: the program that took it.")
+    claimed_until: datetime | None = None
     created_at: datetime
     expires_at: datetime | None = None
     resolved_by: str | None = None
     resolved_by_id: str | None = None
+    resolved_by_roles: list[str] = Field(default_factory=list)
+    resolved_by_requester: bool = False
     resolved_at: datetime | None = None
     reason: str | None = None
     redact: list[str] = Field(default_factory=list, description="As on its action's record.")
+
+    @property
+    def is_claimed_write(self) -> bool:
+        """It may have taken effect, so nobody else may take it. An old item has no `effect`."""
+        return self.claimed_by is not None and self.effect in (None, "write")

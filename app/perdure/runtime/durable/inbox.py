@@ -2,19 +2,21 @@
 
 import asyncio
 from datetime import datetime
-from typing import TypedDict, Unpack
+from typing import Unpack
 
 from perdure.runtime.core import clock
+from perdure.runtime.core.authority import Demands
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.events import InboxOpened, InboxResolved
 from perdure.runtime.core.ids import derived_id
-from perdure.runtime.core.records import InboxItem, InboxKind, Wait
+from perdure.runtime.core.records import Effect, InboxItem, InboxKind, Wait
 from perdure.runtime.durable.journal import Journal, OpenItem, WithdrawItem
 from perdure.runtime.durable.run import Run
 
 
-class Details(TypedDict, total=False):
+class Details(Demands, total=False):
     action: str
+    effect: Effect
     arguments: Json
     prompt: str | None
     response_schema: dict[str, Json] | None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, Union
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 from typing_extensions import TypeAliasType
 
+from perdure.runtime.core.authority import ApproversIfAny
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared, Seconds, TextOr
 from perdure.runtime.core.errors import unknown
@@ -208,12 +209,15 @@ class Dag(Prompt):
         None, description="For a plan. A request's own DAG has the request's."
     )
     approval: Literal["always", "never"] = "never"
+    approvers: ApproversIfAny = None
 
     @model_validator(mode="after")
     def _is_written_or_planned(self) -> Self:
         if bool(self.tasks) == bool(self.plan):
             raise ValueError("give either tasks, at least one, or plan")
-        for_plans = {"actions", "approval", *Prompt.model_fields}
+        if self.approvers and self.approval == "never":
+            raise ValueError("approvers go only with approval: always")
+        for_plans = {"actions", "approval", "approvers", *Prompt.model_fields}
         if misplaced := self.model_fields_set & ({"outputs"} if self.plan else for_plans):
             raise ValueError(
                 f"{min(misplaced)} does not go with {'plan' if self.plan else 'tasks'}"
@@ -242,7 +246,7 @@ class WaitStep(BaseStep):
     wait: WaitFor
 
     def templates(self) -> list[Json]:
-        return [self.wait.model_dump(exclude={"response_schema"})]
+        return [self.wait.model_dump(exclude={"response_schema", "approvers"})]
 
 
 KINDS = {step.kind: step for step in BaseStep.__subclasses__()}

@@ -17,6 +17,7 @@ from perdure.runtime.agent.loop import Agent, Context, Role
 from perdure.runtime.agent.prompt import SLOTS
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core import codec
+from perdure.runtime.core.authority import demands_of
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Failure, Invalid, LimitExceeded, StepFailed
 from perdure.runtime.core.events import StrategyChosen
@@ -229,7 +230,13 @@ class Errand:
             await self._when_accepted()
             name, id = f"{self._name}/approval", self._run.journal.execution_id
             asking = inbox.question(
-                id, name, "approval", self._shown_as, arguments=plan, prompt="Run this plan?"
+                id,
+                name,
+                "approval",
+                self._shown_as,
+                arguments=plan,
+                prompt="Run this plan?",
+                **demands_of([dag.approvers]),
             )
             if (item := await inbox.ask(self._run, name, asking)).status != "approved":
                 return _denied(self._name, "The plan", item.reason)
@@ -258,6 +265,7 @@ class Errand:
             prompt=None if prompt is None else codec.as_text(prompt),
             arguments=details["arguments"],
             response_schema=wait.response_schema,
+            **demands_of([wait.approvers]),
         )
         item = await inbox.ask(self._run, name, asking)
         if item.status == "expired":

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from perdure.runtime.core.authority import ApproversIfAny
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import TEN_YEARS, Count, Declared, TextOr
 from perdure.runtime.core.paths import Segments, parse_path
@@ -95,6 +96,7 @@ class WaitFor(Declared):
     response_schema: JsonSchema | None = None
     timeout: NumberTemplate = None
     default: Template = Field(None, description="The value after a time-out, in place of failing.")
+    approvers: ApproversIfAny = None
 
     @model_validator(mode="after")
     def _waits_for_one_thing(self) -> Self:
@@ -104,6 +106,8 @@ class WaitFor(Declared):
             raise ValueError("a wait for a signal has no prompt, arguments or response_schema")
         if self.kind == "approval" and self.response_schema:
             raise ValueError("an approval takes no answer, so it has no response_schema")
+        if self.approvers and self.kind != "approval":
+            raise ValueError("approvers go only with the kind approval")
         check_seconds(self.timeout)
         return self
 

@@ -35,6 +35,7 @@ from perdure.services.skills.sources import as_line, shelve, skill_of
 from perdure.services.skills.views import Installed, SkillDetails, SkillSummary, SourceReport
 from perdure.store import skills
 from perdure.store.database import Database
+from perdure.store.skills import SkillShelf
 
 _REFERENCE = re.compile(r"([\w-]{1,64})(?:@([0-9a-f]{64}))?")
 
@@ -121,29 +122,30 @@ class Skills:
             for source in self._of(tenant).sources.values()
         ]
 
-    async def install(self, tenant: str, source: Source) -> Installed:
+    async def install(self, caller: Caller, source: Source) -> Installed:
         """All its files are fetched now, so they can be reviewed and no credential is kept."""
         if not self._config.allows(url := source.location):
             message = f"The configuration's skills.allow does not list {url[:200]}."
             raise Forbidden(message, code="source_not_allowed")
         async with commit_of(url, source.ref, source.credentials, self._catalog.egress) as commit:
-            return await self._install(tenant, commit, url, source.subpath)
+            return await self._install(caller, commit, url, source.subpath)
 
-    async def upload(self, tenant: str, archive: bytes, subpath: str) -> Installed:
+    async def upload(self, caller: Caller, archive: bytes, subpath: str) -> Installed:
         if not self._config.uploads:
             raise Forbidden("The configuration's skills.uploads is off.", code="source_not_allowed")
         tree = await in_thread(partial(Archive, archive))
-        return await self._install(tenant, tree, "upload", subpath)
+        return await self._install(caller, tree, "upload", subpath)
 
     async def trust(self, caller: Caller, reference: str) -> SkillDetails:
         pin = (await self._get(caller.tenant, reference)).pin
         if "@" not in reference:  # or one installed since the review would be trusted
             raise Invalid(f"Name the revision that you reviewed, as {pin.name}@{pin.revision}.")
-        await skills.trust(self._database, caller.tenant, pin.revision, caller.name)
+        await skills.trust(self._database, caller.tenant, pin.name, pin.revision, caller)
         return await self.get(caller.tenant, reference)
 
-    async def distrust(self, tenant: str, reference: str) -> SkillDetails:
+    async def distrust(self, caller: Caller, reference: str) -> SkillDetails:
         """A name stands for all its revisions, retired or not: any may be in use."""
+        tenant = caller.tenant
         if (found := await self._find(tenant, reference)) is None:
             raise NotFound(f"There is no skill {reference!r}.")
         holdings, pin = self._of(tenant), found.pin
@@ -152,21 +154,22 @@ class Skills:
         revisions = [pin.revision]
         if "@" not in reference:
             revisions = await holdings.shelf(pin.shelf).revisions(pin.name)
-        await skills.distrust(self._database, tenant, revisions)
+        await skills.distrust(self._database, tenant, pin.name, revisions, caller)
         return await self.get(tenant, f"{pin.name}@{pin.revision}")
 
-    async def retire(self, tenant: str, name: str) -> SkillDetails:
+    async def retire(self, caller: Caller, name: str) -> SkillDetails:
         """Executions that have pinned it go on. Repeating it is harmless."""
+        tenant = caller.tenant
         if name in self._of(tenant).configured():
             raise _configured(name)
         if "@" in name or (found := await self._find(tenant, name)) is None:
             raise NotFound(f"There is no skill {name!r}.")
-        await self._of(tenant).own.retire([name])
+        await SkillShelf(self._database, tenant, caller).retire([name])
         return await self.get(tenant, f"{name}@{found.pin.revision}")
 
-    async def _install(self, tenant: str, tree: Tree, location: str, subpath: str) -> Installed:
-        holdings, installed, problems = self._of(tenant), [], []
-        taken, clash = holdings.configured(), None
+    async def _install(self, caller: Caller, tree: Tree, location: str, subpath: str) -> Installed:
+        tenant, installed, problems = caller.tenant, [], []
+        taken, clash = self._of(tenant).configured(), None
         async for package in packages_in(tree, location, subpath):
             if isinstance(package, SkillProblem):
                 problems.append(package)
@@ -174,7 +177,7 @@ class Skills:
                 clash = _configured(name)
                 problems.append(SkillProblem(file=package.skill.folder, message=clash.message))
             else:
-                await shelve(holdings.own, package)
+                await shelve(SkillShelf(self._database, tenant, caller), package)
                 installed.append(await self._get(tenant, f"{name}@{package.skill.revision}"))
         if installed:
             return Installed(items=await self._summaries(tenant, installed), problems=problems)

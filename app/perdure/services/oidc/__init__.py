@@ -1,0 +1,1 @@
+"""Operators' tokens from an OpenID Connect provider. Start at `operators.py`."""
