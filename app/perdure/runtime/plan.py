@@ -12,7 +12,7 @@ from perdure.runtime.actions.desk import Desk, Home
 from perdure.runtime.actions.discovery import discovered
 from perdure.runtime.actions.policy import Hook, Policy
 from perdure.runtime.agent import history
-from perdure.runtime.agent.backdrop import Backdrop, Surroundings, past_turns, recalled
+from perdure.runtime.agent.backdrop import Backdrop, Surroundings, inherited, past_turns, recalled
 from perdure.runtime.agent.loop import Agent, Context, Installation
 from perdure.runtime.agent.memory import Exchange, remember
 from perdure.runtime.agent.spec import AgentSpec
@@ -24,6 +24,7 @@ from perdure.runtime.flows.definition import Flow
 from perdure.runtime.flows.driver import Driver
 from perdure.runtime.flows.handlers import Handler
 from perdure.runtime.flows.pinned import Pinned
+from perdure.runtime.forked import Forked, renew_approvals
 from perdure.runtime.models.budget import Budget
 from perdure.runtime.request import Work
 from perdure.runtime.skills.skill import Library, Pin, Skills
@@ -45,6 +46,7 @@ class Plan(BaseModel):
     remembers: Exchange | None = None
     """If set, all it does is extract facts from this."""
     traceparent: str | None = None
+    fork: Forked | None = None
 
     def encode(self) -> str:
         return codec.dumps({"version": self.version} | self.model_dump(exclude_unset=True))
@@ -91,22 +93,25 @@ async def _perform(
     plan: Plan, home: Home, world: World, skills: Skills, around: Surroundings
 ) -> Outcome:
     work, journal = plan.request, home.run.journal
-    actions = await _granted(plan, home, world)
+    actions = await granted(plan, home, world)
     context = Context(home, Budget(work.limits, journal.meter), world, actions, skills)
     if plan.remembers:
         await journal.load(["known", "turn", "stored"])
         return await remember(context, around, work, plan.remembers)
     if work.session or work.memory:
         context = replace(context, backdrop=await _backdrop(work, context.run, around))
+    if plan.fork:
+        await renew_approvals(context.run, plan.fork)
+        context = replace(context, backdrop=await inherited(context.run))
     if plan.effort:
-        return await pursue(context, work, plan.effort)
+        return await pursue(context, work, plan.effort, plan.fork.writes if plan.fork else ())
     if pinned := plan.pinned_flow():
         return await Driver(context, pinned, world.handlers).run()
     await journal.load(["turn", "attachment", "retrieval", "skills"])
     return await Agent(context, work).run()
 
 
-async def _granted(plan: Plan, home: Home, world: World) -> dict[str, Granted]:
+async def granted(plan: Plan, home: Home, world: World) -> dict[str, Granted]:
     work, specs = plan.request, {READER: READ_ARTIFACT.spec} | plan.actions
     if any(spec.kind == "mcp" for spec in specs.values()):
         specs = await discovered(home, specs, world.tools)

@@ -7,6 +7,7 @@ from perdure.services.actions import Actions
 from perdure.services.catalog import Catalog
 from perdure.services.definitions import Definitions
 from perdure.services.executions import Executions
+from perdure.services.forks import Forks
 from perdure.services.history import History
 from perdure.services.inbox import Inbox
 from perdure.services.outlines import Outlines
@@ -43,3 +44,4 @@ class Services:
         self.workspaces = Workspaces(database, catalog, settings.max_file_bytes)
         self.tasks = Tasks(database, bus, self.workspaces)
         self.sessions = Sessions(database, self.workspaces)
+        self.forks = Forks(database, self.executions, self.planner, self.workspaces)

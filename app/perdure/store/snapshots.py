@@ -47,6 +47,18 @@ async def find(connection: Connection, execution_id: str, version: int) -> str |
     return encoded
 
 
+async def base(connection: Connection, execution_id: str) -> str | None:
+    """The oldest, if the journal lacks the first input, as an imported flow's does."""
+    encoded: str | None = await connection.fetchval(
+        """SELECT snapshot FROM snapshots WHERE execution_id = $1
+               AND NOT EXISTS (SELECT FROM steps WHERE execution_id = $1 AND name = $2)
+           ORDER BY version LIMIT 1""",
+        execution_id,
+        input_name(1),
+    )
+    return encoded
+
+
 async def versions(connection: Connection, execution_id: str) -> list[tuple[int, int, datetime]]:
     """Newest first, each with its size and when it was stored."""
     rows = await connection.fetch(

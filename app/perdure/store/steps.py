@@ -21,6 +21,12 @@ async def load(connection: Connection, execution_id: str, paths: Sequence[str]) 
     return list(map(dict, rows))
 
 
+async def read_all(connection: Connection, execution_id: str) -> list[Row]:
+    """Oldest first."""
+    sql = "SELECT name, kind, value FROM steps WHERE execution_id = $1 ORDER BY position"
+    return list(map(dict, await connection.fetch(sql, execution_id)))
+
+
 async def find(connection: Connection, execution_id: str, name: str) -> str | None:
     sql = "SELECT value FROM steps WHERE execution_id = $1 AND name = $2"
     value: str | None = await connection.fetchval(sql, execution_id, name)

@@ -71,6 +71,13 @@ async def past_turns(run: Run, around: Surroundings, session: str, chars: int) -
     return [Message.model_validate(message) for message in await run.step("session", read)]
 
 
+async def inherited(run: Run) -> Backdrop:
+    """For a fork, which has no session: what its original was shown."""
+    await run.journal.load(names := ["session", "memory"])
+    turns, facts = ((run.journal.get(name) or {}).get("value", []) for name in names)
+    return Backdrop([Message.model_validate(message) for message in turns], facts)
+
+
 async def recalled(
     run: Run, stores: Sequence[Workspace], question: str, memory: Memory
 ) -> list[str]:

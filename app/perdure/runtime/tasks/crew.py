@@ -1,7 +1,7 @@
 """What all parts of a running task share: its board, its workspace, and a way to ask each stage."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -34,7 +34,16 @@ _UNABRIDGED = ("goal", "criteria", "deliverables", "guidance", "your_card", "evi
 
 
 class Crew:
-    def __init__(self, context: Context, work: Work, effort: Effort, board: Board) -> None:
+    def __init__(
+        self,
+        context: Context,
+        work: Work,
+        effort: Effort,
+        board: Board,
+        inherited: Collection[str] = (),
+    ) -> None:
+        """What the `inherited` action calls wrote counts as this task's own work."""
+        self._inherited = inherited
         self.context, self.work, self.effort, self.board = context, work, effort, board
         self.run, self.journal = context.run, context.run.journal
         self.writing: dict[str, str] = {}
@@ -196,4 +205,5 @@ class Crew:
 
     def _wrote(self, file: WorkspaceFile) -> bool:
         source = file.source if isinstance(file.source, dict) else {}
-        return source.get("execution") == self.journal.execution_id
+        is_own = source.get("execution") == self.journal.execution_id
+        return is_own or source.get("action_call") in self._inherited

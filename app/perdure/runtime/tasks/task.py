@@ -8,6 +8,8 @@ Where it stands is all on the board, so resuming replays only the agents that we
     answer/N/...        that round's final response
 """
 
+from collections.abc import Collection
+
 from perdure.runtime.agent import attachments
 from perdure.runtime.agent.attachments import TextFile
 from perdure.runtime.agent.loop import Context, Role
@@ -27,16 +29,18 @@ ANSWER = "answer"
 _STUDY = "Find out what the goal will need, from what you can read. Change nothing."
 
 
-async def pursue(context: Context, work: Work, effort: Effort) -> Outcome:
+async def pursue(
+    context: Context, work: Work, effort: Effort, inherited: Collection[str] = ()
+) -> Outcome:
     journal, patches = context.run.journal, list[Json]()
     await journal.load(["board"])
     while (patch := journal.get(f"board/{len(patches) + 1}")) is not None:
         patches.append(patch)
-    crew = Crew(context, work, effort, board := Board.of(work, patches))
+    crew = Crew(context, work, effort, board := Board.of(work, patches), inherited)
     try:
         while board.phase != "ended":
             await crew.take_guidance()
-            await _PHASES[board.phase](crew)
+            await advance(crew)
     except Failure as failure:
         files = await crew.read_back("readback/last", [each.path for each in board.artifacts])
         crew.change(
@@ -48,6 +52,11 @@ async def pursue(context: Context, work: Work, effort: Effort) -> Outcome:
         message = f"The task was not accepted. {' '.join(board.obstacles)}"
         return Outcome(error=Error(code="task_not_accepted", message=message), task=board.summary())
     return Outcome(**board.answer, task=board.summary(accepted=True))
+
+
+async def advance(crew: Crew) -> None:
+    """Through the phase that the board is in."""
+    await _PHASES[crew.board.phase](crew)
 
 
 async def _start(crew: Crew) -> None:
