@@ -2,7 +2,7 @@ PYTHON ?= python3
 PORT ?= 8420
 BIN := .venv/bin
 
-.PHONY: run test lint openapi constraints
+.PHONY: run test lint chaos openapi constraints
 
 run: .venv/.run  ## Start the service, put the example ticket through it, and stay up
 	$(BIN)/python examples/support/demo.py --port $(PORT)
@@ -15,6 +15,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+chaos: .venv/.dev  ## Needs nginx, pgbouncer and redis-server. Try ARGS=--help
+	$(BIN)/python -m chaos $(ARGS)
 
 openapi: .venv/.run
 	$(BIN)/perdure openapi > openapi/openapi.json

@@ -10,7 +10,7 @@ spec:
   metrics:
     - {type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: 80}}}
 ---
-# KEDA 2.14 or newer. It reads the API's /metrics itself, so this needs no Prometheus.
+# KEDA 2.17 or newer. It reads the API's /metrics itself, so this needs no Prometheus.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata: {name: perdure-worker}

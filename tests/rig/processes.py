@@ -113,8 +113,8 @@ class Process:
         self.url, self.database = f"http://127.0.0.1:{self.port}", database
         self.api = Api(self.url, KEY)
         self.configure(config)
-        self._command = [*(program or [sys.executable, "-m", "perdure"]), command]
-        self._command += ["--data-dir", str(self.home / "data")]
+        self.program = program or [sys.executable, "-m", "perdure"]
+        self._command = [command, "--data-dir", str(self.home / "data")]
         if command == "serve":
             self._command += ["--port", str(self.port), "--workers", str(workers)]
         usual = {
@@ -132,7 +132,7 @@ class Process:
         self._log_start = len(self.log)
         with (self.home / "log").open("ab") as log:
             self.process = subprocess.Popen(
-                self._command,
+                [*self.program, *self._command],
                 cwd=self.home,
                 env=environment(**self.env),
                 stdout=log,
@@ -142,7 +142,9 @@ class Process:
         return self
 
     def start(self, **options):
-        self.launch(**options)
+        return self.launch(**options).await_ready()
+
+    def await_ready(self):
         until(self._is_ready, 600)
         return self
 
@@ -154,6 +156,9 @@ class Process:
     @property
     def is_running(self):
         return self.process.poll() is None
+
+    def signal(self, number):
+        self.process.send_signal(number)
 
     def kill(self):
         self.process.kill()
@@ -169,12 +174,15 @@ class Process:
         return self.process.wait(30)
 
     def close(self):
+        print(self.log[-4000:], file=sys.stderr)  # pytest shows it when the test has failed
+        self.remove()
+
+    def remove(self):
         if self.process:
             if self.database is None:  # let it stop its Postgres before the folder goes
                 with suppress(subprocess.TimeoutExpired):
                     self.stop()
             self.kill()
-        print(self.log[-4000:], file=sys.stderr)  # pytest shows it when the test has failed
         self.api.close()
         shutil.rmtree(self.home, ignore_errors=True)
 

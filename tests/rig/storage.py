@@ -3,10 +3,11 @@
 import asyncio
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import asyncpg
@@ -105,6 +106,19 @@ class Cluster:
     def stop(self):
         self._stop.set()
         self._thread.join()
+
+    def crash(self):
+        """Returns once it has been started again, and has recovered."""
+        pid_file = self.home / "data/postgres/postmaster.pid"
+        pid = pid_file.read_text().split()[0]
+        os.kill(int(pid), signal.SIGQUIT)
+
+        def is_back():
+            with suppress(FileNotFoundError):
+                lines = pid_file.read_text().split()
+                return "ready" in lines and lines[0] != pid
+
+        until(is_back, 120)
 
     def close(self):
         self.stop()

@@ -1,0 +1,60 @@
+"""What was seen from outside. Times are on one monotonic clock."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Json = dict[str, Any]
+Kind = Literal["text", "action", "approval", "flow", "session"]
+
+
+@dataclass
+class Order:
+    """One execution, as its client lived it. Prompts and actions' arguments carry its number."""
+
+    number: int
+    kind: Kind
+    will_approve: bool
+    hangs_up_after: int
+    """The client drops its own stream once, at this event."""
+    earlier: list[int] = field(default_factory=list)
+    """The turns before it in its session."""
+    id: str | None = None
+    """Once the API has accepted it."""
+    events: list[Json] = field(default_factory=list)
+    connections: int = 0
+    approved_at: float | None = None
+    """When the first request to approve it was sent."""
+    decisions: dict[str, str] = field(default_factory=dict)
+    """By action, what the operator said of a write whose outcome was unknown."""
+
+
+@dataclass
+class Write:
+    action: str
+    number: int
+    at: float
+
+
+@dataclass
+class Question:
+    """A request to the model."""
+
+    number: int
+    turn: int
+    worker: str
+    at: float
+    history: list[str]
+    """The earlier answers that it was shown."""
+    leads_to_a_write: bool
+    answer: str | None
+
+
+@dataclass
+class Evidence:
+    orders: list[Order] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+    questions: list[Question] = field(default_factory=list)
+    stored: list[Json] = field(default_factory=list)
+    """The executions that the API listed afterwards."""
+    logs: dict[str, list[Json]] = field(default_factory=dict)
+    """And their events, by id."""

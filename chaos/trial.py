@@ -1,0 +1,91 @@
+"""One trial: a batch of orders for each fault, which strikes while that batch is under way."""
+
+import asyncio
+import ssl
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from random import Random
+
+import aiohttp
+
+from chaos import workload
+from chaos.clients import Clients
+from chaos.evidence import Evidence, Order
+from chaos.faults import Faults
+from chaos.fleet import Fleet
+from chaos.outside import Outside
+from tests.rig.processes import KEY
+
+UNFENCED = [sys.executable, str(Path(__file__).with_name("unfenced.py"))]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The seed fixes the orders, the faults' order and when they are due. Races stay races."""
+
+    seed: int
+    executions: int
+    faults: Sequence[str]
+    per_second: float
+    seconds: float
+    """After which whatever has not ended counts as lost."""
+
+
+@dataclass
+class Result:
+    evidence: Evidence = field(default_factory=Evidence)
+    takeovers: list[float] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    """Those that struck and were mended."""
+    seconds: float = 0
+
+
+async def run(trial: Trial, fleet: Fleet, tell: Callable[[str], None] = print) -> Result:
+    result, started = Result(), time.monotonic()
+    outside = Outside(result.evidence)
+    faults = Faults(fleet, outside, result.evidence, Random(trial.seed))
+    async with outside.serving(fleet.outside_port), _http(fleet) as http:
+        clients = Clients(http, result.evidence)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(trial.seconds):
+                await _play(trial, clients, faults, result, tell)
+        result.takeovers, result.seconds = faults.takeovers, time.monotonic() - started
+        async with asyncio.timeout(trial.seconds):
+            await clients.read_back()
+    return result
+
+
+async def _play(
+    trial: Trial, clients: Clients, faults: Faults, result: Result, tell: Callable[[str], None]
+) -> None:
+    random = Random(trial.seed)
+    batches = workload.batches(random, trial.executions, len(trial.faults))
+    result.evidence.orders = [order for batch in batches for order in batch]
+    async with asyncio.TaskGroup() as tasks:
+
+        async def submit(batch: list[Order]) -> None:
+            for order in batch:  # one by one, which fixes the order of a session's turns
+                await asyncio.gather(clients.submit(order), asyncio.sleep(1 / trial.per_second))
+                tasks.create_task(clients.follow(order))
+
+        for batch, fault in zip(batches, random.sample(trial.faults, len(batches)), strict=True):
+            submitting = tasks.create_task(submit(batch))
+            await asyncio.sleep(random.uniform(0.4, 0.7) * len(batch) / trial.per_second)
+            tell(f"#{batch[0].number} to #{batch[-1].number}: {fault.replace('_', ' ')}")
+            await getattr(faults, fault)()
+            result.faults.append(fault)
+            await submitting
+
+
+def _http(fleet: Fleet) -> aiohttp.ClientSession:
+    trust = ssl.create_default_context(cafile=fleet.nginx.certificate)
+    return aiohttp.ClientSession(
+        fleet.nginx.url,
+        connector=aiohttp.TCPConnector(limit=0, ssl=trust),
+        headers={"authorization": f"Bearer {KEY}"},
+        timeout=aiohttp.ClientTimeout(),
+    )

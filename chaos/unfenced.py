@@ -1,0 +1,36 @@
+"""Perdure with its fence cut, to show that the checker notices. Perdure has no such switch.
+
+Wherever a worker compares its job with the execution's, it is told that they are the same.
+"""
+
+from dataclasses import replace
+from unittest.mock import patch
+
+from perdure.cli.main import main
+from perdure.store import appends, executions
+from perdure.store.database import Connection
+from perdure.store.journal import PostgresJournal
+from perdure.worker.stretch import Stretch
+
+_store_alone, _hear = appends.store_alone, Stretch.hear
+
+
+async def store_alone(connection: Connection, append: appends.Append) -> None:
+    row = await executions.lock(connection, append.change.id)
+    assert row
+    await _store_alone(
+        connection, replace(append, change=append.change._replace(job_id=row["job_id"]))
+    )
+
+
+def hear(stretch: Stretch, job_id: int | None, mail_count: int) -> None:
+    _hear(stretch, stretch.journal.job_id, mail_count)
+
+
+if __name__ == "__main__":
+    with (
+        patch.object(appends, "store_alone", store_alone),
+        patch.object(Stretch, "hear", hear),
+        patch.object(PostgresJournal, "_if_ours", lambda journal, row: row),
+    ):
+        main()
