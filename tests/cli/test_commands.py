@@ -5,6 +5,7 @@ import re
 import shlex
 import socket
 import sys
+from datetime import datetime, timedelta
 
 import pytest
 from typer.testing import CliRunner
@@ -56,6 +57,7 @@ def test_the_tour_in_the_docs(perdure, server, world, monkeypatch):
     world.script(calls(("refund", {"order": "A7", "amount": 140})), says(TICKET))
     progress = perdure(run, 3).stderr
     id, item = re.search(r"execution: (\w+).*approval needed: (\w+)", progress, re.S).groups()
+    assert "Use `perdure inbox approve` or" in perdure(f"inbox answer {item} yes", 1).stderr
     listed, _, followed, completed, key = (
         perdure(line.replace("$ITEM", item).replace("$EXECUTION", id)) for line in rest
     )
@@ -96,6 +98,28 @@ def test_debug_shows_prompts_replies_and_retries_but_no_key(perdure, server, wor
     assert SECRET not in server.log
 
 
+def test_debug_tags_prompts_and_hides_what_is_redacted(perdure, server, api, world):
+    api.put(
+        "/v1/actions/vault", json={"kind": "client", "redact": ["arguments.pin", "result.card"]}
+    )
+    world.script(calls(("vault", {"pin": 73, "who": "payer"})), says("Paid."))
+    logged, id = len(server.log), api.run(input="Pay 73.", actions=["vault"])["id"]
+    api.decide(id, "answer", value={"card": "4111-é-1111", "bank": "North"})
+    until(lambda: f"completed: {id}" in server.log)
+    printed = server.log[logged:]
+    assert re.search(rf"\[{id[-6:]}\] to \w+, user: Pay 73", printed)
+    assert 'assistant: vault {"pin": [redacted], "who": "payer"}' in printed
+    assert 'tool: {"card":"[redacted]","bank":"North"}' in printed
+    assert "4111-" not in printed
+
+
+def test_a_key_is_made_with_roles_and_an_expiry(perdure):
+    key = perdure("keys create treasury --scope approve --role finance --expires-in 2d --json")
+    made, ends = (datetime.fromisoformat(key[name]) for name in ("created_at", "expires_at"))
+    assert round((ends - made) / timedelta(hours=1)) == 48
+    assert re.search(rf"approve +finance +{ends:%F}", perdure("keys list").stdout)
+
+
 def test_exit_codes_tell_how_it_ended(perdure, world, tmp_path):
     world.script(refuses(400))
     assert perdure("run hi --json", 1)["error"]["code"] == "model_failed"
@@ -123,6 +147,8 @@ def test_exit_codes_tell_how_it_ended(perdure, world, tmp_path):
     ("line", "status", "cause"),
     [
         ("run hi --agent suport", 1, "Did you mean 'support'?"),
+        ("run", 2, "Give an input"),
+        ("keys create k --scope run --expires-in soon", 2, "such as 90d"),
         ("run hi --data 1", 2, "not both"),
         ("run --data '{a: ['", 2, "--data: "),
         ("run --request absent.yaml", 2, "Cannot read absent.yaml"),
@@ -151,13 +177,18 @@ def test_init_overwrites_nothing(perdure, tmp_path):
 def test_check_names_each_files_problem(perdure, server, world, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     perdure("check", 2)
-    (tmp_path / "perdure.json").write_text(json.dumps(world.config()))
+    config = world.config()
+    config["actions"]["charge"]["approval"] = "{{ arguments.amont > 1 or 'arguments.x' in [] }}"
+    config["policy"] = [{"verdict": "deny", "actions": "lookup", "when": "{{ arguments['kye'] }}"}]
+    (tmp_path / "perdure.json").write_text(json.dumps(config))
     (tmp_path / "good.yaml").write_text("actions: [lookup]")
     (tmp_path / "a.yaml").write_text("actions: [lookpu]")
     (tmp_path / "f.yaml").write_text("triggers: [{when: start, steps: [{action: absent}]}]")
     line = "check --stored --agent good.yaml --agent a.yaml --flow f.yaml --json"
     error = perdure(line, 1, PERDURE_DATABASE_URL=server.database)["error"]
-    agent, flow = error["message"].splitlines()
+    when, approval, agent, flow = error["message"].splitlines()
+    assert when.endswith("policy[0].when: Unknown argument 'kye'. Did you mean 'key'?")
+    assert approval.endswith("charge.approval: Unknown argument 'amont'. Did you mean 'amount'?")
     assert agent.startswith("a.yaml: actions: Unknown action 'lookpu'")
     assert re.match(r"f.yaml: .*steps\[0\].*Unknown action 'absent'", flow)
 
@@ -167,7 +198,7 @@ def test_reload_outlives_a_bad_edit_and_takes_a_good_one(perdure, server, world)
     written = config.read_text()
     config.write_text(written.replace("[refund]", "[refnud]"))
     until(lambda: "Not reloading" in server.log, 120)
-    assert "Unknown action 'refnud'" in server.log
+    assert re.search("WARNING Not reloading.*Unknown action 'refnud'", server.log)
     world.script(calls(("refund", {"order": "A7", "amount": 140})), says(TICKET), says(TICKET))
     waiting = perdure("run --agent support hi --no-wait --json", 3)
     config.write_text(written.replace("a shop's", "a bank's"))

@@ -1,5 +1,7 @@
+import asyncio
 import socket
 from datetime import date
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel
@@ -11,8 +13,11 @@ from perdure.client import (
     ClientError,
     ExecutionCancelled,
     ExecutionFailed,
+    Refused,
     Unreachable,
 )
+from perdure.client.resources import AsyncInbox
+from tests.rig import until
 from tests.rig.pages import examples
 from tests.rig.processes import KEY
 from tests.rig.relay import relay
@@ -123,6 +128,76 @@ def test_a_refusal_reaches_the_model_and_a_bug_reaches_the_caller(client, world)
     assert [wait.kind for wait in run.wait().waiting_on] == ["call"]
 
 
+async def test_two_programs_that_serve_one_execution_run_a_call_once(
+    client, server, world, monkeypatch
+):
+    monkeypatch.setattr("perdure.client.serving.POLL_SECONDS", 0.02)
+    world.script(calls(("locate", {})), says("Done."))
+    ran, refused, claim = [], asyncio.Event(), AsyncInbox.claim
+
+    async def noting_refusals(*arguments):
+        try:
+            return await claim(*arguments)
+        except Refused:
+            refused.set()
+            raise
+
+    async def locate():
+        ran.append(True)
+        await asyncio.wait_for(refused.wait(), 30)
+
+    monkeypatch.setattr(AsyncInbox, "claim", noting_refusals)
+    async with AsyncClient(server.url, KEY) as one, AsyncClient(server.url, KEY) as other:
+        run = await one.agent().actions(locate).input("Go.").start()
+        results = await asyncio.gather(run.result(), other.attach(run.id, serve=[locate]).result())
+    assert (results, ran) == (["Done.", "Done."], [True])
+
+
+def test_a_write_that_crashed_is_not_run_again_until_a_person_says_so(client, world):
+    world.script(calls(("post_parcel", {})), says("Posted."))
+    tries = []
+
+    def post_parcel():
+        tries.append(True)
+        return 1 / (len(tries) - 1)
+
+    client.define.action(post_parcel)
+    run = client.agent().actions(post_parcel).input("Go.").start()
+    with pytest.raises(ZeroDivisionError):
+        run.result()
+    restarted = client.attach(run.id, serve=[post_parcel])
+    [wait] = until(lambda: [w for w in restarted.wait().waiting_on if w.kind == "decision"])
+    assert len(tries) == 1
+    client.inbox.answer(wait.inbox_id, {"outcome": "retry"})
+    assert (restarted.result(), len(tries)) == ("Posted.", 2)
+
+
+def test_types_tuples_and_functions_stand_for_their_names(client, world):
+    def locate():
+        pass
+
+    shape = {
+        "a": str,
+        "b": (int, "how many", True),
+        "c": ([str], "steps", False),
+        "d": {"e": float | None, "f": Literal["low", "high"], "g": list[bool], "h": "str: as ever"},
+    }
+    named = {"e": "float|null", "f": "low|high", "g": ["bool"], "h": "str: as ever"}
+    fields = {"a": "str", "b": "int: how many", "c?": ["str: steps"], "d": named}
+    world.script(says(answer := {"a": "x", "b": 2, "d": {"f": "low", "g": [], "h": "y"}}))
+    assert client.agent().input("Go.").output(shape).run() == answer
+    assert client.define.agent("typed", output=shape).definition == {"output": {"fields": fields}}
+    stored = client.define.agent("typed", output=Order, actions=[locate, "lookup"]).definition
+    assert stored["actions"] == ["locate", "lookup"]
+    assert stored["output"] == {"schema": Order.model_json_schema()}
+
+
+def test_a_long_retry_after_is_not_waited_for(world):
+    world.script(answers({"code": "capped", "detail": "Spent."}, 429, retry_after="3600"))
+    with Client(world.url, KEY) as capped, pytest.raises(Refused, match="Spent"):
+        capped.executions()
+
+
 def test_signals_time_outs_failures_and_cancelling(client, world):
     flow = {
         "close": "manual",
@@ -158,8 +233,10 @@ def test_bad_input_and_wrong_servers_get_clear_errors(client, server, world):
     for key in ("a ", "tické"):
         with pytest.raises(ValueError, match="idempotency key must be"):
             client.agent().input("Hi.").start(key)
-    with pytest.raises(TypeError, match="by its types' names"):
-        client.agent().input("Hi.").output({"summary": str}).start()
+    with pytest.raises(TypeError, match=r"output\.due: .*Use a Pydantic model"):
+        client.agent().input("Hi.").output({"due": date}).start()
+    with pytest.raises(TypeError, match="cannot be sent as JSON"):
+        client.agent().input(str).start()
     with pytest.raises(ValueError, match="Give a key"):
         Client(server.url, "")
     with pytest.raises(ValueError, match="not a name or an id"):
@@ -168,6 +245,10 @@ def test_bad_input_and_wrong_servers_get_clear_errors(client, server, world):
         world.script(reply)
         with Client(world.url, KEY) as lost, pytest.raises(ClientError, match="is not Perdure"):
             lost.executions()
+    world.script(answers({"hello": "world"}))
+    with Client(world.url, KEY) as lost, pytest.raises(ClientError, match="is not Perdure"):
+        lost.attach("ex_1").get()
+    assert "perdure_executions" in client.send("GET", "/metrics")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"

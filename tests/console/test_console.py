@@ -4,9 +4,10 @@ import shlex
 import pytest
 from playwright.sync_api import Error, expect
 
+from tests.api.issuer import CLIENT, Issuer
 from tests.rig import browser as rig
 from tests.rig.cast import Cast
-from tests.rig.processes import KEY
+from tests.rig.processes import KEY, Process
 from tests.rig.world import HANG_UP, Reply, calls, chunk, end, pieces, says
 
 pytestmark = pytest.mark.skipif(not rig.PROGRAM, reason="Chromium is not installed")
@@ -16,10 +17,20 @@ HOSTILE = "<img src=x onerror=alert(1)><b id=planted>bold</b>"
 ORDER = 2**63 + 1
 
 
-def configure(config, world):
+@pytest.fixture(scope="module")
+def server(cluster, outside):
+    issuer = Issuer()
+    config = outside.config() | {"oidc": issuer.config(console=CLIENT)}
+    config["models"]["free"] = outside.model("free")
     config["models"]["main"] |= {"price": {"input": 1000, "output": 2000}}
     config["actions"]["refund"]["parameters"]["properties"]["order"] = {"type": "integer"}
     config["agents"] = {"support": {"actions": ["refund"]}}
+    server = Process(config, cluster.new_database())
+    try:
+        yield server.start()
+    finally:
+        server.close()
+        issuer.close()
 
 
 @pytest.fixture(scope="module")
@@ -229,6 +240,37 @@ def test_a_wrong_key_is_refused_and_a_revoked_one_is_forgotten(api, server, page
     page.goto(f"{server.url}/console/#/usage")
     expect(page.get_by_label("API key")).to_be_visible()
     assert page.evaluate("() => sessionStorage.length") == 0
+
+
+def test_an_operator_signs_in_at_the_provider_and_is_named_in_the_audit_log(
+    api, window, page, visit
+):
+    wait = {"kind": "approval", "prompt": "Pay?", "approvers": {"role": "finance"}}
+    id = api.run(flow={"triggers": [{"when": "start", "steps": [{"wait": wait}]}]})["id"]
+    with window.new_page() as own:
+        own.goto(f"{api.base_url}/console/?code=stolen&state=anothers")
+        expect(own.get_by_role("alert")).to_contain_text("not begun in this tab")
+        own.goto(f"{api.base_url}/#/executions/{id}")
+        button(own, "Use single sign-on").click()
+        expect(own.locator(".question")).to_contain_text("needs the role finance")
+        assert own.url == f"{api.base_url}/console/#/executions/{id}"
+        button(own, "Approve").click()
+        assert api.finish(id)["status"] == "completed"
+    visit("audit")
+    expect(page.locator("tbody tr").first).to_contain_text("operator@example.cominbox.approved")
+    assert CLIENT["client_secret"] not in api.get("/console/sign-in").text
+    guess = {"code": "a", "code_verifier": "b", "redirect_uri": "c"}
+    assert "invalid_grant" in api.post("/console/sign-in", json=guess).json()["detail"]
+
+
+def test_usage_draws_no_cost_chart_without_a_price(api, world, page):
+    world.script(says("Hello."))
+    with api.with_key("admin", tenant="thrifty") as own:
+        own.run(model="free", input="Hi.")
+        key = own.headers["authorization"].removeprefix("Bearer ")
+    rig.sign_in(page, f"{api.base_url}/console/#/usage", key)
+    expect(card(page, "Cost")).to_contain_text("No known prices")
+    expect(page.locator(".chart")).to_have_count(1)
 
 
 def test_the_reference_is_drawn_from_the_openapi_document(server, page):

@@ -152,6 +152,13 @@ def test_a_bad_chat_is_refused_with_its_cause(gpt, change, status, cause):
     assert cause in refused.value.body["message"]
 
 
+def test_a_model_is_retrieved_by_its_revision(api):
+    with api.with_key("admin", tenant="revised") as own:
+        own.put("/v1/agents/kept", json={})
+        assert own.read("/v1/models/kept@1")["id"] == "kept@1"
+        assert own.get("/v1/models/kept@2").json()["error"]["code"] == "model_not_found"
+
+
 def test_bounds_hold_in_a_chat(gpt, api, world):
     assert [model.id for model in gpt.models.list()] == ["clerk", "judge", "plain"]
     bounded = gpt.with_options(api_key=key_of(api, "run", agents=["plain"]))

@@ -53,7 +53,7 @@ class Call(Request):
         return self.api_keys.holds.while_valid(self.caller)
 
     def reserve_stream(self) -> ExitStack:
-        """The gate does it for every stream. Do it sooner, so that a refusal has started nothing."""
+        """The gate does it for every stream. Do it sooner if a refusal must start nothing."""
         if self.stream_slot is None:
             self.stream_slot = ExitStack()
             self.stream_slot.enter_context(self.api_keys.holds.stream_slot(self.caller))

@@ -8,23 +8,47 @@ from pathlib import Path
 
 from perdure.cli.process import running_services
 from perdure.config.settings import Settings, load_settings
+from perdure.runtime.actions.policy import Policy
+from perdure.runtime.actions.spelling import misspellings
 from perdure.runtime.core.declared import read_as
 from perdure.runtime.core.documents import read_document
 from perdure.runtime.core.errors import Invalid
 from perdure.runtime.request import AgentDefinition, FlowDefinition
 from perdure.services.access import DEFAULT_TENANT
+from perdure.services.catalog import Catalog
 from perdure.services.planning import Planner
 
 
 async def problems(
     config_file: Path | None, agents: Sequence[Path], flows: Sequence[Path], *, stored: bool
 ) -> list[str]:
-    """At most one for each file. Raises StartupError for the configuration's."""
+    """The configuration's rules, then at most one for each file. Raises StartupError."""
     files = [(path, False) for path in agents] + [(path, True) for path in flows]
     with nullcontext(load_settings(os.environ)) if stored else _scratch_settings() as settings:
         async with running_services(settings, config_file, may_own_database=not stored) as running:
             found = [await _problem(running[0].planner, *file) for file in files]
-    return [problem for problem in found if problem]
+            misspelt = [f"{config_file}: {each}" for each in _misspelt_rules(running[0].catalog)]
+    return [*dict.fromkeys(misspelt), *filter(None, found)]
+
+
+def _misspelt_rules(catalog: Catalog) -> Iterator[str]:
+    """A start lets them pass, since an argument need not be declared to be sent."""
+    config = catalog.config
+    named = (tenant for action in config.actions.values() for tenant in action.tenants or ())
+    policies: list[tuple[str, Policy]] = [("policy", config.policy)]
+    for name, agent in config.agents.items():
+        policies += [(f"agents.{name}.policy", policy) for policy in agent.policy]
+    for tenant in dict.fromkeys([DEFAULT_TENANT, *named]):
+        for name, action in catalog.offer(tenant).actions.named.items():
+            rules = [(f"actions.{name}.approval", action.spec.approval)]
+            rules += [
+                (f"{place}[{index}].when", rule.when)
+                for place, policy in policies
+                for index, rule in enumerate(policy)
+                if rule.when and rule.actions == [name]
+            ]
+            for place, text in rules:
+                yield from (f"{place}: {m}" for m in misspellings(text, action.spec.parameters))
 
 
 @contextmanager

@@ -9,14 +9,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
+from perdure.cli.masking import Mask
 from perdure.cli.narration import narrate
 from perdure.cli.terminal import Ticker, preview
+from perdure.observability.logs import current_execution
 from perdure.runtime.core import codec
+from perdure.runtime.core.errors import Unavailable
 from perdure.runtime.core.events import LAST_EVENTS
 from perdure.runtime.core.messages import Message
 from perdure.runtime.core.redaction import HIDDEN
 from perdure.runtime.models.model import Hear, Model, ModelRequest, Receipt, Reply
 from perdure.services.services import Services
+from perdure.store import steps
+from perdure.store.database import Database
 from perdure.store.log import Logged
 
 CATCH_UP_SECONDS = 2
@@ -26,7 +31,8 @@ _ENVELOPE = ("id", "type", "execution_id", "at")
 
 def attach_debug(services: Services, *, in_detail: bool) -> None:
     """Call it before any worker is made."""
-    printer, models = _Printer(Ticker(), in_detail), services.catalog.models.by_alias
+    printer = _Printer(Ticker(), services.database, in_detail)
+    models = services.catalog.models.by_alias
     for alias, model in models.items():
         models[alias] = cast(Model, _Overheard(model, printer.request))
 
@@ -47,22 +53,25 @@ class _Overheard:
         return getattr(self.model, name)
 
     async def complete(self, request: ModelRequest, hear: Hear, receipt: Receipt) -> Reply:
-        with suppress(OSError):
+        with suppress(OSError, Unavailable):
             await self.show(self.model.alias, request)
         return await self.model.complete(request, hear, receipt)
 
 
 class _Printer:
-    def __init__(self, ticker: Ticker, in_detail: bool) -> None:
-        self.ticker, self.in_detail = ticker, in_detail
+    def __init__(self, ticker: Ticker, database: Database, in_detail: bool) -> None:
+        self.ticker, self.database, self.in_detail = ticker, database, in_detail
         self._started = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(0))
 
     async def request(self, alias: str, request: ModelRequest) -> None:
+        id = current_execution.get() or ""
         # Events print once committed, so a prompt would overtake the rejection that led to it.
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._started[alias].acquire(), CATCH_UP_SECONDS)
+            await asyncio.wait_for(self._started[id].acquire(), CATCH_UP_SECONDS)
+        async with self.database.connection() as connection:
+            mask = Mask(await steps.action_records(connection, id), request.messages)
         for message in request.messages:
-            self.ticker.line(f"[to {alias}] {message.role}", _contents(message))
+            self.ticker.line(f"{_tag(id)} to {alias}, {message.role}", _contents(message, mask))
         if self.in_detail:
             rest = {
                 "tools": [tool.model_dump() for tool in request.tools],
@@ -70,17 +79,20 @@ class _Printer:
                 "schema": request.schema,
                 "max_output_tokens": request.max_output_tokens,
             }
-            self.ticker.line(f"[to {alias}] request", json.dumps(rest, ensure_ascii=False))
+            self.ticker.line(
+                f"{_tag(id)} to {alias}, request", json.dumps(rest, ensure_ascii=False)
+            )
 
     def event(self, event: dict[str, Any]) -> None:
-        kind, tag = event["type"], f"[{event['execution_id'][-6:]}]"
+        kind, tag = event["type"], _tag(event["execution_id"])
         if kind == "model.started":
-            self._started[event["alias"]].release()
+            self._started[event["execution_id"]].release()
         elif kind == "text.delta":
             self.ticker.write(f"{tag} {event['step']} reply", event["delta"])
         elif kind == "reasoning.delta":
             self.ticker.write(f"{tag} {event['step']} reasoning", event["delta"])
         elif kind in LAST_EVENTS:
+            self._started.pop(event["execution_id"], None)
             error, status = event["execution"]["error"], event["execution"]["status"]
             self.ticker.line(
                 f"{tag} {status}", error["message"] if error else event["execution_id"]
@@ -92,10 +104,14 @@ class _Printer:
             self.ticker.line(f"{tag} {kind}", preview(fields, 2000))
 
 
-def _contents(message: Message) -> str:
+def _tag(execution_id: str) -> str:
+    return f"[{execution_id[-6:]}]"
+
+
+def _contents(message: Message, mask: Mask) -> str:
     media = [f"<{each.media_type} {each.name}>" for each in message.media]
-    calls = [f"{call.name} {call.arguments}" for call in message.calls]
-    return "\n".join(filter(None, [message.text, *media, *calls]))
+    calls = [f"{call.name} {mask.over(call.arguments, call.id)}" for call in message.calls]
+    return "\n".join(filter(None, [mask.over(message.text, message.call_id), *media, *calls]))
 
 
 def _without_secrets(value: Any) -> Any:

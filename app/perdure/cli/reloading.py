@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import sys
+from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -58,10 +59,12 @@ class Reloader:
         command += [f"--config={self._file}"] if self._file else []
         environment = os.environ | {"PERDURE_DATA_DIR": str(self._data_dir)}
         check = await asyncio.create_subprocess_exec(
-            *command, env=environment, stdout=asyncio.subprocess.DEVNULL
+            *command, env=environment, stdout=DEVNULL, stderr=PIPE
         )
-        if await check.wait():
-            log.warning("Not reloading: the earlier definitions stay in use")
+        _, said = await check.communicate()  # it goes through the log, whose lines may be JSON
+        if check.returncode:
+            cause = said.decode(errors="replace").strip().removeprefix("perdure: ")
+            log.warning("Not reloading: the earlier definitions stay in use. %s", cause)
         return check.returncode == 0
 
     def _look_afresh(self) -> dict[Path, tuple[int, int]]:

@@ -80,6 +80,7 @@ class Inbox(_Facade):
     approve = _blocking(AsyncInbox.approve)
     deny = _blocking(AsyncInbox.deny)
     answer = _blocking(AsyncInbox.answer)
+    claim = _blocking(AsyncInbox.claim)
     list = _blocking(AsyncInbox.list)
 
 

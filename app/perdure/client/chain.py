@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
+from perdure.client.declaring import declared
 from perdure.client.functions import Function, LocalAction
 
 
@@ -18,7 +19,7 @@ class Chain:
     def set(self, /, **fields: Any) -> Self:
         """Any fields of a request."""
         link = copy(self)
-        link.body = self.body | fields
+        link.body = self.body | declared(fields)
         return link
 
     def input(self, value: Any) -> Self:
@@ -51,8 +52,9 @@ class Chain:
     def workspace(self, name: str) -> Self:
         return self.set(workspace=name)
 
-    def actions(self, *names: str) -> Self:
-        return self.set(actions=names)
+    def actions(self, *actions: str | Function) -> Self:
+        """A function stands for the `client` action of its name, and serves it."""
+        return self.set(actions=actions).serve(*filter(callable, actions))
 
     def skills(self, *names: str) -> Self:
         return self.set(skills=names)
@@ -72,10 +74,10 @@ class Chain:
 
     def _with_output(self, shape: Any, options: dict[str, Any]) -> Self:
         if isinstance(shape, dict):
-            adapter, declared = None, {"fields": shape}
+            adapter, output = None, {"fields": shape}
         else:
             adapter = TypeAdapter(shape)
-            declared = {"schema": adapter.json_schema()}
-        link = self.set(output=declared | options)
+            output = {"schema": adapter.json_schema()}
+        link = self.set(output=output | options)
         link._shape = adapter
         return link

@@ -74,11 +74,10 @@ class AsyncClient:
     ) -> list[Execution]:
         """Newest first."""
         query = {"status": status, "agent": agent, "flow": flow, "session": session}
-        found = await self._connection.collect(route("executions"), query, limit)
-        return [Execution.model_validate(execution) for execution in found]
+        return await self._connection.collect(Execution, route("executions"), query, limit)
 
     async def send(self, /, method: str, path: str, body: object = None, **query: Any) -> Any:
-        """Any other route that speaks JSON. Only a GET is repeated once it may have arrived."""
+        """Any other route. Only a GET is repeated once it may have arrived."""
         if not path.startswith("/"):
             raise ValueError(f"Give a path such as /v1/skills, not {path!r}.")
         is_read = method.upper() == "GET"
@@ -95,10 +94,10 @@ class AsyncClient:
 
     async def _start(self, chain: Chain, idempotency_key: str | None) -> AsyncRun[Any]:
         once = uuid4().hex if idempotency_key is None else idempotency_key
-        execution = await self._connection.send(
-            "POST", route("executions"), chain.body, idempotency_key=once
+        execution = await self._connection.ask(
+            Execution, "POST", route("executions"), chain.body, idempotency_key=once
         )
-        return AsyncRun(self._connection, execution["id"], chain._shape, chain._served)
+        return AsyncRun(self._connection, execution.id, chain._shape, chain._served)
 
 
 class AsyncRequest(Chain, Generic[T]):
@@ -111,7 +110,7 @@ class AsyncRequest(Chain, Generic[T]):
     @overload
     def output(self, shape: dict[str, Any], **options: Any) -> "AsyncRequest[dict[str, Any]]": ...
     def output(self, shape: Any, **options: Any) -> "AsyncRequest[Any]":
-        """A type that Pydantic knows, or the `fields` shorthand."""
+        """A type that Pydantic knows, or the `fields` shorthand, which may hold types."""
         return self._with_output(shape, options)
 
     async def start(self, idempotency_key: str | None = None) -> AsyncRun[T]:

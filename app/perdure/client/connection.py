@@ -5,16 +5,21 @@ import json
 import random
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 from urllib.parse import quote
 
 import httpx
+from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from perdure.client.errors import ClientError, Refused, Unreachable
-from perdure.client.records import Event
+from perdure.client.records import Event, Record
+
+R = TypeVar("R", bound=Record)
 
 FIRST_BACKOFF, MAX_BACKOFF = 0.25, 5.0
+MAX_RETRY_AFTER = 60
+"""Told to wait for longer, as by a spending cap, it gives up at once."""
 PAGE_SIZE = 1000
 _HEADER_VALUE = re.compile(r"[!-~]([ -~]*[!-~])?")
 _MAY_PASS = (429, 502, 503, 504)
@@ -27,6 +32,11 @@ def route(*parts: str) -> str:
         if not part.strip("."):
             raise ValueError(f"{part!r} is not a name or an id.")
     return "/".join(["/v1", *(quote(part, safe="@") for part in parts)])
+
+
+class _Page(Record):
+    items: list[Any]
+    next_cursor: str | None
 
 
 class Connection:
@@ -61,7 +71,10 @@ class Connection:
         idempotency_key: str | None = None,
         repeatable: bool = True,
     ) -> Any:
-        """What is not `repeatable` is tried again only if it cannot have arrived."""
+        """What is not `repeatable` is tried again only if it cannot have arrived.
+
+        A reply that is not JSON is given as text if it says that it is, and otherwise as bytes.
+        """
         headers = {"content-type": "application/json"}
         if idempotency_key is not None:
             if not _HEADER_VALUE.fullmatch(idempotency_key):
@@ -74,23 +87,32 @@ class Connection:
             method, path, content=content, params=present(query or {}), headers=headers
         )
         response = await self._open(request, repeatable=repeatable)
+        media_type = response.headers.get("content-type", "").partition(";")[0]
+        if media_type != "application/json":
+            return response.text if media_type.startswith("text/") else response.content
         try:
             return response.json()
         except ValueError:
             raise self._stranger() from None
 
-    async def collect(self, path: str, query: dict[str, Any], limit: int | None) -> list[Any]:
+    async def ask(
+        self, kind: type[R], method: str, path: str, body: object = None, **how: Any
+    ) -> R:
+        """As `send`, for a route that gives that kind of record."""
+        return self._read(kind, await self.send(method, path, body, **how))
+
+    async def collect(
+        self, kind: type[R], path: str, query: dict[str, Any], limit: int | None
+    ) -> list[R]:
         """A list's items, over as many pages as it takes."""
-        items: list[Any] = []
+        items: list[R] = []
         while limit is None or len(items) < limit:
             size = PAGE_SIZE if limit is None else min(limit - len(items), PAGE_SIZE)
-            page = await self.send("GET", path, query=query | {"limit": size})
-            if not isinstance(page, dict) or not page.keys() >= {"items", "next_cursor"}:
-                raise self._stranger()
-            items += page["items"]
-            if page["next_cursor"] is None:
+            page = await self.ask(_Page, "GET", path, query=query | {"limit": size})
+            items += [self._read(kind, item) for item in page.items]
+            if page.next_cursor is None:
                 break
-            query = query | {"cursor": page["next_cursor"]}
+            query = query | {"cursor": page.next_cursor}
         return items
 
     async def events(self, execution_id: str) -> AsyncGenerator[Event]:
@@ -119,21 +141,30 @@ class Connection:
         failures = 0
         while True:
             error: ClientError
+            asked_to_wait = 0
             try:
                 response = await self._http.send(request, stream=stream)
                 if response.is_success:
                     return response
                 await response.aread()
                 error = _refusal(response)
+                if (after := response.headers.get("retry-after", "")).isdecimal():
+                    asked_to_wait = int(after)
                 may_retry = repeatable and response.status_code in _MAY_PASS
             except httpx.TransportError as fault:
                 cause = str(fault).rstrip(".") or type(fault).__name__
                 error = Unreachable("unreachable", f"No answer from {self._place}: {cause}.")
                 may_retry = repeatable or isinstance(fault, _NEVER_SENT)
-            if not may_retry or failures >= self._retries:
+            if not may_retry or failures >= self._retries or asked_to_wait > MAX_RETRY_AFTER:
                 raise error
-            await _back_off(failures)
+            await _back_off(failures, asked_to_wait)
             failures += 1
+
+    def _read(self, kind: type[R], reply: object) -> R:
+        try:
+            return kind.model_validate(reply)
+        except ValidationError:
+            raise self._stranger() from None
 
     def _stranger(self) -> ClientError:
         return ClientError("not_perdure", f"What answers at {self._place} is not Perdure.")
@@ -149,8 +180,8 @@ def _plain(value: object) -> Any:
 
 def _refuse(value: object) -> NoReturn:
     raise TypeError(
-        f"{value!r} cannot be sent as JSON. Give an action by its name, and an output as "
-        "`.output(Model)` or by its types' names, such as {'summary': 'str'}."
+        f"{value!r} cannot be sent as JSON. Types and functions are understood only in a "
+        "request's or an agent's own `output` and `actions`."
     )
 
 
@@ -176,6 +207,6 @@ async def _read_events(response: httpx.Response) -> AsyncIterator[Event]:
         line += rest
 
 
-async def _back_off(failures: int) -> None:
+async def _back_off(failures: int, at_least: float = 0) -> None:
     ceiling = min(FIRST_BACKOFF * 2 ** min(failures, 16), MAX_BACKOFF)
-    await asyncio.sleep(ceiling * random.uniform(0.5, 1))
+    await asyncio.sleep(max(ceiling * random.uniform(0.5, 1), at_least))

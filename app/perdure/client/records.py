@@ -67,6 +67,8 @@ class InboxItem(Record):
     value: Any
     reason: str | None
     redact: list[str]
+    required_roles: list[str] = []
+    not_requester: bool = False
     resolved_by: str | None
     created_at: datetime
     expires_at: datetime | None
@@ -77,11 +79,17 @@ class Key(Record):
     name: str
     tenant: str
     scopes: list[str]
+    roles: list[str] = []
     created_at: datetime
+    expires_at: datetime | None = None
 
 
 class NewKey(Key):
     key: str
+
+
+class Token(Record):
+    token: str
 
 
 class Definition(Record):

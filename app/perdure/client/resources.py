@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from perdure.client.connection import Connection, present, route
+from perdure.client.declaring import declared
 from perdure.client.functions import Function, LocalAction
 from perdure.client.records import Definition, InboxItem, Key, NewKey
 
@@ -14,18 +15,22 @@ class AsyncInbox:
     _connection: Connection
 
     async def get(self, id: str) -> InboxItem:
-        return InboxItem.model_validate(await self._connection.send("GET", route("inbox", id)))
+        return await self._connection.ask(InboxItem, "GET", route("inbox", id))
 
     async def approve(self, id: str, arguments: Any = None, reason: str | None = None) -> InboxItem:
         """`arguments`, a dict or a model, replace all of those that were asked for."""
         body = present({"arguments": arguments, "reason": reason})
-        return await self._resolve(id, "approve", body)
+        return await self._post(id, "approve", body)
 
     async def deny(self, id: str, reason: str | None = None) -> InboxItem:
-        return await self._resolve(id, "deny", {"reason": reason})
+        return await self._post(id, "deny", {"reason": reason})
 
     async def answer(self, id: str, value: Any) -> InboxItem:
-        return await self._resolve(id, "answer", {"value": value})
+        return await self._post(id, "answer", {"value": value})
+
+    async def claim(self, id: str, claimant: str, seconds: float = 30) -> InboxItem:
+        """Take a `call`, or keep it. A run does this itself for the functions that it serves."""
+        return await self._post(id, "claim", {"claimant": claimant, "seconds": seconds})
 
     async def list(
         self,
@@ -37,12 +42,10 @@ class AsyncInbox:
     ) -> list[InboxItem]:
         """Oldest first."""
         query = {"status": status, "kind": kind, "execution_id": execution_id}
-        found = await self._connection.collect(route("inbox"), query, limit)
-        return [InboxItem.model_validate(item) for item in found]
+        return await self._connection.collect(InboxItem, route("inbox"), query, limit)
 
-    async def _resolve(self, id: str, verb: str, body: dict[str, Any]) -> InboxItem:
-        item = await self._connection.send("POST", route("inbox", id, verb), body)
-        return InboxItem.model_validate(item)
+    async def _post(self, id: str, verb: str, body: dict[str, Any]) -> InboxItem:
+        return await self._connection.ask(InboxItem, "POST", route("inbox", id, verb), body)
 
 
 @dataclass(frozen=True)
@@ -50,17 +53,15 @@ class AsyncKeys:
     _connection: Connection
 
     async def create(self, /, name: str, scopes: Sequence[str], **more: Any) -> NewKey:
-        """`more` is `tenant`, and the bounds: `agents`, `flows`, `sessions`, `workspaces`."""
+        """`more` is `tenant`, `roles`, `expires_in`, `expires_at`, and bounds like `agents`."""
         body = {"name": name, "scopes": scopes} | present(more)
-        key = await self._connection.send("POST", route("keys"), body, repeatable=False)
-        return NewKey.model_validate(key)
+        return await self._connection.ask(NewKey, "POST", route("keys"), body, repeatable=False)
 
     async def revoke(self, id: str) -> Key:
-        return Key.model_validate(await self._connection.send("DELETE", route("keys", id)))
+        return await self._connection.ask(Key, "DELETE", route("keys", id))
 
     async def list(self, *, tenant: str | None = None) -> list[Key]:
-        found = await self._connection.collect(route("keys"), {"tenant": tenant}, None)
-        return [Key.model_validate(key) for key in found]
+        return await self._connection.collect(Key, route("keys"), {"tenant": tenant}, None)
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class AsyncDefine:
     _connection: Connection
 
     async def agent(self, /, name: str, **definition: Any) -> Definition:
-        return await self._put("agents", name, definition)
+        return await self._put("agents", name, declared(definition))
 
     async def flow(self, /, name: str, **definition: Any) -> Definition:
         return await self._put("flows", name, definition)
@@ -83,5 +84,4 @@ class AsyncDefine:
         return await self._put("actions", local.name, local.definition() | definition)
 
     async def _put(self, kind: str, name: str, definition: dict[str, Any]) -> Definition:
-        stored = await self._connection.send("PUT", route(kind, name), definition)
-        return Definition.model_validate(stored)
+        return await self._connection.ask(Definition, "PUT", route(kind, name), definition)

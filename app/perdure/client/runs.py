@@ -10,16 +10,11 @@ from pydantic import TypeAdapter
 
 from perdure.client.answer import Answer, Update
 from perdure.client.connection import Connection, present, route
-from perdure.client.errors import (
-    ActionFailed,
-    ExecutionCancelled,
-    ExecutionFailed,
-    Refused,
-    TimedOut,
-)
+from perdure.client.errors import ExecutionCancelled, ExecutionFailed, TimedOut
 from perdure.client.functions import LocalAction
-from perdure.client.records import Event, Execution, InboxItem
+from perdure.client.records import Event, Execution, InboxItem, Token
 from perdure.client.resources import AsyncInbox
+from perdure.client.serving import serve
 
 T = TypeVar("T")
 
@@ -54,7 +49,8 @@ class AsyncRun(Generic[T]):
                 if event.id < present_id:
                     continue
                 while calls:
-                    await self._serve(calls.pop(next(iter(calls))))
+                    item = calls.pop(next(iter(calls)))
+                    await serve(self._inbox, item.id, self._served[str(item.action)], self._taken)
                 if until_waiting and event.type == "execution.waiting":
                     now = await self.get()
                     if now.status == "waiting" and now.last_event_id == event.id:
@@ -91,12 +87,11 @@ class AsyncRun(Generic[T]):
     async def token(self, expires_in: float | None = None) -> str:
         """For a browser to follow this execution's public events."""
         path, body = route("executions", self.id, "token"), present({"expires_in": expires_in})
-        return str((await self._connection.send("POST", path, body))["token"])
+        return (await self._connection.ask(Token, "POST", path, body)).token
 
     async def _send(self, method: str, *verb: str, body: object = None) -> Execution:
         path, once = route("executions", self.id, *verb), uuid4().hex if body else None
-        reply = await self._connection.send(method, path, body, idempotency_key=once)
-        return Execution.model_validate(reply)
+        return await self._connection.ask(Execution, method, path, body, idempotency_key=once)
 
     async def _follow(self, timeout: float | None, *, until_waiting: bool) -> Execution:
         try:
@@ -120,24 +115,3 @@ class AsyncRun(Generic[T]):
             calls.pop(event.item["id"], None)
         elif event.is_last:
             calls.clear()
-
-    async def _serve(self, item: InboxItem) -> None:
-        try:
-            item = await self._inbox.get(item.id)
-        except Refused as refusal:
-            # Without the scope `read`, the event's copy will do, unless it hides arguments.
-            if refusal.status != 403 or item.redact:
-                raise
-        if item.status != "pending" or item.id in self._taken:
-            return
-        self._taken.add(item.id)
-        try:
-            try:
-                result = await self._served[str(item.action)].call(item.arguments)
-            except ActionFailed as failure:
-                await self._inbox.deny(item.id, str(failure))
-            else:
-                await self._inbox.answer(item.id, result)
-        except Refused as refusal:
-            if refusal.code != "already_resolved":  # it expired or was cancelled meanwhile
-                raise

@@ -4,6 +4,7 @@
 import { get, key } from "./lib/api.js";
 import { fill, h, svg } from "./lib/dom.js";
 import { poll } from "./lib/live.js";
+import { audit } from "./pages/audit.js";
 import { execution } from "./pages/execution.js";
 import { executions } from "./pages/executions.js";
 import { inbox } from "./pages/inbox.js";
@@ -19,6 +20,7 @@ const SECTIONS = [
   { title: "Workspaces", page: workspaces, one: workspace, icon: "M2 3h4l2 2h6v8H2z" },
   { title: "Playground", page: playground, icon: "M4 2.5l9 5.5-9 5.5z" },
   { title: "Usage", page: usage, icon: "M3 13V9M8 13V3M13 13V6" },
+  { title: "Audit", page: audit, icon: "M3.5 2h9v12h-9zM6 5.5h4M6 8h4M6 10.5h2" },
 ].map((section) => ({ ...section, slug: section.title.toLowerCase() }));
 
 const main = h("main");

@@ -1,5 +1,8 @@
 """`perdure inbox`"""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -59,7 +62,8 @@ def approve(
         # Or an unset shell variable would approve the very arguments that it was to replace.
         if arguments is not None and not isinstance(edited, dict):
             raise ValueError("--arguments must be a mapping, such as '{amount: 40}'.")
-        _confirm(client.inbox.approve(id, edited, reason), as_json)
+        with _naming_commands():
+            _confirm(client.inbox.approve(id, edited, reason), as_json)
 
 
 @app.command()
@@ -81,7 +85,22 @@ def answer(
     with connected(url, as_json) as client:
         if (text is None) == (data is None):
             raise ValueError("Give the answer either as text or as --data.")
-        _confirm(client.inbox.answer(id, text if data is None else parsed("--data", data)), as_json)
+        value = text if data is None else parsed("--data", data)
+        with _naming_commands():
+            _confirm(client.inbox.answer(id, value), as_json)
+
+
+@contextmanager
+def _naming_commands() -> Iterator[None]:
+    """Where the server's refusal names the route to use instead."""
+    from perdure.client import Refused
+
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.code == "wrong_kind":
+            refusal.message = re.sub(r"/(\w+)", r"`perdure inbox \1`", refusal.message)
+        raise
 
 
 def _confirm(item: "InboxItem", as_json: bool) -> None:

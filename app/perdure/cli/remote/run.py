@@ -42,6 +42,8 @@ def run(
             "output": None if fields is None else {"fields": parsed("--fields", fields)},
         }
         body = _read(request) | {name: v for name, v in given.items() if v is not None}
+        if body.keys() <= {"model", "session", "output"}:
+            raise ValueError("Give an input: TEXT, - for standard input, or --data.")
         started = client.agent().set(**body).start(idempotency_key)
         if detach:
             if as_json:

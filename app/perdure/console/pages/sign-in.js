@@ -1,23 +1,34 @@
 import { key, request } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { field, form } from "../parts/widgets.js";
+import { fill, h } from "../lib/dom.js";
+import { leaveFor, provider, returnedToken } from "../lib/sso.js";
+import { field, form, problem } from "../parts/widgets.js";
 
 export function signIn(onSignedIn) {
   const input = h("input", { type: "password", required: true, autocomplete: "off" });
-  async function submit() {
-    const bearer = input.value.trim();
+  const [sso, trouble] = [h("div.outcome"), h("div.outcome")];
+  async function enter(bearer) {
     if (!/^[ -~]+$/.test(bearer)) throw new Error("That is not an API key.");
     await request("inbox", { query: { limit: 1 }, bearer });
     key.set(bearer);
     onSignedIn();
   }
+  const offer = (found) => form(() => leaveFor(found), h("button", "Use single sign-on"));
+  const complain = (error) => fill(trouble, problem(error));
+  provider().then((found) => fill(sso, found && offer(found)), complain);
+  returnedToken()
+    .then((token) => token && enter(token))
+    .catch(complain);
+
   const hint = "It needs the scope read or approve, and is kept until you close this tab.";
+  const submit = () => enter(input.value.trim());
   return h(
     "main.gate",
     h(
       "div.card",
       h("h1.brand", h("img", { src: "icon.svg", alt: "" }), "Perdure"),
       form(submit, field("API key", input, hint), h("button.primary", "Sign in")),
+      sso,
+      trouble,
     ),
   );
 }

@@ -84,6 +84,10 @@ function report(items, by, starts, size) {
     ["Tokens out", total("output_tokens"), "number wide"],
     ["Cost", (group) => money(priced(group.rows)), "number"],
   ];
+  const costs =
+    priced(items) === null
+      ? empty("No known prices", "Give a model a price in the configuration to see its cost.")
+      : bars(cost, money);
   return [
     h(
       "div.stats",
@@ -92,7 +96,7 @@ function report(items, by, starts, size) {
       stat("Tokens in", total("input_tokens")({ rows: items })),
       stat("Tokens out", total("output_tokens")({ rows: items })),
     ),
-    h("div.halves", card("Cost", bars(cost, money)), card("Tokens", bars(tokens, count))),
+    h("div.halves", card("Cost", costs), card("Tokens", bars(tokens, count))),
     h("div.card.flush", table(columns, groups)),
   ];
 }

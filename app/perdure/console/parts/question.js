@@ -43,9 +43,19 @@ export function question(item, onResolved) {
       h("span.muted", "asked ", time(item.created_at), expiry),
     ),
     item.prompt && prose(item.prompt),
+    conditions(item),
     item.kind === "approval" ? approval(item, resolve) : answer(item, resolve),
     !item.retry_after && denial(resolve), // an unknown outcome cannot be denied
   );
+}
+
+function conditions({ required_roles: roles, not_requester, claimed_by }) {
+  const said = [
+    roles.length > 0 && `Approving needs the role ${roles.join(" and ")}.`,
+    not_requester && "Whoever started the execution cannot approve.",
+    claimed_by && "A program has taken this call, and may be running it.",
+  ].filter(Boolean);
+  return said.length > 0 && h("p.muted", said.join(" "));
 }
 
 function approval(item, resolve) {

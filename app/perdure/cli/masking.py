@@ -1,0 +1,51 @@
+"""Keeping what `redact` hides out of the prompts that `--debug` prints."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.messages import Message, ToolCall
+from perdure.runtime.core.records import ActionRecord
+from perdure.runtime.core.redaction import HIDDEN, MIN_ECHO, redacted
+
+
+class Mask:
+    """For one request, from its execution's records as the journal has them."""
+
+    def __init__(self, records: Sequence[ActionRecord], messages: Sequence[Message]) -> None:
+        marked = {record.action: record for record in records if record.redact}
+        calls = [call for message in messages for call in message.calls if call.name in marked]
+        self._call_ids = {call.id for call in calls}
+        # A record has the arguments as they were edited, and a call as the model wrote them.
+        asked = [marked[c.name].model_copy(update={"arguments": _arguments(c)}) for c in calls]
+        found: set[str] = set()
+        for record in (*records, *asked):
+            shown = redacted(record)
+            found.update(
+                _hidden([record.arguments, record.result], [shown.arguments, shown.result])
+            )
+        self._secrets = sorted(filter(None, found), key=len, reverse=True)
+
+    def over(self, text: str, call_id: str | None = None) -> str:
+        """A short value is hidden only in its own call and result, as it could turn up anywhere."""
+        for secret in self._secrets:
+            if len(secret) >= MIN_ECHO or call_id in self._call_ids:
+                text = HIDDEN.join(part.replace(secret, HIDDEN) for part in text.split(HIDDEN))
+        return text
+
+
+def _arguments(call: ToolCall) -> Json:
+    with suppress(ValueError):
+        return codec.loads(call.arguments)
+    return call.arguments
+
+
+def _hidden(whole: Json, shown: Json) -> Iterator[str]:
+    """Each value that is not shown, in every way that JSON may spell it."""
+    if isinstance(whole, dict | list):
+        for key in whole if isinstance(whole, dict) else range(len(whole)):
+            yield from _hidden(whole[key], shown if shown == HIDDEN else shown[key])
+    elif shown == HIDDEN and whole != HIDDEN:
+        yield from (codec.as_text(whole), *(f(whole).strip('"') for f in (codec.dumps, json.dumps)))

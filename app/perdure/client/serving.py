@@ -1,0 +1,65 @@
+"""Running a local function for one `call` item, under a claim that keeps others from it."""
+
+import asyncio
+from contextlib import suppress
+from uuid import uuid4
+
+from perdure.client.errors import ActionFailed, ClientError, Refused
+from perdure.client.functions import LocalAction
+from perdure.client.records import InboxItem
+from perdure.client.resources import AsyncInbox
+
+CLAIM_SECONDS, POLL_SECONDS = 30.0, 1.0
+
+
+async def serve(inbox: AsyncInbox, id: str, action: LocalAction, taken: set[str]) -> None:
+    """Until the item is resolved, here or elsewhere. The function's own exceptions pass on.
+
+    `taken` has the items that this run has called its function for, which it never does again.
+    """
+    claimant = uuid4().hex
+    if id in taken or (item := await _claim(inbox, id, claimant)) is None:
+        return
+    taken.add(id)
+    renewing = asyncio.create_task(_keep(inbox, id, claimant))
+    try:
+        await _answer(inbox, item, action)
+    except Exception:
+        renewing.cancel()
+        with suppress(ClientError):  # it lapses by itself too, but later
+            await inbox.claim(id, claimant, 0)
+        raise
+    finally:
+        renewing.cancel()
+
+
+async def _claim(inbox: AsyncInbox, id: str, claimant: str) -> InboxItem | None:
+    """It waits while another has the call, because that one may die."""
+    while True:
+        try:
+            return await inbox.claim(id, claimant, CLAIM_SECONDS)
+        except Refused as refusal:
+            if refusal.code == "already_resolved":
+                return None
+            if refusal.code != "already_claimed":
+                raise
+        await asyncio.sleep(POLL_SECONDS)
+
+
+async def _keep(inbox: AsyncInbox, id: str, claimant: str) -> None:
+    while True:
+        await asyncio.sleep(CLAIM_SECONDS / 3)
+        with suppress(ClientError):
+            await inbox.claim(id, claimant, CLAIM_SECONDS)
+
+
+async def _answer(inbox: AsyncInbox, item: InboxItem, action: LocalAction) -> None:
+    try:
+        answering = inbox.answer(item.id, await action.call(item.arguments))
+    except ActionFailed as failure:
+        answering = inbox.deny(item.id, str(failure))
+    try:
+        await answering
+    except Refused as refusal:
+        if refusal.code != "already_resolved":  # it expired or was cancelled meanwhile
+            raise
