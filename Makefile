@@ -1,8 +1,9 @@
 PYTHON ?= python3
 PORT ?= 8420
+COMMIT ?= HEAD
 BIN := .venv/bin
 
-.PHONY: run test lint chaos openapi constraints
+.PHONY: run test lint chaos dump openapi constraints
 
 run: .venv/.run  ## Start the service, put the example ticket through it, and stay up
 	$(BIN)/python examples/support/demo.py --port $(PORT)
@@ -18,6 +19,9 @@ lint: .venv/.dev
 
 chaos: .venv/.dev  ## Needs nginx, pgbouncer and redis-server. Try ARGS=--help
 	$(BIN)/python -m chaos $(ARGS)
+
+dump: .venv/.dev  ## Keep what a commit's schema stores, for the upgrade test
+	$(BIN)/python -m tests.upgrades.make_dump $(COMMIT)
 
 openapi: .venv/.run
 	$(BIN)/perdure openapi > openapi/openapi.json

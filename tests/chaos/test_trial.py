@@ -1,6 +1,7 @@
 """The short form of `make chaos`, and proof that its checker can fail."""
 
 import asyncio
+import re
 from copy import deepcopy
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import pytest
 
 from chaos import checker, faults, trial
 from chaos.fleet import running_fleet
+from tests.rig.hosting import DEPLOY
 
 SHORT = trial.Trial(seed=1, executions=75, faults=faults.BASIC, per_second=15, seconds=240)
 
@@ -28,6 +30,12 @@ def test_the_promises_hold_through_every_kind_of_fault(fleet, result):
     assert sorted(result.faults) == sorted(faults.BASIC)
     assert len(result.takeovers) >= 2
     assert fleet.complaints() == []
+
+
+def test_the_autoscaler_finds_its_metrics(fleet):
+    wanted = re.findall("valueLocation: (.*)", (DEPLOY / "kubernetes/autoscaling.yaml").read_text())
+    served = fleet.apis[0].api.get("/metrics").text
+    assert [f"\n{series} " in served for series in wanted] == [True, True]
 
 
 def order_of(seen, kind, **traits):
