@@ -68,6 +68,7 @@ async def test_processes_share_a_rate_through_redis_and_count_alone_without_it(r
     for alone in (one, Counters()):
         assert [bool(await alone.pace("m", 600, 1200)) for _ in range(3)] == [False, False, True]
     redis.start()
+    await asyncio.gather(*(link.close() for link in links))
 
 
 def test_a_full_queue_refuses_until_it_has_room(tenant):

@@ -60,6 +60,7 @@ def read_yaml(
     if len(text) > MAX_YAML_CHARACTERS:
         raise ValueError(f"YAML may have at most {MAX_YAML_CHARACTERS} characters; use JSON")
     yaml = YAML(typ="safe", pure=True)
+    yaml.composer.warn_double_anchors = False  # they are valid, and the warning quotes the text
     try:
         nodes = [node for node in yaml.compose_all(text) if node.value != ""]
         if len(nodes) > 1:
