@@ -33,7 +33,7 @@ Wait = Annotated[
     float, Query(ge=0, le=3600, description="Hold for so many seconds, until it ends or waits.")
 ]
 EVENT_STREAM: dict[str, Any] = {
-    "content": {"text/event-stream": {"schema": {"$ref": "#/components/schemas/Event"}}}
+    "content": {"text/event-stream": {"schema": {"$ref": "#/components/schemas/Frame"}}}
 }
 _FOLLOW = needs("read", "run")
 

@@ -7,6 +7,21 @@ from fastapi.openapi.utils import get_openapi
 
 from perdure.api import problems
 
+_FRAME = {
+    "description": "One of a stream's server-sent events.",
+    "type": "object",
+    "properties": {
+        "id": {"type": "string"},
+        "event": {"type": "string"},
+        "data": {
+            "type": "string",
+            "contentMediaType": "application/json",
+            "contentSchema": {"$ref": "#/components/schemas/Event"},
+        },
+    },
+    "required": ["id", "event", "data"],
+}
+
 
 def describe_api(app: FastAPI) -> dict[str, Any]:
     document = get_openapi(
@@ -20,14 +35,17 @@ def describe_api(app: FastAPI) -> dict[str, Any]:
     schemas["Problem"] = problems.Problem.model_json_schema(mode="serialization")
     events = schemas["EventPage"]["properties"]["items"]
     schemas["Event"], events["items"] = events["items"], _reference("Event")
-    problem = {
+    schemas["Frame"] = _FRAME
+    problem: dict[str, Any] = {
         "description": "A problem, with a stable `code`.",
         "content": {problems.MEDIA_TYPE: {"schema": _reference("Problem")}},
     }
     for operations in document["paths"].values():
         for operation in operations.values():
-            operation["responses"].pop("422", None)
-            operation["responses"] |= {"4XX": problem, "5XX": problem}
+            responses = operation["responses"]
+            responses.pop("422", None)
+            own = responses.get("4XX", {}).get("content", {})  # a protocol's own errors
+            responses |= {"4XX": problem | {"content": problem["content"] | own}, "5XX": problem}
     return document
 
 

@@ -6,6 +6,7 @@ from importlib import import_module
 from fastapi import APIRouter, Response
 
 from perdure.api.routing import Call, GatedRoute, needs
+from perdure.runtime.core.errors import Malformed
 from perdure.runtime.core.threads import in_thread
 
 router = APIRouter(tags=["front doors"], route_class=GatedRoute)
@@ -13,9 +14,13 @@ router = APIRouter(tags=["front doors"], route_class=GatedRoute)
 _SERVER = "perdure.api.doors.mcp_server"
 
 
-@router.post("/mcp", openapi_extra=needs("run"))
+@router.post(
+    "/mcp", responses={"4XX": {"content": {"application/json": {}}}}, openapi_extra=needs("run")
+)
 async def speak_mcp(call: Call) -> Response:
     """MCP over Streamable HTTP, with no sessions. Each stored agent is a tool."""
+    if not call.headers.get("content-type", "").lower().startswith("application/json"):
+        raise Malformed("MCP messages are sent with `Content-Type: application/json`.")
     if not hasattr(sys.modules.get(_SERVER), "Exchange"):
         await in_thread(lambda: import_module(_SERVER))  # too slow for the event loop
     from perdure.api.doors.mcp_server import Exchange
