@@ -1,7 +1,24 @@
-"""/v1: exports"""
+"""/v1/executions/{id}/export"""
 
-from fastapi import APIRouter
+from typing import Annotated
 
-from perdure.api.routing import GatedRoute
+from fastapi import APIRouter, Query, Response
+
+from perdure.api.routing import Call, GatedRoute, needs, reply
+from perdure.runtime.recording.export import ExecutionExport, Redaction
 
 router = APIRouter(prefix="/v1", tags=["exports"], route_class=GatedRoute)
+
+Redact = Annotated[
+    Redaction,
+    Query(description="`marked`: what actions mark. `content`: all but names, times and usage."),
+]
+
+
+@router.get("/executions/{id}/export", response_model=ExecutionExport, openapi_extra=needs("read"))
+async def export_execution(call: Call, id: str, redact: Redact = "none") -> Response:
+    """Its plan, journal and events as one file, which `perdure replay` reads."""
+    export = await call.services.exports.export(call.caller, id, redact)
+    response = reply(export)
+    response.headers["content-disposition"] = f'attachment; filename="{export.execution.id}.json"'
+    return response

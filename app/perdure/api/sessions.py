@@ -1,6 +1,8 @@
 """/v1/sessions"""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
 
 from perdure.api.routing import (
     Call,
@@ -34,8 +36,14 @@ async def get_session(call: Call, name: str) -> Response:
 
 
 @router.delete("/{name}", response_model=Session, openapi_extra=needs("run"))
-async def delete_session(call: Call, name: str) -> Response:
+async def delete_session(
+    call: Call,
+    name: str,
+    executions: Annotated[bool, Query(description="Delete these too. It takes `admin`.")] = False,
+) -> Response:
     """With its history and its memories. 409 while it has an execution that has not ended."""
+    if executions:
+        return reply(await call.services.deletion.session(call.caller, name))
     return reply(await call.services.sessions.delete(call.caller, name))
 
 

@@ -1,5 +1,124 @@
-"""`perdure replay`."""
+"""`perdure export` and `perdure replay`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from perdure.cli.remote.connecting import Url, connected
+from perdure.cli.terminal import AsJson, Exit, fail, preview, safe, say, say_json
+from perdure.runtime.core.errors import Invalid, StartupError
+
+if TYPE_CHECKING:
+    from perdure.runtime.output.contract import Validator
+    from perdure.runtime.recording.export import ExecutionExport
+    from perdure.runtime.recording.replay import Report
+
 app = typer.Typer()
+
+_ASPECTS = {
+    "verdict": "the answer is judged differently",
+    "call": "the call would be different",
+    "result": "the step gives another result",
+    "step": "the flow takes another course",
+    "board": "the task's board changes differently",
+    "outcome": "it ends differently",
+    "new": "a step would run that the file does not have",
+    "unused": "a step of the file would not run",
+}
+
+
+@app.command()
+def export(
+    id: str,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A new file. Default: standard output.")
+    ] = None,
+    redact: Annotated[
+        Literal["none", "marked", "content"],
+        typer.Option(help="marked: what actions mark. content: all but names, times and usage."),
+    ] = "none",
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Save an execution as one file, for `replay`."""
+    import json
+
+    from perdure.client.connection import route
+
+    with connected(url, as_json) as client:
+        document = client.send("GET", route("executions", id, "export"), redact=redact)
+    if output is None:
+        return say_json(document)
+    try:
+        with open(output, "x", encoding="utf-8", opener=_privately) as file:
+            print(safe(json.dumps(document, indent=2, ensure_ascii=False)), file=file)
+    except OSError as error:
+        fail("not_written", f"Cannot write {output}: {error.strerror}.", as_json)
+    return say_json({"file": str(output)}) if as_json else say(f"Wrote {output}.")
+
+
+@app.command()
+def replay(
+    file: Annotated[Path, typer.Argument(help="From `perdure export`; - is standard input.")],
+    plugin: Annotated[
+        list[str] | None,
+        typer.Option(help="A module with validators, installed or in this folder. Repeatable."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run an export again offline. Exit with 1 if today's code differs, 2 if it cannot be run."""
+    import asyncio
+
+    from perdure.runtime.recording import replay
+
+    try:
+        export = _read(file)
+        report = asyncio.run(replay.replay(export, _validators(plugin or [])))
+    except OSError as error:
+        fail("unreadable", f"Cannot read {file}: {error.strerror}.", as_json, Exit.USAGE)
+    except (Invalid, StartupError) as error:
+        fail("not_replayable", f"{file}: {error}", as_json, Exit.USAGE)
+    if as_json:
+        say_json(report)
+    else:
+        _tell(report, export)
+    raise typer.Exit(Exit.FAILED if report.differences else Exit.OK)
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _read(file: Path) -> "ExecutionExport":
+    from perdure.runtime.core import codec
+    from perdure.runtime.core.documents import decode
+    from perdure.runtime.recording.export import read_export
+
+    try:
+        data = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
+        return read_export(codec.loads(decode(data)))
+    except ValueError as error:
+        raise Invalid(f"It is not valid JSON: {error}.") from None
+
+
+def _validators(modules: list[str]) -> "dict[str, Validator]":
+    from perdure.plugins import load_plugins
+
+    return load_plugins(modules, Path.cwd()).validators
+
+
+def _tell(report: "Report", export: "ExecutionExport") -> None:
+    for each in report.differences:
+        say(f"{preview(each.step or report.execution_id)}: {_ASPECTS[each.aspect]}")
+        if each.aspect not in ("new", "unused"):
+            say(f"  recorded: {preview(each.recorded, 600)}")
+            say(f"  replayed: {preview(each.replayed, 600)}")
+    if report.differences and export.redaction != "none":
+        say("The file is redacted, which may itself be the cause.")
+    say(
+        f"Differences: {len(report.differences)}. Replies and calls replayed: {report.steps}. "
+        f"The execution was {report.status} when it was exported."
+    )

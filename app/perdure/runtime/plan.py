@@ -84,25 +84,34 @@ async def execute(
     plan: Plan, run: Run, world: World, library: Library, around: Surroundings, trace: Trace | None
 ) -> Outcome:
     """Run it, or replay it and carry on. Raises a Failure or an Interruption."""
-    home = Home(run, around.tenant, around.agent, around.workspace, trace)
-    work = _perform(plan, home, world, Skills(plan.skills, library), around)
-    return await run.drive(work, plan.request.limits.max_seconds)
+
+    async def program() -> Outcome:
+        context = await context_for(plan, run, world, library, around, trace)
+        if plan.fork:
+            await renew_approvals(run, plan.fork)
+        return await perform(plan, context, world, around)
+
+    return await run.drive(program(), plan.request.limits.max_seconds)
 
 
-async def _perform(
-    plan: Plan, home: Home, world: World, skills: Skills, around: Surroundings
-) -> Outcome:
-    work, journal = plan.request, home.run.journal
-    actions = await granted(plan, home, world)
-    context = Context(home, Budget(work.limits, journal.meter), world, actions, skills)
+async def context_for(
+    plan: Plan, run: Run, world: World, library: Library, around: Surroundings, trace: Trace | None
+) -> Context:
+    work, home = plan.request, Home(run, around.tenant, around.agent, around.workspace, trace)
+    budget, skills = Budget(work.limits, run.journal.meter), Skills(plan.skills, library)
+    context = Context(home, budget, world, await _granted(plan, home, world), skills)
+    if plan.fork:
+        return replace(context, backdrop=await inherited(run))
+    if work.session or work.memory:
+        return replace(context, backdrop=await _backdrop(work, run, around))
+    return context
+
+
+async def perform(plan: Plan, context: Context, world: World, around: Surroundings) -> Outcome:
+    work, journal = plan.request, context.run.journal
     if plan.remembers:
         await journal.load(["known", "turn", "stored"])
         return await remember(context, around, work, plan.remembers)
-    if work.session or work.memory:
-        context = replace(context, backdrop=await _backdrop(work, context.run, around))
-    if plan.fork:
-        await renew_approvals(context.run, plan.fork)
-        context = replace(context, backdrop=await inherited(context.run))
     if plan.effort:
         return await pursue(context, work, plan.effort, plan.fork.writes if plan.fork else ())
     if pinned := plan.pinned_flow():
@@ -111,7 +120,7 @@ async def _perform(
     return await Agent(context, work).run()
 
 
-async def granted(plan: Plan, home: Home, world: World) -> dict[str, Granted]:
+async def _granted(plan: Plan, home: Home, world: World) -> dict[str, Granted]:
     work, specs = plan.request, {READER: READ_ARTIFACT.spec} | plan.actions
     if any(spec.kind == "mcp" for spec in specs.values()):
         specs = await discovered(home, specs, world.tools)

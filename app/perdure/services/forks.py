@@ -75,7 +75,10 @@ class Forks:
             recording = _as_decided(recording, of, items)
         cut = await in_thread(partial(_cut, original, recording, asked))
         plan = await self._plan(caller.tenant, recording.plan, asked, cut)
+        await self.executions.tenants.let_in(caller.tenant)
         new = _prepare(caller, id := new_id("ex"), original, plan, cut, key or None)
+        if not isinstance(asked, ForkRequest):  # whoever heard of the failure awaits the outcome
+            new = replace(new, webhook=original["webhook"])
         copy = Copy(
             self.workspaces.of(caller.tenant, original["workspace"] or of),
             self.workspaces.of(caller.tenant, original["workspace"] or id),

@@ -6,12 +6,15 @@ from perdure.observability.metrics import Metrics
 from perdure.services.actions import Actions
 from perdure.services.catalog import Catalog
 from perdure.services.definitions import Definitions
+from perdure.services.deletion import Deletion
 from perdure.services.executions import Executions
+from perdure.services.exports import Exports
 from perdure.services.forks import Forks
 from perdure.services.history import History
 from perdure.services.inbox import Inbox
 from perdure.services.outlines import Outlines
 from perdure.services.planning import Planner
+from perdure.services.schedules import Schedules
 from perdure.services.sessions import Sessions
 from perdure.services.signals import Signals
 from perdure.services.skills.skills import Skills
@@ -45,3 +48,6 @@ class Services:
         self.tasks = Tasks(database, bus, self.workspaces)
         self.sessions = Sessions(database, self.workspaces)
         self.forks = Forks(database, self.executions, self.planner, self.workspaces)
+        self.schedules = Schedules(database, self.executions)
+        self.deletion = Deletion(database, self.executions, self.sessions)
+        self.exports = Exports(database, catalog)

@@ -12,7 +12,7 @@ from perdure.runtime.core.records import Record, Status
 from perdure.services.access import Caller
 from perdure.services.workspace.workspace import OpenWorkspace
 from perdure.services.workspace.workspaces import Workspaces
-from perdure.store import sessions
+from perdure.store import audit, sessions
 from perdure.store.database import Connection, Database
 from perdure.store.workspace import workspaces
 
@@ -62,11 +62,22 @@ class Sessions:
             await sessions.lock_existing(connection, caller.tenant, name)
             if (session := await _find(connection, caller, name)).open_executions:
                 raise busy(name, session.open_executions[0])
-            await sessions.delete(connection, caller.tenant, name)
-            memory = await workspaces.lock(connection, caller.tenant, _memory(name), make=False)
-            if memory is not workspaces.NOWHERE:
-                await workspaces.delete(connection, memory)
+            await _erase(connection, caller.tenant, name)
+            await audit.record(connection, caller.tenant, caller, "session.deleted", name)
         return session
+
+    async def expire(self, actor: Caller, tenant: str, name: str, cutoff: datetime) -> None:
+        """Delete it, unless it is busy or has begun a turn since."""
+        async with self.database.transaction() as connection:
+            await sessions.lock_existing(connection, tenant, name)
+            for row in await sessions.search(connection, tenant, [""], name, 1):
+                if (
+                    row["name"] == name
+                    and row["updated_at"] < cutoff
+                    and not row["open_executions"]
+                ):
+                    await _erase(connection, tenant, name)
+                    await audit.record(connection, tenant, actor, "session.expired", name)
 
     async def memory(self, caller: Caller, name: str) -> OpenWorkspace:
         await self.get(caller, name)
@@ -100,6 +111,13 @@ class Surroundings:
 
 def busy(name: str, holder: str) -> Conflict:
     return Conflict(f"The session {name!r} is busy with {holder}.", code="session_busy")
+
+
+async def _erase(connection: Connection, tenant: str, name: str) -> None:
+    await sessions.delete(connection, tenant, name)
+    memory = await workspaces.lock(connection, tenant, _memory(name), make=False)
+    if memory is not workspaces.NOWHERE:
+        await workspaces.erase(connection, memory)
 
 
 async def _find(connection: Connection, caller: Caller, name: str) -> Session:

@@ -148,6 +148,7 @@ class Snapshots:
         if missing := (await self.check(caller.tenant, export)).missing:
             names = ", ".join(f"the {each.kind} {each.name!r}" for each in missing)
             raise Invalid(f"This installation lacks {names}.", code="snapshot_not_runnable")
+        await self.executions.tenants.let_in(caller.tenant)
         plan, _, machine = _open(export)
         plan.request = plan.request.model_copy(update={"session": None, "memory": None})
         new = prepare(caller, new_id("ex"), plan, export.origin, key or None)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from perdure.runtime.core.errors import Invalid, NotFound
 from perdure.runtime.workspace.links import Link, NewLink, NewPin, Pin, Thing
 from perdure.services.workspace.site import Site
-from perdure.store import executions, steps
+from perdure.store import erasure, executions, steps
 from perdure.store.database import Connection
 from perdure.store.workspace import coordination, documents, links
 from perdure.store.workspace.workspaces import WorkspaceRow
@@ -33,10 +33,17 @@ class Relations:
         raise NotFound(f"There is no link {id}.")
 
     async def pin(self, new: NewPin) -> Pin:
-        async with self.site.writing(make=True) as (connection, workspace):
+        async def commit(connection: Connection) -> Pin:
+            # Or a deletion that has just found no pin could take what this one is to keep.
+            await erasure.lock(
+                connection, [self.site.name, new.target.execution_id or new.target.id]
+            )
+            workspace = await self.site.lock(connection, make=True)
             await _require(connection, workspace, "target", new.target)
             await links.pin(connection, workspace, pin := new.made())
-        return pin
+            return pin
+
+        return await self.site.commit(commit)
 
     async def pins(self, after: str, limit: int) -> list[Pin]:
         async with self.site.reading() as (connection, workspace):

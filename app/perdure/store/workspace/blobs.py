@@ -123,6 +123,26 @@ async def delete_versions(connection: Connection, workspace: WorkspaceRow, keys:
         )
 
 
+async def of_files(connection: Connection, workspace: WorkspaceRow, keys: list[int]) -> list[int]:
+    sql = "SELECT blob FROM file_versions WHERE workspace = $1 AND document = ANY($2)"
+    return [row[0] for row in await connection.fetch(sql, workspace.id, keys)]
+
+
+async def erase_unclaimed(connection: Connection, ids: list[int]) -> None:
+    """Those of them that no file has, without the hour's grace."""
+    await connection.execute(
+        """WITH gone AS (DELETE FROM blobs WHERE id = ANY($1) AND workspace IS NULL RETURNING id)
+           DELETE FROM blob_parts WHERE blob = ANY(ARRAY(SELECT id FROM gone))""",
+        ids,
+    )
+
+
+async def expire_unclaimed(connection: Connection, tenant: str) -> None:
+    """The next sweep takes them."""
+    sql = "UPDATE blobs SET touched_at = 'epoch' WHERE workspace IS NULL AND tenant = $1"
+    await connection.execute(sql, tenant)
+
+
 async def sweep(connection: Connection) -> bool:
     """Remove some of what no file has. Whether there may be more."""
     ids = await connection.fetchval(

@@ -7,7 +7,7 @@ from perdure.store import queue
 from perdure.store.database import Connection
 from perdure.store.executions import Row
 
-PURGE_ROWS = 20_000
+PURGE_ROWS, PURGE_PARTS = 20_000, 500
 _OWNED = (
     "postings",
     "terms",
@@ -18,6 +18,8 @@ _OWNED = (
     "links",
     "checkpoints",
     "leases",
+    "pins",
+    "blobs",
 )
 
 
@@ -85,8 +87,28 @@ async def delete(connection: Connection, workspace: WorkspaceRow) -> None:
         await schedule(connection, workspace.id)
 
 
+async def erase(connection: Connection, workspace: WorkspaceRow) -> None:
+    """As `delete`, but the job takes its files' bytes too, and no download outlasts it."""
+    await connection.execute("UPDATE workspaces SET name = NULL WHERE id = $1", workspace.id)
+    if workspace.job_id is None:
+        await schedule(connection, workspace.id)
+
+
+async def lock_some(connection: Connection, tenant: str, limit: int) -> list[WorkspaceRow]:
+    sql = f"SELECT {_COLUMNS} FROM workspaces WHERE tenant = $1 AND name > '' LIMIT $2 FOR UPDATE"
+    return [WorkspaceRow(*row) for row in await connection.fetch(sql, tenant, limit)]
+
+
 async def purge_some(connection: Connection, id: int) -> bool:
     """Of a deleted workspace. Whether the last of it is gone."""
+    status = await connection.execute(
+        f"""DELETE FROM blob_parts WHERE ctid = ANY(ARRAY(
+                SELECT part.ctid FROM blobs JOIN blob_parts part ON blob = id
+                WHERE workspace = $1 LIMIT {PURGE_PARTS}))""",
+        id,
+    )
+    if status == f"DELETE {PURGE_PARTS}":
+        return False
     for table in _OWNED:
         status = await connection.execute(
             f"""DELETE FROM {table} WHERE ctid = ANY(ARRAY(

@@ -1,0 +1,135 @@
+"""What stands in for the database and the world during a replay.
+
+A replay runs as a draining worker does: it goes as far as the journal takes it, and stops where it
+would call out. So nothing here has to play a model or an action.
+"""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NoReturn, cast
+
+from perdure.runtime.actions.action import Action, ActionSpec, ResourceUnavailable
+from perdure.runtime.actions.artifacts import READ_ARTIFACT, READER
+from perdure.runtime.actions.policy import Hook, Policy
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.events import Event
+from perdure.runtime.core.records import ActionRecord, Wait
+from perdure.runtime.durable.journal import Drained, EntryKind, Mail, Meter, Staged, StoreEffect
+from perdure.runtime.flows.handlers import Handler
+from perdure.runtime.models.model import Model
+from perdure.runtime.output.contract import Validator
+from perdure.runtime.recording.recording import Recording
+from perdure.runtime.workspace.workspace import Workspace
+
+CALLED_OUT = re.compile(r"turn/\d+/(reply/\d+(/part/\d+)?|call/\d+)$")
+"""The names of models' replies, and of the calls that they asked for."""
+_VERDICT = re.compile(r"turn/\d+/verdict/\d+$")
+DEFAULT_CONTEXT_TOKENS = 32_000
+
+
+class Tape:
+    """A Journal that holds the finished steps, hides the verdicts, and notes how it is used."""
+
+    def __init__(self, execution_id: str, recording: Recording) -> None:
+        self.execution_id, self.meter, self._recording = execution_id, Meter(), recording
+        self.held = {e.name: codec.dumps(e.value) for e in recording.entries if e.is_finished}
+        self.read: set[str] = set()
+        self.missed: list[str] = []
+        self.written: list[tuple[str, Json]] = []
+
+    async def load(self, paths: Sequence[str]) -> None:
+        pass
+
+    async def load_snapshot(self) -> tuple[str | None, list[str]]:
+        base, inputs = self._recording.base, self._recording.inputs()
+        return codec.dumps(base) if base else None, [codec.dumps(input) for _, input in inputs]
+
+    def get(self, name: str) -> Json:
+        if name not in self.held:
+            self.missed.append(name)
+        elif not _VERDICT.search(name):
+            self.read.add(name)
+            return codec.loads(self.held[name])
+        return None
+
+    def record(self, name: str, value: object, kind: EntryKind = "result") -> None:
+        if kind == "result":
+            self.written.append((name, codec.loads(codec.encode(value))))
+
+    def emit(self, event: Event) -> None:
+        pass
+
+    def apply(self, effect: StoreEffect) -> None:
+        pass
+
+    def before_commit(self, flush: Callable[[], None]) -> None:
+        pass
+
+    async def commit(self) -> None:
+        pass
+
+    def transact(self, name: str, work: Staged[object], kind: EntryKind) -> Awaitable[Json]:
+        raise Drained
+
+    async def fetch_mail(self) -> list[Mail]:
+        return []
+
+    async def suspend(self, waiting_on: list[Wait] | None) -> bool:
+        raise Drained
+
+    async def seal(self) -> bool:
+        return True
+
+    def attach_late(self, item_id: str, record: Awaitable[ActionRecord]) -> None:
+        raise Drained
+
+
+class _Absent:
+    """Whatever is asked of it, the replay stops there."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise Drained
+
+
+@dataclass(frozen=True)
+class _Window(_Absent):
+    context_tokens: int
+
+
+@dataclass(frozen=True)
+class Offline:
+    """The runtime's World, Surroundings and Library at once."""
+
+    specs: Mapping[str, ActionSpec]
+    context_tokens: Mapping[str, int]
+    validators: Mapping[str, Validator]
+    agent: str | None
+    tenant: str = "default"
+    handlers: Mapping[str, Handler] = field(default_factory=dict)
+    policy: Policy = field(default_factory=list)
+    hooks: Sequence[Hook] = ()
+
+    @property
+    def workspace(self) -> Workspace:
+        return cast(Workspace, _Absent())
+
+    def memory_of(self, session: str, turn: str | None = None) -> Workspace:
+        return self.workspace
+
+    def models(self, alias: str | None) -> Sequence[Model]:
+        return [cast(Model, _Window(self.context_tokens.get(alias or "", DEFAULT_CONTEXT_TOKENS)))]
+
+    def action(self, name: str) -> Action | None:
+        spec = READ_ARTIFACT.spec if name == READER else self.specs.get(name)
+        return Action(spec, None) if spec else None
+
+    async def kit(self, *_: object, **__: object) -> NoReturn:
+        """The journal has what it held."""
+        raise ResourceUnavailable("A replay is offline.", "")
+
+    async def _stop(self, *_: object, **__: object) -> NoReturn:
+        raise Drained
+
+    fetch = tools = turns = open = read = _stop

@@ -1,0 +1,133 @@
+"""Redacting an export: either what actions mark, or all content."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.records import ActionRecord, Execution, InboxItem
+from perdure.runtime.core.redaction import HIDDEN, MIN_ECHO, redacted
+from perdure.runtime.recording.export import ExecutionExport
+from perdure.runtime.recording.recording import Entry, Recording
+
+_OF_EXECUTION = {"id", "status", "usage", "agent", "agent_revision", "flow", "flow_revision"}
+_OF_EXECUTION |= {"lifecycle", "last_event_id", "created_at", "ended_at"}
+_OF_EVENTS = {"id", "type", "at", "step", "kind", "place", "attempt", "will_retry", "phase"}
+_OF_EVENTS |= {"alias", "provider", "model", "seconds", "first_event_seconds", "usage"}
+_OF_CALLS = {"id", "step", "effect", "status", "tries", "started_at", "ended_at"}
+
+
+def without_content(export: ExecutionExport) -> ExecutionExport:
+    """Only what is on an allow-list: names, statuses, times and usage."""
+
+    def shape(value: Json, allowed: set[str]) -> Json:
+        kept = {name: value[name] for name in value if name in allowed}
+        error = value.get("error") and {"code": value["error"]["code"], "message": HIDDEN}
+        return kept | ({"error": error} if error else {})
+
+    def call(value: Json) -> Json:  # the name of an unknown action is whatever a model wrote
+        return shape(value, _OF_CALLS | ({"action"} if value.get("effect") else set()))
+
+    execution = shape(export.execution.model_dump(), _OF_EXECUTION)
+    changes = {
+        "redaction": "content",
+        "execution": Execution(**execution, metadata={}),
+        "plan": {},
+        "base": None,
+        "journal": [replace(e, value=call(e.value) if e.is_call else {}) for e in export.journal],
+        "events": [shape(event, _OF_EVENTS) for event in export.events],
+    }
+    return export.model_copy(update=changes)
+
+
+def has_marks(recording: Recording) -> bool:
+    return bool(_marks(recording))
+
+
+def without_marked(export: ExecutionExport) -> ExecutionExport:
+    """Marked values go from their paths, and from wherever else they turn up."""
+    recording = export.recording()
+    marks = _marks(recording)
+    journal = [replace(entry, value=_at_paths(entry, recording, marks)) for entry in export.journal]
+    pairs = zip(export.journal, journal, strict=True)
+    scrub = _Scrubber({text for raw, shown in pairs for text in _lost(raw.value, shown.value)})
+    told = export.execution.model_dump()
+    said = {name: scrub(told[name]) for name in told if name not in _OF_EXECUTION}
+    changes = {
+        "redaction": "marked",
+        "execution": Execution(**told | said),
+        "plan": scrub(export.plan),
+        "base": scrub(export.base),
+        "journal": [replace(entry, value=scrub(entry.value)) for entry in journal],
+        # A value may be split between two deltas, where no search would find it.
+        "events": [scrub(e) for e in export.events if not (marks and "delta" in e)],
+    }
+    return export.model_copy(update=changes)
+
+
+def _marks(recording: Recording) -> dict[str, list[str]]:
+    """By action: the paths that it marks."""
+    marks = {name: spec.redact for name, spec in recording.plan.actions.items()}
+    for call in recording.calls.values():
+        marks[call.action] = [*marks.get(call.action, ()), *call.redact]
+    return {name: sorted(set(paths)) for name, paths in marks.items() if paths}
+
+
+def _at_paths(entry: Entry, recording: Recording, marks: dict[str, list[str]]) -> Json:
+    value = entry.value
+    if value.get("redact"):
+        record = (ActionRecord if entry.is_call else InboxItem).model_validate(value)
+        return value | codec.loads(codec.encode(redacted(record)))
+    if entry.input_number and (call := recording.calls.get(value.get("effect", ""))):
+        return value | (
+            {"value": redacted(call).result} if call.redact and value.get("value") else {}
+        )
+    if calls := value.get("message", {}).get("calls") if entry.kind == "result" else None:
+        shown = [_asked(call, marks.get(call["name"])) for call in calls]
+        return value | {"message": value["message"] | {"calls": shown}}
+    return value
+
+
+def _asked(call: Json, paths: list[str] | None) -> Json:
+    """As a model asked for it, which it may have done without the call being made."""
+    if not paths:
+        return call
+    arguments = call["arguments"]
+    with suppress(ValueError):
+        arguments = codec.loads(arguments)
+    record = ActionRecord(
+        id="", step="", action="", arguments=arguments, status="waiting", redact=paths
+    )
+    return call | {"arguments": codec.as_text(redacted(record).arguments), "opaque": None}
+
+
+def _lost(raw: Json, shown: Json, is_hidden: bool = False) -> Iterator[str]:
+    """The values that `raw` has where `shown` hides them."""
+    is_hidden |= shown == HIDDEN
+    if isinstance(raw, dict | list):
+        for key, child in raw.items() if isinstance(raw, dict) else enumerate(raw):
+            with suppress(LookupError, TypeError):
+                yield from _lost(child, None if is_hidden else shown[key], is_hidden)
+    elif is_hidden and not isinstance(raw, bool | None):
+        yield from (codec.as_text(raw), codec.dumps(raw).strip('"'))
+    elif isinstance(raw, str) and raw != shown:
+        with suppress(ValueError, TypeError):  # a model's arguments are JSON within text
+            yield from _lost(codec.loads(raw), codec.loads(shown))
+
+
+class _Scrubber:
+    def __init__(self, secrets: set[str]) -> None:
+        self._secrets = {text for text in secrets if len(text) >= MIN_ECHO} - {HIDDEN}
+        longest_first = sorted(self._secrets, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+    def __call__(self, value: Json) -> Json:
+        if isinstance(value, dict):
+            return {key: self(child) for key, child in value.items()}
+        if isinstance(value, list):
+            return list(map(self, value))
+        if isinstance(value, str):
+            return self._pattern.sub(HIDDEN, value)
+        return HIDDEN if type(value) in (int, float) and str(value) in self._secrets else value

@@ -1,0 +1,179 @@
+"""Defining cron schedules. `worker/schedules.py` fires them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from perdure.runtime.core import clock, codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import Declared
+from perdure.runtime.core.errors import Forbidden, NotFound
+from perdure.runtime.core.records import Error, Record
+from perdure.runtime.request import ExecutionRequest
+from perdure.services.access import Bounds, Caller
+from perdure.services.cron import Cron, Zone, next_after
+from perdure.services.executions import Executions
+from perdure.store import audit, schedules
+from perdure.store.database import Connection, Database
+from perdure.store.executions import Row
+
+CHANGED = "@schedules"
+"""Poked on the bus, so that workers need not poll for a new schedule."""
+Missed = Literal["once", "skip"]
+
+
+class ScheduleDefinition(Declared):
+    cron: Cron = Field(description="Five fields, or six with the seconds first.")
+    timezone: Zone = Field("UTC", description="Such as `Europe/Berlin`.")
+    request: ExecutionRequest = Field(description="What each firing starts.")
+    missed: Missed = Field("once", description="After downtime: fire once for all, or not at all.")
+
+    @model_validator(mode="after")
+    def _has_no_fixed_time(self) -> Self:
+        if "start_at" in self.request.model_fields_set:
+            raise ValueError("request.start_at: a schedule has its own times. Use start_in")
+        return self
+
+    def next_after(self, moment: datetime) -> datetime | None:
+        return next_after(self.cron, self.timezone, moment)
+
+
+class FiringError(Error):
+    at: datetime
+
+
+class Schedule(Record):
+    name: str
+    cron: str
+    timezone: str
+    request: dict[str, Json]
+    missed: Missed
+    key_id: str = Field(description="It fires as this key, and pauses once that is dead.")
+    paused: bool
+    next_at: datetime | None
+    last_at: datetime | None = Field(description="When it last started an execution.")
+    last_execution_id: str | None
+    last_error: FiringError | None = Field(description="Why the latest firing started nothing.")
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class Schedules:
+    database: Database
+    executions: Executions
+
+    async def put(self, caller: Caller, name: str, definition: ScheduleDefinition) -> Schedule:
+        """One that is paused stays so."""
+        await self._check(caller, definition.request)
+        async with self.database.transaction() as connection:
+            if earlier := await schedules.lock(connection, caller.tenant, name):
+                _require_own(caller, earlier)
+            next_at = _first_firing(definition, earlier)
+            row = await _take(connection, caller, name, definition, next_at)
+            when = {"cron": definition.cron, "timezone": definition.timezone}
+            await audit.record(connection, caller.tenant, caller, "schedule.put", name, **when)
+        self.executions.bus.poke(CHANGED)
+        return _shown(row)
+
+    async def get(self, caller: Caller, name: str) -> Schedule:
+        async with self.database.connection() as connection:
+            return _shown(
+                _found(caller, name, await schedules.find(connection, caller.tenant, name))
+            )
+
+    async def search(self, caller: Caller, after: str, limit: int) -> list[Schedule]:
+        only = None if caller.bounds == Bounds() else caller.key_id
+        async with self.database.connection() as connection:
+            rows = await schedules.search(connection, caller.tenant, only, after, limit)
+        return list(map(_shown, rows))
+
+    async def pause(self, caller: Caller, name: str) -> Schedule:
+        async with self.database.transaction() as connection:
+            row = _found(caller, name, await schedules.lock(connection, caller.tenant, name))
+            if not row["paused"]:
+                key = row["key_id"], row["key_is_root"]
+                row = await schedules.put(
+                    connection, caller.tenant, name, key, row["definition"], None
+                )
+                await audit.record(connection, caller.tenant, caller, "schedule.paused", name)
+        return _shown(row)
+
+    async def resume(self, caller: Caller, name: str) -> Schedule:
+        """From now on, and as this key, which must be allowed to start its request."""
+        seen = await self.get(caller, name)
+        definition = ScheduleDefinition(
+            **seen.model_dump(include=set(ScheduleDefinition.model_fields))
+        )
+        await self._check(caller, definition.request)
+        async with self.database.transaction() as connection:
+            row = _found(caller, name, await schedules.lock(connection, caller.tenant, name))
+            if is_as_seen := _shown(row).request == seen.request:
+                definition = read_definition(row)
+                if row["paused"]:
+                    next_at = definition.next_after(clock.now())
+                    row = await _take(connection, caller, name, definition, next_at)
+                    await audit.record(connection, caller.tenant, caller, "schedule.resumed", name)
+        if not is_as_seen:  # or this key would vouch for a request that was not checked
+            return await self.resume(caller, name)
+        self.executions.bus.poke(CHANGED)
+        return _shown(row)
+
+    async def delete(self, caller: Caller, name: str) -> Schedule:
+        async with self.database.transaction() as connection:
+            row = _found(caller, name, await schedules.lock(connection, caller.tenant, name))
+            await schedules.delete(connection, caller.tenant, name)
+            await audit.record(connection, caller.tenant, caller, "schedule.deleted", name)
+        return _shown(row)
+
+    async def _check(self, caller: Caller, request: ExecutionRequest) -> None:
+        """As a firing will, so that a mistake shows now."""
+        plan, _ = await self.executions.planner.plan(caller, request)
+        if plan.request.webhook:
+            self.executions.webhooks.check(plan.request.webhook)
+
+
+def read_definition(row: Row) -> ScheduleDefinition:
+    return ScheduleDefinition.model_validate(codec.loads(row["definition"]))
+
+
+def _first_firing(definition: ScheduleDefinition, earlier: Row | None) -> datetime | None:
+    """A firing that is due is not lost to a deployment that puts the same times again."""
+    if earlier:
+        was = _shown(earlier)
+        if was.paused or (was.cron, was.timezone) == (definition.cron, definition.timezone):
+            return was.next_at
+    return definition.next_after(clock.now())
+
+
+async def _take(
+    connection: Connection,
+    caller: Caller,
+    name: str,
+    definition: ScheduleDefinition,
+    next_at: datetime | None,
+) -> Row:
+    """Store it as the caller's."""
+    if not caller.key_id.startswith("key_"):
+        raise Forbidden("A schedule outlives a sign-in, so it needs an API key.", code="needs_key")
+    key = caller.key_id, not caller.is_revocable
+    encoded = codec.dumps(definition.written())
+    return await schedules.put(connection, caller.tenant, name, key, encoded, next_at)
+
+
+def _found(caller: Caller, name: str, row: Row | None) -> Row:
+    if row is None:
+        raise NotFound(f"There is no schedule {name!r}.")
+    _require_own(caller, row)
+    return row
+
+
+def _require_own(caller: Caller, row: Row) -> None:
+    if caller.bounds != Bounds() and row["key_id"] != caller.key_id:
+        raise Forbidden("A key with bounds may use only its own schedules.", code="out_of_bounds")
+
+
+def _shown(row: Row) -> Schedule:
+    defined = {"timezone": "UTC", "missed": "once"} | codec.loads(row["definition"])
+    return Schedule(**{**row, **defined, "last_error": codec.loads(row["last_error"] or "null")})
