@@ -217,7 +217,12 @@ def test_a_write_whose_claim_lapses_goes_to_a_person(api, world):
         api.decide(id, "answer", value={"outcome": "retry"})
         [again] = api.settle(id)["waiting_on"]
         assert claim(backend, again["inbox_id"], "b").is_success
-        backend.send_json(f"/v1/inbox/{again['inbox_id']}/answer", value="ok")
+        assert claim(backend, again["inbox_id"], "b", 0).is_success
+        until(lambda: [item["kind"] for item in api.pending(id)] == ["decision"])
+        late = backend.post(f"/v1/inbox/{again['inbox_id']}/answer", json={"value": "ok"})
+        assert refusal(late) == (409, "already_resolved")
+        assert api.pending(id)[0]["late_result"]["result"] == "ok"
+        api.decide(id, "answer", value={"outcome": "done", "result": "ok"})
     assert api.finish(id)["text"] == "Shipped."
     assert [(r["status"], r["tries"], r["result"]) for r in api.records(id)] == [
         ("success", 2, "ok")

@@ -1,26 +1,43 @@
 import json
 import re
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from perdure.api.app import build_app
+from perdure.services.access import Scope
+from tests.api.belongings import OWNER, Belongings, rows_of
 from tests.rig.processes import Api
 from tests.rig.storage import sql
 from tests.rig.world import calls, says
+from tests.workspace import test_tenants as workspace_tests
 
 DOCUMENT = build_app().openapi()
 ROUTES = [
-    (method, path, operation["x-scopes"])
+    (method, path, operation.get("x-scopes"))
     for path, operations in DOCUMENT["paths"].items()
     for method, operation in operations.items()
-    if path.startswith("/v1/")
 ]
+REFUSED = {
+    ("post", "/v1/chat/completions"): 404,  # the body names the agent
+    ("post", "/v1/skills"): 403,  # no source is allowed here
+    ("get", "/metrics"): 403,
+    ("delete", "/v1/tenants/{name}"): 403,
+    ("put", "/v1/tenants/{name}/limits"): 403,
+    ("delete", "/v1/tenants/{name}/limits"): 403,
+}
+"""For another tenant's admin. Any other route is 404 if it names a thing, or else succeeds."""
 
 
 def configure(config, world):
     config["agents"] = {"support": {"system": "S", "overridable": ["instruct"]}, "other": {}}
     config["models"]["private"] = world.model("private", tenants=["default"])
+    config["skills"] = {"uploads": True}
+    config["egress"] = {"allow": ["127.0.0.1"]}
+    return {"PERDURE_SECRET_KEY": "a-key-for-stored-secrets"}
 
 
 def test_the_committed_openapi_document_is_current():
@@ -29,42 +46,53 @@ def test_the_committed_openapi_document_is_current():
     assert "field.done" in DOCUMENT["components"]["schemas"]["Event"]["discriminator"]["mapping"]
 
 
-def test_every_route_needs_a_key_with_its_scope(api, server):
-    for method, template, scopes in ROUTES:
-        path = re.sub(r"\{\w+\}", "x", template)
-        others = sorted({"read", "run", "approve", "define"} - set(scopes))
-        with Api(server.url, None) as nobody, Api(server.url, "wrong") as stranger:
-            assert nobody.request(method, path).status_code == 401
-            assert stranger.request(method, path).status_code == 401
-        with api.with_key(*others) as lacking:
-            assert lacking.request(method, path).status_code == 403, path
+def test_every_route_but_the_probes_needs_a_key_with_its_scope(api, server):
+    assert {template for _, template, scopes in ROUTES if not scopes} == {"/healthz", "/readyz"}
+    with ExitStack() as stack:
+        strangers = [stack.enter_context(Api(server.url, key)) for key in (None, "wrong")]
+        lacking = cache(lambda *scopes: stack.enter_context(api.with_key(*scopes)))
+        for method, template, scopes in (route for route in ROUTES if route[2]):
+            path = re.sub(r"\{\w+\}", "x", template)
+            assert [each.request(method, path).status_code for each in strangers] == [401, 401]
+            others = sorted(set(get_args(Scope)) - {"admin", *scopes})
+            assert lacking(*others).request(method, path).json()["code"] == "missing_scope", path
 
 
-def test_another_tenant_finds_nothing(api, world):
-    world.script(calls(("refund", {"amount": 1})))
-    execution = api.run(input="x", actions=["refund"])
-    api.put("/v1/agents/mine", json={})
-    key = api.send_json("/v1/keys", name="mine", scopes=["read"])
-    ids = {"executions": execution["id"], "inbox": execution["waiting_on"][0]["inbox_id"]}
-    api.put("/v1/flows/mine", json={"triggers": [{"when": "start", "steps": []}]})
-    ids |= {"flows": "mine", "agents": "mine", "keys": key["id"]}
-    bodies = {"answer": {"value": 1}, "signals": {"name": "a"}, "guidance": {"text": "a"}}
-    bodies["ag-ui"] = {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user"}]}
-    with api.with_key("admin", tenant="other") as stranger:
-        for method, template, _ in ROUTES:
-            resource, verb = template.split("/")[2], template.split("/")[-1]
-            if "{" in template and resource in ids and method != "put":
-                path = re.sub(r"\{\w+\}", ids[resource], template)
-                assert stranger.request(method, path, json=bodies.get(verb)).status_code == 404, (
-                    path
-                )
-        assert stranger.read("/v1/executions")["items"] == stranger.read("/v1/inbox")["items"] == []
-        assert (
-            stranger.post("/v1/executions", json={"input": "x", "model": "private"}).status_code
-            == 422
-        )
+def test_no_route_shows_or_changes_what_another_tenant_has(api, server, world):
+    """A new route fails here until `Belongings` has a thing and a body that it accepts."""
+    routes = [r[:2] for r in ROUTES if r[2] and r[:2] not in workspace_tests.ROUTES]
+    with (
+        api.with_key("admin", tenant=OWNER) as owner,
+        api.with_key("admin", tenant="stranger") as stranger,
+    ):
+        things = Belongings(owner, world, routes)
+        before = rows_of(server.database, OWNER)
+        for method, template in sorted(routes, key=lambda route: route[0] == "put"):
+            response = things.send(stranger, method, template)
+            unasked = [mark for mark in things.marks if mark not in str(response.url)]
+            assert not any(mark in response.text for mark in unasked), template
+            usual = 404 if "{" in template and method != "put" else 200
+            status = 200 if response.is_success else response.status_code
+            assert status == REFUSED.get((method, template), usual), (template, response.text)
+        assert rows_of(server.database, OWNER) == before
+
+        # Or a 404 would prove nothing: for their owner, the same requests find what they name.
+        for method, template in sorted(routes, key=destroys):
+            response = things.send(owner, method, template)
+            assert response.status_code not in (401, 404, 422, 500), (template, response.text)
+
+        for path in ("/v1/keys", "/v1/audit"):
+            assert stranger.get(path, params={"tenant": OWNER}).status_code == 403
         request = {"name": "n", "scopes": ["admin"], "tenant": "default"}
         assert stranger.post("/v1/keys", json=request).status_code == 403
+        request = {"input": "x", "model": "private"}
+        assert stranger.post("/v1/executions", json=request).status_code == 422
+
+
+def destroys(route):
+    """What removes a thing goes after all that needs it."""
+    method, template = route
+    return method == "delete", template.endswith("/cancel"), -template.count("/")
 
 
 def test_the_scope_run_cannot_deny_an_approval(api, world):

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from perdure.bus.bus import Bus
+from perdure.runtime.actions.unknown import decision_for
 from perdure.runtime.core import clock, schemas
 from perdure.runtime.core.authority import shortfall
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound
-from perdure.runtime.core.records import ENDED, InboxItem
+from perdure.runtime.core.records import ENDED, ActionRecord, InboxItem
 from perdure.services.access import Caller
 from perdure.store import audit, executions, inbox, mailbox, queue
 from perdure.store.database import Connection, Database
@@ -46,16 +47,12 @@ class Inbox:
         async with self.database.transaction() as connection:
             execution, item = await _lock(connection, caller, id)
             resolved = _resolved(item, answer)
-            if item.status != "pending":
-                return _as_repeated(item, resolved)
-            resolved.resolved_by, resolved.resolved_by_id = caller.name, caller.key_id
-            resolved.resolved_by_roles = sorted(caller.roles)
-            resolved.resolved_by_requester = caller.key_id == execution["key_id"]
-            _check(item, resolved, execution)
-            await _deliver(connection, execution, resolved)
-            if item.kind not in _FOR_PROGRAMS:
-                action, details = f"inbox.{resolved.status}", _for_audit(resolved)
-                await audit.record(connection, caller.tenant, caller, action, id, **details)
+            if item.status == "pending":
+                await _decide(connection, caller, execution, item, resolved)
+            elif (item.status, answer.status) == ("expired", "answered") and item.is_claimed_write:
+                await _keep_late(connection, caller.tenant, resolved)
+        if item.status != "pending":
+            return _as_repeated(item, resolved)
         self.bus.poke(item.execution_id)
         return resolved
 
@@ -103,6 +100,36 @@ async def _find(connection: Connection, tenant: str, id: str) -> InboxItem:
     if (item := await inbox.find(connection, tenant, id)) is None:
         raise NotFound(f"There is no inbox item {id}.")
     return item
+
+
+async def _decide(
+    connection: Connection, caller: Caller, execution: Row, item: InboxItem, resolved: InboxItem
+) -> None:
+    resolved.resolved_by, resolved.resolved_by_id = caller.name, caller.key_id
+    resolved.resolved_by_roles = sorted(caller.roles)
+    resolved.resolved_by_requester = caller.key_id == execution["key_id"]
+    _check(item, resolved, execution)
+    await _deliver(connection, execution, resolved)
+    if item.kind not in _FOR_PROGRAMS:
+        action, details = f"inbox.{resolved.status}", _for_audit(resolved)
+        await audit.record(connection, caller.tenant, caller, action, item.id, **details)
+
+
+async def _keep_late(connection: Connection, tenant: str, call: InboxItem) -> None:
+    """Its claimant was only slow. Whoever decides on the outcome should see the result."""
+    items = await inbox.of_execution(connection, call.execution_id)
+    tries = [item.id for item in items if (item.kind, item.step) == ("call", call.step)]
+    record = ActionRecord(
+        id=call.id,
+        step=call.step,
+        action=call.action or "",
+        arguments=call.arguments,
+        status="success",
+        result=call.value,
+        tries=tries.index(call.id) + 1,
+    )
+    decision = decision_for(call.execution_id, record)
+    await inbox.attach_late(connection, tenant, call.execution_id, decision.id, record)
 
 
 async def _deliver(connection: Connection, execution: Row, item: InboxItem) -> None:

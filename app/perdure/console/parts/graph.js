@@ -22,18 +22,19 @@ export function graph({ nodes, edges }) {
     return { x: MARGIN + (column - left) * ACROSS, y: 8 + row * DOWN };
   };
   const boxes = nodes.map((node) => box(node, at(node.place)));
-  const size = {
-    width: 2 * MARGIN + (right - left) * ACROSS + WIDTH,
-    height: 16 + depth * DOWN + HEIGHT,
-  };
+  const width = 2 * MARGIN + (right - left) * ACROSS + WIDTH;
+  const height = 16 + depth * DOWN + HEIGHT;
   const drawing = svg(
     "svg",
-    { ...size, role: "list" },
+    { viewBox: `0 0 ${width} ${height}`, "--width": `${width}px`, role: "list" },
     edges.map((edge) => line(edge, at(edge.source), at(edge.target))),
     boxes.map(({ element }) => element),
   );
+  const element = h("div.graph", { tabindex: 0, role: "group", "aria-label": "Graph" }, drawing);
+  const centre = () => (element.scrollLeft = (element.scrollWidth - element.clientWidth) / 2);
+  new ResizeObserver(centre).observe(element);
   return {
-    element: h("div.graph", { tabindex: 0, role: "group", "aria-label": "Graph" }, drawing),
+    element,
     mark: (statusOf) => boxes.forEach(({ place, mark }) => mark(statusOf(place))),
   };
 }
