@@ -1,29 +1,16 @@
-"""How flows scale with their history, their width and their number. Linux only.
+"""How flows scale with their history and their width.
 
 python -m benchmarks.flows
 """
 
-import re
 import statistics
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from pathlib import Path
 
-from benchmarks.overhead import start_server
-from tests.rig import free_port, until
+from benchmarks.stage import Stage, timed
 from tests.rig.flows import flow, keep, on
-from tests.rig.processes import Process
-from tests.rig.storage import Cluster, sql
+from tests.rig.storage import sql
 
 LOOKUP = {"action": "lookup", "arguments": {"key": "{{ value }}"}}
 STORED = {"events": "batch", "steps": "name || value", "snapshots": "snapshot"}
-
-
-def timed(work, *arguments):
-    began = time.perf_counter()
-    result = work(*arguments)
-    return time.perf_counter() - began, result
 
 
 def resuming(api):
@@ -65,37 +52,11 @@ def fanning_out(api, database):
     print(f"for_each, storage: {size:.1f} MB, {more_size:.1f} MB: {more_size / size:.1f}")
 
 
-def waiting(api, worker, database):
-    def add(count):
-        with ThreadPoolExecutor(4) as pool:
-            waits = flow(keep("a"), {"wait": {"kind": "approval"}})
-            list(pool.map(lambda _: api.run(flow=waits, input="x" * 1000), range(count)))
-        until(lambda: not sql(database, "SELECT FROM executions WHERE job_id IS NOT NULL"))
-        status = Path(f"/proc/{worker.process.pid}/status").read_text()
-        return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1024
-
-    before, after = add(2000), add(10_000)
-    print(
-        f"waiting: the worker has {before:.1f} MB with 2,000, and {after:.1f} MB with 10,000 more"
-    )
-
-
 def main():
-    port = str(free_port())
-    url = f"http://127.0.0.1:{port}"
-    config = {
-        "models": {"unused": {"base_url": url, "model": "unused"}},
-        "actions": {"lookup": {"url": f"{url}/lookup", "effect": "read"}},
-    }
-    with ExitStack() as stack:
-        start_server(stack, "model", port)
-        stack.callback((cluster := Cluster()).close)
-        database, usual = cluster.new_database(), {"PERDURE_LEASE_SECONDS": None}
-        server = Process(config, database, workers=0, **usual)
-        worker = Process(config, database, command="worker", **usual)
-        for process in (server, worker):
-            stack.callback(process.start().close)
-        waiting(server.api, worker, database)
+    with Stage() as stage:
+        stage.config["actions"]["lookup"]["effect"] = "read"
+        server = stage.perdure(database := stage.database(), workers=0)
+        stage.perdure(database, command="worker")
         resuming(server.api)
         fanning_out(server.api, database)
 

@@ -1,97 +1,109 @@
-"""CPU per run, Perdure and its Postgres together, as a multiple of a relay's. Linux only.
+"""What durability costs: Perdure and its Postgres together, as a multiple of a relay.
 
 python -m benchmarks.overhead
 """
 
 import asyncio
 import json
-import os
-import statistics
-import subprocess
-import sys
 import time
-from contextlib import ExitStack
-from pathlib import Path
+from statistics import median
 
-import aiohttp
+import uvloop
 
-from benchmarks.servers import ANSWERS
-from tests.rig import free_port
-from tests.rig.processes import KEY, Process
+from benchmarks.model import SCRIPTS
+from benchmarks.stage import Stage, client, cpu_seconds, events_of, timed
+from tests.rig.storage import sql
 
-CLIENTS, SECONDS, ROUNDS = 16, 3, 3
+SECONDS, ROUNDS = 3, 3
+CASES = [
+    ("text", 16, ["CPU"]),
+    ("tools", 16, ["CPU"]),
+    ("json", 4, ["CPU"]),
+    ("text", 1, ["first token"]),
+    ("paced", 200, ["CPU", "run time"]),
+]
+EXTRAS = {
+    "tools": {"actions": ["lookup"]},
+    "json": {
+        "output": {
+            "fields": {"title": "str", "items": [{"id": "int", "name": "str", "note": "str"}]}
+        }
+    },
+}
 
 
-def cpu_seconds(pid):
-    """Of a process and all below it, those that have ended included."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    own = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
-    return own + sum(map(cpu_seconds, children))
+async def run_once(session, script):
+    """Checks the answer. Gives the seconds to its first token, and to its end."""
+    body = {"model": script, "input": "x"} | EXTRAS.get(script, {})
+    path = f"/v1/executions?type={'instant' if script == 'json' else 'delta'}"
+    began, first, text = time.perf_counter(), None, ""
+    async with session.post(path, json=body, headers={"accept": "text/event-stream"}) as response:
+        async for event in events_of(response):
+            if event["type"].endswith(".delta"):
+                first = first or time.perf_counter() - began
+                text += event["delta"] * (event["type"] == "text.delta")
+            elif script == "json" and event["type"] == "execution.completed":
+                text = json.dumps(event["execution"]["data"])
+    assert text == SCRIPTS[script].answer
+    return first, time.perf_counter() - began
 
 
-async def load(url, case, seconds):
-    body = {"model": case, "input": "x", "actions": ["lookup"] * (case == "tools")}
-    headers = {"authorization": f"Bearer {KEY}", "accept": "text/event-stream"}
-    deadline = time.monotonic() + seconds
+async def load(url, script, clients, seconds):
+    deadline, runs = time.monotonic() + seconds, []
 
-    async def client(session):
-        runs = 0
+    async def keep_running(session):
         while time.monotonic() < deadline:
-            async with session.post(f"{url}/v1/executions?type=delta", json=body) as response:
-                lines = (await response.read()).splitlines()
-            events = [json.loads(line[5:]) for line in lines if line.startswith(b"data:")]
-            assert "".join(event.get("delta", "") for event in events) == ANSWERS[case]
-            runs += 1
-        return runs
+            runs.append(await run_once(session, script))
 
-    async with aiohttp.ClientSession(headers=headers) as session:
-        return sum(await asyncio.gather(*(client(session) for _ in range(CLIENTS))))
+    async with client(url) as session:
+        await asyncio.gather(*(keep_running(session) for _ in range(clients)))
+    return runs
 
 
-def cpu_per_run(pid, url, case):
-    asyncio.run(load(url, case, 1))
+def measure(pid, url, script, clients):
+    """In milliseconds."""
+    uvloop.run(load(url, script, min(clients, 8), 0.5))
     before = cpu_seconds(pid)
-    runs = asyncio.run(load(url, case, SECONDS))
-    return (cpu_seconds(pid) - before) / runs * 1000
+    runs = uvloop.run(load(url, script, clients, SECONDS))
+    time.sleep(0.2)  # what follows the last event is part of the cost
+    own, below = ((b - a) / len(runs) for a, b in zip(before, cpu_seconds(pid), strict=True))
+    first, whole = map(median, zip(*runs, strict=True))
+    figures = {"CPU": own + below, "Postgres": below, "first token": first, "run time": whole}
+    return {name: seconds * 1000 for name, seconds in figures.items()}
 
 
-def start_server(stack, *arguments):
-    process = stack.enter_context(
-        subprocess.Popen([sys.executable, "-m", "benchmarks.servers", *arguments])
-    )
-    stack.callback(process.kill)
-    return process
+def stored_kb(stage, script):
+    """Of log written and of disk kept, for one run."""
+    server = stage.perdure(database := stage.database())
+    sizes = "SELECT pg_current_wal_lsn() - '0/0', pg_database_size(current_database())"
+    uvloop.run(load(server.url, script, 16, 1))
+    [before] = sql(database, sizes)
+    runs = len(uvloop.run(load(server.url, script, 16, 10)))
+    [after] = sql(database, sizes)
+    server.stop()
+    return [float(b - a) / runs / 1000 for a, b in zip(before, after, strict=True)]
 
 
 def main():
-    model_port, relay_port = str(free_port()), str(free_port())
-    model = f"http://127.0.0.1:{model_port}"
-    config = {
-        "models": {case: {"base_url": model, "model": case} for case in ANSWERS},
-        "actions": {"lookup": {"url": f"{model}/lookup", "effect": "idempotent"}},
-    }
-    with ExitStack() as stack:
-        start_server(stack, "model", model_port)
-        relay = (
-            start_server(stack, "relay", relay_port, model).pid,
-            f"http://127.0.0.1:{relay_port}",
-        )
-        perdure = Process(config, PERDURE_LEASE_SECONDS=None).start()
-        stack.callback(perdure.close)
-        starts = []
-        for _ in range(ROUNDS):
-            perdure.stop()
-            began = time.monotonic()
-            perdure.start()
-            starts.append(time.monotonic() - began)
-        print(f"warm start: {statistics.median(starts):.1f} s")
-        for case in ANSWERS:
+    with Stage() as stage:
+        relay, perdure = stage.run_module("relay", stage.model_url), stage.perdure()
+        starts = [(perdure.stop(), timed(perdure.start)[0])[1] for _ in range(ROUNDS)]
+        print(f"warm start: {median(starts):.1f} s")
+        for script, clients, wanted in CASES:
             targets = [(perdure.process.pid, perdure.url), relay]
-            rounds = [[cpu_per_run(*target, case) for target in targets] for _ in range(ROUNDS)]
-            ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-            ratio = statistics.median(a / b for a, b in rounds)
-            print(f"{case}: Perdure {ours:.1f} ms, relay {theirs:.1f} ms, ratio {ratio:.1f}")
+            rounds = [[measure(*each, script, clients) for each in targets] for _ in range(ROUNDS)]
+            for name in wanted:
+                ours, theirs = (median(pair[side][name] for pair in rounds) for side in (0, 1))
+                ratio = median(a[name] / b[name] for a, b in rounds)
+                postgres = median(pair[0]["Postgres"] for pair in rounds)
+                part = f" ({postgres:.1f} in Postgres)" * (name == "CPU")
+                print(
+                    f"{script}, {clients} at once, {name}: Perdure {ours:.1f} ms{part},"
+                    f" relay {theirs:.1f} ms: {ratio:.2f}"
+                )
+        for script in ("text", "tools", "json"):
+            log, disk = stored_kb(stage, script)
+            print(f"{script}: {log:.0f} KB of write-ahead log and {disk:.0f} KB of disk a run")
 
 
 if __name__ == "__main__":
