@@ -27,7 +27,8 @@ def _check_subpath(path: str) -> str:
 
 
 Subpath = Annotated[str, AfterValidator(_check_subpath)]
-Ref = Annotated[str, BeforeValidator(as_text), Field(pattern=r"^\w[\w./+-]{0,199}$")]
+# Not `{0,199}`: the compiled pattern would hold all of Unicode that many times, in 18 MB.
+Ref = Annotated[str, Field(pattern=r"^\w[\w./+-]*$", max_length=200), BeforeValidator(as_text)]
 
 
 class Source(Declared):
