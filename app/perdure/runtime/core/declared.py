@@ -44,7 +44,10 @@ Switch = Annotated[
 class Declared(BaseModel):
     """Immutable, and refuses a key it does not know, naming the nearest one that it does."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)
+    # Most are only ever read as parts of others, and so need no validator of their own.
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, serialize_by_alias=True, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -306,8 +306,3 @@ def walk(steps: list[Step], place: str) -> Iterator[tuple[str, Step]]:
         yield f"{place}[{index}]", step
         for within, block in step.blocks().items():
             yield from walk(block, f"{place}[{index}].{within}")
-
-
-_RECURSIVE: list[type[Declared]] = [*KINDS.values(), Case, Dag]
-for _model in _RECURSIVE:
-    _model.model_rebuild()
