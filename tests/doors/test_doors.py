@@ -13,6 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel
 
+from tests.rig import of_type
 from tests.rig.processes import KEY, Api
 from tests.rig.storage import program
 from tests.rig.tools import npm_script
@@ -271,6 +272,25 @@ def test_a_cancelled_interrupt_denies_the_call_and_a_failure_ends_the_run(api, s
     results = [json.loads(text)["status"] for role, text in transcript(last) if role == "tool"]
     assert (results, world.arguments("refund")) == (["denied", "denied"], [])
     assert (last["events"][-1]["type"], last["events"][-1]["code"]) == ("RUN_ERROR", "model_failed")
+
+
+def test_answering_interrupts_one_at_a_time_repeats_no_result(api, world):
+    world.script(calls(("refund", {"amount": 1}), ("refund", {"amount": 2})), says("Both."))
+    messages, resume = list(ASKED), []
+    for number in range(3):
+        body = {"threadId": "each", "runId": str(number), "messages": messages, "resume": resume}
+        frames = api.post("/v1/agents/clerk/ag-ui", json=body).text.split("data: ")[1:]
+        *events, last = map(json.loads, frames)
+        results = of_type(events, "TOOL_CALL_RESULT")
+        assert len(results) == min(number, 1)
+        messages += [
+            {"id": r["messageId"], "role": "tool", "content": r["content"]} for r in results
+        ]
+        resume = [
+            {"interruptId": each["id"], "status": "resolved", "payload": {"approved": True}}
+            for each in last["outcome"].get("interrupts", [])[:1]
+        ]
+    assert last["outcome"] == {"type": "success"}
 
 
 def test_approving_over_ag_ui_needs_the_scope_and_a_verdict(api, world):

@@ -20,12 +20,16 @@ export class PerdureError extends Error {
     readonly code: string,
     message: string,
     readonly status?: number,
+    /** In seconds, if the server said when to try again. */
+    readonly retryAfter = 0,
   ) {
     super(message);
   }
 }
 
 const MAY_PASS = [429, 502, 503, 504];
+/** Told to wait for longer, as by a spending cap, it gives up at once. */
+const MAX_RETRY_AFTER = 60;
 const LAST_EVENTS = ["execution.completed", "execution.failed", "execution.cancelled"];
 
 export class Connection {
@@ -98,19 +102,22 @@ export class Connection {
     if (ok && headers.get("content-type")?.startsWith(mediaType)) return response;
     const problem: Partial<Problem> | null = await response.json().catch(() => null);
     if (ok) throw new PerdureError("not_perdure", "What answers there is not Perdure.", status);
-    throw new PerdureError(problem?.code ?? "http_error", problem?.detail ?? `HTTP ${status}.`, status);
+    const [code, detail] = [problem?.code ?? "http_error", problem?.detail ?? `HTTP ${status}.`];
+    throw new PerdureError(code, detail, status, Number(headers.get("retry-after")) || 0);
   }
 
   /** Pauses if it is worth another try, and otherwise throws. */
   async #recover(error: unknown, failures: number): Promise<void> {
-    const isSpent = failures >= this.#options.retries;
+    const askedToWait = error instanceof PerdureError ? error.retryAfter : 0;
+    const isSpent = failures >= this.#options.retries || askedToWait > MAX_RETRY_AFTER;
     if (error instanceof PerdureError) {
       if (isSpent || !MAY_PASS.includes(error.status ?? 0)) throw error;
     } else if (isSpent) {
       throw new PerdureError("unreachable", `No answer from ${this.#options.url}: ${error}`);
     }
     const ceiling = Math.min(250 * 2 ** failures, 5000);
-    await new Promise((resolve) => setTimeout(resolve, ceiling * (0.5 + Math.random() / 2)));
+    const pause = Math.max(ceiling * (0.5 + Math.random() / 2), askedToWait * 1000);
+    await new Promise((resolve) => setTimeout(resolve, pause));
   }
 }
 

@@ -62,7 +62,7 @@ class AgUiRun:
                 yield from self._announce(event, event["record"])
             case "action.finished":
                 yield from self._announce(event, event["record"])
-                yield self._result(event, event["record"])
+                yield from self._result(event, event["record"])
             case "flow.published":
                 yield {"type": "CUSTOM", "name": "flow.published", "value": event["value"]}
             case "execution.waiting" if awaited := _awaited(event):
@@ -116,13 +116,15 @@ class AgUiRun:
         yield {"type": "TOOL_CALL_ARGS", "delta": arguments} | of_call
         yield {"type": "TOOL_CALL_END"} | of_call
 
-    def _result(self, event: Json, record: Json) -> Json:
+    def _result(self, event: Json, record: Json) -> Iterator[Json]:
         failure = {"status": record["status"], "error": record["error"]}
         content = codec.as_text(record["result"] if record["status"] == "success" else failure)
         id = f"{_call_id(event)}:result"
         result = {"role": "tool", "toolCallId": _call_id(event), "content": content}
-        self._messages[id] = {"id": id} | result
-        return {"type": "TOOL_CALL_RESULT", "messageId": id} | result
+        # A run that answered only some interrupts may have brought it already.
+        if self._messages.get(id, {}).get("content") != content:
+            self._messages[id] = {"id": id} | result
+            yield {"type": "TOOL_CALL_RESULT", "messageId": id} | result
 
     def _end(self, event: Json, execution: Json) -> Iterator[Json]:
         text = execution["text"] if execution["status"] != "failed" else None
