@@ -2,12 +2,14 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 import pytest
 import redis as redis_client
 
 from tests.rig import assert_gapless, text_of, until
-from tests.rig.storage import Cluster, sql
+from tests.rig.processes import Process
+from tests.rig.storage import Cluster, Redis, sql
 from tests.rig.world import Reply, calls, end, pieces, says
 
 WORDS = "".join(f"w{i:03d}" for i in range(20))
@@ -41,37 +43,50 @@ def test_a_frozen_worker_that_wakes_writes_nothing_and_loses_nothing(spawn, worl
     assert (text_of(events), world.acted["charge"]) == (WORDS, [])
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.fixture(scope="module")
+def fleet(cluster, outside):
+    """An API and two small workers, which outlive a test because they are slow to start."""
+    with ExitStack() as stack:
+        stack.callback((redis := Redis()).stop)
+        shared = outside.config(), cluster.new_database()
+        options = {"PERDURE_REDIS_URL": redis.url, "PERDURE_WORKER_CAPACITY": 10}
+        roles = [{"workers": 0}, {"command": "worker"}, {"command": "worker"}]
+        yield [stack.enter_context(closing(Process(*shared, **r, **options))) for r in roles]
+
+
 @pytest.mark.parametrize("victim", [0, 1])
-def test_losing_either_worker_under_load_loses_nothing(spawn, world, redis, fault, victim):
+@pytest.mark.parametrize("fault", [signal.SIGSTOP, signal.SIGKILL])
+def test_losing_either_worker_under_load_loses_nothing(fleet, world, fault, victim):
     def model(seen):
         number = int(seen.body["messages"][0]["content"])
         answering = "tool_call_id" in seen.text
         return says(WORDS, pause=0.05) if answering else calls(("charge", {"amount": number}))
 
     world.always = model
-    options = {"PERDURE_REDIS_URL": redis.url, "PERDURE_WORKER_CAPACITY": 10}
-    front = spawn(workers=0, **options).start()
-    workers = [spawn(command="worker", **options).start() for _ in range(2)]
+    for process in [p.launch() for p in fleet if not (p.process and p.is_running)]:
+        process.await_ready()
+    front, *workers = fleet
+    survivor, logged = workers[1 - victim], len(workers[1 - victim].log)
     ids = [front.api.create(input=str(number), actions=["charge"]) for number in range(40)]
     with ThreadPoolExecutor(40) as pool:
         streams = pool.map(front.api.events, ids)
         until(lambda: len(world.acted["charge"]) >= 15)
-        workers[victim].process.send_signal(fault)
-        until(lambda: "queued again" in workers[1 - victim].log)
-        workers[victim].process.send_signal(signal.SIGCONT)
+        workers[victim].signal(fault)
+        until(lambda: "queued again" in survivor.log[logged:])
+        workers[victim].signal(signal.SIGCONT)
 
         def all_have_ended():
             for item in front.api.read("/v1/inbox", status="pending")["items"]:
                 front.api.send_json(f"/v1/inbox/{item['id']}/answer", value={"outcome": "done"})
-            return not sql(spawn.database, "SELECT FROM executions WHERE ended_at IS NULL")
+            return not sql(front.database, "SELECT FROM executions WHERE ended_at IS NULL")
 
         until(all_have_ended, 50)
         for events in streams:
             assert_gapless(events)
             assert text_of(events) == events[-1]["execution"]["text"] == WORDS
     amounts = [arguments["amount"] for arguments in world.arguments("charge")]
-    decided = {item["arguments"]["amount"] for item in front.api.read("/v1/inbox")["items"]}
+    items = front.api.read("/v1/inbox")["items"]
+    decided = {item["arguments"]["amount"] for item in items if item["execution_id"] in ids}
     assert len(amounts) == len(set(amounts))
     assert set(amounts) | decided == set(range(40))
 
