@@ -18,7 +18,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 chaos: .venv/.dev  ## Needs nginx, pgbouncer and redis-server. Try ARGS=--help
-	$(BIN)/python -m chaos $(ARGS)
+	$(BIN)/python -u -m chaos $(ARGS)
 
 dump: .venv/.dev  ## Keep what a commit's schema stores, for the upgrade test
 	$(BIN)/python -m tests.upgrades.make_dump $(COMMIT)

@@ -12,14 +12,14 @@ import uvloop
 from chaos import checker, faults, trial
 from chaos.fleet import running_fleet
 
-TAKEOVER_MARGIN, SPARE_SECONDS = 2, 120
+TAKEOVER_MARGIN, SECONDS_TO_MEND = 2, 30
 
 
 def main(
     seed: int = 1,
     executions: Annotated[int, typer.Option(min=1)] = 2000,
     rounds: Annotated[int, typer.Option(min=1, help="Each has every fault once.")] = 4,
-    per_second: Annotated[float, typer.Option(min=1, help="New executions, at most.")] = 15,
+    per_second: Annotated[float, typer.Option(min=1, help="New executions.")] = 25,
     lease: Annotated[float, typer.Option(min=1, help="PERDURE_LEASE_SECONDS.")] = 3,
     fence: Annotated[bool, typer.Option(help="Without it, the checker should fail.")] = True,
 ) -> None:
@@ -28,7 +28,7 @@ def main(
     schedule = faults.ALL * rounds
     if executions < len(schedule):
         raise typer.BadParameter(f"{len(schedule)} faults need as many executions.")
-    seconds = executions / per_second + len(schedule) * (lease + 10) + SPARE_SECONDS
+    seconds = executions / per_second + len(schedule) * (lease + SECONDS_TO_MEND)
     print(f"Seed {seed}, lease {lease:g} s, for at most {seconds:.0f} s")
     with running_fleet(lease, None if fence else trial.UNFENCED) as fleet:
         plan = trial.Trial(seed, executions, schedule, per_second, seconds)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
@@ -25,16 +26,16 @@ class Refused(Exception):
 class Clients:
     def __init__(self, http: aiohttp.ClientSession, evidence: Evidence) -> None:
         self._http, self._evidence, self._name = http, evidence, uuid4()
+        self._accepted: dict[int, asyncio.Event] = defaultdict(asyncio.Event)
 
-    async def submit(self, order: Order) -> None:
-        headers = {"idempotency-key": f"{self._name}-{order.number}"}
-        created = await self._call(
-            "POST", "/v1/executions", json=request_for(order), headers=headers
-        )
+    async def serve(self, order: Order) -> None:
+        """From its creation to its last event, answering whatever it asks."""
+        for number in order.earlier:  # a session's turns run in the order of their acceptance
+            await self._accepted[number].wait()
+        key = {"idempotency-key": f"{self._name}-{order.number}"}
+        created = await self._call("POST", "/v1/executions", json=request_for(order), headers=key)
         order.id = created["id"]
-
-    async def follow(self, order: Order) -> None:
-        """To its last event, answering whatever it asks."""
+        self._accepted[order.number].set()
         async with asyncio.TaskGroup() as answers:
             while not order.events or order.events[-1]["type"] not in LAST_EVENTS:
                 with suppress(aiohttp.ClientError):

@@ -67,18 +67,18 @@ async def _play(
     result.evidence.orders = [order for batch in batches for order in batch]
     async with asyncio.TaskGroup() as tasks:
 
-        async def submit(batch: list[Order]) -> None:
-            for order in batch:  # one by one, which fixes the order of a session's turns
-                await asyncio.gather(clients.submit(order), asyncio.sleep(1 / trial.per_second))
-                tasks.create_task(clients.follow(order))
+        async def release(batch: list[Order]) -> None:
+            for order in batch:
+                tasks.create_task(clients.serve(order))
+                await asyncio.sleep(1 / trial.per_second)
 
         for batch, fault in zip(batches, random.sample(trial.faults, len(batches)), strict=True):
-            submitting = tasks.create_task(submit(batch))
+            releasing = tasks.create_task(release(batch))
             await asyncio.sleep(random.uniform(0.4, 0.7) * len(batch) / trial.per_second)
             tell(f"#{batch[0].number} to #{batch[-1].number}: {fault.replace('_', ' ')}")
             await getattr(faults, fault)()
             result.faults.append(fault)
-            await submitting
+            await releasing
 
 
 def _http(fleet: Fleet) -> aiohttp.ClientSession:
