@@ -26,7 +26,7 @@ spec:
         url: http://perdure-api.perdure:8420/metrics
         authMode: bearer
         format: prometheus
-        valueLocation: perdure_executions_open{status="queued"}
+        valueLocation: perdure_queue_depth
         targetValue: "50"
     # An empty queue does not mean idle workers, so this keeps the busy ones.
     - name: running
