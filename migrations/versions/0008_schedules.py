@@ -40,3 +40,6 @@ def upgrade() -> None:
     )
     op.create_index("stream_tokens_by_execution", "stream_tokens", ["execution_id"])
     op.create_index("late_results_by_execution", "late_results", ["execution_id"])
+    for end in ("source", "target"):
+        of_work = sa.text(f"{end} ~ '^(execution|action_call):'")
+        op.create_index(f"links_by_{end}_work", "links", [end], postgresql_where=of_work)

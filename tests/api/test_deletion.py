@@ -83,18 +83,33 @@ def busy_flow(api, world, mark):
     return id
 
 
-def test_nothing_is_left_of_an_execution(server, api, world):
-    mark, before = "erasethisone", rows_of_workspaces(server.database)
-    agent = api.run(**chatty(world, mark))["id"]
+def test_nothing_is_left_of_an_execution(server, api, world, space):
+    request = chatty(world, mark := "erasethisone")
+    kept = {"type": "record", "id": space.note("Kept.")["id"]}
+    space.await_vectors()
+    before, agent = rows_of_workspaces(server.database), api.run(**request)["id"]
     Space(api, agent).await_vectors()
     fork = api.send_json(f"/v1/executions/{agent}/fork?wait=60", from_step="turn/2")["id"]
     waiting = busy_flow(api, world, mark)
+    call = {"type": "action_call", "id": api.records(agent)[0]["id"], "execution_id": agent}
+    space.post("links", source=kept, relation=mark, target=call)
+    space.post("links", source={"type": "execution", "id": fork}, relation=mark, target=kept)
     assert refusal(api.delete(f"/v1/executions/{waiting}")) == (409, "not_ended")
     api.send_json(f"/v1/executions/{waiting}/cancel")
     sql(server.database, "INSERT INTO mail VALUES ($1, 9, 'default', 'flow', $2)", waiting, mark)
     ids, bystander = [agent, fork, waiting], api.run(input="kept", flow=DONE)["id"]
     assert holding(server.database, mark, *ids) >= {
-        *("executions", "events", "steps", "snapshots", "mail", "signal_keys", "inbox", "forks"),
+        *(
+            "executions",
+            "events",
+            "steps",
+            "snapshots",
+            "mail",
+            "signal_keys",
+            "inbox",
+            "forks",
+            "links",
+        ),
         *("stream_tokens", "deliveries", "pgqueuer", "workspaces", "documents", "blob_parts"),
     }
     assert any(

@@ -16,6 +16,8 @@ TASK = {"goal": "Report.", "deliverables": ["report.md"], "effort": "low", "stra
 def configure(config, world):
     config["models"]["other"] = world.model("other")
     config["agents"] = {"fixed": {}, "open": {"overridable": ["model"]}}
+    config["egress"] = {"allow": ["127.0.0.1"]}
+    return {"PERDURE_SECRET_KEY": "a-secret-key-for-tests-0123456789abcdef"}
 
 
 def fork(api, id, from_step, **body):
@@ -244,6 +246,42 @@ def test_a_retry_takes_a_persons_word_for_an_abandoned_write(api, world):
     api.decide(id, "answer", value={"outcome": "done", "result": "paid"})
     assert retry(api, id)["data"]["pay"] == "paid"
     assert len(world.acted["charge"]) == 1
+
+
+def test_a_retry_keeps_a_write_made_by_the_handler_of_an_abandoned_call(api, world):
+    world.hold("lookup", key="slow")
+    gate = world.hold("upsert")
+    world.results["upsert"].append(answers({"error": "not yet"}, 400))
+    handler = {"agent": {"input": "x", "actions": ["charge", "refund"]}}
+    world.script(calls(CHARGE), calls(("refund", {"amount": 1})))
+    late = lookup("slow", id="late", timeout=0.05, on_error=[handler])
+    id = api.create(
+        dag={"tasks": [late, {"id": "b", "action": "upsert", "arguments": {"key": "b"}}]}
+    )
+    until(lambda: api.pending(id))
+    gate.set()
+    assert api.finish(id)["status"] == "failed"
+    assert [wait["kind"] for wait in retry(api, id)["waiting_on"]] == ["approval"]
+    assert (len(world.acted["charge"]), len(world.requests)) == (1, 2)
+
+
+def test_a_retry_asks_again_what_nobody_answered_in_time(api):
+    id = api.create(
+        flow=flow({"wait": {"kind": "clarification", "prompt": "Who?", "timeout": 0.3}})
+    )
+    assert api.finish(id)["error"]["code"] == "step_failed"
+    again = api.send_json(f"/v1/executions/{id}/retry")["id"]
+    assert of_type(api.events(again), "inbox.opened")[0]["item"]["prompt"] == "Who?"
+
+
+def test_a_retry_is_announced_and_counts_against_its_tenants_limits(api, world):
+    api.put("/v1/tenants/frugal/limits", json={"max_starts_per_minute": 2})
+    world.script(refuses(400), says("ok"))
+    with api.with_key("run", tenant="frugal") as frugal:
+        id = frugal.run(input="x", webhook={"url": f"{world.url}/act/hook"}, start_in=0.01)["id"]
+        retried = retry(frugal, id)["id"]
+        assert refused(frugal, id, from_step="turn/1") == (429, "rate_limited")
+    until(lambda: any(retried in seen.text for seen in world.acted["hook"]))
 
 
 def test_a_retry_of_a_flows_agent_keeps_its_calls(api, world):

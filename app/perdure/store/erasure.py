@@ -14,6 +14,7 @@ from perdure.store import tables
 from perdure.store.database import Connection
 from perdure.store.executions import COLUMNS, Row
 from perdure.store.tables.columns import metadata
+from perdure.store.tables.erasure import OF_WORK
 from perdure.store.workspace import tables as workspace_tables
 
 ROWS_AT_ONCE = 2000
@@ -66,11 +67,30 @@ async def erase(connection: Connection, ids: Sequence[str], sparing: Sequence[st
                AND split_part(encode(payload, 'escape'), '"', 2) = ANY($1::text[])""",
         ids,
     )
+    await _unlink(connection, ids)
     for table in tables_with("execution_id"):
         if table not in sparing:
             sql = f"DELETE FROM {table} WHERE execution_id = ANY($1::text[])"
             await connection.execute(sql, ids)
     await connection.execute("DELETE FROM executions WHERE id = ANY($1::text[])", ids)
+
+
+async def _unlink(connection: Connection, ids: Sequence[str]) -> None:
+    """A fork's kept calls have its original's ids, so a link must name the execution too."""
+    source, target = OF_WORK.format("source"), OF_WORK.format("target")
+    await connection.execute(
+        f"""WITH handles AS (
+                SELECT 'execution:' || id AS handle, id FROM unnest($1::text[]) AS id
+                UNION SELECT 'action_call:' || split_part(left(value, 100), '"', 4), execution_id
+                FROM steps WHERE execution_id = ANY($1) AND kind IN ('action', 'action_note'))
+            DELETE FROM links WHERE ctid = ANY(ARRAY(
+                SELECT found.ctid FROM handles, LATERAL (
+                    SELECT ctid, link FROM links WHERE source = handle AND {source}
+                    UNION ALL
+                    SELECT ctid, link FROM links WHERE target = handle AND {target}
+                ) AS found WHERE strpos(link, id) > 0))""",
+        ids,
+    )
 
 
 async def extractions_of(connection: Connection, execution: Row) -> list[str]:

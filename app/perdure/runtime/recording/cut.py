@@ -40,7 +40,7 @@ class Cut:
             entry.name
             for entry in self.kept
             if (entry.value.get("kind"), entry.value.get("status")) == ("approval", "approved")
-            and owner_of(entry.name, calls) is None
+            and _call_of(entry.name, calls) is None
         ]
 
 
@@ -68,11 +68,11 @@ def before_failure(recording: Recording, error: Error) -> Cut:
         return _cut(recording, names - _last_answer(entries))
     machine = recording.machine()
     for at, input in recording.inputs():
-        was_open = set(machine.now.effects) if isinstance(input, Done) and input.fault else set()
+        was_open = dict(machine.now.effects)
         machine.apply(input)
         if machine.now.fault:
             names.remove(recording.entries[at].name)
-            if isinstance(input, Done) and was_open:
+            if isinstance(input, Done) and (input.fault or was_open[input.effect].kind == "ask"):
                 own = [e for e in entries if owner_of(e.name, was_open) == input.effect]
                 names -= _failure_of(input.effect, own)
             break
@@ -85,7 +85,7 @@ def _cut(recording: Recording, chosen: Container[str], past: Container[str] = ()
     wanted = [e for e in entries if e.name in chosen or e.name in past or e.name in _FIRST_READ]
     made = {entry.name for entry in wanted if entry.kind == "action" and entry.is_finished}
     unmade = {step: call for step, call in recording.calls.items() if step not in made}
-    kept = [entry for entry in wanted if entry.is_finished and not owner_of(entry.name, unmade)]
+    kept = [e for e in wanted if e.is_finished and _call_of(e.name, recording.calls) not in unmade]
     over = {entry.value["step"] for entry in entries if entry.is_call and entry.name in past}
     return Cut(kept, [call for step, call in unmade.items() if step not in over])
 
@@ -146,6 +146,12 @@ def _last_answer(entries: Sequence[Entry]) -> set[str]:
     turn = next(filter(None, map(_turn_of, reversed(entries))), None)
     own = [entry for entry in entries if turn and is_under(entry.name, turn)]
     return set() if any(entry.is_call for entry in own) else {entry.name for entry in own}
+
+
+def _call_of(name: str, calls: Container[str]) -> str | None:
+    """The call that it is part of. A flow names retries and handlers under a step, with `@`."""
+    step = owner_of(name, calls)
+    return None if step is None or "/@" in name.removeprefix(step) else step
 
 
 def _turn_of(entry: Entry) -> str | None:

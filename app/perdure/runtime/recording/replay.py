@@ -21,7 +21,7 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import describe
 from perdure.runtime.core.errors import Failure, Invalid
 from perdure.runtime.core.events import FlowPublished, StepEvent
-from perdure.runtime.core.records import ActionRecord, Error, Outcome, Record
+from perdure.runtime.core.records import ActionRecord, Error, Execution, Outcome, Record
 from perdure.runtime.core.redaction import redacted
 from perdure.runtime.durable.journal import Drained
 from perdure.runtime.durable.run import Run
@@ -31,11 +31,12 @@ from perdure.runtime.flows.effects import Errand
 from perdure.runtime.flows.machine import Machine
 from perdure.runtime.flows.pinned import Pinned
 from perdure.runtime.flows.snapshot import Done, Input
+from perdure.runtime.forked import PREFIX
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.plan import Plan, context_for, perform
 from perdure.runtime.recording.export import ExecutionExport
 from perdure.runtime.recording.offline import CALLED_OUT, Offline, Tape
-from perdure.runtime.recording.recording import is_under
+from perdure.runtime.recording.recording import Recording, is_under
 from perdure.runtime.tasks import task
 from perdure.runtime.tasks.board import Board, Patch
 from perdure.runtime.tasks.cards import Attempt
@@ -85,7 +86,7 @@ class _Replay:
         self._world = Offline(
             self._plan.actions, export.context_tokens, validators, execution.agent
         )
-        self._ran_its_course = execution.status == "completed" or _is_its_own(execution.error)
+        self._ran_its_course = _ran_its_course(execution, self._recording)
         self._found: dict[tuple[str | None, Aspect], Difference] = {}
 
     async def run(self) -> Report:
@@ -266,8 +267,14 @@ def _validators_of(plan: Plan) -> set[str]:
     return {rule for rule in (output.validators if output else ()) if isinstance(rule, str)}
 
 
-def _is_its_own(error: Error | None) -> bool:
-    return error is not None and error.code in _OF_ITS_OWN
+def _ran_its_course(execution: Execution, recording: Recording) -> bool:
+    """Whether the journal holds all that led to its end."""
+    if execution.error is None:
+        return execution.status == "completed"
+    renewals = (e for e in recording.entries if is_under(e.name, PREFIX) and e.is_finished)
+    if recording.plan.remembers or any(e.value["status"] != "approved" for e in renewals):
+        return False  # it was refused a write to its memory, or leave to carry on
+    return execution.error.code in _OF_ITS_OWN
 
 
 def _gist(outcome: Outcome) -> Json:
