@@ -14,7 +14,7 @@ import importlib
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import filter as matching
 from functools import partial
 from pathlib import Path
@@ -115,6 +115,7 @@ class Plugin:
         effect: Effect = "write",
         approval: str = "never",
         approval_timeout: float = DAY,
+        approvers: Mapping[str, Json] | None = None,
         timeout: float | None = None,
         description: str | None = None,
         redact: Sequence[str] = (),
@@ -130,6 +131,7 @@ class Plugin:
                 "effect": effect,
                 "approval": approval,
                 "approval_timeout": approval_timeout,
+                "approvers": approvers,
                 "timeout": timeout,
                 "redact": redact,
             }

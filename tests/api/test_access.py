@@ -229,6 +229,18 @@ def test_a_write_whose_claim_lapses_goes_to_a_person(api, world):
     ]
 
 
+def test_a_claimed_write_goes_to_a_person_if_its_execution_is_cancelled(api, world):
+    world.script(calls(("ship", {}), ("ship", {})))
+    id = api.run(input="x", actions=["ship"])["id"]
+    taken = api.pending(id)[0]
+    assert claim(api, taken["id"], "a").is_success
+    api.send_json(f"/v1/executions/{id}/cancel")
+    assert api.post(f"/v1/inbox/{taken['id']}/answer", json={"value": "ok"}).status_code == 409
+    [decision] = api.pending(id)
+    assert (decision["step"], decision["late_result"]["result"]) == (taken["step"], "ok")
+    assert sorted(record["status"] for record in api.records(id)) == ["cancelled", "unknown"]
+
+
 def test_a_renewed_claim_outlives_its_first_timer_and_a_read_can_be_taken_over(api, server, world):
     world.script(calls(("ship", {}), ("locate", {})))
     id = api.run(input="x", actions=["ship", "locate"])["id"]

@@ -19,6 +19,7 @@ from perdure.store.executions import Row
 _FOR_PROGRAMS = ("call", "clarification")
 """The scope `run` answers these, and they are no decisions to audit."""
 _CLAIM = "/claim/"
+_LAPSED = ("expired", "cancelled")
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Inbox:
             resolved = _resolved(item, answer)
             if item.status == "pending":
                 await _decide(connection, caller, execution, item, resolved)
-            elif (item.status, answer.status) == ("expired", "answered") and item.is_claimed_write:
+            elif item.is_claimed_write and item.status in _LAPSED and answer.status == "answered":
                 await _keep_late(connection, caller.tenant, resolved)
         if item.status != "pending":
             return _as_repeated(item, resolved)

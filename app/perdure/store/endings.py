@@ -10,7 +10,7 @@ from perdure.runtime.core.events import (
     InboxResolved,
     last_event,
 )
-from perdure.runtime.core.records import Execution, Outcome, Status, Usage
+from perdure.runtime.core.records import ActionRecord, Execution, InboxItem, Outcome, Status, Usage
 from perdure.runtime.core.redaction import redacted
 from perdure.runtime.flows.driver import TOPIC
 from perdure.store import executions, inbox, log, mailbox, outbox, queue, sessions, steps, tenants
@@ -100,6 +100,9 @@ async def _close_calls(connection: Connection, row: Row) -> list[Event]:
         if has_just_committed or record.status in ("running", "waiting"):
             if record.status == "running" and record.effect == "write":
                 record = as_unknown(record, "The execution ended while the action ran.")
+            elif record.status == "waiting" and (call := await _claimed(connection, row, record)):
+                record = as_unknown(record, "The execution ended while a program had the call.")
+                record.deadline = call.claimed_until
             elif not has_just_committed:
                 record.status = "cancelled"
             record.ended_at = clock.now()
@@ -110,6 +113,14 @@ async def _close_calls(connection: Connection, row: Row) -> list[Event]:
             if await inbox.insert(connection, row["tenant"], decision):
                 events.append(InboxOpened(step=record.step, item=decision))
     return events
+
+
+async def _claimed(connection: Connection, row: Row, record: ActionRecord) -> InboxItem | None:
+    """The latest try of a `client` action, if it is a write that was taken and not answered."""
+    items = await inbox.of_execution(connection, row["id"])
+    tries = [item for item in items if (item.kind, item.step) == ("call", record.step)]
+    is_open = tries and tries[-1].is_claimed_write and tries[-1].status in ("cancelled", "expired")
+    return tries[-1] if is_open else None
 
 
 async def _text_so_far(connection: Connection, execution_id: str) -> str | None:

@@ -188,7 +188,7 @@ class Outfitter:
         if config.command:
             about = f"Start {about}, in the sandbox: {shlex.join([config.command, *config.args])}"
             shell = self._code.actions()["shell"].spec
-            rules = shell.model_dump(include={"approval", "approval_timeout"})
+            rules = {n: getattr(shell, n) for n in ("approval", "approval_timeout", "approvers")}
             spec = spec.model_copy(update=rules | {"description": about})
         action = Action(spec, list_tools, prepare=partial(pool.ready, server))
         connector = f"{prefix}__connect_{name}"
