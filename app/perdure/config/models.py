@@ -6,7 +6,7 @@ from urllib.parse import unquote, unquote_plus, urlsplit
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared, Name, Seconds
+from perdure.runtime.core.declared import Declared, Name, Part, Seconds
 from perdure.runtime.models.model import SAMPLING_OPTIONS, check_options
 
 
@@ -31,7 +31,7 @@ Positive = Annotated[int, Field(ge=1)]
 PerMillion = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class Shared(Declared):
+class Shared(Part):
     """Something that the configuration defines for its tenants."""
 
     tenants: list[Name] | None = None

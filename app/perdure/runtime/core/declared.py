@@ -44,10 +44,7 @@ Switch = Annotated[
 class Declared(BaseModel):
     """Immutable, and refuses a key it does not know, naming the nearest one that it does."""
 
-    # Most are only ever read as parts of others, and so need no validator of their own.
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, serialize_by_alias=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -63,6 +60,12 @@ class Declared(BaseModel):
     def written(self) -> dict[str, Any]:
         """Only what its author wrote, so that defaults stay defaults when it is read again."""
         return self.model_dump(exclude_unset=True)
+
+
+class Part(Declared):
+    """Read only within another, so a validator of its own would only cost memory and start-up."""
+
+    model_config = ConfigDict(defer_build=True)
 
 
 M = TypeVar("M", bound=BaseModel)

@@ -8,7 +8,7 @@ from typing_extensions import TypeAliasType
 
 from perdure.runtime.core.authority import ApproversIfAny
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared, Seconds, TextOr
+from perdure.runtime.core.declared import Declared, Part, Seconds, TextOr
 from perdure.runtime.core.errors import unknown
 from perdure.runtime.flows.limits import MAX_CONCURRENCY, MAX_TASKS
 from perdure.runtime.flows.options import (
@@ -36,7 +36,7 @@ Concurrency = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY, strict=True)]
 Blocks = dict[str, list["Step"]]
 
 
-class BaseStep(Declared):
+class BaseStep(Part):
     kind: ClassVar[str]
     """The key that tells this kind of step from the others."""
     evaluated: ClassVar[tuple[str, ...]] = ()
@@ -127,7 +127,7 @@ class IfStep(BaseStep):
         return {"then": self.then, "else": self.otherwise}
 
 
-class Case(Declared):
+class Case(Part):
     equals: Template = None
     condition: Condition = Field(None, alias="if")
     then: list["Step"]
@@ -284,7 +284,7 @@ else:
     )
 
 
-class Trigger(Declared):
+class Trigger(Part):
     id: Id | None = Field(None, description="For the names of its steps.")
     when: When
     steps: list[Step]
