@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 
 from perdure.runtime.core.errors import Unavailable
 from perdure.store import log
@@ -33,8 +34,8 @@ class Feed:
         while after >= self.head:
             await self._changed.wait()
         if self._recent and self._recent[0][0][0].id <= after + 1:
-            newer = (batch for batch, _ in self._recent if batch[-1].id > after)
-            return [event for batch in newer for event in batch if event.id > after]
+            newer = [*takewhile(lambda kept: kept[0][-1].id > after, reversed(self._recent))]
+            return [event for batch, _ in reversed(newer) for event in batch if event.id > after]
         return await self._database.persistently(lambda: self._fetch(after))
 
     def push(self, batch: list[Logged]) -> None:

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import asyncpg
@@ -80,9 +81,9 @@ class Database:
             pool.terminate()
         await self._engine.dispose()
 
-    async def direct_pool(self, size: int) -> Pool:
+    async def direct_pool(self, size: int, **settings: str) -> Pool:
         """Connections of their own, past any pooler."""
-        return await self._new_pool(self._direct, size)
+        return await self._new_pool(self._direct, size, **settings)
 
     async def direct_session(self) -> Session:
         return await _connect(self._direct)
@@ -145,13 +146,13 @@ class Database:
         finally:
             await session.close()
 
-    async def _new_pool(self, address: Address, size: int) -> Pool:
+    async def _new_pool(self, address: Address, size: int, **settings: str) -> Pool:
         pool = await asyncpg.create_pool(
             **address.options,
             command_timeout=STATEMENT_SECONDS,
             min_size=0,
             max_size=size,
-            init=None if address.is_pooled else _tune,
+            init=None if address.is_pooled else partial(_tune, PLANNER | settings),
             reset=_keep,
         )
         self._pools.append(pool)
@@ -163,9 +164,9 @@ async def _connect(address: Address) -> Session:
     return session
 
 
-async def _tune(session: Session) -> None:
+async def _tune(settings: dict[str, str], session: Session) -> None:
     """Not as start-up parameters, which a pooler refuses even in session mode."""
-    await session.execute("; ".join(f"SET {name} = {value}" for name, value in PLANNER.items()))
+    await session.execute("; ".join(f"SET {name} = {value}" for name, value in settings.items()))
 
 
 async def _keep(connection: object) -> None:

@@ -20,7 +20,7 @@ class Logged(NamedTuple):
 def number(execution_id: str, last_id: int, events: Sequence[Event]) -> list[Logged]:
     logged = []
     for id, event in enumerate(events, last_id + 1):
-        event.id, event.execution_id = id, execution_id
+        vars(event).update(id=id, execution_id=execution_id)
         logged.append(Logged(id, event.type, codec.encode(event)))
     return logged
 

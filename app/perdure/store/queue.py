@@ -125,8 +125,11 @@ class Consumer:
 
     async def run(self, on_run: OnRun, on_timer: OnTimer, on_upkeep: OnUpkeep) -> None:
         # A pool of its own, so that a busy API cannot delay heartbeats.
-        driver = _PatientDriver(self._database, await self._database.direct_pool(3), self._listener)
-        manager = QueueManager(Queries(driver))
+        # Its commits need not wait for the disk: losing one only delivers a job again, and nothing
+        # is done with a job before a commit that does wait, and so flushes those before it.
+        pool = await self._database.direct_pool(3, synchronous_commit="off")
+        driver = _PatientDriver(self._database, pool, self._listener)
+        manager = _Manager(Queries(driver))
         manager.shutdown = self._shutdown
 
         @manager.entrypoint("run", on_failure="hold")
@@ -149,6 +152,19 @@ class Consumer:
             heartbeat_timeout=self._lease,
             log_aggregation_interval=timedelta(0),
         )
+
+
+class _Manager(QueueManager):
+    async def _effective_dequeue_timeout(self, dequeue_timeout: timedelta) -> timedelta:
+        """Until the next job is due. PgQueuer asks up to three times, after every job."""
+        [row] = await self.queries.driver.fetch(
+            """SELECT min(first) - now() AS due_in FROM unnest($1::text[]) AS kind, LATERAL (
+                   SELECT min(execute_after) AS first FROM pgqueuer
+                   WHERE entrypoint = kind AND status = 'queued') AS earliest""",
+            list(self.entrypoint_registry),
+        )
+        due_in = dequeue_timeout if row["due_in"] is None else cast(timedelta, row["due_in"])
+        return min(dequeue_timeout, max(due_in, self.min_dequeue_poll_interval))
 
 
 async def _retrying(handling: Awaitable[None]) -> None:
