@@ -82,7 +82,8 @@ def aim(case, data, known):
     is_endless = parts[-1] in ("stream", "ag-ui")
     for name in case.path_parameters or ():
         kind = parts[parts.index(f"{{{name}}}") - 1]
-        choices = known.get(kind, ["known"])
+        # A file comes back with the type that it was given, whether or not that was true.
+        choices = ["put"] if (kind, case.method) == ("files", "PUT") else known.get(kind, ["known"])
         if data.draw(st.integers(0, 3)) < 3 and not (is_endless and kind == "agents"):
             case.path_parameters[name] = data.draw(st.sampled_from(choices[: is_endless or None]))
     if isinstance(case.query, dict):

@@ -36,7 +36,7 @@ def moved(to):
 
 async def fetch(egress, url):
     async with egress.get(url) as response:
-        return await response.aread()
+        return (await response.read_up_to(1000))[0]
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,8 @@
 
 import asyncio
 
-import httpx
-
 from perdure.outbound.egress import Egress, EgressDenied
-from perdure.outbound.http import Interrupted, Unreachable, read_up_to
+from perdure.outbound.http import Interrupted, Response, Unreachable
 from perdure.runtime.agent.attachments import MAX_BYTES, Download, DownloadFailed
 
 TIMEOUT_SECONDS = 60
@@ -22,14 +20,14 @@ async def download(egress: Egress, url: str) -> Download:
         raise DownloadFailed(cause, may_pass=True) from None
 
 
-async def _read(response: httpx.Response) -> Download:
+async def _read(response: Response) -> Download:
     if not response.is_success:
-        may_pass = response.status_code in (408, 429) or response.is_server_error
+        may_pass = response.status_code in (408, 429) or response.status_code >= 500
         raise DownloadFailed(f"The server answered {response.status_code}.", may_pass=may_pass)
     if response.headers.get("content-encoding", "identity") != "identity":
         # None was asked for, and a small one can unpack to any size.
         raise DownloadFailed("The server compressed it unasked.", may_pass=False)
-    content, whole = await read_up_to(response, MAX_BYTES)
+    content, whole = await response.read_up_to(MAX_BYTES)
     if not whole:
         raise DownloadFailed(f"It is larger than {MAX_BYTES} bytes.", may_pass=False)
-    return Download(content, response.headers.get("content-type"), response.extensions["url"])
+    return Download(content, response.headers.get("content-type"), response.url)

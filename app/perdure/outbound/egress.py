@@ -14,9 +14,10 @@ from ipaddress import IPv4Address, IPv6Address
 
 import httpx
 
-from perdure.outbound.http import Outbound, Unreachable
+from perdure.outbound.http import Outbound, Response, Unreachable
 
 MAX_REDIRECTS = 5
+_REDIRECTS = (301, 302, 303, 307, 308)
 Address = IPv4Address | IPv6Address
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
 
@@ -76,7 +77,7 @@ class Egress:
     @asynccontextmanager
     async def send(
         self, url: str, headers: Mapping[str, str], body: bytes | None, *, method: str | None = None
-    ) -> AsyncIterator[httpx.Response]:
+    ) -> AsyncIterator[Response]:
         """As `Outbound.send`, which follows no redirect. Raises EgressDenied too."""
         parsed, addresses = self.check(url), await self.addresses(url)
         headers = {**headers, "host": parsed.netloc.decode()}
@@ -88,6 +89,7 @@ class Egress:
                     body,
                     method=method,
                     reuse=False,
+                    unpack=False,  # a small body could unpack to any size
                     tls_name=parsed.raw_host.decode() if parsed.scheme == "https" else None,
                 )
                 with suppress(Unreachable):
@@ -95,15 +97,15 @@ class Egress:
                     break
             else:
                 raise Unreachable(f"Cannot connect to {parsed.netloc.decode()}.")
+            response.url = url
             yield response
 
     @asynccontextmanager
-    async def get(self, url: str) -> AsyncIterator[httpx.Response]:
-        """Follows redirects, and guards each. The response's `extensions` have its final `url`."""
+    async def get(self, url: str) -> AsyncIterator[Response]:
+        """Follows redirects, and guards each."""
         for _ in range(MAX_REDIRECTS + 1):
             async with self.send(url, {"accept": "*/*"}, None) as response:
-                if not response.has_redirect_location:
-                    response.extensions["url"] = url
+                if response.status_code not in _REDIRECTS or "location" not in response.headers:
                     yield response
                     return
             try:

@@ -1,24 +1,22 @@
-"""httpx on the aiohttp transport. httpx's own pool collapses under hundreds of live streams.
+"""Outgoing HTTP, on aiohttp. httpx's pool collapses under hundreds of live streams.
 
-The transport is used without a client, which would carry one caller's cookies to the next.
+httpx only reads URLs here, so that what the egress guard has checked is exactly what is sent.
 """
 
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from ssl import SSLContext
 
 import aiohttp
 import httpx
-from httpx_aiohttp import AiohttpTransport
+import yarl
 
 from perdure import __version__
 
 CONNECT_SECONDS = 10
 _HEADERS = {"user-agent": f"perdure/{__version__}", "content-type": "application/json"}
-_EXTENSIONS = {"timeout": {"connect": CONNECT_SECONDS}}
-_parse_url = lru_cache(maxsize=256)(httpx.URL)
 
 
 class Unreachable(Exception):
@@ -29,11 +27,36 @@ class Interrupted(Exception):
     """The connection broke after the request may have been sent."""
 
 
+class Response:
+    def __init__(self, url: str, response: aiohttp.ClientResponse) -> None:
+        self.url, self._response = url, response
+        self.status_code, self.reason = response.status, response.reason or ""
+        self.is_success = 200 <= response.status < 300
+        self.headers: Mapping[str, str] = response.headers
+        self.read_some = response.content.readany
+        """What has arrived, as soon as anything has. Empty at the end."""
+
+    async def read_up_to(self, limit: int) -> tuple[bytes, bool]:
+        """The first `limit` bytes, and whether that is all."""
+        body = bytearray()
+        while chunk := await self.read_some():
+            body += chunk
+            if len(body) > limit:
+                return bytes(body[:limit]), False
+        return bytes(body), True
+
+    def decode(self, body: bytes) -> str:
+        try:
+            return body.decode(self._response.charset or "utf-8", errors="replace")
+        except (LookupError, ValueError):
+            return body.decode(errors="replace")
+
+
 class Outbound:
     """For addresses that the configuration gives; others go through `Egress`. No redirects."""
 
     def __init__(self) -> None:
-        self._transports: dict[bool, AiohttpTransport] = {}
+        self._sessions: dict[bool, aiohttp.ClientSession] = {}
 
     @asynccontextmanager
     async def send(
@@ -44,76 +67,60 @@ class Outbound:
         *,
         method: str | None = None,
         reuse: bool = True,
+        unpack: bool = True,
         tls_name: str | None = None,
-    ) -> AsyncIterator[httpx.Response]:
+    ) -> AsyncIterator[Response]:
         """Unless there is a `method`, POST the body, or GET without one.
 
         A kept-alive connection may be closed by the peer just as a request leaves, which cannot be
         told from a failure after it arrived. Whoever must know asks for no `reuse`.
+        Without `unpack`, a reply that was compressed unasked is read as it is.
         `tls_name` is the host's name, for a URL that holds its address.
         """
-        request = httpx.Request(
-            method or ("GET" if body is None else "POST"),
-            _parse_url(url),
-            headers=_HEADERS | dict(headers),
-            content=body,
-            extensions=_EXTENSIONS | {"sni_hostname": tls_name},
-        )
         try:
-            response = await self._transport(reuse).handle_async_request(request)
-            try:
-                yield response
-            finally:
-                await response.aclose()
-        except (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+            async with self._session(reuse).request(
+                method or ("GET" if body is None else "POST"),
+                _parse_url(url),
+                headers={**_HEADERS, **headers},
+                data=body or None,
+                allow_redirects=False,
+                auto_decompress=unpack,
+                server_hostname=tls_name,
+            ) as response:
+                yield Response(url, response)
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
             raise _translate(error) from error
 
     async def close(self) -> None:
-        for transport in self._transports.values():
-            await transport.aclose()
-
-    def _transport(self, reuse: bool) -> AiohttpTransport:
-        if reuse not in self._transports:
-            session = partial(self._session, reuse)
-            self._transports[reuse] = AiohttpTransport(verify=self._tls, client=session)
-        return self._transports[reuse]
+        for session in self._sessions.values():
+            await session.close()
 
     def _session(self, reuse: bool) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, force_close=not reuse, ssl=self._tls),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            # Looking for a proxy costs a thread hop per request, so only look if there is one.
-            trust_env=any(name.lower() in ("http_proxy", "https_proxy") for name in os.environ),
-        )
+        if reuse not in self._sessions:
+            self._sessions[reuse] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, force_close=not reuse, ssl=self._tls),
+                cookie_jar=aiohttp.DummyCookieJar(),  # or one caller's would go with the next
+                skip_auto_headers=("accept", "accept-encoding"),
+                timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
+                # Looking for a proxy costs a thread hop per request, so only look if there is one.
+                trust_env=any(name.lower() in ("http_proxy", "https_proxy") for name in os.environ),
+            )
+        return self._sessions[reuse]
 
     @cached_property
     def _tls(self) -> SSLContext:
         return httpx.create_ssl_context()
 
 
-def chunks(response: httpx.Response) -> AsyncIterator[bytes]:
-    """The body as it arrives, past httpx's decoders unless it needs them."""
-    if "content-encoding" in response.headers:
-        return response.aiter_bytes()
-    assert isinstance(response.stream, httpx.AsyncByteStream)
-    return aiter(response.stream)
-
-
-async def read_up_to(response: httpx.Response, limit: int) -> tuple[bytes, bool]:
-    """The first `limit` bytes, and whether that is all."""
-    body = bytearray()
-    async for chunk in chunks(response):
-        body += chunk
-        if len(body) > limit:
-            return bytes(body[:limit]), False
-    return bytes(body), True
+@lru_cache(maxsize=256)
+def _parse_url(url: str) -> yarl.URL:
+    return yarl.URL(str(httpx.URL(url)), encoded=True)
 
 
 def _translate(error: Exception) -> Exception:
-    cause = error.__cause__ if isinstance(error, httpx.HTTPError) else error
-    if isinstance(cause, aiohttp.ClientConnectorError):
-        return Unreachable(f"Cannot connect to {cause.host}:{cause.port}: {cause.os_error}.")
-    if isinstance(cause, aiohttp.ConnectionTimeoutError):
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return Unreachable(f"Cannot connect to {error.host}:{error.port}: {error.os_error}.")
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
         return Unreachable(f"No connection within {CONNECT_SECONDS} s.")
     # Other messages may quote the URL, and that may hold a credential.
-    return Interrupted(f"The connection broke ({type(cause or error).__name__}).")
+    return Interrupted(f"The connection broke ({type(error).__name__}).")

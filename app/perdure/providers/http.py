@@ -1,14 +1,13 @@
 """A server that speaks a wire protocol: the request, the stream, and what each status means."""
 
 import asyncio
+from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from urllib.parse import urlsplit, urlunsplit
 
-import httpx
-
 from perdure.config.models import ModelConfig
-from perdure.outbound.http import Interrupted, Outbound, Unreachable, chunks, read_up_to
+from perdure.outbound.http import Interrupted, Outbound, Response, Unreachable
 from perdure.providers.provider import ProviderCall
 from perdure.providers.reading import ReplyReader
 from perdure.providers.sse import DONE, EventSplitter
@@ -59,7 +58,7 @@ class HttpProvider:
             async with asyncio.timeout(config.timeouts.first_event), asking as response:
                 if not response.is_success:
                     raise await _refused(response, " when asked which models it has")
-                body, _ = await read_up_to(response, 16 << 20)
+                body, _ = await response.read_up_to(16 << 20)
             names = [str(model["id"]) for model in codec.loads(body)["data"]]
             return next(name for name in names if "embed" not in name.lower())
         except (Unreachable, Interrupted, TimeoutError) as error:
@@ -80,7 +79,7 @@ class HttpProvider:
 class _Body:
     """Of a successful response: a stream or a whole reply, whichever was asked for."""
 
-    def __init__(self, response: httpx.Response, decoder: Decoder, reader: ReplyReader) -> None:
+    def __init__(self, response: Response, decoder: Decoder, reader: ReplyReader) -> None:
         self._response, self._decoder, self._reader = response, decoder, reader
 
     async def read(self, asked_to_stream: bool) -> None:
@@ -93,7 +92,7 @@ class _Body:
             raise ModelFault(message, may_pass=True) from None
 
     async def _read_whole(self) -> None:
-        body, whole = await read_up_to(self._response, MAX_REPLY_BYTES)
+        body, whole = await self._response.read_up_to(MAX_REPLY_BYTES)
         if not whole:
             raise _too_large()
         if body.lstrip().startswith((b"data:", b"event:")):  # a stream under the wrong type
@@ -106,7 +105,7 @@ class _Body:
 
     async def _read_stream(self) -> None:
         splitter, size = EventSplitter(), 0
-        async for chunk in chunks(self._response):
+        while chunk := await self._response.read_some():
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                 raise _too_large()
             if events := splitter.feed(chunk):
@@ -138,18 +137,18 @@ def _join(base_url: str, path: str) -> str:
     return urlunsplit(parts._replace(path=parts.path.rstrip("/") + path))
 
 
-async def _refused(response: httpx.Response, when: str = "") -> ModelFault:
-    body, _ = await read_up_to(response, 16_000)
+async def _refused(response: Response, when: str = "") -> ModelFault:
+    body, _ = await response.read_up_to(16_000)
     try:
         cause = error_text(codec.loads(body))
     except ValueError:
         cause = " ".join(body.decode(errors="replace").split())
     status = response.status_code
-    message = f"The provider answered {status}{when}: {cause or response.reason_phrase}"
+    message = f"The provider answered {status}{when}: {cause or response.reason}"
     return ModelFault(message, status=status, retry_after=_retry_after(response.headers))
 
 
-def _retry_after(headers: httpx.Headers) -> float | None:
+def _retry_after(headers: Mapping[str, str]) -> float | None:
     for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
         if value := headers.get(name):
             try:

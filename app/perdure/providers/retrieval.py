@@ -6,7 +6,7 @@ from typing import TypeVar
 from urllib.parse import urlsplit, urlunsplit
 
 from perdure.config.retrieval import EmbeddingConfig, Endpoint, RerankConfig
-from perdure.outbound.http import Interrupted, Outbound, Unreachable, read_up_to
+from perdure.outbound.http import Interrupted, Outbound, Unreachable
 from perdure.outbound.secrets import redact
 from perdure.providers.wire import error_text
 from perdure.runtime.core import codec
@@ -67,7 +67,7 @@ async def _post(
     try:
         sending = outbound.send(url, headers, codec.encode({"model": config.model} | body))
         async with sending as response:
-            content, _ = await read_up_to(response, MAX_REPLY_BYTES)
+            content, _ = await response.read_up_to(MAX_REPLY_BYTES)
     except (Unreachable, Interrupted) as error:
         raise RetrievalFault(str(error)) from None
     try:

@@ -8,7 +8,7 @@ import httpx
 
 from perdure.config.actions import PLACEHOLDER, ActionDefinition
 from perdure.outbound.egress import Egress, EgressDenied
-from perdure.outbound.http import Interrupted, Outbound, Unreachable, read_up_to
+from perdure.outbound.http import Interrupted, Outbound, Response, Unreachable
 from perdure.outbound.secrets import redact
 from perdure.outbound.signatures import signed
 from perdure.runtime.actions.action import (
@@ -34,9 +34,7 @@ class HttpEndpoint:
     async def __call__(self, arguments: dict[str, Json], context: CallContext, /) -> Json:
         try:
             async with self._send(arguments, context) as response:
-                if isinstance(self._way, Egress):  # a small body could unpack to any size
-                    response.headers.pop("content-encoding", None)
-                body, whole = await read_up_to(response, MAX_RESULT_BYTES)
+                body, whole = await response.read_up_to(MAX_RESULT_BYTES)
         except EgressDenied as denied:
             raise ActionFailed(str(denied)) from None
         except httpx.InvalidURL as error:
@@ -58,11 +56,11 @@ class HttpEndpoint:
         try:
             return codec.loads_untrusted(body) if body else None
         except ValueError:
-            return body.decode(response.encoding or "utf-8", errors="replace")
+            return response.decode(body)
 
     def _send(
         self, arguments: dict[str, Json], context: CallContext
-    ) -> AbstractAsyncContextManager[httpx.Response]:
+    ) -> AbstractAsyncContextManager[Response]:
         url = _filled(self._url, arguments) if self._in_url else self._url
         rest, body = {k: v for k, v in arguments.items() if k not in self._in_url}, None
         if self._method not in ("GET", "DELETE"):

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from pydantic import Field
 
 from perdure.config.resources import SearchConfig
-from perdure.outbound.http import Interrupted, Outbound, Unreachable, read_up_to
+from perdure.outbound.http import Interrupted, Outbound, Unreachable
 from perdure.resources.built_in import built_in, parse
 from perdure.runtime.actions.action import (
     MAX_RESULT_BYTES,
@@ -103,7 +103,7 @@ class Search:
             async with self._outbound.send(
                 url, {"accept": "application/json"} | headers | own, body
             ) as response:
-                content, _ = await read_up_to(response, MAX_RESULT_BYTES)
+                content, _ = await response.read_up_to(MAX_RESULT_BYTES)
         except (Unreachable, Interrupted) as error:
             raise NotSent(str(error)) from None
         if not response.is_success:

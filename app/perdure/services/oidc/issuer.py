@@ -13,7 +13,7 @@ import jwt
 from pydantic import BaseModel, ValidationError
 
 from perdure.config.oidc import ConsoleClient, SecureUrl
-from perdure.outbound.http import Interrupted, Outbound, Unreachable, read_up_to
+from perdure.outbound.http import Interrupted, Outbound, Unreachable
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import describe
@@ -125,7 +125,7 @@ class Issuer:
                 asyncio.timeout(TIMEOUT_SECONDS),
                 self._outbound.send(url, headers, body, reuse=False) as response,
             ):
-                content, _ = await read_up_to(response, MAX_BYTES)
+                content, _ = await response.read_up_to(MAX_BYTES)
         except (Unreachable, Interrupted, TimeoutError) as error:
             raise _unavailable(str(error) or f"No answer within {TIMEOUT_SECONDS} s.") from None
         with suppress(ValueError):
