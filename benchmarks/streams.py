@@ -55,13 +55,13 @@ async def many_readers(api, readers):
 
 
 async def never_reading(api, script):
+    """Until the last event, which holds the whole answer once more."""
     id, before, most = api.api.create(model=script, input="x"), resident_mb(api), 0
     async with client(api.url) as session, session.get(f"/v1/executions/{id}/stream"):
-        while sql(api.database, "SELECT ended_at IS NULL FROM executions WHERE id = $1", id)[0][0]:
-            most = max(most, resident_mb(api) - before)
+        is_running = "SELECT FROM executions WHERE id = $1 AND ended_at IS NULL"
+        while (grown := resident_mb(api) - before, sql(api.database, is_running, id))[1]:
+            most = max(most, grown)
             await asyncio.sleep(0.2)
-        await asyncio.sleep(2)
-        most = max(most, resident_mb(api) - before)
     size = len(SCRIPTS[script].answer) / 1e6
     print(f"a reader that reads none of {size:.0f} MB: at most {most:.1f} MB more")
 
@@ -83,9 +83,11 @@ def main():
         ids = start_many(worker.url, 5000, WAITING)
         uvloop.run(delays(worker))
         api = stage.perdure(database, workers=0)
+        api.api.events(api.api.create(model="text", input="x"))  # the first request loads much
         for script in ("mb5", "mb50"):
             uvloop.run(never_reading(api, script))
         api.crash_and_restart()
+        api.api.events(api.api.create(model="text", input="x"))
         uvloop.run(open_streams(api, ids))
         for readers in (1, 100, 1000):
             uvloop.run(many_readers(api, readers))

@@ -1,17 +1,18 @@
 """Server-sent events. A stream holds no database connection, and closing it cancels nothing."""
 
-from collections.abc import AsyncIterator, Callable
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import ExitStack
 from typing import Self
 
 from fastapi import Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from perdure.api import views
 from perdure.api.routing import Lasting
 from perdure.api.views import View
-from perdure.bus.feeds import Feed
+from perdure.bus.feeds import Feed, Stopping
 from perdure.runtime.core.errors import Invalid, Unauthenticated
 from perdure.runtime.core.events import LAST_EVENTS
 from perdure.runtime.core.records import ENDED, Execution
@@ -20,6 +21,7 @@ from perdure.store.log import Logged
 
 LastWords = Callable[[str, str], bytes]
 """Makes an error frame of a code and a message, for clients that cannot resume."""
+_KEEP_ALIVE = ServerSentEvent(comment="keep-alive", sep="\n").encode()
 
 
 class Stream:
@@ -56,51 +58,62 @@ class Stream:
         return _batches(self._feed, 0)
 
     def send(
-        self, execution: Execution, frames: AsyncIterator[bytes], if_cut: LastWords | None = None
+        self, execution: Execution, frames: AsyncGenerator[bytes], if_cut: LastWords | None = None
     ) -> Response:
         """`if_cut` makes the last frame if the server stops, or the key dies, before the end."""
         headers = {"location": f"/v1/executions/{execution.id}"}
         headers["cache-control"] = "no-store, no-transform"  # a proxy that compresses also buffers
         response = _Response(
-            frames,
-            headers=headers,
-            sep="\n",
-            ping=self._services.settings.keep_alive_seconds,
-            ping_message_factory=lambda: ServerSentEvent(comment="keep-alive", sep="\n"),
+            frames, headers=headers, ping=self._services.settings.keep_alive_seconds
         )
-        response.held = self._held.pop_all()
-        if if_cut:
-            response.explain_a_cut(execution.id, frames, if_cut)
+        response.held, response.frames = self._held.pop_all(), frames
+        response.execution_id, response.if_cut = execution.id, if_cut
         return response
 
 
 class _Response(EventSourceResponse, Lasting):
-    _if_cut: LastWords | None = None
-    _execution_id = ""
+    """It sends by itself. The library's four tasks and their scopes take 25 KB a stream."""
 
-    def explain_a_cut(self, id: str, frames: AsyncIterator[bytes], if_cut: LastWords) -> None:
-        async def to_the_end() -> AsyncIterator[bytes]:
-            async for frame in frames:
-                yield frame
-            self._if_cut = None
-
-        self.body_iterator, self._if_cut, self._execution_id = to_the_end(), if_cut, id
+    frames: AsyncGenerator[bytes]
+    execution_id: str
+    if_cut: LastWords | None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def closing(message: Message) -> None:
-            if self._if_cut and message.get("more_body") is False:
-                cause = f"The server is stopping. The execution {self._execution_id} goes on."
-                message = {**message, "body": self._if_cut("server_stopping", cause)}
-            await send(message)
+        with self.held:
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            last = b""
+            try:
+                await self._send_frames(receive, send)
+            except Stopping:
+                cause = f"The server is stopping. The execution {self.execution_id} goes on."
+                last = self.if_cut("server_stopping", cause) if self.if_cut else b""
+            except Unauthenticated as error:  # others reconnect, and are told then
+                last = self.if_cut(error.code, error.message) if self.if_cut else b""
+            await send({"type": "http.response.body", "body": last})
 
+    async def _send_frames(self, receive: Receive, send: Send) -> None:
+        """Until they end, or the client goes."""
         try:
-            with self.held:
-                async with self.call.while_valid():
-                    await super().__call__(scope, receive, closing if self._if_cut else send)
-        except Unauthenticated as error:
-            if self.active:  # others reconnect, and are told then
-                last = self._if_cut(error.code, error.message) if self._if_cut else b""
-                await send({"type": "http.response.body", "body": last, "more_body": False})
+            async with self.call.while_valid(), asyncio.timeout(None) as gone:
+                watching = asyncio.create_task(self._watch(receive, send, gone))
+                try:
+                    async for frame in self.frames:
+                        await send({"type": "http.response.body", "body": frame, "more_body": True})
+                finally:
+                    watching.cancel()
+                    await self.frames.aclose()
+        except TimeoutError:
+            if not gone.expired():
+                raise
+
+    async def _watch(self, receive: Receive, send: Send, gone: asyncio.Timeout) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(self.ping_interval):
+                    if (await receive())["type"] == "http.disconnect":
+                        return gone.reschedule(0)
+            except TimeoutError:
+                await send({"type": "http.response.body", "body": _KEEP_ALIVE, "more_body": True})
 
 
 async def _batches(feed: Feed, after: int) -> AsyncIterator[list[Logged]]:
@@ -113,7 +126,7 @@ async def _batches(feed: Feed, after: int) -> AsyncIterator[list[Logged]]:
 
 async def _frames(
     batches: AsyncIterator[list[Logged]], choose: Callable[[list[Logged]], list[Logged]]
-) -> AsyncIterator[bytes]:
+) -> AsyncGenerator[bytes]:
     async for events in batches:
         if chosen := choose(events):
             yield b"".join(

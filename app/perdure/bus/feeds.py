@@ -11,8 +11,12 @@ from perdure.store import log
 from perdure.store.database import Database
 from perdure.store.log import Logged
 
-RECENT_BYTES = 16 << 10
+RECENT_BYTES = 4 << 10
 POLL_SECONDS = 1.0
+
+
+class Stopping(Exception):
+    """The process is, so no reader waits for more. They resume elsewhere."""
 
 
 class Feed:
@@ -26,12 +30,14 @@ class Feed:
         self._recent: deque[tuple[list[Logged], int]] = deque()
         self._recent_bytes = 0
         self._changed = asyncio.Event()
-        self._stale = False
+        self._stale = self._stopped = False
         self._refreshing: asyncio.Task[None] | None = None
 
     async def read(self, after: int) -> list[Logged]:
-        """The next events, once there are any. It waits out a database outage."""
+        """The next events, once there are any. It waits out an outage. Raises Stopping."""
         while after >= self.head:
+            if self._stopped:
+                raise Stopping
             await self._changed.wait()
         if self._recent and self._recent[0][0][0].id <= after + 1:
             newer = [*takewhile(lambda kept: kept[0][-1].id > after, reversed(self._recent))]
@@ -64,13 +70,17 @@ class Feed:
         if self._refreshing is None or self._refreshing.done():
             self._refreshing = asyncio.create_task(self._catch_up())
 
+    def stop(self) -> None:
+        self._stopped = True
+        self._move(self.head)
+
     async def _catch_up(self) -> None:
         with suppress(Unavailable):  # the poll will try again
             while self._stale and self.readers:
                 self._stale = False
                 if page := await self._fetch(self.head):
                     self.push(page)
-                    self._stale |= len(page) >= log.PAGE_ROWS
+                    self._stale |= log.is_full(page)
 
     async def _fetch(self, after: int) -> list[Logged]:
         async with self._database.connection() as connection:
@@ -86,6 +96,7 @@ class Feeds:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._feeds: dict[str, Feed] = {}
+        self._stopped = False
 
     @contextmanager
     def open(self, execution_id: str) -> Iterator[Feed]:
@@ -94,6 +105,8 @@ class Feeds:
             self._feeds[execution_id] = Feed(self._database, execution_id)
         feed = self._feeds[execution_id]
         feed.readers += 1
+        if self._stopped:
+            feed.stop()
         try:
             yield feed
         finally:
@@ -108,6 +121,11 @@ class Feeds:
     def refresh(self, execution_id: str) -> None:
         if feed := self._feeds.get(execution_id):
             feed.refresh()
+
+    def stop(self) -> None:
+        self._stopped = True
+        for feed in self._feeds.values():
+            feed.stop()
 
     async def poll(self) -> None:
         """The net under lost wake-ups: one query for all open feeds."""

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
-from sse_starlette.sse import AppStatus
 from starlette.types import ASGIApp
 
 from perdure.runtime.core.errors import StartupError
@@ -51,8 +50,7 @@ class HttpServer(uvicorn.Server):
         super().__init__(config)
 
     def stop(self) -> None:
-        """Open streams are closed, and their readers resume elsewhere."""
-        self.should_exit = AppStatus.should_exit = True
+        self.should_exit = True
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -150,18 +150,11 @@ async def _serve(
         server.stop()
     for worker in workers:
         worker.drain()
-    chores.append(asyncio.create_task(_keep_ending_waits(services)))
+    services.bus.feeds.stop()
     await asyncio.wait(finishing, timeout=services.settings.drain_seconds + HAND_OVER_SECONDS)
     for chore in chores:
         chore.cancel()
     return 0 if done == {signalled} else 1
-
-
-async def _keep_ending_waits(services: Services) -> None:
-    """Also of requests that were still being read when the signal came."""
-    while True:
-        services.executions.end_waits()
-        await asyncio.sleep(0.1)
 
 
 def _admin_key(settings: Settings) -> str:

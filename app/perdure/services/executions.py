@@ -3,13 +3,12 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 
 from perdure.bus.bus import Bus
-from perdure.bus.feeds import Feed
+from perdure.bus.feeds import Feed, Stopping
 from perdure.runtime.core import clock, codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Conflict, NotFound, Unavailable
@@ -40,7 +39,6 @@ class Executions:
     planner: Planner
     tenants: Tenants
     webhooks: Webhooks
-    _waits: set[asyncio.Timeout] = field(default_factory=set)
 
     async def start(
         self, caller: Caller, request: ExecutionRequest, idempotency_key: str | None, id: str = ""
@@ -101,8 +99,8 @@ class Executions:
         try:
             with self.bus.feeds.open(id) as feed:
                 known = await self.get(tenant, id)
-                with suppress(TimeoutError):
-                    async with self._at_most(seconds):
+                with suppress(TimeoutError, Stopping):  # or a caller could not tell it was accepted
+                    async with asyncio.timeout(seconds):
                         while not is_settled(known):
                             await _until_settling(feed, known.last_event_id)
                             known = await self.get(tenant, id)
@@ -112,21 +110,6 @@ class Executions:
             if known is None:
                 raise
             return known
-
-    def end_waits(self) -> None:
-        """The process is stopping: answer now, or a caller could not tell that it was accepted."""
-        for wait in self._waits:
-            if not wait.expired():
-                wait.reschedule(0)
-
-    @asynccontextmanager
-    async def _at_most(self, seconds: float) -> AsyncIterator[None]:
-        async with asyncio.timeout(seconds) as wait:
-            self._waits.add(wait)
-            try:
-                yield
-            finally:
-                self._waits.discard(wait)
 
     async def search(
         self, tenant: str, filters: dict[str, str | None], before: str | None, limit: int

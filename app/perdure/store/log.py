@@ -7,7 +7,7 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.events import Event
 from perdure.store.database import Connection
 
-PAGE_ROWS = 64
+PAGE_ROWS, PAGE_BYTES = 64, 256 << 10
 
 
 class Logged(NamedTuple):
@@ -44,8 +44,12 @@ async def append(connection: Connection, execution_id: str, events: Sequence[Log
 async def read(connection: Connection, execution_id: str, after: int) -> list[Logged]:
     """The next page of events; empty at the end."""
     rows = await connection.fetch(
-        f"""SELECT last_id, batch FROM events WHERE execution_id = $1 AND last_id > $2
-            ORDER BY last_id LIMIT {PAGE_ROWS}""",
+        f"""SELECT last_id, batch FROM (
+                SELECT last_id, batch, sum(octet_length(batch)) OVER (
+                    ORDER BY last_id ROWS UNBOUNDED PRECEDING) - octet_length(batch) AS before
+                FROM events WHERE execution_id = $1 AND last_id > $2
+                ORDER BY last_id LIMIT {PAGE_ROWS}) AS page
+            WHERE before < {PAGE_BYTES} ORDER BY last_id""",
         execution_id,
         after,
     )
@@ -57,6 +61,11 @@ async def read(connection: Connection, execution_id: str, after: int) -> list[Lo
                 start = line.index(b'"type":"') + 8
                 events.append(Logged(id, line[start : line.index(b'"', start)].decode(), line))
     return events
+
+
+def is_full(page: Sequence[Logged]) -> bool:
+    """If not, it reached the end of the log."""
+    return len(page) >= PAGE_ROWS or sum(len(event.data) + 1 for event in page) >= PAGE_BYTES
 
 
 async def find(connection: Connection, execution_id: str, id: int) -> bytes | None:

@@ -5,7 +5,7 @@ leaves it out. A run that resumes replays the log in silence, up to where the la
 """
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
@@ -28,7 +28,7 @@ class AgUiRun:
         self._writing: str | None = None
         """Its step, while that message is open."""
 
-    async def frames(self, batches: AsyncIterator[list[Logged]]) -> AsyncIterator[bytes]:
+    async def frames(self, batches: AsyncIterator[list[Logged]]) -> AsyncGenerator[bytes]:
         yield _frames([{"type": "RUN_STARTED", **self._ids}])
         is_replaying = bool(self._answered)
         async for batch in batches:

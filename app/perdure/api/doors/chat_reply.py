@@ -1,6 +1,6 @@
 """An execution as a chat completion. The protocol cannot take text back."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 
 from perdure.api.doors.agents import answer_of, why_no_answer
@@ -34,7 +34,7 @@ class Completion:
 
     async def chunks(
         self, batches: AsyncIterator[list[Logged]], with_usage: bool
-    ) -> AsyncIterator[bytes]:
+    ) -> AsyncGenerator[bytes]:
         """A plain answer goes as it is written, until a reset. All else waits for the end."""
         yield self._chunk({"role": "assistant", "content": ""})
         sent: list[str] = []
