@@ -16,7 +16,6 @@ from chaos.workload import request_for
 
 PAUSE_SECONDS, THINK_SECONDS = 0.2, 0.3
 OUTAGES = (502, 503, 504)
-LAST_EVENTS = ("execution.completed", "execution.failed", "execution.cancelled")
 
 
 class Refused(Exception):
@@ -37,7 +36,7 @@ class Clients:
         order.id = created["id"]
         self._accepted[order.number].set()
         async with asyncio.TaskGroup() as answers:
-            while not order.events or order.events[-1]["type"] not in LAST_EVENTS:
+            while not order.has_ended:
                 with suppress(aiohttp.ClientError):
                     await self._listen(order, answers)
                 await asyncio.sleep(PAUSE_SECONDS)

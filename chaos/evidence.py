@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 Json = dict[str, Any]
 Kind = Literal["text", "action", "approval", "flow", "session"]
+LAST_EVENTS = ("execution.completed", "execution.failed", "execution.cancelled")
 
 
 @dataclass
@@ -26,6 +27,10 @@ class Order:
     """When the first request to approve it was sent."""
     decisions: dict[str, str] = field(default_factory=dict)
     """By action, what the operator said of a write whose outcome was unknown."""
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.events) and self.events[-1]["type"] in LAST_EVENTS
 
 
 @dataclass

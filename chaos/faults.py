@@ -4,7 +4,6 @@ import asyncio
 import signal
 import time
 from collections.abc import Callable
-from functools import partial
 from random import Random
 
 from chaos.evidence import Evidence, Question
@@ -12,6 +11,7 @@ from chaos.fleet import Fleet
 from chaos.outside import Outside
 from tests.rig.processes import Process
 
+POLL_SECONDS = 0.02
 BASIC = ["kill_worker", "freeze_worker", "kill_api", "crash_postgres", "stop_redis"]
 ALL = [*BASIC, "drain_worker", "kill_worker_and_postgres"]
 
@@ -76,11 +76,14 @@ class Faults:
 
     async def _time_takeover(self, cut_off: list[Question]) -> None:
         struck_at, questions = time.monotonic(), self._evidence.questions
-        # One that was asked twice already may be a fenced worker's, which nobody will repeat.
+        orders = {order.number: order for order in self._evidence.orders}
+        # A worker fenced earlier may have asked what is repeated already, or never will be.
         for lost in [each for each in cut_off if not _others_like(each, questions)]:
-            repeats = partial(_others_like, lost, questions)
-            await _until(repeats)
-            self.takeovers.append(repeats()[0].at - struck_at)
+            while not (repeats := _others_like(lost, questions)):
+                if orders[lost.number].has_ended:
+                    break
+                await asyncio.sleep(POLL_SECONDS)
+            self.takeovers += [repeat.at - struck_at for repeat in repeats[:1]]
 
 
 def _others_like(one: Question, questions: list[Question]) -> list[Question]:
@@ -93,4 +96,4 @@ async def _restart(process: Process) -> None:
 
 async def _until(is_true: Callable[[], object]) -> None:
     while not is_true():
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(POLL_SECONDS)

@@ -64,11 +64,11 @@ async def _play(
 ) -> None:
     random = Random(trial.seed)
     batches = workload.batches(random, trial.executions, len(trial.faults))
-    result.evidence.orders = [order for batch in batches for order in batch]
     async with asyncio.TaskGroup() as tasks:
 
         async def release(batch: list[Order]) -> None:
             for order in batch:
+                result.evidence.orders.append(order)
                 tasks.create_task(clients.serve(order))
                 await asyncio.sleep(1 / trial.per_second)
 
