@@ -77,14 +77,16 @@ class Outbound:
         Without `unpack`, a reply that was compressed unasked is read as it is.
         `tls_name` is the host's name, for a URL that holds its address.
         """
+        address = _parse_url(url)
         try:
             async with self._session(reuse).request(
                 method or ("GET" if body is None else "POST"),
-                _parse_url(url),
+                address,
                 headers={**_HEADERS, **headers},
                 data=body or None,
                 allow_redirects=False,
                 auto_decompress=unpack,
+                ssl=self._tls if address.scheme == "https" else True,
                 server_hostname=tls_name,
             ) as response:
                 yield Response(url, response)
@@ -98,7 +100,7 @@ class Outbound:
     def _session(self, reuse: bool) -> aiohttp.ClientSession:
         if reuse not in self._sessions:
             self._sessions[reuse] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, force_close=not reuse, ssl=self._tls),
+                connector=aiohttp.TCPConnector(limit=0, force_close=not reuse),
                 cookie_jar=aiohttp.DummyCookieJar(),  # or one caller's would go with the next
                 skip_auto_headers=("accept", "accept-encoding"),
                 timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),

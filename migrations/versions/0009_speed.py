@@ -1,4 +1,4 @@
-"""Cheaper commits: lz4 where Postgres has it, and room for a row's next version beside it."""
+"""Cheaper commits and dequeues."""
 
 from alembic import op
 
@@ -7,6 +7,12 @@ down_revision = "0008"
 
 
 def upgrade() -> None:
+    # Until the table is next analysed, a dequeue may walk these past every timer that is not due.
+    # What is due is little, since backlogs are held outside the queue, so it is sorted instead.
+    op.execute("DROP INDEX pgqueuer_ep_prio_id_idx, pgqueuer_priority_id_id1_idx")
+    # For statistics that Perdure never asks for.
+    op.execute("DROP INDEX pgqueuer_log_not_aggregated, pgqueuer_log_status")
+    # Room for a row's next version beside it, so that a commit touches no index.
     op.execute("ALTER TABLE executions SET (fillfactor = 80)")
     op.execute(
         """DO $$ BEGIN
