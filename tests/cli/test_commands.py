@@ -143,10 +143,22 @@ def test_exit_codes_tell_how_it_ended(perdure, world, tmp_path):
         )
 
 
+def test_it_retries_forks_and_delays(perdure, world):
+    world.script(refuses(400), says("Retried."), says("Forked."))
+    id = perdure("run hi --json", 1)["id"]
+    retried = perdure(f"executions retry {id}").stdout.strip()
+    assert perdure(f"executions follow {retried} --json")["text"] == "Retried."
+    forked = perdure(f"executions fork {retried} turn/1 --repeat-writes --json")["id"]
+    assert perdure(f"executions follow {forked} --json")["text"] == "Forked."
+    delayed = perdure("run hi --start-in 3600 --detach").stdout.strip()
+    assert re.match(r"status: queued\nstart at: \d", perdure(f"executions show {delayed}").stdout)
+
+
 @pytest.mark.parametrize(
     ("line", "status", "cause"),
     [
         ("run hi --agent suport", 1, "Did you mean 'support'?"),
+        ("run hi --webhook nowhere", 1, "webhook.url"),
         ("run", 2, "Give an input"),
         ("keys create k --scope run --expires-in soon", 2, "such as 90d"),
         ("run hi --data 1", 2, "not both"),

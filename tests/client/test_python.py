@@ -1,6 +1,6 @@
 import asyncio
 import socket
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from typing import Literal
 
 import pytest
@@ -217,6 +217,27 @@ def test_signals_time_outs_failures_and_cancelling(client, world):
     with pytest.raises(ExecutionFailed) as failure:
         client.agent().input("Hi.").run()
     assert failure.value.code == "model_failed"
+
+
+def test_a_retry_and_a_fork_keep_the_runs_output_type(client, world):
+    order = {"lines": [{"name": "Pen", "due": "2030-01-02"}]}
+    world.script(refuses(400), says(order), says({"lines": []}))
+    run = client.agent().input("x").output(Order).start()
+    assert run.wait().status == "failed"
+    assert (retried := run.retry()).result() == Order(**order)
+    assert retried.fork("turn/1").result() == Order(lines=[])
+    with pytest.raises(Refused, match="has been retried"):
+        run.retry()
+
+
+def test_a_request_is_delayed_and_names_a_webhook(client):
+    at = datetime.now(UTC) + timedelta(days=1)
+    request = client.agent().input("x").delay(at)
+    assert request.start().cancel().start_at == at
+    later = request.delay(timedelta(days=2)).start().cancel()
+    assert round((later.start_at - later.created_at) / timedelta(hours=1)) == 48
+    with pytest.raises(Refused, match=r"webhook\.url: 127\.0\.0\.1 is not a public address"):
+        request.webhook("http://127.0.0.1/hook", "inbox.opened").start()
 
 
 def test_lists_cross_pages(client, monkeypatch):

@@ -4,7 +4,7 @@ import asyncio
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from perdure.client.answer import Update
@@ -113,6 +113,16 @@ class Run(_Facade, Generic[T]):
 
     def result(self, timeout: float | None = None) -> T:
         return self._loop.call(lambda: self._inner.result(timeout))
+
+    def fork(
+        self, from_step: str, *, model: str | None = None, repeat_writes: bool = False
+    ) -> "Run[T]":
+        forking = partial(self._inner.fork, from_step, model=model, repeat_writes=repeat_writes)
+        return Run(self._loop.call(forking), self._loop)
+
+    def retry(self, *, model: str | None = None, repeat_writes: bool = False) -> "Run[T]":
+        retrying = partial(self._inner.retry, model=model, repeat_writes=repeat_writes)
+        return Run(self._loop.call(retrying), self._loop)
 
     def stream(self, *, until_waiting: bool = False) -> Generator[Update]:
         updates = self._inner.stream(until_waiting=until_waiting)

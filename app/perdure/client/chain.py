@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
+from datetime import datetime, timedelta
 from typing import Any, Self
 
 from pydantic import TypeAdapter
@@ -65,6 +66,18 @@ class Chain:
     def goal(self, goal: str, *success_criteria: str) -> Self:
         link = self.set(goal=goal)
         return link.set(success_criteria=success_criteria) if success_criteria else link
+
+    def webhook(self, url: str, *events: str) -> Self:
+        """With no events, it is told of the ending."""
+        return self.set(webhook={"url": url} | ({"events": events} if events else {}))
+
+    def delay(self, until: datetime | timedelta | float) -> Self:
+        """Start at a time, which needs a time zone, or after so long. A number is seconds."""
+        link = copy(self)
+        link.body = {n: v for n, v in self.body.items() if n not in ("start_at", "start_in")}
+        if isinstance(until, datetime):
+            return link.set(start_at=until.isoformat())
+        return link.set(start_in=until.total_seconds() if isinstance(until, timedelta) else until)
 
     def serve(self, *functions: Function) -> Self:
         """Answer calls to the `client` actions of these names, while the run is followed."""

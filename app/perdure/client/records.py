@@ -46,6 +46,7 @@ class Execution(Record):
     last_event_id: int
     metadata: dict[str, Any]
     created_at: datetime
+    start_at: datetime | None = None
     ended_at: datetime | None
 
     @property

@@ -84,6 +84,19 @@ class AsyncRun(Generic[T]):
         """Have a flow close, once it has finished what earlier signals start."""
         return await self._send("POST", "close")
 
+    async def fork(
+        self, from_step: str, *, model: str | None = None, repeat_writes: bool = False
+    ) -> "AsyncRun[T]":
+        """A new run that keeps the steps before that one, with this one's output and functions."""
+        body = {"from_step": from_step, "model": model, "repeat_writes": repeat_writes}
+        return await self._offshoot("fork", body)
+
+    async def retry(
+        self, *, model: str | None = None, repeat_writes: bool = False
+    ) -> "AsyncRun[T]":
+        """The same for a failed one, which goes on from where it failed."""
+        return await self._offshoot("retry", {"model": model, "repeat_writes": repeat_writes})
+
     async def token(self, expires_in: float | None = None) -> str:
         """For a browser to follow this execution's public events."""
         path, body = route("executions", self.id, "token"), present({"expires_in": expires_in})
@@ -92,6 +105,10 @@ class AsyncRun(Generic[T]):
     async def _send(self, method: str, *verb: str, body: object = None) -> Execution:
         path, once = route("executions", self.id, *verb), uuid4().hex if body else None
         return await self._connection.ask(Execution, method, path, body, idempotency_key=once)
+
+    async def _offshoot(self, verb: str, body: dict[str, Any]) -> "AsyncRun[T]":
+        execution = await self._send("POST", verb, body=body)
+        return AsyncRun(self._connection, execution.id, self._shape, self._served.values())
 
     async def _follow(self, timeout: float | None, *, until_waiting: bool) -> Execution:
         try:

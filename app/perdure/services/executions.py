@@ -60,11 +60,11 @@ class Executions:
         return new.execution
 
     async def _admit(self, new: NewExecution, work: Work) -> bool:
-        if not (work.session or new.start_at):
+        if not (work.session or new.execution.start_at):
             async with self.database.connection() as connection:
                 return await executions.admit(connection, new)
         async with self.database.transaction() as connection:
-            if new.start_at or not work.session:
+            if new.execution.start_at or not work.session:
                 return await executions.admit(connection, new)
             await sessions.lock(connection, new.tenant, work.session)
             if not await executions.admit(connection, new):
@@ -172,6 +172,7 @@ def prepare(
         last_event_id=1,
         metadata=plan.request.metadata,
         created_at=clock.now(),
+        start_at=start_at,
         **vars(origin),
     )
     [queued] = log.number(id, 0, [ExecutionQueued()])
@@ -187,7 +188,6 @@ def prepare(
         idempotency_key,
         request_hash,
         webhook=codec.dumps(webhook) if webhook else None,
-        start_at=start_at,
     )
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from sqlalchemy import select
@@ -46,7 +45,6 @@ class NewExecution:
     idempotency_key: str | None = None
     request_hash: bytes | None = None
     webhook: str | None = None
-    start_at: datetime | None = None
 
 
 async def admit(connection: Connection, new: NewExecution) -> bool:
@@ -77,11 +75,11 @@ async def admit(connection: Connection, new: NewExecution) -> bool:
         None if execution.workspace == execution.id else execution.workspace,
         execution.task and codec.dumps(execution.task),
         new.webhook,
-        new.start_at,
-        not (execution.session or new.start_at),
+        execution.start_at,
+        not (execution.session or execution.start_at),
     )
-    if inserted and new.start_at:
-        await queue.enqueue_timer(connection, execution.id, START, new.start_at)
+    if inserted and execution.start_at:
+        await queue.enqueue_timer(connection, execution.id, START, execution.start_at)
     return bool(inserted)
 
 
@@ -156,6 +154,7 @@ def as_execution(row: Row) -> Execution:
         last_event_id=row["last_event_id"],
         metadata=codec.loads(row["metadata"]),
         created_at=row["created_at"],
+        start_at=row["start_at"],
         ended_at=row["ended_at"],
         **{"task": row["task"] and codec.loads(row["task"])} | codec.loads(row["outcome"] or "{}"),
     )

@@ -11,6 +11,11 @@ from perdure.cli.terminal import AsJson, fail, preview, say, say_json, say_table
 
 app = typer.Typer(help="List, inspect and steer executions.", no_args_is_help=True)
 
+Model = Annotated[str | None, typer.Option(help="In place of the original's.")]
+RepeatWrites = Annotated[
+    bool, typer.Option("--repeat-writes", help="Go ahead even if a write may be made again.")
+]
+
 
 @app.command("list")
 def search(
@@ -45,6 +50,7 @@ def show(id: str, url: Url = None, as_json: AsJson = False) -> None:
         "status": execution.status,
         "agent": execution.agent,
         "flow": execution.flow,
+        "start at": execution.start_at and f"{execution.start_at:%F %TZ}",
         "waiting on": ", ".join(wait_of(dict(wait)) for wait in execution.waiting_on) or None,
         "tokens": f"{usage.input_tokens} in, {usage.output_tokens} out",
         "cost in USD": usage.cost_usd,
@@ -69,6 +75,35 @@ def follow(
         client.attach(id).get()  # so that a wrong address is reported at once
     with connected(url, as_json, PATIENT_RETRIES) as client:
         following.follow(client.attach(id), as_text=text, wait=wait, as_json=as_json)
+
+
+@app.command()
+def fork(
+    id: str,
+    from_step: str,
+    model: Model = None,
+    repeat_writes: RepeatWrites = False,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a new one that keeps the steps before FROM_STEP, and print its id."""
+    with connected(url, as_json) as client:
+        started = client.attach(id).fork(from_step, model=model, repeat_writes=repeat_writes)
+        return say_json(started.get()) if as_json else say(started.id)
+
+
+@app.command()
+def retry(
+    id: str,
+    model: Model = None,
+    repeat_writes: RepeatWrites = False,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a new one that goes on from where this one failed, and print its id."""
+    with connected(url, as_json) as client:
+        started = client.attach(id).retry(model=model, repeat_writes=repeat_writes)
+        return say_json(started.get()) if as_json else say(started.id)
 
 
 @app.command()

@@ -25,6 +25,8 @@ def run(
     request: Annotated[
         Path | None, typer.Option(help="A whole request, in YAML or JSON. Options beat it.")
     ] = None,
+    webhook: Annotated[str | None, typer.Option(help="A URL to tell of its ending.")] = None,
+    start_in: Annotated[float | None, typer.Option(help="Seconds to stay queued first.")] = None,
     idempotency_key: str | None = None,
     wait: Wait = True,
     detach: Annotated[bool, typer.Option("--detach", help="Print its id and leave.")] = False,
@@ -40,9 +42,11 @@ def run(
             "session": session,
             "input": _input(input, data),
             "output": None if fields is None else {"fields": parsed("--fields", fields)},
+            "webhook": None if webhook is None else {"url": webhook},
+            "start_in": start_in,
         }
         body = _read(request) | {name: v for name, v in given.items() if v is not None}
-        if body.keys() <= {"model", "session", "output"}:
+        if body.keys() <= {"model", "session", "output", "webhook", "start_in"}:
             raise ValueError("Give an input: TEXT, - for standard input, or --data.")
         started = client.agent().set(**body).start(idempotency_key)
         if detach:

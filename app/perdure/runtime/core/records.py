@@ -120,6 +120,7 @@ class Execution(Outcome):
     last_event_id: int
     metadata: dict[str, Json]
     created_at: datetime
+    start_at: datetime | None = Field(None, description="If its start was delayed: until when.")
     ended_at: datetime | None = None
 
 

@@ -13,7 +13,7 @@ from perdure.runtime.recording.export import ExecutionExport
 from perdure.runtime.recording.recording import Entry, Recording
 
 _OF_EXECUTION = {"id", "status", "usage", "agent", "agent_revision", "flow", "flow_revision"}
-_OF_EXECUTION |= {"lifecycle", "last_event_id", "created_at", "ended_at"}
+_OF_EXECUTION |= {"lifecycle", "last_event_id", "created_at", "start_at", "ended_at"}
 _OF_EVENTS = {"id", "type", "at", "step", "kind", "place", "attempt", "will_retry", "phase"}
 _OF_EVENTS |= {"alias", "provider", "model", "seconds", "first_event_seconds", "usage"}
 _OF_CALLS = {"id", "step", "effect", "status", "tries", "started_at", "ended_at"}
