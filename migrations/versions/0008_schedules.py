@@ -17,9 +17,15 @@ def upgrade() -> None:
         sa.Column("tenant", Key, nullable=False),
         sa.Column("forked_from", Key, nullable=False),
         sa.Column("from_step", sa.Text()),
+        sa.Column("requesters", sa.ARRAY(sa.Text()), nullable=False),
         sa.Column("created_at", Time, nullable=False, server_default=sa.func.now()),
     )
     op.create_index("forks_by_original", "forks", ["forked_from", "execution_id"])
+    op.create_table(
+        "retried",
+        sa.Column("execution_id", Key, primary_key=True),
+        sa.Column("tenant", Key, nullable=False),
+    )
     op.create_table(
         "schedules",
         sa.Column("tenant", Key, primary_key=True),

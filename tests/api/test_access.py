@@ -195,6 +195,21 @@ def test_the_stricter_of_the_pinned_and_the_current_approvers_wins(api, world):
     assert refusal(approve(api, strict)) == (403, "wrong_approver")
 
 
+def test_a_requester_cannot_approve_what_someone_else_forked(api, world):
+    world.script(calls(("wire", {"amount": 1})), says("Wired."))
+    with (
+        api.with_key("run", "approve", roles=["finance"]) as requester,
+        api.with_key("approve", roles=["finance"]) as colleague,
+    ):
+        forked = requester.run(agent="banker", input="x")
+        for _ in range(2):
+            path = f"/v1/executions/{forked['id']}/fork?wait=60"
+            forked = api.send_json(path, from_step="turn/1/call/1")
+            assert refusal(approve(requester, forked)) == (403, "wrong_approver")
+        assert approve(colleague, forked).is_success
+    assert api.finish(forked["id"])["text"] == "Wired."
+
+
 # Claims
 
 
@@ -239,6 +254,43 @@ def test_a_claimed_write_goes_to_a_person_if_its_execution_is_cancelled(api, wor
     [decision] = api.pending(id)
     assert (decision["step"], decision["late_result"]["result"]) == (taken["step"], "ok")
     assert sorted(record["status"] for record in api.records(id)) == ["cancelled", "unknown"]
+
+
+def test_a_claimed_write_goes_to_a_person_if_another_branch_fails(api):
+    tasks = [{"id": "ship", "action": "ship"}, {"id": "ask", "action": "locate"}]
+    id = api.run(dag={"tasks": tasks})["id"]
+    items = {item["action"]: item["id"] for item in api.pending(id)}
+    assert claim(api, items["ship"], "a").is_success
+    api.send_json(f"/v1/inbox/{items['locate']}/deny")
+    assert api.finish(id)["status"] == "failed"
+    assert api.post(f"/v1/inbox/{items['ship']}/answer", json={"value": "ok"}).status_code == 409
+    [decision] = api.pending(id)
+    assert (decision["action"], decision["late_result"]["result"]) == ("ship", "ok")
+    api.decide(id, "answer", value={"outcome": "done", "result": "ok"})
+    retried = api.send_json(f"/v1/executions/{id}/retry?wait=60")["id"]
+    assert [item["action"] for item in api.pending(retried)] == ["locate"]
+
+
+def test_a_claimed_write_that_was_answered_has_succeeded_though_no_worker_heard(api):
+    with api.with_key("run", "read", tenant="paused") as theirs:
+        id = theirs.run(dag={"tasks": [{"id": "ship", "action": "ship"}]})["id"]
+        api.put("/v1/tenants/paused/limits", json={"max_tokens_per_day": 0})
+        [call] = theirs.pending(id)
+        assert claim(theirs, call["id"], "a").is_success
+        theirs.send_json(f"/v1/inbox/{call['id']}/answer", value="ok")
+        theirs.send_json(f"/v1/executions/{id}/cancel")
+        assert [(r["status"], r["result"]) for r in theirs.records(id)] == [("success", "ok")]
+
+
+def test_a_claimed_write_goes_to_a_person_if_its_flow_is_moved(api):
+    id = api.run(dag={"tasks": [{"id": "ship", "action": "ship"}]})["id"]
+    assert claim(api, api.pending(id)[0]["id"], "a").is_success
+    api.send_json(f"/v1/executions/{id}/cancel")
+    export = api.read(f"/v1/executions/{id}/snapshot/export")
+    moved = api.settle(api.send_json("/v1/snapshots/import", **export)["id"])
+    assert [wait["kind"] for wait in moved["waiting_on"]] == ["decision"]
+    api.decide(moved["id"], "answer", value={"outcome": "done", "result": "ok"})
+    assert api.finish(moved["id"])["data"] == {"ship": "ok"}
 
 
 def test_a_renewed_claim_outlives_its_first_timer_and_a_read_can_be_taken_over(api, server, world):

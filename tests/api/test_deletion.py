@@ -7,9 +7,10 @@ from tests.rig.cast import write
 from tests.rig.flows import APPROVAL, flow, keep, on
 from tests.rig.storage import sql
 from tests.rig.workspaces import Space, refusal
-from tests.rig.world import answers, calls, says
+from tests.rig.world import answers, calls, refuses, says
 
 DONE = flow(keep("said", "{{ input }}"))
+SECRETS = {"PERDURE_SECRET_KEY": "a-secret-key-for-tests-0123456789abcdef"}
 MOMENT = 1e-6
 """In days."""
 
@@ -17,7 +18,7 @@ MOMENT = 1e-6
 def configure(config, world):
     config["retrieval"] = {"embedding": world.model("embedder")}
     config["egress"] = {"allow": ["127.0.0.1"]}
-    return {"PERDURE_SECRET_KEY": "a-secret-key-for-tests-0123456789abcdef"}
+    return SECRETS
 
 
 def holding(database, *words):
@@ -190,7 +191,8 @@ def test_nothing_is_left_of_a_tenant(server, api, world):
 
 def test_retention_takes_what_is_old_unless_it_is_open_or_pinned(spawn, world):
     ages = {"execution_days": MOMENT, "session_days": MOMENT, "audit_days": 1}
-    server = spawn().start()
+    config = world.config() | {"egress": {"allow": ["127.0.0.1"]}}
+    server = spawn(config, **SECRETS).start()
     api, database = server.api, spawn.database
     world.hold("charge")
     world.script(*[calls(("charge", {"amount": 1})), calls(("lookup", {"key": "a"})), says("ok")])
@@ -200,6 +202,8 @@ def test_retention_takes_what_is_old_unless_it_is_open_or_pinned(spawn, world):
     called = api.run(input="x", actions=["lookup"])["id"]
     pinned, filed = (api.run(flow=DONE)["id"] for _ in range(2))
     waiting = api.run(flow=flow(APPROVAL), session="busy")["id"]
+    world.results["hook"].append(refuses(429, retry_after="3600"))
+    unheard = api.run(flow=DONE, webhook={"url": f"{world.url}/act/hook"})["id"]
     space, call = Space(api), api.records(called)[0]["id"]
     pin = space.post("pins", target={"type": "execution", "id": pinned})
     space.post("pins", target={"type": "action_call", "id": call, "execution_id": called})
@@ -220,7 +224,7 @@ def test_retention_takes_what_is_old_unless_it_is_open_or_pinned(spawn, world):
     def left():
         return {execution["id"] for execution in api.read("/v1/executions")["items"]}
 
-    spawn(world.config() | {"retention": ages}, command="worker").start()
+    spawn(config | {"retention": ages}, command="worker", **SECRETS).start()
     until(lambda: not holding(database, "key.created"))
     until(lambda: holding(database, "erasetheold", old) == {"audit_log"})
     expired = [e for e in api.read("/v1/audit")["items"] if e["action"].endswith(".expired")]
@@ -228,9 +232,11 @@ def test_retention_takes_what_is_old_unless_it_is_open_or_pinned(spawn, world):
         ("executions.expired", old),
         ("session.expired", "erasetheold"),
     }
-    assert left() == {undecided, called, pinned, filed, waiting, recent}
+    assert left() == {undecided, called, pinned, filed, waiting, recent, unheard}
     assert [session["name"] for session in api.read("/v1/sessions")["items"]] == ["busy"]
     assert refusal(api.delete(f"/v1/executions/{undecided}")) == (409, "decision_open")
     api.decide(undecided, "answer", value={"outcome": "failed"})
     space.call("DELETE", f"pins/{pin['id']}")
+    [delivery] = api.read("/v1/webhooks/deliveries")["items"]
+    api.send_json(f"/v1/webhooks/deliveries/{delivery['id']}/redeliver")
     until(lambda: left() == {called, filed, waiting, recent})

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from perdure.runtime.core.records import ActionRecord, Error
+from perdure.runtime.recording.cut import Cut
 from tests.rig import assert_gapless, of_type, text_of, until
 from tests.rig.cast import Cast, unmet, write
 from tests.rig.flows import APPROVAL, charge, flow, keep, lookup
@@ -125,6 +127,19 @@ def test_a_kept_approval_of_a_flow_is_given_again_before_anything_runs(api, worl
     assert retry(api, denied)["status"] == "waiting"
 
 
+def test_a_forks_snapshot_is_exported_only_once_its_approvals_are_given_again(api, world):
+    id = api.run(flow=flow(APPROVAL, {"wait": {"signal": "go"}}, charge(1)))["id"]
+    api.decide(id)
+    forked = fork(api, id, api.settle(id)["waiting_on"][0]["step"])["id"]
+    path = f"/v1/executions/{forked}/snapshot/export"
+    assert refusal(api.get(path)) == (409, "approval_needed")
+    api.decide(forked)
+    api.settle(forked)
+    moved = api.send_json("/v1/snapshots/import", **api.read(path))["id"]
+    api.signal(moved, "go")
+    assert (api.finish(moved)["status"], len(world.acted["charge"])) == ("completed", 1)
+
+
 def test_a_fork_sees_the_history_but_joins_no_session(api, world):
     world.script(says("Hello, Ada."), says("Ada."), says("You are Ada."))
     api.run(input="I am Ada.", session="forked")
@@ -219,6 +234,26 @@ def test_a_retry_goes_on_from_the_turn_that_failed(api, world, failing, code):
     assert retry(api, failed["id"])["data"] == {"n": 1}
     assert refused(api, failed["id"], "retry") == (409, "already_retried")
     assert len(world.acted["charge"]) == 1
+
+
+def test_deleting_a_retry_does_not_make_way_for_a_second_one(api, world):
+    world.script(refuses(400), calls(CHARGE), says("Paid."), says("Not again."))
+    id = api.run(input="x", actions=["charge"])["id"]
+    assert api.delete(f"/v1/executions/{retry(api, id)['id']}").is_success
+    assert refused(api, id, "retry") == (409, "already_retried")
+    again = retry(api, id, repeat_writes=True)["id"]
+    [entry] = api.read("/v1/audit", action="execution.repeated", subject=id)["items"]
+    assert entry["details"] == {"fork": again, "dropped_writes": 0}
+
+
+def test_an_idempotent_call_counts_as_written_if_only_its_last_try_never_left():
+    def dropped(tries):
+        error = Error(code="not_sent", message="Cannot connect.")
+        call = {"id": "ac_1", "step": "s", "action": "upsert", "arguments": {}, "error": error}
+        record = ActionRecord(**call, effect="idempotent", status="cancelled", tries=tries)
+        return Cut(kept=[], dropped=[record])
+
+    assert (len(dropped(1).writes), len(dropped(2).writes)) == (0, 1)
 
 
 def test_a_retry_of_a_dag_keeps_a_write_that_finished_alongside_the_failure(api, world):

@@ -1,5 +1,7 @@
 """/v1/executions"""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Response
@@ -35,6 +37,13 @@ Wait = Annotated[
 EVENT_STREAM: dict[str, Any] = {
     "content": {"text/event-stream": {"schema": {"$ref": "#/components/schemas/Frame"}}}
 }
+STARTS: dict[str, Any] = {
+    "status_code": 202,
+    "response_model": Execution,
+    "responses": {200: {"model": Execution, "description": "Ended or waiting", **EVENT_STREAM}},
+    "openapi_extra": needs("run"),
+}
+"""For the routes that `answer_start` serves."""
 _FOLLOW = needs("read", "run")
 
 
@@ -46,13 +55,7 @@ class TokenRequest(Declared):
     expires_in: float = Field(86_400, gt=0, le=30 * 86_400, description="In seconds.")
 
 
-@router.post(
-    "",
-    status_code=202,
-    response_model=Execution,
-    responses={200: {"model": Execution, "description": "Ended or waiting", **EVENT_STREAM}},
-    openapi_extra=needs("run"),
-)
+@router.post("", **STARTS)
 async def create_execution(
     call: Call,
     request: ExecutionRequest,
@@ -61,17 +64,25 @@ async def create_execution(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Start an execution. With `Accept: text/event-stream`, the reply is its stream."""
-    executions, caller = call.services.executions, call.caller
+    start = partial(call.services.executions.start, call.caller, request, idempotency_key)
+    return await answer_start(call, start, wait, type)
+
+
+async def answer_start(
+    call: Call, start: Callable[[str], Awaitable[Execution]], wait: float, view: View
+) -> Response:
+    """`start` gives an execution with the id that it is passed, or else an earlier one."""
+    tenant, id = call.caller.tenant, new_id("ex")
     if "text/event-stream" in call.headers.get("accept", ""):
         call.reserve_stream()
-        with Stream(call.services, id := new_id("ex")) as stream:
-            execution = await executions.start(caller, request, idempotency_key, id)
+        with Stream(call.services, id) as stream:
+            execution = await start(id)
             if execution.id == id:
-                return stream.respond(execution, 0, type)
-        return await _stream(call, caller.tenant, execution.id, 0, type, public=False)
-    execution = await executions.start(caller, request, idempotency_key)
+                return stream.respond(execution, 0, view)
+        return await _stream(call, tenant, execution.id, 0, view, public=False)
+    execution = await start(id)
     if wait:
-        execution = await executions.settled(caller.tenant, execution.id, wait, execution)
+        execution = await call.services.executions.settled(tenant, execution.id, wait, execution)
     response = reply(execution, 200 if wait and is_settled(execution) else 202)
     response.headers["location"] = f"/v1/executions/{execution.id}"
     return response

@@ -1,28 +1,19 @@
 """/v1/executions/{id}/fork, /retry, /forks and /origin"""
 
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from perdure.api.executions import EVENT_STREAM, Wait
+from perdure.api.executions import STARTS, Wait, answer_start
 from perdure.api.routing import Call, GatedRoute, IdempotencyKey, Limit, Page, needs, page, reply
-from perdure.api.streaming import Stream
 from perdure.api.views import View
-from perdure.runtime.core.records import Execution
-from perdure.services.executions import is_settled
 from perdure.services.forks import Fork, ForkRequest, RetryRequest
 
 router = APIRouter(prefix="/v1/executions/{id}", tags=["forks"], route_class=GatedRoute)
 
-_LIKE_CREATE: dict[str, Any] = {
-    "status_code": 202,
-    "response_model": Execution,
-    "responses": {200: {"model": Execution, "description": "Ended or waiting", **EVENT_STREAM}},
-    "openapi_extra": needs("run"),
-}
 
-
-@router.post("/fork", **_LIKE_CREATE)
+@router.post("/fork", **STARTS)
 async def fork_execution(
     call: Call,
     id: str,
@@ -32,10 +23,11 @@ async def fork_execution(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """A new execution that keeps the steps committed before that one started."""
-    return await _start(call, id, request, wait, type, idempotency_key)
+    start = partial(call.services.forks.start, call.caller, id, request, idempotency_key)
+    return await answer_start(call, start, wait, type)
 
 
-@router.post("/retry", **_LIKE_CREATE)
+@router.post("/retry", **STARTS)
 async def retry_execution(
     call: Call,
     id: str,
@@ -45,7 +37,9 @@ async def retry_execution(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """A fork of a failed execution, which keeps all that was finished."""
-    return await _start(call, id, request or RetryRequest(), wait, type, idempotency_key)
+    asked = request or RetryRequest()
+    start = partial(call.services.forks.start, call.caller, id, asked, idempotency_key)
+    return await answer_start(call, start, wait, type)
 
 
 @router.get("/forks", response_model=Page[Fork], openapi_extra=needs("read"))
@@ -64,18 +58,3 @@ async def list_forks(
 async def get_origin(call: Call, id: str) -> Response:
     """404 unless it is a fork."""
     return reply(await call.services.forks.origin(call.caller.tenant, id))
-
-
-async def _start(
-    call: Call, of: str, request: RetryRequest, wait: float, view: View, key: str | None
-) -> Response:
-    services, tenant = call.services, call.caller.tenant
-    fork = await services.forks.start(call.caller, of, request, key)
-    if "text/event-stream" in call.headers.get("accept", ""):
-        with Stream(services, fork.id) as stream:
-            return stream.respond(await services.executions.get(tenant, fork.id), 0, view)
-    if wait:
-        fork = await services.executions.settled(tenant, fork.id, wait, fork)
-    response = reply(fork, 200 if wait and is_settled(fork) else 202)
-    response.headers["location"] = f"/v1/executions/{fork.id}"
-    return response

@@ -13,7 +13,6 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared
 from perdure.runtime.core.errors import Conflict, Forbidden, NotFound
-from perdure.runtime.core.ids import new_id
 from perdure.runtime.core.records import ENDED, ActionRecord, Execution, InboxItem, Record, Usage
 from perdure.runtime.core.threads import in_thread
 from perdure.runtime.forked import Forked
@@ -29,7 +28,7 @@ from perdure.services.executions import Executions, digest_of, found, prepare
 from perdure.services.planning import Origin, Planner
 from perdure.services.workspace.copies import Copy
 from perdure.services.workspace.workspaces import Workspaces
-from perdure.store import executions, forks, inbox, recordings, snapshots, steps
+from perdure.store import audit, executions, forks, inbox, recordings, snapshots, steps
 from perdure.store.database import Connection, Database
 from perdure.store.executions import NewExecution, Row
 
@@ -60,9 +59,9 @@ class Forks:
     workspaces: Workspaces
 
     async def start(
-        self, caller: Caller, of: str, asked: RetryRequest, idempotency_key: str | None
+        self, caller: Caller, of: str, asked: RetryRequest, idempotency_key: str | None, id: str
     ) -> Execution:
-        """A fork, or for a plain RetryRequest a retry."""
+        """A fork, or for a plain RetryRequest a retry. Its id is `id`, unless the key was used."""
         key = idempotency_key and (idempotency_key, digest_of([of, asked.model_dump()]))
         if key and (earlier := await self.executions.repeated(caller, *key)):
             return earlier
@@ -76,7 +75,7 @@ class Forks:
         cut = await in_thread(partial(_cut, original, recording, asked))
         plan = await self._plan(caller.tenant, recording.plan, asked, cut)
         await self.executions.tenants.let_in(caller.tenant)
-        new = _prepare(caller, id := new_id("ex"), original, plan, cut, key or None)
+        new = _prepare(caller, id, original, plan, cut, key or None)
         if not isinstance(asked, ForkRequest):  # whoever heard of the failure awaits the outcome
             new = replace(new, webhook=original["webhook"])
         copy = Copy(
@@ -90,10 +89,16 @@ class Forks:
         async with self.database.transaction() as connection:
             if admitted := await _admit(connection, new, of, asked):
                 await _furnish(connection, new, of, cut)
+                if asked.repeat_writes:
+                    details = {"fork": id, "dropped_writes": len(cut.writes)}
+                    await audit.record(
+                        connection, caller.tenant, caller, "execution.repeated", of, **details
+                    )
                 for commit in copies:
                     await commit(connection)
         if not admitted:  # a request alongside this one used the key first
-            return await self.start(caller, of, asked, idempotency_key)
+            return await self.start(caller, of, asked, idempotency_key, id)
+        self.executions.bus.feeds.push(id, [new.first_event])
         return new.execution
 
     async def origin(self, tenant: str, id: str) -> Fork:
@@ -200,17 +205,20 @@ def _prepare(
 
 async def _admit(connection: Connection, new: NewExecution, of: str, asked: RetryRequest) -> bool:
     """The original's lock keeps it from being deleted, or retried twice at once."""
-    found(await executions.lock(connection, of), of)
+    original = found(await executions.lock(connection, of), of)
     if not await executions.admit(connection, new):
         return False
     from_step = asked.from_step if isinstance(asked, ForkRequest) else None
-    if not (from_step or asked.repeat_writes) and (retry := await forks.retry_of(connection, of)):
+    if not (from_step or await forks.note_retry(connection, new.tenant, of) or asked.repeat_writes):
+        retry = await forks.retry_of(connection, of)
         raise Conflict(
-            f"It has been retried as {retry}, whose writes a second retry could repeat. "
-            "Retry that one, or set repeat_writes.",
+            f"It has been retried as {retry or 'an execution that was deleted'}, whose writes a "
+            f"second retry could repeat. {'Retry that one, or set' if retry else 'Set'} "
+            "repeat_writes.",
             code="already_retried",
         )
-    await forks.insert(connection, new.tenant, new.execution.id, of, from_step)
+    requesters = {original["key_id"], *await forks.requesters(connection, of)}
+    await forks.insert(connection, new.tenant, new.execution.id, of, from_step, sorted(requesters))
     return True
 
 

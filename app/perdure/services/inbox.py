@@ -12,7 +12,7 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound
 from perdure.runtime.core.records import ENDED, ActionRecord, InboxItem
 from perdure.services.access import Caller
-from perdure.store import audit, executions, inbox, mailbox, queue
+from perdure.store import audit, executions, forks, inbox, mailbox, queue
 from perdure.store.database import Connection, Database
 from perdure.store.executions import Row
 
@@ -108,7 +108,10 @@ async def _decide(
 ) -> None:
     resolved.resolved_by, resolved.resolved_by_id = caller.name, caller.key_id
     resolved.resolved_by_roles = sorted(caller.roles)
-    resolved.resolved_by_requester = caller.key_id == execution["key_id"]
+    requesters = [execution["key_id"]]
+    if item.kind == "approval":  # a request stays its author's, whoever forks or retries it
+        requesters += await forks.requesters(connection, execution["id"])
+    resolved.resolved_by_requester = caller.key_id in requesters
     _check(item, resolved, execution)
     await _deliver(connection, execution, resolved)
     if item.kind not in _FOR_PROGRAMS:

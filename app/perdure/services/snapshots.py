@@ -1,6 +1,6 @@
 """Reading a flow's snapshots, and moving one to another installation."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -12,7 +12,7 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared, describe, read_as
 from perdure.runtime.core.errors import Conflict, Invalid, NotFound
 from perdure.runtime.core.ids import new_id
-from perdure.runtime.core.records import ENDED, Execution, Record, Usage, Wait
+from perdure.runtime.core.records import ENDED, Execution, InboxItem, Record, Usage, Wait
 from perdure.runtime.flows import portable
 from perdure.runtime.flows.driver import TOPIC
 from perdure.runtime.flows.machine import Machine
@@ -20,6 +20,7 @@ from perdure.runtime.flows.pinned import Pinned
 from perdure.runtime.flows.portable import Entry, Need
 from perdure.runtime.flows.snapshot import Seal, Signalled
 from perdure.runtime.flows.summary import Summary, summarise
+from perdure.runtime.forked import PREFIX, Forked
 from perdure.runtime.plan import Plan
 from perdure.services.access import Caller
 from perdure.services.actions import Actions
@@ -27,7 +28,7 @@ from perdure.services.executions import Executions, digest_of, prepare
 from perdure.services.planning import Origin
 from perdure.services.signals import find_flow, lock_flow
 from perdure.services.skills.skills import Skills
-from perdure.store import executions, mailbox, queue, snapshots, steps
+from perdure.store import executions, inbox, mailbox, queue, snapshots, steps
 from perdure.store.database import Connection, Database
 from perdure.store.executions import Row
 
@@ -107,9 +108,12 @@ class Snapshots:
                     f"The flow has {row['status']}, so nothing is left to run.", code="flow_closed"
                 )
             plan = codec.loads(await executions.plan_of(connection, id))
+            if fork := plan.pop("fork", None):
+                await _require_renewed(connection, id, Forked(**fork))
             machine = _pinned(plan)[1].machine(*await snapshots.load(connection, id))
             found = await steps.load(connection, id, list(machine.now.effects))
             _, mail = await mailbox.fetch(connection, id, 0)
+            items = await inbox.of_execution(connection, id)
         entries = [
             Entry(name=e["name"], kind=e["kind"], value=codec.loads(e["value"])) for e in found
         ]
@@ -118,7 +122,7 @@ class Snapshots:
             origin=Origin(**{name: row[name] for name in Origin.model_fields}),
             plan=plan,
             snapshot=codec.loads(machine.now.encode()),
-            entries=portable.portable(entries),
+            entries=portable.portable([*entries, *_claims(entries, items)]),
             mail=[each.body for each in mail if each.topic == TOPIC],
             usage=Usage(**codec.loads(row["usage"])) + Usage(**codec.loads(row["reserved"])),
         )
@@ -163,6 +167,27 @@ class Snapshots:
         return new.execution.model_copy(update={"usage": export.usage})
 
 
+def _claims(entries: Sequence[Entry], items: Sequence[InboxItem]) -> Iterator[Entry]:
+    """A write that a program has taken is not handed out anew. Unanswered, it goes to a person."""
+    claimed = {item.id: item for item in items if item.is_claimed_write}
+    names = {entry.name for entry in entries}
+    for entry in entries:
+        name, _, last = entry.name.rpartition("/")
+        if last == "asked" and name not in names and (item := claimed.get(entry.value["id"])):
+            if item.status not in ("answered", "denied"):
+                item.status, item.resolved_at = "expired", item.claimed_until
+            yield Entry(name=name, kind="result", value=codec.loads(codec.encode(item)))
+
+
+async def _require_renewed(connection: Connection, id: str, fork: Forked) -> None:
+    """An export is no fork, so it would go on without the approvals that a fork asks for again."""
+    rows = await steps.load(connection, id, [PREFIX])
+    given = {row["name"] for row in rows if codec.loads(row["value"]).get("status") == "approved"}
+    if any(f"{PREFIX}/{name}" not in given for name in fork.approvals):
+        message = "This fork has kept approvals that have not been given again."
+        raise Conflict(message, code="approval_needed")
+
+
 async def _furnish(connection: Connection, row: Row, export: Export, machine: Machine) -> None:
     id, tenant = row["id"], row["tenant"]
     entries = portable.portable(export.entries)
@@ -188,6 +213,8 @@ def _pinned(stored_plan: Json) -> tuple[Plan, Pinned]:
 def _open(export: Export) -> tuple[Plan, Pinned, Machine]:
     try:
         plan, pinned = _pinned(export.plan)
+        if plan.fork:
+            raise Invalid("plan.fork: an export has none.")
         machine = pinned.machine(codec.dumps(export.snapshot), [])
         portable.check_whole(pinned, machine, export.entries)
     except (Invalid, ValueError, LookupError, TypeError) as error:

@@ -97,12 +97,15 @@ async def _close_calls(connection: Connection, row: Row) -> list[Event]:
     events: list[Event] = []
     for record in await steps.action_records(connection, row["id"]):
         has_just_committed = record.status == "success" and record.ended_at is None
-        if has_just_committed or record.status in ("running", "waiting"):
+        taken = await _taken(connection, row, record)
+        if has_just_committed or taken or record.status in ("running", "waiting"):
             if record.status == "running" and record.effect == "write":
                 record = as_unknown(record, "The execution ended while the action ran.")
-            elif record.status == "waiting" and (call := await _claimed(connection, row, record)):
-                record = as_unknown(record, "The execution ended while a program had the call.")
-                record.deadline = call.claimed_until
+            elif taken and taken.status == "answered":
+                record.status, record.result = "success", taken.value
+            elif taken:
+                record = as_unknown(record, "The call was abandoned while a program had it.")
+                record.deadline = taken.claimed_until
             elif not has_just_committed:
                 record.status = "cancelled"
             record.ended_at = clock.now()
@@ -115,12 +118,17 @@ async def _close_calls(connection: Connection, row: Row) -> list[Event]:
     return events
 
 
-async def _claimed(connection: Connection, row: Row, record: ActionRecord) -> InboxItem | None:
-    """The latest try of a `client` action, if it is a write that was taken and not answered."""
+async def _taken(connection: Connection, row: Row, record: ActionRecord) -> InboxItem | None:
+    """The latest try of a `client` write, if a program took it and the record does not say so.
+
+    The record is `cancelled` if its branch ended before the execution did.
+    """
+    if record.effect != "write" or record.status not in ("waiting", "cancelled"):
+        return None
     items = await inbox.of_execution(connection, row["id"])
     tries = [item for item in items if (item.kind, item.step) == ("call", record.step)]
-    is_open = tries and tries[-1].is_claimed_write and tries[-1].status in ("cancelled", "expired")
-    return tries[-1] if is_open else None
+    is_taken = tries and tries[-1].is_claimed_write and tries[-1].status != "denied"
+    return tries[-1] if is_taken else None
 
 
 async def _text_so_far(connection: Connection, execution_id: str) -> str | None:

@@ -28,6 +28,12 @@ async def insert(connection: Connection, tenant: str, item: InboxItem) -> bool:
 
 async def resolve(connection: Connection, item: InboxItem) -> None:
     """Or claim: it stores the item as it is now, unless the stored one is resolved."""
+    if (item.kind, item.status, item.claimed_by) == ("call", "cancelled", None):
+        # A worker withdraws the item as it opened it, and knows of no claim.
+        sql = "SELECT item FROM inbox WHERE id = $1"
+        if stored := await connection.fetchval(sql, item.id):
+            claim = _as_item(stored, None).model_dump(include={"claimed_by", "claimed_until"})
+            item = item.model_copy(update=claim)
     await connection.execute(
         "UPDATE inbox SET status = $2, item = $3 WHERE id = $1 AND status = 'pending'",
         item.id,

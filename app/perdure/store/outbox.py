@@ -39,6 +39,13 @@ async def announce(connection: Connection, execution: Row, events: Sequence[Logg
         )
 
 
+async def owed(connection: Connection, execution_ids: Sequence[str]) -> set[str]:
+    """Those of the executions that have a delivery pending."""
+    sql = """SELECT execution_id FROM deliveries
+             WHERE execution_id = ANY($1::text[]) AND status || '' = 'pending'"""
+    return {row[0] for row in await connection.fetch(sql, execution_ids)}
+
+
 async def claim(
     connection: Connection, most: int, but_not: Collection[str], lease_seconds: float
 ) -> list[Row]:

@@ -13,7 +13,7 @@ from perdure.runtime.core.errors import Unavailable
 from perdure.services.access import Caller
 from perdure.services.deletion import AT_ONCE, obstacles
 from perdure.services.services import Services
-from perdure.store import audit, erasure
+from perdure.store import audit, erasure, outbox
 from perdure.store.database import Connection
 from perdure.store.executions import Row
 
@@ -60,7 +60,7 @@ async def _sweep_executions(services: Services, cutoff: datetime) -> None:
         for ids in _batches([row for row in scanned if row["is_past"]]):
             async with services.database.transaction() as connection:
                 rows = await erasure.lock(connection, ids, wait=False)
-                held = await obstacles(connection, rows)
+                held = {*await obstacles(connection, rows), *await outbox.owed(connection, ids)}
                 if free := [row for row in rows if row["id"] not in held]:
                     # A turn is its session's history, which has an age of its own.
                     await services.deletion.erase(connection, free, sparing=["turns"])

@@ -170,7 +170,8 @@ def _is_a_dead_end(entry: Entry) -> bool:
 
 
 def _may_have_written(call: ActionRecord) -> bool:
-    was_refused = call.status in ("error", "denied") or (
-        call.error is not None and call.error.code == "not_sent"
-    )
+    # An idempotent call is tried again by itself, so an earlier try may have left.
+    is_only_try = call.effect == "write" or call.tries == 1
+    never_left = is_only_try and call.error is not None and call.error.code == "not_sent"
+    was_refused = call.status in ("error", "denied") or never_left
     return call.effect != "read" and call.tries > 0 and not was_refused
