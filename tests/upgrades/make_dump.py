@@ -30,9 +30,10 @@ def dump_made_by(source):
     with closing(World()) as world:
         server = Process(world.config(), PYTHONPATH=source, PERDURE_SECRET_KEY=story.SECRET_KEY)
         try:
-            story.begin(server.start().api, world)
+            server.start()
             url = running_private_url(load_settings({}, server.home / "data"))
             [(revision,)] = sql(url, "SELECT version_num FROM perdure_version")
+            story.begin(server.api, world, revision)
             options = ["--no-owner", "--inserts", "--exclude-table-data=pgqueuer_log"]
             text = subprocess.check_output(
                 [postgres_programs() / "pg_dump", *options, url]

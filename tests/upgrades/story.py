@@ -4,6 +4,8 @@ A dump names its executions, so a later format may add to `begin` and `ENDINGS`.
 """
 
 from collections import Counter
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
 
 from tests.rig import assert_gapless, text_of
 from tests.rig.cast import Cast, done, write
@@ -23,6 +25,7 @@ FLOW = flow(
     also=[on({"all": ["approved", "funded"]}, charge(3), keep("paid"))],
     close="manual",
 )
+BRIEF = flow(keep("ran", True))
 
 
 def the_cast(world):
@@ -31,7 +34,7 @@ def the_cast(world):
     return Cast(world, work=lambda scene: lines[len(scene.results)])
 
 
-def begin(api, world):
+def begin(api, world, revision):
     def start(name, status, **request):
         execution = api.run(**request, metadata={"story": name})
         assert execution["status"] == status, execution
@@ -49,6 +52,15 @@ def begin(api, world):
     the_cast(world)
     task = {"goal": "Report.", "deliverables": ["report.md"], "effort": "low"}
     start("task", "waiting", **task, strategy="taskboard", actions=["charge", "refund"])
+    if revision >= "0008":
+        api.put("/v1/tenants/default/limits", json={"max_running": 20}).raise_for_status()
+        api.send_json("/v1/keys", name="lead", scopes=["approve"], roles=["finance"])
+        yearly = {"cron": "@yearly", "timezone": "Europe/Berlin", "request": {"flow": BRIEF}}
+        api.put("/v1/schedules/yearly", json=yearly).raise_for_status()
+        api.send_json("/v1/schedules/yearly/pause")
+        soon = (datetime.now(UTC) + timedelta(seconds=30)).isoformat()
+        metadata = {"story": "delayed", "signing": _signing_secrets_digest(api)}
+        api.create(flow=BRIEF, start_at=soon, metadata=metadata)
 
 
 def end_turn(api, world, id):
@@ -90,12 +102,22 @@ def end_task(api, world, id):
     assert not cast.scenes["plan"]
 
 
+def end_delayed(api, world, id):
+    ended = _ended(api, id)
+    assert ended["data"] == {"ran": True}
+    assert ended["metadata"]["signing"] == _signing_secrets_digest(api)
+    assert api.read("/v1/tenants/default")["limits"]["max_running"] == 20
+    assert [key["roles"] for key in api.read("/v1/keys")["items"]] == [["finance"]]
+    assert api.send_json("/v1/schedules/yearly/resume")["next_at"]
+
+
 ENDINGS = {
     "turn": end_turn,
     "output": end_output,
     "loop": end_loop,
     "flow": end_flow,
     "task": end_task,
+    "delayed": end_delayed,
 }
 
 
@@ -107,3 +129,7 @@ def _ended(api, id):
 
 def _acted(world):
     return {name: world.arguments(name) for name, seen in world.acted.items() if seen}
+
+
+def _signing_secrets_digest(api):
+    return sha256(api.read("/v1/webhooks/secret")["secret"].encode()).hexdigest()
