@@ -5,6 +5,7 @@
 Whatever could be sent must still be accepted, and whatever could be read must still be given.
 Clients are told to ignore what they do not know, so a response may gain fields, enum values and
 kinds of event. A change to a keyword that is not understood here counts as breaking.
+`excused.txt` lists the changes that only correct the document.
 """
 
 import json
@@ -72,8 +73,7 @@ def _content(old: Json, new: Json, comparison: "_Comparison", place: str) -> Ite
         if (new_media := new.get("content", {}).get(kind)) is None:
             yield f"{place}: is no longer {kind}"
         else:
-            for key in ("schema", "itemSchema"):
-                yield from comparison.of(media.get(key, {}), new_media.get(key, {}), place)
+            yield from comparison.of_bodies(kind, media, new_media, place)
 
 
 class _Comparison:
@@ -82,6 +82,12 @@ class _Comparison:
     def __init__(self, old: Json, new: Json, *, is_sent: bool) -> None:
         self._old, self._new, self._is_sent = old, new, is_sent
         self._known: dict[tuple[str, str], list[str]] = {}
+
+    def of_bodies(self, kind: str, old: Json, new: Json, place: str) -> list[str]:
+        before, after = (m.get("itemSchema") or m.get("schema") or {} for m in (old, new))
+        if kind == "text/event-stream":
+            before, after = _unframed(before, self._old), _unframed(after, self._new)
+        return self.of(before, after, place)
 
     def of(self, old: Json, new: Json, place: str) -> list[str]:
         key = json.dumps(old), json.dumps(new)
@@ -172,6 +178,13 @@ def _forms(schema: Json, document: Json) -> list[Json]:
     return [schema]
 
 
+def _unframed(schema: Json, document: Json) -> Json:
+    """A stream is described by its events, or by the SSE frames whose `data` they are."""
+    data = _forms(schema, document)[0].get("properties", {}).get("data", {})
+    events: Json = data.get("contentSchema", schema)
+    return events
+
+
 def _choices(schema: Json) -> list[Any] | None:
     return [schema["const"]] if "const" in schema else schema.get("enum")
 
@@ -182,7 +195,13 @@ def _tag(form: Json) -> str:
     return next((f"{name}={f['const']}" for name, f in fields.items() if "const" in f), "")
 
 
-if __name__ == "__main__":
-    changes = breaking_changes(*(json.loads(Path(name).read_bytes()) for name in sys.argv[1:3]))
+def main(old: str, new: str) -> int:
+    changes = breaking_changes(*(json.loads(Path(name).read_bytes()) for name in (old, new)))
+    excused = Path(__file__).with_name("excused.txt").read_text().splitlines()
+    changes = [change for change in changes if change not in excused]
     print("\n".join(changes) or "Nothing breaks.")
-    sys.exit(bool(changes))
+    return 1 if changes else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -5,18 +5,24 @@ from pathlib import Path
 
 import pytest
 
-from openapi.breaking import breaking_changes
+from openapi.breaking import breaking_changes, main
 
 RELEASED = (Path(__file__).parents[2] / "openapi/released.json").read_text()
 GONE = object()
 CREATE, LIST = "paths|/v1/executions|post", "paths|/v1/executions|get"
+STREAM = f"{CREATE}|responses|200|content|text/event-stream"
 LIMIT, STATUS = f"{LIST}|parameters|5", f"{LIST}|parameters|0|schema|anyOf|0"
 REQUEST, LIMITS = "components|schemas|ExecutionRequest", "components|schemas|Limits"
 EXECUTION, EVENT = "components|schemas|Execution", "components|schemas|Event"
 TEXT, NULL = {"type": "string"}, {"type": "null"}
 
 
-def changes_after(place, value):
+def framed(schema):
+    data = TEXT | {"contentSchema": {"$ref": f"#/components/schemas/{schema}"}}
+    return {"type": "object", "properties": {"id": TEXT, "data": data}}
+
+
+def released_with(place, value):
     """`+` appends to a list."""
     parent = edited = json.loads(RELEASED)
     *path, last = (int(key) if key.isdigit() and len(key) < 3 else key for key in place.split("|"))
@@ -28,7 +34,11 @@ def changes_after(place, value):
         parent.append(value)
     else:
         parent[last] = value
-    return breaking_changes(json.loads(RELEASED), edited)
+    return edited
+
+
+def changes_after(place, value):
+    return breaking_changes(json.loads(RELEASED), released_with(place, value))
 
 
 @pytest.mark.parametrize(
@@ -36,7 +46,8 @@ def changes_after(place, value):
     [
         (CREATE, GONE, "POST /v1/executions is gone"),
         (f"{CREATE}|responses|202", GONE, "202: is gone"),
-        (f"{CREATE}|responses|200|content|text/event-stream", GONE, "no longer text/event-stream"),
+        (STREAM, GONE, "no longer text/event-stream"),
+        (f"{STREAM}|schema", framed("TextDelta"), "no longer gives type=field.done"),
         (f"{CREATE}|x-scopes", ["admin"], "no longer takes the scope run"),
         ("paths|/healthz|get|security", [{"key": []}], "GET /healthz security"),
         (LIMIT, GONE, "query limit: is gone"),
@@ -66,6 +77,7 @@ def test_what_breaks_a_client_is_named(place, value, told):
 @pytest.mark.parametrize(
     ("place", "value"),
     [
+        (f"{STREAM}|schema", framed("Event")),
         ("paths|/v1/new", {"get": {}}),
         (f"{LIST}|parameters|+", {"in": "query", "name": "new", "schema": TEXT}),
         (f"{LIMIT}|schema|maximum", 5000),
@@ -83,3 +95,9 @@ def test_what_breaks_a_client_is_named(place, value, told):
 )
 def test_what_only_adds_passes(place, value):
     assert changes_after(place, value) == []
+
+
+def test_the_command_fails_on_a_breach(tmp_path):
+    (old := tmp_path / "old").write_text(RELEASED)
+    (new := tmp_path / "new").write_text(json.dumps(released_with(CREATE, GONE)))
+    assert (main(old, old), main(old, new)) == (0, 1)
