@@ -86,9 +86,9 @@ class Nginx(_Daemon):
 
 
 class PgBouncer(_Daemon):
-    """In transaction mode, in front of one database of a `Cluster`."""
+    """In front of one database of a `Cluster`."""
 
-    def __init__(self, database, sessions=20):
+    def __init__(self, database, sessions=20, mode="transaction"):
         pgbouncer = program("pgbouncer")
         super().__init__()
         parts = urlsplit(database)
@@ -99,7 +99,7 @@ class PgBouncer(_Daemon):
             f"[databases]\n* = host={sockets}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
             f"auth_type = scram-sha-256\nauth_file = {self.home}/users\nmax_client_conn = 200\n"
-            f"pool_mode = transaction\ndefault_pool_size = {sessions}\nserver_login_retry = 1\n"
+            f"pool_mode = {mode}\ndefault_pool_size = {sessions}\nserver_login_retry = 1\n"
             "server_round_robin = 1\n"  # so that a client seldom meets the same session twice
         )
         self._start([pgbouncer, self.home / "pgbouncer.ini"], user=os.stat(sockets).st_uid)

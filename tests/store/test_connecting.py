@@ -105,6 +105,18 @@ async def test_nothing_is_left_in_a_poolers_sessions(spawn, pooler, told):
                 assert await connection.fetchval("SHOW enable_seqscan") == "on"
 
 
+async def test_a_pooler_in_session_mode_serves_as_the_direct_url(spawn, pooler):
+    with closing(PgBouncer(spawn.database, mode="session")) as whole:
+        async with opened(pooler.url, whole.url) as database:
+            heard, queue = asyncio.Queue(), await database.direct_pool(1)
+            session = await database.direct_session()
+            await session.add_listener("bell", lambda *notice: heard.put_nowait(notice[-1]))
+            await queue.execute("NOTIFY bell, 'rung'")
+            assert await asyncio.wait_for(heard.get(), 60) == "rung"
+            assert await queue.fetchval("SHOW enable_seqscan") == "off"
+            await session.close()
+
+
 async def test_postgres_itself_is_not_taken_for_a_pooler(url):
     async with opened(url) as database, database.connection() as connection:
         assert await connection.fetchval("SHOW plan_cache_mode") == "force_generic_plan"
