@@ -1,9 +1,10 @@
 PYTHON ?= python3
 PORT ?= 8420
 COMMIT ?= HEAD
+BENCH ?= overhead
 BIN := .venv/bin
 
-.PHONY: run test lint chaos dump openapi constraints
+.PHONY: run test lint chaos fuzz bench dump openapi constraints
 
 run: .venv/.run  ## Start the service, put the example ticket through it, and stay up
 	$(BIN)/python examples/support/demo.py --port $(PORT)
@@ -19,6 +20,12 @@ lint: .venv/.dev
 
 chaos: .venv/.dev  ## Needs nginx, pgbouncer and redis-server. Try ARGS=--help
 	$(BIN)/python -u -m chaos $(ARGS)
+
+fuzz: .venv/.dev  ## With new seeds, for some minutes
+	PERDURE_FUZZ_SECONDS=10 PERDURE_FUZZ_EXAMPLES=60 $(BIN)/pytest -n 2 tests/fuzz
+
+bench: .venv/.dev  ## Linux only. docs/performance.md lists the others, such as BENCH=streams
+	$(BIN)/python -m benchmarks.$(BENCH)
 
 dump: .venv/.dev  ## Keep what a commit's schema stores, for the upgrade test
 	$(BIN)/python -m tests.upgrades.make_dump $(COMMIT)
