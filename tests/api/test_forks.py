@@ -149,6 +149,13 @@ def test_a_fork_sees_the_history_but_joins_no_session(api, world):
     assert api.read("/v1/sessions/forked")["turns"] == 2
 
 
+def test_one_that_its_session_turned_away_is_not_retried_outside_it(api):
+    api.run(flow=flow(APPROVAL), session="taken")
+    id = api.create(input="x", session="taken", on_busy="reject", start_in=0.01)
+    assert api.finish(id)["error"]["code"] == "session_busy"
+    assert refused(api, id, "retry") == (409, "not_forkable")
+
+
 def test_a_keys_bounds_hold(api, world):
     world.always = lambda _: says("ok")
     with api.with_key("run", agents=["fixed", "open"]) as bounded:

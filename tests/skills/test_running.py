@@ -64,6 +64,16 @@ def test_an_approved_script_does_not_run_once_trust_is_withdrawn(api, world):
     assert "no longer trusted" in api.records(id)[0]["error"]["message"]
 
 
+def test_a_fork_asks_again_before_it_starts_a_stdio_server(api, world):
+    world.script(says("first"), says("second"))
+    api.decide(id := using(api, "local")["id"])
+    api.finish(id)
+    fork = api.send_json(f"/v1/executions/{id}/fork?wait=60", from_step="turn/1")["id"]
+    assert api.pending(fork)[0]["prompt"].endswith("python3 server.py")
+    api.decide(fork)
+    assert api.finish(fork)["text"] == "second"
+
+
 def test_a_stdio_server_starts_only_once_approved_and_in_the_sandbox(api, world):
     exists = ("skill_local_rig__exists", {"paths": ["server.py", __file__]})
     world.script(calls(("refund", {"amount": 1})), calls(exists), says("ok"))

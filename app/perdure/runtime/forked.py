@@ -20,7 +20,7 @@ class Forked(BaseModel):
     """A stored format, as part of a plan."""
 
     approvals: list[str] = Field(default_factory=list)
-    """The names of the kept entries in which a person let a flow go on."""
+    """The names of the kept entries in which a person allowed what comes after them."""
     writes: list[str] = Field(default_factory=list)
     """For a task: the ids of the kept calls, whose files count as its own."""
 

@@ -151,6 +151,9 @@ def _cut(original: Row, recording: Recording, asked: RetryRequest) -> Cut:
     if isinstance(asked, ForkRequest):
         cut = cutting.before(recording, asked.from_step)
     elif error := executions.as_execution(original).error:
+        if error.code == "session_busy":  # a retry joins no session, so it would not wait its turn
+            message = "It never began, because its session was busy. Start it again."
+            raise Conflict(message, code="not_forkable")
         cut = cutting.before_failure(recording, error)
     else:
         message = f"The execution is {original['status']}, not failed. Fork it from a step."

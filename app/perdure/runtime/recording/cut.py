@@ -16,6 +16,7 @@ from perdure.runtime.forked import PREFIX
 from perdure.runtime.recording.recording import Entry, Recording, is_under, owner_of
 
 _REPLY = re.compile(r"(.*turn/\d+)/reply/\d+")
+_STARTS_A_SERVER = re.compile(r"(^|/)skills/[^/]+/connect/\d+/approval$")
 _FIRST_READ = ("session", "memory")
 """A fork joins no session, so it could not read these again."""
 
@@ -34,13 +35,13 @@ class Cut:
 
     @property
     def approvals(self) -> list[str]:
-        """The kept entries in which a person let a flow go on."""
+        """The kept entries in which a person let a flow go on, or a skill's server start."""
         calls = {entry.name for entry in self.kept if entry.kind == "action"}
         return [
             entry.name
             for entry in self.kept
             if (entry.value.get("kind"), entry.value.get("status")) == ("approval", "approved")
-            and _call_of(entry.name, calls) is None
+            and (_call_of(entry.name, calls) is None or _STARTS_A_SERVER.search(entry.name))
         ]
 
 
