@@ -108,9 +108,14 @@ class AgentOptions(Prompt, total=False):
     model: str
     history: Json
     attachments: Json
+    retrieve: Json
     options: dict[str, Json]
     output: dict[str, Json]
     actions: list[str]
+    skills: list[str]
+    skills_mode: Literal["model_decision", "required"]
+    auto_allow: bool
+    max_skill_chars: int
     limits: dict[str, int]
 
 
