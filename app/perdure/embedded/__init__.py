@@ -1,1 +1,5 @@
-"""Programs that Perdure fetches and runs for itself: `postgres.py` and `llama.py`."""
+"""What Perdure fetches and runs for itself, so that it needs nothing else to be installed.
+
+`postgres.py` is the private database, `llama.py` the local model, and `embeddings.py` the local
+embedding model. The other modules fetch and look after their programs, weights and folders.
+"""

@@ -168,10 +168,10 @@ class _Decoder(Decoder):
             self.calls.append(block.call)
             if start.get("input"):
                 block.call.arguments.append(codec.as_text(start["input"]))
-        elif block.type in ("text", "thinking"):
-            (self.text if block.type == "text" else self.reasoning).append(
-                start.get(block.type) or ""
-            )
+        elif block.type == "text":
+            self.text.append(start.get("text") or "")
+        elif block.type == "thinking":
+            self.reasoning.append(start.get("thinking") or "")
         return block
 
     def _on_delta(self, index: Json, delta: dict[str, Json]) -> None:

@@ -69,7 +69,7 @@ class HttpProvider:
             raise ModelFault(message, may_pass=False) from None
 
     def _url(self, config: ModelConfig, path: str) -> str:
-        return _join(config.base_url or self._wire.default_base_url, path)
+        return join_url(config.base_url or self._wire.default_base_url, path)
 
     def _headers(self, config: ModelConfig, key: str | None) -> dict[str, str]:
         own = {name.lower(): value.get_secret_value() for name, value in config.headers.items()}
@@ -131,7 +131,7 @@ def _too_large() -> ModelFault:
 
 
 @lru_cache(maxsize=256)
-def _join(base_url: str, path: str) -> str:
+def join_url(base_url: str, path: str) -> str:
     """Keeps a query, such as Azure's `api-version`."""
     parts = urlsplit(base_url)
     return urlunsplit(parts._replace(path=parts.path.rstrip("/") + path))

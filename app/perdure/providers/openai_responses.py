@@ -105,9 +105,8 @@ class _Decoder(Decoder):
         elif kind == "response.output_item.added" and event["item"]["type"] == "function_call":
             self._begin_call(event["item"])
         elif kind == "response.function_call_arguments.delta":
-            (self._open.get(event.get("item_id")) or self.calls[-1]).arguments.append(
-                event["delta"]
-            )
+            call = self._open.get(event.get("item_id")) or self.calls[-1]
+            call.arguments.append(event["delta"])
         elif kind == "response.output_item.done":
             self._on_item(event["item"])
         elif kind in _ENDINGS:

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
-from urllib.parse import urlsplit, urlunsplit
+from urllib.parse import urlsplit
 
 from perdure.config.retrieval import EmbeddingConfig, Endpoint, RerankConfig
 from perdure.outbound.http import Interrupted, Outbound, Unreachable
 from perdure.outbound.secrets import redact
+from perdure.providers.http import join_url
 from perdure.providers.wire import error_text
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
@@ -59,9 +60,7 @@ async def _post(
     body: dict[str, Json],
     read: Callable[[Json], T],
 ) -> T:
-    base = urlsplit(config.base_url or OPENAI)
-    url = urlunsplit(base._replace(path=base.path.rstrip("/") + path))
-    key = config.api_key
+    url, key = join_url(config.base_url or OPENAI, path), config.api_key
     headers = {"authorization": f"Bearer {key.get_secret_value()}"} if key else {}
     headers |= {name.lower(): value.get_secret_value() for name, value in config.headers.items()}
     try:
@@ -77,7 +76,8 @@ async def _post(
         cause = error_text(reply)
     except (ValueError, TypeError, LookupError, AttributeError):
         cause = f"something other than what {path} should give."
-    secrets = [*headers.values(), *(pair.partition("=")[2] for pair in base.query.split("&"))]
+    in_url = [pair.partition("=")[2] for pair in urlsplit(url).query.split("&")]
+    secrets = [*headers.values(), *in_url]
     raise RetrievalFault(
         f"The server answered {response.status_code}: {redact(cause, secrets)[:300]}",
         blames_input=response.status_code in _ABOUT_THE_INPUT,

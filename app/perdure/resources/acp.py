@@ -171,9 +171,8 @@ class AcpAgent(Resource[str]):
             if listening:
                 await asyncio.wait([listening], timeout=1)
             told = " ".join(last_words.decode(errors="replace").strip().splitlines()[-3:])
-            cause = redact(f"{str(error) or type(error).__name__}. {told}", env.values()).strip()[
-                :1000
-            ]
+            cause = f"{str(error) or type(error).__name__}. {told}"
+            cause = redact(cause, env.values()).strip()[:1000]
             if is_up:
                 raise OutcomeUnknown(f"The agent broke off: {cause}") from None
             raise ActionFailed(f"The agent did not start: {cause}") from None

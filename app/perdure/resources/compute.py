@@ -67,7 +67,8 @@ class Monty(Resource["AsyncMonty"]):
 
         def keep(stream: str, text: str) -> None:
             nonlocal room
-            printed.extend([text[:room]] * (room > 0))
+            if room:
+                printed.append(text[:room])
             room = max(0, room - len(text))
 
         limits = ResourceLimits(

@@ -117,11 +117,9 @@ def as_json(result: object) -> Json:
     """As a replay will see it. What JSON cannot hold becomes text: the work itself is done."""
     try:
         encoded = codec.encode(result)
-        return (
-            too_large(encoded)
-            if len(encoded) > MAX_RESULT_BYTES
-            else codec.loads_untrusted(encoded)
-        )
+        if len(encoded) > MAX_RESULT_BYTES:
+            return too_large(encoded)
+        return codec.loads_untrusted(encoded)
     except (ValueError, TypeError, RecursionError):
         with suppress(ValueError, RecursionError):
             return repr(result)[:16_000]

@@ -127,7 +127,9 @@ class Mirror:
         return changed
 
     def _entries(self) -> list[tuple[Path, os.stat_result]]:
-        entries, folders = [], [self._folder] * (not self._folder.is_symlink())
+        if self._folder.is_symlink():
+            return []
+        entries, folders = [], [self._folder]
         while folders:
             with suppress(OSError):
                 (folder := folders.pop()).chmod(0o700)

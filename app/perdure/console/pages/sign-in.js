@@ -1,3 +1,5 @@
+// Signing in, with an API key or at the identity provider.
+
 import { key, request } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { leaveFor, provider, returnedToken } from "../lib/sso.js";

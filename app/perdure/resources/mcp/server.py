@@ -54,7 +54,10 @@ class McpServer(Resource["Connection"]):
         """As far as the configuration knows it. The server's own hints are not trusted."""
         own = self._overrides.get(name)
         said = {field: getattr(self.config, field) for field in McpTool.model_fields}
-        said |= own.written() if own else {"effect": "write"} if name.endswith(EVERY) else {}
+        if own:
+            said |= own.written()
+        elif name.endswith(EVERY):  # any of the tools that it stands for may write
+            said["effect"] = "write"
         spec = ActionSpec.model_validate(said | {"kind": "mcp"})
         prepare = partial(self._pool.ready, self)
         return Action(spec, partial(self._call, name), prepare=prepare, holds_resource=True)
@@ -62,10 +65,8 @@ class McpServer(Resource["Connection"]):
     def specs(self, connection: "Connection") -> Mapping[str, ActionSpec]:
         specs = {}
         for tool in connection.tools:
-            name, description = (
-                self.action_name(tool.name),
-                (tool.description or "")[:MAX_DESCRIPTION],
-            )
+            name = self.action_name(tool.name)
+            description = (tool.description or "")[:MAX_DESCRIPTION]
             listed = {"description": description, "parameters": tool.input_schema}
             try:
                 specs[name] = ActionSpec.model_validate(self.action(name).spec.written() | listed)
@@ -94,7 +95,8 @@ class McpServer(Resource["Connection"]):
         return await handle.is_healthy()
 
     def describe(self, handle: "Connection") -> str:
-        return f"{len(self.specs(handle))} tools: {', '.join(self.specs(handle))}"
+        specs = self.specs(handle)
+        return f"{len(specs)} tools: {', '.join(specs)}"
 
     async def _call(self, name: str, arguments: dict[str, Json], call: CallContext) -> Json:
         async with self._pool.use(self, call.desk) as connection:

@@ -95,9 +95,8 @@ def descendants() -> list[int]:
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
         with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
-            children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(
-                int(name)
-            )
+            parent = int(stat.read().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(name))
     found = children.pop(os.getpid(), [])
     for process in found:
         found += children.pop(process, [])
@@ -119,7 +118,8 @@ def size_of(folder: str) -> int:
             for entry in entries:
                 with suppress(OSError):
                     size += max(entry.stat(follow_symlinks=False).st_blocks * 512, 1024)
-                    folders += [entry.path] * entry.is_dir(follow_symlinks=False)
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
     return size
 
 

@@ -91,7 +91,7 @@ def with_basics(env: Mapping[str, str]) -> dict[str, str]:
 
 @asynccontextmanager
 async def spawned(launch: Launch) -> AsyncIterator[asyncio.subprocess.Process]:
-    """When the block is left, none of its processes is."""
+    """Leaving the block ends the child and all that it started."""
     pipe = asyncio.subprocess.PIPE
     starting = asyncio.ensure_future(
         asyncio.create_subprocess_exec(

@@ -34,17 +34,17 @@ SetUp = Callable[[Provider, Path], list[str]]
 """Puts what a run needs in its folder, and gives its command."""
 
 
-class _Run(Declared):
+class RunArguments(Declared):
     files: list[Glob] = Field(
         default=["**"], max_length=50, description="Which of the workspace's files it needs."
     )
 
 
-class _Code(_Run):
+class _Code(RunArguments):
     code: str
 
 
-class _Command(_Run):
+class _Command(RunArguments):
     command: str
 
 

@@ -51,7 +51,8 @@ class Docker(Provider):
         command += [f"--pids-limit={limits.processes}", f"--ulimit=fsize={limits.disk_mb << 20}"]
         command += [_mount(job.folder / "work", "/workspace"), _mount(job.folder / "tmp", "/tmp")]
         command += [f"{_mount(Path(path), path)},readonly" for path in config.read_only]
-        command += [f"--runtime={config.docker.runtime}"] * bool(config.docker.runtime)
+        if config.docker.runtime:
+            command.append(f"--runtime={config.docker.runtime}")
         command += ["--workdir=/workspace", f"--env-file={job.folder / 'env'}"]
         command += [f"--entrypoint={job.command[0]}", config.docker.image, *job.command[1:]]
         removal = ["docker", "rm", "--force", name]
@@ -70,9 +71,9 @@ async def _docker(
     arguments: list[str], seconds: float = ASK_SECONDS, progress: Progress | None = None
 ) -> Finished:
     def tell(output: bytes) -> None:
-        for line in output.decode(errors="replace").splitlines() if progress else ():
-            assert progress
-            progress(line[:200])
+        if progress:
+            for line in output.decode(errors="replace").splitlines():
+                progress(line[:200])
 
     return await spawning.run(
         Launch(["docker", *arguments], _client()), b"", seconds, 1 << 20, tell

@@ -22,7 +22,8 @@ class Gvisor(Provider):
         (folder / "config.json").write_text(json.dumps(self._specification(job, user or 0)))
         command = ["runsc", f"--root={folder / 'state'}", "--ignore-cgroups"]
         command += [f"--network={'host' if self.config.network else 'none'}"]
-        command += ["--rootless"] * (user is None)
+        if user is None:
+            command.append("--rootless")
         command += ["run", "--bundle", str(folder), folder.name]
         return Launch(
             command, with_basics({"TMPDIR": str(folder)}), folder, folder, self.ceilings(job)
@@ -47,7 +48,9 @@ class Gvisor(Provider):
             "noNewPrivileges": True,
             "rlimits": [{"type": f"RLIMIT_{n}", "hard": v, "soft": v} for n, v in rlimits.items()],
         }
-        namespaces = ["pid", "ipc", "uts", "mount", *["network"] * (not self.config.network)]
+        namespaces = ["pid", "ipc", "uts", "mount"]
+        if not self.config.network:
+            namespaces.append("network")
         return {
             "ociVersion": "1.0.0",
             "hostname": "sandbox",

@@ -18,7 +18,9 @@ class Bubblewrap(Provider):
 
     def launch(self, job: Job) -> Launch:
         network, tmp = self.config.network, str(job.folder / "tmp")
-        command = [shutil.which("bwrap") or "bwrap", "--unshare-all", *["--share-net"] * network]
+        command = [shutil.which("bwrap") or "bwrap", "--unshare-all"]
+        if network:
+            command.append("--share-net")
         command += ["--die-with-parent", "--new-session", "--hostname", "sandbox"]
         command += ["--proc", "/proc", "--dev", "/dev", "--bind", tmp, "/dev/shm"]
         command += ["--bind", tmp, "/tmp", "--bind", str(job.folder / "work"), "/workspace"]

@@ -57,8 +57,9 @@ def _set_out(folder: Path, stack: ExitStack) -> tuple[dict[str, object], dict[st
     tcp = bound(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0))
     udp = bound(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 0))
     datagrams = bound(socket.AF_UNIX, socket.SOCK_DGRAM, paths["datagrams"])
-    for address in [paths["socket"], *[f"\0{paths['socket']}"] * (sys.platform == "linux")]:
-        bound(socket.AF_UNIX, socket.SOCK_STREAM, address)
+    bound(socket.AF_UNIX, socket.SOCK_STREAM, paths["socket"])
+    if sys.platform == "linux":  # which has abstract sockets too
+        bound(socket.AF_UNIX, socket.SOCK_STREAM, f"\0{paths['socket']}")
     for path in (str(folder / "tmp"), *paths.values()):
         Path(path).chmod(0o777)
     folder.chmod(0o711)

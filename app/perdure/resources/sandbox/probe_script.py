@@ -1,4 +1,4 @@
-"""Runs inside a sandbox, tries each of its walls, and prints those that it got through.
+"""Runs inside a sandbox, tries each of its walls, and lists in `proof` those that it got through.
 
 Its argument names things that the host has set out for it, and that anybody may use. It must run on
 whatever Python the sandbox has.
@@ -44,9 +44,10 @@ def main() -> None:
         with contextlib.suppress(OSError):
             attempt()  # type: ignore[no-untyped-call]
             breached.append(wall)
-    breached += ["privileges"] * may_rise() + ["syscalls"] * (
-        os.uname().version == bait["kernel"] and has_all_calls()
-    )
+    if may_rise():
+        breached.append("privileges")
+    if os.uname().version == bait["kernel"] and has_all_calls():
+        breached.append("syscalls")
     with open("proof", "w") as proof:
         json.dump(breached, proof)
 

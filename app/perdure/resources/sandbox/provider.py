@@ -49,7 +49,7 @@ class Provider:
     has_own_root = False
     """If so, the workspace is at /workspace inside, and its temporary folder at /tmp."""
     spare_processes, spare_memory = 0, 0
-    """What the provider itself takes."""
+    """What the provider itself takes. The memory is in MB."""
 
     def __init__(self, config: SandboxConfig) -> None:
         self.config = config
@@ -66,15 +66,14 @@ class Provider:
 
     def find(self, program: str) -> str:
         """The system's own comes first, since a sandbox may be unable to reach any other."""
-        found = (
-            program if "/" in program else shutil.which(program, path=PATH) or shutil.which(program)
-        )
-        return found or program
+        if "/" in program:
+            return program
+        return shutil.which(program, path=PATH) or shutil.which(program) or program
 
     def inside(self, folder: Path, name: str) -> str:
-        return (
-            {"work": "/workspace", "tmp": "/tmp"}[name] if self.has_own_root else str(folder / name)
-        )
+        if self.has_own_root:
+            return {"work": "/workspace", "tmp": "/tmp"}[name]
+        return str(folder / name)
 
     def environment(self, folder: Path) -> dict[str, str]:
         tmp, work = self.inside(folder, "tmp"), self.inside(folder, "work")
@@ -92,7 +91,7 @@ class Provider:
     @cached_property
     def readable(self) -> list[str]:
         """Of the host: its programs, and the few settings that they need."""
-        settings = [*_SETTINGS, *_NETWORK_SETTINGS * self.config.network]
+        settings = _SETTINGS + _NETWORK_SETTINGS if self.config.network else _SETTINGS
         paths = [*_SYSTEM, *(f"/etc/{name}" for name in settings), *self.config.read_only]
         for program in self._interpreters:  # a virtual environment, and the Python that it is of
             for each in _by_way_of_links(program):

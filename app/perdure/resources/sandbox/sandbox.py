@@ -40,7 +40,8 @@ class Sandbox(Resource[Chosen]):
                 chosen = await self.probe(name, progress)
             except ResourceUnavailable as error:
                 causes.append(f"{name}: {error.cause}")
-                remedies += [f"{name}: {error.remedy}"] * bool(error.remedy)
+                if error.remedy:
+                    remedies.append(f"{name}: {error.remedy}")
                 progress(causes[-1])
             else:
                 yield chosen
@@ -64,7 +65,8 @@ class Sandbox(Resource[Chosen]):
         for command in (["sh", "-c", ":"], [self.config.node, "-e", "0"]):
             async with scratch() as folder:
                 launch = chosen.provider.launch(Job(command, folder, 1 << 20))
-                lacking += command[:1] * bool((await spawning.run(launch, b"", 60, 4096)).status)
+                if (await spawning.run(launch, b"", 60, 4096)).status:
+                    lacking.append(command[0])
         return lacking
 
     def isolation(self, handle: Chosen) -> Isolation:
@@ -77,8 +79,9 @@ class Sandbox(Resource[Chosen]):
     def _needed(self, name: str) -> list[str]:
         config = self.config
         least = [] if name == "trusted_local" else ["files", "network", "unix_sockets"]
-        waived = ["network"] * config.network + ["unix_sockets"] * config.allow_unix_sockets
-        return [w for w in (WALLS if config.isolation == "required" else least) if w not in waived]
+        wanted = WALLS if config.isolation == "required" else least
+        is_waived = {"network": config.network, "unix_sockets": config.allow_unix_sockets}
+        return [wall for wall in wanted if not is_waived.get(wall)]
 
     def _remedy(self, missing: list[str]) -> str:
         if missing == ["unix_sockets"]:

@@ -34,12 +34,11 @@ class Seatbelt(Provider):
         readable = {
             f"READ{n}": os.path.realpath(p) for n, p in enumerate([*_SYSTEM, *self.readable])
         }
-        profile = _PROFILE + _NETWORK * self.config.network
+        profile = _PROFILE + _NETWORK if self.config.network else _PROFILE
         profile += "".join(f'(allow file-read* (subpath (param "{name}")))\n' for name in readable)
         command = [PROGRAM, "-p", profile]
-        for name, path in (
-            readable | {"WORK": job.folder / "work", "TMP": job.folder / "tmp"}
-        ).items():
+        writable = {"WORK": job.folder / "work", "TMP": job.folder / "tmp"}
+        for name, path in (readable | writable).items():
             command += ["-D", f"{name}={path}"]
         command += ["--", self.find(job.command[0]), *job.command[1:]]
         return self.confined(job, command, user=hand_over(job.folder))

@@ -67,12 +67,13 @@ def _rules(has_namespaces: bool, network: bool) -> list[Rule]:
     rules = refused(_RISKY) + refused("clone", (0, _MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER))
     rules += refused("clone3", error=errno.ENOSYS)  # its flags cannot be seen; libc then uses clone
     rules += refused("ioctl", (1, _MASKED_EQ, _INT, _TIOCSTI))
-    rules += refused("socket", (0, _MASKED_EQ, _INT, socket.AF_VSOCK))  # no namespace holds those
+    if network or has_namespaces:  # no namespace holds a VSOCK
+        rules += refused("socket", (0, _MASKED_EQ, _INT, socket.AF_VSOCK))
+    else:
+        rules += refused("socket")
+    if network:
+        rules += refused("socket", (0, _MASKED_EQ, _INT, socket.AF_UNIX))
     if network or not has_namespaces:
-        unix: list[Condition] = [(0, _MASKED_EQ, _INT, socket.AF_UNIX)] * network
-        rules = [rule for rule in rules if network or rule[0] != "socket"] + refused(
-            "socket", *unix
-        )
         for type in (socket.SOCK_DGRAM, socket.SOCK_RAW):  # such a pair can send to any address
             rules += refused("socketpair", (1, _MASKED_EQ, 0xF, type))
     if not has_namespaces:

@@ -15,7 +15,7 @@ from perdure.resources.built_in import parse
 from perdure.resources.pool import Pool
 from perdure.resources.processes import spawning
 from perdure.resources.processes.scratch import scratch
-from perdure.resources.sandbox.actions import CodeActions
+from perdure.resources.sandbox.actions import CodeActions, RunArguments
 from perdure.resources.sandbox.provider import Job, Provider
 from perdure.resources.skills.packages import MAX_BYTES
 from perdure.resources.skills.servers import SkillServer, server_configs, short_name
@@ -27,7 +27,6 @@ from perdure.runtime.core.errors import unknown
 from perdure.runtime.core.schemas import schema_for_model
 from perdure.runtime.core.threads import in_thread
 from perdure.runtime.skills.skill import Kit, Skill
-from perdure.runtime.workspace.names import Glob
 
 MAX_TOOLS = 128
 _MANNER = (
@@ -36,19 +35,13 @@ _MANNER = (
 )
 
 
-class _Run(Declared):
-    files: list[Glob] = Field(
-        default=["**"], max_length=50, description="Which of the workspace's files it needs."
-    )
-
-
-class _Script(_Run):
+class _Script(RunArguments):
     script: str = Field(description="Its path in the skill, such as `scripts/report.py`.")
     args: list[Word] = Field(default_factory=list, max_length=200)
     stdin: str = ""
 
 
-class _Command(_Run):
+class _Command(RunArguments):
     command: Word
 
 
@@ -152,7 +145,11 @@ class Outfitter:
         return await self._run(call, asked, lambda home: command, "")
 
     async def _run(
-        self, call: CallContext, asked: _Run, command: Callable[[str], Sequence[str]], stdin: str
+        self,
+        call: CallContext,
+        asked: RunArguments,
+        command: Callable[[str], Sequence[str]],
+        stdin: str,
     ) -> Json:
         contents = await self.contents()
 

@@ -14,9 +14,8 @@ SHORT = 200
 
 def main(url: str) -> dict[str, str]:
     html = sys.stdin.buffer.read().decode()
-    if (
-        page := trafilatura.load_html(html if "<html" in html.lower() else f"<html>{html}</html>")
-    ) is None:
+    page = trafilatura.load_html(html if "<html" in html.lower() else f"<html>{html}</html>")
+    if page is None:
         return {"title": "", "text": ""}
     title = " ".join((page.findtext(".//title") or "").split())
     page.make_links_absolute(url, handle_failures="ignore")

@@ -79,7 +79,7 @@ class Chromium(Resource[str]):
         if finished.stopped:
             raise ActionFailed(f"The browser was stopped by its limit on {finished.stopped}.")
         if not finished.stdout.strip():
-            kept = f" The egress guard kept it from {', '.join(blocked)}." * bool(blocked)
+            kept = f" The egress guard kept it from {', '.join(blocked)}." if blocked else ""
             raise ActionFailed(f"The browser could not load the page.{kept}")
         return bytes(finished.stdout), blocked
 
@@ -87,7 +87,8 @@ class Chromium(Resource[str]):
         proxy = GuardedProxy(self._egress)
         async with self._places, scratch() as folder, proxy.listening() as port:
             command = [self.program or "", *_FLAGS, f"--proxy-server=socks5://127.0.0.1:{port}"]
-            command += ["--no-sandbox"] * (os.geteuid() == 0)  # it will not start as root otherwise
+            if os.geteuid() == 0:  # it will not start as root otherwise
+                command.append("--no-sandbox")
             command += [f"--user-data-dir={folder / 'work'}", "--", url]
             env = with_basics(dict.fromkeys(("HOME", "TMPDIR"), str(folder / "tmp")))
             launch = Launch(command, env, folder, folder, CEILINGS)

@@ -46,9 +46,8 @@ class GuardedProxy:
             if kind == _NAME:
                 host = (await reader.readexactly((await reader.readexactly(1))[0])).decode()
             else:
-                host = str(
-                    ipaddress.ip_address(await reader.readexactly(4 if kind == _IPV4 else 16))
-                )
+                packed = await reader.readexactly(4 if kind == _IPV4 else 16)
+                host = str(ipaddress.ip_address(packed))
             port = int.from_bytes(await reader.readexactly(2))
             if command != _CONNECT or not (far := await self._connect(host, port)):
                 writer.write(_REFUSED)
@@ -62,7 +61,8 @@ class GuardedProxy:
         try:
             addresses = await self._egress.addresses(f"http://{place}")
         except EgressDenied:
-            self.blocked.update([place] * (len(self.blocked) < MAX_BLOCKED))
+            if len(self.blocked) < MAX_BLOCKED:
+                self.blocked.add(place)
             return None
         except Unreachable:
             return None

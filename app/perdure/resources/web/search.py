@@ -108,7 +108,8 @@ class Search:
             raise NotSent(str(error)) from None
         if not response.is_success:
             status = response.status_code
-            is_off = status == 403 and self._config.engine == "searxng"
-            cause = f"The engine answered {status}." + " Add json to its search.formats." * is_off
+            cause = f"The engine answered {status}."
+            if status == 403 and self._config.engine == "searxng":
+                cause += " Add json to its search.formats."
             raise (NotSent if status == 429 or status >= 500 else ActionFailed)(cause)
         return codec.loads(content)

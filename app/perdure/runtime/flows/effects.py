@@ -121,9 +121,10 @@ class Errand:
         def waits(until: datetime) -> list[Wait]:
             if kind == "expiry":
                 return [Wait(kind="signal", step=self._shown_as, signal=signal, until=until)]
-            return [Wait(kind="sleep", step=self._shown_as, until=until)] * (kind == "sleep")
+            return [Wait(kind="sleep", step=self._shown_as, until=until)] if kind == "sleep" else []
 
-        seconds *= random.uniform(1, 1.25) if kind == "backoff" else 1
+        if kind == "backoff":
+            seconds *= random.uniform(1, 1.25)
         await self._run.sleep(self._name, seconds, backoff=kind == "backoff", waits=waits)
 
     # Actions and handlers

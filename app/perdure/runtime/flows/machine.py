@@ -2,8 +2,8 @@
 
 It is pure, so replaying the journaled inputs over any earlier snapshot gives the same one again.
 This module has the life of branches and steps. `kinds.py` says what each kind of step does,
-`fans.py` runs a step's branches, `signals.py` carries changes to triggers, and `guesses.py` keeps
-the work on provisional fields apart.
+`fans.py` runs a step's branches, `realms.py` opens and closes flows, `signals.py` carries changes
+to triggers, and `guesses.py` keeps the work on provisional fields apart.
 """
 
 from collections.abc import Iterator
@@ -298,7 +298,8 @@ class Machine:
             names["steps"] = dict(realm.outputs)
             for each in lineage:
                 names["steps"] |= each.outputs or {}
-        if state := guesses.state_of(self, branch) if "state" in used else None:
+        state = guesses.state_of(self, branch) if "state" in used else None
+        if state:
             names["state"] = state.peek()
         names |= more
         value = expressions.evaluate(text, {name: names[name] for name in used & names.keys()})

@@ -50,7 +50,8 @@ def planner(dag: Dag, asked: AgentSpec, actions: Mapping[str, ActionSpec]) -> Ag
     if asked.output and asked.output.is_data:
         schema = codec.dumps(asked.output.as_schema(for_checking=False))
         rules.append(f"The final result must fit this JSON Schema: {schema}")
-    rules += [_AUTO] * (dag.plan == "auto")
+    if dag.plan == "auto":
+        rules.append(_AUTO)
     instruct = [] if asked.instruct is None else [codec.as_text(asked.instruct)]
     output = OutputSpec.model_validate({"schema": _SCHEMA, "validators": [CHECK]})
     changes = {"instruct": "\n\n".join(instruct + rules), "output": output, "actions": []}

@@ -112,7 +112,8 @@ class Program:
                 wiring.awaited.add(step.wait.signal)
             if isinstance(step, CollectStep):
                 slots = wiring.slots.setdefault(step.collect, [])
-                slots += [step.slot] * (step.slot not in slots)
+                if step.slot not in slots:
+                    slots.append(step.slot)
 
 
 def as_flow(main: Flow | Dag) -> Flow:

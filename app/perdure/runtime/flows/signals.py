@@ -37,7 +37,7 @@ def change(machine: "Machine", branch: Branch, change: Change) -> None:
     if machine.can_write and _wiring(machine, branch.realm).reacts_to(change):
         machine.mark_written(branch, across_flows=False)  # another try would set that off again
     if guess := machine.now.guesses.get(branch.guess or ""):
-        if change.op in ("set", "append", "unset"):
+        if change.is_to_state:
             private_state(machine, branch).apply(change)
         guess.changes.append((step, branch.scope, change))
     else:
@@ -50,7 +50,7 @@ def private_state(machine: "Machine", branch: Branch) -> State:
     if name not in machine.private_states:
         state = machine.private_states[name] = machine.states[branch.realm].copy_with([])
         for *_, change in machine.now.guesses[name].changes:
-            if change.op in ("set", "append", "unset"):
+            if change.is_to_state:
                 with suppress(StepFailed):  # it no longer fits, so `accept` will withdraw the guess
                     state.apply(change)
     return machine.private_states[name]

@@ -35,6 +35,10 @@ class Change(NamedTuple):
     key: str
     value: Json = None
 
+    @property
+    def is_to_state(self) -> bool:
+        return self.op in ("set", "append", "unset")
+
 
 @dataclass
 class Fan:

@@ -30,7 +30,7 @@ class State:
         other = State({})
         other._values, other._sizes, other._total = self.peek(), dict(self._sizes), self._total
         for change in changes:
-            if change.op in ("set", "append", "unset"):
+            if change.is_to_state:
                 other.apply(change)
         return other
 

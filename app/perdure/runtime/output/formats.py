@@ -29,11 +29,7 @@ class Format:
         if not self.text_field:
             return f"{self.rule} It must fit this JSON Schema:"
         fields = [
-            (
-                self.text_field
-                if (field := shape.key(name)) and field.is_text
-                else self.other_field
-            ).replace("NAME", name)
+            (self.text_field if _is_text(shape, name) else self.other_field).replace("NAME", name)
             for name in shape.keys
         ]
         template = self.frame.format("\n".join(fields))
@@ -78,7 +74,12 @@ def why_only_json(shape: Shape) -> str | None:
 
 def best_for(shape: Shape) -> FormatName:
     """Models write long text best where they need not escape it."""
-    is_text = [bool(field and field.is_text) for field in map(shape.key, shape.keys)]
+    is_text = [_is_text(shape, name) for name in shape.keys]
     if why_only_json(shape) or not any(is_text):
         return "json"
     return "xml_field" if all(is_text) else "hybrid"
+
+
+def _is_text(shape: Shape, name: str) -> bool:
+    field = shape.key(name)
+    return field is not None and field.is_text

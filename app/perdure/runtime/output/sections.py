@@ -75,10 +75,8 @@ class JsonBody:
             return [], None
         updates, reading = self._reader.close(), self._reader.readings[0]
         if reading.problem and self._may_be_text and not written.startswith(("{", "[", "`")):
-            streamed = not (self._has_streamed or updates)
-            return updates + list(updates_of(written, self._place)), Reading(
-                written, streamed=streamed
-            )
+            reading = Reading(written, streamed=not (self._has_streamed or updates))
+            return [*updates, *updates_of(written, self._place)], reading
         return updates, reading
 
 

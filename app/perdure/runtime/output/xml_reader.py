@@ -41,8 +41,10 @@ class XmlReader(SectionReader):
             elif _CLOSING.fullmatch(tag):
                 self._write("".join(after or ()))
                 after = [tag]
+            elif after is None:
+                self._write(tag)
             else:
-                self._write(tag) if after is None else after.append(tag)
+                after.append(tag)
         if after is None:
             self._fail(f"{name}: the answer ends before its </field>")
         else:

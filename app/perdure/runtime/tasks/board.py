@@ -135,22 +135,26 @@ class Board(Record):
         ]
 
     def summary(self, *, accepted: bool = False) -> Task:
-        cards, criteria = self.cards.values(), list(self.criteria.values())
-        has_work = any(a.sha256 for a in self.artifacts) or any(c.summary for c in cards)
-        is_degraded = self.strategy == "taskboard" and any(c.status == "failed" for c in cards)
+        criteria = list(self.criteria.values())
         return Task(
             accepted=accepted,
-            artifact_status=("degraded" if is_degraded else "accepted")
-            if accepted
-            else "partial"
-            if has_work
-            else "none",
+            artifact_status=self._artifact_status(accepted),
             strategy=self.strategy,
             progress=sum(criterion.status == "met" for criterion in criteria) / len(criteria),
             criteria=criteria,
             artifacts=self.artifacts,
             obstacles=self.obstacles,
         )
+
+    def _artifact_status(
+        self, accepted: bool
+    ) -> Literal["accepted", "degraded", "partial", "none"]:
+        cards = self.cards.values()
+        if accepted:
+            is_degraded = self.strategy == "taskboard" and any(c.status == "failed" for c in cards)
+            return "degraded" if is_degraded else "accepted"
+        has_work = any(a.sha256 for a in self.artifacts) or any(c.summary for c in cards)
+        return "partial" if has_work else "none"
 
     def _check_card(self, card: Card, cards: dict[str, Card]) -> None:
         earlier = self.cards.get(card.id)

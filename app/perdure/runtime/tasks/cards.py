@@ -92,16 +92,13 @@ class Attempt(Aide):
             problem = "It used all its turns without finishing."
         problem = await self._reflected(report, problem)
         setbacks = [*card.setbacks, problem[:2000]] if problem else card.setbacks
-        ending = (
-            "setback"
-            if len(setbacks) <= crew.effort.repairs
-            else "blocked"
-            if card.required
-            else "failed"
-        )
-        card = card.model_copy(
-            update={"status": ending if problem else "completed", "setbacks": setbacks}
-        )
+        if not problem:
+            status = "completed"
+        elif len(setbacks) <= crew.effort.repairs:
+            status = "setback"
+        else:
+            status = "blocked" if card.required else "failed"
+        card = card.model_copy(update={"status": status, "setbacks": setbacks})
         heeded = max(self._guided, crew.board.heeded) if not problem else None
         crew.change(cards=[card], evidence=self._gathered, heeded=heeded)
         crew.writing = {write: id for write, id in crew.writing.items() if id != card.id}
@@ -169,7 +166,8 @@ class Attempt(Aide):
         unwritten = [
             f"{file.path} is {file.status}" for file, _ in files if file.status != "written"
         ]
-        unwritten += ["a path is not valid"] * (len(paths) < len(report.get("files", ())))
+        if len(paths) < len(report.get("files", ())):
+            unwritten.append("a path is not valid")
         if report["status"] == "blocked":
             return self._card, f"Its worker could not finish: {report['summary']}"
         if unwritten:
@@ -254,7 +252,9 @@ class Attempt(Aide):
         board, card = self._crew.board, self._card
         if board.strategy != "taskboard":
             return [other for other in board.cards.values() if other.id != card.id]
-        ids = [*card.depends_on, *[RESEARCH] * (RESEARCH in board.cards and card.id != RESEARCH)]
+        ids = list(card.depends_on)
+        if RESEARCH in board.cards and card.id != RESEARCH:
+            ids.append(RESEARCH)
         for id in ids:
             ids += [other for other in board.cards[id].depends_on if other not in ids]
         return [board.cards[id] for id in dict.fromkeys(ids)]

@@ -114,10 +114,10 @@ class Crew:
         context: Context | None = None,
     ) -> Json:
         """One agent, under that name in the journal. Raises a Failure."""
-        rules = {"validators": ["the host"] * bool(check), "max_retries": self.effort.repairs}
+        checks = {"the host": check} if check else {}
+        rules = {"validators": list(checks), "max_retries": self.effort.repairs}
         output = OutputSpec.model_validate({"schema": schema} | rules)
-        role = Role(f"{name}/", name, False, stage, {"the host": check} if check else {})
-        role = replace(role, aides=[aide] if aide else [])
+        role = Role(f"{name}/", name, False, stage, checks, aides=[aide] if aide else [])
         return (await self.perform(role, instruct, given, output, actions, context)).data
 
     async def perform(

@@ -65,14 +65,16 @@ async def _start(crew: Crew) -> None:
     fetch, workspace = context.installation.fetch, context.home.workspace
     attached = await attachments.load(crew.run, "", work.attachments, fetch, workspace)
     said = "\n".join(codec.as_text(slot) for slot in (work.info, work.input) if slot is not None)
-    given = [ledger.seen(said, id="input", kind="input", title="what was given")] * bool(said)
+    given = [ledger.seen(said, id="input", kind="input", title="what was given")] if said else []
     given += [
         ledger.seen(file.text, id=f"input.{n}", kind="input", title=file.name, names=[file.name])
         for n, file in enumerate(attached, 1)
         if isinstance(file, TextFile)
     ]
-    study = [Card(id=cards.RESEARCH, objective=_STUDY, required=False)]
-    crew.change(phase="planning", evidence=given, cards=study * (crew.effort.research == "card"))
+    study = []
+    if crew.effort.research == "card":
+        study.append(Card(id=cards.RESEARCH, objective=_STUDY, required=False))
+    crew.change(phase="planning", evidence=given, cards=study)
 
 
 async def _plan(crew: Crew) -> None:
@@ -98,16 +100,7 @@ async def _verify(crew: Crew) -> None:
     if not obstacles:
         try:
             answer = await _answer(crew, fresh)
-            fresh.append(
-                ledger.seen(
-                    answer.text or "",
-                    crew.most_verified,
-                    id=f"answer@{board.round}",
-                    kind="answer",
-                    title=ANSWER,
-                    names=[ANSWER],
-                )
-            )
+            fresh.append(_as_evidence(crew, answer))
         except (OutputInvalid, OutputTruncated) as failure:
             obstacles.append(f"There is no usable final response. {failure}")
     earlier = [each for each in board.evidence if each.kind != "answer" or answer]
@@ -146,6 +139,11 @@ async def _answer(crew: Crew, files: list[ledger.Evidence]) -> Outcome:
     }
     role = Role(f"{ANSWER}/{board.round}/", ANSWER, stage="finalizer")
     return await crew.perform(role, reports.ANSWER, given, crew.work.output)
+
+
+def _as_evidence(crew: Crew, answer: Outcome) -> ledger.Evidence:
+    text, id = answer.text or "", f"answer@{crew.board.round}"
+    return ledger.seen(text, crew.most_verified, id=id, kind="answer", title=ANSWER, names=[ANSWER])
 
 
 def _withdraw_answer(crew: Crew) -> None:

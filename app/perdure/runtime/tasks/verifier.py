@@ -74,18 +74,16 @@ async def _ask(
     evidence: list[Evidence],
 ) -> dict[str, Json]:
     cards = crew.board.cards.values()
-    cited = {id for card in cards for claim in card.claims for id in claim.evidence}
+    claims = [claim for card in cards for claim in card.claims]
+    withdrawn = [claim for card in cards for claim in card.withdrawn]
+    cited = {id for claim in claims for id in claim.evidence}
     # With too much to show, the start of this order is left out.
     ordered = sorted(evidence, key=lambda e: (e.kind in ("readback", "answer"), e.id in cited))
     given = {
         "goal": crew.work.goal,
         "criteria": {id: criterion.text for id, criterion in dirty.items()},
-        "claims": [
-            claim.model_dump(exclude_defaults=True) for card in cards for claim in card.claims
-        ][-60:],
-        "claims_that_found_no_evidence": [claim for card in cards for claim in card.withdrawn][
-            -20:
-        ],
+        "claims": [claim.model_dump(exclude_defaults=True) for claim in claims[-60:]],
+        "claims_that_found_no_evidence": withdrawn[-20:],
         "evidence": crew.evidence_for("verifier", ordered),
         "why_your_last_verdicts_were_refused": {
             id: overruled[id] for id in dirty if id in overruled

@@ -1,2 +1,4 @@
-"""Workspaces, apart from their storage: what they hold, how text is searched and edited, and the
-actions that agents use. Start at `workspace.py`."""
+"""Workspaces, apart from their storage: what they hold, and how text is searched and edited.
+
+Start at `workspace.py`. The actions that agents use on one are in `actions/workspace.py`.
+"""

@@ -51,7 +51,7 @@ def apply_patch(text: str, diff: str) -> str:
         if hunk.ends_bare and done == len(lines):
             ends_open = hunk.ends_bare != {"-"}
     patched += lines[done:]
-    return "\n".join(patched) + "\n" * (bool(patched) and not ends_open)
+    return "\n".join(patched) + ("\n" if patched and not ends_open else "")
 
 
 def _hunks(diff: str) -> list[_Hunk]:
@@ -69,8 +69,10 @@ def _hunks(diff: str) -> list[_Hunk]:
         elif mark == "\\":
             hunks[-1].ends_bare.add(last)
         else:
-            hunks[-1].old += [rest] * (mark != "+")
-            hunks[-1].new += [rest] * (mark != "-")
+            if mark != "+":
+                hunks[-1].old.append(rest)
+            if mark != "-":
+                hunks[-1].new.append(rest)
             last = mark
     return hunks
 

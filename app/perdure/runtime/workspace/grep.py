@@ -34,7 +34,7 @@ class Pattern:
         options.log_errors, options.never_capture, options.max_mem = False, True, 2 << 20
         source = asked.pattern.encode()
         try:
-            self._compiled = re2.compile(b"(?m)" * asked.regex + source, options)
+            self._compiled = re2.compile(b"(?m)" + source if asked.regex else source, options)
         except re2.error as error:
             cause = error.args[0].decode(errors="replace").replace("(?m)", "", 1)[:200]
             message = f"pattern: {cause}. The syntax is RE2's: no lookaround or backreferences."

@@ -177,8 +177,7 @@ async def _require_a_tree(connection: Connection, workspace: WorkspaceRow, path:
     """So that the files could be laid out on a disk."""
     under = Where(workspace, "file").under(path)
     above = await documents.named(connection, workspace, "file", folders_of(path))
-    for other in [*above.values(), *await under.select(connection, "name", 1)]:
-        message = (
-            f"{path!r} clashes with the file {other['name']!r}: a file cannot be a folder too."
-        )
+    if clashes := [*above.values(), *await under.select(connection, "name", 1)]:
+        other = clashes[0]["name"]
+        message = f"{path!r} clashes with the file {other!r}: a file cannot be a folder too."
         raise Conflict(message, code="path_conflict")

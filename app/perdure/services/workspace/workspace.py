@@ -90,9 +90,8 @@ class OpenWorkspace:
         while True:
             async with self.site.writing(make=False) as (connection, workspace):
                 where = Where(workspace, None, Filters(scope=scope)).add("key > ?", key)
-                if not (
-                    rows := await where.select(connection, "key", PRUNED_AT_ONCE, "key, type, name")
-                ):
+                rows = await where.select(connection, "key", PRUNED_AT_ONCE, "key, type, name")
+                if not rows:
                     break
                 gone = await delete_unpinned(connection, workspace, rows, dry_run=dry_run)
                 await self.site.index_changed(connection, workspace)

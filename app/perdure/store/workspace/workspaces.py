@@ -138,7 +138,9 @@ async def lock_for_job(connection: Connection, id: int, job_id: int | None) -> W
 
 async def neglected(connection: Connection, space: str | None, limit: int) -> list[Row]:
     """Those with work to do and no job. With no `space`, embedding is not work."""
-    behind = ["name IS NULL"] + ["needs_upkeep", "space < $2", "space > $2"] * (space is not None)
+    behind = ["name IS NULL"]
+    if space is not None:
+        behind += ["needs_upkeep", "space < $2", "space > $2"]
     each = (
         f"""(SELECT id, job_id FROM workspaces w WHERE {condition}
              AND NOT {queue.job_exists_sql("w.job_id")} LIMIT $1)"""
