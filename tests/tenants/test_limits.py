@@ -140,6 +140,20 @@ def test_a_tenant_that_floods_the_queue_keeps_no_other_waiting(api, tenant, worl
     assert tenant.finish(flood[-1])["text"] == "ok"
 
 
+def test_tenants_that_are_not_held_cannot_shut_out_one_that_is(api, tenant, world):
+    gate = world.gate()
+    world.always = lambda seen: held_back(gate)
+    tenant.limit(max_running=5)
+    with api.with_key("run", tenant="uncapped") as other:
+        others = [who.create(input="x") for who in (api, other) for _ in range(CAPACITY // 2)]
+        until(lambda: len(world.requests) > CAPACITY * 0.9)
+        ids = [tenant.create(input="x") for _ in range(2)]
+        until(lambda: (now := tenant.standing())["running"] == now["held"] == 1)
+        gate.set()
+        assert {other.finish(id)["text"] for id in others[CAPACITY // 2 :]} == {"ok"}
+    assert {tenant.finish(id)["text"] for id in ids} == {"ok"}
+
+
 def test_places_go_to_whoever_runs_the_fewest_and_the_last_to_none_who_is_busy():
     lines = [Line("a", held=99, running=10), Line("b", 99, 4), Line("c", 2, 0), Line("d", 0, 0)]
     assert share(lines, free=15, reserve=3) == {"c": 2, "b": 8, "a": 2}

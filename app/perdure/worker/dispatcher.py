@@ -55,7 +55,7 @@ class Dispatcher:
     async def _dispatch(self) -> None:
         async with self._database.connection() as connection:
             self._some_are_held = await admission.any_held(connection)
-        if not self._some_are_held or self._free <= 0:
+        if not self._some_are_held:
             return
         async with self._database.transaction() as connection:
             if not await admission.begin_dispatching(connection):
@@ -64,7 +64,11 @@ class Dispatcher:
             untaken = await queue.count_untaken_runs(connection, self._capacity)
             lines = await admission.lines(connection, self._capacity)
             allowed = [await _within_limits(connection, line) for line in lines]
-            if places := share(allowed, self._free - untaken, self._reserve):
+            places = share(allowed, self._free - untaken, self._reserve)
+            # Jobs that were never held may fill every place for good, so none waits for a free one
+            # to get its first.
+            places |= Counter(line.tenant for line in allowed if line.held > 0 and not line.running)
+            if places:
                 await admission.release(connection, places)
 
 
