@@ -113,6 +113,9 @@ def test_a_key_and_an_operators_token_expire_with_their_streams(api, server, iss
 
 def test_a_key_has_only_so_many_streams_and_a_refused_one_starts_nothing(api):
     with api.with_key("run") as backend:
+        failed = backend.run(dag={"tasks": [{"id": "ask", "action": "locate"}]})["id"]
+        api.decide(failed, "deny")
+        assert api.finish(failed)["status"] == "failed"
         path = f"/v1/executions/{(id := backend.create(flow=MANUAL))}/stream"
         with ExitStack() as stack:
             for _ in range(STREAMS):
@@ -121,6 +124,7 @@ def test_a_key_has_only_so_many_streams_and_a_refused_one_starts_nothing(api):
             for refused in (
                 backend.get(path),
                 backend.post("/v1/executions", json={"input": "x"}, headers=sse),
+                backend.post(f"/v1/executions/{failed}/retry", headers=sse),
                 backend.post("/v1/chat/completions", json=CHAT | {"stream": True}),
                 backend.post("/v1/agents/plain/ag-ui", json=AG_UI),
             ):
