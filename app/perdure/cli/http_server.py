@@ -1,8 +1,9 @@
 """Uvicorn, on a socket that is bound first and under our own signal handling."""
 
+import asyncio
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -48,9 +49,18 @@ class HttpServer(uvicorn.Server):
             timeout_graceful_shutdown=GOODBYE_SECONDS,
         )
         super().__init__(config)
+        self._stopped = asyncio.Event()
 
     def stop(self) -> None:
         self.should_exit = True
+        self._stopped.set()
+
+    async def main_loop(self) -> None:
+        """Once a second, for the Date header. Uvicorn's own wakes an idle process ten times."""
+        while not await self.on_tick(0):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._stopped.wait()
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:

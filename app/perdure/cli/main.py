@@ -180,6 +180,8 @@ def openapi() -> None:
 
 
 def main() -> None:
+    # httpx takes this as its own command line not being installed, which saves 3 MB and 0.1 s.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("perdure").setLevel(logging.INFO)
     try:
