@@ -205,10 +205,11 @@ def planned_dag(
     plan: Literal["model", "auto"] = "model",
     max_tasks: int | None = None,
     approval: Literal["always", "never"] | None = None,
+    approvers: dict[str, Json] | None = None,
     **prompt: Unpack[Prompt],
 ) -> Step:
     written = _said(plan=plan, actions=list(actions), max_tasks=max_tasks, approval=approval)
-    return _step(dag=written | prompt)
+    return _step(dag=written | _said(approvers=approvers) | prompt)
 
 
 def sleep(seconds: float | str) -> Step:
@@ -221,11 +222,12 @@ def wait_for(
     *,
     arguments: Json = None,
     response_schema: dict[str, Json] | None = None,
+    approvers: dict[str, Json] | None = None,
     timeout: float | str | None = None,
     default: Json = ...,
 ) -> Step:
     asked = _said(kind=kind, prompt=prompt, arguments=arguments, response_schema=response_schema)
-    return _wait(asked, timeout, default)
+    return _wait(asked | _said(approvers=approvers), timeout, default)
 
 
 def wait_for_signal(name: str, *, timeout: float | str | None = None, default: Json = ...) -> Step:

@@ -1,5 +1,6 @@
 """The configuration's `models` and `key_pools`."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote, unquote_plus, urlsplit
 
@@ -29,6 +30,14 @@ HeaderName = Annotated[str, Field(pattern=r"^[\w!#$%&'*+.^`|~-]+$")]
 HeaderValue = Annotated[SecretStr, AfterValidator(_check_header)]
 Positive = Annotated[int, Field(ge=1)]
 PerMillion = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+def secrets_in(base_url: str | None, headers: Mapping[str, SecretStr]) -> list[str]:
+    url = urlsplit(base_url or "")
+    pairs = [pair.partition("=") for pair in url.query.split("&")]
+    in_url = [url.password or "", *(value for name, _, value in pairs if name != "api-version")]
+    in_headers = [value.get_secret_value() for value in headers.values()]
+    return [*in_headers, *in_url, *map(unquote, in_url), *map(unquote_plus, in_url)]
 
 
 class Shared(Part):
@@ -118,11 +127,7 @@ class ModelConfig(Shared):
     @property
     def secrets(self) -> list[str]:
         """What may be a credential, besides the key."""
-        url = urlsplit(self.base_url or "")
-        pairs = [pair.partition("=") for pair in url.query.split("&")]
-        in_url = [url.password or "", *(value for name, _, value in pairs if name != "api-version")]
-        in_headers = [value.get_secret_value() for value in self.headers.values()]
-        return [*in_headers, *in_url, *map(unquote, in_url), *map(unquote_plus, in_url)]
+        return secrets_in(self.base_url, self.headers)
 
     def allows(self, option: str) -> bool:
         return option in SAMPLING_OPTIONS or option in self.allowed_options

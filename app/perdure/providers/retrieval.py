@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
-from urllib.parse import urlsplit
 
+from perdure.config.models import secrets_in
 from perdure.config.retrieval import EmbeddingConfig, Endpoint, RerankConfig
 from perdure.outbound.http import Interrupted, Outbound, Unreachable
 from perdure.outbound.secrets import redact
@@ -76,8 +76,7 @@ async def _post(
         cause = error_text(reply)
     except (ValueError, TypeError, LookupError, AttributeError):
         cause = f"something other than what {path} should give."
-    in_url = [pair.partition("=")[2] for pair in urlsplit(url).query.split("&")]
-    secrets = [*headers.values(), *in_url]
+    secrets = [*headers.values(), *secrets_in(config.base_url, config.headers)]
     raise RetrievalFault(
         f"The server answered {response.status_code}: {redact(cause, secrets)[:300]}",
         blames_input=response.status_code in _ABOUT_THE_INPUT,

@@ -2,6 +2,7 @@
 
 import asyncio
 import mimetypes
+import os
 import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping
@@ -123,10 +124,22 @@ async def _in_time(reader: Reader, content: bytes) -> str:
         raise Unreadable(f"Reading it takes longer than {SECONDS} s.") from None
 
 
+def _without_secrets() -> dict[str, str]:
+    """A parser reads strangers' files, and needs only what finds Python and its packages."""
+    wanted = ("PYTHON", "LD_", "DYLD_", "LC_", "LANG", "PATH", "HOME", "TMPDIR")
+    return {name: value for name, value in os.environ.items() if name.startswith(wanted)}
+
+
 async def _apart(format: str, content: bytes) -> str:
     pipe, command = asyncio.subprocess.PIPE, [sys.executable, "-P", formats.__file__, format]
     child = await asyncio.create_subprocess_exec(
-        *command, str(MAX_TEXT_BYTES), str(SECONDS), stdin=pipe, stdout=pipe, stderr=pipe
+        *command,
+        str(MAX_TEXT_BYTES),
+        str(SECONDS),
+        stdin=pipe,
+        stdout=pipe,
+        stderr=pipe,
+        env=_without_secrets(),
     )
     try:
         output, _ = await child.communicate(content)
