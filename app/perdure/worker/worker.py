@@ -12,9 +12,9 @@ from perdure.runtime.core.threads import in_thread
 from perdure.runtime.durable.journal import Drained, Fenced
 from perdure.services.services import Services
 from perdure.store import claims
+from perdure.store.consumer import Consumer
 from perdure.store.executions import START, Row
 from perdure.store.listener import Listener
-from perdure.store.queue import Consumer
 from perdure.store.writer import LogWriter
 from perdure.worker import retention, schedules
 from perdure.worker.courier import Courier
