@@ -10,7 +10,7 @@ from perdure.runtime.core.events import ExecutionQueued, TextDelta
 from perdure.runtime.core.ids import new_id
 from perdure.runtime.core.records import Execution, Usage
 from perdure.runtime.durable.journal import Fenced
-from perdure.store import appends, claims, executions, log
+from perdure.store import appends, claims, executions, intake, log
 from perdure.store.database import Database
 from perdure.store.journal import PostgresJournal
 from perdure.store.writer import LogWriter
@@ -32,11 +32,9 @@ async def claimed(writer):
     execution = Execution(
         id=id, status="queued", usage=Usage(), last_event_id=1, metadata={}, created_at=clock.now()
     )
-    new = executions.NewExecution(
-        execution, "t", "k", "{}", *log.number(id, 0, [ExecutionQueued()])
-    )
+    new = intake.NewExecution(execution, "t", "k", "{}", *log.number(id, 0, [ExecutionQueued()]))
     async with writer.database.connection() as connection:
-        await executions.admit(connection, new)
+        await intake.admit(connection, new)
         job_id = (await executions.find(connection, "t", id))["job_id"]
         journal = PostgresJournal(writer, (await claims.claim(connection, {job_id: id}))[job_id])
         assert await claims.claim(connection, {job_id: id}) == {}

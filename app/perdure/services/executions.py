@@ -6,6 +6,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from perdure.bus.bus import Bus
 from perdure.bus.feeds import Feed, Stopping
@@ -24,9 +25,10 @@ from perdure.services.planning import Origin, Planner
 from perdure.services.tenants import Tenants
 from perdure.services.turns import Ended, start_delayed, take_turn
 from perdure.services.webhooks import Webhooks
-from perdure.store import endings, executions, log, sessions, steps
+from perdure.store import endings, executions, intake, log, sessions, steps
 from perdure.store.database import Database
-from perdure.store.executions import NewExecution, Row
+from perdure.store.executions import Row
+from perdure.store.intake import Intake, NewExecution
 from perdure.store.log import Logged
 
 _SETTLING = LAST_EVENTS | {"execution.waiting"}
@@ -39,6 +41,10 @@ class Executions:
     planner: Planner
     tenants: Tenants
     webhooks: Webhooks
+
+    @cached_property
+    def intake(self) -> Intake:
+        return Intake(self.database)
 
     async def start(
         self, caller: Caller, request: ExecutionRequest, idempotency_key: str | None, id: str = ""
@@ -61,13 +67,12 @@ class Executions:
 
     async def _admit(self, new: NewExecution, work: Work) -> bool:
         if not (work.session or new.execution.start_at):
-            async with self.database.connection() as connection:
-                return await executions.admit(connection, new)
+            return await self.intake.admit(new)
         async with self.database.transaction() as connection:
             if new.execution.start_at or not work.session:
-                return await executions.admit(connection, new)
+                return await intake.admit(connection, new)
             await sessions.lock(connection, new.tenant, work.session)
-            if not await executions.admit(connection, new):
+            if not await intake.admit(connection, new):
                 return False
             ended = await take_turn(connection, new.tenant, new.execution.id, work)
         self._announce(ended)

@@ -28,9 +28,10 @@ from perdure.services.executions import Executions, digest_of, found, prepare
 from perdure.services.planning import Origin, Planner
 from perdure.services.workspace.copies import Copy
 from perdure.services.workspace.workspaces import Workspaces
-from perdure.store import audit, executions, forks, inbox, recordings, snapshots, steps
+from perdure.store import audit, executions, forks, inbox, intake, recordings, snapshots, steps
 from perdure.store.database import Connection, Database
-from perdure.store.executions import NewExecution, Row
+from perdure.store.executions import Row
+from perdure.store.intake import NewExecution
 
 _NOT_INHERITED = {"session", "on_busy", "memory"}
 
@@ -209,7 +210,7 @@ def _prepare(
 async def _admit(connection: Connection, new: NewExecution, of: str, asked: RetryRequest) -> bool:
     """The original's lock keeps it from being deleted, or retried twice at once."""
     original = found(await executions.lock(connection, of), of)
-    if not await executions.admit(connection, new):
+    if not await intake.admit(connection, new):
         return False
     from_step = asked.from_step if isinstance(asked, ForkRequest) else None
     if not (from_step or await forks.note_retry(connection, new.tenant, of) or asked.repeat_writes):

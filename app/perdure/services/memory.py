@@ -10,7 +10,8 @@ from perdure.runtime.request import Work
 from perdure.services.access import Caller
 from perdure.services.executions import prepare
 from perdure.services.planning import Origin
-from perdure.store.executions import NewExecution, Row
+from perdure.store.executions import Row
+from perdure.store.intake import NewExecution
 
 
 def extraction_after(row: Row, work: Work, outcome: Outcome, spent: Usage) -> NewExecution | None:

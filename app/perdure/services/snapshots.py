@@ -28,7 +28,7 @@ from perdure.services.executions import Executions, digest_of, prepare
 from perdure.services.planning import Origin
 from perdure.services.signals import find_flow, lock_flow
 from perdure.services.skills.skills import Skills
-from perdure.store import executions, inbox, mailbox, queue, snapshots, steps
+from perdure.store import executions, inbox, intake, mailbox, queue, snapshots, steps
 from perdure.store.database import Connection, Database
 from perdure.store.executions import Row
 
@@ -159,7 +159,7 @@ class Snapshots:
         if machine.now.lifecycle != "open" or Seal() in export.mail:
             new.execution.lifecycle = "sealed"
         async with self.database.transaction() as connection:
-            if admitted := await executions.admit(connection, new):
+            if admitted := await intake.admit(connection, new):
                 row = await lock_flow(connection, caller.tenant, new.execution.id)
                 await _furnish(connection, row, export, machine)
         if not admitted:  # a request alongside this one used the key first

@@ -2,21 +2,29 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any, Self, cast
+from uuid import UUID
 
 from pgqueuer import Job, Queries, QueueManager, RetryRequested
 from pgqueuer.core.tm import TaskManager
 
-from perdure.runtime.core import codec
+from perdure.runtime.core import clock, codec
+from perdure.store import queue
 from perdure.store.database import Database, Pool
 from perdure.store.listener import Listener
 
 log = logging.getLogger(__name__)
 
-POLL = timedelta(seconds=1)
+POLL, LEAST_POLL = timedelta(seconds=1), timedelta(seconds=0.1)
 BATCH = 16
+GATHER_SECONDS = 0.01
+"""After a dequeue that gave several jobs, so that the next gives more."""
+_NOTICE = """{"type": "table_changed_event", "channel": "", "operation": "insert", "table": "",
+              "sent_at": "2000-01-01T00:00:00Z"}"""
 
 OnRun = Callable[[str, int, bool], Awaitable[None]]
 """Takes the execution's id, the job's id, and whether it is suspected of killing workers."""
@@ -35,6 +43,31 @@ class Consumer:
         self._database, self._listener = database, listener
         self._lease, self._capacity = timedelta(seconds=lease_seconds), capacity
         self._shutdown = asyncio.Event()
+        self._manager: _Manager | None = None
+
+    @property
+    def id(self) -> UUID | None:
+        """Under which it holds jobs. None unless it is taking them."""
+        return (
+            self._manager.queue_manager_id
+            if self._manager and not self._shutdown.is_set()
+            else None
+        )
+
+    def bring(self, execution_id: str, job_id: int) -> None:
+        """A run that was enqueued as already this consumer's. It is then like any that it took."""
+        assert self._manager
+        times = dict.fromkeys(("created", "updated", "heartbeat", "execute_after"), clock.now())
+        job: dict[str, object] = {
+            "id": job_id,
+            "priority": 0,
+            "status": "picked",
+            "entrypoint": "run",
+            "headers": None,
+        }
+        job |= {"payload": queue.run_payload(execution_id), "queue_manager_id": self.id}
+        self._manager.queries.brought.append(Job.model_validate(job | times))
+        self._manager.queries.driver.wake()
 
     def stop(self) -> None:
         """Take no more jobs. `run` returns when the handlers have; cancelling it deletes jobs."""
@@ -46,7 +79,7 @@ class Consumer:
         # is done with a job before a commit that does wait, and so flushes those before it.
         pool = await self._database.direct_pool(3, synchronous_commit="off")
         driver = _PatientDriver(self._database, pool, self._listener)
-        manager = _Manager(_Queries(driver))
+        manager = self._manager = _Manager(_Queries(driver))
         manager.shutdown = self._shutdown
 
         @manager.entrypoint("run", on_failure="hold")
@@ -72,29 +105,46 @@ class Consumer:
 
 
 class _Manager(QueueManager):
+    queries: "_Queries"
+
     async def _effective_dequeue_timeout(self, dequeue_timeout: timedelta) -> timedelta:
-        """Until the next job is due. PgQueuer asks up to three times, after every job."""
-        [row] = await self.queries.driver.fetch(
-            """SELECT min(first) - now() AS due_in FROM unnest($1::text[]) AS kind, LATERAL (
-                   SELECT min(execute_after) AS first FROM pgqueuer
-                   WHERE entrypoint = kind AND status = 'queued') AS earliest""",
-            list(self.entrypoint_registry),
-        )
-        due_in = dequeue_timeout if row["due_in"] is None else cast(timedelta, row["due_in"])
-        return min(dequeue_timeout, max(due_in, self.min_dequeue_poll_interval))
+        return timedelta(seconds=await self.queries.until_next_look(list(self.entrypoint_registry)))
 
 
 class _Queries(Queries):
+    """Asks Postgres only when there is news, or a job is due. PgQueuer asks five times a job."""
+
     driver: "_PatientDriver"
-    _took_the_last = False
+
+    def __init__(self, driver: "_PatientDriver") -> None:
+        super().__init__(driver)
+        self.brought: list[Job] = []
+        self._next_look, self._is_busy = 0.0, False
 
     async def dequeue(self, batch_size: int, *others: Any, **named: Any) -> list[Job]:
-        """PgQueuer asks until it gets nothing. After a short batch, there is no need to."""
-        jobs: list[Job] = []
-        if self.driver.take_news() or not self._took_the_last:
+        jobs, self.brought = self.brought, []
+        if not jobs and (self.driver.has_news or self._next_look <= time.monotonic()):
+            if self._is_busy:
+                await asyncio.sleep(GATHER_SECONDS)
+            self.driver.has_news = False
             jobs = await super().dequeue(batch_size, *others, **named)
-        self._took_the_last = 0 < len(jobs) < batch_size
+            self._next_look = 0 if len(jobs) == batch_size else math.inf
+            self._is_busy = 1 < len(jobs) < batch_size
         return jobs
+
+    async def until_next_look(self, kinds: list[str]) -> float:
+        """At most POLL, since nothing announces a job whose worker has gone silent."""
+        if self._next_look == math.inf:
+            [row] = await self.driver.fetch(
+                """SELECT min(first) - now() AS due_in FROM unnest($1::text[]) AS kind, LATERAL (
+                       SELECT min(execute_after) AS first FROM pgqueuer
+                       WHERE entrypoint = kind AND status = 'queued') AS earliest""",
+                kinds,
+            )
+            due_in = POLL if row["due_in"] is None else cast(timedelta, row["due_in"])
+            self._next_look = time.monotonic() + min(POLL, max(due_in, LEAST_POLL)).total_seconds()
+        has_work = self.brought or self.driver.has_news
+        return 0 if has_work else max(0.001, self._next_look - time.monotonic())
 
 
 async def _retrying(handling: Awaitable[None]) -> None:
@@ -112,13 +162,13 @@ class _PatientDriver:
         self._database, self._pool, self._listener = database, pool, listener
         self.shutdown = asyncio.Event()
         self.tm = TaskManager()
-        self._has_news = False
+        self.has_news = False
+        """Whether a job has been enqueued since the last dequeue began."""
         self._forwarders: dict[Callable[[str], None], Callable[[str], None]] = {}
 
-    def take_news(self) -> bool:
-        """Whether the queue has changed since this was last asked."""
-        had_news, self._has_news = self._has_news, False
-        return had_news
+    def wake(self) -> None:
+        for callback in self._forwarders:
+            callback(_NOTICE)
 
     async def fetch(self, query: str, *args: object) -> list[dict[str, object]]:
         rows = await self._database.persistently(lambda: self._pool.fetch(query, *args))
@@ -135,8 +185,8 @@ class _PatientDriver:
             """PgQueuer dequeues once for each notice, however many have piled up."""
             if "table_changed_event" not in payload:
                 callback(payload)
-            elif not self._has_news:
-                self._has_news = True
+            elif not self.has_news:
+                self.has_news = True
                 callback(payload)
 
         self._forwarders[callback] = forward

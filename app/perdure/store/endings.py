@@ -13,7 +13,18 @@ from perdure.runtime.core.events import (
 from perdure.runtime.core.records import ActionRecord, Execution, InboxItem, Outcome, Status, Usage
 from perdure.runtime.core.redaction import redacted
 from perdure.runtime.flows.driver import TOPIC
-from perdure.store import executions, inbox, log, mailbox, outbox, queue, sessions, steps, tenants
+from perdure.store import (
+    executions,
+    inbox,
+    intake,
+    log,
+    mailbox,
+    outbox,
+    queue,
+    sessions,
+    steps,
+    tenants,
+)
 from perdure.store.database import Connection
 from perdure.store.executions import Row
 from perdure.store.log import Logged
@@ -55,7 +66,7 @@ async def end(
     await outbox.announce(connection, row, logged)
     await tenants.charge(connection, row["tenant"], reserved)
     if row["start_at"]:
-        await queue.cancel_timer(connection, id, executions.START)
+        await queue.cancel_timer(connection, id, intake.START)
     await connection.execute(
         """UPDATE executions SET status = $2, outcome = $3, usage = $4, ended_at = $5,
                reserved = '{}', job_id = NULL, claimed = false, held = false, waiting_on = NULL

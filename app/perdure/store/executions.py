@@ -1,16 +1,13 @@
-"""Storing, finding and locking executions."""
+"""Finding and locking executions. `intake.py` stores new ones."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import select
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.records import ENDED, Execution, Usage
-from perdure.store import admission, log, queue
 from perdure.store.database import Connection, Database
-from perdure.store.log import Logged
 from perdure.store.tables import executions as tables
 
 Row = Mapping[Any, Any]
@@ -18,69 +15,6 @@ Row = Mapping[Any, Any]
 _COLUMNS = [column for column in tables.executions.columns if column.name != "plan"]
 COLUMNS = ", ".join(column.name for column in _COLUMNS)
 """All but the plan, which may be large."""
-START = "@start"
-"""The topic of the timer that ends a delay."""
-_ADMIT = f"""
-WITH verdict AS MATERIALIZED ({admission.verdict_sql("$2")} WHERE $21),
-job AS ({queue.enqueue_run_sql("$11 FROM verdict WHERE NOT held")}),
-inserted AS (
-    INSERT INTO executions (id, tenant, key_id, agent, agent_revision, idempotency_key,
-        request_hash, plan, metadata, created_at, flow, flow_revision, lifecycle, session,
-        workspace, task, webhook, start_at, job_id, held, status, last_event_id)
-    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $13, $14, $15, $16, $17, $18, $19, $20,
-        (SELECT id FROM job), EXISTS (SELECT FROM verdict WHERE held), 'queued', 1)
-    ON CONFLICT (tenant, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
-    RETURNING id, tenant)
-INSERT INTO events (execution_id, last_id, tenant, batch)
-SELECT id, 1, tenant, $12 FROM inserted RETURNING true"""
-
-
-@dataclass(frozen=True)
-class NewExecution:
-    execution: Execution
-    tenant: str
-    key_id: str
-    plan: str
-    first_event: Logged
-    idempotency_key: str | None = None
-    request_hash: bytes | None = None
-    webhook: str | None = None
-
-
-async def admit(connection: Connection, new: NewExecution) -> bool:
-    """Store a queued execution. False if another has its idempotency key.
-
-    The same statement gives it a job or holds it, unless it must wait for its session's turn or its
-    time, which takes a transaction. A job whose execution was not stored is stale, and harmless.
-    """
-    execution = new.execution
-    inserted = await connection.fetchval(
-        _ADMIT,
-        execution.id,
-        new.tenant,
-        new.key_id,
-        execution.agent,
-        execution.agent_revision,
-        new.idempotency_key,
-        new.request_hash,
-        new.plan,
-        codec.dumps(execution.metadata),
-        execution.created_at,
-        queue.run_payload(execution.id),
-        log.as_batch([new.first_event]),
-        execution.flow,
-        execution.flow_revision,
-        execution.lifecycle,
-        execution.session,
-        None if execution.workspace == execution.id else execution.workspace,
-        execution.task and codec.dumps(execution.task),
-        new.webhook,
-        execution.start_at,
-        not (execution.session or execution.start_at),
-    )
-    if inserted and execution.start_at:
-        await queue.enqueue_timer(connection, execution.id, START, execution.start_at)
-    return bool(inserted)
 
 
 async def find(connection: Connection, tenant: str, id: str) -> Row | None:

@@ -15,6 +15,7 @@ from perdure.store import (
     endings,
     executions,
     inbox,
+    intake,
     log,
     mailbox,
     outbox,
@@ -23,7 +24,8 @@ from perdure.store import (
 )
 from perdure.store.appends import Append, Change
 from perdure.store.database import Connection
-from perdure.store.executions import NewExecution, Row
+from perdure.store.executions import Row
+from perdure.store.intake import NewExecution
 from perdure.store.log import Logged
 from perdure.store.writer import LogWriter
 
@@ -176,7 +178,7 @@ class PostgresJournal:
 
         async def close_up(connection: Connection, row: Row) -> list[Logged]:
             if follower:
-                await executions.admit(connection, follower)
+                await intake.admit(connection, follower)
             status: Status = "failed" if outcome.error else "completed"
             return (await endings.end(connection, row, status, outcome))[1]
 

@@ -23,13 +23,15 @@ def run_payload(execution_id: str, *, suspect: bool = False) -> bytes:
     return codec.encode([execution_id, suspect])
 
 
-def enqueue_run_sql(payload: str) -> str:
+def enqueue_run_sql(payload: str, taker: str = "NULL::uuid") -> str:
     """To use in a larger statement, which saves a transaction's round trips. It gives an `id`.
 
-    `payload` ends a select list, and so may go on with FROM and WHERE.
+    `payload` ends a select list, and so may go on with FROM and WHERE. Where `taker` gives
+    a consumer's id, the job is that one's at once, and it must be told (`Consumer.bring`).
     """
-    return f"""INSERT INTO pgqueuer (priority, status, entrypoint, payload)
-               SELECT 0, 'queued', 'run', {payload} RETURNING id, payload"""
+    status = f"CASE WHEN {taker} IS NULL THEN 'queued' ELSE 'picked' END::pgqueuer_status"
+    return f"""INSERT INTO pgqueuer (priority, status, queue_manager_id, entrypoint, payload)
+               SELECT 0, {status}, {taker}, 'run', {payload} RETURNING id, payload"""
 
 
 async def enqueue_runs(connection: Connection, suspected: Mapping[str, bool]) -> dict[str, int]:

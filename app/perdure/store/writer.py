@@ -19,6 +19,9 @@ from perdure.store.log import Logged
 
 log = logging.getLogger(__name__)
 
+GATHER_SECONDS = 0.004
+"""After a statement that several shared: most of its cost is fixed, so the next should be full."""
+
 Publish = Callable[[str, list[Logged]], None]
 """Is handed an execution's events once they are committed."""
 
@@ -70,6 +73,8 @@ class LogWriter:
                     self._stored(source, append)
                 else:
                     self.in_background(self._store_alone(source, append))
+            if len(stored) > 1:
+                await asyncio.sleep(GATHER_SECONDS)
 
     def _release(self, within: float) -> None:
         self._ready |= self._later.pop(within)

@@ -5,6 +5,7 @@ import logging
 import random
 from contextlib import AsyncExitStack, suppress
 from functools import partial
+from uuid import UUID
 
 from perdure.resources.processes import scratch
 from perdure.runtime.core.errors import Unavailable
@@ -13,7 +14,8 @@ from perdure.runtime.durable.journal import Drained, Fenced
 from perdure.services.services import Services
 from perdure.store import claims
 from perdure.store.consumer import Consumer
-from perdure.store.executions import START, Row
+from perdure.store.executions import Row
+from perdure.store.intake import START
 from perdure.store.listener import Listener
 from perdure.store.writer import LogWriter
 from perdure.worker import retention, schedules
@@ -46,7 +48,9 @@ class Worker:
         self._quarantine = asyncio.Lock()
         self._claiming: tuple[dict[int, str], asyncio.Task[dict[int, Row]]] | None = None
         self._draining = False
+        self._brought: dict[int, Row] = {}
         services.bus.on_poke.append(self._on_poke)
+        services.executions.intake.takers.append(self)
 
     async def run(self) -> None:
         """Returns once drained. Never cancel it: that would delete the jobs in flight."""
@@ -68,6 +72,15 @@ class Worker:
         for stretch in self._stretches:
             stretch.run.drain()
         asyncio.get_running_loop().call_later(self._services.settings.drain_seconds, self._abandon)
+
+    def offer(self) -> UUID | None:
+        """Only while it has little to do. After that the queue spreads work over all workers."""
+        return self._consumer.id if self._dispatcher.is_nearly_idle else None
+
+    def take(self, claimed: Row) -> None:
+        """If it has begun to drain since its offer, the lease runs out and another takes over."""
+        self._brought[claimed["job_id"]] = claimed
+        self._consumer.bring(claimed["id"], claimed["job_id"])
 
     def _abandon(self) -> None:
         for stretch in self._stretches:
@@ -94,7 +107,8 @@ class Worker:
                 # kills workers gathers its last strikes alone.
                 await self._quarantine.acquire()
                 alone.callback(self._quarantine.release)
-            row = await self._database.persistently(partial(self._claim, execution_id, job_id))
+            claim = partial(self._claim, execution_id, job_id)
+            row = self._brought.pop(job_id, None) or await self._database.persistently(claim)
             if row is None:
                 return
             stretch = Stretch(row, self._writer, self._services)
