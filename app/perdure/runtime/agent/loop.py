@@ -250,8 +250,9 @@ class Agent:
             return
         home, fetch = self._context.home, self._context.installation.fetch
         for number, artifact in enumerate(record.artifacts, 1):
-            images = [Attachment(path=artifact.path)] * artifact.media_type.startswith("image/")
-            prefix = f"{record.step}/{number}/"
+            if not artifact.media_type.startswith("image/"):
+                continue
+            images, prefix = [Attachment(path=artifact.path)], f"{record.step}/{number}/"
             with suppress(AttachmentFailed):
                 for found in await attachments.load(
                     home.run, prefix, images, fetch, home.workspace
