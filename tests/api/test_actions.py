@@ -8,6 +8,8 @@ def configure(config, world):
     headers = {"Authorization": "Bearer action-secret"}
     config["actions"]["signed"] = world.action("signed", {}, headers=headers)
     config["actions"]["offline"] = {"url": f"http://127.0.0.1:{free_port()}/"}
+    for method in ("GET", "PUT", "DELETE"):
+        config["actions"][method] = world.action(method, {}, method=method)
 
 
 def told(world):
@@ -83,6 +85,14 @@ def test_a_write_with_an_unknown_outcome_goes_to_a_person(api, world, fault):
     api.send_json(f"{url}/answer", value={"outcome": "failed"})
     assert (api.settle(id)["status"], len(world.acted["charge"])) == ("completed", 1)
     assert "did not take effect" in told(world)[0]
+
+
+@pytest.mark.parametrize("method", ["GET", "PUT", "DELETE"])
+def test_a_write_is_sent_once_even_if_http_calls_its_method_idempotent(api, world, method):
+    world.results[method].append(HANG_UP)
+    world.script(calls((method, {})))
+    id = api.run(input="x", actions=[method])["id"]
+    assert (len(world.acted[method]), api.records(id)[0]["status"]) == (1, "unknown")
 
 
 def test_a_person_can_retry_a_write_that_timed_out(api, world):

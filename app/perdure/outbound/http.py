@@ -102,6 +102,7 @@ class Outbound:
             self._sessions[reuse] = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, force_close=not reuse),
                 cookie_jar=aiohttp.DummyCookieJar(),  # or one caller's would go with the next
+                middlewares=(_only_once,),
                 skip_auto_headers=("accept", "accept-encoding"),
                 timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
                 # Looking for a proxy costs a thread hop per request, so only look if there is one.
@@ -112,6 +113,16 @@ class Outbound:
     @cached_property
     def _tls(self) -> SSLContext:
         return httpx.create_ssl_context()
+
+
+async def _only_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp would repeat a GET, PUT or DELETE whose connection broke, and it may be a write."""
+    try:
+        return await send(request)
+    except aiohttp.ClientError as error:
+        raise _translate(error) from error
 
 
 @lru_cache(maxsize=256)
