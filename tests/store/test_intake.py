@@ -58,7 +58,7 @@ async def test_a_worker_nearby_is_given_all_but_the_held_and_no_other_can_claim_
     consumer_id, taken = uuid4(), []
     database.sql("INSERT INTO tenant_limits VALUES ('capped', '{}', true)")
     (intake := Intake(database)).takers.append(
-        SimpleNamespace(offer=lambda: consumer_id, take=taken.append)
+        SimpleNamespace(offer=lambda count: consumer_id, take=taken.append)
     )
     await together(intake, free := new(plan='{"a": 1}'), new("capped"))
     [row] = taken

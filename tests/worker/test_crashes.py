@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.rig import assert_gapless, of_type, text_of, until
-from tests.rig.storage import sql
+from tests.rig.storage import sql, stalled
 from tests.rig.world import Reply, calls, pieces, says
 
 WORDS = "".join(f"w{i:03d}" for i in range(60))
@@ -83,6 +83,20 @@ def test_sigterm_lets_a_write_finish_starts_nothing_and_hands_over(spawn, world)
     assert (server.start().api.finish(id)["text"], len(world.acted["charge"])) == ("Done.", 1)
 
 
+def test_sigterm_hands_over_an_execution_that_was_being_stored(spawn, world):
+    world.always = lambda seen: says("Done.")
+    server = spawn(PERDURE_LEASE_SECONDS=600).start()
+    server.api.run(input="x")  # so its worker is taking jobs
+    with ThreadPoolExecutor() as pool, stalled(server.database, "executions") as is_stalled:
+        pool.submit(server.api.create, input="x")
+        until(is_stalled)
+        server.process.terminate()
+        until(lambda: "Draining" in server.log)
+    assert (server.process.wait(30), len(world.requests)) == (0, 1)
+    [[id]] = sql(server.database, "SELECT id FROM executions WHERE ended_at IS NULL")
+    assert server.start().api.finish(id)["text"] == "Done."
+
+
 def test_sigterm_exits_by_its_deadline_whatever_hangs(spawn, world):
     world.hold("charge")
     world.script(calls(("charge", {"amount": 5})))
@@ -141,3 +155,16 @@ def test_sigterm_answers_those_who_wait_with_their_execution(spawn, world):
         until(lambda: world.requests)
         server.stop()
     assert (asking.result().status_code, asking.result().json()["status"]) == (202, "running")
+
+
+def test_executions_that_are_stored_together_do_not_overfill_the_worker_nearby(spawn, world):
+    gate, server = world.gate(), spawn(PERDURE_WORKER_CAPACITY=2).start()
+    world.always = lambda seen: Reply([gate, *says("ok").frames])
+    with ThreadPoolExecutor(8) as pool, stalled(server.database, "executions") as is_stalled:
+        creating = [pool.submit(server.api.create, input="x")]
+        until(is_stalled)
+        creating += [pool.submit(server.api.create, input="x") for _ in range(7)]
+        assert server.api.read("/v1/executions")["items"] == []
+    assert len(sql(server.database, "SELECT FROM executions WHERE claimed")) <= 2
+    gate.set()
+    assert {server.api.finish(each.result())["text"] for each in creating} == {"ok"}

@@ -116,8 +116,8 @@ async def admit(connection: Connection, new: NewExecution) -> bool:
 class Taker(Protocol):
     """A worker in this process. Claiming for it as they are stored spares executions the queue."""
 
-    def offer(self) -> UUID | None:
-        """Its consumer's id, if it would take some now."""
+    def offer(self, count: int) -> UUID | None:
+        """Its consumer's id, if it would take so many now."""
 
     def take(self, claimed: Row) -> None: ...
 
@@ -143,6 +143,11 @@ class Intake:
         async with self._database.connection() as connection:
             return await admit(connection, new)
 
+    async def finish(self) -> None:
+        """Until every offer made so far has been taken up or has failed."""
+        if self._sending:
+            await asyncio.wait([self._sending])
+
     async def _send(self) -> None:
         while batch := self._waiting[:AT_ONCE]:
             del self._waiting[:AT_ONCE]
@@ -160,9 +165,10 @@ class Intake:
                     result.set_result(None if stored is None else new.execution.id in stored)
 
     async def _store(self, batch: Sequence[NewExecution]) -> dict[str, Row]:
-        taker = next((taker for taker in self.takers if taker.offer()), None)
         async with self._database.connection() as connection:
-            stored = await _admit_together(connection, batch, taker.offer() if taker else None)
+            offers = ((taker, id) for taker in self.takers if (id := taker.offer(len(batch))))
+            taker, consumer_id = next(offers, (None, None))
+            stored = await _admit_together(connection, batch, consumer_id)
             for new in batch:
                 if taker and (row := stored.get(new.execution.id)) and row["claimed"]:
                     taker.take({**row, "plan": new.plan})

@@ -39,9 +39,8 @@ class Dispatcher:
             if self._some_are_held:
                 self._wake.set()
 
-    @property
-    def is_nearly_idle(self) -> bool:
-        return self._capacity - self._free < self._reserve
+    def is_nearly_idle_with(self, more: int) -> bool:
+        return self._capacity - self._free + more <= self._reserve
 
     def stop(self) -> None:
         self._stopped = True

@@ -71,16 +71,24 @@ class Worker:
         self._dispatcher.stop()
         for stretch in self._stretches:
             stretch.run.drain()
+        self._writer.in_background(self._hand_over_brought())
         asyncio.get_running_loop().call_later(self._services.settings.drain_seconds, self._abandon)
 
-    def offer(self) -> UUID | None:
+    def offer(self, count: int) -> UUID | None:
         """Only while it has little to do. After that the queue spreads work over all workers."""
-        return self._consumer.id if self._dispatcher.is_nearly_idle else None
+        has_room = self._dispatcher.is_nearly_idle_with(len(self._brought) + count)
+        return self._consumer.id if has_room else None
 
     def take(self, claimed: Row) -> None:
-        """If it has begun to drain since its offer, the lease runs out and another takes over."""
         self._brought[claimed["job_id"]] = claimed
         self._consumer.bring(claimed["id"], claimed["job_id"])
+
+    async def _hand_over_brought(self) -> None:
+        """Those claimed on an offer from before the drain, which the consumer no longer starts."""
+        await self._services.executions.intake.finish()
+        while self._brought:
+            _, row = self._brought.popitem()
+            await self._play(Stretch(row, self._writer, self._services))
 
     def _abandon(self) -> None:
         for stretch in self._stretches:
