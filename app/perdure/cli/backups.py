@@ -6,12 +6,10 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli.terminal import AsJson, fail, say, say_json
+from perdure.cli.terminal import AsJson, DataDir, fail, say, say_json
 from perdure.runtime.core.errors import StartupError
 
 app = typer.Typer()
-
-DataDir = Annotated[Path | None, typer.Option(help="Holds the private database and its keys.")]
 
 
 @app.command()

@@ -11,7 +11,7 @@ import typer
 from perdure import __version__
 from perdure.cli import backups, replay
 from perdure.cli.remote import executions, inbox, keys, run
-from perdure.cli.terminal import AsJson, Exit, fail, say, say_json
+from perdure.cli.terminal import AsJson, DataDir, Exit, fail, say, say_json
 from perdure.runtime.core.errors import StartupError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -26,7 +26,6 @@ ConfigFile = Annotated[
     Path | None,
     typer.Option("--config", help="YAML or JSON. Default: perdure.yaml, if there is one."),
 ]
-DataDir = Annotated[Path | None, typer.Option(help="Holds the private database and its keys.")]
 Debug = Annotated[
     Literal["simple", "detail"] | None,
     typer.Option(help="Print prompts, replies and action calls; in detail, requests and events."),

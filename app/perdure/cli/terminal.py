@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from enum import IntEnum
+from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -14,6 +15,7 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud
 PREVIEW_CHARS = 200
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, errors too.")]
+DataDir = Annotated[Path | None, typer.Option(help="Holds the private database and its keys.")]
 
 
 class Exit(IntEnum):

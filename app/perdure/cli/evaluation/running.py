@@ -91,9 +91,8 @@ async def _trials(services: Services, case: Case, base: Path, options: Options) 
                 | {"workspace": "checked"}
                 | ({"model": model} if model else {})
             )
-            work = (await services.planner.plan(CALLER, read_as(ExecutionRequest, asked)))[
-                0
-            ].request
+            plan, _ = await services.planner.plan(CALLER, read_as(ExecutionRequest, asked))
+            work = plan.request
             usual = TASK_STRATEGIES if "strategy" not in work.model_fields_set else [work.strategy]
             for strategy in (options.strategies or usual) if work.goal else [work.strategy]:
                 request = read_as(ExecutionRequest, asked | {"strategy": strategy})
