@@ -1,6 +1,6 @@
 """Postgres: the tables, the queries, the queue and the log writer.
 
-Start at `tables.py`, then `journal.py` and `writer.py`. Whatever takes an execution's row lock or
+Start at `tables/`, then `journal.py` and `writer.py`. Whatever takes an execution's row lock or
 lies on the hot path is plain SQL on asyncpg; the API's other queries are SQLAlchemy Core.
 Lock order is session, execution, and then inbox item or workspace.
 """

@@ -3,7 +3,7 @@
 A `run` job is one stretch of one execution, and its id is that stretch's fence. PgQueuer delivers,
 heartbeats and redelivers. It does not fence, and it acknowledges by job id alone, so a stalled
 worker that wakes would delete a job that another has taken over. Hence each job id executes at
-most once: a redelivered job only enqueues its successor (see `claims.py`).
+most once: a redelivered job only enqueues its successor (see `worker/takeover.py`).
 """
 
 from collections.abc import Mapping

@@ -117,7 +117,7 @@ class Journal(Protocol):
         """A loaded entry, or None."""
 
     def record(self, name: str, value: object, kind: EntryKind = "result") -> None:
-        """Add an entry. A result starts a commit at once; a note waits for the next."""
+        """Add an entry. A result is committed within milliseconds; a note, as an event is."""
 
     def emit(self, event: Event) -> None:
         """Add an event, to be committed within the batching interval."""
