@@ -224,6 +224,39 @@ def test_an_imported_flow_forks_from_its_later_steps(api, world):
     assert (len(world.acted["charge"]), len(world.acted["lookup"])) == (1, 2)
 
 
+def move(api, id):
+    api.settle(id)
+    export = api.read(f"/v1/executions/{id}/snapshot/export")
+    return api.send_json("/v1/snapshots/import", **export)["id"]
+
+
+def test_a_fork_asks_again_for_an_approval_from_before_an_import(api, world):
+    refund = {"action": "refund", "arguments": {"amount": 5}}
+    steps = [refund, APPROVAL, {"wait": {"signal": "go"}}, charge(1, id="pay")]
+    id = api.run(flow=flow(*steps))["id"]
+    api.decide(id)
+    [asked] = api.settle(id)["waiting_on"]
+    api.decide(id)
+    moved = move(api, move(api, id))
+    api.signal(moved, "go")
+    assert api.finish(moved)["status"] == "completed", "an import itself goes on unasked"
+    forked = fork(api, moved, step_of(api, moved, "pay"), repeat_writes=True)["id"]
+    assert [item["prompt"] for item in api.pending(forked)] == ["Go on?"]
+    assert len(world.acted["charge"]) == 1
+    api.decide(forked)
+    assert (api.finish(forked)["status"], len(world.acted["charge"])) == ("completed", 2)
+    assert refused(api, moved, from_step=asked["step"]) == (422, "unknown_step")
+
+
+def test_an_imported_flow_does_not_fork_from_before_its_oldest_snapshot(api, world):
+    go = {"wait": {"signal": "go"}}
+    moved = move(api, api.create(flow=flow(go, lookup("a", id="find"), go, go, go, go)))
+    for _ in range(5):
+        api.settle(moved)
+        api.signal(moved, "go")
+    assert refused(api, moved, from_step=step_of(api, moved, "find")) == (422, "unknown_step")
+
+
 @pytest.mark.parametrize(
     ("failing", "code"),
     [

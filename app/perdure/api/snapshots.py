@@ -46,5 +46,5 @@ async def check_snapshot(call: Call, export: Export) -> Response:
 async def import_snapshot(
     call: Call, export: Export, idempotency_key: IdempotencyKey = None
 ) -> Response:
-    """A new execution carries on from it, and asks for its approvals anew."""
+    """A new execution carries on from it, and asks anew for the approvals that were open."""
     return reply(await call.services.snapshots.adopt(call.caller, export, idempotency_key), 202)

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Literal
 
 from pydantic import Field, ValidationError
@@ -13,6 +14,7 @@ from perdure.runtime.core.declared import Declared, describe, read_as
 from perdure.runtime.core.errors import Conflict, Invalid, NotFound
 from perdure.runtime.core.ids import new_id
 from perdure.runtime.core.records import ENDED, Execution, InboxItem, Record, Usage, Wait
+from perdure.runtime.core.threads import in_thread
 from perdure.runtime.flows import portable
 from perdure.runtime.flows.driver import TOPIC
 from perdure.runtime.flows.machine import Machine
@@ -22,13 +24,15 @@ from perdure.runtime.flows.snapshot import Seal, Signalled
 from perdure.runtime.flows.summary import Summary, summarise
 from perdure.runtime.forked import PREFIX, Forked
 from perdure.runtime.plan import Plan
+from perdure.runtime.recording import cut
+from perdure.runtime.recording.recording import Recording, owner_of
 from perdure.services.access import Caller
 from perdure.services.actions import Actions
 from perdure.services.executions import Executions, digest_of, prepare
 from perdure.services.planning import Origin
 from perdure.services.signals import find_flow, lock_flow
 from perdure.services.skills.skills import Skills
-from perdure.store import executions, inbox, intake, mailbox, queue, snapshots, steps
+from perdure.store import executions, inbox, intake, mailbox, queue, recordings, snapshots, steps
 from perdure.store.database import Connection, Database
 from perdure.store.executions import Row
 
@@ -52,7 +56,9 @@ class Export(Declared):
     origin: Origin
     plan: dict[str, Json]
     snapshot: dict[str, Json]
-    entries: list[Entry] = Field(description="The journal of the steps that are under way.")
+    entries: list[Entry] = Field(
+        description="The journal of the steps that are under way, and earlier steps' approvals."
+    )
     mail: list[Signalled | Seal] = Field(description="Accepted, and not yet acted on.")
     usage: Usage
 
@@ -101,28 +107,27 @@ class Snapshots:
         return [StoredVersion(version=v, bytes=size, created_at=at) for v, size, at in rows]
 
     async def export(self, tenant: str, id: str) -> Export:
-        async with self.database.transaction() as connection:
-            row = await lock_flow(connection, tenant, id)  # so that no commit falls in between
+        async with recordings.at_one_moment(self.database) as connection:
+            row = await find_flow(connection, tenant, id)
             if row["status"] in ("completed", "failed"):
                 raise Conflict(
                     f"The flow has {row['status']}, so nothing is left to run.", code="flow_closed"
                 )
             plan = codec.loads(await executions.plan_of(connection, id))
-            if fork := plan.pop("fork", None):
-                await _require_renewed(connection, id, Forked(**fork))
-            machine = _pinned(plan)[1].machine(*await snapshots.load(connection, id))
-            found = await steps.load(connection, id, list(machine.now.effects))
+            recording = await recordings.read(connection, id)
+            stored, tail = await snapshots.load(connection, id)
             _, mail = await mailbox.fetch(connection, id, 0)
             items = await inbox.of_execution(connection, id)
-        entries = [
-            Entry(name=e["name"], kind=e["kind"], value=codec.loads(e["value"])) for e in found
-        ]
+        if fork := plan.pop("fork", None):
+            _require_renewed(recording, Forked(**fork))
+        machine = _pinned(plan)[1].machine(stored, tail)
+        entries = await in_thread(partial(_needed, recording, machine))
         return Export(
             format=1,
             origin=Origin(**{name: row[name] for name in Origin.model_fields}),
             plan=plan,
             snapshot=codec.loads(machine.now.encode()),
-            entries=portable.portable([*entries, *_claims(entries, items)]),
+            entries=_carried([*entries, *_claims(entries, items)], machine),
             mail=[each.body for each in mail if each.topic == TOPIC],
             usage=Usage(**codec.loads(row["usage"])) + Usage(**codec.loads(row["reserved"])),
         )
@@ -167,6 +172,25 @@ class Snapshots:
         return new.execution.model_copy(update={"usage": export.usage})
 
 
+def _needed(recording: Recording, machine: Machine) -> list[Entry]:
+    approvals = set(cut.whole(recording).approvals)
+    return [
+        Entry(**vars(entry))
+        for entry in recording.entries
+        if entry.name in approvals or owner_of(entry.name, machine.now.effects)
+    ]
+
+
+def _carried(entries: Sequence[Entry], machine: Machine) -> list[Entry]:
+    """The approvals of steps that have ended travel too, since a fork must ask for them again."""
+    past = [e for e in entries if _is_approved(e) and not owner_of(e.name, machine.now.effects)]
+    return list({entry.name: entry for entry in [*past, *portable.portable(entries)]}.values())
+
+
+def _is_approved(entry: Entry) -> bool:
+    return entry.name.endswith("/approval") and entry.value.get("status") == "approved"
+
+
 def _claims(entries: Sequence[Entry], items: Sequence[InboxItem]) -> Iterator[Entry]:
     """A write that a program has taken is not handed out anew. Unanswered, it goes to a person."""
     claimed = {item.id: item for item in items if item.is_claimed_write}
@@ -179,10 +203,9 @@ def _claims(entries: Sequence[Entry], items: Sequence[InboxItem]) -> Iterator[En
             yield Entry(name=name, kind="result", value=codec.loads(codec.encode(item)))
 
 
-async def _require_renewed(connection: Connection, id: str, fork: Forked) -> None:
+def _require_renewed(recording: Recording, fork: Forked) -> None:
     """An export is no fork, so it would go on without the approvals that a fork asks for again."""
-    rows = await steps.load(connection, id, [PREFIX])
-    given = {row["name"] for row in rows if codec.loads(row["value"]).get("status") == "approved"}
+    given = {entry.name for entry in recording.entries if entry.value.get("status") == "approved"}
     if any(f"{PREFIX}/{name}" not in given for name in fork.approvals):
         message = "This fork has kept approvals that have not been given again."
         raise Conflict(message, code="approval_needed")
@@ -190,7 +213,7 @@ async def _require_renewed(connection: Connection, id: str, fork: Forked) -> Non
 
 async def _furnish(connection: Connection, row: Row, export: Export, machine: Machine) -> None:
     id, tenant = row["id"], row["tenant"]
-    entries = portable.portable(export.entries)
+    entries = _carried(export.entries, machine)
     await executions.inherit(connection, id, export.usage)
     if machine.now.version:
         await snapshots.save(connection, tenant, id, machine.now.version, machine.now.encode())
@@ -217,6 +240,8 @@ def _open(export: Export) -> tuple[Plan, Pinned, Machine]:
             raise Invalid("plan.fork: an export has none.")
         machine = pinned.machine(codec.dumps(export.snapshot), [])
         portable.check_whole(pinned, machine, export.entries)
+        for entry in filter(_is_approved, export.entries):
+            InboxItem.model_validate(entry.value)
     except (Invalid, ValueError, LookupError, TypeError) as error:
         cause = describe(error.errors()) if isinstance(error, ValidationError) else error
         message = f"The snapshot is damaged, or from a newer release: {cause}"

@@ -51,12 +51,18 @@ def before(recording: Recording, step: str) -> Cut:
     starts = _flow_steps(recording) if is_flow else {}
     at = starts.get(step)
     if at is None:
-        named = (at for at, e in enumerate(entries) if is_under(e.name, step) and _is_a_step(e))
-        if (at := next(named, None)) is None:
-            known = {*starts, *recording.calls, *filter(None, map(_turn_of, entries))}
+        usable = _starting_points(recording)
+        if (at := next((at for at, e in usable.items() if is_under(e.name, step)), None)) is None:
+            calls = (entry.value["step"] for entry in usable.values() if entry.is_call)
+            known = {*starts, *calls, *filter(None, map(_turn_of, usable.values()))}
             raise Invalid(f"from_step: {unknown('step', step, known)}", code="unknown_step")
     early = {entry.name for entry in entries[:at]}
     return _cut_flow(recording, early) if is_flow else _cut(recording, early)
+
+
+def whole(recording: Recording) -> Cut:
+    """All that was finished."""
+    return _cut(recording, {entry.name for entry in recording.entries})
 
 
 def before_failure(recording: Recording, error: Error) -> Cut:
@@ -122,6 +128,18 @@ def _flow_steps(recording: Recording) -> dict[str, int]:
             if isinstance(event, StepEvent) and event.step:
                 starts.setdefault(event.step, at + 1)
     return starts
+
+
+def _starting_points(recording: Recording) -> dict[int, Entry]:
+    """By their place. An imported flow cannot go back beyond the snapshot that it is led from."""
+    found = {at: entry for at, entry in enumerate(recording.entries) if _is_a_step(entry)}
+    if not recording.base:
+        return found
+    machine = recording.machine()
+    effects = set(machine.now.effects)
+    for _, input in recording.inputs():
+        effects.update(machine.apply(input).started)
+    return {at: entry for at, entry in found.items() if owner_of(entry.name, effects)}
 
 
 def _before_task_failed(entries: Sequence[Entry], error: Error) -> set[str]:
