@@ -11,7 +11,7 @@ from perdure.runtime.core.documents import read_document
 from tests.rig.pages import ROOT, examples
 from tests.rig.processes import KEY
 from tests.rig.relay import relay
-from tests.rig.world import Reply, says
+from tests.rig.world import Reply, answers, says
 
 SOURCE = ROOT / "clients/typescript"
 TICKET = {"summary": "<b>Card</b>\u2028declined", "steps": ["Call", "Retry"]}
@@ -83,6 +83,41 @@ def test_refusals_aborting_and_keys_that_javascript_treats_specially(node, serve
         }} catch (error) {{ seen.push(error.name); }}
         console.log(JSON.stringify([...seen, (await perdure.cancel("{waiting}")).status]));
     """) == [odd, 401, "AbortError", "cancelled"]
+
+
+def throttled(seconds):
+    return answers({"code": "rate_limited", "detail": "Wait."}, 429, retry_after=str(seconds))
+
+
+def test_a_retry_after_is_waited_for_unless_it_is_long_or_the_tries_are_spent(node, world):
+    world.script(throttled(7), answers({"id": "ex_1"}), throttled(61), throttled(8), throttled(9))
+    assert node(f"""
+        import {{ Perdure }} from "perdure-client";
+        const perdure = new Perdure({{ url: "{world.url}", retries: 1 }}), seen = [];
+        const later = setTimeout, isAsked = (ms) => [7000, 8000, 9000, 61000].includes(ms);
+        globalThis.setTimeout = (work, ms, ...rest) =>
+          later(work, isAsked(ms) && seen.push(ms) ? 0 : ms, ...rest);
+        const refused = (error) => [error.status, error.code, error.retryAfter];
+        seen.push(await perdure.start({{ input: "Hi." }}));
+        seen.push(await perdure.get("ex_1").catch(refused));
+        seen.push(await perdure.follow("ex_1").next().catch(refused));
+        console.log(JSON.stringify(seen));
+    """) == [7000, {"id": "ex_1"}, [429, "rate_limited", 61], 8000, [429, "rate_limited", 9]]
+    first, again = (seen.headers["idempotency-key"] for seen in world.requests[:2])
+    assert first == again
+
+
+def test_aborting_cuts_a_retry_after_short(node, world):
+    world.script(throttled(7))
+    assert node(f"""
+        import {{ Perdure }} from "perdure-client";
+        const perdure = new Perdure({{ url: "{world.url}" }}), stop = new AbortController();
+        const later = setTimeout; // The pause never ends by itself.
+        globalThis.setTimeout = (work, ms, ...rest) =>
+          later(ms === 7000 ? () => stop.abort() : work, ms === 7000 ? 0 : ms, ...rest);
+        const following = perdure.follow("ex_1", {{ signal: stop.signal }});
+        console.log(JSON.stringify([await following.next().catch((error) => error.name)]));
+    """) == ["AbortError"]
 
 
 def test_the_example_page_in_a_browser_on_another_origin(server, api, world, tmp_path):

@@ -84,7 +84,7 @@ export class Connection {
         throw new Error("the stream ended early");
       } catch (error) {
         signal?.throwIfAborted();
-        await this.#recover(error, failures);
+        await this.#recover(error, failures, signal);
       } finally {
         signal?.removeEventListener("abort", hangUp);
         hangUp();
@@ -107,7 +107,7 @@ export class Connection {
   }
 
   /** Pauses if it is worth another try, and otherwise throws. */
-  async #recover(error: unknown, failures: number): Promise<void> {
+  async #recover(error: unknown, failures: number, signal?: AbortSignal): Promise<void> {
     const askedToWait = error instanceof PerdureError ? error.retryAfter : 0;
     const isSpent = failures >= this.#options.retries || askedToWait > MAX_RETRY_AFTER;
     if (error instanceof PerdureError) {
@@ -116,9 +116,21 @@ export class Connection {
       throw new PerdureError("unreachable", `No answer from ${this.#options.url}: ${error}`);
     }
     const ceiling = Math.min(250 * 2 ** failures, 5000);
-    const pause = Math.max(ceiling * (0.5 + Math.random() / 2), askedToWait * 1000);
-    await new Promise((resolve) => setTimeout(resolve, pause));
+    await pause(Math.max(ceiling * (0.5 + Math.random() / 2), askedToWait * 1000), signal);
   }
+}
+
+/** It ends early if the signal aborts. */
+function pause(ms: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const end = () => {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", end);
+      resolve();
+    };
+    const timer = setTimeout(end, ms);
+    signal?.addEventListener("abort", end);
+  });
 }
 
 /** A line that was cut short is dropped. */
