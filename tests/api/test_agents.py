@@ -41,6 +41,8 @@ def test_an_agent_can_be_put_as_yaml_and_run_by_revision(api, world):
 
 def test_a_bad_agent_is_refused_and_the_configuration_s_cannot_be_changed(api):
     assert "absent" in api.put("/v1/agents/bad", json={"actions": ["absent"]}).json()["detail"]
+    forgetful = api.put("/v1/agents/bad", json={"memory": {"model": "absent"}})
+    assert forgetful.json()["code"] == "unknown_model"
     assert api.get("/v1/agents/bad").status_code == 404
     assert api.put("/v1/agents/reader", json={}).status_code == 409
     assert api.delete("/v1/agents/reader").status_code == 409

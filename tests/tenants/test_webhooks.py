@@ -139,3 +139,12 @@ def test_a_delivery_outlives_a_kill_and_is_guarded_when_it_is_sent(spawn, world,
     assert len(world.acted["hook"]) == 1
     refused = server.api.post("/v1/executions", json={"input": "x", "webhook": hook})
     assert (refused.status_code, refused.json()["code"]) == (422, "egress_denied")
+
+
+def test_an_agent_whose_webhook_could_never_be_delivered_is_refused(spawn, world, hook):
+    api = spawn(world.config()).start().api
+    elsewhere = {"url": "https://shop.example.com/hook"}
+    for webhook, code in [(hook, "egress_denied"), (elsewhere, "no_secret_key")]:
+        refused = api.put("/v1/agents/told", json={"webhook": webhook})
+        assert (refused.status_code, refused.json().get("code")) == (422, code)
+    assert api.get("/v1/agents/told").status_code == 404

@@ -24,7 +24,6 @@ from perdure.services.access import Caller
 from perdure.services.planning import Origin, Planner
 from perdure.services.tenants import Tenants
 from perdure.services.turns import Ended, start_delayed, take_turn
-from perdure.services.webhooks import Webhooks
 from perdure.store import endings, executions, intake, log, sessions, steps
 from perdure.store.database import Database
 from perdure.store.executions import Row
@@ -40,7 +39,6 @@ class Executions:
     bus: Bus
     planner: Planner
     tenants: Tenants
-    webhooks: Webhooks
 
     @cached_property
     def intake(self) -> Intake:
@@ -54,8 +52,6 @@ class Executions:
         if key and (earlier := await self.repeated(caller, *key)):
             return earlier
         plan, origin = await self.planner.plan(caller, request)
-        if plan.request.webhook:
-            self.webhooks.check(plan.request.webhook)
         await self.tenants.let_in(caller.tenant)
         new = prepare(
             caller, id or new_id("ex"), plan, origin, key or None, request.delayed_until()

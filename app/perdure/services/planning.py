@@ -28,6 +28,7 @@ from perdure.services.checks import (
 from perdure.services.definitions import Definitions
 from perdure.services.pinning import Pinning, located, require_within
 from perdure.services.skills.skills import Skills
+from perdure.services.webhooks import Webhooks
 
 ALWAYS_SETTABLE = frozenset(
     {
@@ -62,6 +63,7 @@ class Planner:
     agents: Definitions
     flows: Definitions
     skills: Skills
+    webhooks: Webhooks
 
     async def plan(self, caller: Caller, request: ExecutionRequest) -> tuple[Plan, Origin]:
         _require_within_bounds(caller, request)
@@ -78,6 +80,8 @@ class Planner:
             )
         await self.skills.require_trusted(caller.tenant, plan.skills.values())
         await check_tools(caller.tenant, plan.actions, offer)
+        if plan.request.webhook:
+            self.webhooks.check(plan.request.webhook)
         return plan, origin
 
     async def _plan(
@@ -135,6 +139,10 @@ class Planner:
         """It has no `author` if the configuration defines it."""
         check_agent(agent, offer := await self.actions.offer(tenant))
         require_known("effort", "effort", [agent.effort], offer.efforts)
+        if agent.memory and agent.memory.model:
+            require_known("memory.model", "model", [agent.memory.model], offer.profiles)
+        if agent.webhook:
+            self.webhooks.check(agent.webhook)
         pinning = self._pinning(tenant, offer, agent)
         if agent.flow or agent.dag:
             await pinning.check()

@@ -129,9 +129,7 @@ class Schedules:
 
     async def _check(self, caller: Caller, request: ExecutionRequest) -> None:
         """As a firing will, so that a mistake shows now."""
-        plan, _ = await self.executions.planner.plan(caller, request)
-        if plan.request.webhook:
-            self.executions.webhooks.check(plan.request.webhook)
+        await self.executions.planner.plan(caller, request)
 
 
 def read_definition(row: Row) -> ScheduleDefinition:
