@@ -1,4 +1,5 @@
 import asyncio
+import pickle
 import socket
 from datetime import UTC, date, datetime, timedelta
 from typing import Literal
@@ -14,6 +15,7 @@ from perdure.client import (
     ExecutionCancelled,
     ExecutionFailed,
     Refused,
+    TimedOut,
     Unreachable,
 )
 from perdure.client.resources import AsyncInbox
@@ -196,6 +198,14 @@ def test_a_long_retry_after_is_not_waited_for(world):
     world.script(answers({"code": "capped", "detail": "Spent."}, 429, retry_after="3600"))
     with Client(world.url, KEY) as capped, pytest.raises(Refused, match="Spent"):
         capped.executions()
+
+
+@pytest.mark.parametrize(
+    "error", [Refused(409, "conflict", "No."), Unreachable("unreachable", "?"), TimedOut("ex_1", 2)]
+)
+def test_an_error_can_be_sent_to_another_process(error):
+    copy = pickle.loads(pickle.dumps(error))
+    assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
 
 
 def test_signals_time_outs_failures_and_cancelling(client, world):

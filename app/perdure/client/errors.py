@@ -8,6 +8,8 @@ ClientError
     └── ExecutionCancelled
 """
 
+from typing import Any
+
 from perdure.client.records import Execution
 
 
@@ -15,6 +17,16 @@ class ClientError(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code, self.message = code, message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle would otherwise call the constructor with the message alone."""
+        return _blank, (type(self), self.args), vars(self)
+
+
+def _blank(kind: type[ClientError], arguments: tuple[object, ...]) -> ClientError:
+    error = kind.__new__(kind)
+    error.args = arguments
+    return error
 
 
 class Unreachable(ClientError):
