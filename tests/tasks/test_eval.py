@@ -99,6 +99,18 @@ def test_models_are_compared_in_a_table(world, tmp_path):
     assert (bad[3], bad[6], finished.returncode) == ("0%", "-", 0)
 
 
+def test_each_run_of_a_case_with_memory_has_a_session_of_its_own(world, tmp_path):
+    world.always = lambda seen: says({"facts": []} if "long-term memory" in seen.text else "Hello.")
+    (tmp_path / "config").write_text(json.dumps({"models": {"one": world.model("one")}}))
+    (tmp_path / "cases").write_text(
+        "cases: [{name: hi, request: {input: Hi., session: chat, memory: true}}]"
+    )
+    finished = evaluate(tmp_path / "cases", "--config", tmp_path / "config", "--min-pass-rate", 1)
+    assert finished.returncode == 0, finished.stderr
+    turns = [seen.body["messages"] for seen in world.requests if "long-term" not in seen.text]
+    assert list(map(len, turns)) == [1, 1, 1]
+
+
 def test_a_bad_case_is_named_before_anything_starts(tmp_path):
     (tmp_path / "cases").write_text(
         "cases: [{name: a, request: {input: x}, expect: ['{{ txet }}']}]"

@@ -1,13 +1,13 @@
 """`perdure check`: the checks of a start and of a PUT, with nothing served or defined."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 
+from perdure.cli.databases import scratch_settings
 from perdure.cli.process import running_services
-from perdure.config.settings import Settings, load_settings
+from perdure.config.settings import load_settings
 from perdure.runtime.actions.policy import Policy
 from perdure.runtime.actions.spelling import misspellings
 from perdure.runtime.core.declared import read_as
@@ -24,7 +24,10 @@ async def problems(
 ) -> list[str]:
     """The configuration's rules, then at most one for each file. Raises StartupError."""
     files = [(path, False) for path in agents] + [(path, True) for path in flows]
-    with nullcontext(load_settings(os.environ)) if stored else _scratch_settings() as settings:
+    # Loading a configuration shelves its skills, so by default that goes to an empty database.
+    with (
+        nullcontext(load_settings(os.environ)) if stored else scratch_settings("check") as settings
+    ):
         async with running_services(settings, config_file, may_own_database=not stored) as running:
             found = [await _problem(running[0].planner, *file) for file in files]
             misspelt = [f"{config_file}: {each}" for each in _misspelt_rules(running[0].catalog)]
@@ -49,15 +52,6 @@ def _misspelt_rules(catalog: Catalog) -> Iterator[str]:
             ]
             for place, text in rules:
                 yield from (f"{place}: {m}" for m in misspellings(text, action.spec.parameters))
-
-
-@contextmanager
-def _scratch_settings() -> Iterator[Settings]:
-    """Loading a configuration shelves its skills, so by default that goes to an empty database."""
-    with tempfile.TemporaryDirectory(prefix="perdure-check-") as folder:
-        os.chmod(folder, 0o711)  # under root, Postgres is another user
-        shared = dict.fromkeys(("database_url", "database_direct_url", "redis_url"))
-        yield load_settings(os.environ, Path(folder, "data")).model_copy(update=shared)
 
 
 async def _problem(planner: Planner, path: Path, is_flow: bool) -> str | None:

@@ -2,8 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from perdure.config.settings import Settings, load_settings
@@ -29,6 +30,15 @@ async def database_url(settings: Settings, *, may_own: bool) -> AsyncIterator[st
         if not await migrate.is_current(each):
             raise StartupError("The database's schema is not up to date. Run `perdure migrate`.")
     yield url
+
+
+@contextmanager
+def scratch_settings(command: str) -> Iterator[Settings]:
+    """With a private database that is thrown away, and nothing that a server shares."""
+    with tempfile.TemporaryDirectory(prefix=f"perdure-{command}-") as folder:
+        os.chmod(folder, 0o711)  # under root, Postgres is another user
+        shared = dict.fromkeys(("database_url", "database_direct_url", "redis_url"))
+        yield load_settings(os.environ, Path(folder, "data")).model_copy(update=shared)
 
 
 def migrate_now(data_dir: Path | None) -> bool:

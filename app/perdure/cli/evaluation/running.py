@@ -1,9 +1,7 @@
 """Running the cases for real, with a worker and a database that last only as long as they do."""
 
 import asyncio
-import os
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,11 +9,11 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from perdure.cli.databases import scratch_settings
 from perdure.cli.evaluation.cases import Case, read_cases
 from perdure.cli.evaluation.report import Result
 from perdure.cli.process import running_services
 from perdure.config.loading import find_config
-from perdure.config.settings import load_settings
 from perdure.runtime.core.declared import read_as
 from perdure.runtime.core.errors import Refusal, StartupError
 from perdure.runtime.core.expressions import ExpressionFailed, evaluate
@@ -30,7 +28,6 @@ from perdure.worker.worker import Worker
 
 CALLER = Caller("eval", "eval", DEFAULT_TENANT, frozenset({"admin"}))
 TASK_STRATEGIES = ("flat", "taskboard")
-_SHARED_STATE = ("PERDURE_DATABASE_URL", "PERDURE_DATABASE_DIRECT_URL", "PERDURE_REDIS_URL")
 
 
 @dataclass(frozen=True)
@@ -52,10 +49,7 @@ class Trial:
 async def evaluate_file(path: Path, config: Path | None, options: Options) -> list[Result]:
     """Raises StartupError, before anything runs, for a case that the service would refuse."""
     cases, results = read_cases(path), list[Result]()
-    environment = {name: value for name, value in os.environ.items() if name not in _SHARED_STATE}
-    with tempfile.TemporaryDirectory(prefix="perdure-eval-") as folder:
-        os.chmod(folder, 0o711)  # under root, Postgres is another user
-        settings = load_settings(environment, Path(folder, "data"))
+    with scratch_settings("eval") as settings:
         async with running_services(settings, find_config(config), may_own_database=True) as (
             services,
             listener,
@@ -93,6 +87,7 @@ async def _trials(services: Services, case: Case, base: Path, options: Options) 
             )
             plan, _ = await services.planner.plan(CALLER, read_as(ExecutionRequest, asked))
             work = plan.request
+            asked["session"] = work.session  # which may be its agent's
             usual = TASK_STRATEGIES if "strategy" not in work.model_fields_set else [work.strategy]
             for strategy in (options.strategies or usual) if work.goal else [work.strategy]:
                 request = read_as(ExecutionRequest, asked | {"strategy": strategy})
@@ -108,7 +103,8 @@ async def _run(services: Services, trial: Trial, seconds: float) -> Result:
     for path, content in trial.files.items():
         await workspace.site.commit(await workspace.stage_file(path, content, Guard(), None))
     began = time.monotonic()
-    request = trial.request.model_copy(update={"workspace": name, "session": None})
+    own = {"workspace": name, "session": name if trial.request.session else None}
+    request = trial.request.model_copy(update=own)
     id = (await executions.start(CALLER, request, None)).id
     execution = await executions.settled(DEFAULT_TENANT, id, seconds)
     if execution.status not in ENDED:
