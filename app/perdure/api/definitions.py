@@ -1,16 +1,13 @@
 """/v1/agents and /v1/flows"""
 
 from collections.abc import Callable
-from typing import Annotated
 
-from fastapi import APIRouter, Path, Response
+from fastapi import APIRouter, Response
 
-from perdure.api.routing import Call, GatedRoute, Limit, Page, needs, page, reply
-from perdure.runtime.core.declared import NAME_PATTERN
+from perdure.api.routing import Call, GatedRoute, Limit, Name, Page, needs, page, reply
 from perdure.runtime.request import AgentDefinition, FlowDefinition
 from perdure.services.definitions import Definition, Definitions
 
-Name = Annotated[str, Path(pattern=NAME_PATTERN)]
 _DEFINE, _SEE = needs("define"), needs("read", "define")
 
 

@@ -1,11 +1,8 @@
 """DELETE of an execution and of a tenant. A session's is in `sessions.py`."""
 
-from typing import Annotated
+from fastapi import APIRouter, Response
 
-from fastapi import APIRouter, Path, Response
-
-from perdure.api.routing import Call, GatedRoute, needs, reply
-from perdure.runtime.core.declared import NAME_PATTERN
+from perdure.api.routing import Call, GatedRoute, Name, needs, reply
 from perdure.runtime.core.records import Execution
 from perdure.services.deletion import DeletedTenant
 from perdure.services.keys import REMEMBER_SECONDS
@@ -20,6 +17,6 @@ async def delete_execution(call: Call, id: str) -> Response:
 
 
 @router.delete("/tenants/{name}", response_model=DeletedTenant, openapi_extra=needs("admin"))
-async def delete_tenant(call: Call, name: Annotated[str, Path(pattern=NAME_PATTERN)]) -> Response:
+async def delete_tenant(call: Call, name: Name) -> Response:
     """All that it has, for good. For an admin of `default`. Repeat it if it is cut off."""
     return reply(await call.services.deletion.tenant(call.caller, name, REMEMBER_SECONDS))

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from perdure.api.routing import (
     Call,
+    ExecutionCursor,
     GatedRoute,
     IdempotencyKey,
     Limit,
@@ -95,7 +96,7 @@ async def list_executions(
     agent: str | None = None,
     flow: str | None = None,
     session: str | None = None,
-    cursor: Annotated[str | None, Query(pattern=r"^ex_[0-9a-f]+$")] = None,
+    cursor: ExecutionCursor = None,
     limit: Limit = 100,
 ) -> Response:
     """Newest first."""

@@ -1,12 +1,21 @@
 """/v1/executions/{id}/fork, /retry, /forks and /origin"""
 
 from functools import partial
-from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 
 from perdure.api.executions import STARTS, Wait, answer_start
-from perdure.api.routing import Call, GatedRoute, IdempotencyKey, Limit, Page, needs, page, reply
+from perdure.api.routing import (
+    Call,
+    ExecutionCursor,
+    GatedRoute,
+    IdempotencyKey,
+    Limit,
+    Page,
+    needs,
+    page,
+    reply,
+)
 from perdure.api.views import View
 from perdure.services.forks import Fork, ForkRequest, RetryRequest
 
@@ -46,7 +55,7 @@ async def retry_execution(
 async def list_forks(
     call: Call,
     id: str,
-    cursor: Annotated[str | None, Query(pattern=r"^ex_[0-9a-f]+$")] = None,
+    cursor: ExecutionCursor = None,
     limit: Limit = 100,
 ) -> Response:
     """Oldest first, with its retries."""

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from pydantic import AwareDatetime
 
-from perdure.api.routing import Call, GatedRoute, Page, needs, reply
+from perdure.api.routing import Call, ExecutionCursor, GatedRoute, Page, needs, reply
 from perdure.runtime.core import clock
 from perdure.runtime.core.records import Status
 from perdure.runtime.flows.graph import Graph
@@ -31,7 +31,7 @@ async def search_executions(
     session: str | None = None,
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,
-    cursor: Annotated[str | None, Query(pattern=r"^ex_[0-9a-f]+$")] = None,
+    cursor: ExecutionCursor = None,
     limit: Annotated[int, Query(ge=1, le=200)] = 100,
 ) -> Response:
     """Newest first. One call looks through 2,000, so a short page may still have a cursor."""

@@ -1,18 +1,18 @@
 """What every `/v1` route shares: the key and its scope, the body, and JSON replies."""
 
 import re
-from collections.abc import Callable, Coroutine, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Annotated, Any, Generic, TypeVar
 
-from fastapi import Header, Query, Request, Response
+from fastapi import Header, Path, Query, Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
-from perdure.api.problems import problem
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
+from perdure.runtime.core.declared import NAME_PATTERN
 from perdure.runtime.core.documents import read_document
 from perdure.runtime.core.errors import Invalid, Malformed, TooLarge, Unauthenticated, unknown
 from perdure.runtime.core.records import Record
@@ -25,8 +25,12 @@ from perdure.services.services import Services
 T = TypeVar("T")
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Position = Annotated[int, Query(ge=0, le=2**31 - 1)]
+ExecutionCursor = Annotated[str | None, Query(pattern=r"^ex_[0-9a-f]+$")]
+Name = Annotated[str, Path(pattern=NAME_PATTERN)]
 Place = Annotated[int, Query(ge=0, lt=2**63)]
 IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
+BYTES: dict[str, Any] = {"content": {"*/*": {"schema": {"type": "string", "format": "binary"}}}}
+"""A body or a reply that is not JSON, as OpenAPI describes it."""
 _SCOPES, _TOKEN = "x-scopes", "x-browser-token"
 _CONTROL = re.compile(r"[\x00-\x1f]")
 
@@ -107,10 +111,7 @@ class GatedRoute(APIRoute):
                 for name in call.query_params.keys() - known:
                     raise Invalid(unknown("query parameter", name, known))
             if self.body_field:
-                try:
-                    await _read_body(call, request.headers.get("content-type", ""))
-                except ClientDisconnect:
-                    return problem(400, Malformed.code, "The body was cut off.")
+                await _read_body(call, request.headers.get("content-type", ""))
             if "wait" in known and "wait" in call.query_params:
                 async with call.while_valid():
                     return await answer(call)
@@ -164,14 +165,24 @@ def _refuse_control_characters(request: Request) -> None:
         raise Invalid("The URL holds a control character.")
 
 
+@contextmanager
+def receiving() -> Iterator[None]:
+    """Around reading a body: a client that leaves midway is no bug to log."""
+    try:
+        yield
+    except ClientDisconnect:
+        raise Malformed("The body was cut off.") from None
+
+
 async def read_bytes(call: Call, limit: int | None = None) -> bytes:
     limit, size, chunks = limit or call.services.settings.max_body_bytes, 0, []
-    async for chunk in call.stream():
-        # Read on for a while past the limit: many clients hear nothing until they have sent all.
-        if (size := size + len(chunk)) <= limit:
-            chunks.append(chunk)
-        elif size > 4 * limit:
-            break
+    with receiving():
+        async for chunk in call.stream():
+            # Read on past the limit: many clients hear nothing until they have sent all.
+            if (size := size + len(chunk)) <= limit:
+                chunks.append(chunk)
+            elif size > 4 * limit:
+                break
     if size > limit:
         raise TooLarge(f"The body is larger than {limit} bytes.")
     return b"".join(chunks)

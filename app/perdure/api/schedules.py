@@ -1,16 +1,11 @@
 """/v1/schedules"""
 
-from typing import Annotated
+from fastapi import APIRouter, Response
 
-from fastapi import APIRouter, Path, Response
-
-from perdure.api.routing import Call, GatedRoute, Limit, Page, needs, page, reply
-from perdure.runtime.core.declared import NAME_PATTERN
+from perdure.api.routing import Call, GatedRoute, Limit, Name, Page, needs, page, reply
 from perdure.services.schedules import Schedule, ScheduleDefinition
 
 router = APIRouter(prefix="/v1/schedules", tags=["schedules"], route_class=GatedRoute)
-
-Name = Annotated[str, Path(pattern=NAME_PATTERN)]
 
 
 @router.get("", response_model=Page[Schedule], openapi_extra=needs("read"))

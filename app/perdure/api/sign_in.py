@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
-from starlette.requests import ClientDisconnect
 
 from perdure.api.routing import Call, read_bytes, reply
 from perdure.config.oidc import ConsoleClient
@@ -48,7 +47,7 @@ async def redeem_code(request: Request) -> Response:
     operators, client = found
     try:
         code = read_as(_Code, codec.loads_untrusted(await read_bytes(call, MAX_BODY_BYTES)))
-    except (ValueError, ClientDisconnect):
+    except ValueError:
         raise Malformed("The body is not valid JSON.") from None
     tokens = await operators.issuer.redeem(client, **code.model_dump())
     # An ID token is addressed to the client, and an access token to an API.

@@ -1,19 +1,14 @@
 """/v1/skills"""
 
-from typing import Any
-
 from fastapi import APIRouter, Response
-from starlette.requests import ClientDisconnect
 
-from perdure.api.routing import Call, GatedRoute, Limit, Page, needs, page, read_bytes, reply
+from perdure.api.routing import BYTES, Call, GatedRoute, Limit, Page, needs, page, read_bytes, reply
 from perdure.config.skills import Source, Subpath
-from perdure.runtime.core.errors import Malformed
 from perdure.services.skills.views import Installed, SkillDetails, SkillSummary, SourceReport
 
 router = APIRouter(prefix="/v1", tags=["skills"], route_class=GatedRoute)
 
 _DEFINE, _SEE, _ADMIN = needs("define"), needs("read", "define"), needs("admin")
-_BYTES: dict[str, Any] = {"content": {"*/*": {"schema": {"type": "string", "format": "binary"}}}}
 
 
 @router.get("/skills", response_model=Page[SkillSummary], openapi_extra=_SEE)
@@ -30,15 +25,11 @@ async def install_skills(call: Call, source: Source) -> Response:
 
 
 @router.post(
-    "/skills/upload", response_model=Installed, openapi_extra=_DEFINE | {"requestBody": _BYTES}
+    "/skills/upload", response_model=Installed, openapi_extra=_DEFINE | {"requestBody": BYTES}
 )
 async def upload_skills(call: Call, subpath: Subpath = "") -> Response:
     """The body is a zip, tar or tar.gz archive. A new revision is untrusted."""
-    try:
-        archive = await read_bytes(call)
-    except ClientDisconnect:
-        raise Malformed("The body was cut off.") from None
-    return reply(await call.services.skills.upload(call.caller, archive, subpath))
+    return reply(await call.services.skills.upload(call.caller, await read_bytes(call), subpath))
 
 
 @router.get("/skills/{name}", response_model=SkillDetails, openapi_extra=_SEE)
@@ -50,7 +41,7 @@ async def get_skill(call: Call, name: str) -> Response:
 @router.get(
     "/skills/{name}/files/{path:path}",
     response_class=Response,
-    responses={200: _BYTES},
+    responses={200: BYTES},
     openapi_extra=_SEE,
 )
 async def get_skill_file(call: Call, name: str, path: str) -> Response:

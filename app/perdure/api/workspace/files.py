@@ -1,15 +1,14 @@
 """/v1/workspaces/{name}/files"""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import quote
 
 from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
-from starlette.requests import ClientDisconnect
 
 from perdure.api.problems import problem
-from perdure.api.routing import Call, Limit, Page, Position, page, reply
+from perdure.api.routing import BYTES, Call, Limit, Page, Position, page, receiving, reply
 from perdure.api.workspace.shared import (
     READ,
     WRITE,
@@ -23,14 +22,13 @@ from perdure.api.workspace.shared import (
     opened,
     workspace_router,
 )
-from perdure.runtime.core.errors import Invalid, Malformed
+from perdure.runtime.core.errors import Invalid
 from perdure.runtime.workspace.contents import FileVersion, WorkspaceFile
 from perdure.runtime.workspace.names import FilePath, Glob, PlaceName
 from perdure.services.workspace.files import Upload
 
 router = workspace_router("files")
 
-_BYTES: dict[str, Any] = {"content": {"*/*": {"schema": {"type": "string", "format": "binary"}}}}
 _INERT = re.compile(
     r"(image/(png|jpeg|gif|webp)|(audio|video)/\w+|text/(plain|csv|markdown)|application/json)(;|$)"
 )
@@ -57,7 +55,7 @@ async def list_files(
 @router.put(
     "/files/{path:path}",
     response_model=WorkspaceFile,
-    openapi_extra=WRITE | {"requestBody": _BYTES},
+    openapi_extra=WRITE | {"requestBody": BYTES},
 )
 async def put_file(
     call: Call,
@@ -84,10 +82,8 @@ async def put_file(
         tags=facets.tags if tag else None,
         scope=facets.scope if scope else None,
     )
-    try:
+    with receiving():
         file = await (await opened(call, name)).files.put(upload)
-    except ClientDisconnect:
-        return problem(400, Malformed.code, "The body was cut off.")
     response = reply(file)
     response.headers["etag"] = f'"{file.sha256}"'
     return response
@@ -97,7 +93,7 @@ async def put_file(
 @router.get(
     "/files/{path:path}",
     response_class=Response,
-    responses={200: _BYTES, 206: {"description": "The range.", **_BYTES}},
+    responses={200: BYTES, 206: {"description": "The range.", **BYTES}},
     openapi_extra=READ,
 )
 async def get_file(
