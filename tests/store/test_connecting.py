@@ -117,6 +117,20 @@ async def test_a_pooler_in_session_mode_serves_as_the_direct_url(spawn, pooler):
             await session.close()
 
 
+async def test_the_queues_lazy_commits_never_spread_through_a_pooler(spawn, pooler):
+    """A pooler in transaction mode, which was wrongly given as the direct URL too."""
+    async with opened(spawn.database) as database:
+        queue = await database.direct_pool(1, lazy_commits=True)
+        assert await queue.fetchval("SHOW synchronous_commit") == "off"
+    async with opened(pooler.url, pooler.url) as database:
+        await (await database.direct_pool(1, lazy_commits=True)).execute("SELECT 1")
+        async with database.connection() as connection:
+            for _ in range(4):
+                await connection.execute(
+                    "DO $$ BEGIN ASSERT current_setting('synchronous_commit') = 'on'; END $$"
+                )
+
+
 async def test_postgres_itself_is_not_taken_for_a_pooler(url):
     async with opened(url) as database, database.connection() as connection:
         assert await connection.fetchval("SHOW plan_cache_mode") == "force_generic_plan"

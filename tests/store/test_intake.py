@@ -5,25 +5,13 @@ from types import SimpleNamespace
 from uuid import uuid4
 
 import asyncpg
-import pytest
 
 from perdure.runtime.core import clock
 from perdure.runtime.core.events import ExecutionQueued
 from perdure.runtime.core.ids import new_id
 from perdure.runtime.core.records import Execution, Usage
 from perdure.store import claims, log
-from perdure.store.database import Database
 from perdure.store.intake import Intake, NewExecution
-from tests.rig.storage import sql
-
-
-@pytest.fixture
-async def database(cluster):
-    database = Database(url := cluster.new_database())
-    await database.open()
-    database.sql = lambda statement: list(map(tuple, sql(url, statement)))
-    yield database
-    await database.close()
 
 
 def new(tenant="t", plan="{}", key=None):

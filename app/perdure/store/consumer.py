@@ -77,9 +77,9 @@ class Consumer:
         # A pool of its own, so that a busy API cannot delay heartbeats.
         # Its commits need not wait for the disk: losing one only delivers a job again, and nothing
         # is done with a job before a commit that does wait, and so flushes those before it.
-        pool = await self._database.direct_pool(3, synchronous_commit="off")
+        pool = await self._database.direct_pool(3, lazy_commits=True)
         driver = _PatientDriver(self._database, pool, self._listener)
-        manager = self._manager = _Manager(_Queries(driver))
+        manager = self._manager = _Manager(_Queries(driver, self._room))
         manager.shutdown = self._shutdown
 
         @manager.entrypoint("run", on_failure="hold")
@@ -98,10 +98,18 @@ class Consumer:
         await manager.run(
             dequeue_timeout=POLL,
             batch_size=max(1, min(BATCH, self._capacity // 2)),
-            max_concurrent_tasks=self._capacity,
             heartbeat_timeout=self._lease,
             log_aggregation_interval=timedelta(0),
         )
+
+    def _room(self) -> int:
+        """By what runs here. PgQueuer's own limit counts the rows that bear this consumer's id.
+
+        After a lost answer or a crash of Postgres, some of those are running nowhere. If they
+        filled it, it would never dequeue again, and so never take even them back.
+        """
+        assert self._manager
+        return self._capacity - len(self._manager.job_context)
 
 
 class _Manager(QueueManager):
@@ -116,8 +124,9 @@ class _Queries(Queries):
 
     driver: "_PatientDriver"
 
-    def __init__(self, driver: "_PatientDriver") -> None:
+    def __init__(self, driver: "_PatientDriver", room: Callable[[], int]) -> None:
         super().__init__(driver)
+        self._room = room
         self.brought: list[Job] = []
         self._next_look, self._is_busy = 0.0, False
 
@@ -127,7 +136,8 @@ class _Queries(Queries):
             if self._is_busy:
                 await asyncio.sleep(GATHER_SECONDS)
             self.driver.has_news = False
-            jobs = await super().dequeue(batch_size, *others, **named)
+            if (wanted := min(batch_size, self._room())) > 0:
+                jobs = await super().dequeue(wanted, *others, **named)
             self._next_look = 0 if len(jobs) == batch_size else math.inf
             self._is_busy = 1 < len(jobs) < batch_size
         return jobs

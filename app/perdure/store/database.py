@@ -81,9 +81,9 @@ class Database:
             pool.terminate()
         await self._engine.dispose()
 
-    async def direct_pool(self, size: int, **settings: str) -> Pool:
-        """Connections of their own, past any pooler."""
-        return await self._new_pool(self._direct, size, **settings)
+    async def direct_pool(self, size: int, *, lazy_commits: bool = False) -> Pool:
+        """Connections of their own, past any pooler. Lazy commits do not wait for the disk."""
+        return await self._new_pool(self._direct, size, lazy_commits)
 
     async def direct_session(self) -> Session:
         return await _connect(self._direct)
@@ -146,13 +146,13 @@ class Database:
         finally:
             await session.close()
 
-    async def _new_pool(self, address: Address, size: int, **settings: str) -> Pool:
+    async def _new_pool(self, address: Address, size: int, lazy_commits: bool = False) -> Pool:
         pool = await asyncpg.create_pool(
             **address.options,
             command_timeout=STATEMENT_SECONDS,
             min_size=0,
             max_size=size,
-            init=None if address.is_pooled else partial(_tune, PLANNER | settings),
+            init=None if address.is_pooled else partial(_tune, lazy_commits),
             reset=_keep,
         )
         self._pools.append(pool)
@@ -164,8 +164,12 @@ async def _connect(address: Address) -> Session:
     return session
 
 
-async def _tune(settings: dict[str, str], session: Session) -> None:
+async def _tune(lazy_commits: bool, session: Session) -> None:
     """Not as start-up parameters, which a pooler refuses even in session mode."""
+    settings = PLANNER
+    # A pooler that was taken for the direct URL could lend this session to a write's intent.
+    if lazy_commits and not await is_relayed(session):
+        settings = PLANNER | {"synchronous_commit": "off"}
     await session.execute("; ".join(f"SET {name} = {value}" for name, value in settings.items()))
 
 

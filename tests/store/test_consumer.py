@@ -1,0 +1,65 @@
+"""Taking jobs, in this process, on real Postgres."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from perdure.store import queue
+from perdure.store.consumer import Consumer
+from perdure.store.listener import Listener
+
+CAPACITY = 2
+
+
+@pytest.fixture
+async def worker(database):
+    """Each run that it has `begun` lasts until the event that comes with it is set."""
+    listener, begun, endings = Listener(database), asyncio.Queue(), []
+
+    async def on_run(execution_id, job_id, suspect):
+        endings.append(ending := asyncio.Event())
+        begun.put_nowait((execution_id, ending))
+        await ending.wait()
+
+    consumer = Consumer(database, listener, lease_seconds=600, capacity=CAPACITY)
+    listening = asyncio.create_task(listener.run())
+    running = asyncio.create_task(consumer.run(on_run, None, None))
+    await asyncio.sleep(0)
+    yield SimpleNamespace(consumer=consumer, begun=lambda: asyncio.wait_for(begun.get(), 20))
+    consumer.stop()
+    for ending in endings:
+        ending.set()
+    await running
+    listening.cancel()
+    await asyncio.wait([listening])
+
+
+async def enqueue(database, *ids):
+    async with database.connection() as connection:
+        await queue.enqueue_runs(connection, dict.fromkeys(ids, False))
+
+
+async def test_jobs_that_are_a_workers_only_in_name_do_not_fill_it(database, worker):
+    """As after a lost answer, a crash that lost acknowledgements, or a repeated idempotency key."""
+    await enqueue(database, "first")
+    (await worker.begun())[1].set()
+    for number in range(CAPACITY):
+        database.sql(
+            """INSERT INTO pgqueuer (priority, status, queue_manager_id, entrypoint, payload)
+               VALUES (0, 'picked', $1, 'run', $2)""",
+            worker.consumer.id,
+            queue.run_payload(f"unheard of {number}"),
+        )
+    await enqueue(database, "next")
+    assert (await worker.begun())[0] == "next"
+
+
+async def test_a_full_worker_takes_no_job_until_one_ends(database, worker):
+    await enqueue(database, "a", "b", "c")
+    (_, ending), _ = await worker.begun(), await worker.begun()
+    await enqueue(database, "d")
+    ending.set()
+    assert (await worker.begun())[0] == "c"
+    async with database.connection() as connection:
+        assert await queue.count_untaken_runs(connection, 9) == 1
