@@ -8,23 +8,19 @@ import pytest
 from perdure.runtime.core import clock
 from perdure.runtime.core.events import ExecutionQueued, TextDelta
 from perdure.runtime.core.ids import new_id
-from perdure.runtime.core.records import Execution, Usage
+from perdure.runtime.core.records import Execution, Outcome, Usage
 from perdure.runtime.durable.journal import Fenced
 from perdure.store import appends, claims, executions, intake, log
-from perdure.store.database import Database
 from perdure.store.journal import PostgresJournal
 from perdure.store.writer import LogWriter
 
 
 @pytest.fixture
-async def writer(cluster):
-    database = Database(cluster.new_database())
-    await database.open()
+async def writer(database):
     writer = LogWriter(database, lambda id, events: None)
     running = asyncio.create_task(writer.run())
     yield writer
     running.cancel()
-    await database.close()
 
 
 async def claimed(writer):
@@ -56,8 +52,8 @@ async def test_a_fenced_worker_writes_nothing(writer):
     assert await event_ids(writer, journal) == [1]
 
 
-async def test_a_commit_whose_answer_was_lost_is_not_made_twice(writer, monkeypatch):
-    journal, store = await claimed(writer), appends.store_together
+def lose_an_answer(monkeypatch):
+    store = appends.store_together
 
     async def lose_the_answer(connection, batch):
         monkeypatch.undo()
@@ -65,10 +61,34 @@ async def test_a_commit_whose_answer_was_lost_is_not_made_twice(writer, monkeypa
         raise ConnectionResetError
 
     monkeypatch.setattr(appends, "store_together", lose_the_answer)
+
+
+async def test_a_commit_whose_answer_was_lost_is_not_made_twice(writer, monkeypatch):
+    journal = await claimed(writer)
+    lose_an_answer(monkeypatch)
     await journal.commit()
     journal.emit(TextDelta(delta="y"))
     await journal.commit()
     assert await event_ids(writer, journal) == [1, 2, 3]
+
+
+async def test_an_ending_whose_answer_was_lost_is_still_published(writer, monkeypatch):
+    journal, published = await claimed(writer), []
+    writer.publish = lambda id, events: published.extend(event.type for event in events)
+    lose_an_answer(monkeypatch)
+    await journal.end(Outcome(text="x"))
+    assert published == ["text.delta", "execution.completed"]
+
+
+async def test_a_worker_that_is_ahead_of_the_database_is_fenced(writer):
+    """As after a failover that lost a commit. No write may follow an intent that was not stored."""
+    journal = await claimed(writer)
+    await journal.commit()
+    writer.database.sql("UPDATE executions SET version = 0, last_event_id = 1")
+    writer.database.sql("DELETE FROM events WHERE last_id > 1")
+    journal.record("intent", {})
+    with pytest.raises(Fenced):
+        await journal.commit()
 
 
 async def test_only_the_offender_of_a_rejected_batch_fails(writer):

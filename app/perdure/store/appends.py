@@ -103,11 +103,14 @@ async def store_alone(connection: Connection, append: Append) -> None:
     """In a transaction, with its effects. Safe to repeat. Raises Fenced."""
     change = append.change
     row = await executions.lock(connection, change.id)
-    if row is None or row["job_id"] != change.job_id:
+    if row is None:
         raise Fenced
-    if row["version"] > change.version:
-        return
-    await store_together(connection, [append])
+    is_ours = row["job_id"] == change.job_id
+    has_ended_it = change.ended_at is not None and row["ended_at"] == change.ended_at
+    if (is_ours or has_ended_it) and row["version"] > change.version:
+        return  # an earlier try stored it, and its answer was lost
+    if not await store_together(connection, [append]):
+        raise Fenced  # or a failover has lost the commit that it follows, which is as final
     await outbox.announce(connection, row, append.events)
     for effect in append.effects:
         match effect:
