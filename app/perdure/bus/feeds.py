@@ -30,12 +30,17 @@ class Feed:
         self._recent: deque[tuple[list[Logged], int]] = deque()
         self._recent_bytes = 0
         self._changed = asyncio.Event()
-        self._stale = self._stopped = False
+        self._stale = self._stopped = self._is_deleted = False
         self._refreshing: asyncio.Task[None] | None = None
 
     async def read(self, after: int) -> list[Logged]:
-        """The next events, once there are any. It waits out an outage. Raises Stopping."""
+        """The next events, once there are any; none if the execution has been deleted.
+
+        It waits out an outage. Raises Stopping.
+        """
         while after >= self.head:
+            if self._is_deleted:
+                return []
             if self._stopped:
                 raise Stopping
             await self._changed.wait()
@@ -72,6 +77,10 @@ class Feed:
 
     def stop(self) -> None:
         self._stopped = True
+        self._move(self.head)
+
+    def note_deleted(self) -> None:
+        self._is_deleted = True
         self._move(self.head)
 
     async def _catch_up(self) -> None:
@@ -131,11 +140,17 @@ class Feeds:
         """The net under lost wake-ups: one query for all open feeds."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            if not self._feeds:
-                continue
-            with suppress(Unavailable):
-                async with self._database.connection() as connection:
-                    heads = await log.heads(connection, list(self._feeds))
-                for execution_id, head in heads.items():
-                    if (feed := self._feeds.get(execution_id)) and head > feed.head:
-                        feed.refresh()
+            if self._feeds:
+                with suppress(Unavailable):
+                    await self._look_up()
+
+    async def _look_up(self) -> None:
+        # A feed is opened before its execution is stored, so one with no events proves nothing.
+        begun = {id: feed for id, feed in self._feeds.items() if feed.head}
+        async with self._database.connection() as connection:
+            heads = await log.heads(connection, list(self._feeds))
+        for execution_id, head in heads.items():
+            if (feed := self._feeds.get(execution_id)) and head > feed.head:
+                feed.refresh()
+        for execution_id in begun.keys() - heads.keys():
+            begun[execution_id].note_deleted()
