@@ -3,11 +3,11 @@
 httpx only reads URLs here, so that what the egress guard has checked is exactly what is sent.
 """
 
-import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import cached_property, lru_cache
 from ssl import SSLContext
+from urllib import request as urllib
 
 import aiohttp
 import httpx
@@ -16,6 +16,8 @@ import yarl
 from perdure import __version__
 
 CONNECT_SECONDS = 10
+HEADER_BYTES = 64 << 10
+"""Of one header of a reply. Some sites' security policies are longer than aiohttp's 8 KB."""
 _HEADERS = {"user-agent": f"perdure/{__version__}", "content-type": "application/json"}
 
 
@@ -78,12 +80,15 @@ class Outbound:
         `tls_name` is the host's name, for a URL that holds its address.
         """
         address = _parse_url(url)
+        if address.raw_user or address.raw_password:  # they win, where aiohttp would refuse both
+            headers = {name: v for name, v in headers.items() if name.lower() != "authorization"}
         try:
             async with self._session(reuse).request(
                 method or ("GET" if body is None else "POST"),
                 address,
                 headers={**_HEADERS, **headers},
                 data=body or None,
+                proxy=self._proxy_for(address),
                 allow_redirects=False,
                 auto_decompress=unpack,
                 ssl=self._tls if address.scheme == "https" else True,
@@ -105,10 +110,20 @@ class Outbound:
                 middlewares=(_only_once,),
                 skip_auto_headers=("accept", "accept-encoding"),
                 timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
-                # Looking for a proxy costs a thread hop per request, so only look if there is one.
-                trust_env=any(name.lower() in ("http_proxy", "https_proxy") for name in os.environ),
+                max_field_size=HEADER_BYTES,
             )
         return self._sessions[reuse]
+
+    def _proxy_for(self, address: yarl.URL) -> str | None:
+        """aiohttp's `trust_env` would also send the user's `.netrc`, to whichever host is named."""
+        proxy = self._proxies.get(address.scheme)
+        if proxy is None or urllib.proxy_bypass(address.raw_host or ""):
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+    @cached_property
+    def _proxies(self) -> dict[str, str]:
+        return urllib.getproxies_environment()
 
     @cached_property
     def _tls(self) -> SSLContext:
@@ -135,5 +150,7 @@ def _translate(error: Exception) -> Exception:
         return Unreachable(f"Cannot connect to {error.host}:{error.port}: {error.os_error}.")
     if isinstance(error, aiohttp.ConnectionTimeoutError):
         return Unreachable(f"No connection within {CONNECT_SECONDS} s.")
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return Unreachable(f"The proxy answered {error.status} when asked for a tunnel.")
     # Other messages may quote the URL, and that may hold a credential.
     return Interrupted(f"The connection broke ({type(error).__name__}).")
