@@ -1,1 +1,1 @@
-"""HTTP requests that leave the process, for models and actions alike. Start at `http.py`."""
+"""HTTP requests that leave the process, for models, actions and webhooks. Start at `http.py`."""

@@ -1,4 +1,4 @@
-"""Finding and locking executions. `intake.py` stores new ones."""
+"""Finding, locking and amending executions' rows. `intake.py` stores new ones."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Reading the journal's entries."""
+"""The journal's entries: reading them, and the few that the log writer does not store."""
 
 from collections.abc import Sequence
 

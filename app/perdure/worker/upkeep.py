@@ -32,9 +32,10 @@ class Upkeep:
     async def run(self, id: int, job_id: int) -> None:
         async with self._database.transaction() as connection:
             if (workspace := await workspaces.lock_for_job(connection, id, job_id)) is None:
-                return None
+                return
         if self._running >= AT_ONCE:
-            return await self._put_off(id, job_id)
+            await self._put_off(id, job_id)
+            return
         self._running += 1
         try:
             await (self._embed(workspace) if workspace.name else self._clear_away(workspace))

@@ -77,14 +77,12 @@ async def search(
 
 async def delete(connection: Connection, workspace: WorkspaceRow) -> None:
     """Under its lock. It is gone at once, and a job removes its rows."""
-    await connection.execute("UPDATE workspaces SET name = NULL WHERE id = $1", workspace.id)
+    await erase(connection, workspace)
     await connection.execute(
         """UPDATE blobs SET workspace = NULL, sha256 = NULL, touched_at = now()
            WHERE workspace = $1""",
         workspace.id,
     )
-    if workspace.job_id is None:
-        await schedule(connection, workspace.id)
 
 
 async def erase(connection: Connection, workspace: WorkspaceRow) -> None:
