@@ -55,8 +55,8 @@ def fanning_out(api, database):
 def main():
     with Stage() as stage:
         stage.config["actions"]["lookup"]["effect"] = "read"
-        server = stage.perdure(database := stage.database(), workers=0)
-        stage.perdure(database, command="worker")
+        # One process: between two, the pace of notices would hide a slower resume.
+        server = stage.perdure(database := stage.database())
         resuming(server.api)
         fanning_out(server.api, database)
 

@@ -12,7 +12,6 @@ import uvloop
 
 from benchmarks.model import SCRIPTS
 from benchmarks.stage import Stage, client, cpu_seconds, events_of, timed
-from tests.rig.storage import sql
 
 SECONDS, ROUNDS = 3, 3
 CASES = [
@@ -72,18 +71,6 @@ def measure(pid, url, script, clients):
     return {name: seconds * 1000 for name, seconds in figures.items()}
 
 
-def stored_kb(stage, script):
-    """Of log written and of disk kept, for one run."""
-    server = stage.perdure(database := stage.database())
-    sizes = "SELECT pg_current_wal_lsn() - '0/0', pg_database_size(current_database())"
-    uvloop.run(load(server.url, script, 16, 1))
-    [before] = sql(database, sizes)
-    runs = len(uvloop.run(load(server.url, script, 16, 10)))
-    [after] = sql(database, sizes)
-    server.stop()
-    return [float(b - a) / runs / 1000 for a, b in zip(before, after, strict=True)]
-
-
 def main():
     with Stage() as stage:
         relay, perdure = stage.run_module("relay", stage.model_url), stage.perdure()
@@ -101,9 +88,6 @@ def main():
                     f"{script}, {clients} at once, {name}: Perdure {ours:.1f} ms{part},"
                     f" relay {theirs:.1f} ms: {ratio:.2f}"
                 )
-        for script in ("text", "tools", "json"):
-            log, disk = stored_kb(stage, script)
-            print(f"{script}: {log:.0f} KB of write-ahead log and {disk:.0f} KB of disk a run")
 
 
 if __name__ == "__main__":

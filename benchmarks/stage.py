@@ -20,6 +20,9 @@ from tests.rig import free_port, until
 from tests.rig.processes import KEY, Process
 from tests.rig.storage import Cluster
 
+STATISTICS_SECONDS = 11
+"""An idle connection to Postgres reports its counts within ten."""
+
 
 class Stage(ExitStack):
     """Runs the scripted model, and ends whatever was started on it."""
@@ -50,6 +53,9 @@ class Stage(ExitStack):
             self.callback(self._cluster.close)
         return self._cluster.new_database()
 
+    def postgres_pid(self):
+        return int((self._cluster.home / "data/postgres/postmaster.pid").read_text().split()[0])
+
     def perdure(self, database=None, **options):
         """With every setting at its default, and without a `database` a private one."""
         process = Process(self.config, database, PERDURE_LEASE_SECONDS=None, **options)
@@ -68,7 +74,10 @@ def cpu_seconds(pid):
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     own, reaped = (sum(map(int, fields[at : at + 2])) for at in (11, 13))
     tick = os.sysconf("SC_CLK_TCK")
-    return own / tick, reaped / tick + sum(sum(cpu_seconds(child)) for child in children)
+    try:
+        return own / tick, reaped / tick + sum(sum(cpu_seconds(child)) for child in children)
+    except (FileNotFoundError, ProcessLookupError):  # a child has just ended, and is now `reaped`
+        return cpu_seconds(pid)
 
 
 def resident_mb(server):

@@ -11,13 +11,11 @@ from statistics import median
 import uvloop
 
 from benchmarks.model import SCRIPTS
-from benchmarks.stage import Stage, client, events_of, resident_mb, start_many
+from benchmarks.stage import STATISTICS_SECONDS, Stage, client, events_of, resident_mb, start_many
 from tests.rig.flows import flow
 from tests.rig.storage import sql
 
 WAITING = {"flow": flow({"wait": {"kind": "approval"}})}
-STATISTICS_SECONDS = 11
-"""An idle connection reports its counts within ten."""
 
 
 async def open_streams(api, ids):
