@@ -66,6 +66,7 @@ class Stretch:
             await journal.end(Outcome(error=Error(code="internal_error", message=message)))
         finally:
             journal.close(Fenced())
+            journal.on_error = None  # a cycle would keep the run in memory until a collection
 
     async def _outcome(self, plan: Plan) -> Outcome:
         try:

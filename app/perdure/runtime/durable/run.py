@@ -192,7 +192,7 @@ class Run:
                 await self._supervise()
             return main.result()
         finally:
-            self.stopping = True
+            self.stopping, self.before_suspending = True, None
             if timer:
                 timer.cancel()
             await cancel_all(list(self._tasks))

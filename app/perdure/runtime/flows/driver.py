@@ -51,6 +51,7 @@ class Driver:
         self._wake: asyncio.Future[None] | None = None
 
     async def run(self) -> Outcome:
+        self._run.at_end(self._errands.clear)  # they refer back to this, which would outlive it
         await self._resume()
         machine = self._machine
         while machine.now.lifecycle != "closed":

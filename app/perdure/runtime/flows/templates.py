@@ -27,20 +27,22 @@ def render(template: Json, evaluate: Callable[[str], Json]) -> tuple[Json, int]:
     """Only the definition's own strings are evaluated. What they give is data, of so many bytes."""
     size = 0
 
-    def fill(part: Json) -> Json:
+    def measured(expression: str) -> Json:
         nonlocal size
-        if isinstance(part, dict):
-            return {key: fill(child) for key, child in part.items()}
-        if isinstance(part, list):
-            return [fill(child) for child in part]
-        if not isinstance(part, str) or "{{" not in part:
-            return part
-        value = evaluate(part)
+        value = evaluate(expression)
         if (size := size + len(codec.encode(value))) > MAX_VALUE_BYTES:
             raise LimitExceeded("max_value_bytes", MAX_VALUE_BYTES)
         return value
 
-    return storable(fill(template)), size
+    return storable(_fill(template, measured)), size
+
+
+def _fill(part: Json, evaluate: Callable[[str], Json]) -> Json:
+    if isinstance(part, dict):
+        return {key: _fill(child, evaluate) for key, child in part.items()}
+    if isinstance(part, list):
+        return [_fill(child, evaluate) for child in part]
+    return evaluate(part) if isinstance(part, str) and "{{" in part else part
 
 
 def storable(value: Json) -> Json:
