@@ -20,6 +20,7 @@ from perdure.providers.openai_responses import OpenAIResponses
 from perdure.providers.provider import Provider
 from perdure.providers.throttle import Throttle
 from perdure.runtime.core.errors import StartupError, unknown
+from perdure.runtime.core.records import Usage
 from perdure.runtime.models.model import Model
 
 WIRES = {
@@ -60,9 +61,11 @@ class Models:
         }
 
     def warm_up(self) -> None:
-        """Start local models now, so that the first execution need not wait for them."""
+        """Start local models and load prices now, so that no execution need wait for them."""
         for server in self._servers:
             server.start()
+        for model in self.by_alias.values():
+            model.cost(Usage())
 
     async def close(self) -> None:
         for server in self._servers:
