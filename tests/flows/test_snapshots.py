@@ -4,6 +4,7 @@ from tests.rig import until
 from tests.rig.flows import APPROVAL, charge, flow, keep, lookup, note, on
 from tests.rig.processes import Process
 from tests.rig.storage import sql
+from tests.rig.workspaces import refusal
 from tests.rig.world import calls, says
 
 
@@ -21,6 +22,15 @@ def elsewhere(cluster, outside):
 def export(api, id):
     api.send_json(f"/v1/executions/{id}/cancel")
     return api.read(f"/v1/executions/{id}/snapshot/export")
+
+
+def test_an_export_hides_nothing_so_it_takes_an_admin_and_is_audited(api):
+    id = api.run(flow=flow(close="manual"))["id"]
+    with api.with_key("read") as reader:
+        assert refusal(reader.get(f"/v1/executions/{id}/snapshot/export")) == (403, "missing_scope")
+    export(api, id)
+    [entry] = api.read("/v1/audit", subject=id, action="execution.exported")["items"]
+    assert entry["details"] == {"redact": "none"}
 
 
 def test_snapshots_are_versioned_and_old_ones_are_compacted(api, server):

@@ -28,10 +28,10 @@ async def list_snapshots(call: Call, id: str) -> Response:
     return reply({"items": versions, "next_cursor": None})
 
 
-@router.get("/executions/{id}/snapshot/export", response_model=Export, openapi_extra=needs("read"))
+@router.get("/executions/{id}/snapshot/export", response_model=Export, openapi_extra=needs("admin"))
 async def export_snapshot(call: Call, id: str) -> Response:
     """This does not stop it. To move a flow, cancel it first."""
-    return reply(await call.services.snapshots.export(call.caller.tenant, id))
+    return reply(await call.services.snapshots.export(call.caller, id))
 
 
 @router.post("/snapshots/check", response_model=Readiness, openapi_extra=needs("read"))

@@ -32,7 +32,17 @@ from perdure.services.executions import Executions, digest_of, prepare
 from perdure.services.planning import Origin
 from perdure.services.signals import find_flow, lock_flow
 from perdure.services.skills.skills import Skills
-from perdure.store import executions, inbox, intake, mailbox, queue, recordings, snapshots, steps
+from perdure.store import (
+    audit,
+    executions,
+    inbox,
+    intake,
+    mailbox,
+    queue,
+    recordings,
+    snapshots,
+    steps,
+)
 from perdure.store.database import Connection, Database
 from perdure.store.executions import Row
 
@@ -106,9 +116,10 @@ class Snapshots:
             rows = await snapshots.versions(connection, id)
         return [StoredVersion(version=v, bytes=size, created_at=at) for v, size, at in rows]
 
-    async def export(self, tenant: str, id: str) -> Export:
+    async def export(self, caller: Caller, id: str) -> Export:
+        """Nothing in it is redacted, or it could not be run."""
         async with recordings.at_one_moment(self.database) as connection:
-            row = await find_flow(connection, tenant, id)
+            row = await find_flow(connection, caller.tenant, id)
             if row["status"] in ("completed", "failed"):
                 raise Conflict(
                     f"The flow has {row['status']}, so nothing is left to run.", code="flow_closed"
@@ -122,6 +133,10 @@ class Snapshots:
             _require_renewed(recording, Forked(**fork))
         machine = _pinned(plan)[1].machine(stored, tail)
         entries = await in_thread(partial(_needed, recording, machine))
+        async with self.database.connection() as connection:
+            await audit.record(
+                connection, caller.tenant, caller, "execution.exported", id, redact="none"
+            )
         return Export(
             format=1,
             origin=Origin(**{name: row[name] for name in Origin.model_fields}),
