@@ -125,8 +125,14 @@ class Cluster:
         shutil.rmtree(self.home)
 
     def new_database(self, *, migrated=True):
+        return self._from_template(f"template{int(migrated)}")
+
+    def copy_of(self, url):
+        return self._from_template(sql(url, "SELECT current_database()")[0][0])
+
+    def _from_template(self, name):
         self._count += 1
-        sql(self.url, f"CREATE DATABASE test{self._count} TEMPLATE template{int(migrated)}")
+        sql(self.url, f"CREATE DATABASE test{self._count} TEMPLATE {name}")
         return self._url_of(f"test{self._count}")
 
     def _url_of(self, name):
