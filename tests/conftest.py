@@ -17,6 +17,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+Process.may_fork = True
 
 
 @pytest.hookimpl(wrapper=True)

@@ -11,9 +11,11 @@ from contextlib import suppress
 import httpx
 
 from tests.rig import free_port, until
+from tests.rig.forking import Fork
 from tests.rig.storage import reachable_folder
 
 KEY = "test-admin-key-0123456789abcdef"
+_PROGRAM = [sys.executable, "-m", "perdure"]
 _KEPT = ("PERDURE_CACHE_DIR", "PERDURE_POSTGRES_BIN", "PERDURE_LLAMA_SERVER")
 _DROPPED = ("PERDURE_", "OPENAI_", "ANTHROPIC_", "OLLAMA_", "PYTHONDONTWRITEBYTECODE")
 
@@ -108,12 +110,14 @@ def _checked(response):
 class Process:
     """`perdure serve`, or `perdure worker`. Without a `database` it has a private one."""
 
+    may_fork = False  # the tests turn this on; a benchmark must not
+
     def __init__(self, config, database=None, *, command="serve", workers=1, program=None, **env):
         self.home, self.port = reachable_folder(), free_port()
         self.url, self.database = f"http://127.0.0.1:{self.port}", database
         self.api = Api(self.url, KEY)
         self.configure(config)
-        self.program = program or [sys.executable, "-m", "perdure"]
+        self.program = program or _PROGRAM
         self._command = [command, "--data-dir", str(self.home / "data")]
         if command == "serve":
             self._command += ["--port", str(self.port), "--workers", str(workers)]
@@ -130,6 +134,11 @@ class Process:
 
     def launch(self, **options):
         self._log_start = len(self.log)
+        if self.may_fork and not options and self._is_a_plain_first_start():
+            self.process = Fork(
+                self._command, self.home, environment(**self.env), self.home / "log"
+            )
+            return self
         with (self.home / "log").open("ab") as log:
             self.process = subprocess.Popen(
                 [*self.program, *self._command],
@@ -185,6 +194,12 @@ class Process:
             self.kill()
         self.api.close()
         shutil.rmtree(self.home, ignore_errors=True)
+
+    def _is_a_plain_first_start(self):
+        """A restart is a new interpreter, so that what it replays meets another hash seed."""
+        is_plain = self.program == _PROGRAM and self.database and "--reload" not in self._command
+        only_settings = all(name.startswith("PERDURE_") for name in self.env)
+        return is_plain and only_settings and not self.process
 
     def _is_ready(self):
         assert self.is_running, self.log[-2000:]
