@@ -13,6 +13,7 @@ def elsewhere(cluster, outside):
     config = outside.config()
     del config["actions"]["upsert"]
     other = Process(config, cluster.new_database())
+    other.may_fork = False  # so that it has another hash seed
     try:
         yield other.start().api
     finally:

@@ -196,8 +196,9 @@ class Process:
         shutil.rmtree(self.home, ignore_errors=True)
 
     def _is_a_plain_first_start(self):
-        """A restart is a new interpreter, so that what it replays meets another hash seed."""
-        is_plain = self.program == _PROGRAM and self.database and "--reload" not in self._command
+        """Forks share a hash seed. A restart or a worker must replay under another."""
+        is_plain = self.program == _PROGRAM and self.database
+        is_plain = is_plain and not {"--reload", "worker"} & set(self._command)
         only_settings = all(name.startswith("PERDURE_") for name in self.env)
         return is_plain and only_settings and not self.process
 
