@@ -1,5 +1,8 @@
 """The steps that docs/sizing.md gives for splitting one database's tenants over two."""
 
+import re
+from pathlib import Path
+
 from tests.rig import until
 from tests.rig.flows import flow
 from tests.rig.processes import Api
@@ -7,10 +10,16 @@ from tests.rig.storage import sql
 
 AMOUNTS = {"stays": 1, "moves": 2}
 RUNS_TO_DO = "SELECT FROM pgqueuer WHERE entrypoint = 'run'"
+SIZING = Path(__file__).parents[2] / "docs/sizing.md"
 
 
 def paying(action, amount):
     return flow({"action": action, "arguments": {"amount": amount}})
+
+
+def tenants_of(home):
+    [query] = re.findall(r"```sql\n(.*?)```", SIZING.read_text(), re.DOTALL)
+    return {row["tenant"] for row in sql(home.database, query)} - {"default"}
 
 
 def test_each_tenant_goes_on_in_one_copy_and_nothing_is_done_twice(spawn, cluster, world):
@@ -28,9 +37,11 @@ def test_each_tenant_goes_on_in_one_copy_and_nothing_is_done_twice(spawn, cluste
 
     new = spawn(database=cluster.copy_of(spawn.database), workers=0)
     homes = {"stays": old, "moves": new}
+    assert tenants_of(old) == tenants_of(new) == set(homes)
     old.start().api.delete("/v1/tenants/moves").raise_for_status()
     new.start().api.delete("/v1/tenants/stays").raise_for_status()
-    for home in homes.values():
+    for tenant, home in homes.items():
+        assert tenants_of(home) == {tenant}
         spawn(database=home.database, command="worker").start()
 
     for tenant, home in homes.items():
