@@ -1,9 +1,11 @@
 """Taking jobs, in this process, on real Postgres."""
 
 import asyncio
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
+from pgqueuer.core import buffers
 
 from perdure.store import queue
 from perdure.store.consumer import Consumer
@@ -63,3 +65,15 @@ async def test_a_full_worker_takes_no_job_until_one_ends(database, worker):
     assert (await worker.begun())[0] == "c"
     async with database.connection() as connection:
         assert await queue.count_untaken_runs(connection, 9) == 1
+
+
+async def test_outcomes_are_written_together_without_waiting_for_a_timer():
+    written = asyncio.Queue()
+    store = SimpleNamespace(log_jobs=written.put)
+    never = timedelta(days=1)
+    async with buffers.JobStatusLogBuffer(max_size=9, timeout=never, repository=store) as outcomes:
+        await asyncio.sleep(0)  # its first look finds nothing
+        for ended in (["a", "b"], ["c"]):
+            for job in ended:
+                await outcomes.add(job)
+            assert await asyncio.wait_for(written.get(), 20) == ended

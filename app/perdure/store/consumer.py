@@ -5,11 +5,13 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Self, cast
 from uuid import UUID
 
 from pgqueuer import Job, Queries, QueueManager, RetryRequested
+from pgqueuer.core import buffers
 from pgqueuer.core.tm import TaskManager
 
 from perdure.runtime.core import clock, codec
@@ -23,6 +25,7 @@ POLL, LEAST_POLL = timedelta(seconds=1), timedelta(seconds=0.1)
 BATCH = 16
 GATHER_SECONDS = 0.01
 """After a dequeue that gave several jobs, so that the next gives more."""
+OUTCOME_SECONDS = 0.1
 _NOTICE = """{"type": "table_changed_event", "channel": "", "operation": "insert", "table": "",
               "sent_at": "2000-01-01T00:00:00Z"}"""
 
@@ -117,6 +120,32 @@ class _Manager(QueueManager):
 
     async def _effective_dequeue_timeout(self, dequeue_timeout: timedelta) -> timedelta:
         return timedelta(seconds=await self.queries.until_next_look(list(self.entrypoint_registry)))
+
+    async def _run_periodic_health_check(self, interval: timedelta = POLL) -> None:
+        """The Listener probes its own connection, and without a commit."""
+
+
+@dataclass
+class _Outcomes(buffers.JobStatusLogBuffer):
+    """Written soon after a job ends. PgQueuer's own looks ten times a second, even when idle."""
+
+    timeout: timedelta = field(default=timedelta(seconds=5), kw_only=True)
+    """Its own look only repeats a write that failed."""
+    _is_due: bool = False
+
+    async def add(self, item: Any) -> None:
+        await super().add(item)
+        if not self._is_due:
+            self._is_due = True
+            self.add_task(asyncio.create_task(self._flush_soon()))
+
+    async def _flush_soon(self) -> None:
+        await asyncio.sleep(OUTCOME_SECONDS)
+        self._is_due = False
+        await self.flush()
+
+
+buffers.JobStatusLogBuffer = _Outcomes  # type: ignore[misc]  # the manager takes no other
 
 
 class _Queries(Queries):
