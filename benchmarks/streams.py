@@ -61,7 +61,10 @@ async def never_reading(api, script):
             most = max(most, grown)
             await asyncio.sleep(0.2)
     size = len(SCRIPTS[script].answer) / 1e6
-    print(f"a reader that reads none of {size:.0f} MB: at most {most:.1f} MB more")
+    commits = "SELECT octet_length(batch) FROM events WHERE execution_id = $1 ORDER BY last_id"
+    largest = max(row[0] for row in sql(api.database, commits, id)[:-1]) / 2**20
+    print(f"a reader that reads none of {size:.0f} MB: at most {most:.1f} MB more", end="; ")
+    print(f"the largest commit before the last was {largest:.1f} MB")
 
 
 async def delays(server):
