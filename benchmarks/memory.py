@@ -26,6 +26,10 @@ def settle(server):
     time.sleep(5)
 
 
+def memory(server):
+    return f"{resident_mb(server):.1f} MB ({resident_mb(server, 'RssAnon'):.1f} without files)"
+
+
 def at_rest(server, when):
     settle(server)
     before = cpu_seconds(server.process.pid)
@@ -33,7 +37,7 @@ def at_rest(server, when):
     after = cpu_seconds(server.process.pid)
     own, postgres = ((b - a) / IDLE_SECONDS for a, b in zip(before, after, strict=True))
     cpu = f"{own:.2%} of a core, and Postgres {postgres:.2%}"
-    print(f"idle {when}: {resident_mb(server):.1f} MB, {cpu}", flush=True)
+    print(f"idle {when}: {memory(server)}, {cpu}", flush=True)
 
 
 def main():
@@ -44,7 +48,7 @@ def main():
         at_rest(server, "after its start")
         for more, total in ((5000, 5000), (45_000, 50_000)):
             assert set(start_many(server.url, more, ANSWERED).values()) == {"completed"}
-            print(f"after {total:,} executions: {resident_mb(server):.1f} MB", flush=True)
+            print(f"after {total:,} executions: {memory(server)}", flush=True)
         for more, total in ((10_000, 10_000), (90_000, 100_000)):
             assert set(start_many(server.url, more, WAITING).values()) == {"waiting"}
             at_rest(server, f"with {total:,} waiting")

@@ -80,9 +80,9 @@ def cpu_seconds(pid):
         return cpu_seconds(pid)
 
 
-def resident_mb(server):
+def resident_mb(server, figure="VmRSS"):
     status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1024
+    return int(re.search(rf"{figure}:\s+(\d+)", status)[1]) / 1024
 
 
 def timed(work, *arguments, **named):
