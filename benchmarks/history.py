@@ -6,7 +6,7 @@ python -m benchmarks.history
 import random
 from statistics import median
 
-from benchmarks.stage import Stage, start_many, timed
+from benchmarks.stage import Stage, start_many, tidy, timed
 from tests.rig.flows import flow
 from tests.rig.storage import sql
 
@@ -32,8 +32,7 @@ def multiply(database, times):
             f"""INSERT INTO {table} ({", ".join(columns)}) SELECT {", ".join(values)}
                 FROM generate_series(1, {times - 1}) AS n, {table} ORDER BY n""",
         )
-    sql(database, "VACUUM ANALYZE")
-    sql(database, "CHECKPOINT")
+    tidy(database)
 
 
 def filled(stage, size):

@@ -3,27 +3,14 @@
 python -m benchmarks.memory
 """
 
-import os
 import time
 
-from benchmarks.stage import STATISTICS_SECONDS, Stage, cpu_seconds, resident_mb, start_many
-from perdure.config.settings import load_settings
-from perdure.embedded.postgres import running_private_url
+from benchmarks.stage import STATISTICS_SECONDS, Stage, cpu_seconds, resident_mb, start_many, tidy
 from tests.rig.flows import flow
-from tests.rig.storage import sql
 
 IDLE_SECONDS = 60
 ANSWERED = {"model": "short", "input": "x"}
 WAITING = {"flow": flow({"wait": {"kind": "approval"}, "timeout": 86_400}), "input": "x" * 1000}
-
-
-def settle(server):
-    """Postgres would spread this over the minutes after a load."""
-    time.sleep(STATISTICS_SECONDS)
-    database = running_private_url(load_settings(os.environ, server.home / "data"))
-    sql(database, "VACUUM ANALYZE")
-    sql(database, "CHECKPOINT")
-    time.sleep(5)
 
 
 def memory(server):
@@ -31,7 +18,9 @@ def memory(server):
 
 
 def at_rest(server, when):
-    settle(server)
+    time.sleep(STATISTICS_SECONDS)
+    tidy(server.private_database)
+    time.sleep(5)
     before = cpu_seconds(server.process.pid)
     time.sleep(IDLE_SECONDS)
     after = cpu_seconds(server.process.pid)

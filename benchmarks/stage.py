@@ -18,7 +18,7 @@ import uvloop
 from benchmarks.model import SCRIPTS
 from tests.rig import free_port, until
 from tests.rig.processes import KEY, Process
-from tests.rig.storage import Cluster
+from tests.rig.storage import Cluster, sql
 
 STATISTICS_SECONDS = 11
 """An idle connection to Postgres reports its counts within ten."""
@@ -83,6 +83,12 @@ def cpu_seconds(pid):
 def resident_mb(server, figure="VmRSS"):
     status = Path(f"/proc/{server.process.pid}/status").read_text()
     return int(re.search(rf"{figure}:\s+(\d+)", status)[1]) / 1024
+
+
+def tidy(database):
+    """Postgres would spread this over the minutes after a load."""
+    sql(database, "VACUUM ANALYZE")
+    sql(database, "CHECKPOINT")
 
 
 def timed(work, *arguments, **named):

@@ -10,6 +10,8 @@ from contextlib import suppress
 
 import httpx
 
+from perdure.config.settings import load_settings
+from perdure.embedded.postgres import running_private_url
 from tests.rig import free_port, until
 from tests.rig.forking import Fork
 from tests.rig.storage import reachable_folder
@@ -165,6 +167,10 @@ class Process:
     @property
     def is_running(self):
         return self.process.poll() is None
+
+    @property
+    def private_database(self):
+        return running_private_url(load_settings({}, self.home / "data"))
 
     def signal(self, number):
         self.process.send_signal(number)

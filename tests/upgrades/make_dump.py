@@ -10,8 +10,6 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from perdure.config.settings import load_settings
-from perdure.embedded.postgres import running_private_url
 from tests.rig.hosting import postgres_programs
 from tests.rig.processes import Process
 from tests.rig.storage import sql
@@ -31,7 +29,7 @@ def dump_made_by(source):
         server = Process(world.config(), PYTHONPATH=source, PERDURE_SECRET_KEY=story.SECRET_KEY)
         try:
             server.start()
-            url = running_private_url(load_settings({}, server.home / "data"))
+            url = server.private_database
             [(revision,)] = sql(url, "SELECT version_num FROM perdure_version")
             story.begin(server.api, world, revision)
             options = ["--no-owner", "--inserts", "--exclude-table-data=pgqueuer_log"]
