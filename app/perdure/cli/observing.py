@@ -34,8 +34,10 @@ async def observing(services: Services) -> AsyncIterator[None]:
             try:
                 from perdure.observability.traces import Traces  # slow to import, and optional
             except ModuleNotFoundError:
-                message = "PERDURE_OTLP_TRACES_URL needs the extra: pip install 'perdure[tracing]'."
-                raise StartupError(message) from None
+                raise StartupError(
+                    "PERDURE_OTLP_TRACES_URL needs Perdure's extra `tracing`. "
+                    "From a clone: pip install '.[tracing]'"
+                ) from None
             traces = Traces(services.database, settings.otlp_traces_url, services.metrics.dropped)
             stack.push_async_callback(traces.close)
             observers.append(traces.observe)
