@@ -32,9 +32,7 @@ def at_rest(server, when):
 def main():
     with Stage() as stage:
         server = stage.perdure()
-        server.stop()  # its first start also made the database
-        server.start()
-        at_rest(server, "after its start")
+        at_rest(server, "after its first start")
         for more, total in ((5000, 5000), (45_000, 50_000)):
             assert set(start_many(server.url, more, ANSWERED).values()) == {"completed"}
             print(f"after {total:,} executions: {memory(server)}", flush=True)

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from perdure.config.settings import Settings, load_settings
+from perdure.embedded.apart import run_apart
 from perdure.embedded.postgres import private_postgres, running_private_url
 from perdure.runtime.core.errors import StartupError
 from perdure.store import migrate
@@ -18,7 +19,8 @@ async def database_url(settings: Settings, *, may_own: bool) -> AsyncIterator[st
     """Only a server owns the private database; a worker on the same host can join it."""
     if settings.database_url is None and may_own:
         async with private_postgres(settings) as private:
-            await migrate.upgrade(private)
+            if not await migrate.is_current(private):
+                await run_apart(migrate.upgrade, private)
             yield private
         return
     url = settings.database_url or running_private_url(settings)

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from perdure.embedded.apart import run_apart
 from perdure.embedded.folders import lock_file, make_folder, try_lock
 from perdure.runtime.core.errors import StartupError
 
@@ -25,8 +26,8 @@ async def fetch_programs(cache: Path, name: str, specs: Sequence[str], instead: 
             if not done.exists():
                 log.info("Fetching %s into %s. This happens once.", ", ".join(specs), prefix)
                 try:
-                    await _install(specs, prefix)
-                except Exception as error:
+                    await run_apart(_install, specs, prefix)
+                except (StartupError, OSError) as error:
                     cause = " ".join(str(error).split())
                     raise StartupError(
                         f"Cannot fetch {name}: {cause}. To use an installed one, set {instead}."
@@ -40,15 +41,12 @@ async def _install(specs: Sequence[str], prefix: Path) -> None:
 
     downloads = prefix.parent / f"{prefix.name}.downloads"
     shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted fetch left
-    umask = os.umask(0o022)  # another user may have to run them
-    try:
-        records = await rattler.solve(
-            ["conda-forge"],
-            specs,
-            gateway=rattler.Gateway(cache_dir=downloads / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, prefix, cache_dir=downloads)
-    finally:
-        os.umask(umask)
+    os.umask(0o022)  # another user may have to run them
+    records = await rattler.solve(
+        ["conda-forge"],
+        specs,
+        gateway=rattler.Gateway(cache_dir=downloads / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, prefix, cache_dir=downloads)
     shutil.rmtree(downloads, ignore_errors=True)
