@@ -16,10 +16,9 @@ from pydantic import BaseModel
 from tests.rig import of_type
 from tests.rig.processes import KEY, Api
 from tests.rig.storage import program
-from tests.rig.tools import npm_script
+from tests.rig.tools import ag_ui_script
 from tests.rig.world import Reply, calls, end, pieces, refuses, says
 
-AG_UI = "1.0.5"
 HELLO = [{"role": "user", "content": "hi"}]
 ASKED = [{"id": "m1", "role": "user", "content": "hi"}]
 
@@ -220,7 +219,7 @@ async def test_keys_and_bounds_hold_over_mcp(api, server):
 
 
 def ag_ui(server, agent, *resumes, context=()):
-    script = npm_script("@ag-ui/client", AG_UI, f"test-ag-ui-{AG_UI}")
+    script = ag_ui_script()
     url = f"{server.url}/v1/agents/{agent}/ag-ui"
     given = {"url": url, "key": KEY, "messages": ASKED, "context": context, "resumes": resumes}
     command = [program("node"), Path(__file__).with_name("ag_ui_client.cjs"), script]
