@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from pgqueuer.core import buffers
 
+from perdure.runtime.core import clock
 from perdure.store import queue
 from perdure.store.consumer import Consumer
 from perdure.store.listener import Listener
@@ -65,6 +66,15 @@ async def test_a_full_worker_takes_no_job_until_one_ends(database, worker):
     assert (await worker.begun())[0] == "c"
     async with database.connection() as connection:
         assert await queue.count_untaken_runs(connection, 9) == 1
+
+
+async def test_a_timer_set_late_in_a_transaction_is_not_due_early(database):
+    at = clock.after(60)
+    async with database.transaction() as connection:
+        await connection.execute("SELECT pg_sleep(0.05)")
+        await queue.enqueue_timer(connection, "execution", "topic", at)
+    [(due,)] = database.sql("SELECT execute_after FROM pgqueuer")
+    assert at <= due < at + timedelta(seconds=30)
 
 
 async def test_outcomes_are_written_together_without_waiting_for_a_timer():

@@ -50,9 +50,14 @@ async def count_untaken_runs(connection: Connection, most: int) -> int:
 async def enqueue_timer(
     connection: Connection, execution_id: str, topic: str, at: datetime
 ) -> None:
-    payload = codec.encode([execution_id, topic])
-    key, delay = derived_id("timer", execution_id, topic), at - clock.now()
-    await _queries(connection).enqueue("timer", payload, 1, execute_after=delay, dedupe_key=key)
+    """Not by PgQueuer's `enqueue`, which counts from the transaction's start and so rings early."""
+    await connection.execute(
+        """INSERT INTO pgqueuer (priority, status, entrypoint, payload, dedupe_key, execute_after)
+           VALUES (1, 'queued', 'timer', $1, $2, clock_timestamp() + $3)""",
+        codec.encode([execution_id, topic]),
+        derived_id("timer", execution_id, topic),
+        at - clock.now(),
+    )
 
 
 async def cancel_timer(connection: Connection, execution_id: str, topic: str) -> None:
