@@ -64,8 +64,7 @@ async def test_a_full_worker_takes_no_job_until_one_ends(database, worker):
     await enqueue(database, "d")
     ending.set()
     assert (await worker.begun())[0] == "c"
-    async with database.connection() as connection:
-        assert await queue.count_untaken_runs(connection, 9) == 1
+    assert database.sql("SELECT count(*) FROM pgqueuer WHERE status = 'queued'") == [(1,)]
 
 
 async def test_a_timer_set_late_in_a_transaction_is_not_due_early(database):

@@ -10,7 +10,8 @@ from perdure.providers.counters import Counters
 from perdure.store import tenants
 from perdure.store.admission import FREE_PLACES, Line
 from perdure.store.database import Database
-from perdure.worker.dispatcher import share
+from perdure.store.listener import Listener
+from perdure.worker.dispatcher import Dispatcher, share
 from tests.rig import until
 from tests.rig.storage import sql
 from tests.rig.world import Reply, calls, end, pieces, says
@@ -133,11 +134,26 @@ def test_a_tenant_that_floods_the_queue_keeps_no_other_waiting(api, tenant, worl
     gate = world.gate()
     world.always = lambda seen: held_back(gate) if "flood" in seen.text else says("at once")
     flood = [tenant.create(input="flood") for _ in range(CAPACITY + FREE_PLACES)]
-    until(lambda: len(world.requests) == CAPACITY * 0.9)
+    until(lambda: len(world.requests) >= CAPACITY * 0.9)
+    assert len(world.requests) == tenant.standing()["running"] == CAPACITY * 0.9
     assert f"perdure_queue_depth {len(flood) - len(world.requests)}.0" in api.get("/metrics").text
     assert api.run(input="x")["text"] == "at once"
     gate.set()
     assert tenant.finish(flood[-1])["text"] == "ok"
+
+
+async def test_a_job_that_is_dequeued_but_not_begun_takes_a_place(spawn):
+    api = spawn(workers=0).start().api
+    for _ in range(CAPACITY):
+        api.create(input="x")
+    sql(spawn.database, "UPDATE pgqueuer SET status = 'picked'")
+    database = Database(spawn.database)
+    await database.open()
+    dispatcher = Dispatcher(database, Listener(database), CAPACITY)
+    asyncio.get_running_loop().call_soon(dispatcher.stop)
+    await dispatcher.run()
+    await database.close()
+    assert api.read("/v1/tenants/default")["running"] == CAPACITY * 0.9
 
 
 def test_tenants_that_are_not_held_cannot_shut_out_one_that_is(api, tenant, world):

@@ -41,12 +41,6 @@ async def enqueue_runs(connection: Connection, suspected: Mapping[str, bool]) ->
     return {ids[row["payload"]]: row["id"] for row in rows}
 
 
-async def count_untaken_runs(connection: Connection, most: int) -> int:
-    sql = """SELECT count(*) FROM (SELECT FROM pgqueuer
-                 WHERE entrypoint = 'run' AND status = 'queued' LIMIT $1) AS untaken"""
-    return int(await connection.fetchval(sql, most))
-
-
 async def enqueue_timer(
     connection: Connection, execution_id: str, topic: str, at: datetime
 ) -> None:

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 
 from perdure.runtime.core.errors import Unavailable
 from perdure.services.tenants import allowance
-from perdure.store import admission, queue
+from perdure.store import admission
 from perdure.store.admission import Line
 from perdure.store.database import Connection, Database
 from perdure.store.listener import Listener
@@ -22,25 +22,26 @@ POLL_SECONDS, PACE_SECONDS = 1.0, 0.005
 
 class Dispatcher:
     def __init__(self, database: Database, listener: Listener, capacity: int) -> None:
-        self._database, self._capacity, self._free = database, capacity, capacity
+        self._database, self._capacity = database, capacity
+        self._running: set[int] = set()
         self._reserve = max(1, capacity // 10)
         self._some_are_held = self._stopped = False
         self._wake = asyncio.Event()
         listener.add(admission.CHANNEL, lambda _: self._wake.set())
 
     @contextmanager
-    def place(self) -> Iterator[None]:
+    def place(self, job_id: int) -> Iterator[None]:
         """Around each execution that the worker runs."""
-        self._free -= 1
+        self._running.add(job_id)
         try:
             yield
         finally:
-            self._free += 1
+            self._running.discard(job_id)
             if self._some_are_held:
                 self._wake.set()
 
     def is_nearly_idle_with(self, more: int) -> bool:
-        return self._capacity - self._free + more <= self._reserve
+        return len(self._running) + more <= self._reserve
 
     def stop(self) -> None:
         self._stopped = True
@@ -64,10 +65,11 @@ class Dispatcher:
             if not await admission.begin_dispatching(connection):
                 self._wake.set()  # the other may not see what woke this one
                 return
-            untaken = await queue.count_untaken_runs(connection, self._capacity)
+            coming = await admission.unclaimed_jobs(connection, self._capacity)
             lines = await admission.lines(connection, self._capacity)
             allowed = [await _within_limits(connection, line) for line in lines]
-            places = share(allowed, self._free - untaken, self._reserve)
+            free = self._capacity - len(self._running | coming)
+            places = share(allowed, free, self._reserve)
             # Jobs that were never held may fill every place for good, so none waits for a free one
             # to get its first.
             places |= Counter(line.tenant for line in allowed if line.held > 0 and not line.running)

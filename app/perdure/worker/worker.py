@@ -105,7 +105,7 @@ class Worker:
         await self._database.persistently(partial(self._upkeep.run, workspace_id, job_id))
 
     async def _on_run(self, execution_id: str, job_id: int, suspect: bool) -> None:
-        with self._dispatcher.place():
+        with self._dispatcher.place(job_id):
             await self._run_job(execution_id, job_id, suspect)
 
     async def _run_job(self, execution_id: str, job_id: int, suspect: bool) -> None:
