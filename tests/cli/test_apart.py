@@ -26,6 +26,10 @@ async def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+async def time_out():
+    raise TimeoutError
+
+
 def has_ended(note):
     try:
         return Path("/proc", note.read_text(), "stat").read_text().rpartition(") ")[2][0] == "Z"
@@ -47,6 +51,11 @@ async def test_a_fetch_that_fails_says_why_and_is_not_taken_for_done(tmp_path):
 async def test_a_child_that_is_killed_is_a_failure():
     with pytest.raises(StartupError, match="ended with status -9"):
         await run_apart(die)
+
+
+async def test_an_error_without_a_message_is_named():
+    with pytest.raises(StartupError, match="TimeoutError"):
+        await run_apart(time_out)
 
 
 async def test_cancelling_ends_the_child(tmp_path):

@@ -51,7 +51,7 @@ def _main() -> None:
     try:
         asyncio.run(work(*arguments))
     except Exception as error:
-        sys.stdout.buffer.write(str(error).encode(errors="replace"))
+        sys.stdout.buffer.write((str(error) or repr(error)).encode(errors="replace"))
         sys.exit(1)
 
 
