@@ -1,6 +1,8 @@
 import asyncio
 import itertools
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 
@@ -142,18 +144,24 @@ def test_a_tenant_that_floods_the_queue_keeps_no_other_waiting(api, tenant, worl
     assert tenant.finish(flood[-1])["text"] == "ok"
 
 
-async def test_a_job_that_is_dequeued_but_not_begun_takes_a_place(spawn):
-    api = spawn(workers=0).start().api
-    for _ in range(CAPACITY):
-        api.create(input="x")
-    sql(spawn.database, "UPDATE pgqueuer SET status = 'picked'")
+async def test_a_job_takes_a_place_from_its_dequeue_to_its_end_and_only_in_its_own_worker(spawn):
+    api, consumer = spawn(workers=0).start().api, SimpleNamespace(id=uuid4())
+    ids = [api.create(input="x") for _ in range(2 * CAPACITY)]
+    dequeue = """UPDATE pgqueuer SET status = 'picked', queue_manager_id = $1
+                 WHERE id IN (SELECT job_id FROM executions WHERE id = ANY($2))"""
+    anothers, mine = ids[:5], ids[5:40]
+    sql(spawn.database, dequeue, uuid4(), anothers)
+    sql(spawn.database, dequeue, consumer.id, mine)
+    api.send_json(f"/v1/executions/{mine[0]}/cancel")
+    [(begun,)] = sql(spawn.database, "SELECT job_id FROM executions WHERE id = $1", mine[1])
     database = Database(spawn.database)
     await database.open()
-    dispatcher = Dispatcher(database, Listener(database), CAPACITY)
+    dispatcher = Dispatcher(database, Listener(database), consumer, CAPACITY)
     asyncio.get_running_loop().call_soon(dispatcher.stop)
-    await dispatcher.run()
+    with dispatcher.place(begun):
+        await dispatcher.run()
     await database.close()
-    assert api.read("/v1/tenants/default")["running"] == CAPACITY * 0.9
+    assert api.read("/v1/tenants/default")["running"] == CAPACITY * 0.9 + len(anothers)
 
 
 def test_tenants_that_are_not_held_cannot_shut_out_one_that_is(api, tenant, world):

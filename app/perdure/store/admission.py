@@ -70,17 +70,6 @@ async def begin_dispatching(connection: Connection) -> bool:
     return bool(await connection.fetchval("SELECT pg_try_advisory_xact_lock($1)", _DISPATCHING))
 
 
-async def unclaimed_jobs(connection: Connection, most: int) -> set[int]:
-    """Those in the queue, and those on their way from it to a worker.
-
-    Not suspects: they may stand unclaimed for long, and take a place only where they stand.
-    """
-    sql = f"""SELECT ARRAY(SELECT job_id FROM executions
-                  WHERE job_id IS NOT NULL AND NOT claimed AND strikes < {SUSPECT_STRIKES}
-                  ORDER BY tenant, job_id LIMIT $1)"""
-    return set(await connection.fetchval(sql, most))
-
-
 async def lines(connection: Connection, most: int) -> list[Line]:
     """Oldest first. Each is counted no further than `most`."""
     rows = await connection.fetch(

@@ -6,9 +6,10 @@ worker that wakes would delete a job that another has taken over. Hence each job
 most once: a redelivered job only enqueues its successor (see `worker/takeover.py`).
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 from typing import Any, cast
+from uuid import UUID
 
 from pgqueuer import AsyncpgDriver, Queries
 
@@ -39,6 +40,28 @@ async def enqueue_runs(connection: Connection, suspected: Mapping[str, bool]) ->
     ids = {run_payload(id, suspect=suspect): id for id, suspect in suspected.items()}
     rows = await connection.fetch(enqueue_run_sql("unnest($1::bytea[])"), list(ids))
     return {ids[row["payload"]]: row["id"] for row in rows}
+
+
+async def coming_runs(
+    connection: Connection, consumer_id: UUID | None, begun: Collection[int], most: int
+) -> set[int]:
+    """The jobs in the queue, and those on their way from it to this consumer's worker.
+
+    A job stays its consumer's for a moment after its end. Only its execution tells the two apart.
+    """
+    jobs = await connection.fetchval(
+        """SELECT ARRAY(SELECT id FROM pgqueuer
+                        WHERE entrypoint = 'run' AND status = 'queued' LIMIT $3)
+               || ARRAY(SELECT id FROM pgqueuer job
+                        WHERE queue_manager_id = $1 AND entrypoint = 'run'
+                            AND id NOT IN (SELECT unnest($2::bigint[]))
+                            AND id = (SELECT job_id FROM executions
+                                      WHERE id = convert_from(job.payload, 'UTF8')::json ->> 0))""",
+        consumer_id,
+        list(begun),
+        most,
+    )
+    return set(jobs)
 
 
 async def enqueue_timer(

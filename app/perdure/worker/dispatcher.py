@@ -12,8 +12,9 @@ from contextlib import contextmanager, suppress
 
 from perdure.runtime.core.errors import Unavailable
 from perdure.services.tenants import allowance
-from perdure.store import admission
+from perdure.store import admission, queue
 from perdure.store.admission import Line
+from perdure.store.consumer import Consumer
 from perdure.store.database import Connection, Database
 from perdure.store.listener import Listener
 
@@ -21,8 +22,10 @@ POLL_SECONDS, PACE_SECONDS = 1.0, 0.005
 
 
 class Dispatcher:
-    def __init__(self, database: Database, listener: Listener, capacity: int) -> None:
-        self._database, self._capacity = database, capacity
+    def __init__(
+        self, database: Database, listener: Listener, consumer: Consumer, capacity: int
+    ) -> None:
+        self._database, self._consumer, self._capacity = database, consumer, capacity
         self._running: set[int] = set()
         self._reserve = max(1, capacity // 10)
         self._some_are_held = self._stopped = False
@@ -65,7 +68,9 @@ class Dispatcher:
             if not await admission.begin_dispatching(connection):
                 self._wake.set()  # the other may not see what woke this one
                 return
-            coming = await admission.unclaimed_jobs(connection, self._capacity)
+            coming = await queue.coming_runs(
+                connection, self._consumer.id, self._running, self._capacity
+            )
             lines = await admission.lines(connection, self._capacity)
             allowed = [await _within_limits(connection, line) for line in lines]
             free = self._capacity - len(self._running | coming)

@@ -41,7 +41,9 @@ class Worker:
         )
         self._upkeep = Upkeep(self._database, services.workspaces.semantics)
         self._courier = Courier(services.webhooks, listener)
-        self._dispatcher = Dispatcher(self._database, listener, settings.worker_capacity)
+        self._dispatcher = Dispatcher(
+            self._database, listener, self._consumer, settings.worker_capacity
+        )
         self._stretches: set[Stretch] = set()
         self._poked: set[str] = set()
         self._poke = asyncio.Event()
