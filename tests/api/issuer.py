@@ -13,6 +13,7 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 CLIENT = {"client_id": "console", "client_secret": "the-clients-secret"}
+PUBLIC_CLIENT = {"client_id": "public-console"}
 
 
 class Issuer:
@@ -85,13 +86,24 @@ class Issuer:
             self._codes[code := secrets.token_hex()] = given
             back = urlencode({"code": code, "state": given["state"]})
             return 302, f"{given['redirect_uri']}?{back}"
+        return self._redeem(given, authorization)
+
+    def _redeem(self, given, authorization):
+        """As at Okta, a client names itself in the header or in the body, and never in both."""
+        if authorization and given.keys() & {"client_id", "client_secret"}:
+            description = "Cannot supply multiple client credentials."
+            return 401, {"error": "invalid_request", "error_description": description}
+        basic = f"Basic {base64.b64encode(':'.join(CLIENT.values()).encode()).decode()}"
+        client_id = CLIENT["client_id"] if authorization == basic else given.get("client_id")
+        if authorization != basic and client_id != PUBLIC_CLIENT["client_id"]:
+            description = "Client authentication failed."
+            return 401, {"error": "invalid_client", "error_description": description}
         asked = self._codes.pop(given.get("code"), {})
         digest = hashlib.sha256(given.get("code_verifier", "").encode()).digest()
         if (
             asked.get("code_challenge") == base64.urlsafe_b64encode(digest).decode().rstrip("=")
             and asked["redirect_uri"] == given["redirect_uri"]
-            and authorization
-            == f"Basic {base64.b64encode(':'.join(CLIENT.values()).encode()).decode()}"
+            and asked["client_id"] == client_id
         ):
             return 200, {"access_token": self.token(groups=["support", "treasury"])}
         return 400, {"error": "invalid_grant"}

@@ -1,5 +1,9 @@
 """Checking tokens, against a real issuer. `test_access.py` takes them through the API."""
 
+import base64
+import hashlib
+
+import httpx
 import jwt
 import pytest
 
@@ -9,7 +13,7 @@ from perdure.runtime.core.declared import read_as
 from perdure.runtime.core.errors import Invalid, Unauthenticated, Unavailable
 from perdure.services.oidc import issuer as pacing
 from perdure.services.oidc.operators import Operators
-from tests.api.issuer import Issuer
+from tests.api.issuer import CLIENT, PUBLIC_CLIENT, Issuer
 
 
 @pytest.fixture
@@ -95,3 +99,33 @@ async def test_known_keys_outlast_an_outage_for_a_while(issuer, trusting, monkey
 def test_an_unsafe_configuration_is_refused(issuer, change, cause):
     with pytest.raises(Invalid, match=cause):
         read_as(OidcConfig, issuer.config(**change))
+
+
+async def sign_in(issuer, operators, verifier="verifier"):
+    client, back = operators.config.console, "http://127.0.0.1/console/"
+    challenge = base64.urlsafe_b64encode(hashlib.sha256(b"verifier").digest()).decode().rstrip("=")
+    asked = {
+        "client_id": client.client_id,
+        "code_challenge": challenge,
+        "redirect_uri": back,
+        "state": "s",
+    }
+    _, location = issuer.answer("/authorization_endpoint", asked, None)
+    code = httpx.URL(location).params["code"]
+    return await operators.issuer.redeem(
+        client, code=code, code_verifier=verifier, redirect_uri=back
+    )
+
+
+@pytest.mark.parametrize("client", [CLIENT, PUBLIC_CLIENT], ids=["with a secret", "public"])
+async def test_a_client_names_itself_in_one_way_only(issuer, trusting, client):
+    operators = trusting(console=client)
+    tokens = await sign_in(issuer, operators)
+    assert (await operators.identify(tokens["access_token"])).name == "operator@example.com"
+
+
+async def test_a_refused_sign_in_gives_the_provider_s_description(issuer, trusting):
+    with pytest.raises(Unauthenticated, match=r"invalid_client \(Client authentication failed"):
+        await sign_in(issuer, trusting(console=CLIENT | {"client_secret": "mistyped"}))
+    with pytest.raises(Unauthenticated, match=r"sign-in: invalid_grant\.$"):
+        await sign_in(issuer, trusting(console=CLIENT), verifier="another")

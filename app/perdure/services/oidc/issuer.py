@@ -69,14 +69,18 @@ class Issuer:
         """The tokens for an authorization code."""
         if (endpoint := (await self.discovery()).token_endpoint) is None:
             raise _unavailable("It has no token endpoint.")
-        form = {"grant_type": "authorization_code", "client_id": client.client_id} | grant
+        form = {"grant_type": "authorization_code"} | grant
         headers = {"content-type": "application/x-www-form-urlencoded"}
         if client.client_secret:
             pair = map(quote_plus, (client.client_id, client.client_secret.get_secret_value()))
             headers["authorization"] = f"Basic {base64.b64encode(':'.join(pair).encode()).decode()}"
+        else:  # beside Basic, Okta takes it for a second credential and refuses
+            form["client_id"] = client.client_id
         status, reply = await self._send(endpoint, headers, urlencode(form).encode())
         if status != 200:
             cause = str(reply.get("error", status))[:100]
+            if description := reply.get("error_description"):
+                cause += f" ({str(description)[:500]})"
             raise Unauthenticated(f"The identity provider refused the sign-in: {cause}.")
         return reply
 
