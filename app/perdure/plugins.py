@@ -36,6 +36,7 @@ from perdure.runtime.actions.action import (
     CallContext,
     NotSent,
     OutcomeUnknown,
+    RateLimited,
 )
 from perdure.runtime.actions.policy import Hook, PolicyCall, Ruling
 from perdure.runtime.core.codec import Json, dumps, loads
@@ -66,6 +67,7 @@ __all__ = [
     "Plugin",
     "PolicyCall",
     "ProviderCall",
+    "RateLimited",
     "Reasoning",
     "Ruling",
     "Shelf",

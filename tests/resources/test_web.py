@@ -158,3 +158,11 @@ async def test_other_engines_give_the_same_shape(world, engine, reply, header):
     ]
     assert world.acted["engine"][0].headers[header].endswith("k-123")
     await outbound.close()
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_browse_and_search_heed_retry_after(api, world, browse, status):
+    assert "a wait of 900 s" in browse(refuses(status, retry_after="900"))
+    world.results["searx"].append(refuses(status, retry_after="900"))
+    record = use(api, world, "search", {"query": "rye"})
+    assert (record["tries"], "a wait of 900 s" in record["error"]["message"]) == (1, True)

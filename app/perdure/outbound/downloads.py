@@ -4,9 +4,18 @@ import asyncio
 
 from perdure.outbound.egress import Egress, EgressDenied
 from perdure.outbound.http import Interrupted, Response, Unreachable
+from perdure.outbound.retry_after import parse_retry_after
 from perdure.runtime.agent.attachments import MAX_BYTES, Download, DownloadFailed
 
 TIMEOUT_SECONDS = 60
+
+
+class ServerBusy(DownloadFailed):
+    """The server refused for now, and may have said for how many seconds."""
+
+    def __init__(self, message: str, retry_after: float | None) -> None:
+        super().__init__(message, may_pass=True)
+        self.retry_after = retry_after
 
 
 async def download(egress: Egress, url: str) -> Download:
@@ -22,8 +31,10 @@ async def download(egress: Egress, url: str) -> Download:
 
 async def _read(response: Response) -> Download:
     if not response.is_success:
-        may_pass = response.status_code in (408, 429) or response.status_code >= 500
-        raise DownloadFailed(f"The server answered {response.status_code}.", may_pass=may_pass)
+        message = f"The server answered {response.status_code}."
+        if response.status_code in (408, 429) or response.status_code >= 500:
+            raise ServerBusy(message, parse_retry_after(response.headers))
+        raise DownloadFailed(message, may_pass=False)
     if response.headers.get("content-encoding", "identity") != "identity":
         # None was asked for, and a small one can unpack to any size.
         raise DownloadFailed("The server compressed it unasked.", may_pass=False)

@@ -9,6 +9,7 @@ import httpx
 from perdure.config.actions import PLACEHOLDER, ActionDefinition
 from perdure.outbound.egress import Egress, EgressDenied
 from perdure.outbound.http import Interrupted, Outbound, Response, Unreachable
+from perdure.outbound.retry_after import parse_retry_after
 from perdure.outbound.secrets import redact
 from perdure.outbound.signatures import signed
 from perdure.runtime.actions.action import (
@@ -17,6 +18,7 @@ from perdure.runtime.actions.action import (
     CallContext,
     NotSent,
     OutcomeUnknown,
+    RateLimited,
     too_large,
 )
 from perdure.runtime.core import codec
@@ -44,13 +46,7 @@ class HttpEndpoint:
         except Interrupted as error:
             raise OutcomeUnknown(str(error)) from None
         if not response.is_success:
-            text = redact(body[:4000].decode(errors="replace"), self._headers.values())[:1000]
-            failure = (
-                OutcomeUnknown
-                if self._leaves_doubt(response.status_code, context)
-                else ActionFailed
-            )
-            raise failure(f"The action answered {response.status_code}: {text}".removesuffix(": "))
+            raise self._fault(response, body, context)
         if not whole:
             return too_large(body)
         try:
@@ -76,6 +72,16 @@ class HttpEndpoint:
         if isinstance(self._way, Egress):
             return self._way.send(url, headers, body, method=self._method)
         return self._way.send(url, headers, body, method=self._method, reuse=not self._writes)
+
+    def _fault(self, response: Response, body: bytes, context: CallContext) -> Exception:
+        status, retry_after = response.status_code, parse_retry_after(response.headers)
+        text = redact(body[:4000].decode(errors="replace"), self._headers.values())[:1000]
+        message = f"The action answered {status}: {text}".removesuffix(": ")
+        if status == 429:
+            return RateLimited(message, retry_after=retry_after)
+        if self._leaves_doubt(status, context):
+            return OutcomeUnknown(message, retry_after=retry_after)
+        return ActionFailed(message)
 
     def _leaves_doubt(self, status: int, context: CallContext) -> bool:
         is_done_elsewhere = self._writes and status in (302, 303)  # how many servers say "done"

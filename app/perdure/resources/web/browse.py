@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import Field
 
 from perdure.config.resources import BrowseConfig
-from perdure.outbound.downloads import download
+from perdure.outbound.downloads import ServerBusy, download
 from perdure.outbound.egress import Egress
 from perdure.readers.readers import Readers, html_as_utf8
 from perdure.resources.built_in import built_in, parse
@@ -63,6 +63,8 @@ class Browse:
         asked = parse(_Visit, arguments)
         try:
             fetched = await download(self._egress, asked.url)
+        except ServerBusy as busy:
+            raise NotSent(str(busy), retry_after=busy.retry_after) from None
         except DownloadFailed as failure:
             raise (NotSent if failure.may_pass else ActionFailed)(str(failure)) from None
         url, media_type = fetched.url or asked.url, (fetched.media_type or "").lower()

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from perdure.config.resources import SearchConfig
 from perdure.outbound.http import Interrupted, Outbound, Unreachable
+from perdure.outbound.retry_after import parse_retry_after
 from perdure.resources.built_in import built_in, parse
 from perdure.runtime.actions.action import (
     MAX_RESULT_BYTES,
@@ -111,5 +112,7 @@ class Search:
             cause = f"The engine answered {status}."
             if status == 403 and self._config.engine == "searxng":
                 cause += " Add json to its search.formats."
-            raise (NotSent if status == 429 or status >= 500 else ActionFailed)(cause)
+            if status == 429 or status >= 500:
+                raise NotSent(cause, retry_after=parse_retry_after(response.headers))
+            raise ActionFailed(cause)
         return codec.loads(content)

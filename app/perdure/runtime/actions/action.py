@@ -112,11 +112,25 @@ class ActionFailed(Exception):
     """The action ran and said no. The model is shown the message."""
 
 
-class NotSent(Exception):
+class Transient(Exception):
+    """A fault that another try may not meet. That try waits `retry_after` seconds, if given."""
+
+    retry_after: float | None = None
+
+    def __init__(self, *args: object, retry_after: float | None = None) -> None:
+        super().__init__(*args)
+        self.retry_after = retry_after
+
+
+class RateLimited(Transient, ActionFailed):
+    """The action said no for now. A `write` fails, and any other is tried again."""
+
+
+class NotSent(Transient):
     """The try never reached the action, so even a write may be tried again."""
 
 
-class OutcomeUnknown(Exception):
+class OutcomeUnknown(Transient):
     """The action may or may not have taken effect."""
 
 

@@ -5,6 +5,8 @@ Journal entries, under the call's step:
     STEP/try/N             the intent: committed before anything but a `read` is sent
     STEP/try/N/call        for a `client` action or a question: the resolved inbox item
     STEP/try/N/outcome     a try that settled nothing
+    STEP/try/N/retry_after the seconds that it asked to wait, if it did
+    STEP/try/N/backoff     the pause before the next try
     STEP/try/N/decision    what a person said of it
     STEP                   the final record
 
@@ -12,6 +14,7 @@ Journal entries, under the call's step:
 """
 
 import asyncio
+import random
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
@@ -26,7 +29,9 @@ from perdure.runtime.actions.action import (
     Granted,
     NotSent,
     OutcomeUnknown,
+    RateLimited,
     ResourceUnavailable,
+    Transient,
 )
 from perdure.runtime.actions.atomic import Committer, effect_name
 from perdure.runtime.actions.desk import Desk, Home
@@ -43,6 +48,8 @@ from perdure.runtime.durable.run import Run
 
 MAX_TRIES = 3
 """For what is safe to try again without asking anyone."""
+MAX_RETRY_AFTER = 300.0
+"""A call that is asked to wait for more seconds fails at once, so that its caller can go on."""
 GRACE_SECONDS = 2.0
 _WORKER_STOPPED = "The worker stopped while the action ran."
 
@@ -194,8 +201,10 @@ class _Call:
             name = f"{self.record.step}/try/{number}"
             if (outcome := self.journal.get(f"{name}/outcome")) is not None:
                 self.record = ActionRecord.model_validate(outcome)
+                asked = self.journal.get(f"{name}/retry_after")
+                retry_after = asked["seconds"] if asked else 0.0
             else:
-                await self._try(name, number)
+                retry_after = await self._try(name, number)
                 if self.record.status in ("success", "error"):
                     return
                 self._note_outcome()
@@ -207,20 +216,30 @@ class _Call:
             if self.record.effect == "idempotent" and self.record.error:
                 # A try that may have taken effect is not undone by later ones that never left.
                 doubt = self.record.error if self.record.error.code == "outcome_unknown" else doubt
-            if number >= MAX_TRIES:
-                self._update(
-                    status="unknown" if doubt else "error", error=doubt or self.record.error
-                )
+            if number >= MAX_TRIES or retry_after > MAX_RETRY_AFTER:
+                self._give_up(doubt, retry_after)
                 return
-            await self.run.sleep(f"{name}/backoff", 0.25 * 2**number, backoff=True)
+            # With jitter, or all the calls that one limit refused would come back at once.
+            pause = max(0.25 * 2**number, retry_after * random.uniform(1, 1.1))
+            await self.run.sleep(f"{name}/backoff", pause, backoff=True)
 
-    async def _try(self, name: str, number: int) -> None:
-        """Leaves the record settled, `unknown`, or `waiting` for another try."""
+    def _give_up(self, doubt: Error | None, retry_after: float) -> None:
+        error = doubt or self.record.error
+        if error and retry_after:
+            advice = f"It asks for a wait of {retry_after:.0f} s before another try."
+            error = Error(code=error.code, message=f"{error.message} {advice}")
+        self._update(status="unknown" if doubt else "error", error=error)
+
+    async def _try(self, name: str, number: int) -> float:
+        """Make one try, and return the seconds that it asked to wait before the next.
+
+        It leaves the record settled, `unknown`, or `waiting` for another try.
+        """
         intent = self.journal.get(name)
         if intent is not None and "write" in (intent["effect"], self.granted.effect):
             self.record = as_unknown(ActionRecord.model_validate(intent), _WORKER_STOPPED)
             Desk(self.home, self.record, name).close()  # which withdraws what the try had asked
-            return
+            return 0.0
         action = await self._ready_action(name)
         self._update(
             id=intent["id"] if intent else self.record.id,  # which differs after an import
@@ -242,14 +261,18 @@ class _Call:
                 await self._send_repeatable(action, desk, is_again=intent is not None)
         finally:
             desk.close()
+        if desk.retry_after and self.record.status == "waiting":
+            self.journal.record(f"{name}/retry_after", {"seconds": desk.retry_after}, "note")
         if self.record.status == "success":
             await self._keep(desk)
+        return desk.retry_after or 0.0
 
     async def _send_repeatable(self, action: Action, desk: Desk, *, is_again: bool) -> None:
         if self.record.effect == "idempotent":
             await self.journal.commit()  # or a replay could send other arguments under this key
         self.record = await _send(action, desk)
-        if is_again and self.record.error and self.record.error.code == "not_sent":
+        error = self.record.error if self.record.status == "waiting" else None
+        if is_again and error and error.code != "outcome_unknown":
             self.record = _again(self.record, "outcome_unknown", _WORKER_STOPPED)
 
     async def _send_write(self, action: Action, desk: Desk) -> None:
@@ -333,18 +356,26 @@ async def _send(action: Action, desk: Desk) -> ActionRecord:
             seconds if action.can_stop or record.effect != "write" else None
         ) as desk.timer:
             result = await action.invoke(record.arguments, CallContext.at(desk))
-    except ActionFailed as error:
-        return _failed(record, Refused("action_failed", str(error)))
-    except NotSent as error:
-        return _again(record, "not_sent", str(error))
-    except (OutcomeUnknown, TimeoutError) as error:
-        cause = str(error) or "The action timed out."
-        if record.effect == "write":
-            return as_unknown(record, cause)
-        return _again(record, "outcome_unknown", cause)
+    except (ActionFailed, NotSent, OutcomeUnknown, TimeoutError) as fault:
+        desk.retry_after = fault.retry_after if isinstance(fault, Transient) else None
+        return _after_fault(record, fault)
     finally:
         desk.timer = None
     return record.model_copy(update={"status": "success", "result": result})
+
+
+def _after_fault(record: ActionRecord, fault: Exception) -> ActionRecord:
+    """Return the record as failed, `unknown`, or `waiting` for another try."""
+    if isinstance(fault, RateLimited) and record.effect != "write":
+        return _again(record, "action_failed", str(fault))
+    if isinstance(fault, ActionFailed):
+        return _failed(record, Refused("action_failed", str(fault)))
+    if isinstance(fault, NotSent):
+        return _again(record, "not_sent", str(fault))
+    cause = str(fault) or "The action timed out."
+    if record.effect == "write":
+        return as_unknown(record, cause)
+    return _again(record, "outcome_unknown", cause)
 
 
 def _again(record: ActionRecord, code: str, message: str) -> ActionRecord:

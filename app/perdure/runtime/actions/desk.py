@@ -46,6 +46,8 @@ class Desk:
         self.artifacts: list[Artifact] = []
         self.changes: list[Staged[dict[str, Json]]] = []
         """They commit with the call's record, and what they give is added to its result."""
+        self.retry_after: float | None = None
+        """The seconds that a failed try asked to wait before the next."""
         self.timer: asyncio.Timeout | None = None
         self._asking, self._left = 0, 0.0
         self._questions = count(1)
