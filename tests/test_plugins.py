@@ -113,3 +113,10 @@ def test_a_handler_that_writes_and_crashes_goes_to_a_person(api):
     decision = {"outcome": "done", "result": 7}
     api.send_json(f"/v1/inbox/{api.pending(id)[0]['id']}/answer", value=decision)
     assert api.settle(id)["data"] == {"got": 7}
+
+
+def test_a_function_says_when_to_try_again(api, world):
+    world.script(calls(("rationed", {"seconds": 0.1}), ("rationed", {"seconds": 900})), says("ok"))
+    soon, late = api.records(api.run(input="x", actions=["rationed"])["id"])
+    assert (soon["result"], soon["tries"]) == ("served", 2)
+    assert (late["tries"], "a wait of 900 s" in late["error"]["message"]) == (1, True)

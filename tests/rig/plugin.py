@@ -21,6 +21,7 @@ from perdure.plugins import (
     NotSent,
     OutcomeUnknown,
     Plugin,
+    RateLimited,
     Reasoning,
     Ruling,
     ToolCall,
@@ -199,3 +200,10 @@ def unlock(pin: str):
 
 
 plugin.effort("once", Effort(steps=1, plans=1, repairs=0, reflection="never", research="none"))
+
+
+@plugin.action(effect="read")
+def rationed(seconds: float, call: CallContext) -> str:
+    if call.try_number == 1:
+        raise RateLimited("Not yet.", retry_after=seconds)
+    return "served"
