@@ -182,7 +182,8 @@ def _check(item: InboxItem, resolved: InboxItem, execution: Row) -> None:
         raise Forbidden(cause, code="wrong_approver")
     if resolved.status != "denied" and item.response_schema is not None:
         name = "arguments" if resolved.status == "approved" else "value"
-        if problems := schemas.violations(item.response_schema, getattr(resolved, name)):
+        value, for_tool = getattr(resolved, name), item.action is not None
+        if problems := schemas.violations(item.response_schema, value, for_tool=for_tool):
             raise Invalid(f"{name}: {'; '.join(problems)}")
     if item.retry_after and resolved.value["outcome"] == "retry":
         if execution["status"] in ENDED:

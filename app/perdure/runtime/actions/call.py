@@ -88,6 +88,7 @@ class _Call:
         self.record = record
         record.effect = granted.effect
         record.redact = sorted({path for spec in granted.specs for path in spec.redact})
+        self._for_model = for_model
         self._most_chars = granted.pinned.max_result_chars if for_model else None
         self._write: asyncio.Task[ActionRecord] | None = None
         """A write that was sent, and whose result is not durable yet."""
@@ -115,7 +116,8 @@ class _Call:
         return record
 
     async def _authorise(self) -> None:
-        self._update(arguments=gate.parsed(self.record.arguments))
+        arguments = gate.parsed(self.record.arguments, self.granted, by_model=self._for_model)
+        self._update(arguments=arguments)
         if item := await gate.approval(self.home, self.granted, self.record):
             by = {"approved_by": item.resolved_by, "approved_by_id": item.resolved_by_id}
             self._update(arguments=item.arguments, **by)

@@ -5,6 +5,7 @@ STEP/approval       the resolved approval
 """
 
 from perdure.runtime.actions.action import Action, Granted
+from perdure.runtime.actions.arguments import read_arguments
 from perdure.runtime.actions.desk import Home
 from perdure.runtime.actions.policy import PolicyCall, Ruling, deciding, judge
 from perdure.runtime.core import codec, schemas
@@ -21,10 +22,14 @@ class Refused(Exception):
         self.status, self.error = status, Error(code=code, message=message)
 
 
-def parsed(arguments: Json) -> dict[str, Json]:
+def parsed(arguments: Json, granted: Granted, *, by_model: bool) -> dict[str, Json]:
+    """Return the arguments as an object. The pinned schema guides it, so a replay reads alike."""
     if isinstance(arguments, str):
         try:
-            arguments = codec.loads_untrusted(arguments) if arguments.strip() else {}
+            if by_model:
+                arguments = read_arguments(arguments, granted.pinned.parameters)
+            else:
+                arguments = codec.loads_untrusted(arguments) if arguments.strip() else {}
         except ValueError as error:
             raise Refused("invalid_arguments", f"The arguments are not JSON: {error}") from None
     if not isinstance(arguments, dict):
@@ -38,7 +43,7 @@ def current_action(granted: Granted, record: ActionRecord) -> Action:
     if action is None or action.spec.manner != granted.pinned.manner:
         raise Refused("action_removed", f"{record.action} is no longer available.")
     for spec in granted.specs:
-        if problems := schemas.violations(spec.parameters, record.arguments):
+        if problems := schemas.violations(spec.parameters, record.arguments, for_tool=True):
             raise Refused("invalid_arguments", "; ".join(problems))
     return action
 

@@ -11,16 +11,27 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
+from perdure.runtime.core.nullable import expand_nullable
 from perdure.runtime.core.paths import path_of
 from perdure.runtime.core.schema_cost import check_cost
+from perdure.runtime.core.time_formats import TOOL_FORMATS
 
 MAX_SCHEMA_BYTES = 1 << 20
 MAX_VIOLATIONS, MAX_REASONS = 10, 5
 
 
-def violations(schema: Json, value: Json) -> list[str]:
+def fits(schema: Json, value: Json, *, for_tool: bool = False) -> bool:
+    """Tell whether `value` fits `schema`. What goes to a tool may hold local times."""
+    encoded = codec.encode(schema)
+    # By the standard alone first: within `oneOf` or `not`, admitting more can refuse a value.
+    return _is_valid(_compile(encoded), value) or _is_valid(_widen(encoded, for_tool), value)
+
+
+def violations(schema: Json, value: Json, *, for_tool: bool = False) -> list[str]:
     """Where and how `value` breaks `schema`; empty if it fits."""
-    validator = _compile(codec.encode(schema))
+    if fits(schema, value, for_tool=for_tool):
+        return []
+    validator = _widen(codec.encode(schema), for_tool)
     try:
         errors = list(islice(validator.iter_errors(value), MAX_VIOLATIONS))
     except ValueError:
@@ -96,6 +107,26 @@ def _compile(encoded: bytes) -> jsonschema_rs.Validator:
     schema = codec.without_surrogates(codec.loads(encoded))
     check_cost(schema)
     return jsonschema_rs.validator_for(schema, offline=True, validate_formats=True)
+
+
+@lru_cache(maxsize=512)
+def _widen(encoded: bytes, for_tool: bool) -> jsonschema_rs.Validator:
+    """Compile a schema so that it honours `nullable`, and perhaps takes the times that tools do."""
+    schema = expand_nullable(codec.without_surrogates(codec.loads(encoded)))
+    formats = TOOL_FORMATS if for_tool else None
+    try:
+        return jsonschema_rs.validator_for(
+            schema, formats=formats, offline=True, validate_formats=True
+        )
+    except (ValueError, jsonschema_rs.ReferencingError):  # a reference that could not be followed
+        return _compile(encoded)
+
+
+def _is_valid(validator: jsonschema_rs.Validator, value: Json) -> bool:
+    try:
+        return validator.is_valid(value)
+    except ValueError:
+        return validator.is_valid(codec.without_surrogates(value))
 
 
 def check_schema(schema: dict[str, Json]) -> dict[str, Json]:

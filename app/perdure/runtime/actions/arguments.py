@@ -1,0 +1,85 @@
+"""Reading the arguments that a model wrote, where they have only one possible meaning.
+
+A value is changed only if nothing that may apply at its place admits its type: text is then decoded
+as JSON, and null for a declared key is left out. The result counts only if all of it is valid.
+"""
+
+import json
+from contextlib import suppress
+
+from perdure.runtime.actions.subschemas import Subschemas
+from perdure.runtime.core import codec, schemas
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.nullable import expand_nullable
+
+_PYTHON_WORDS = {"True": True, "False": False, "None": None}
+
+
+def read_arguments(text: str, schema: dict[str, Json]) -> Json:
+    """Return the arguments as the model meant them, or else as it wrote them.
+
+    Valid arguments are never changed. Raises ValueError if the text is not JSON.
+    """
+    written = codec.loads_untrusted(text) if text.strip() else {}
+    if isinstance(written, str):
+        with suppress(ValueError):
+            written = _decode(written) if written.strip() else {}
+    if written is None:
+        written = {}
+    if not isinstance(written, dict) or schemas.fits(schema, written, for_tool=True):
+        return written
+    standard = expand_nullable(schema)
+    try:
+        meant = _read(written, standard, Subschemas(standard))
+        codec.check_storable(meant)
+    except (ValueError, RecursionError):  # once decoded, it is nested too deeply
+        return written
+    return meant if schemas.fits(schema, meant, for_tool=True) else written
+
+
+def _read(value: Json, schema: Json, subschemas: Subschemas) -> Json:
+    if isinstance(schema, bool):
+        return value
+    if isinstance(value, str) and not subschemas.admits(schema, "string"):
+        with suppress(ValueError):
+            value = _decode(value)
+    if isinstance(value, dict):
+        return _read_object(value, schema, subschemas)
+    if isinstance(value, list):
+        items = subschemas.of_items(schema, len(value))
+        return [_read(item, each, subschemas) for item, each in zip(value, items, strict=True)]
+    return value
+
+
+def _read_object(value: dict[str, Json], schema: Json, subschemas: Subschemas) -> dict[str, Json]:
+    meant = {}
+    for key, member_schema in subschemas.of_members(schema, value).items():
+        member = _read(value[key], member_schema, subschemas)
+        # In a map, or for an undeclared key, null may as well mean "remove this".
+        is_absent = (
+            member is None
+            and not subschemas.admits(member_schema, "null")
+            and subschemas.declares(schema, key)
+        )
+        if not is_absent:
+            meant[key] = member
+    return meant
+
+
+def _decode(text: str) -> Json:
+    """Return the value that the text spells. Raises ValueError."""
+    if text in _PYTHON_WORDS:
+        return _PYTHON_WORDS[text]
+    try:
+        value = json.loads(text, object_pairs_hook=_refuse_repeated_keys)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    codec.check_storable(value)
+    return value
+
+
+def _refuse_repeated_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise ValueError("a key is given twice")
+    return members

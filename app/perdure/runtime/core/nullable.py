@@ -1,0 +1,71 @@
+"""Turning OpenAPI's `nullable: true` into standard JSON Schema."""
+
+from collections.abc import Iterator
+from urllib.parse import quote
+
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.schema_cost import resolve
+
+_DATA = frozenset({"const", "enum", "default", "example", "examples"})
+_MAPS = frozenset(
+    {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
+)
+_APPLICATORS = ("$ref", "$dynamicRef", "allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+
+
+def expand_nullable(schema: Json) -> Json:
+    """Return a schema that admits null wherever this one says `nullable: true`."""
+    encoded = codec.encode(schema)
+    if b'"nullable":true' not in encoded:
+        return schema
+    root = codec.loads(encoded)
+    parts = [part for _, part in _subschemas(root, "#")]
+    references = [
+        (part, resolve(root, part["$ref"])) for part in parts if isinstance(part.get("$ref"), str)
+    ]
+    before = _pointers(root)
+    moved = {id(part): _admit_null(part) for part in parts if part.get("nullable") is True}
+    after = _pointers(root)
+    for part, target in references:  # a target inside an applicator has moved with it
+        if before.get(id(target)) != after.get(id(target)):
+            moved.get(id(part), part)["$ref"] = after[id(target)]
+    return root
+
+
+def _admit_null(schema: dict[str, Json]) -> dict[str, Json]:
+    """Change the schema in place, and return the branch that now holds its applicators."""
+    del schema["nullable"]
+    if types := schema.get("type"):
+        types = types if isinstance(types, list) else [types]
+        schema["type"] = types if "null" in types else [*types, "null"]
+    if "const" in schema:
+        schema["enum"] = [schema.pop("const")]
+    if isinstance(values := schema.get("enum"), list) and None not in values:
+        values.append(None)
+    if branch := {word: schema.pop(word) for word in _APPLICATORS if word in schema}:
+        schema["anyOf"] = [branch, {"type": "null"}]
+    return branch
+
+
+def _pointers(root: Json) -> dict[int, str]:
+    return {id(part): pointer for pointer, part in _subschemas(root, "#")}
+
+
+def _subschemas(schema: Json, pointer: str) -> Iterator[tuple[str, dict[str, Json]]]:
+    """Yield each subschema with its pointer, also under unknown keywords such as `components`."""
+    if isinstance(schema, list):
+        for index, part in enumerate(schema):
+            yield from _subschemas(part, f"{pointer}/{index}")
+    elif isinstance(schema, dict):
+        yield pointer, schema
+        for word, value in schema.items():
+            if word in _MAPS and isinstance(value, dict):
+                for name, part in value.items():
+                    yield from _subschemas(part, f"{pointer}/{word}/{_escape(name)}")
+            elif word not in _DATA:
+                yield from _subschemas(value, f"{pointer}/{_escape(word)}")
+
+
+def _escape(key: str) -> str:
+    return quote(key.replace("~", "~0").replace("/", "~1"), safe="$", errors="replace")
