@@ -172,3 +172,14 @@ async def test_a_misfit_in_a_union_names_its_cause(change, violation):
         {"kind": "tree", "children": []} | change, schema=Tree.model_json_schema()
     )
     assert verdict.violations == [violation]
+
+
+@pytest.mark.parametrize(
+    ("format", "text"), [("json", '{"note": null}'), ("flat_markdown", "### note\nnull")]
+)
+async def test_nullable_is_honoured_and_is_asked_for_in_standard_words(format, text):
+    schema = {"type": "object", "properties": {"note": {"type": "string", "nullable": True}}}
+    judging = contract(schema=schema, format=format)
+    verdict = await judging.judge(read(judging, text)[0])
+    assert (verdict.violations, verdict.reading.data) == ([], {"note": None})
+    assert judging.schema["properties"]["note"] == {"type": ["string", "null"]}

@@ -7,6 +7,7 @@ from perdure.runtime.core import codec, schemas
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import OutputInvalid
 from perdure.runtime.core.expressions import ExpressionFailed, evaluate
+from perdure.runtime.core.nullable import expand_nullable
 from perdure.runtime.core.paths import parse_path, select
 from perdure.runtime.output.fields import Reader, Reading
 from perdure.runtime.output.formats import FORMATS, best_for
@@ -26,7 +27,7 @@ class Verdict:
 class Contract:
     def __init__(self, spec: OutputSpec, validators: Mapping[str, Validator]) -> None:
         self.spec = spec
-        self.schema = spec.as_schema(for_checking=False)
+        self.schema = expand_nullable(spec.as_schema(for_checking=False))
         self._checked = spec.as_schema(for_checking=True)
         self._shape = Shape.of(self.schema)
         self._validators = validators
@@ -66,7 +67,7 @@ class Contract:
 
     def _misread(self, reading: Reading) -> list[str]:
         violations = self._misfit(reading)
-        if not violations and reading.data == {} and reading.extras and self._shape.keys:
+        if not violations and reading.data == {} and reading.extras and self._shape.fields:
             return [f"The answer has {reading.extras[0]!r}, but none of the declared fields."]
         return violations
 

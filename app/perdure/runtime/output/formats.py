@@ -30,9 +30,11 @@ class Format:
             return f"{self.rule} It must fit this JSON Schema:"
         fields = [
             (self.text_field if _is_text(shape, name) else self.other_field).replace("NAME", name)
-            for name in shape.keys
+            for name in shape.fields
         ]
         template = self.frame.format("\n".join(fields))
+        if len(shape.keys) > len(shape.fields):
+            template += "\nAdd any other field that the schema calls for in the same form."
         return f"{self.rule}\n{template}\nTogether the fields must fit this JSON Schema:"
 
 
@@ -64,9 +66,9 @@ FORMATS: dict[FormatName, Format] = {
 
 def why_only_json(shape: Shape) -> str | None:
     """Why the other formats cannot write this shape, if they cannot."""
-    if shape.types != {"object"} or not shape.keys:
+    if shape.types != {"object"} or not shape.fields:
         return "it needs an object with declared fields"
-    for name in shape.keys:
+    for name in shape.fields:
         if not _FITS_A_HEADING.fullmatch(name):
             return f"it cannot write the name {name[:200]!r}"
     return None
@@ -74,8 +76,8 @@ def why_only_json(shape: Shape) -> str | None:
 
 def best_for(shape: Shape) -> FormatName:
     """Models write long text best where they need not escape it."""
-    is_text = [_is_text(shape, name) for name in shape.keys]
-    if why_only_json(shape) or not any(is_text):
+    is_text = [_is_text(shape, name) for name in shape.fields]
+    if why_only_json(shape) or not any(is_text) or len(shape.keys) > len(shape.fields):
         return "json"
     return "xml_field" if all(is_text) else "hybrid"
 

@@ -6,6 +6,15 @@ from functools import cached_property
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.paths import Segments, extend
 from perdure.runtime.core.schema_cost import resolve
+from perdure.runtime.output.conditions import (
+    conditions_of,
+    listed_values,
+    members_of,
+    named_keys,
+    needs_other_keys,
+    schemas_for_key,
+    tests_other_keys,
+)
 
 _ALL_TYPES = frozenset({"object", "array", "string", "number", "integer", "boolean", "null"})
 _COMPOSING = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
@@ -15,10 +24,14 @@ _PYTHON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"
 class Shape:
     """The schemas that may apply at one place. In doubt it keeps a key: validation decides."""
 
-    def __init__(self, root: Json, schemas: Sequence[Json]) -> None:
+    def __init__(
+        self, root: Json, schemas: Sequence[Json], conditions: Sequence[Json] = ()
+    ) -> None:
+        """`conditions`, such as an `if`, keep the keys that they test, and give no types."""
         self._root = root
         seen: set[int] = set()
         self._schemas = [part for schema in schemas for part in self._flatten(schema, seen)]
+        self._conditions = self._gather_conditions(conditions, seen)
         self._children: dict[str | int, Shape] = {}
 
     @classmethod
@@ -31,7 +44,7 @@ class Shape:
         for schema in self._schemas:
             if declared := schema.get("type"):
                 types.update([declared] if isinstance(declared, str) else declared)
-            elif values := _listed(schema):
+            elif values := listed_values(schema):
                 types.update(
                     "null" if value is None else _PYTHON_TYPES.get(type(value), "array")
                     for value in values
@@ -49,11 +62,11 @@ class Shape:
     @property
     def is_choice(self) -> bool:
         """Whether its values are listed, and the empty string is not among them."""
-        values = [value for schema in self._schemas for value in _listed(schema)]
+        values = [value for schema in self._schemas for value in listed_values(schema)]
         return bool(values) and "" not in values
 
     @cached_property
-    def keys(self) -> dict[str, list[Json]]:
+    def fields(self) -> dict[str, list[Json]]:
         """The declared keys in order, each with its schemas."""
         keys: dict[str, list[Json]] = {}
         for schema in self._schemas:
@@ -62,6 +75,12 @@ class Shape:
         for key in self.required:
             keys.setdefault(key, [True])
         return keys
+
+    @cached_property
+    def keys(self) -> dict[str, None]:
+        """The fields, and then the keys that any other keyword names."""
+        named = (key for part in self._all_parts for key in named_keys(part))
+        return dict.fromkeys([*self.fields, *named])
 
     @cached_property
     def required(self) -> list[str]:
@@ -73,7 +92,8 @@ class Shape:
             return self._children[name]
         if name not in self.keys:
             return self._other_keys
-        child = self._children[name] = Shape(self._root, self.keys[name])
+        schemas = self.fields.get(name) or self._other_schemas or [True]
+        child = self._children[name] = Shape(self._root, schemas, self._testing_key(name))
         return child
 
     def item(self, index: int) -> "Shape":
@@ -81,7 +101,8 @@ class Shape:
         if index not in self._children:
             schemas = [_item_schema(schema, index) for schema in self._schemas]
             found = [schema for schema in schemas if schema is not None]
-            self._children[index] = Shape(self._root, found or [True])
+            testing = [each for part in self._all_parts for each in _testing_item(part, index)]
+            self._children[index] = Shape(self._root, found or [True], testing)
         return self._children[index]
 
     def declared(self, value: Json, path: str, extras: list[str]) -> Json:
@@ -107,7 +128,20 @@ class Shape:
         return shape
 
     @cached_property
+    def _all_parts(self) -> list[dict[str, Json]]:
+        return [*self._schemas, *self._conditions]
+
+    def _testing_key(self, name: str | None) -> list[Json]:
+        return [each for part in self._all_parts for each in schemas_for_key(part, name)]
+
+    @cached_property
     def _other_keys(self) -> "Shape | None":
+        schemas = self._other_schemas
+        return Shape(self._root, schemas, self._testing_key(None)) if schemas else None
+
+    @cached_property
+    def _other_schemas(self) -> list[Json]:
+        """The schemas of the keys that are not fields; none if those are dropped."""
         schemas: list[Json] = []
         for schema in self._schemas:
             if not schema.keys().isdisjoint({"patternProperties", "$dynamicRef"}):
@@ -117,13 +151,25 @@ class Shape:
                 others = True
             if others not in (None, False):
                 schemas.append(others)
-        if not schemas and not self.keys and "object" not in self.types:
-            schemas.append(True)  # not an object at all, which validation will say
-        return Shape(self._root, schemas) if schemas else None
+        if schemas:
+            return schemas
+        if not self.fields and "object" not in self.types:
+            return [True]  # not an object at all, which validation will say
+        is_needed = any(map(needs_other_keys, self._schemas))
+        return [True] if is_needed or any(map(tests_other_keys, self._conditions)) else []
 
     @cached_property
     def _tuple_length(self) -> int:
-        return max((len(_leading_items(schema)) for schema in self._schemas), default=0)
+        return max((len(_leading_items(schema)) for schema in self._all_parts), default=0)
+
+    def _gather_conditions(self, given: Sequence[Json], seen: set[int]) -> list[dict[str, Json]]:
+        found: list[dict[str, Json]] = []
+        pending = [*given, *(each for part in self._schemas for each in conditions_of(part))]
+        for condition in pending:  # which grows, as conditions have their own
+            parts = list(self._flatten(condition, seen))
+            found += parts
+            pending += [each for part in parts for each in conditions_of(part)]
+        return found
 
     def _flatten(self, schema: Json, seen: set[int]) -> Iterator[dict[str, Json]]:
         if schema is True:
@@ -134,16 +180,12 @@ class Shape:
         yield schema
         parts = [part for word in ("allOf", "anyOf", "oneOf") for part in schema.get(word, ())]
         parts += [schema.get("then"), schema.get("else")]
-        parts += schema.get("dependentSchemas", {}).values()
+        parts += members_of(schema, "dependentSchemas").values()
         if "$ref" in schema:
             target = resolve(self._root, schema["$ref"])
             parts.append(True if target is None else target)  # in doubt, it declares everything
         for part in parts:
             yield from self._flatten(part, seen)
-
-
-def _listed(schema: dict[str, Json]) -> list[Json]:
-    return list(schema.get("enum", [schema["const"]] if "const" in schema else []))
 
 
 def _is_any_object(schema: dict[str, Json]) -> bool:
@@ -155,6 +197,10 @@ def _is_any_object(schema: dict[str, Json]) -> bool:
 def _leading_items(schema: dict[str, Json]) -> list[Json]:
     items = schema.get("prefixItems", schema.get("items"))
     return items if isinstance(items, list) else []
+
+
+def _testing_item(schema: dict[str, Json], index: int) -> list[Json]:
+    return [_item_schema(schema, index), schema.get("contains"), schema.get("unevaluatedItems")]
 
 
 def _item_schema(schema: dict[str, Json], index: int) -> Json:
