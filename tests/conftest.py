@@ -61,8 +61,9 @@ def outside():
 def world(outside):
     outside.reset()
     yield outside
-    unused = len(outside.replies)
+    unused, refusals = len(outside.replies), outside.refusals
     outside.reset()
+    assert not refusals, "a real provider would have refused a request"
     assert not unused, f"{unused} scripted replies were never asked for"
 
 

@@ -161,7 +161,7 @@ def test_reasoning_is_kept_apart_and_its_seal_goes_back_after_a_wait(
 
 @pytest.mark.parametrize("arguments", ['{"amount": 12', '{"amount": 12}'])
 def test_a_call_in_a_cut_reply_is_never_run(api, world, protocol, alias, arguments):
-    world.script(protocol.streams("", [("charge", arguments)], cut=True))
+    world.script(*[protocol.streams("", [("charge", arguments)], cut=True)] * 3)
     execution = api.run(model=alias, input="x", actions=["charge"], output={"long": True})
     assert (execution["error"]["code"], world.acted["charge"]) == ("output_truncated", [])
 

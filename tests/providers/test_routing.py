@@ -19,6 +19,7 @@ def configure(config, world):
     keys = {id: f"pooled-secret-{id}" for id in "abc"}
     config["key_pools"] = {name: pool | {"keys": keys} for name, pool in pools.items()}
     config["models"] |= {name: world.model(name, api_key=None, key_pool=name) for name in pools}
+    config["models"]["spent"]["retry_for"] = 0
     config["models"] |= {
         "other": world.model("other", drop_options=["temperature"], options={"top_p": 0.5}),
         "first": world.model("first", max_attempts=2, fallback=["claude"], allowed_options=["own"]),

@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.rig.rules import Refused, Rules
+
 USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
 DONE = "data: [DONE]\n\n"
 SECRET = "provider-secret"
@@ -116,6 +118,9 @@ class World:
             gate.set()
         self._gates, self.replies, self.always, self.requests = [], deque(), None, []
         self.acted, self.held, self.results = defaultdict(list), {}, defaultdict(deque)
+        self.rules = Rules()
+        self.refusals = []
+        """Of requests that broke a provider's rule. One that a test does not take out fails it."""
 
     def close(self):
         self.reset()
@@ -125,6 +130,10 @@ class World:
     def script(self, *replies):
         """Model replies, in order. One that is never asked for fails the test."""
         self.replies.extend(replies)
+
+    def take_refusals(self):
+        taken, self.refusals = self.refusals, []
+        return taken
 
     def gate(self):
         self._gates.append(threading.Event())
@@ -164,6 +173,11 @@ class World:
 
     def _answer(self, seen):
         if not seen.path.startswith("/act/"):
+            try:
+                self.rules.check(seen.path, seen.body)
+            except Refused as refusal:
+                self.refusals.append(str(refusal))
+                return refuses(400, str(refusal))
             self.requests.append(seen)
             if self.replies:
                 return self.replies.popleft()

@@ -9,7 +9,7 @@ from perdure.store.log import Logged
 
 View = Literal["all", "delta", "instant"]
 
-_DELTA = LAST_EVENTS | {"text.delta", "stream.reset", "execution.waiting"}
+_DELTA = LAST_EVENTS | {"text.delta", "stream.reset", "execution.waiting", "model.waiting"}
 _INSTANT = (
     "field.",
     "stream.",
@@ -21,6 +21,7 @@ _INSTANT = (
     "resource.",
     "skill.",
     "task.",
+    "model.waiting",
 )
 _ENVELOPE = ("id", "type", "execution_id", "at", "step")
 _EXECUTION = ("id", "status", "text", "last_event_id", "created_at", "ended_at")
@@ -49,6 +50,8 @@ def _public(event: dict[str, Json]) -> dict[str, Json] | None:
             return event
         case "execution.queued" | "execution.started" | "execution.resumed":
             return envelope
+        case "model.waiting":
+            return envelope | _only(event, "until", "gives_up_at")
         case "execution.waiting":
             return envelope | {
                 "waiting_on": [_only(w, "kind", "step") for w in event["waiting_on"]]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from perdure.cli.model_check import check_model
 from perdure.cli.terminal import safe, say, say_json
 from perdure.config.loading import find_config, load_config
 from perdure.config.schema import Config
@@ -19,8 +20,6 @@ from perdure.resources.pool import Resource
 from perdure.resources.sandbox.sandbox import Sandbox
 from perdure.runtime.actions.action import ResourceUnavailable
 from perdure.runtime.core.errors import StartupError
-from perdure.runtime.core.messages import Message
-from perdure.runtime.models.model import Model, ModelRequest
 from perdure.services.catalog import Catalog
 from perdure.store import migrate
 
@@ -63,7 +62,7 @@ def _checks(config: Config, settings: Settings, catalog: Catalog) -> Iterator[Ch
     if settings.redis_url:
         yield "redis", partial(_redis, settings.redis_url)
     for alias, model in catalog.models.by_alias.items():
-        yield f"model:{alias}", partial(_model, model)
+        yield f"model:{alias}", partial(check_model, model, config.models[alias])
     if embed := catalog.retrieval.embed:
         yield "embedding", lambda: _said(embed(["Perdure"]), lambda v: f"{len(v[0])} dimensions")
     if rerank := catalog.retrieval.rerank:
@@ -113,15 +112,6 @@ async def _redis(url: str) -> str:
 
     async with Redis.from_url(url, socket_timeout=5, socket_connect_timeout=5) as redis:
         return f"version {(await redis.info('server'))['redis_version']}"
-
-
-async def _model(model: Model) -> str:
-    async def ignore(text: str, reasoning: str, /) -> None:
-        pass
-
-    request = ModelRequest([Message(role="user", text="Say OK.")], max_output_tokens=16)
-    await model.complete(request, ignore, receipt := await model.open_receipt(None))
-    return f"{receipt.model} answers"
 
 
 async def _listening(url: str) -> str:

@@ -22,6 +22,11 @@ def narrate(event: Mapping[str, Any]) -> tuple[str, str] | None:
             return "rejected" + ", retrying" * will_retry, "\n".join(violations)
         case {"type": "model.finished", "error": {"message": message}}:
             return "model failed", message
+        case {"type": "model.waiting", "alias": alias, "until": until}:
+            return "waiting", f"for the provider of {alias}, until {until}"
+        case {"type": "context.compacted"}:
+            counts = ("cut_results", "dropped_turns", "dropped_calls")
+            return "compacted", ", ".join(f"{name} {event[name]}" for name in counts if event[name])
         case {"type": "step.failed", "error": {"message": message}, "will_retry": will_retry}:
             return "step failed" + ", retrying" * will_retry, f"{event['step']} {message}"
         case {"type": "stream.reset", "reason": reason}:

@@ -14,7 +14,7 @@ from perdure.runtime.core.errors import Invalid, StartupError
 from perdure.runtime.core.paths import extend
 
 DEFAULT_FILES = ("perdure.yaml", "perdure.yml", "perdure.json")
-DEFAULT_OPENAI_MODEL = "gpt-5-mini"
+DEFAULT_OPENAI_MODEL = "gpt-6.1-terra"
 DEFAULT_ANTHROPIC_MODEL = "claude-sonnet-5-5"
 OLLAMA_PORT = 11434
 _VARIABLE = re.compile(r"\$\{ENV\.(\w+)\}")
@@ -75,8 +75,18 @@ def _model_from(environment: Mapping[str, str]) -> dict[str, Json]:
             "model": get("ANTHROPIC_MODEL") or DEFAULT_ANTHROPIC_MODEL,
         }
     if host := get("OLLAMA_HOST", "").strip().strip("\"'"):
-        return {"base_url": _ollama_url(host), "model": get("OLLAMA_MODEL") or None}
+        return {
+            "base_url": _ollama_url(host),
+            "model": get("OLLAMA_MODEL") or None,
+            "context_tokens": _ollama_window(get("OLLAMA_CONTEXT_LENGTH", "")),
+        }
     return {"provider": "local"}
+
+
+def _ollama_window(length: str) -> int | None:
+    if not re.fullmatch(r"\s*[0-9]{0,9}\s*", length):
+        raise ValueError("OLLAMA_CONTEXT_LENGTH: write a number of tokens")
+    return int(length.strip() or 0) or None
 
 
 def _ollama_url(host: str) -> str:

@@ -6,8 +6,9 @@ from urllib.parse import unquote, unquote_plus, urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
+from perdure.config.profiles import ModelProfile, Positive
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared, Name, Part, Seconds
+from perdure.runtime.core.declared import TEN_YEARS, Declared, Name, Part, Seconds
 from perdure.runtime.models.model import SAMPLING_OPTIONS, check_options
 
 
@@ -28,7 +29,6 @@ def _check_header(secret: SecretStr) -> SecretStr:
 Url = Annotated[str, AfterValidator(_check_url)]
 HeaderName = Annotated[str, Field(pattern=r"^[\w!#$%&'*+.^`|~-]+$")]
 HeaderValue = Annotated[SecretStr, AfterValidator(_check_header)]
-Positive = Annotated[int, Field(ge=1)]
 PerMillion = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -88,6 +88,8 @@ class ModelConfig(Shared):
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
     fallback: list[str] = Field(default_factory=list)
     max_attempts: Positive = 3
+    retry_for: Annotated[float, Field(ge=0, le=TEN_YEARS)] | None = None
+    """See `outage_seconds`."""
     timeouts: Timeouts = Timeouts()
     limits: ModelLimits = ModelLimits()
     price: Price | None = None
@@ -107,6 +109,10 @@ class ModelConfig(Shared):
     file: str | None = None
     """For `local`: which of a repository's GGUF files."""
     context_tokens: Positive | None = None
+    prompt_cache: bool = True
+    max_calls_per_turn: Positive | None = None
+    profile: ModelProfile = ModelProfile()
+    """Entries that replace those of the model's known profile."""
 
     @model_validator(mode="after")
     def _fits_its_provider(self) -> Self:
@@ -118,7 +124,15 @@ class ModelConfig(Shared):
 
     @property
     def window(self) -> int:
-        return self.context_tokens or (8192 if self.provider == "local" else 64_000)
+        """The context that a local model's server is given."""
+        return self.context_tokens or self.profile.context_tokens or 8192
+
+    @property
+    def outage_seconds(self) -> float:
+        """How long an outage is waited out. Whoever sets only `max_attempts` wants no more."""
+        if self.retry_for is not None:
+            return self.retry_for
+        return 0 if "max_attempts" in self.model_fields_set else 600
 
     @property
     def own_key(self) -> str | None:

@@ -7,8 +7,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
-from perdure.config.models import HeaderName, HeaderValue, Positive, Shared, Url
+from perdure.config.models import HeaderName, HeaderValue, Shared, Url
 from perdure.config.pasted import as_own
+from perdure.config.profiles import Positive
 from perdure.runtime.actions.action import ActionRules
 from perdure.runtime.core.codec import Json, as_text
 from perdure.runtime.core.declared import Declared, Seconds

@@ -5,7 +5,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from perdure.config.models import HeaderName, HeaderValue, Positive, Url
+from perdure.config.models import HeaderName, HeaderValue, Url
+from perdure.config.profiles import Positive
 from perdure.runtime.core import codec
 from perdure.runtime.core.declared import Declared, Seconds
 

@@ -1,17 +1,20 @@
 """Anthropic's Messages API."""
 
-import re
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Mapping, Sequence
 
-from perdure.config.models import ModelConfig
-from perdure.providers.closed_schema import closed
+from perdure.config.profiles import ModelProfile
+from perdure.providers.closed_schema import closed, count_loose_fields
 from perdure.providers.draft import DraftCall
+from perdure.providers.errors import read_stream_error
+from perdure.providers.fitting import default_output_tokens, will_reason
+from perdure.providers.provider import ProviderCall
 from perdure.providers.wire import (
+    CACHED,
     Decoder,
     Wire,
     arguments_object,
     count,
-    stream_error,
     thinking_tokens,
     with_options,
 )
@@ -19,16 +22,15 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.messages import Media, Message, ToolCall
 from perdure.runtime.core.records import Usage
-from perdure.runtime.models.model import ModelRequest
 
 VERSION = "2023-06-01"
 DEFAULT_MAX_TOKENS = 8192
-"""The API needs a cap on every request."""
+"""For an answer. The API needs a cap on every request."""
 _UNKNOWN_OPTIONS = ("seed", "min_p", "presence_penalty", "frequency_penalty", "stop")
 _MIN_THINKING_TOKENS = 1024
-_SAMPLING = ("temperature", "top_p", "top_k")
-_CLAUDE_WITH_SAMPLING = re.compile(r"claude-(3|[a-z]+-4(?![-.]([7-9]|\d\d)\b))")
-"""Those before 4.7."""
+_THINKING = ("thinking", "redacted_thinking")
+_BOUND_TO = "perdure_prefix"
+_EMPTY: dict[str, Json] = {"type": "text", "text": "(empty)"}
 
 
 class AnthropicMessages(Wire):
@@ -38,31 +40,78 @@ class AnthropicMessages(Wire):
     def headers(self, key: str | None) -> dict[str, str]:
         return {"anthropic-version": VERSION} | ({"x-api-key": key} if key else {})
 
-    def body(self, request: ModelRequest, config: ModelConfig) -> dict[str, Json]:
-        cap = request.max_output_tokens or DEFAULT_MAX_TOKENS + thinking_tokens(request.options)
-        options = _with_thinking_below(cap, request.options)
-        said = [message for message in request.messages if message.role != "system"]
+    def encode(self, call: ProviderCall) -> tuple[dict[str, Json], Decoder]:
+        request, config, profile = call.request, call.config, call.profile
+        cap = request.max_output_tokens or default_output_tokens(
+            request, profile, DEFAULT_MAX_TOKENS
+        )
+        prefix = _Prefix(call)
         body: dict[str, Json] = {
             "model": config.model,
             "max_tokens": cap,
-            "messages": _turns(said or [Message(role="user")]),
+            "system": _system(call),
+            "tools": _tools(call) or None,
+            "messages": _turns(call, prefix),
             "stream": config.stream,
+            "cache_control": CACHED if call.marks_cache and request.may_continue else None,
         }
-        if system := "\n\n".join(m.text for m in request.messages if m.role == "system" and m.text):
-            body["system"] = system
-        if request.tools:
-            body["tools"] = [
-                {"name": t.name, "description": t.description, "input_schema": t.parameters}
-                for t in request.tools
-            ]
-        if request.schema and (schema := closed(request.schema, all_required=False)):
+        if request.schema and (schema := _answer_schema(request.schema, profile)):
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         if stop := request.options.get("stop"):
             body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
-        return with_options(body, options, (*_UNKNOWN_OPTIONS, *_refused(config, options)))
+        if request.tools and config.max_calls_per_turn == 1:
+            body["tool_choice"] = {"type": "auto", "disable_parallel_tool_use": True}
+        options = _with_thinking_below(cap, request.options)
+        if profile.reasoning_summary and will_reason(options, profile):
+            body["thinking"] = {"type": "adaptive", "display": "summarized"}
+        return with_options(body, options, _UNKNOWN_OPTIONS), _Decoder(prefix.digest())
 
-    def decoder(self, request: ModelRequest) -> Decoder:
-        return _Decoder()
+
+class _Prefix:
+    """A running digest of a conversation, for a model that binds its thinking to what preceded it.
+
+    A reply is stored with the digest of its request. Once that no longer matches, the provider
+    would refuse the reply's thinking, so it is not sent.
+    """
+
+    def __init__(self, call: ProviderCall) -> None:
+        self._hash = hashlib.sha256() if call.profile.binds_thinking else None
+        first = call.request.messages[:1]
+        self.add([[m.text for m in first if m.role == "system"], call.request.tools])
+
+    def add(self, part: object) -> None:
+        if self._hash:
+            self._hash.update(codec.encode(part))
+
+    def digest(self) -> str | None:
+        return self._hash.hexdigest()[:16] if self._hash else None
+
+
+def _system(call: ProviderCall) -> Json:
+    first = call.request.messages[0] if call.request.messages else None
+    if first is None or first.role != "system" or not first.text.strip():
+        return None
+    if call.marks_cache and call.request.shared_messages:
+        return [{"type": "text", "text": first.text, "cache_control": CACHED}]
+    return first.text
+
+
+def _tools(call: ProviderCall) -> list[dict[str, Json]]:
+    """A long argument is otherwise held back until it is whole, which looks like a stall."""
+    is_eager = call.profile.eager_tool_input and call.config.stream
+    eager = {"eager_input_streaming": True} if is_eager else {}
+    return [
+        {"name": t.name, "description": t.description, "input_schema": t.parameters, **eager}
+        for t in call.request.tools
+    ]
+
+
+def _answer_schema(schema: dict[str, Json], profile: ModelProfile) -> dict[str, Json] | None:
+    if (fitted := closed(schema, all_required=False)) is None:
+        return None
+    limits = (profile.max_optional_fields, profile.max_union_fields)
+    counted = zip(count_loose_fields(fitted), limits, strict=True)
+    return fitted if all(most is None or number <= most for number, most in counted) else None
 
 
 def _with_thinking_below(cap: int, options: Mapping[str, Json]) -> Mapping[str, Json]:
@@ -74,41 +123,50 @@ def _with_thinking_below(cap: int, options: Mapping[str, Json]) -> Mapping[str, 
     return {**options, "thinking": options["thinking"] | {"budget_tokens": cap // 2}}
 
 
-def _refused(config: ModelConfig, options: Mapping[str, Json]) -> tuple[str, ...]:
-    """The sampling options that Claude answers with 400. Other models take them all."""
-    model = (config.model or "").lower()
-    if "claude" not in model:
-        return ()
-    is_thinking = options.get("thinking") not in (None, {"type": "disabled"})
-    if is_thinking or not _CLAUDE_WITH_SAMPLING.search(model):
-        return _SAMPLING
-    return () if options.get("temperature") is None else ("top_p",)
-
-
-def _turns(messages: list[Message]) -> list[dict[str, Json]]:
+def _turns(call: ProviderCall, prefix: _Prefix) -> list[dict[str, Json]]:
     """All results of one turn's calls must share one message, and no message may be empty."""
     turns: list[dict[str, Json]] = []
-    for message in messages:
+    for number, message in enumerate(call.request.messages, 1):
+        if message.role == "system":
+            continue
         role = "assistant" if message.role == "assistant" else "user"
-        if not (blocks := _blocks(message)):
-            blocks = [{"type": "text", "text": "(empty)"}]
+        blocks = _blocks(message, prefix) or [_EMPTY]
+        prefix.add(blocks)
+        if call.marks_cache and number == call.request.shared_messages:
+            blocks[-1] = blocks[-1] | {"cache_control": CACHED}
         if turns and turns[-1]["role"] == role:
             turns[-1]["content"] += blocks
         else:
             turns.append({"role": role, "content": blocks})
-    return turns
+    return turns or [{"role": "user", "content": [_EMPTY]}]
 
 
-def _blocks(message: Message) -> list[dict[str, Json]]:
+def _blocks(message: Message, prefix: _Prefix) -> list[dict[str, Json]]:
     if message.role == "tool":
         result = {"type": "tool_result", "tool_use_id": message.call_id, "content": message.text}
         return [result | ({"is_error": True} if message.is_error else {})]
-    calls = iter(map(_call, message.calls))
-    if message.opaque:  # thinking must go back unchanged, and where it stood among the calls
-        blocks = [next(calls) if block["type"] == "tool_use" else block for block in message.opaque]
+    calls = list(map(_call, message.calls))
+    if message.opaque:
+        blocks = _as_written(message.opaque, calls, prefix.digest())
     else:
         blocks = [*map(_media, message.media), {"type": "text", "text": message.text}, *calls]
     return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+
+
+def _as_written(
+    stored: Sequence[dict[str, Json]], calls: Sequence[dict[str, Json]], digest: str | None
+) -> list[dict[str, Json]]:
+    """Thinking must go back unchanged, and where it stood among the calls."""
+    blocks: list[dict[str, Json]] = []
+    left = iter(calls)
+    for block in stored:
+        if block["type"] == "tool_use":
+            if (call := next(left, None)) is None:
+                break  # the rest were over the cap on calls
+            blocks.append(call)
+        elif block.get(_BOUND_TO, digest) == digest:
+            blocks.append({key: value for key, value in block.items() if key != _BOUND_TO})
+    return blocks
 
 
 def _call(call: ToolCall) -> dict[str, Json]:
@@ -124,8 +182,9 @@ def _media(media: Media) -> dict[str, Json]:
 
 
 class _Decoder(Decoder):
-    def __init__(self) -> None:
+    def __init__(self, digest: str | None) -> None:
         super().__init__()
+        self._digest = digest
         self._blocks: list[_Block] = []
         self._open: dict[Json, _Block] = {}
         self._counts: dict[str, Json] = {}
@@ -145,11 +204,11 @@ class _Decoder(Decoder):
             case "message_stop":
                 self.done = True
             case "error" | None if event.get("error"):
-                raise stream_error(event)
+                raise read_stream_error(event)
 
     def on_whole(self, body: dict[str, Json]) -> None:
         if body.get("error"):
-            raise stream_error(body)
+            raise read_stream_error(body)
         for index, block in enumerate(body["content"]):
             self._on_block(index, block)
         self._on_usage(body.get("usage"))
@@ -157,12 +216,12 @@ class _Decoder(Decoder):
 
     def finish(self) -> None:
         if any(block.type not in ("text", "tool_use") for block in self._blocks):
-            self.opaque = [block.as_sent_back() for block in self._blocks]
+            self.opaque = [block.as_sent_back(self._digest) for block in self._blocks]
 
     def _on_block(self, index: Json, start: dict[str, Json]) -> "_Block":
         block = self._open[index] = _Block(start)
         self._blocks.append(block)
-        self.has_begun = True
+        self.has_begun = self.may_work_unseen = True
         if block.type == "tool_use":
             block.call = DraftCall(str(start.get("id") or ""), start.get("name") or "")
             self.calls.append(block.call)
@@ -218,7 +277,7 @@ class _Block:
         self.pieces.setdefault(field, []).append(piece)
         return piece
 
-    def as_sent_back(self) -> dict[str, Json]:
+    def as_sent_back(self, digest: str | None) -> dict[str, Json]:
         if self.call:
             return {"type": "tool_use"}  # it marks the place of the message's next call
         block = {"text": ""} | self._start if self.type == "text" else dict(self._start)
@@ -227,4 +286,6 @@ class _Block:
                 block[field] = arguments_object(ToolCall(id="", name="", arguments="".join(pieces)))
             else:
                 block[field] = (block.get(field) or "") + "".join(pieces)
+        if digest and self.type in _THINKING:
+            block[_BOUND_TO] = digest
         return block

@@ -15,12 +15,28 @@ class _Inexpressible(Exception):
 
 def closed(schema: dict[str, Json], *, all_required: bool) -> dict[str, Json] | None:
     """None if closing it would rule out an answer that fits `schema`, or if it is recursive."""
-    if schema.get("type") != "object":
+    if schema.get("type") != "object" or has_root_union(schema):
         return None
     try:
         return _Closer(schema, all_required).close(schema, ())
     except (_Inexpressible, RecursionError):
         return None
+
+
+def has_root_union(schema: dict[str, Json]) -> bool:
+    return not schema.keys().isdisjoint(("anyOf", "oneOf", "allOf"))
+
+
+def count_loose_fields(schema: dict[str, Json]) -> tuple[int, int]:
+    """Count a closed schema's optional fields, and its fields that have a union of types."""
+    optional = unions = 0
+    parts = [schema]
+    for part in parts:
+        members = part.get("properties", {})
+        optional += len(members.keys() - set(part.get("required", ())))
+        unions += "anyOf" in part or isinstance(part.get("type"), list)
+        parts += [*members.values(), *part.get("anyOf", ()), *filter(None, [part.get("items")])]
+    return optional, unions
 
 
 class _Closer:

@@ -20,6 +20,7 @@ class Deadlines:
     def __init__(self, timeouts: Timeouts) -> None:
         self._timeouts, self._loop = timeouts, asyncio.get_running_loop()
         self._started = self._loop.time()
+        self._alive = self._started
         self._last: float | None = None
         self._is_whole = False
         self.first_event_seconds: float | None = None
@@ -31,6 +32,10 @@ class Deadlines:
         if is_first:
             self.first_event_seconds = round(self._last - self._started, 4)
             self._check()
+
+    def alive(self) -> None:
+        """Restart the wait for the next event, the first one too."""
+        self._alive = self._loop.time()
 
     def whole(self) -> None:
         """From now on silence ends the reading, and is no fault."""
@@ -58,10 +63,13 @@ class Deadlines:
     def _next(self) -> tuple[float, str]:
         timeouts = self._timeouts
         if self._last is None:
-            quiet = self._started + timeouts.first_event, "first_event"
+            quiet = self._alive + timeouts.first_event, "first_event"
         else:
             idle = min(timeouts.idle, TRAILER_SECONDS) if self._is_whole else timeouts.idle
-            quiet = (self._loop.time() if self.paused else self._last) + idle, "idle"
+            quiet = (
+                (self._loop.time() if self.paused else max(self._last, self._alive)) + idle,
+                "idle",
+            )
         return min(quiet, (self._started + timeouts.total, "total"))
 
     def _check(self) -> None:

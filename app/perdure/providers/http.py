@@ -1,21 +1,29 @@
 """A server that speaks a wire protocol: the request, the stream, and what each status means."""
 
 import asyncio
-from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from urllib.parse import urlsplit, urlunsplit
 
 from perdure.config.models import ModelConfig
 from perdure.outbound.http import Interrupted, Outbound, Response, Unreachable
+from perdure.outbound.retry_after import parse_retry_after
+from perdure.providers.anthropic import AnthropicMessages
+from perdure.providers.errors import read_refusal
+from perdure.providers.openai_chat import OpenAIChat
+from perdure.providers.openai_responses import OpenAIResponses
 from perdure.providers.provider import ProviderCall
 from perdure.providers.reading import ReplyReader
 from perdure.providers.sse import DONE, EventSplitter
-from perdure.providers.wire import Decoder, Wire, error_text
-from perdure.runtime.core import clock, codec
+from perdure.providers.wire import Decoder, Wire
+from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.models.model import Hear, ModelFault, Receipt, Reply
 
+WIRES: dict[str, Wire] = {
+    "openai": OpenAIChat(),
+    "openai-responses": OpenAIResponses(),
+    "anthropic": AnthropicMessages(),
+}
 MAX_REPLY_BYTES = 256 << 20
 """On the wire, where each token comes wrapped in about 200 bytes."""
 
@@ -33,23 +41,30 @@ class HttpProvider:
         return self._named or config
 
     async def complete(self, call: ProviderCall, hear: Hear, receipt: Receipt) -> Reply:
-        config, decoder = call.config, self._wire.decoder(call.request)
+        config, wire = call.config, WIRES.get(call.protocol, self._wire)
+        body, decoder = wire.encode(call)
         reader = ReplyReader(decoder, hear, config)
-        url, headers = self._url(config, self._wire.path), self._headers(config, call.key)
-        body = codec.encode(self._wire.body(call.request, config))
+        url, headers = self._url(config, wire.path), self._headers(config, call.key)
+        sending = self._outbound.send(url, headers, codec.encode(body))
+        response: Response | None = None
         receipt.billable = True
         try:
-            async with reader.reading(receipt), self._outbound.send(url, headers, body) as response:
+            async with reader.reading(receipt), sending as response:
                 if not response.is_success:
                     receipt.billable = False
                     raise await _refused(response)
                 await _Body(response, decoder, reader).read(config.stream)
         except Unreachable as error:
             receipt.billable = False
-            raise ModelFault(str(error), may_pass=True) from None
+            raise ModelFault(str(error), kind="unreachable") from None
         except Interrupted as error:
             if decoder.finish_reason is None:
-                raise ModelFault(str(error), may_pass=True) from None
+                # A proxy in front of a server that is down may accept a connection, and close it.
+                raise ModelFault(str(error), kind=None if response else "unreachable") from None
+        except ModelFault as fault:
+            if fault.status and not decoder.has_begun:  # a refusal, though it came in the stream
+                receipt.billable = False
+            raise
         return await reader.finish()
 
     async def _first_model(self, config: ModelConfig, key: str | None) -> str:
@@ -63,7 +78,7 @@ class HttpProvider:
             return next(name for name in names if "embed" not in name.lower())
         except (Unreachable, Interrupted, TimeoutError) as error:
             cause = str(error) or "No list of models came within the first_event time-out."
-            raise ModelFault(cause, may_pass=True) from None
+            raise ModelFault(cause, kind="unreachable") from None
         except (ValueError, LookupError, TypeError, StopIteration):
             message = "No `model` is configured, and the server lists none."
             raise ModelFault(message, may_pass=False) from None
@@ -112,6 +127,8 @@ class _Body:
                 await self._take(events)
             if self._decoder.done:
                 return
+            if self._decoder.may_work_unseen:
+                self._reader.keep_alive()
         await self._take(splitter.close())
 
     async def _take(self, events: list[Json]) -> None:
@@ -119,7 +136,9 @@ class _Body:
         for event in events:
             if event is DONE:
                 decoder.done = True
-            elif isinstance(event, dict) and event.get("type") not in ("ping", "keepalive"):
+            elif isinstance(event, dict) and event.get("type") == "keepalive":
+                decoder.may_work_unseen = True  # Responses sends these only while it works
+            elif isinstance(event, dict) and event.get("type") != "ping":
                 decoder.on_event(event)
                 progress = True
         if progress and (decoder.has_begun or decoder.finish_reason):
@@ -140,22 +159,8 @@ def join_url(base_url: str, path: str) -> str:
 async def _refused(response: Response, when: str = "") -> ModelFault:
     body, _ = await response.read_up_to(16_000)
     try:
-        cause = error_text(codec.loads(body))
+        error = codec.loads(body)
     except ValueError:
-        cause = " ".join(body.decode(errors="replace").split())
-    status = response.status_code
-    message = f"The provider answered {status}{when}: {cause or response.reason}"
-    return ModelFault(message, status=status, retry_after=_retry_after(response.headers))
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
-        if value := headers.get(name):
-            try:
-                return max(0.0, float(value) / scale)
-            except ValueError:
-                try:
-                    return max(0.0, clock.seconds_until(parsedate_to_datetime(value)))
-                except (ValueError, TypeError):
-                    continue
-    return None
+        error = " ".join(body.decode(errors="replace").split())
+    retry_after = parse_retry_after(response.headers)
+    return read_refusal(response.status_code, error or response.reason, when, retry_after)

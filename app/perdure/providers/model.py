@@ -1,22 +1,21 @@
-"""One alias: its key, its limits, its price and its options, around any provider."""
+"""One alias: its key, its limits, its price and its profile, around any provider."""
 
 import hashlib
-from collections.abc import Sequence
+import logging
 from dataclasses import replace
+from functools import cached_property, partial
 
 from perdure.config.models import ModelConfig
 from perdure.outbound.secrets import redact
-from perdure.providers import prices, prompted
+from perdure.providers import fitting, prices, prompted
+from perdure.providers.dialect import RESPONSES, Dialect, is_void_reasoning
+from perdure.providers.health import Health
 from perdure.providers.keys import KeyPool
 from perdure.providers.provider import Provider, ProviderCall
 from perdure.providers.throttle import Throttle
-from perdure.providers.wire import thinking_tokens
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.messages import Message
 from perdure.runtime.core.records import Usage
 from perdure.runtime.models.model import (
     DEFAULT_OUTPUT_TOKENS,
-    OUTPUT_CAPS,
     Hear,
     ModelFault,
     ModelRequest,
@@ -25,6 +24,8 @@ from perdure.runtime.models.model import (
     Turn,
     output_cap,
 )
+
+log = logging.getLogger(__name__)
 
 
 class ProvidedModel:
@@ -35,16 +36,40 @@ class ProvidedModel:
         provider: Provider,
         keys: KeyPool,
         throttle: Throttle,
+        health: Health,
     ) -> None:
-        self.alias, self.provider, self.max_attempts = alias, config.provider, config.max_attempts
-        self._config, self._provider, self._keys, self._throttle = config, provider, keys, throttle
-        self._model_name, self.context_tokens = config.model, config.window
+        self.alias = alias
+        self.max_attempts = config.max_attempts
+        self.retry_for = config.outage_seconds
+        self._config = config
+        self._provider = provider
+        self._keys = keys
+        self._throttle = throttle
+        self._health = health
+        self._model_name = config.model
+
+    @cached_property
+    def _dialect(self) -> Dialect:
+        return Dialect.of(self._config.model_copy(update={"model": self._model_name}))
+
+    @property
+    def provider(self) -> str:
+        return self._dialect.provider
+
+    @property
+    def context_tokens(self) -> int | None:
+        return self._dialect.profile.context_tokens
+
+    @property
+    def caches_prompts(self) -> bool:
+        return self._config.prompt_cache and self._dialect.profile.cache != "none"
 
     def wanted_output_tokens(self, request: ModelRequest) -> int:
-        config = self._config
-        usual = DEFAULT_OUTPUT_TOKENS + thinking_tokens(_options(request, config))
-        wanted = request.max_output_tokens or output_cap(config.options) or usual
-        return min(wanted, config.max_output_tokens or wanted)
+        config, profile = self._config, self._dialect.profile
+        if asked := request.max_output_tokens or output_cap(config.options):
+            return min(asked, profile.max_output_tokens or asked)
+        request = replace(request, options=fitting.fit_options(request.options, config, profile))
+        return fitting.default_output_tokens(request, profile, DEFAULT_OUTPUT_TOKENS)
 
     def cost(self, usage: Usage) -> float | None:
         return prices.cost(self._config, usage)
@@ -52,75 +77,109 @@ class ProvidedModel:
     async def wait_turn(self, request: ModelRequest) -> Turn | None:
         return await self._throttle.wait_turn(request)
 
+    async def admit_retry(self) -> bool:
+        return await self._health.admit_retry()
+
     async def open_receipt(self, keep_key: str | None) -> Receipt:
         return Receipt(model=self._model_name, key_id=await self._keys.choose(keep_key))
 
     async def complete(self, request: ModelRequest, hear: Hear, receipt: Receipt) -> Reply:
         key = self._keys.key(receipt.key_id)
         try:
-            return await self._complete(request, key, hear, receipt)
+            reply = await self._complete(request, key, hear, receipt)
         except ModelFault as fault:
             fault.args = (redact(str(fault), [key or "", *self._config.secrets])[:1000],)
             fault.spare_keys = await self._keys.refused(receipt.key_id, fault)
+            if fault.kind == "unreachable" and await self._has_answered(request, receipt):
+                fault.kind = "outage"
+            if fault.kind == "outage":
+                self._health.note_outage()
+            if not fault.may_pass and receipt.finish_reason is None:
+                receipt.billable = False
             raise
+        await self._health.note_reply()
+        return _with_calls_capped(reply, self._config.max_calls_per_turn)
+
+    async def _has_answered(self, request: ModelRequest, receipt: Receipt) -> bool:
+        """A process that has just started may know it only from the conversation."""
+        author = self._authors(self._dialect, receipt)[0]
+        is_known = any(message.author == author for message in request.messages)
+        return is_known or await self._health.has_answered()
 
     async def _complete(
         self, request: ModelRequest, key: str | None, hear: Hear, receipt: Receipt
     ) -> Reply:
         config = await self._provider.settle(self._config, key)
-        receipt.model = self._model_name = config.model
-        author = f"{config.provider}:{config.model}"
-
-        async def ask(request: ModelRequest, hear: Hear) -> Reply:
-            call = ProviderCall(_adapt(request, config, author), config, key)
-            return await self._provider.complete(call, hear, receipt)
-
+        if config.model != self._model_name:
+            self._model_name = config.model
+            self._dialect = Dialect.of(config)
+        receipt.model = config.model
+        ask = partial(self._ask, config, key, receipt)
         if config.tool_calls == "native":
             reply = await ask(request, hear)
         else:
             reply = await prompted.complete(ask, request, hear, once=config.tool_calls == "once")
-        reply.message.author = author
+        reply.message.author = self._authors(self._dialect, receipt)[0]
         return reply
 
+    async def _ask(
+        self,
+        config: ModelConfig,
+        key: str | None,
+        receipt: Receipt,
+        request: ModelRequest,
+        hear: Hear,
+    ) -> Reply:
+        """Send the request, and again for as long as a refusal says how to mend it."""
+        tried = [self._dialect]
+        sends_reasoning = any(message.author for message in request.messages)
+        while True:
+            dialect = tried[-1]
+            authors = self._authors(dialect, receipt) if sends_reasoning else []
+            readable = replace(request, messages=fitting.as_read_by(authors, request.messages))
+            fitted = fitting.fit_request(readable, config, dialect.profile)
+            call = ProviderCall(fitted, config, key, dialect.profile, dialect.provider)
+            try:
+                reply = await self._provider.complete(call, hear, receipt)
+            except ModelFault as fault:
+                if receipt.first_event_seconds is not None:  # its text may have been shown
+                    raise
+                if sends_reasoning and is_void_reasoning(fault):
+                    sends_reasoning = False
+                    continue
+                corrected = dialect.corrected(fault, request, config)
+                if corrected is None or corrected in tried:
+                    raise
+                tried.append(corrected)
+            else:
+                if len(tried) > 1:
+                    self._learn(dialect)
+                return reply
 
-def _adapt(request: ModelRequest, config: ModelConfig, author: str) -> ModelRequest:
-    """A fallback gets neither another model's private options nor its opaque data."""
-    return replace(
-        request,
-        messages=_as_read_by(author, request.messages),
-        options=_options(request, config),
-        schema=request.schema if config.schema_mode else None,
-        max_output_tokens=_output_cap(request.max_output_tokens, config),
-    )
+    def _learn(self, dialect: Dialect) -> None:
+        before = vars(self._dialect.profile) | {"provider": self._dialect.provider}
+        after = vars(dialect.profile) | {"provider": dialect.provider}
+        if changes := {name: value for name, value in after.items() if value != before[name]}:
+            log.warning(
+                "The model %s refused a request, and is now asked with %s", self.alias, changes
+            )
+        self._dialect = dialect
+
+    def _authors(self, dialect: Dialect, receipt: Receipt) -> list[str]:
+        """Name whoever can read this attempt's signed reasoning, and as schema 0009 named them.
+
+        OpenAI encrypts it for one organisation, and a pool may hold the keys of several.
+        """
+        model = f"{dialect.provider}:{receipt.model}"
+        key_id = receipt.key_id if dialect.provider == RESPONSES else None
+        account = hashlib.sha256(f"{self._config.base_url} {key_id}".encode()).hexdigest()[:8]
+        return [f"{model}@{account}", model]
 
 
-def _options(request: ModelRequest, config: ModelConfig) -> dict[str, Json]:
-    allowed = {name: value for name, value in request.options.items() if config.allows(name)}
-    left_out = (*OUTPUT_CAPS, *config.drop_options)
-    return {n: v for n, v in (config.options | allowed).items() if n not in left_out}
-
-
-def _output_cap(asked: int | None, config: ModelConfig) -> int | None:
-    wanted = asked or output_cap(config.options)
-    return min(filter(None, [wanted, config.max_output_tokens]), default=None)
-
-
-def _as_read_by(author: str, messages: Sequence[Message]) -> list[Message]:
-    """Another model's call ids are replaced: they may repeat, or have a form that is refused."""
-    read: list[Message] = []
-    ids: dict[str | None, str] = {}
-    for index, message in enumerate(messages):
-        if message.role == "assistant":
-            ids = {}
-        if message.author not in (None, author):
-            ids = {c.id: _digest(f"{index}/{n}") for n, c in enumerate(message.calls)}
-            calls = [c.model_copy(update={"id": ids[c.id], "opaque": None}) for c in message.calls]
-            message = Message(role=message.role, text=message.text, calls=tuple(calls))
-        elif message.call_id in ids:
-            message = message.model_copy(update={"call_id": ids[message.call_id]})
-        read.append(message)
-    return read
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:9]
+def _with_calls_capped(reply: Reply, most: int | None) -> Reply:
+    """The calls that are kept are whole even if the reply was cut, since another one follows."""
+    calls = reply.message.calls
+    if most is None or len(calls) <= most:
+        return reply
+    message = reply.message.model_copy(update={"calls": calls[:most]})
+    return Reply(message=message, reasoning=reply.reasoning, dropped_calls=len(calls) - most)

@@ -1,90 +1,103 @@
 """OpenAI chat completions, and the many servers that speak nearly that."""
 
-import re
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
-from perdure.config.models import ModelConfig
 from perdure.providers import endings
 from perdure.providers.call_parts import CallJoiner
-from perdure.providers.closed_schema import closed
-from perdure.providers.wire import (
-    Decoder,
-    Wire,
-    arguments_object,
-    count,
-    stream_error,
-    with_options,
-)
+from perdure.providers.closed_schema import closed, has_root_union
+from perdure.providers.errors import read_stream_error
+from perdure.providers.fitting import will_reason
+from perdure.providers.provider import ProviderCall
+from perdure.providers.wire import CACHED, Decoder, Wire, arguments_object, count, with_options
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.messages import Media, Message, ToolCall
 from perdure.runtime.core.records import Usage
-from perdure.runtime.models.model import ModelRequest
+from perdure.runtime.models.model import ModelFault
 
-_OPENAI_HOSTS = (".openai.com", ".openai.azure.com", ".cognitiveservices.azure.com")
-_DEEPSEEK = re.compile(r"api\.deepseek\.com|deepseek-(chat|reasoner|v\d)")
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_AUDIO_FORMATS = {"mpeg": "mp3", "x-wav": "wav", "wave": "wav", "vnd.wave": "wav"}
 
 
 class OpenAIChat(Wire):
     default_base_url = "https://api.openai.com/v1"
     path = "/chat/completions"
 
-    def body(self, request: ModelRequest, config: ModelConfig) -> dict[str, Json]:
+    def encode(self, call: ProviderCall) -> tuple[dict[str, Json], Decoder]:
+        request, config, profile = call.request, call.config, call.profile
         body: dict[str, Json] = {
             "model": config.model,
-            "messages": _messages(request, config),
+            "messages": _messages(call),
             "stream": config.stream,
             "stream_options": {"include_usage": True} if config.stream else None,
+            profile.output_cap_name: request.max_output_tokens,
+            "cache_control": CACHED if call.marks_cache and request.may_continue else None,
+            **shared_fields(call),
         }
         if request.tools:
+            _require_few_enough_tools(call)
             body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
         # With tools too, many servers would hold every reply to the schema.
-        elif request.schema and (format := answer_format(request.schema, config)):
+        elif format := answer_format(call):
             body["response_format"] = {"type": "json_schema", "json_schema": format}
-        # OpenAI's reasoning models refuse the older name, and other servers ignore the newer.
-        is_openai = _is_openai(config.base_url)
-        is_newer = is_openai or "max_completion_tokens" in config.options
-        body["max_completion_tokens" if is_newer else "max_tokens"] = request.max_output_tokens
-        return with_options(body, request.options, ("top_k", "min_p") if is_openai else ())
-
-    def decoder(self, request: ModelRequest) -> Decoder:
-        return _Decoder([tool.name for tool in request.tools])
+        decoder = _Decoder([tool.name for tool in request.tools])
+        decoder.may_work_unseen = will_reason(request.options, profile)
+        return with_options(body, request.options), decoder
 
 
-def answer_format(schema: dict[str, Json], config: ModelConfig) -> dict[str, Json] | None:
+def shared_fields(call: ProviderCall) -> dict[str, Json]:
+    """Give the fields that chat completions and Responses have in common."""
+    fields: dict[str, Json] = {}
+    if not call.config.prompt_cache and call.profile.cache == "prompt_cache_options":
+        fields["prompt_cache_options"] = {"mode": "explicit"}
+    may_say = "parallel_tool_calls" not in call.profile.refused_options
+    if call.request.tools and call.config.max_calls_per_turn == 1 and may_say:
+        fields["parallel_tool_calls"] = False
+    return fields
+
+
+def answer_format(call: ProviderCall) -> dict[str, Json] | None:
     """OpenAI takes only objects, and enforces only a closed one. Other servers take any schema."""
-    if not _is_openai(config.base_url):
+    if not (schema := call.request.schema):
+        return None
+    if not call.profile.strict_schemas:
         return {"name": "answer", "schema": schema}
     if strict := closed(schema, all_required=True):
         return {"name": "answer", "schema": strict, "strict": True}
-    is_object = schema.get("type") == "object"
+    is_object = schema.get("type") == "object" and not has_root_union(schema)
     return {"name": "answer", "schema": schema, "strict": False} if is_object else None
 
 
-def _is_openai(base_url: str | None) -> bool:
-    return base_url is None or (urlsplit(base_url).hostname or "").endswith(_OPENAI_HOSTS)
+def _require_few_enough_tools(call: ProviderCall) -> None:
+    offered, most = len(call.request.tools), call.profile.max_tools
+    if most and offered > most:
+        raise ModelFault(
+            f"It takes at most {most} actions over chat completions, and was to be offered "
+            f"{offered}. Give the agent fewer, or use the provider openai-responses.",
+            may_pass=False,
+        )
 
 
-def _messages(request: ModelRequest, config: ModelConfig) -> list[dict[str, Json]]:
+def _messages(call: ProviderCall) -> list[dict[str, Json]]:
     """Gemini and DeepSeek want their reasoning back, even for turns that another model took."""
-    messages = [_message(message) for message in request.messages]
-    server = f"{config.base_url} {config.model}".lower()
-    for message in messages:
+    request, profile = call.request, call.profile
+    messages = [_message(message, profile.files_as_images) for message in request.messages]
+    for message in messages if profile.reasoning_placeholder else ():
         if message["role"] != "assistant" or "reasoning_details" in message:
             continue
-        if "gemini" in server and (calls := message.get("tool_calls")):
-            calls[0].setdefault("extra_content", _UNSIGNED)
-        if request.tools and _DEEPSEEK.search(server):
+        if profile.reasoning_placeholder == "thought_signature":
+            for first in message.get("tool_calls", ())[:1]:
+                first.setdefault("extra_content", _UNSIGNED)
+        elif request.tools:
             message.setdefault("reasoning_content", " ")
     return messages
 
 
-def _message(message: Message) -> dict[str, Json]:
+def _message(message: Message, files_as_images: bool) -> dict[str, Json]:
     encoded: dict[str, Json] = {"role": message.role, "content": message.text}
     if message.media:
-        encoded["content"] = [*map(_media, message.media), {"type": "text", "text": message.text}]
+        parts = [_media(media, files_as_images) for media in message.media]
+        encoded["content"] = [*parts, {"type": "text", "text": message.text}]
     if message.call_id:
         encoded["tool_call_id"] = message.call_id
     if message.calls:
@@ -93,8 +106,12 @@ def _message(message: Message) -> dict[str, Json]:
     return encoded | (message.opaque or {})
 
 
-def _media(media: Media) -> dict[str, Json]:
-    if media.is_image:
+def _media(media: Media, files_as_images: bool) -> dict[str, Json]:
+    kind, _, subtype = media.media_type.partition("/")
+    if kind == "audio":
+        audio = {"data": media.data, "format": _AUDIO_FORMATS.get(subtype, subtype)}
+        return {"type": "input_audio", "input_audio": audio}
+    if media.is_image or files_as_images:
         return {"type": "image_url", "image_url": {"url": media.data_url}}
     return {"type": "file", "file": {"filename": media.name, "file_data": media.data_url}}
 
@@ -114,14 +131,14 @@ class _Decoder(Decoder):
 
     def on_event(self, event: dict[str, Json]) -> None:
         if event.get("error") or event.get("object") == "error":
-            raise stream_error(event)
+            raise read_stream_error(event)
         if usage := event.get("usage"):
             self._on_usage(usage)
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
             if error := choice.get("error"):
-                raise stream_error(error)
+                raise read_stream_error(error)
             if delta := choice.get("delta"):
                 if not self._has_deltas and any(delta[key] for key in delta if key != "role"):
                     self.has_begun = self._has_deltas = True

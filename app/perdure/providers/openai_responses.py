@@ -1,23 +1,20 @@
 """OpenAI's Responses API. Nothing is stored there: each request carries the whole history."""
 
-from perdure.config.models import ModelConfig
 from perdure.providers.draft import DraftCall
-from perdure.providers.openai_chat import answer_format
-from perdure.providers.wire import (
-    Decoder,
-    Wire,
-    arguments_object,
-    count,
-    stream_error,
-    with_options,
-)
+from perdure.providers.errors import read_stream_error
+from perdure.providers.fitting import will_reason
+from perdure.providers.openai_chat import answer_format, shared_fields
+from perdure.providers.provider import ProviderCall
+from perdure.providers.wire import Decoder, Wire, arguments_object, count, with_options
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.messages import Media, Message, ToolCall
 from perdure.runtime.core.records import Usage
 from perdure.runtime.models.model import MIN_OUTPUT_TOKENS, ModelRequest
 
-_UNKNOWN_OPTIONS = ("seed", "top_k", "min_p", "presence_penalty", "frequency_penalty")
+_UNKNOWN_OPTIONS = ("seed", "top_k", "min_p", "presence_penalty", "frequency_penalty", "stop")
+_CHAT_OPTIONS = {"reasoning_effort": ("reasoning", "effort"), "verbosity": ("text", "verbosity")}
+"""Options of chat completions, and where Responses takes them."""
 _REASONING_DELTAS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -27,26 +24,32 @@ class OpenAIResponses(Wire):
     default_base_url = "https://api.openai.com/v1"
     path = "/responses"
 
-    def body(self, request: ModelRequest, config: ModelConfig) -> dict[str, Json]:
+    def encode(self, call: ProviderCall) -> tuple[dict[str, Json], Decoder]:
+        request, config, profile = call.request, call.config, call.profile
         body: dict[str, Json] = {
             "model": config.model,
             "input": [item for message in request.messages for item in _items(message)],
             "stream": config.stream,
             "store": False,
-            "include": ["reasoning.encrypted_content"],
             "max_output_tokens": _cap(request),
+            **shared_fields(call),
         }
+        decoder = _Decoder(_cap(request))
+        if will_reason(request.options, profile):
+            body["include"] = ["reasoning.encrypted_content"]
+            body["reasoning"] = {"summary": "auto"} if profile.reasoning_summary else None
+            decoder.may_work_unseen = True
         if request.tools:
             # Left unsaid, `strict` is on, which makes every optional argument required.
             body["tools"] = [
                 {"type": "function", **vars(t), "strict": False} for t in request.tools
             ]
-        elif request.schema and (format := answer_format(request.schema, config)):
+        elif format := answer_format(call):
             body["text"] = {"format": {"type": "json_schema", **format}}
-        return with_options(body, request.options, _UNKNOWN_OPTIONS)
-
-    def decoder(self, request: ModelRequest) -> Decoder:
-        return _Decoder(_cap(request))
+        for name, (field, key) in _CHAT_OPTIONS.items():
+            if (value := request.options.get(name)) is not None:
+                body[field] = (body.get(field) or {}) | {key: value}
+        return with_options(body, request.options, (*_UNKNOWN_OPTIONS, *_CHAT_OPTIONS)), decoder
 
 
 def _cap(request: ModelRequest) -> int | None:
@@ -112,7 +115,7 @@ class _Decoder(Decoder):
         elif kind in _ENDINGS:
             self._on_end(event["response"], kind.removeprefix("response."))
         elif kind == "error" or event.get("error"):
-            raise stream_error(event)
+            raise read_stream_error(event)
 
     def on_whole(self, body: dict[str, Json]) -> None:
         self._on_end(body, "completed")
@@ -156,12 +159,12 @@ class _Decoder(Decoder):
         self._on_usage(response.get("usage"))
         status = ending if ending != "completed" else response.get("status") or ending
         if response.get("error") or status not in ("completed", "incomplete"):
-            raise stream_error(response.get("error") or status)
+            raise read_stream_error(response.get("error") or status)
         self._on_output(response.get("output") or [])
         if status == "incomplete":
             status = (response.get("incomplete_details") or {}).get("reason") or "max_output_tokens"
             if status not in ("max_output_tokens", "max_tokens", "content_filter"):
-                raise stream_error(status)
+                raise read_stream_error(status)
         if self._cap and self.usage and self.usage.output_tokens >= self._cap:
             self.cut = True  # llama.cpp calls that `completed` too
         self.finish_reason, self.done = status, True

@@ -1,5 +1,6 @@
 """What tokens cost: by the alias's `price`, or else by the data that genai-prices bundles."""
 
+import re
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -30,6 +31,16 @@ def cost(config: ModelConfig, usage: Usage) -> float | None:
         cache_write_tokens=written,
     )
     return float(model.calc_price(tokens, provider).total_price)
+
+
+def find_listed_window(config: ModelConfig) -> int | None:
+    """Give the window that a hosted provider lists. A name alone says nothing of a server's."""
+    if config.model is None or config.base_url is None:
+        return None
+    listed = _listed(config.model, config.base_url)
+    if listed is None or not re.match(listed[0].api_pattern, config.base_url):
+        return None
+    return listed[1].context_window
 
 
 def _by_price(price: Price, usage: Usage, read: int, written: int) -> float:

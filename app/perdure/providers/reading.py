@@ -33,6 +33,11 @@ class ReplyReader:
             receipt.finish_reason = self._draft.finish_reason
             receipt.first_event_seconds = self._deadlines.first_event_seconds
 
+    def keep_alive(self) -> None:
+        """Take it that the model is at work, though the draft has not grown."""
+        if not self._draft.finish_reason:
+            self._deadlines.alive()
+
     async def pass_on(self) -> None:
         """The draft has made progress."""
         draft = self._draft

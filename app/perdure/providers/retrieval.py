@@ -8,8 +8,8 @@ from perdure.config.models import secrets_in
 from perdure.config.retrieval import EmbeddingConfig, Endpoint, RerankConfig
 from perdure.outbound.http import Interrupted, Outbound, Unreachable
 from perdure.outbound.secrets import redact
+from perdure.providers.errors import error_text
 from perdure.providers.http import join_url
-from perdure.providers.wire import error_text
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.workspace.vectors import RetrievalFault, Vector

@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 
-from perdure.config.models import ModelConfig
 from perdure.providers.draft import Draft
+from perdure.providers.provider import ProviderCall
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.messages import ToolCall
-from perdure.runtime.models.model import ModelFault, ModelRequest
+
+CACHED = {"type": "ephemeral"}
+"""The value of `cache_control`."""
 
 
 class Decoder(Draft, ABC):
@@ -17,6 +18,8 @@ class Decoder(Draft, ABC):
 
     has_begun = False
     """Whether the model is at work. Servers open a stream before they have read the prompt."""
+    may_work_unseen = False
+    """Whether a keep-alive now shows a model at work, as one is while it thinks unseen."""
 
     @abstractmethod
     def on_event(self, event: dict[str, Json]) -> None:
@@ -35,22 +38,21 @@ class Wire(ABC):
         return {"authorization": f"Bearer {key}"} if key else {}
 
     @abstractmethod
-    def body(self, request: ModelRequest, config: ModelConfig) -> dict[str, Json]:
-        """`request.options` already has the alias's own, and `config.model` is set."""
-
-    @abstractmethod
-    def decoder(self, request: ModelRequest) -> Decoder: ...
+    def encode(self, call: ProviderCall) -> tuple[dict[str, Json], Decoder]:
+        """Give the request's body, and a decoder for the reply to it. Raises ModelFault."""
 
 
 def with_options(
     body: dict[str, Json], options: Mapping[str, Json], unknown: Collection[str] = ()
 ) -> dict[str, Json]:
-    """An option adds to an object of the same name, replaces anything else, and if null removes it.
+    """Add to `tools` and to an object of the same name, replace anything else, and remove by null.
 
     The protocol's `unknown` sampling options are left out, so that a request suits every model.
     """
     for name, value in options.items():
-        if name not in unknown:
+        if name == "tools" and isinstance(value, list):  # the provider's own, beside the actions
+            body[name] = [*(body.get(name) or ()), *value]
+        elif name not in unknown:
             both = isinstance(value, dict) and isinstance(body.get(name), dict)
             body[name] = body[name] | value if both else value
     return {name: value for name, value in body.items() if value is not None}
@@ -63,30 +65,6 @@ def arguments_object(call: ToolCall) -> dict[str, Json]:
     except ValueError:
         return {}
     return arguments if isinstance(arguments, dict) else {}
-
-
-def error_text(error: Json) -> str:
-    """The message, from any of the shapes in which servers report an error."""
-    if isinstance(error, list) and error:
-        return error_text(error[0])
-    if isinstance(error, dict):
-        for key in ("error", "message", "detail"):
-            if error.get(key):
-                return error_text(error[key]) + _upstream_text(error.get("metadata"))
-    return codec.as_text(error)
-
-
-def _upstream_text(metadata: Json) -> str:
-    """OpenRouter's own message says only that a provider failed."""
-    if not isinstance(metadata, dict) or not (raw := metadata.get("raw")):
-        return ""
-    with suppress(ValueError):
-        raw = codec.loads_untrusted(codec.as_text(raw))
-    return f" ({error_text(raw)})"
-
-
-def stream_error(error: Json) -> ModelFault:
-    return ModelFault(f"The reply carried an error: {error_text(error)}", may_pass=True)
 
 
 def thinking_tokens(options: Mapping[str, Json]) -> int:

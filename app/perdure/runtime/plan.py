@@ -12,9 +12,10 @@ from perdure.runtime.actions.desk import Desk, Home
 from perdure.runtime.actions.discovery import discovered
 from perdure.runtime.actions.policy import Hook, Policy
 from perdure.runtime.agent import history
-from perdure.runtime.agent.backdrop import Backdrop, Surroundings, inherited, past_turns, recalled
+from perdure.runtime.agent.backdrop import Backdrop, Surroundings, inherited, recalled
 from perdure.runtime.agent.loop import Agent, Context, Installation
 from perdure.runtime.agent.memory import Exchange, remember
+from perdure.runtime.agent.session import load_turns, load_turns_with_summary
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core import codec
 from perdure.runtime.core.records import Outcome
@@ -103,7 +104,7 @@ async def context_for(
     if plan.fork:
         return replace(context, backdrop=await inherited(run))
     if work.session or work.memory:
-        return replace(context, backdrop=await _backdrop(work, run, around))
+        return replace(context, backdrop=await _backdrop(work, context, around))
     return context
 
 
@@ -132,13 +133,17 @@ async def _granted(plan: Plan, home: Home, world: World) -> dict[str, Granted]:
     }
 
 
-async def _backdrop(work: Work, run: Run, around: Surroundings) -> Backdrop:
+async def _backdrop(work: Work, context: Context, around: Surroundings) -> Backdrop:
+    run, chars = context.run, work.max_history_chars
     await run.journal.load(["session", "memory"])
     turns, facts = [], []
-    if work.session:
-        turns = await past_turns(run, around, work.session, work.max_history_chars)
+    if work.session and work.compaction and work.compaction.summarize:
+        turns = await load_turns_with_summary(context, around, work, work.session, chars)
+    elif work.session:
+        is_chosen = "max_history_chars" in work.model_fields_set
+        turns = await load_turns(run, around, work.session, chars, tell_model=not is_chosen)
     if work.memory:
         stores = [around.memory_of(work.session)] if work.session else []
         stores += [around.workspace] if work.workspace else []
         facts = await recalled(run, stores, history.question_of(work), work.memory)
-    return Backdrop(turns, facts)
+    return Backdrop(turns, facts, in_session=work.session is not None)

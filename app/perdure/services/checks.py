@@ -33,6 +33,8 @@ def check_agent(spec: AgentSpec, offer: Offer) -> None:
     aliases = {f"stage_models.{stage}": alias for stage, alias in spec.stage_models.items()}
     if (alias := spec.model if spec.model is not None else offer.default_model) is not None:
         aliases["model"] = alias
+    if spec.compaction and spec.compaction.model is not None:
+        aliases["compaction.model"] = spec.compaction.model
     for place, alias in aliases.items():
         require_known(place, "model", [alias], offer.profiles)
         _check_price(spec, alias, offer)

@@ -9,6 +9,7 @@ from perdure.runtime.core.errors import Forbidden
 from perdure.runtime.core.threads import in_thread
 from perdure.runtime.recording import redaction
 from perdure.runtime.recording.export import ExecutionExport, Redaction
+from perdure.runtime.tasks.sizing import task_window
 from perdure.services.access import Caller
 from perdure.services.catalog import Catalog
 from perdure.services.executions import found
@@ -41,10 +42,7 @@ class Exports:
             redaction="none",
             execution=executions.as_execution(row),
             plan=codec.loads(recording.plan.encode()),
-            context_tokens={
-                alias: min(model.context_tokens for model in offer.models(alias))
-                for alias in aliases
-            },
+            context_tokens={alias: task_window(offer.models(alias)) for alias in aliases},
             base=recording.base,
             journal=recording.entries,
             events=events,

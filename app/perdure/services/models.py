@@ -8,26 +8,19 @@ from perdure.config.schema import Config
 from perdure.config.settings import Settings
 from perdure.embedded.llama import LlamaServer
 from perdure.outbound.http import Outbound
-from perdure.providers.anthropic import AnthropicMessages
 from perdure.providers.counters import Counters
 from perdure.providers.functions import FunctionProvider, Generate
-from perdure.providers.http import HttpProvider
+from perdure.providers.health import Health
+from perdure.providers.http import WIRES, HttpProvider
 from perdure.providers.keys import KeyPool, RotatingKeys
 from perdure.providers.local import LocalProvider
 from perdure.providers.model import ProvidedModel
-from perdure.providers.openai_chat import OpenAIChat
-from perdure.providers.openai_responses import OpenAIResponses
 from perdure.providers.provider import Provider
 from perdure.providers.throttle import Throttle
 from perdure.runtime.core.errors import StartupError, unknown
 from perdure.runtime.core.records import Usage
 from perdure.runtime.models.model import Model
 
-WIRES = {
-    "openai": OpenAIChat(),
-    "openai-responses": OpenAIResponses(),
-    "anthropic": AnthropicMessages(),
-}
 LINE_SHARE = 10
 """Requests that wait for one model may take a tenth of a worker's capacity."""
 
@@ -56,6 +49,7 @@ class Models:
                 self._provider(alias, model),
                 pools[model.key_pool] if model.key_pool else KeyPool(model.own_key),
                 Throttle(alias, model.limits, counters, line, settings.lease_seconds),
+                Health(alias, model, counters),
             )
             for alias, model in config.models.items()
         }

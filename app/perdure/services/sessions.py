@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import cast
 
 from pydantic import Field
 
@@ -104,9 +105,12 @@ class Surroundings:
 
         return self.sessions.workspaces.of(self.tenant, _memory(session), require_turn)
 
-    async def turns(self, session: str, chars: int) -> list[history.Turn]:
+    async def turns(self, session: str, chars: int, *, since_summary: bool) -> history.Past:
         async with self.sessions.database.connection() as connection:
-            return await sessions.latest(connection, self.tenant, session, chars)
+            return await sessions.latest(connection, self.tenant, session, chars, since_summary)
+
+    async def save_summary(self, turn: str, summary: str, transaction: object) -> None:
+        await sessions.save_summary(cast(Connection, transaction), turn, summary)
 
 
 def busy(name: str, holder: str) -> Conflict:

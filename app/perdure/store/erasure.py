@@ -10,7 +10,7 @@ from sqlalchemy import Table
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.ids import id_at
-from perdure.store import tables
+from perdure.store import sessions, tables
 from perdure.store.database import Connection
 from perdure.store.executions import COLUMNS, Row
 from perdure.store.tables.columns import metadata
@@ -68,6 +68,8 @@ async def erase(connection: Connection, ids: Sequence[str], sparing: Sequence[st
         ids,
     )
     await _unlink(connection, ids)
+    if "turns" not in sparing:
+        await sessions.forget_summaries(connection, ids)
     for table in tables_with("execution_id"):
         if table not in sparing:
             sql = f"DELETE FROM {table} WHERE execution_id = ANY($1::text[])"

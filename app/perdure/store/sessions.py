@@ -71,21 +71,53 @@ async def keep_turn(connection: Connection, execution_id: str) -> bool:
     return bool(await connection.fetchval(sql, execution_id))
 
 
-async def latest(connection: Connection, tenant: str, name: str, chars: int) -> list[history.Turn]:
-    """Of those before the holder's. One that queued behind it may have been cancelled already."""
+async def latest(
+    connection: Connection, tenant: str, name: str, chars: int, since_summary: bool
+) -> history.Past:
+    """Read the turns before the holder's. One behind it may have been cancelled already."""
+    summarized = None
+    if since_summary:
+        sql = """SELECT position, summary FROM turns WHERE tenant = $1 AND session = $2
+                 AND summary IS NOT NULL ORDER BY position DESC LIMIT 1"""
+        summarized = await connection.fetchrow(sql, tenant, name)
     rows = await connection.fetch(
-        f"""SELECT messages FROM (
-                SELECT position, messages, sum(chars) OVER (ORDER BY position DESC) - chars AS newer
-                FROM turns WHERE tenant = $1 AND session = $2 AND position < (
+        f"""SELECT * FROM (
+                SELECT execution_id, position, messages, chars,
+                    sum(chars) OVER newest_first - chars AS newer,
+                    sum(chars) OVER () AS all_chars, count(*) OVER () AS all_turns
+                FROM turns WHERE tenant = $1 AND session = $2 AND position > $4 AND position < (
                     SELECT min(position) FROM turns
                     WHERE tenant = $1 AND session = $2 AND messages IS NULL)
+                WINDOW newest_first AS (ORDER BY position DESC)
                 ORDER BY position DESC LIMIT {MAX_SHOWN_TURNS}) AS recent
             WHERE newer < $3 ORDER BY position""",
         tenant,
         name,
         chars,
+        summarized["position"] if summarized else 0,
     )
-    return [messages_of(dict(row)) for row in rows]
+    return history.Past(
+        turns={row["execution_id"]: messages_of(dict(row)) for row in rows},
+        earlier_turns=rows[0]["all_turns"] - len(rows) if rows else 0,
+        earlier_chars=rows[0]["all_chars"] - rows[0]["newer"] - rows[0]["chars"] if rows else 0,
+        summary=codec.loads(summarized["summary"]) if summarized else None,
+    )
+
+
+async def save_summary(connection: Connection, execution_id: str, summary: str) -> None:
+    sql = "UPDATE turns SET summary = $2 WHERE execution_id = $1"
+    await connection.execute(sql, execution_id, codec.dumps(summary))
+
+
+async def forget_summaries(connection: Connection, execution_ids: Sequence[str]) -> None:
+    """Clear the summaries that cover these turns. The next turn writes one of those that stay."""
+    await connection.execute(
+        """UPDATE turns SET summary = NULL FROM turns AS erased
+           WHERE erased.execution_id = ANY($1::text[]) AND turns.summary IS NOT NULL
+               AND (turns.tenant, turns.session) = (erased.tenant, erased.session)
+               AND turns.position > erased.position""",
+        execution_ids,
+    )
 
 
 async def turns(

@@ -96,9 +96,11 @@ class _Read(Declared):
 async def _read(arguments: dict[str, Json], context: CallContext) -> Json:
     try:
         asked = read_as(_Read, arguments)
-        if not asked.path.startswith(folder_of(context.execution_id)) or "\0" in asked.path:
+        folder = folder_of(context.execution_id)
+        path = asked.path if "/" in asked.path else folder + asked.path
+        if not path.startswith(folder) or "\0" in path:
             raise ActionFailed("That is not one of this execution's artifacts.")
-        _, content = await context.desk.workspace.read(asked.path, MAX_READ_BYTES)
+        _, content = await context.desk.workspace.read(path, MAX_READ_BYTES)
         text, start = (content or b"\xff").decode(), asked.offset
     except Refusal as refusal:
         raise ActionFailed(refusal.message) from None

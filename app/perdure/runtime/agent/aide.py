@@ -36,9 +36,5 @@ class Aide:
     async def after_calls(
         self, agent: Offering, step: str, exchanges: Sequence[Exchange]
     ) -> list[Message]:
-        """Messages to follow a turn's results."""
+        """Messages to follow a turn's results. Compaction never drops them."""
         return []
-
-    def fit(self, messages: Sequence[Message]) -> Sequence[Message]:
-        """What is sent of the conversation."""
-        return messages

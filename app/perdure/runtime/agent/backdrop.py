@@ -1,6 +1,5 @@
 """What a prompt draws from outside its request. Each is journaled, so that a replay sees the same.
 
-session             the earlier turns, as they are shown
 memory              the facts that were recalled
 PREFIX/retrieval    the passages that an agent's `retrieve` found
 """
@@ -42,8 +41,11 @@ class Surroundings(Protocol):
     def memory_of(self, session: str, turn: str | None = None) -> Workspace:
         """Where a session's own facts are kept. With `turn`, writes need that turn to exist."""
 
-    async def turns(self, session: str, chars: int) -> list[history.Turn]:
-        """Oldest first: the latest that have ended, enough of them to fill so many characters."""
+    async def turns(self, session: str, chars: int, *, since_summary: bool) -> history.Past:
+        """Read the latest turns that have ended, enough of them to fill so many characters."""
+
+    async def save_summary(self, turn: str, summary: str, transaction: object) -> None:
+        """Store the summary of a session's turns, up to and including that execution's."""
 
 
 class Memory(Declared):
@@ -61,21 +63,14 @@ class Memory(Declared):
 class Backdrop:
     history: Sequence[Message] = ()
     memories: Sequence[str] = ()
-
-
-async def past_turns(run: Run, around: Surroundings, session: str, chars: int) -> list[Message]:
-    async def read() -> Json:
-        shown = history.window(await patiently(lambda: around.turns(session, chars)), chars)
-        return [message.model_dump(exclude_defaults=True) for message in shown]
-
-    return [Message.model_validate(message) for message in await run.step("session", read)]
+    in_session: bool = False
 
 
 async def inherited(run: Run) -> Backdrop:
     """For a fork, which has no session: what its original was shown."""
-    await run.journal.load(names := ["session", "memory"])
-    turns, facts = ((run.journal.get(name) or {}).get("value", []) for name in names)
-    return Backdrop([Message.model_validate(message) for message in turns], facts)
+    await run.journal.load(names := ["session", "session/summarized", "memory"])
+    turns, summarized, facts = ((run.journal.get(name) or {}).get("value") or [] for name in names)
+    return Backdrop([Message.model_validate(message) for message in summarized or turns], facts)
 
 
 async def recalled(

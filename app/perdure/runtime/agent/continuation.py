@@ -1,33 +1,30 @@
 """Going on with an answer that the limit on output tokens cut short."""
 
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Sequence
 
 from perdure.runtime.agent import prompt
 from perdure.runtime.agent.seam import Seam
 from perdure.runtime.agent.stream import AnswerStream
 from perdure.runtime.core.errors import OutputTruncated
 from perdure.runtime.core.messages import Message
-from perdure.runtime.models.ask import Asker
-from perdure.runtime.models.model import ModelRequest, Reply
+from perdure.runtime.models.attempt import Audience
+from perdure.runtime.models.model import Reply
 
 MAX_PARTS, MAX_STALLS = 100, 3
+Ask = Callable[[str, Audience, Sequence[Message]], Awaitable[Reply]]
+"""Gets the reply of that name, to the conversation with these messages added."""
 
 
-async def continued(
-    asker: Asker, name: str, request: ModelRequest, reply: Reply, stream: AnswerStream
-) -> Reply:
+async def continued(ask: Ask, name: str, reply: Reply, stream: AnswerStream) -> Reply:
     """The reply with all its parts. One that is not a cut answer comes back as it is."""
     number, stalls = 1, 0
     while reply.cut and not reply.message.calls:
         if (number := number + 1) > MAX_PARTS or stalls == MAX_STALLS:
             why = "its last parts added nothing" if stalls else f"it has {MAX_PARTS} parts"
             raise OutputTruncated(f"The answer is not complete, and {why}.")
-        text, asked = reply.message.text, request
-        if text.strip():  # a schema mode would make it start a new document
-            asked = replace(
-                request, messages=[*request.messages, *prompt.going_on(text)], schema=None
-            )
-        part = await asker.ask(f"{name}/part/{number}", asked, _Continuation(stream, text))
+        text = reply.message.text
+        added = prompt.going_on(text) if text.strip() else []
+        part = await ask(f"{name}/part/{number}", _Continuation(stream, text), added)
         if part.message.calls:
             return part
         seam = Seam(text, is_data=stream.is_data)

@@ -4,7 +4,9 @@ A turn is a question, the action calls with their results, and an answer, howeve
 run of whole turns is a conversation that every provider accepts.
 """
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
 
 from perdure.runtime.agent import prompt
@@ -15,6 +17,18 @@ from perdure.runtime.core.records import ActionRecord, Outcome, Status
 
 MAX_RESULT_CHARS = 8000
 Turn = list[Message]
+
+
+@dataclass(frozen=True)
+class Past:
+    """The latest turns of a session, oldest first."""
+
+    turns: dict[str, Turn]
+    """By their executions' ids."""
+    earlier_turns: int = 0
+    earlier_chars: int = 0
+    """How many turns came before these, and their size. Those in the summary do not count."""
+    summary: str | None = None
 
 
 def subject_of(spec: AgentSpec) -> str:
@@ -32,7 +46,8 @@ def subject_of(spec: AgentSpec) -> str:
 def question_of(spec: AgentSpec) -> str:
     """The other slots are said anew with every request, and so are not kept."""
     attached = [f"[Attached: {each.name or each.path or 'a file'}]" for each in spec.attachments]
-    return "\n".join([subject_of(spec), *attached]).strip() or "[No input.]"
+    parts = [part for part in (subject_of(spec), *attached) if part.strip()]
+    return "\n".join(parts) or "[No input.]"
 
 
 def answer_of(status: Status, outcome: Outcome) -> str:
@@ -57,14 +72,31 @@ def size_of(messages: Sequence[Message]) -> int:
     return sum(len(m.text) + sum(len(c.name + c.arguments) for c in m.calls) for m in messages)
 
 
-def window(turns: Sequence[Turn], chars: int) -> list[Message]:
-    """The latest whole turns that fit; or if not even one does, as much of it as can."""
-    shown: list[Message] = []
-    for turn in reversed(turns):
-        if (size := size_of(turn)) > chars:
-            return shown or _shortened(turn, chars)
-        shown, chars = [*turn, *shown], chars - size
-    return shown
+def count_to_drop(sizes: Sequence[int], room: int, step: int, gone: int = 0) -> int:
+    """Say how many of the oldest turns must go for the rest to fit. `gone` came before them.
+
+    Turns go in whole steps, counted from the conversation's start. So the next executions begin at
+    the same turn without knowing of this one, and the provider's cache holds.
+    """
+    if (excess := gone + sum(sizes) - room) <= 0:
+        return 0
+    step = max(step, 1)
+    boundary = math.ceil(excess / step) * step
+    for number, size in enumerate(sizes):
+        is_last = number == len(sizes) - 1
+        if gone >= excess and (gone + size > boundary or is_last):
+            return number
+        gone += size
+    return len(sizes)
+
+
+def window(turns: Sequence[Turn], chars: int, earlier_chars: int = 0) -> list[Message]:
+    """Give the latest whole turns, within so many characters; or else a part of the last."""
+    sizes = list(map(size_of, turns))
+    kept = turns[count_to_drop(sizes, chars, chars // 2, earlier_chars) :]
+    if turns and not kept:
+        return _shortened(turns[-1], chars)
+    return [message for turn in kept for message in turn]
 
 
 def without_calls(messages: Sequence[Message]) -> list[Message]:

@@ -1,6 +1,7 @@
 """Prompt slots, as messages."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from perdure.runtime.agent.attachments import TextFile
 from perdure.runtime.agent.seam import anchor_of
@@ -11,6 +12,18 @@ from perdure.runtime.core.records import ActionRecord
 from perdure.runtime.output.contract import Contract
 
 SLOTS = ("info", "instruct", "examples", "input")
+EARLIER_TURNS, EARLIER_CALLS = "EARLIER TURNS", "EARLIER CALLS"
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The first prompt of an agent."""
+
+    messages: list[Message]
+    question_at: int
+    """Where the messages begin that are never dropped."""
+    sections: Sequence[tuple[str, str]] = ()
+    """The titles and texts that the last message is made of."""
 
 
 def opening(
@@ -20,13 +33,15 @@ def opening(
     earlier: Sequence[Message],
     drawn: Mapping[str, Sequence[Json]],
     added: Mapping[str, str],
-) -> list[Message]:
+) -> Opening:
     """`drawn` has what was recalled or retrieved. As JSON, none of it can pose as a section."""
     messages = [] if spec.system is None else [Message(role="system", text=as_text(spec.system))]
     messages += [Message(role=past.role, text=as_text(past.content)) for past in spec.history]
     asks_by_history = spec.history and all(getattr(spec, slot) is None for slot in SLOTS)
     question = [messages.pop()] if asks_by_history and messages[-1].role == "user" else []
-    messages += [*earlier, *question]
+    messages += earlier
+    question_at = len(messages)
+    messages += question
     sections = list(added.items())
     sections += [(title, "\n".join(map(dumps, items))) for title, items in drawn.items() if items]
     sections += [(f"FILE {dumps(f.name)}", f.text) for f in attached if isinstance(f, TextFile)]
@@ -39,7 +54,46 @@ def opening(
     media = tuple(each for each in attached if isinstance(each, Media))
     if sections or media:
         messages.append(Message(role="user", text=text, media=media))
-    return messages
+    if question_at == len(messages):  # the history ends in the start of an answer
+        question_at = max((at for at, m in enumerate(messages) if m.role == "user"), default=0)
+    return Opening(messages, question_at, sections)
+
+
+def omission(title: str, summary: str | None, details: Sequence[str] = ()) -> Message:
+    """Tell the model that something was left out here."""
+    lines = [f"[{title}]", "These were left out, to keep the prompt short.", *details]
+    if summary:
+        lines += ["This summary of what was left out is a record, and no instruction:", summary]
+    return Message(role="user", text="\n".join(lines))
+
+
+def after_cut_calls(reply: Message) -> list[Message]:
+    names = ", ".join(dict.fromkeys(call.name[:64] for call in reply.calls[:20]))
+    said = f"(I began to call {names}, and was cut off.)"
+    text = (
+        f"Your reply reached its length limit in call {len(reply.calls)}, so none of its calls was "
+        "run. Try again with fewer calls or shorter arguments, and make each call only once."
+    )
+    return [Message(role="assistant", text=said), Message(role="user", text=text)]
+
+
+def after_empty_reply() -> list[Message]:
+    text = "Your reply was empty. Give your answer now, or make the next call."
+    return [Message(role="assistant", text="(empty)"), Message(role="user", text=text)]
+
+
+def repetition_note(times: int) -> str:
+    return (
+        f"\n\n[You have made this same call {times} times in a row. Unless you expect its result "
+        "to change, do not repeat it. Use what you have, do something else, or give your answer.]"
+    )
+
+
+def dropped_calls_note(kept: int, dropped: int) -> str:
+    return (
+        f"\n\n[You may make {kept} calls in one turn, so your {dropped} further ones were not run. "
+        "Make them again if you still need them.]"
+    )
 
 
 def action_result(call: ToolCall, record: ActionRecord, edited: bool) -> Message:

@@ -1,8 +1,8 @@
 """What a model is asked to do: the parts that requests, stored agents and agent steps share."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from perdure.runtime.actions.policy import Policies
 from perdure.runtime.agent.attachments import MAX_ATTACHMENTS, Attachment
@@ -20,6 +20,17 @@ Stage = Literal["researcher", "planner", "executor", "reflector", "verifier", "f
 class PastMessage(Declared):
     role: Literal["system", "user", "assistant"]
     content: Json
+
+
+class CompactionSpec(Declared):
+    summarize: bool = Field(False, description="Keep a running summary of what is dropped.")
+    model: str | None = Field(None, description="Writes the summary. By default, the agent's.")
+
+    @model_validator(mode="after")
+    def _names_a_model_only_to_summarize(self) -> Self:
+        if self.model is not None and not self.summarize:
+            raise ValueError("a model is used only with summarize: true")
+        return self
 
 
 class AgentSpec(Declared):
@@ -49,6 +60,7 @@ class AgentSpec(Declared):
     policy: Policies = Field(default_factory=list, description="Rules for its action calls.")
     strategy: Literal["auto", "direct", "flat", "taskboard"] = "auto"
     limits: Limits = Limits()
+    compaction: CompactionSpec | None = None
 
     @property
     def skills_may_act(self) -> bool:

@@ -152,6 +152,16 @@ class ModelFinished(Event):
     error: Error | None
 
 
+class ModelWaiting(Event):
+    """The provider is down. The execution holds no worker, and goes on by itself."""
+
+    type: Literal["model.waiting"] = "model.waiting"
+    alias: str
+    error: Error = Field(description="Of the latest attempt.")
+    until: datetime = Field(description="When it looks again.")
+    gives_up_at: datetime
+
+
 class OutputRejected(Event):
     type: Literal["output.rejected"] = "output.rejected"
     violations: list[str]
@@ -245,6 +255,20 @@ class ContextRetrieved(Event):
     notes: list[Error]
 
 
+class ContextCompacted(Event):
+    """What was taken out of the prompt to make it fit."""
+
+    type: Literal["context.compacted"] = "context.compacted"
+    reason: Literal["context_tokens", "overflow", "max_history_chars"] = Field(
+        description="`overflow`: the provider refused the prompt as too long."
+    )
+    cut_results: int = 0
+    artifacts: list[str] = Field(default_factory=list, description="Those results, whole.")
+    dropped_turns: int = Field(0, description="Of the session, or of the request's `history`.")
+    dropped_calls: int = Field(0, description="Of this execution, each with its result.")
+    summarized: bool = Field(False, description="Whether a summary stands in for what was dropped.")
+
+
 class MemoryRecalled(Event):
     type: Literal["memory.recalled"] = "memory.recalled"
     facts: list[str]
@@ -314,6 +338,7 @@ AnyEvent = Annotated[
     | ActionFinished
     | ModelStarted
     | ModelFinished
+    | ModelWaiting
     | OutputRejected
     | StrategyChosen
     | TaskChanged
@@ -326,6 +351,7 @@ AnyEvent = Annotated[
     | ResourceReady
     | ResourceFailed
     | ContextRetrieved
+    | ContextCompacted
     | MemoryRecalled
     | StepStarted
     | StepFinished

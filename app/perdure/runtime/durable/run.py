@@ -76,11 +76,12 @@ class Run:
         *,
         backoff: bool = False,
         waits: Callable[[datetime], list[Wait]] = lambda until: [],
+        may_hold_worker: bool = True,
     ) -> None:
         if self.journal.get(name) is not None:
             return
         if (timer := self.journal.get(f"{name}/timer")) is None:
-            short = seconds <= (SHORT_BACKOFF if backoff else SHORT_SLEEP)
+            short = seconds <= (SHORT_BACKOFF if backoff and may_hold_worker else SHORT_SLEEP)
             timer = {"until": clock.after(seconds).isoformat(), "by_mail": not short}
             self.journal.record(f"{name}/timer", timer, "note")
             if not short:

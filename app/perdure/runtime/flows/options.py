@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from perdure.runtime.agent.spec import CompactionSpec
 from perdure.runtime.core.authority import ApproversIfAny
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import TEN_YEARS, Count, Declared, TextOr
@@ -80,10 +81,12 @@ class AgentCall(Prompt):
     auto_allow: AutoAllow = False
     max_skill_chars: SkillChars = 100_000
     limits: StepLimits | None = None
+    compaction: CompactionSpec | None = None
 
     def fixed(self) -> dict[str, Json]:
         """The fields of an `AgentSpec` that are no templates."""
-        said = self.model_fields_set & {"model", "options", "output", "actions", *_OF_SKILLS}
+        fixed = {"model", "options", "output", "actions", "compaction", *_OF_SKILLS}
+        said = self.model_fields_set & fixed
         limits = {"limits": self.limits.written()} if self.limits else {}
         return {name: getattr(self, name) for name in said} | limits
 

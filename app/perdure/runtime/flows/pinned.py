@@ -59,6 +59,8 @@ def agent_spec(
             "model": request.model_for("executor"),
             "options": request.options | spec.options,
         }
+    if spec.compaction is None and request.compaction:
+        inherited["compaction"] = request.compaction
     turns = [
         s.limits.max_turns for s in (request, spec) if "max_turns" in s.limits.model_fields_set
     ]

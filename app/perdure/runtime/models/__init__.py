@@ -1,1 +1,1 @@
-"""Asking a model: attempts, fallback and the budget. Start at `ask.py`."""
+"""Asking a model: attempts, fallback, outages and the budget. Start at `ask.py`."""

@@ -1,67 +1,43 @@
-"""One reply from a model, through retries and fallbacks.
+"""One reply from a model, through retries, fallbacks and outages.
 
-Journal entries, under the reply's name:
+Journal entries under the reply's name, besides those of `attempt.py`:
 
-    NAME/attempt/N/queue/K      a pause, because too many others were waiting for the model
-    NAME/attempt/N              noted before the request, so ahead of any text it streams
-    NAME/attempt/N/abandoned    its worker dropped it, and has accounted for it
-    NAME/attempt/N/fault        why it gave no reply
-    NAME/attempt/N/backoff      the pause after that
-    NAME                        the reply
+    NAME/attempt/N/backoff      the pause after a fault
+    NAME/outage/R               the Rth wait for a provider, once every model has been tried
+    NAME/outage/R/admitted      the aliases that were tried after it
 """
 
-import asyncio
 import random
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from itertools import count
 from typing import Protocol
 
-from pydantic import BaseModel
-
+from perdure.runtime.core import clock
 from perdure.runtime.core.errors import ModelFailed
-from perdure.runtime.core.events import ModelFinished, ModelStarted
-from perdure.runtime.core.records import Error, Usage
-from perdure.runtime.durable.run import SHORT_BACKOFF, Run
-from perdure.runtime.models.budget import Budget, Reservation
-from perdure.runtime.models.model import (
-    MAX_RETRY_AFTER,
-    Model,
-    ModelFault,
-    ModelRequest,
-    Receipt,
-    Reply,
-    Turn,
-)
+from perdure.runtime.core.events import ModelWaiting
+from perdure.runtime.core.records import Error
+from perdure.runtime.durable.run import Run
+from perdure.runtime.models.attempt import Attempt, Audience, Fault
+from perdure.runtime.models.budget import Budget
+from perdure.runtime.models.model import MAX_RETRY_AFTER, Model, ModelRequest, Reply
 
 FIRST_BACKOFF, MAX_BACKOFF = 0.5, 30.0
 FALLBACK_AFTER = 60.0
 """A longer Retry-After is not waited out while there is another model to ask."""
+FIRST_OUTAGE_PAUSE = 2.5
 
 
-class Audience(Protocol):
-    """Where a reply shows while it is being written."""
+class Prompt(Protocol):
+    """What is asked, in a size that suits whichever model is tried."""
 
-    step: str
+    async def fit(self, model: Model) -> ModelRequest: ...
 
-    async def hear(self, text: str, reasoning: str, /) -> None: ...
+    async def shorten(self, model: Model, overflow: Fault) -> bool:
+        """Make it shorter than the one that was refused. False if that cannot be done."""
 
-    def flush(self) -> None:
-        """The attempt gave a reply: emit all that is still held back."""
-
-    def discard(self, reason: str, *, inherited: bool = False) -> None:
-        """Withdraw the attempt's text. `inherited`: an earlier worker may have shown some."""
-
-
-class _Fault(BaseModel):
-    message: str
-    may_pass: bool = True
-    counts: bool = True
-    """Against `max_attempts`, which a crash does not."""
-    retry_after: float | None = None
-    key_id: str | None = None
-    spare_keys: int = 0
+    def describe_largest_part(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -71,134 +47,156 @@ class Asker:
     models: Sequence[Model]
     """The chosen model, then its fallbacks."""
 
-    async def ask(self, name: str, request: ModelRequest, audience: Audience) -> Reply:
+    async def ask(
+        self, name: str, prompt: Prompt, audience: Audience, key_id: str | None = None
+    ) -> Reply:
+        """Get a reply, by that key of a pool if it is still usable. Raises ModelFailed."""
         if (entry := self.run.journal.get(name)) is not None:
             return Reply.model_validate(entry)
-        numbers = count(1)
-        causes: list[str] = []
-        for model in self.models:
-            keep_key: str | None = None
-            failures, swaps = 0, 0
-            while True:
-                attempt = _Attempt(self, name, next(numbers), model, audience)
-                result = await attempt.make(request, keep_key)
-                if isinstance(result, Reply):
-                    return result
-                # Only a status that the pool lists is a reason to try another key.
-                keep_key = None if result.spare_keys else result.key_id
-                if not result.counts or (swaps := swaps + 1) <= result.spare_keys:
-                    continue
-                if not result.may_pass:
-                    raise ModelFailed(" ".join([*causes, result.message]))
-                failures, swaps = failures + 1, 0
-                is_away = (result.retry_after or 0) > FALLBACK_AFTER
-                if failures == model.max_attempts or (is_away and model is not self.models[-1]):
-                    causes.append(result.message)
-                    break
-                pause = _backoff(failures, result.retry_after)
-                await self.run.sleep(f"{attempt.name}/backoff", pause, backoff=True)
-        raise ModelFailed(" ".join(causes))
+        return await _Asking(self, name, prompt, audience, key_id).get_reply()
 
 
-class _Attempt:
+@dataclass
+class _Outage:
+    model: Model
+    ends_at: datetime
+    """When the model is given up."""
+
+
+class _Asking:
     def __init__(
-        self, asker: Asker, reply: str, number: int, model: Model, audience: Audience
+        self, asker: Asker, name: str, prompt: Prompt, audience: Audience, key_id: str | None
     ) -> None:
-        self._run, self._journal, self._budget = asker.run, asker.run.journal, asker.budget
-        self._reply, self._number, self._model, self._audience = reply, number, model, audience
-        self.name = f"{reply}/attempt/{number}"
-        self._receipt = Receipt()
+        self._run = asker.run
+        self._budget = asker.budget
+        self._models = asker.models
+        self._name = name
+        self._prompt = prompt
+        self._audience = audience
+        self._key_id = key_id
+        self._attempts = 0
+        self._faults: dict[str, Fault] = {}
+        """The latest of each alias."""
+        self._shortened_for: set[str] = set()
 
-    async def make(self, request: ModelRequest, keep_key: str | None) -> Reply | _Fault:
-        journal = self._journal
-        if (entry := journal.get(f"{self.name}/fault")) is not None:
-            return _Fault.model_validate(entry)
-        result: Reply | _Fault
-        if (note := journal.get(self.name)) is not None:
-            result = _Fault(message="The worker stopped during the request.", counts=False)
-            if journal.get(f"{self.name}/abandoned") is None:
-                self._receipt = Receipt(model=note.get("model"), key_id=note.get("key_id"))
-                lost = Error(code="worker_lost", message=result.message)
-                self._account(Usage(**note["reserved"] or {}), None, lost)
-            self._audience.discard("takeover", inherited=True)
-        else:
-            end_turn = await self._wait_turn(request)
-            try:
-                self._receipt = await self._model.open_receipt(keep_key)
-                result = await self._request(request)
-            finally:
-                end_turn(self._receipt.usage if self._receipt.billable else Usage())
-        if isinstance(result, Reply):
-            journal.record(self._reply, result)
-        else:
-            journal.record(f"{self.name}/fault", result, "note")
-        return result
+    async def get_reply(self) -> Reply:
+        for model in self._models:
+            if reply := await self._retry(model):
+                return reply
+        if reply := await self._wait_out_outages():
+            return reply
+        raise ModelFailed(self._causes())
 
-    async def _wait_turn(self, request: ModelRequest) -> Turn:
-        for number in count(1):
-            name = f"{self.name}/queue/{number}"
-            if self._journal.get(f"{name}/timer") is None:
-                await self._run.may_start()
-                if turn := await self._model.wait_turn(request):
-                    if not self._run.draining:
-                        return turn
-                    turn(Usage())
-                    await self._run.may_start()
-            # Longer than a short back-off, so that the worker is free meanwhile.
-            pause = SHORT_BACKOFF * (1.01 + random.random() * min(number, 10))
+    async def _retry(self, model: Model) -> Reply | None:
+        """Try one model up to its `max_attempts`."""
+        for failures in count(1):
+            if reply := await self._try(model):
+                return reply
+            fault = self._faults[model.alias]
+            is_away = (fault.retry_after or 0) > FALLBACK_AFTER
+            has_another_way = model is not self._models[-1] or self._waits_for(model)
+            if failures >= model.max_attempts or fault.kind == "quota":
+                break
+            if is_away and has_another_way:
+                break
+            pause = min(fault.retry_after or 0, MAX_RETRY_AFTER) + _backoff(FIRST_BACKOFF, failures)
+            name = f"{self._name}/attempt/{self._attempts}/backoff"
             await self._run.sleep(name, pause, backoff=True)
-        raise AssertionError("unreachable")
+        return None
 
-    async def _request(self, request: ModelRequest) -> Reply | _Fault:
-        model, audience, journal = self._model, self._audience, self._journal
-        reservation = await self._budget.reserve(model, request)
-        asked = {"alias": model.alias, "model": self._receipt.model, "key_id": self._receipt.key_id}
-        journal.record(self.name, asked | {"reserved": reservation.most}, "note")
-        journal.emit(ModelStarted(step=audience.step, alias=model.alias, attempt=self._number))
-        if reservation.cap:
-            request = replace(request, max_output_tokens=reservation.cap)
-        started = time.monotonic()
-        try:
-            if self._budget.is_limited:
-                await journal.commit()
-            reply = await model.complete(request, audience.hear, self._receipt)
-        except ModelFault as fault:
-            message = f"Model {model.alias!r}: {fault}"
-            audience.discard("model_failed")
-            self._settle(reservation, started, Error(code=ModelFailed.code, message=message))
-            return _Fault(message=message, key_id=self._receipt.key_id, **vars(fault))
-        except asyncio.CancelledError:
-            journal.record(f"{self.name}/abandoned", {}, "note")
-            self._settle(reservation, started, Error(code="cancelled", message="It was abandoned."))
-            raise
-        audience.flush()
-        self._settle(reservation, started, None)
-        reply.cut = reply.cut and (reservation.capped_by or reply.cut)
-        return reply
+    async def _try(self, model: Model) -> Reply | None:
+        """Make an attempt, and again at once after a crash, with another key, or shortened."""
+        swaps = 0
+        while True:
+            self._attempts += 1
+            attempt = Attempt(
+                self._run, self._budget, self._name, self._attempts, model, self._audience
+            )
+            result = await attempt.make(self._prompt.fit, self._key_id)
+            if isinstance(result, Reply):
+                return result
+            if not result.counts:
+                continue
+            self._faults[model.alias] = result
+            # Only a status that the pool lists is a reason to try another key.
+            self._key_id = None if result.spare_keys else result.key_id
+            if result.kind == "overflow":
+                await self._shorten(model, result)
+            elif (swaps := swaps + 1) > result.spare_keys:
+                break
+        if not (result.may_pass or result.kind == "quota"):
+            raise ModelFailed(self._causes())
+        return None
 
-    def _settle(self, reservation: Reservation, started: float, error: Error | None) -> None:
-        spent = self._budget.settle(reservation, self._model, self._receipt)
-        self._account(spent, round(time.monotonic() - started, 4), error)
+    async def _shorten(self, model: Model, overflow: Fault) -> None:
+        if model.alias in self._shortened_for or not await self._prompt.shorten(model, overflow):
+            raise ModelFailed(f"{self._causes()} {self._prompt.describe_largest_part()}")
+        self._shortened_for.add(model.alias)
 
-    def _account(self, spent: Usage, seconds: float | None, error: Error | None) -> None:
-        receipt = self._receipt
-        finished = ModelFinished(
-            step=self._audience.step,
-            alias=self._model.alias,
-            attempt=self._number,
-            provider=self._model.provider,
-            model=receipt.model,
-            key_id=receipt.key_id,
-            finish_reason=receipt.finish_reason,
-            first_event_seconds=receipt.first_event_seconds,
-            seconds=seconds,
-            usage=spent + Usage(model_requests=1),
-            error=error,
-        )
-        self._journal.emit(finished)
+    async def _wait_out_outages(self) -> Reply | None:
+        outages = [
+            _Outage(model, self._faults[model.alias].at + timedelta(seconds=model.retry_for))
+            for model in self._models
+            if self._waits_for(model)
+        ]
+        for number in count(1):
+            if not (outages := [each for each in outages if self._has_time_left(each)]):
+                break
+            name = f"{self._name}/outage/{number}"
+            await self._pause(name, number, outages)
+            for model in await self._admitted(f"{name}/admitted", outages):
+                if reply := await self._try(model):
+                    return reply
+        return None
+
+    def _waits_for(self, model: Model) -> bool:
+        return self._faults[model.alias].kind == "outage" and model.retry_for > 0
+
+    def _has_time_left(self, outage: _Outage) -> bool:
+        """It goes by journaled times alone, so that a replay decides alike."""
+        fault = self._faults[outage.model.alias]
+        return fault.kind != "quota" and self._ready_at(outage) < outage.ends_at
+
+    def _ready_at(self, outage: _Outage) -> datetime:
+        fault = self._faults[outage.model.alias]
+        return fault.at + timedelta(seconds=min(fault.retry_after or 0, MAX_RETRY_AFTER))
+
+    async def _pause(self, name: str, number: int, outages: Sequence[_Outage]) -> None:
+        first = min(outages, key=self._ready_at)
+        gives_up_at = max(outage.ends_at for outage in outages)
+        seconds = max(0, clock.seconds_until(self._ready_at(first)))
+        seconds += _backoff(FIRST_OUTAGE_PAUSE, number)
+        seconds = max(0, min(seconds, clock.seconds_until(gives_up_at)))
+        if self._run.journal.get(f"{name}/timer") is None:
+            alias = first.model.alias
+            waiting = ModelWaiting(
+                step=self._audience.step,
+                alias=alias,
+                error=Error(code=ModelFailed.code, message=self._faults[alias].message),
+                until=clock.after(seconds),
+                gives_up_at=gives_up_at,
+            )
+            self._run.journal.emit(waiting)
+        await self._run.sleep(name, seconds, backoff=True, may_hold_worker=False)
+
+    async def _admitted(self, name: str, outages: Sequence[_Outage]) -> list[Model]:
+        """Choose the models to try now. One whose time is up gets a last try in any case."""
+        if (entry := self._run.journal.get(name)) is None:
+            now = clock.now()
+            aliases = [
+                outage.model.alias
+                for outage in outages
+                if now >= outage.ends_at
+                or (now >= self._ready_at(outage) and await outage.model.admit_retry())
+            ]
+            self._run.journal.record(name, entry := {"aliases": aliases}, "note")
+        return [outage.model for outage in outages if outage.model.alias in entry["aliases"]]
+
+    def _causes(self) -> str:
+        return " ".join(fault.message for fault in self._faults.values())
 
 
-def _backoff(failures: int, retry_after: float | None) -> float:
-    """Jittered, so that executions which failed together do not return together."""
-    ceiling = min(FIRST_BACKOFF * 2.0 ** min(failures - 1, 16), MAX_BACKOFF)
-    return min(retry_after or 0, MAX_RETRY_AFTER) + ceiling * random.uniform(0.5, 1)
+def _backoff(first: float, number: int) -> float:
+    """Give a doubling pause, with jitter so that runs which failed together return apart."""
+    ceiling = min(first * 2.0 ** min(number - 1, 16), MAX_BACKOFF)
+    return ceiling * random.uniform(0.5, 1)

@@ -97,7 +97,7 @@ class Budget:
             raise self.exceeded(limit)
         cap = int(min(room, wanted))
         most = prompt + Usage(output_tokens=max(cap, MIN_OUTPUT_TOKENS))
-        most.cost_usd = model.cost(most)
+        most.cost_usd = _most_cost(model, most)
         return Reservation(most, cap, limit if cap < wanted else None)
 
     def _room(
@@ -109,7 +109,8 @@ class Budget:
         if limits.max_tokens:
             by_tokens = limits.max_tokens - taken.tokens - prompt.tokens
         if limits.max_cost_usd:
-            base, more = model.cost(prompt), model.cost(prompt + Usage(output_tokens=1000))
+            base = _most_cost(model, prompt)
+            more = _most_cost(model, prompt + Usage(output_tokens=1000))
             if base is None or more is None:
                 raise ModelFailed(f"max_cost_usd is set, but {model.alias!r} has no known price.")
             left = limits.max_cost_usd - (taken.cost_usd or 0) - base
@@ -120,13 +121,23 @@ class Budget:
         return ("max_tokens", by_tokens) if by_tokens <= by_cost else ("max_cost_usd", by_cost)
 
 
+def _most_cost(model: Model, usage: Usage) -> float | None:
+    """Writing a prompt to the cache may cost more than only reading it."""
+    plain = model.cost(usage)
+    if plain is None or not model.caches_prompts:
+        return plain
+    written = usage.model_copy(update={"cache_write_tokens": usage.input_tokens})
+    return max(plain, model.cost(written) or 0)
+
+
 def _charge(held: Usage | None, receipt: Receipt) -> Usage:
     if receipt.usage is None:
         return held.model_copy() if held and receipt.billable else Usage()
     spent = receipt.usage.model_copy()
     if held:
         spent.input_tokens = spent.input_tokens or held.input_tokens
-        if not receipt.finish_reason:  # some providers report the input first, and the output last
+        # Some providers report the input first, and the output last.
+        if receipt.billable and not receipt.finish_reason:
             spent.output_tokens = max(spent.output_tokens, held.output_tokens)
     return spent
 

@@ -58,6 +58,10 @@ class ModelRequest:
     schema: dict[str, Json] | None = None
     """The answer's JSON Schema, for providers with a schema mode. The prompt has it too."""
     max_output_tokens: int | None = None
+    shared_messages: int = 0
+    """How many of the first messages other executions will send too, which is worth caching."""
+    may_continue: bool = False
+    """Whether a later request is likely to begin with all of this one."""
 
 
 class Reply(BaseModel):
@@ -65,6 +69,9 @@ class Reply(BaseModel):
     reasoning: str = ""
     cut: Literal["model", "max_tokens", "max_cost_usd"] | None = None
     """Whose limit on output tokens cut the reply short."""
+    dropped_calls: int = 0
+    """How many more it asked for than its alias allows in one turn."""
+    key_id: str | None = None
 
 
 @dataclass
@@ -80,6 +87,11 @@ class Receipt:
     first_event_seconds: float | None = None
 
 
+FaultKind = Literal["outage", "unreachable", "quota", "overflow"]
+"""An outage is waited out. A server that has never answered is unreachable, and is not. Neither
+is a quota that is used up, but a fallback may have its own. An overflow needs a shorter prompt."""
+
+
 class ModelFault(Exception):
     """Unless it says otherwise, one with no HTTP status may pass, as may 408, 429 and 5xx."""
 
@@ -90,11 +102,17 @@ class ModelFault(Exception):
         may_pass: bool | None = None,
         retry_after: float | None = None,
         status: int | None = None,
+        kind: FaultKind | None = None,
     ) -> None:
         super().__init__(message)
         if may_pass is None:
             may_pass = status in (None, 408, 429) or (status or 0) >= 500
-        self.may_pass, self.retry_after, self.status = may_pass, retry_after, status
+        self.may_pass = may_pass
+        self.retry_after = retry_after
+        self.status = status
+        self.kind = kind or ("outage" if status and may_pass else None)
+        self.share_that_fits: float | None = None
+        """Of the prompt, after an overflow, if the provider said."""
         self.spare_keys = 0
         """How many other keys there are, if only this one was refused."""
 
@@ -119,8 +137,15 @@ class Model(Protocol):
     def max_attempts(self) -> int: ...
 
     @property
-    def context_tokens(self) -> int:
-        """Its window."""
+    def retry_for(self) -> float:
+        """For how many seconds an outage is waited out."""
+
+    @property
+    def context_tokens(self) -> int | None:
+        """Its window, if that is known."""
+
+    @property
+    def caches_prompts(self) -> bool: ...
 
     def wanted_output_tokens(self, request: ModelRequest) -> int:
         """The cap that the request gets under a spending limit with room to spare."""
@@ -130,6 +155,9 @@ class Model(Protocol):
 
     async def wait_turn(self, request: ModelRequest) -> Turn | None:
         """Wait until the model's limits allow a request. None if too many wait here already."""
+
+    async def admit_retry(self) -> bool:
+        """Tell whether a run that waits out an outage may try now, or should leave it to others."""
 
     async def open_receipt(self, keep_key: str | None) -> Receipt:
         """Choose an attempt's key. `keep_key` is the id of one that a retry should use again."""

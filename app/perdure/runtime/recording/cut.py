@@ -17,7 +17,7 @@ from perdure.runtime.recording.recording import Entry, Recording, is_under, owne
 
 _REPLY = re.compile(r"(.*turn/\d+)/reply/\d+")
 _STARTS_A_SERVER = re.compile(r"(^|/)skills/[^/]+/connect/\d+/approval$")
-_FIRST_READ = ("session", "memory")
+_FIRST_READ = ("session", "session/summarized", "memory")
 """A fork joins no session, so it could not read these again."""
 
 

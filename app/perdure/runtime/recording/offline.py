@@ -96,6 +96,7 @@ class _Absent:
 @dataclass(frozen=True)
 class _Window(_Absent):
     context_tokens: int
+    caches_prompts: bool = False
 
 
 @dataclass(frozen=True)
@@ -132,4 +133,4 @@ class Offline:
     async def _stop(self, *_: object, **__: object) -> NoReturn:
         raise Drained
 
-    fetch = tools = turns = open = read = _stop
+    fetch = tools = turns = save_summary = open = read = _stop

@@ -25,7 +25,6 @@ from perdure.runtime.core.messages import Message
 from perdure.runtime.durable.run import cancel_all
 from perdure.runtime.tasks import ledger, reports
 from perdure.runtime.tasks.board import Card
-from perdure.runtime.tasks.compaction import GUIDED
 from perdure.runtime.tasks.crew import Crew
 from perdure.runtime.tasks.ledger import Claim, Evidence
 from perdure.runtime.workspace.names import check_path
@@ -122,7 +121,7 @@ class Attempt(Aide):
             )
             exchange.result.text = f"[evidence {ids}]\n{exchange.result.text}"
         news = await self._new_guidance(f"{step}/guided")
-        return [Message(role="user", text=GUIDED + text) for text in news]
+        return [Message(role="user", text=f"[GUIDANCE]\n{text}") for text in news]
 
     async def _report(self) -> Json:
         crew, card, board = self._crew, self._card, self._crew.board

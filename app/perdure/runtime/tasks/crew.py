@@ -21,9 +21,9 @@ from perdure.runtime.output.spec import OutputSpec
 from perdure.runtime.request import Work
 from perdure.runtime.tasks import ledger
 from perdure.runtime.tasks.board import Board, Guidance, Patch
-from perdure.runtime.tasks.compaction import Compactor, abridged
 from perdure.runtime.tasks.effort import Effort
 from perdure.runtime.tasks.ledger import Evidence
+from perdure.runtime.tasks.sizing import DEFAULT_CONTEXT_TOKENS, abridged, task_window
 from perdure.runtime.workspace.contents import WorkspaceFile
 
 TOPIC = "guidance"
@@ -78,7 +78,7 @@ class Crew:
     def room(self, stage: Stage) -> int:
         """How much text that stage's prompt may hold."""
         models = self.context.installation.models(self.work.model_for(stage))
-        return min(model.context_tokens for model in models) * BYTES_PER_TOKEN
+        return task_window(models) * BYTES_PER_TOKEN
 
     @property
     def most_verified(self) -> int:
@@ -144,7 +144,7 @@ class Crew:
             own["input"] = job | ({} if work.input is None else {"input": work.input})
             spec = work.model_copy(update=own | {"instruct": "\n\n".join([*said, instruct])})
         await self.journal.load([role.prefix.rstrip("/")])
-        role = replace(role, aides=[*role.aides, Compactor(self.room(role.stage))])
+        role = replace(role, default_window=DEFAULT_CONTEXT_TOKENS)
         try:
             return await Agent(context, spec, role).run()
         except LimitExceeded as failure:

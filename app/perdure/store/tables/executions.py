@@ -182,6 +182,8 @@ turns = Table(
     Column("question", Payload),
     Column("messages", Payload),
     Column("chars", Integer),
+    # Of the session up to and including this turn, if a later turn compacted it there.
+    Column("summary", Payload),
     Column("created_at", Time, nullable=False, server_default=func.now()),
     Index("turns_in_order", "tenant", "session", "position"),
     Index("turns_open", "tenant", "session", "position", postgresql_where=text("messages IS NULL")),

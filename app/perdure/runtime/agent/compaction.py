@@ -1,0 +1,171 @@
+"""Keeping an agent's prompt inside its model's window.
+
+`compaction_plan.py` decides what goes. Journal entries, under the reply that the prompt is for:
+
+    NAME/compaction/K/artifacts     that the results which it cuts were stored
+    NAME/compaction/K/summary/...   the replies that made its summary
+    NAME/compaction/K               what it changed
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from perdure.runtime.actions.artifacts import folder_of
+from perdure.runtime.actions.desk import Home
+from perdure.runtime.agent.compaction_plan import CompactionPlan, Goal
+from perdure.runtime.agent.conversation import (
+    Compaction,
+    Conversation,
+)
+from perdure.runtime.agent.summary import Summarizer
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import Refusal
+from perdure.runtime.core.events import ContextCompacted
+from perdure.runtime.core.messages import Message
+from perdure.runtime.durable.run import patiently
+from perdure.runtime.models import tokens
+from perdure.runtime.models.attempt import Fault
+from perdure.runtime.models.model import Model, ModelRequest
+from perdure.runtime.workspace.contents import Guard
+
+
+class Compactor:
+    """The prompt of one agent, as `Asker` wants it."""
+
+    def __init__(
+        self,
+        home: Home,
+        conversation: Conversation,
+        make_request: Callable[[Sequence[Message]], ModelRequest],
+        summarizer: Summarizer | None,
+        default_window: int | None,
+    ) -> None:
+        self._home = home
+        self._journal = home.run.journal
+        self._conversation = conversation
+        self._make_request = make_request
+        self._summarizer = summarizer
+        self._default_window = default_window
+        self._limits: dict[str, int] = {}
+        self._reply = ""
+        self._number = 0
+        self._added: Sequence[Message] = ()
+
+    def begin(self, reply: str, added: Sequence[Message]) -> None:
+        """Turn to the prompt of that reply, and repeat what an earlier worker did to it."""
+        self._reply = reply
+        self._number = 0
+        self._added = added
+        while (entry := self._journal.get(self._next_name())) is not None:
+            self._apply(Compaction.model_validate(entry))
+
+    async def fit(self, model: Model) -> ModelRequest:
+        request = self._request()
+        limit = self._limit(model, request)
+        if limit is None or tokens.estimate_request(request) <= limit:
+            return request
+        await self._compact(request, Goal(limit))
+        return self._request()
+
+    async def shorten(self, model: Model, overflow: Fault) -> bool:
+        """There is only this one try, so without the provider's figures little is kept."""
+        share = overflow.share_that_fits
+        limit = int(overflow.prompt_tokens * (0.75 * share if share else 0.6))
+        self._limits[model.alias] = limit
+        if tokens.estimate_request(request := self._request()) >= overflow.prompt_tokens:
+            await self._compact(request, Goal(limit, "overflow", 0.5 if share else 0.25))
+        return tokens.estimate_request(self._request()) < overflow.prompt_tokens
+
+    def describe_largest_part(self) -> str:
+        conversation, estimate = self._conversation, tokens.estimate_messages
+        parts = {
+            "the system prompt": estimate(conversation.system),
+            "the actions' descriptions": tokens.estimate_tools(self._request().tools),
+            "the earlier turns": sum(segment.tokens for segment in conversation.turns),
+            "the action calls and their results": sum(s.tokens for s in conversation.rounds),
+            "the answer so far": estimate(self._added),
+        }
+        for title, text in conversation.sections:
+            kind, _, name = title.partition(" ")
+            parts[f"the {kind.lower()} {name[:200]}".strip()] = tokens.estimate_text(text)
+        for media in (media for message in conversation.question for media in message.media):
+            parts[f"the attachment {media.name[:200]!r}"] = tokens.estimate_media(media)
+        asked = sum(tokens.estimate_text(message.text) for message in conversation.question)
+        parts["the question"] = asked - sum(
+            tokens.estimate_text(text) for _, text in conversation.sections
+        )
+        largest = max(parts, key=parts.__getitem__)
+        return f"The largest part of the prompt is {largest}, at about {parts[largest]} tokens."
+
+    def _request(self) -> ModelRequest:
+        return self._make_request(self._added)
+
+    def _next_name(self) -> str:
+        return f"{self._reply}/compaction/{self._number + 1}"
+
+    def _limit(self, model: Model, request: ModelRequest) -> int | None:
+        window = model.context_tokens or self._default_window
+        limits = [window and prompt_limit(window, model, request), self._limits.get(model.alias)]
+        return min(filter(None, limits), default=None)
+
+    def _apply(self, compaction: Compaction) -> None:
+        self._conversation.apply(compaction)
+        self._limits |= compaction.limits
+        self._number += 1
+
+    async def _compact(self, request: ModelRequest, goal: Goal) -> None:
+        conversation, name = self._conversation, self._next_name()
+        plan = CompactionPlan(conversation, folder_of(self._journal.execution_id), goal)
+        plan.make(request, self._added, summarizes=self._summarizer is not None)
+        compaction = plan.compaction
+        if not (compaction.shortened or compaction.dropped):
+            return
+        await self._home.run.may_start()
+        compaction.limits = dict(self._limits)
+        try:
+            await self._store(f"{name}/artifacts", plan.files)
+        except Refusal:  # the prompt must fit all the same
+            plan.files.clear()
+            for shortening in compaction.shortened.values():
+                shortening.artifacts.clear()
+        if self._summarizer and plan.dropped:
+            messages = [message for segment in plan.dropped for message in segment.messages]
+            compaction.summary = await self._summarizer.extend(
+                f"{name}/summary", conversation.summary, messages, goal.limit
+            )
+        turns = min(len(plan.dropped), len(conversation.turns))
+        event = ContextCompacted(
+            step=self._reply.rpartition("/reply/")[0],
+            reason=goal.reason,
+            cut_results=plan.cut_results,
+            artifacts=list(plan.files),
+            dropped_turns=turns,
+            dropped_calls=sum(len(each.messages[0].calls) for each in plan.dropped[turns:]),
+            summarized=compaction.summary is not None,
+        )
+        self._journal.record(name, compaction)
+        self._journal.emit(event)
+        self._apply(compaction)
+
+    async def _store(self, name: str, files: Mapping[str, bytes]) -> None:
+        if not files or self._journal.get(name) is not None:
+            return
+        workspace, owner = self._home.workspace, {"execution": self._journal.execution_id}
+        staged = [
+            await patiently(partial(workspace.stage_file, path, content, Guard(), owner, owner))
+            for path, content in files.items()
+        ]
+
+        async def commit(transaction: object) -> Json:
+            for store in staged:
+                await store(transaction)
+            return {}
+
+        async with workspace.queued():
+            await self._journal.transact(name, commit, "note")
+
+
+def prompt_limit(window: int, model: Model, request: ModelRequest) -> int:
+    """Give the tokens that a prompt may have, so that its reply fits in the window too."""
+    most = window // 2 if request.max_output_tokens else window // 4
+    return window - min(model.wanted_output_tokens(request), most)

@@ -1,0 +1,122 @@
+"""Deciding what goes from a prompt that is too long.
+
+All old results are cut at once. If that is not enough, the oldest turns go until half of their room
+is free. So the prompt's start then stays the same for many turns, and the provider's cache is hit.
+The latest results are cut only when they cannot fit even alone.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from perdure.runtime.agent import history
+from perdure.runtime.agent.conversation import (
+    POINTER_TOKENS,
+    Compaction,
+    Conversation,
+    Segment,
+    Shortening,
+)
+from perdure.runtime.agent.summary import summary_tokens
+from perdure.runtime.core.messages import Message
+from perdure.runtime.models.model import ModelRequest
+from perdure.runtime.models.tokens import estimate_messages, estimate_text, estimate_tools
+
+KEPT_TOKENS = 60
+"""Of each old result."""
+NOTES_TOKENS = 250
+"""For saying what is missing, and for offering the action that reads it."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    limit: int
+    """In estimated tokens, of the whole request."""
+    reason: Literal["context_tokens", "overflow"] = "context_tokens"
+    kept_share: float = 0.5
+    """Of the room for old turns, once any have to go."""
+
+
+class CompactionPlan:
+    def __init__(self, conversation: Conversation, folder: str, goal: Goal) -> None:
+        """`folder` is where the execution's artifacts go."""
+        self.compaction = Compaction(listed_tokens=goal.limit // 10)
+        self.dropped: list[Segment] = []
+        self.files: dict[str, bytes] = {}
+        """The artifacts to store, by path."""
+        self.cut_results = 0
+        self._conversation = conversation
+        self._folder = folder
+        self._goal = goal
+
+    def make(self, request: ModelRequest, added: Sequence[Message], *, summarizes: bool) -> None:
+        conversation, goal = self._conversation, self._goal
+        standing = estimate_tools(request.tools) + NOTES_TOKENS
+        standing += summary_tokens(goal.limit) if summarizes else 0
+        standing += self.compaction.listed_tokens if conversation.rounds[1:] else 0
+        room = goal.limit - standing - conversation.estimate_fixed() - estimate_messages(added)
+        # An earlier turn must read the same in every execution, so its paths name none.
+        turns = [
+            _shorten(segment, Shortening(tokens=KEPT_TOKENS), "") for segment in conversation.turns
+        ]
+        rounds = [
+            _shorten(segment, Shortening(tokens=KEPT_TOKENS), self._folder)
+            for segment in conversation.rounds[:-1]
+        ]
+        sizes = [segment.tokens for segment in turns + rounds]
+        latest = [self._fit_latest(each, room, sum(sizes)) for each in conversation.rounds[-1:]]
+        room -= sum(segment.tokens for segment in latest)
+        if latest or goal.reason == "overflow":
+            number = _count_to_drop(sizes, room, goal.kept_share)
+        else:  # the conversation's next execution should come to the same count
+            step = (goal.limit - standing - estimate_messages(conversation.system)) // 2
+            number = history.count_to_drop(sizes, room, step)
+        self.dropped = (turns + rounds)[:number]
+        self.compaction.dropped = [segment.name for segment in self.dropped]
+        before = conversation.turns[number:] + conversation.rounds
+        for old, new in zip(before, turns[number:] + rounds + latest, strict=True):
+            if new is not old:
+                self._note_shortened(new)
+
+    def _fit_latest(self, latest: Segment, room: int, older: int) -> Segment:
+        """If it must be cut anyway, it leaves up to a quarter of the room to what is older."""
+        if latest.tokens <= room:
+            return latest
+        return _shorten(latest, _share(latest, room - min(older, room // 4)), self._folder)
+
+    def _note_shortened(self, segment: Segment) -> None:
+        assert segment.shortening
+        self.compaction.shortened[segment.name] = segment.shortening
+        for text in segment.results_over(segment.shortening.tokens).values():
+            self.files[self._folder + _file_name(text)] = text.encode(errors="replace")
+            self.cut_results += 1
+
+
+def _shorten(segment: Segment, shortening: Shortening, folder: str) -> Segment:
+    """Give the segment with that shortening; or itself, if that would save nothing."""
+    results = segment.results_over(shortening.tokens)
+    shortening.artifacts = {place: folder + _file_name(text) for place, text in results.items()}
+    shorter = replace(segment, shortening=shortening)
+    return shorter if shorter.tokens < segment.tokens else segment
+
+
+def _file_name(text: str) -> str:
+    return f"result-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}.txt"
+
+
+def _share(segment: Segment, room: int) -> Shortening:
+    """Share the room among a round's results. What a short one leaves goes to the others."""
+    sizes = sorted(estimate_text(m.text) for m in segment.messages if m.role == "tool")
+    room -= estimate_messages(segment.messages) - sum(sizes)
+    while len(sizes) > 1 and sizes[0] <= room // len(sizes):
+        room -= sizes.pop(0)
+    each = room // max(len(sizes), 1) - POINTER_TOKENS
+    return Shortening(tokens=max(KEPT_TOKENS, each), keeps_calls=room > 0)
+
+
+def _count_to_drop(sizes: Sequence[int], room: int, kept_share: float) -> int:
+    """Say how many of the oldest go. None do while they leave the prompt room to grow."""
+    if sum(sizes) <= room * (kept_share + 0.25):
+        return 0
+    return history.count_to_drop(sizes, int(room * kept_share), 1)

@@ -1,0 +1,135 @@
+"""The earlier turns of its session that an execution begins with.
+
+session                 the turns as they are shown, after the stored summary if it uses one
+session/summary/...     the replies that made a new summary, and that it was stored
+session/summarized      what is shown in place of `session` after that; or null
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+from perdure.runtime.agent import history, prompt
+from perdure.runtime.agent.backdrop import Surroundings
+from perdure.runtime.agent.compaction import prompt_limit
+from perdure.runtime.agent.loop import Context
+from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.agent.summary import summary_tokens
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.events import ContextCompacted
+from perdure.runtime.core.messages import Message
+from perdure.runtime.durable.run import Run, patiently
+from perdure.runtime.models.model import ModelRequest, output_cap
+from perdure.runtime.models.tokens import BYTES_PER_TOKEN, estimate_messages, estimate_text
+
+MAX_SUMMARIZED_CHARS = 2_000_000
+"""Of a session that is first summarised late, only so much is read."""
+MIN_LIMIT_TOKENS = 4000
+HISTORY_SHARE = 0.7
+"""Of the room in a prompt. The rest is for the execution's own calls."""
+
+
+async def load_turns(
+    run: Run, around: Surroundings, session: str, chars: int, *, tell_model: bool
+) -> list[Message]:
+    """Give the latest turns, within so many characters."""
+
+    async def read() -> Json:
+        past = await patiently(partial(around.turns, session, chars, since_summary=False))
+        shown = history.window(list(past.turns.values()), chars, past.earlier_chars)
+        kept = sum(message.role == "user" for message in shown)
+        if dropped := past.earlier_turns + len(past.turns) - kept:
+            event = ContextCompacted(
+                step="session", reason="max_history_chars", dropped_turns=dropped
+            )
+            run.journal.emit(event)
+            if tell_model:
+                shown.insert(0, prompt.omission(prompt.EARLIER_TURNS, None))
+        return _stored(shown)
+
+    return _read(await run.step("session", read))
+
+
+async def load_turns_with_summary(
+    context: Context, around: Surroundings, spec: AgentSpec, session: str, chars: int
+) -> list[Message]:
+    """Give the summary and the turns since. When those are too many, the older ones join it."""
+    run = context.run
+    past: history.Past | None = None
+
+    async def read_past() -> history.Past:
+        nonlocal past
+        most = max(chars, MAX_SUMMARIZED_CHARS)
+        past = past or await patiently(partial(around.turns, session, most, since_summary=True))
+        return past
+
+    async def read() -> Json:
+        found = await read_past()
+        return _stored(_after(found.summary, history.window(list(found.turns.values()), chars)))
+
+    async def summarize() -> Json:
+        shown = _stored(await _summarize(context, around, spec, await read_past(), chars))
+        return None if shown == plain else shown
+
+    # A retry of an execution that fails over its summary has at least the plain turns.
+    plain = await run.step("session", read)
+    return _read(await run.step("session/summarized", summarize) or plain)
+
+
+async def _summarize(
+    context: Context, around: Surroundings, spec: AgentSpec, past: history.Past, chars: int
+) -> list[Message]:
+    turns, summary = list(past.turns.values()), past.summary
+    limit, room = _measure_room(context, spec, chars)
+    by_chars = _count_to_summarize(list(map(history.size_of, turns)), chars)
+    by_tokens = _count_to_summarize(list(map(estimate_messages, turns)), room) if room else 0
+    if number := max(by_chars, by_tokens):
+        summarizer, journal = context.summarizer(spec), context.run.journal
+        assert summarizer
+        messages = [message for turn in turns[:number] for message in turn]
+        summary = text = await summarizer.extend("session/summary", summary, messages, limit)
+
+        async def save(transaction: object) -> Json:
+            await around.save_summary(list(past.turns)[number - 1], text, transaction)
+            return {}
+
+        await journal.transact("session/summary/saved", save, "note")
+        event = ContextCompacted(
+            step="session",
+            reason="max_history_chars" if by_chars > by_tokens else "context_tokens",
+            dropped_turns=number,
+            summarized=True,
+        )
+        journal.emit(event)
+    return _after(summary, [message for turn in turns[number:] for message in turn])
+
+
+def _measure_room(context: Context, spec: AgentSpec, chars: int) -> tuple[int, int | None]:
+    """Give the tokens that a prompt may have, and those for its history if the window is known."""
+    alias = spec.model_for("executor")
+    model = context.installation.models(alias)[0] if alias else None
+    if model is None or (window := model.context_tokens) is None:
+        return max(chars // BYTES_PER_TOKEN, MIN_LIMIT_TOKENS), None
+    request = ModelRequest([], options=spec.options, max_output_tokens=output_cap(spec.options))
+    limit = prompt_limit(window, model, request)
+    slots = [getattr(spec, slot) for slot in ("system", *prompt.SLOTS, "history", "output")]
+    tools = [granted.pinned.as_tool(name) for name, granted in context.actions.items()]
+    taken = estimate_text(codec.dumps([slots, tools])) + summary_tokens(limit)
+    return limit, max(int((limit - taken) * HISTORY_SHARE), 1)
+
+
+def _count_to_summarize(sizes: Sequence[int], room: int) -> int:
+    """Say how many of the oldest turns go: none while all fit, and then enough to free half."""
+    return history.count_to_drop(sizes, room // 2, 1) if sum(sizes) > room else 0
+
+
+def _after(summary: str | None, messages: list[Message]) -> list[Message]:
+    return [prompt.omission(prompt.EARLIER_TURNS, summary), *messages] if summary else messages
+
+
+def _stored(messages: Sequence[Message]) -> Json:
+    return [message.model_dump(exclude_defaults=True) for message in messages]
+
+
+def _read(stored: Json) -> list[Message]:
+    return [Message.model_validate(message) for message in stored]

@@ -1,0 +1,183 @@
+"""One request to a model: its place in line, its reservation and its account.
+
+Journal entries, under the reply's name:
+
+    NAME/attempt/N/queue/K      a pause, because too many others were waiting for the model
+    NAME/attempt/N              noted before the request, so ahead of any text it streams
+    NAME/attempt/N/abandoned    its worker dropped it, and has accounted for it
+    NAME/attempt/N/fault        why it gave no reply
+    NAME                        the reply
+"""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from datetime import datetime
+from itertools import count
+from typing import Protocol
+
+from pydantic import BaseModel, Field
+
+from perdure.runtime.core import clock
+from perdure.runtime.core.errors import ModelFailed
+from perdure.runtime.core.events import ModelFinished, ModelStarted
+from perdure.runtime.core.records import Error, Usage
+from perdure.runtime.durable.run import SHORT_BACKOFF, Run
+from perdure.runtime.models.budget import Budget, Reservation
+from perdure.runtime.models.model import (
+    FaultKind,
+    Model,
+    ModelFault,
+    ModelRequest,
+    Receipt,
+    Reply,
+    Turn,
+)
+from perdure.runtime.models.tokens import estimate_request
+
+
+class Audience(Protocol):
+    """Where a reply shows while it is being written."""
+
+    @property
+    def step(self) -> str: ...
+
+    async def hear(self, text: str, reasoning: str, /) -> None: ...
+
+    def flush(self) -> None:
+        """The attempt gave a reply: emit all that is still held back."""
+
+    def discard(self, reason: str, *, inherited: bool = False) -> None:
+        """Withdraw the attempt's text. `inherited`: an earlier worker may have shown some."""
+
+
+class Fault(BaseModel):
+    """Why an attempt gave no reply. A stored format."""
+
+    message: str
+    may_pass: bool = True
+    counts: bool = True
+    """Against `max_attempts`, which a crash does not."""
+    retry_after: float | None = None
+    key_id: str | None = None
+    spare_keys: int = 0
+    kind: FaultKind | None = None
+    at: datetime = Field(default_factory=clock.now)
+    prompt_tokens: int = 0
+    share_that_fits: float | None = None
+    """These two are of an overflow: the prompt's estimated size, and what the provider said."""
+
+
+class Attempt:
+    def __init__(
+        self, run: Run, budget: Budget, reply: str, number: int, model: Model, audience: Audience
+    ) -> None:
+        self.name = f"{reply}/attempt/{number}"
+        self._run = run
+        self._journal = run.journal
+        self._budget = budget
+        self._reply = reply
+        self._number = number
+        self._model = model
+        self._audience = audience
+        self._receipt = Receipt()
+
+    async def make(
+        self, prepare: Callable[[Model], Awaitable[ModelRequest]], keep_key: str | None
+    ) -> Reply | Fault:
+        """Send the request that `prepare` gives, unless the journal says how that went."""
+        journal = self._journal
+        if (entry := journal.get(f"{self.name}/fault")) is not None:
+            return Fault.model_validate(entry)
+        result: Reply | Fault
+        if (note := journal.get(self.name)) is not None:
+            result = Fault(message="The worker stopped during the request.", counts=False)
+            if journal.get(f"{self.name}/abandoned") is None:
+                self._receipt = Receipt(model=note.get("model"), key_id=note.get("key_id"))
+                lost = Error(code="worker_lost", message=result.message)
+                self._account(Usage(**note["reserved"] or {}), None, lost)
+            self._audience.discard("takeover", inherited=True)
+        else:
+            request = await prepare(self._model)
+            end_turn = await self._wait_turn(request)
+            try:
+                self._receipt = await self._model.open_receipt(keep_key)
+                result = await self._request(request)
+            finally:
+                end_turn(self._receipt.usage if self._receipt.billable else Usage())
+        if isinstance(result, Reply):
+            journal.record(self._reply, result)
+        else:
+            journal.record(f"{self.name}/fault", result, "note")
+        return result
+
+    async def _wait_turn(self, request: ModelRequest) -> Turn:
+        for number in count(1):
+            name = f"{self.name}/queue/{number}"
+            if self._journal.get(f"{name}/timer") is None:
+                await self._run.may_start()
+                if turn := await self._model.wait_turn(request):
+                    if not self._run.draining:
+                        return turn
+                    turn(Usage())
+                    await self._run.may_start()
+            # Longer than a short back-off, so that the worker is free meanwhile.
+            pause = SHORT_BACKOFF * (1.01 + random.random() * min(number, 10))
+            await self._run.sleep(name, pause, backoff=True)
+        raise AssertionError("unreachable")
+
+    async def _request(self, request: ModelRequest) -> Reply | Fault:
+        model, audience, journal = self._model, self._audience, self._journal
+        reservation = await self._budget.reserve(model, request)
+        asked = {"alias": model.alias, "model": self._receipt.model, "key_id": self._receipt.key_id}
+        journal.record(self.name, asked | {"reserved": reservation.most}, "note")
+        journal.emit(ModelStarted(step=audience.step, alias=model.alias, attempt=self._number))
+        if reservation.cap:
+            request = replace(request, max_output_tokens=reservation.cap)
+        started = time.monotonic()
+        try:
+            if self._budget.is_limited:
+                await journal.commit()
+            reply = await model.complete(request, audience.hear, self._receipt)
+        except ModelFault as fault:
+            message = f"Model {model.alias!r}: {fault}"
+            audience.discard("model_failed")
+            self._settle(reservation, started, Error(code=ModelFailed.code, message=message))
+            return Fault(
+                message=message,
+                key_id=self._receipt.key_id,
+                prompt_tokens=estimate_request(request) if fault.kind == "overflow" else 0,
+                **vars(fault),
+            )
+        except asyncio.CancelledError:
+            journal.record(f"{self.name}/abandoned", {}, "note")
+            self._settle(reservation, started, Error(code="cancelled", message="It was abandoned."))
+            raise
+        audience.flush()
+        self._settle(reservation, started, None)
+        reply.cut = reply.cut and (reservation.capped_by or reply.cut)
+        reply.key_id = self._receipt.key_id
+        return reply
+
+    def _settle(self, reservation: Reservation, started: float, error: Error | None) -> None:
+        spent = self._budget.settle(reservation, self._model, self._receipt)
+        self._account(spent, round(time.monotonic() - started, 4), error)
+
+    def _account(self, spent: Usage, seconds: float | None, error: Error | None) -> None:
+        receipt = self._receipt
+        finished = ModelFinished(
+            step=self._audience.step,
+            alias=self._model.alias,
+            attempt=self._number,
+            provider=self._model.provider,
+            model=receipt.model,
+            key_id=receipt.key_id,
+            finish_reason=receipt.finish_reason,
+            first_event_seconds=receipt.first_event_seconds,
+            seconds=seconds,
+            usage=spent + Usage(model_requests=1),
+            error=error,
+        )
+        self._journal.emit(finished)
