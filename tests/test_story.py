@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from perdure.embedded.weights import STAND_IN
 from perdure.runtime.core.documents import read_document
 from tests.rig import assert_gapless, fields_of, of_type, until
+from tests.rig.llama import TINY_MODEL
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "support"
 TICKET = "Order A7 was charged twice. Please refund 40 dollars."
@@ -13,7 +13,7 @@ TICKET = "Order A7 was charged twice. Please refund 40 dollars."
 
 def test_a_refund_approved_after_a_kill_is_paid_once_and_the_stream_carries_on(spawn, tmp_path):
     config = read_document((EXAMPLE / "perdure.yaml").read_bytes())
-    config["models"] = {"small": {"provider": "local", "model": STAND_IN}}
+    config["models"] = {"small": {"provider": "local", "model": TINY_MODEL}}
     ledger = tmp_path / "refunds.jsonl"
     server = spawn(config, database=None, PYTHONPATH=EXAMPLE, SHOP_LEDGER=ledger).start()
     until(lambda: "The local model" in server.log, 900)  # the first time, it is downloaded

@@ -16,8 +16,8 @@ Arguments = TypeVarTuple("Arguments")
 
 async def run_apart(
     work: Callable[[*Arguments], Coroutine[Any, Any, object]], *arguments: *Arguments
-) -> None:
-    """Raises StartupError with the message of whatever `work` raised."""
+) -> str:
+    """Run `work` and return what it printed. What it raises becomes a StartupError."""
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", __name__),
         stdin=asyncio.subprocess.PIPE,
@@ -37,6 +37,7 @@ async def run_apart(
         status = await child.wait()
     if status:
         raise StartupError(said or f"A child process ended with status {status}")
+    return said
 
 
 def _end_with_parent() -> None:

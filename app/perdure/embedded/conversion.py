@@ -1,42 +1,45 @@
-"""SmolLM2's safetensors as a Q8_0 GGUF file, without torch.
-
-Other families differ in their tokenizers and tensors, so they are refused, not converted wrongly.
-"""
+"""Converting a SmolLM model's safetensors to a quantised GGUF file, one tensor at a time."""
 
 import json
-import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
+from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
+from perdure.embedded.families import Family
+from perdure.embedded.safetensors import Tensor, list_tensors
 from perdure.runtime.core.errors import StartupError
 
-_SMOLLM_VOCABULARY = 49152
-_STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
+_ROWS_AT_ONCE = 256
 
 
-def convert(folder: Path, target: Path) -> None:
-    draft = target.with_suffix(f".{os.getpid()}.part")
+def convert(folder: Path, family: Family, target: Path) -> None:
+    """Write the model in `folder` to `target`, which appears whole or not at all.
+
+    The caller holds a lock on `target`, so the draft that a killed conversion left is overwritten.
+    """
+    draft = target.with_suffix(".part")
+    writer = gguf.GGUFWriter(draft, family.architecture)
     try:
         config = json.loads((folder / "config.json").read_bytes())
-        if (config.get("model_type"), config.get("vocab_size")) != ("llama", _SMOLLM_VOCABULARY):
-            raise ValueError("only SmolLM2 models can be; name a GGUF repository or file instead")
-        writer = gguf.GGUFWriter(draft, "llama")
+        tensors = list_tensors(folder)
         _add_shape(writer, config)
-        _add_tokenizer(writer, folder)
-        _add_tensors(writer, folder, config)
+        _add_tokenizer(writer, folder, family)
+        _add_tensor_infos(writer, tensors, config, family)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
+        writer.write_ti_data_to_file()
+        for tensor in tensors:
+            writer.write_tensor_data(_convert_tensor(tensor, config, family))
         writer.close()
         draft.replace(target)
-    except (OSError, ValueError, KeyError) as error:
+    except (OSError, ValueError, KeyError, gguf.QuantError) as error:
         raise StartupError(f"The model in {folder} cannot be converted: {error}") from None
     finally:
+        writer.close()
         draft.unlink(missing_ok=True)
 
 
@@ -51,48 +54,57 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
 
-def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
+def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, family: Family) -> None:
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
-    ids: dict[str, int] = tokenizer["model"]["vocab"]
-    special = {token["id"] for token in tokenizer["added_tokens"]}
     kinds = gguf.TokenType
+    tokens = {id: (text, kinds.NORMAL) for text, id in tokenizer["model"]["vocab"].items()}
+    for added in tokenizer["added_tokens"]:
+        # A control token is left out of a reply's text, which `<tool_call>` must not be.
+        kind = kinds.CONTROL if added["special"] else kinds.USER_DEFINED
+        tokens[added["id"]] = (added["content"], kind)
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(sorted(ids, key=ids.__getitem__))
-    writer.add_token_types(
-        [kinds.CONTROL if i in special else kinds.NORMAL for i in range(len(ids))]
-    )
-    gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
-    writer.add_add_bos_token(False)
+    writer.add_tokenizer_pre(family.pre_tokenizer)
+    writer.add_token_list([tokens[id][0] for id in range(family.vocabulary)])
+    writer.add_token_types([tokens[id][1] for id in range(family.vocabulary)])
+    special = gguf.SpecialVocab(folder, load_merges=True)
+    if preamble := family.read_preamble():
+        special.chat_template = preamble + (folder / "chat_template.jinja").read_text("utf-8")
+    special.add_special_token["bos"] = False
+    special.add_to_gguf(writer, quiet=True)
 
 
-def _add_tensors(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -> None:
+def _add_tensor_infos(
+    writer: gguf.GGUFWriter, tensors: list[Tensor], config: dict[str, Any], family: Family
+) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for tensor in tensors:
+        if (name := names.get_name(tensor.name, try_suffixes=(".weight",))) is None:
+            raise ValueError(f"the tensor {tensor.name} is unknown")
+        kind = _choose_quantisation(tensor, family)
+        shape = gguf.quant_shape_to_byte_shape(tensor.shape, kind)
+        writer.add_tensor_info(name, shape, np.dtype(np.uint8), int(np.prod(shape)), kind)
+
+
+def _choose_quantisation(tensor: Tensor, family: Family) -> GGMLQuantizationType:
+    if len(tensor.shape) == 1:
+        return GGMLQuantizationType.F32
+    if ".layers." not in tensor.name:  # the embeddings, whose errors reach every token's score
+        return GGMLQuantizationType.Q8_0
+    return GGMLQuantizationType[family.quantisation]
+
+
+def _convert_tensor(tensor: Tensor, config: dict[str, Any], family: Family) -> NDArray[Any]:
+    rows = tensor.shape[0]
+    kind = _choose_quantisation(tensor, family)
+    if kind is GGMLQuantizationType.F32:
+        return tensor.read_rows(0, rows)
+    converted = np.empty(gguf.quant_shape_to_byte_shape(tensor.shape, kind), np.uint8)
+    for start in range(0, rows, _ROWS_AT_ONCE):
+        stop = min(start + _ROWS_AT_ONCE, rows)
+        converted[start:stop] = gguf.quantize(tensor.read_rows(start, stop), kind)
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    q8 = gguf.GGMLQuantizationType.Q8_0
-    for name, tensor in _tensors(folder):
-        if count := heads.get(name.split(".")[-2]):
-            # Transformers keeps each head's rotary halves apart; llama.cpp interleaves them.
-            tensor = (
-                tensor.reshape(count, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-            )
-        if (renamed := names.get_name(name, try_suffixes=(".weight",))) is None:
-            raise ValueError(f"the tensor {name} is unknown")
-        if tensor.ndim == 2:
-            writer.add_tensor(renamed, gguf.quantize(tensor, q8), raw_dtype=q8)
-        else:
-            writer.add_tensor(renamed, tensor)
-
-
-def _tensors(folder: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
-    for path in sorted(folder.glob("*.safetensors")):
-        data = np.memmap(path, dtype=np.uint8, mode="r")
-        body = 8 + int.from_bytes(data[:8].tobytes(), "little")
-        header = json.loads(data[8:body].tobytes())
-        header.pop("__metadata__", None)
-        for name, entry in header.items():
-            start, end = entry["data_offsets"]
-            values = np.frombuffer(data[body + start : body + end], _STORED_AS[entry["dtype"]])
-            if entry["dtype"] == "BF16":  # the upper half of a float32
-                values = (values.astype("<u4") << 16).view("<f4")
-            yield name, values.astype(np.float32).reshape(entry["shape"])
+    if count := heads.get(tensor.name.split(".")[-2]):
+        # Transformers keeps each head's rotary halves apart; llama.cpp interleaves them.
+        halves = converted.reshape(count, 2, -1, converted.shape[1])
+        return halves.swapaxes(1, 2).reshape(converted.shape)
+    return converted

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from perdure.embedded.apart import run_apart
@@ -14,8 +14,18 @@ from perdure.runtime.core.errors import StartupError
 log = logging.getLogger(__name__)
 
 
-async def fetch_programs(cache: Path, name: str, specs: Sequence[str], instead: str) -> Path:
-    """The folder that holds them. `instead` names the variable for a host that is offline."""
+async def fetch_programs(
+    cache: Path,
+    name: str,
+    specs: Sequence[str],
+    instead: str,
+    prepare: Callable[[Path], None] | None = None,
+) -> Path:
+    """Fetch the packages unless the cache has them, and return the folder of their programs.
+
+    `instead` names the variable for a host that is offline. `prepare` is given the installed
+    prefix, before that counts as complete.
+    """
     prefix = cache.resolve() / name
     done = prefix / ".complete"
     if not done.exists():
@@ -26,7 +36,7 @@ async def fetch_programs(cache: Path, name: str, specs: Sequence[str], instead: 
             if not done.exists():
                 log.info("Fetching %s into %s. This happens once.", ", ".join(specs), prefix)
                 try:
-                    await run_apart(_install, specs, prefix)
+                    await run_apart(_install, specs, prefix, prepare)
                 except (StartupError, OSError) as error:
                     cause = " ".join(str(error).split())
                     raise StartupError(
@@ -36,7 +46,9 @@ async def fetch_programs(cache: Path, name: str, specs: Sequence[str], instead: 
     return prefix / "bin"
 
 
-async def _install(specs: Sequence[str], prefix: Path) -> None:
+async def _install(
+    specs: Sequence[str], prefix: Path, prepare: Callable[[Path], None] | None
+) -> None:
     import rattler
 
     downloads = prefix.parent / f"{prefix.name}.downloads"
@@ -50,3 +62,5 @@ async def _install(specs: Sequence[str], prefix: Path) -> None:
     )
     await rattler.install(records, prefix, cache_dir=downloads)
     shutil.rmtree(downloads, ignore_errors=True)
+    if prepare:
+        prepare(prefix)

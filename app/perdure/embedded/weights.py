@@ -1,5 +1,6 @@
 """A local model's GGUF file: from a folder or the Hugging Face hub, converted if need be."""
 
+import fcntl
 import hashlib
 import logging
 import os
@@ -7,13 +8,15 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure.embedded.folders import make_folder
+from perdure.embedded.families import Family, guess_family, identify_family
+from perdure.embedded.folders import lock_file, make_folder
 from perdure.runtime.core.errors import StartupError
 
 log = logging.getLogger(__name__)
 
 DEFAULT, DEFAULT_FILE = "Qwen/Qwen3-1.7B-GGUF", "Qwen3-1.7B-Q8_0.gguf"
-STAND_IN = "HuggingFaceTB/SmolLM2-360M-Instruct"
+FALLBACK = "HuggingFaceTB/SmolLM3-3B"
+"""The smallest SmolLM model that decides by itself when to call a tool."""
 QUANTISATIONS = ("q4_k_m", "q5_k_m", "q8_0")
 """In order of preference, where there are several files and none is named."""
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -24,6 +27,7 @@ _LATER_SHARD = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$")
 class Weights:
     name: str
     path: Path
+    family: Family | None
 
 
 def locate(model: str | None, folder: Path) -> Path | str | None:
@@ -42,34 +46,42 @@ def locate(model: str | None, folder: Path) -> Path | str | None:
 def obtain(source: Path | str | None, file: str | None, cache: Path) -> Weights:
     """Blocks while it downloads."""
     if isinstance(source, Path):
-        return Weights(source.name, _from_disk(source, file, cache))
+        return _from_disk(source.name, source, file, cache)
     if source:
-        return Weights(source, _from_disk(_download(source, file), file, cache))
+        return _from_disk(source, _download(source, file), file, cache)
     try:
         return obtain(DEFAULT, DEFAULT_FILE, cache)
     except StartupError as error:
-        weakness = "which is far weaker: it calls one action whether or not that is wise"
-        log.warning("%s Using %s instead, %s.", error, STAND_IN, weakness)
-        return obtain(STAND_IN, None, cache)
+        log.warning("%s Using %s instead, a download of 6.2 GB the first time.", error, FALLBACK)
+        return obtain(FALLBACK, None, cache)
 
 
-def _from_disk(path: Path, file: str | None, cache: Path) -> Path:
+def _from_disk(name: str, path: Path, file: str | None, cache: Path) -> Weights:
     if path.is_file():
-        return path
+        return Weights(name, path, guess_family(name))
     names = [str(found.relative_to(path)) for found in path.rglob("*.gguf")]
     if chosen := _choose(names, file, str(path)):
-        return path / chosen
+        return Weights(name, path / chosen, guess_family(name))
     if not (tensors := sorted(path.glob("*.safetensors"))):
         raise StartupError(f"{path} holds no .gguf or .safetensors file.")
+    family = identify_family(path)
     identity = repr([(t.resolve(), t.stat().st_size, t.stat().st_mtime_ns) for t in tensors])
+    identity += family.read_preamble()
     converted = cache / "models" / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.gguf"
     if not converted.exists():
-        from perdure.embedded.conversion import convert
+        _convert_once(path, family, converted)
+    return Weights(name, converted, family)
 
-        log.info("Converting the model to GGUF. This happens once.")
-        make_folder(converted.parent, 0o755)
-        convert(path, converted)
-    return converted
+
+def _convert_once(folder: Path, family: Family, target: Path) -> None:
+    from perdure.embedded.conversion import convert
+
+    make_folder(target.parent, 0o755)
+    with lock_file(target.with_suffix(".lock")) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not target.exists():
+            log.info("Converting the model to GGUF. This happens once.")
+            convert(folder, family, target)
 
 
 def _choose(names: list[str], file: str | None, where: str) -> str | None:
