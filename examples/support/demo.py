@@ -1,4 +1,6 @@
-"""Start Perdure, put one ticket through it as a backend, a frontend and an operator, and stay up.
+"""Start Perdure, put two tickets through it as a backend, a frontend and an operator, and stay up.
+
+One ticket needs a refund and the other only an answer. The model decides which is which.
 
 Arguments go to `perdure serve`, for example `--port 8500`.
 """
@@ -21,6 +23,7 @@ import httpx
 from perdure.config.settings import load_settings
 
 TICKET = {"agent": "support", "input": "Order A7 was charged twice. Please refund 40 dollars."}
+QUESTION = {"agent": "support", "input": "What are your opening hours?"}
 
 
 def main() -> int:
@@ -45,7 +48,8 @@ def main() -> int:
                 with httpx.Client(
                     base_url=url, headers=headers, timeout=60, trust_env=False
                 ) as api:
-                    run_ticket(api)
+                    run_ticket(api, TICKET)
+                    run_ticket(api, QUESTION)
                 print_welcome(url, key)
             return server.wait()
         except KeyboardInterrupt:
@@ -61,9 +65,11 @@ def is_ready(url: str) -> bool:
     return False
 
 
-def run_ticket(api: httpx.Client) -> None:
-    say(f"\nTicket: {TICKET['input']}\n\n")
-    id = api.post("/v1/executions", json=TICKET).raise_for_status().json()["id"]
+def run_ticket(api: httpx.Client, ticket: dict[str, str]) -> None:
+    say(f"\nTicket: {ticket['input']}\n\n")
+    began = time.monotonic()
+    id = api.post("/v1/executions", json=ticket).raise_for_status().json()["id"]
+    actions_run = []
     field = None
     for event in follow(api, id):
         match event:
@@ -81,11 +87,16 @@ def run_ticket(api: httpx.Client) -> None:
                 api.post(f"/v1/inbox/{item['id']}/approve").raise_for_status()
             case {"type": "action.finished", "record": record}:
                 say(f"{record['action']}: {record['status']}\n\n")
+                actions_run.append(record["action"])
             case {"execution": {"status": status, "error": error}}:
-                say(f"\nThe execution {status}. {error['message'] if error else ''}\n")
+                say(f"\nThe execution {status} after {time.monotonic() - began:.0f} s. ")
+                say(f"Actions: {', '.join(actions_run) or 'none'}.\n")
+                if error:
+                    say(f"{error['message']}\n")
 
 
 def follow(api: httpx.Client, id: str) -> Iterator[dict[str, Any]]:
+    """Yield events. Keep-alive comments stop a slow model from running into the time-out."""
     with api.stream("GET", f"/v1/executions/{id}/stream", params={"type": "instant"}) as response:
         rest = b""
         for chunk in response.iter_bytes():  # `iter_lines` would also split on U+2028

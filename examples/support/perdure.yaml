@@ -5,7 +5,9 @@ plugins: [shop]
 agents:
   support:
     description: Answers a support ticket.
-    system: You work in a shop's support team. Refund an order that was charged twice.
+    system: >-
+      You work in a shop's support team. The shop is open Monday to Saturday, 9:00 to 18:00.
+      Refund an order that was charged twice.
     actions: [refund]
     output:
       fields:
