@@ -14,7 +14,7 @@ from pathlib import Path
 from perdure.embedded.engine import Engine
 from perdure.embedded.weights import FALLBACK
 from perdure.runtime.core.documents import read_document
-from tests.rig import of_type, until
+from tests.rig import until
 from tests.rig.llama import Llama, fetch_engine, fetch_model
 from tests.rig.processes import Process
 
@@ -65,21 +65,21 @@ def measure_speed(model, engine):
 
 
 def score_decisions(model_name, tool_calls):
-    """Put each message through the support example, up to its answer or its first approval."""
+    """Put each message through the support example, and count the right outcomes."""
     config = read_document((EXAMPLE / "perdure.yaml").read_bytes())
     model = {"provider": "local", "model": model_name, "tool_calls": tool_calls}
     path = os.pathsep.join([str(EXAMPLE), *sys.path])
-    server = Process(config | {"models": {"local": model}}, PYTHONPATH=path)
+    server = Process(config | {"models": {"local": model}}, PYTHONPATH=path, SHOP_LEDGER=os.devnull)
     try:
         server.start()
         until(lambda: "The local model" in server.log, 3600)
         if "is not available" in server.log:
             sys.exit(server.log)
+        answered = sum(send_message(server.api, question) == [] for question in QUESTIONS)
         refunded = sum(
             send_message(server.api, ticket) == [{"order": order, "amount": amount}]
             for ticket, (order, amount) in REFUNDS.items()
         )
-        answered = sum(send_message(server.api, question) == "completed" for question in QUESTIONS)
     finally:
         server.remove()
     print(f"{model_name}: {refunded} of {len(REFUNDS)} tickets got exactly the right refund")
@@ -87,19 +87,17 @@ def score_decisions(model_name, tool_calls):
 
 
 def send_message(api, text):
-    """Return the arguments of the refunds that the model asked for, or else the final status."""
+    """Approve whatever the model asks for. Return those refunds, or None if it gave no answer."""
     began = time.monotonic()
     id = api.create(agent="support", input=text)
-    events = api.events(id, until=has_settled, seconds=1800)
-    asked = [event["item"]["arguments"] for event in of_type(events, "inbox.opened")]
-    execution = api.read(f"/v1/executions/{id}")
-    shown = asked or execution["data"] or execution["error"]
-    print(f"{time.monotonic() - began:4.0f} s  {text}\n        {shown}", flush=True)
-    return asked or execution["status"]
-
-
-def has_settled(events):
-    return events[-1]["type"] == "execution.waiting" or "execution" in events[-1]
+    refunds = []
+    while (execution := api.settle(id))["status"] in ("queued", "running", "waiting"):
+        for item in api.pending(id):
+            refunds.append(item["arguments"])
+            api.send_json(f"/v1/inbox/{item['id']}/approve")
+    print(f"{time.monotonic() - began:4.0f} s  {text}")
+    print(f"        {refunds} {execution['data'] or execution['error']}", flush=True)
+    return refunds if execution["status"] == "completed" else None
 
 
 def main():

@@ -7,11 +7,12 @@ agents:
     description: Answers a support ticket.
     system: >-
       You work in a shop's support team. The shop is open Monday to Saturday, 9:00 to 18:00.
-      Refund an order that was charged twice.
+      If a customer reports a double charge, refund the extra payment.
+      Otherwise just answer the customer's message.
     actions: [refund]
     output:
       fields:
-        summary: "str: what happened, in one sentence"
+        summary: "str: what the customer wrote, in one sentence"
         risk: low|medium|high
-        reply: "str: a short message to the customer"
+        reply: "str: a short answer to the customer"
     limits: {max_turns: 4}

@@ -157,5 +157,5 @@ def test_an_alias_s_own_settings_replace_the_defaults(tmp_path):
     config = ModelConfig.model_validate({"provider": "local"} | own)
     served = apply_defaults(config, weights.Weights("mine", tmp_path, SMOLLM3))
     assert (served.timeouts.idle, served.timeouts.first_event) == (5, 900)
-    assert served.options == {"temperature": 1, "max_tokens": 1024}
+    assert served.options == {"temperature": 1, "max_tokens": 1024, "parallel_tool_calls": False}
     assert (served.schema_mode, served.model) == (False, "mine (SmolLM3)")

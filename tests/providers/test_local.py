@@ -15,7 +15,7 @@ from perdure.runtime.output.contract import Contract
 QUESTION = "Is this a heading?\n\n[OUTPUT]\nNo."
 SPEC = AgentSpec(system="Be brief.", input=QUESTION, output={"fields": {"n": "int"}})
 CONTRACT = Contract(SPEC.output, {})
-MESSAGES = prompt.opening(SPEC, CONTRACT, [], [], {}, {})
+MESSAGES = prompt.opening(SPEC, CONTRACT, [], [], {}, {}).messages
 TOOLS = [Tool(name="lookup", description="", parameters={})]
 CALL = ToolCall(id="1", name="lookup", arguments="{}")
 
@@ -36,40 +36,35 @@ def says(text, *calls, cut=None):
     return Reply(message=Message(role="assistant", text=text, calls=calls), cut=cut)
 
 
-async def ask(chat, model="HuggingFaceTB/SmolLM3-3B", cap=50):
+async def ask(chat, model="HuggingFaceTB/SmolLM3-3B"):
     shown, receipt = [], Receipt()
 
     async def hear(text, reasoning):
         shown.append(text)
 
-    request = ModelRequest(MESSAGES, TOOLS, schema=CONTRACT.schema, max_output_tokens=cap)
+    request = ModelRequest(MESSAGES, TOOLS, schema=CONTRACT.schema, max_output_tokens=50)
     call = ProviderCall(request, ModelConfig(provider="local", model=model), None)
     reply = await LocalProvider(None, chat).complete(call, hear, receipt)
     assert not chat.replies
     return reply, "".join(shown), receipt.usage
 
 
-async def test_the_tools_are_offered_with_the_bare_question_and_a_call_ends_the_turn():
-    reply, shown, _ = await ask(chat := Chat(says("Sure.", CALL)))
-    [choosing] = chat.requests
-    assert (choosing.tools, choosing.schema) == (TOOLS, None)
-    assert choosing.messages == prompt.opening(SPEC, None, [], [], {}, {})
-    assert (reply.message.calls, reply.message.text, shown) == ((CALL,), "", "")
+async def test_a_reply_that_opens_with_a_call_is_asked_for_with_the_bare_question():
+    reply, _, _ = await ask(chat := Chat(says("\n", cut="model"), says("", CALL)))
+    for request in chat.requests:
+        assert (request.tools, request.schema) == (TOOLS, None)
+        assert request.messages == prompt.opening(SPEC, None, [], [], {}, {}).messages
+    assert [request.max_output_tokens for request in chat.requests] == [2, 48]
+    assert (reply.message.calls, reply.cut) == ((CALL,), None)
 
 
-async def test_without_a_call_the_answer_is_asked_for_and_both_requests_are_counted():
-    reply, shown, usage = await ask(chat := Chat(says("It is one."), says('{"n": 1}')))
+async def test_one_that_opens_with_prose_is_held_to_the_schema_and_both_requests_count():
+    reply, shown, usage = await ask(chat := Chat(says("\nIt", cut="model"), says('{"n": 1}')))
     answering = chat.requests[1]
     assert (answering.tools, answering.schema) == ((), CONTRACT.schema)
-    assert (answering.messages, answering.max_output_tokens) == (MESSAGES, 40)
+    assert answering.messages == MESSAGES
     assert reply.message.text == shown == '{"n": 1}'
     assert (usage.input_tokens, usage.output_tokens) == (200, 20)
-
-
-@pytest.mark.parametrize("first", [says("It is", cut="model"), says("It is one.")])
-async def test_a_choice_that_uses_up_the_cap_is_a_cut_reply(first):
-    reply, shown, _ = await ask(Chat(first), cap=10)
-    assert (reply.cut, shown) == ("model", "")
 
 
 async def test_another_model_is_asked_once():

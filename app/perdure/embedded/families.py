@@ -45,7 +45,8 @@ SMOLLM3 = Family(
     vocabulary=128256,
     pre_tokenizer="smaug-bpe",
     quantisation="Q4_0",
-    options={"temperature": 0, "max_tokens": 1024},
+    # Allowed several calls in a reply, it may write the same one twice.
+    options={"temperature": 0, "max_tokens": 1024, "parallel_tool_calls": False},
     preamble_file="smollm3.jinja",
 )
 FAMILIES = (SMOLLM2, SMOLLM3)

@@ -11,6 +11,8 @@ from perdure.runtime.models.model import Hear, ModelFault, Receipt, Reply
 
 _INPUT, _OUTPUT = "[INPUT]\n", "\n\n[OUTPUT]\n"
 """Headings of the question's sections, as `runtime/agent/prompt.py` writes them."""
+_PROBE_TOKENS = 2
+"""llama.cpp holds back a lone `<`, which may start a call. The next token settles that."""
 
 
 @dataclass(frozen=True)
@@ -29,30 +31,28 @@ class LocalProvider:
         call = replace(call, key=call.config.own_key)
         is_smollm3 = "smollm3" in (call.config.model or "").lower()
         if is_smollm3 and call.request.tools and call.request.schema:
-            return await self._choose_then_answer(call, hear, receipt)
+            return await self._call_or_answer(call, hear, receipt)
         return await self.chat.complete(call, hear, receipt)
 
-    async def _choose_then_answer(self, call: ProviderCall, hear: Hear, receipt: Receipt) -> Reply:
-        """Offer the tools without the answer's schema, and if none is called, the reverse.
+    async def _call_or_answer(self, call: ProviderCall, hear: Hear, receipt: Receipt) -> Reply:
+        """Let the model choose by its first tokens, then ask it for the call or for the answer.
 
-        Shown both at once, SmolLM3 takes the demand for JSON as a demand for a call.
+        Shown the tools and the answer's schema at once, SmolLM3 takes the demand for JSON as a
+        demand for a call. A call that it writes after prose is usually only an illustration.
         """
         request = call.request
-        choosing = replace(request, messages=_drop_output_section(request.messages), schema=None)
-        choice = await self.chat.complete(replace(call, request=choosing), _ignore, receipt)
-        spent = receipt.usage
-        left = request.max_output_tokens
-        if left and spent:
-            left -= spent.output_tokens
-        if choice.message.calls or choice.cut or (left is not None and left < 1):
-            cut = choice.cut if choice.message.calls else "model"
-            return Reply(message=choice.message.model_copy(update={"text": ""}), cut=cut)
-        answering = replace(request, tools=(), max_output_tokens=left)
-        receipt.usage = None
+        calling = replace(request, messages=_drop_output_section(request.messages), schema=None)
+        probe = replace(call, request=replace(calling, max_output_tokens=_PROBE_TOKENS))
+        opening = await self.chat.complete(probe, _ignore, receipt)
+        chosen = replace(request, tools=()) if opening.message.text.strip() else calling
+        if cap := request.max_output_tokens:
+            chosen = replace(chosen, max_output_tokens=max(1, cap - _PROBE_TOKENS))
+        spent, receipt.usage = receipt.usage, None
         try:
-            return await self.chat.complete(replace(call, request=answering), hear, receipt)
+            return await self.chat.complete(replace(call, request=chosen), hear, receipt)
         finally:
-            receipt.usage = spent + receipt.usage if spent and receipt.usage else spent
+            if spent and receipt.usage:
+                receipt.usage += spent
 
 
 def _drop_output_section(messages: Sequence[Message]) -> list[Message]:
