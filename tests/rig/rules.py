@@ -11,6 +11,7 @@ from itertools import pairwise
 
 UNIONS = {"oneOf", "anyOf", "allOf"}
 CLAUDE_SAMPLING = {"temperature", "top_p", "top_k"}
+VERTEX_CLAUDE = re.compile(r"/publishers/anthropic/models/([^/]+):(streamRawPredict|rawPredict)$")
 
 
 class Refused(Exception):
@@ -32,6 +33,8 @@ class Rules:
 
     def check(self, path, body):
         """Raises Refused, with the provider's own message where Perdure reads that."""
+        if at_vertex := VERTEX_CLAUDE.search(path):
+            path, body = "/messages", _from_vertex(body, *at_vertex.groups())
         check = {"completions": _chat, "responses": _responses, "messages": self._messages}
         if check := check.get(path.partition("?")[0].rpartition("/")[2]):
             check(body, self.served.get(body["model"], body["model"]))
@@ -68,6 +71,15 @@ class Rules:
 def count_tokens(body):
     prompt = [body.get(name) for name in ("system", "tools", "messages", "input")]
     return len(json.dumps(prompt, ensure_ascii=False).encode(errors="replace")) // 4
+
+
+def _from_vertex(body, model, method):
+    """Gives the body that Anthropic's own API would take."""
+    require("model" not in body, "model: Extra inputs are not permitted")
+    require("anthropic_version" in body, "anthropic_version: Field required")
+    require(body.get("stream", False) == (method != "rawPredict"), f"{method}: wrong `stream`.")
+    rest = {name: value for name, value in body.items() if name != "anthropic_version"}
+    return rest | {"model": model.partition("@")[0]}
 
 
 def _uncached(value):

@@ -1,11 +1,13 @@
 """The configuration's `models` and `key_pools`."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote, unquote_plus, urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
+from perdure.config.credentials import CloudCredentials
 from perdure.config.profiles import ModelProfile, Positive
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import TEN_YEARS, Declared, Name, Part, Seconds
@@ -85,6 +87,8 @@ class ModelConfig(Shared):
     """If unset: the first that the server lists, or for `local`, the default model."""
     api_key: HeaderValue | None = None
     key_pool: str | None = None
+    credentials: CloudCredentials | None = None
+    """In place of a key: the cloud whose credential chain gives tokens."""
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
     fallback: list[str] = Field(default_factory=list)
     max_attempts: Positive = 3
@@ -113,6 +117,37 @@ class ModelConfig(Shared):
     max_calls_per_turn: Positive | None = None
     profile: ModelProfile = ModelProfile()
     """Entries that replace those of the model's known profile."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _recognize_claude_at_a_cloud(cls, data: object) -> object:
+        """Name the provider for an alias that does not, if its address or its model shows it."""
+        if not isinstance(data, dict) or not data.get("credentials"):
+            return data
+        is_claude = str(data.get("model")).startswith("claude")
+        if is_claude or re.search(r"[^/]/anthropic(/v1)?/?(\?|$)", str(data.get("base_url"))):
+            return {"provider": "anthropic"} | data
+        return data
+
+    @model_validator(mode="after")
+    def _fits_its_credentials(self) -> Self:
+        if self.credentials is None:
+            return self
+        if self.provider == "local":
+            raise ValueError("a local model has no credentials")
+        if self.api_key or self.key_pool:
+            raise ValueError("give credentials, api_key or key_pool, but only one")
+        # With no address of its own, a cloud's token would go to OpenAI or Anthropic.
+        if not self.base_url or not self.model:
+            raise ValueError("credentials need a base_url and a model")
+        if "@" in urlsplit(self.base_url).netloc or "authorization" in map(str.lower, self.headers):
+            raise ValueError("an authorization header or a user in base_url would hide credentials")
+        if re.fullmatch(r"https://bedrock-runtime\.[^/]+/?", self.base_url):
+            raise ValueError(
+                "Bedrock's InvokeModel and Converse are not supported; for Claude, "
+                "base_url is https://bedrock-mantle.REGION.api.aws/anthropic"
+            )
+        return self
 
     @model_validator(mode="after")
     def _fits_its_provider(self) -> Self:

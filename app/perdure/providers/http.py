@@ -8,6 +8,7 @@ from perdure.config.models import ModelConfig
 from perdure.outbound.http import Interrupted, Outbound, Response, Unreachable
 from perdure.outbound.retry_after import parse_retry_after
 from perdure.providers.anthropic import AnthropicMessages
+from perdure.providers.anthropic_clouds import BearerMessages, VertexMessages
 from perdure.providers.errors import read_refusal
 from perdure.providers.openai_chat import OpenAIChat
 from perdure.providers.openai_responses import OpenAIResponses
@@ -28,6 +29,13 @@ MAX_REPLY_BYTES = 256 << 20
 """On the wire, where each token comes wrapped in about 200 bytes."""
 
 
+def choose_wire(config: ModelConfig) -> Wire:
+    """Give the protocol of an alias's built-in provider, as its cloud speaks it."""
+    if config.provider != "anthropic" or config.credentials is None:
+        return WIRES[config.provider]
+    return VertexMessages() if config.credentials.cloud == "google" else BearerMessages()
+
+
 class HttpProvider:
     """For one alias."""
 
@@ -41,10 +49,12 @@ class HttpProvider:
         return self._named or config
 
     async def complete(self, call: ProviderCall, hear: Hear, receipt: Receipt) -> Reply:
-        config, wire = call.config, WIRES.get(call.protocol, self._wire)
+        config, wire = call.config, self._wire
+        if call.protocol != config.provider:
+            wire = WIRES.get(call.protocol, wire)
         body, decoder = wire.encode(call)
         reader = ReplyReader(decoder, hear, config)
-        url, headers = self._url(config, wire.path), self._headers(config, call.key)
+        url, headers = self._url(config, wire.path_for(config)), self._headers(config, call.key)
         sending = self._outbound.send(url, headers, codec.encode(body))
         response: Response | None = None
         receipt.billable = True

@@ -17,8 +17,18 @@ class KeyPool:
         """A key's id. `keep` is the id that the attempt before this one used."""
         return None
 
-    def key(self, id: str | None) -> str | None:
+    @property
+    def secrets(self) -> list[str]:
+        """What an error must not show, besides the key that was sent."""
+        return []
+
+    async def key(self, id: str | None) -> str | None:
+        """Give the key to send. Raises ModelFault if it is a token that cannot be had."""
         return self._key
+
+    def discard_if_expired(self, key: str | None, fault: ModelFault) -> bool:
+        """Forget a token that the provider rejected, and tell whether a new one is worth a try."""
+        return False
 
     async def refused(self, id: str | None, fault: ModelFault) -> int:
         """How many other keys the pool has, if one of them should be tried at once; or else 0."""
@@ -35,7 +45,7 @@ class RotatingKeys(KeyPool):
         ready = [id for id, left in rests.items() if left == min(rests.values())]
         return keep if keep in ready else await self._pick(ready)
 
-    def key(self, id: str | None) -> str:
+    async def key(self, id: str | None) -> str:
         assert id is not None
         return self._config.keys[id].get_secret_value()
 

@@ -84,11 +84,21 @@ class ProvidedModel:
         return Receipt(model=self._model_name, key_id=await self._keys.choose(keep_key))
 
     async def complete(self, request: ModelRequest, hear: Hear, receipt: Receipt) -> Reply:
-        key = self._keys.key(receipt.key_id)
+        key = None
         try:
-            reply = await self._complete(request, key, hear, receipt)
+            key = await self._keys.key(receipt.key_id)
+            try:
+                reply = await self._complete(request, key, hear, receipt)
+            except ModelFault as fault:
+                has_begun = receipt.first_event_seconds is not None  # its text may have been shown
+                if not self._keys.discard_if_expired(key, fault) or has_begun:
+                    raise
+                key = await self._keys.key(receipt.key_id)
+                reply = await self._complete(request, key, hear, receipt)
         except ModelFault as fault:
-            fault.args = (redact(str(fault), [key or "", *self._config.secrets])[:1000],)
+            secrets = [key or "", *self._keys.secrets, *self._config.secrets]
+            fault.args = (redact(str(fault), secrets)[:1000],)
+            fault.__context__ = None  # the first refusal is not redacted
             fault.spare_keys = await self._keys.refused(receipt.key_id, fault)
             if fault.kind == "unreachable" and await self._has_answered(request, receipt):
                 fault.kind = "outage"

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 
+from perdure.config.models import ModelConfig
 from perdure.providers.draft import Draft
 from perdure.providers.provider import ProviderCall
 from perdure.runtime.core import codec
@@ -36,6 +37,10 @@ class Wire(ABC):
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
+
+    def path_for(self, config: ModelConfig) -> str:
+        """Give what follows an alias's `base_url`."""
+        return self.path
 
     @abstractmethod
     def encode(self, call: ProviderCall) -> tuple[dict[str, Json], Decoder]:

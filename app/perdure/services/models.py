@@ -1,17 +1,21 @@
 """Putting each alias together from the configuration: provider, keys and limits."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
+from perdure.config.credentials import CloudCredentials
 from perdure.config.models import ModelConfig
 from perdure.config.schema import Config
 from perdure.config.settings import Settings
 from perdure.embedded.llama import LlamaServer
 from perdure.outbound.http import Outbound
 from perdure.providers.counters import Counters
+from perdure.providers.credentials.cache import TokenCache
+from perdure.providers.credentials.sources import fetch_token, require_extra, with_defaults
 from perdure.providers.functions import FunctionProvider, Generate
 from perdure.providers.health import Health
-from perdure.providers.http import WIRES, HttpProvider
+from perdure.providers.http import WIRES, HttpProvider, choose_wire
 from perdure.providers.keys import KeyPool, RotatingKeys
 from perdure.providers.local import LocalProvider
 from perdure.providers.model import ProvidedModel
@@ -40,6 +44,7 @@ class Models:
         self._folder, self._settings, self._outbound = folder, settings, outbound
         self._plugged_in = plugged_in
         self._servers: list[LlamaServer] = []
+        self._tokens: dict[CloudCredentials, TokenCache] = {}
         pools = {name: RotatingKeys(name, p, counters) for name, p in config.key_pools.items()}
         line = max(1, settings.worker_capacity // LINE_SHARE)
         self.by_alias: dict[str, Model] = {
@@ -47,7 +52,7 @@ class Models:
                 alias,
                 model,
                 self._provider(alias, model),
-                pools[model.key_pool] if model.key_pool else KeyPool(model.own_key),
+                pools[model.key_pool] if model.key_pool else self._own_keys(alias, model),
                 Throttle(alias, model.limits, counters, line, settings.lease_seconds),
                 Health(alias, model, counters),
             )
@@ -65,6 +70,14 @@ class Models:
         for server in self._servers:
             await server.stop()
 
+    def _own_keys(self, alias: str, config: ModelConfig) -> KeyPool:
+        """Give an alias's one key, or the token that it shares with those of the same identity."""
+        if config.credentials is None:
+            return KeyPool(config.own_key)
+        require_extra(alias, config.credentials.cloud)
+        credentials = with_defaults(config.credentials, config)
+        return self._tokens.setdefault(credentials, TokenCache(partial(fetch_token, credentials)))
+
     def _provider(self, alias: str, config: ModelConfig) -> Provider:
         name = config.provider
         if name == "local":
@@ -72,7 +85,7 @@ class Models:
             self._servers.append(server)
             return LocalProvider(server.served, HttpProvider(WIRES["openai"], self._outbound))
         if name in WIRES:
-            return HttpProvider(WIRES[name], self._outbound)
+            return HttpProvider(choose_wire(config), self._outbound)
         if name in self._plugged_in:
             return FunctionProvider(self._plugged_in[name])
         problem = unknown("provider", name, [*WIRES, "local", *self._plugged_in])
