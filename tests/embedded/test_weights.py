@@ -159,3 +159,8 @@ def test_an_alias_s_own_settings_replace_the_defaults(tmp_path):
     assert (served.timeouts.idle, served.timeouts.first_event) == (5, 900)
     assert served.options == {"temperature": 1, "max_tokens": 1024, "parallel_tool_calls": False}
     assert (served.schema_mode, served.model) == (False, "mine (SmolLM3)")
+
+
+def test_no_connection_to_llama_cpp_is_used_twice(tmp_path):
+    served = apply_defaults(ModelConfig(provider="local"), weights.Weights("mine", tmp_path, None))
+    assert served.headers["connection"].get_secret_value() == "close"

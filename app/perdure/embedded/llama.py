@@ -99,6 +99,8 @@ def apply_defaults(config: ModelConfig, model: weights.Weights) -> ModelConfig:
         "model": model.name,
         "schema_mode": config.schema_mode or "schema_mode" not in config.model_fields_set,
         "options": (family.options if family else {}) | config.options,
+        # llama.cpp drops a connection after a stream, which fails a request that follows at once.
+        "headers": config.headers | {"connection": SecretStr("close")},
         "timeouts": config.timeouts.model_copy(update=timeouts),
     }
     if family is SMOLLM2 and "tool_calls" not in config.model_fields_set:
