@@ -117,6 +117,7 @@ class AgentOptions(Prompt, total=False):
     auto_allow: bool
     max_skill_chars: int
     limits: dict[str, int]
+    compaction: dict[str, Json]
 
 
 def action(name: str, /, **arguments: Json) -> Step:

@@ -1,5 +1,7 @@
 """Waiting for a provider that is down."""
 
+from datetime import datetime
+
 import pytest
 
 from perdure.config.models import ModelConfig
@@ -46,6 +48,13 @@ def test_by_default_a_run_waits_with_no_worker_and_says_so(api, server, world):
     assert (public["until"], "error" in public) == (waiting["until"], False)
 
 
+def test_a_long_retry_after_shows_on_the_stream_too(api, world):
+    world.script(refuses(429, retry_after="3000"))
+    [waiting] = waits(api, api.create(input="x"))
+    pause = datetime.fromisoformat(waiting["until"]) - datetime.fromisoformat(waiting["at"])
+    assert (pause.total_seconds() > 2999, waiting["gives_up_at"]) == (True, None)
+
+
 def test_it_gives_up_after_retry_for(api, world):
     world.always = lambda seen: refuses(503)
     execution = api.run(input="x", model="brief")
@@ -62,7 +71,7 @@ def test_it_gives_up_after_retry_for(api, world):
     [
         ("counted", [refuses(503)] * 2),
         ("main", [QUOTA]),
-        ("main", [refuses(429, retry_after="3000")]),
+        ("patient", [refuses(429, retry_after="3000")]),
         ("patient", [Reply(pieces("half"))]),
         ("mistyped", []),
     ],

@@ -112,6 +112,18 @@ def test_declared_output_is_typed(api, model):
     assert execution["data"] == fields_of(api.events(execution["id"])) == {"name": "Ada", "age": 36}
 
 
+def test_a_real_server_s_overflow_gets_a_tighter_try(api, protocol):
+    said = "Здравствуйте, подскажите, пожалуйста, когда будет доставлен мой заказ."
+    history = [{"role": role, "content": said} for role in ("user", "assistant")] * 60
+    question = "Answer in English. What is the capital of France?"
+    request = {"history": history, "input": question, "options": {"max_tokens": 1}}
+    events = api.events(api.create(model=f"real-{protocol.provider}", **request), seconds=120)
+    refused, answered = of_type(events, "model.finished")
+    assert "context size" in refused["error"]["message"]
+    assert of_type(events, "context.compacted")[0]["reason"] == "overflow"
+    assert (answered["error"], answered["usage"]["input_tokens"] > 500) == (None, True)
+
+
 def test_the_request_has_its_path_key_and_options(api, world, protocol, alias):
     world.script(protocol.streams("ok"))
     options = {"temperature": 0.5, "max_tokens": 77, "seed": 1}

@@ -19,6 +19,8 @@ def configure(config, world):
 
     claude = alias("claude-sonnet-5-5", provider="anthropic")
     gpt = alias("gpt-6.1-terra")
+    odd = {name: {"type": "integer"} for name in ("$top", "_top", "filter[id]")}
+    config["actions"]["odata"] = world.action("odata", odd, effect="read")
     config["key_pools"] = {"two": {"keys": {"a": "pooled-secret-a", "b": "pooled-secret-b"}}}
     config["models"] |= {
         "claude": claude,
@@ -68,6 +70,26 @@ def test_thinking_that_the_provider_refuses_all_the_same_is_left_out(api, world)
     world.script(CLAUDE.streams("", LOOKUP, "hm"), void, CLAUDE.streams("ok"))
     assert api.run(input="x", model="claude", actions=["lookup"])["text"] == "ok"
     assert list(map(thinking_blocks, world.requests)) == [0, 1, 0]
+
+
+def test_claude_gets_plain_names_for_arguments_and_the_action_gets_its_own(api, world):
+    written = {"_top_1": 1, "_top": 2, "filter_id_": 3}
+    world.script(CLAUDE.streams("", [("odata", written)], "hm"), CLAUDE.streams("ok"))
+    assert api.run(input="x", model="claude", actions=["odata"])["text"] == "ok"
+    assert world.requests[0].body["tools"][0]["input_schema"]["required"] == list(written)
+    assert world.arguments("odata") == [{"$top": 1, "_top": 2, "filter[id]": 3}]
+    assert CLAUDE.exchanges(world.requests[1].body)[0][1] == written
+
+
+def test_call_ids_that_start_anew_in_each_reply_go_back_apart(api, world):
+    def numbered(key):
+        call = {"type": "function_call", "call_id": "call_0", "name": "lookup"}
+        return answers({"output": [call | {"arguments": json.dumps({"key": key})}]})
+
+    world.script(numbered("a"), numbered("b"), RESPONSES.streams("ok"))
+    assert api.run(input="x", model="gpt", actions=["lookup"])["text"] == "ok"
+    exchanges = RESPONSES.exchanges(world.requests[2].body)
+    assert [json.loads(result)["with"] for _, _, result in exchanges] == [{"key": k} for k in "ab"]
 
 
 def test_claude_caches_a_system_prompt_a_session_and_a_loop_but_no_single_question(api, world):

@@ -209,6 +209,7 @@ def _responses(body, model):
         [item["call_id"] for item in body["input"] if item["type"] == kind]
         for kind in ("function_call", "function_call_output")
     )
+    require(len(set(asked)) == len(asked), "Duplicate call_id.")
     require(sorted(asked) == sorted(answered), "No tool output found for function call.")
     if _is_openai(model):
         effort = body.get("reasoning", {}).get("effort")
@@ -245,6 +246,9 @@ def _anthropic_shape(body):
 
 def _claude_options(body, profile):
     _known_fields(body, "messages")
+    for tool in body.get("tools", ()):
+        for name in tool.get("input_schema", {}).get("properties", ()):
+            require(re.fullmatch(r"[\w.-]{1,64}", name, re.ASCII), "Property keys should match.")
     most = profile["anthropic_max_output_tokens"] or 32_000
     require(body["max_tokens"] <= most, f"max_tokens: {body['max_tokens']} > {most}.")
     thinking = body.get("thinking", {}).get("type")

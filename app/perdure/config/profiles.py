@@ -44,6 +44,8 @@ class ModelProfile(Declared):
     """Whether to ask for a call's arguments as they are written."""
     root_unions: bool = False
     """Whether a tool's schema may have `oneOf`, `anyOf` or `allOf` at its root."""
+    plain_argument_names: bool = False
+    """Whether an argument's name may hold only up to 64 letters, digits and `_.-`."""
     strict_schemas: bool = False
     """Whether an OpenAI protocol enforces only closed schemas of objects."""
     max_optional_fields: int | None = Field(None, ge=0)

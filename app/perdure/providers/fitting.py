@@ -80,19 +80,26 @@ def default_output_tokens(request: ModelRequest, profile: ModelProfile, for_answ
 def as_read_by(authors: Sequence[str], messages: Sequence[Message]) -> list[Message]:
     """Strip the turns that none of these authors wrote of their signed reasoning.
 
-    Their call ids are replaced too: they may repeat, or have a form that is refused.
+    Their call ids are replaced too, since they may have a form that is refused. So are the ids of
+    a server that numbers each reply's calls from the start.
     """
     read: list[Message] = []
+    used: set[str] = set()
     ids: dict[str | None, str] = {}
     for index, message in enumerate(messages):
         if message.role == "assistant":
             ids = {}
         if message.author is not None and message.author not in authors:
+            calls = tuple(call.model_copy(update={"opaque": None}) for call in message.calls)
+            message = Message(role=message.role, text=message.text, calls=calls)
+            used.update(call.id for call in calls)
+        if any(call.id in used for call in message.calls):
             ids = {c.id: _call_id(f"{index}/{n}") for n, c in enumerate(message.calls)}
-            calls = [c.model_copy(update={"id": ids[c.id], "opaque": None}) for c in message.calls]
-            message = Message(role=message.role, text=message.text, calls=tuple(calls))
+            calls = tuple(call.model_copy(update={"id": ids[call.id]}) for call in message.calls)
+            message = message.model_copy(update={"calls": calls})
         elif message.call_id in ids:
             message = message.model_copy(update={"call_id": ids[message.call_id]})
+        used.update(call.id for call in message.calls)
         read.append(message)
     return read
 

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 from perdure.config.models import ModelConfig
 from perdure.outbound.secrets import redact
-from perdure.providers import fitting, prices, prompted
+from perdure.providers import argument_names, fitting, prices, prompted
 from perdure.providers.dialect import RESPONSES, Dialect, is_void_reasoning
 from perdure.providers.health import Health
 from perdure.providers.keys import KeyPool
@@ -147,10 +147,9 @@ class ProvidedModel:
             dialect = tried[-1]
             authors = self._authors(dialect, receipt) if sends_reasoning else []
             readable = replace(request, messages=fitting.as_read_by(authors, request.messages))
-            fitted = fitting.fit_request(readable, config, dialect.profile)
-            call = ProviderCall(fitted, config, key, dialect.profile, dialect.provider)
+            call = ProviderCall(readable, config, key, dialect.profile, dialect.provider)
             try:
-                reply = await self._provider.complete(call, hear, receipt)
+                reply = await self._send_fitted(call, hear, receipt)
             except ModelFault as fault:
                 if receipt.first_event_seconds is not None:  # its text may have been shown
                     raise
@@ -166,6 +165,15 @@ class ProvidedModel:
                     self._learn(dialect)
                 return reply
 
+    async def _send_fitted(self, call: ProviderCall, hear: Hear, receipt: Receipt) -> Reply:
+        request = fitting.fit_request(call.request, call.config, call.profile)
+        is_strict = call.profile.plain_argument_names
+        renames = argument_names.find_renames(request.tools) if is_strict else {}
+        request = argument_names.rename_in_request(request, renames)
+        reply = await self._provider.complete(replace(call, request=request), hear, receipt)
+        reply.message = argument_names.restore_in_reply(reply.message, renames)
+        return reply
+
     def _learn(self, dialect: Dialect) -> None:
         before = vars(self._dialect.profile) | {"provider": self._dialect.provider}
         after = vars(dialect.profile) | {"provider": dialect.provider}
@@ -176,9 +184,10 @@ class ProvidedModel:
         self._dialect = dialect
 
     def _authors(self, dialect: Dialect, receipt: Receipt) -> list[str]:
-        """Name whoever can read this attempt's signed reasoning, and as schema 0009 named them.
+        """Name whoever can read this attempt's signed reasoning, with and without the account.
 
-        OpenAI encrypts it for one organisation, and a pool may hold the keys of several.
+        OpenAI encrypts it for one organisation, and a pool may hold the keys of several. Replies
+        that were stored under schema 0009 name no account.
         """
         model = f"{dialect.provider}:{receipt.model}"
         key_id = receipt.key_id if dialect.provider == RESPONSES else None

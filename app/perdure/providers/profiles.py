@@ -41,7 +41,12 @@ def _row(pattern: str, **entries: Json) -> tuple[re.Pattern[str], ModelProfile]:
 # Patterns are matched at the start of a name, as `_plain_name` gives it.
 MODELS = [
     # Anthropic
-    _row(r"claude", refused_options=_CLAUDE_SAMPLING, cache="cache_control"),
+    _row(
+        r"claude",
+        refused_options=_CLAUDE_SAMPLING,
+        plain_argument_names=True,
+        cache="cache_control",
+    ),
     _row(
         r"claude-(3|\w+-(\d\b|latest|preview))",
         **_sizes(1_000_000, 128_000),

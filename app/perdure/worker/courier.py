@@ -13,6 +13,7 @@ from functools import partial
 
 from perdure.outbound.egress import EgressDenied
 from perdure.outbound.http import Interrupted, Unreachable
+from perdure.outbound.retry_after import parse_retry_after
 from perdure.outbound.signatures import signed
 from perdure.runtime.core import clock, codec
 from perdure.runtime.core.errors import Invalid, Unavailable
@@ -94,7 +95,7 @@ class Courier:
         async with self._database.connection() as connection:
             body = await log.find(connection, delivery["execution_id"], delivery["event_id"])
         at, began = clock.now(), time.monotonic()
-        status, error, retry_after = None, None, ""
+        status, error, retry_after = None, None, None
         try:
             if body is None:
                 raise Invalid("Its execution has been deleted.")
@@ -103,14 +104,14 @@ class Courier:
                 delivery["url"], signed(secrets, delivery["id"], body), body
             )
             async with asyncio.timeout(TIMEOUT_SECONDS), sending as response:
-                status, retry_after = response.status_code, response.headers.get("retry-after", "")
+                status, retry_after = response.status_code, parse_retry_after(response.headers)
                 error = None if response.is_success else f"It answered {status}."
         except TimeoutError:
             error = f"No answer within {TIMEOUT_SECONDS} s."
         except (EgressDenied, Unreachable, Interrupted, Invalid) as fault:
             error = str(fault)
         attempt = Attempt(at=at, seconds=time.monotonic() - began, status=status, error=error)
-        return attempt, min(float(retry_after), PAUSES[-1]) if retry_after.isdecimal() else 0
+        return attempt, min(retry_after or 0, PAUSES[-1])
 
     async def _settle(self, delivery: Row, attempt: Attempt, asked_pause: float) -> None:
         status, pause = "delivered" if attempt.error is None else "failed", None

@@ -222,6 +222,17 @@ def test_a_summary_carries_the_first_turn_s_order_number_to_the_last(api, world,
     assert not any("ORD-" in str(api.events(each["id"], type="delta")) for each in ended[-12:])
 
 
+def test_a_summariser_with_an_unknown_small_window_reads_in_shorter_pieces(api, world, session):
+    play(world, lambda seen: says("ok"))
+    for number in range(20):
+        api.run(input=f"ORD-{number} {'word ' * 200}", session=session)
+    world.rules.windows["main"] = 1500
+    world.always = lambda seen: says(" ".join(dict.fromkeys(re.findall(r"ORD-\d+", seen.text))))
+    request = {"session": session, "max_history_chars": 2000, "compaction": {"summarize": True}}
+    assert api.run(input="Which?", **request)["text"].split() == [f"ORD-{n}" for n in range(20)]
+    assert len(world.take_refusals()) == 1
+
+
 def test_a_summary_does_not_outlive_a_turn_that_is_deleted(api, world, session):
     play(world, lambda seen: says("ok"))
     request = {"session": session, "max_history_chars": 40} | SUMMARIZE

@@ -11,6 +11,9 @@ const NOTES = {
   "flow.published": () => "Published a value",
   "flow.sealed": () => "Closed to signals",
   "context.retrieved": (event) => `Retrieved ${event.items.length} passages`,
+  "context.compacted": (event) =>
+    `Compacted the prompt: cut ${event.cut_results} results, dropped ${event.dropped_turns} turns and ${event.dropped_calls} calls`,
+  "model.waiting": (event) => `Waiting for the provider of ${event.alias}`,
   "memory.recalled": (event) => `Recalled ${event.facts.length} facts`,
   "skill.disclosed": (event) => `Read ${event.path ?? "the instructions"} of ${event.skill}`,
   "skill.withheld": (event) => `Withheld ${event.skill}: ${event.reason}`,

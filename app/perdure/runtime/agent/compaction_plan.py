@@ -81,9 +81,12 @@ class CompactionPlan:
 
     def _fit_latest(self, latest: Segment, room: int, older: int) -> Segment:
         """If it must be cut anyway, it leaves up to a quarter of the room to what is older."""
-        if latest.tokens <= room:
+        # With no room at all, an estimate that is too high would leave the model nothing to read.
+        least = self._goal.limit // 6
+        if latest.tokens <= max(room, least):
             return latest
-        return _shorten(latest, _share(latest, room - min(older, room // 4)), self._folder)
+        share = max(room - min(older, room // 4), least)
+        return _shorten(latest, _share(latest, share), self._folder)
 
     def _note_shortened(self, segment: Segment) -> None:
         assert segment.shortening

@@ -1,10 +1,12 @@
 """A running summary of what a prompt no longer holds.
 
-NAME/N      the reply that added the Nth piece of the transcript to it
+NAME/N          the reply that added the Nth piece of the transcript to it
+NAME/N/read     how many characters that piece had
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.errors import ModelFailed
@@ -42,13 +44,14 @@ class Summarizer:
         """Add messages to a summary, for a prompt of `limit` tokens. Raises a Failure."""
         most = summary_tokens(limit)
         system = Message(role="system", text=_SYSTEM.format(words=most // 3))
-        window = min(model.context_tokens or limit for model in self.asker.models)
-        room = window * 3 // 4 - most - estimate_text(system.text)
-        pieces = _split("\n".join(_transcript(messages)), max(MIN_PIECE_TOKENS, room))
-        for number, piece in enumerate(pieces, 1):
-            text = f"[SUMMARY SO FAR]\n{summary or 'There is none.'}\n\n[TRANSCRIPT]\n{piece}"
-            request = ModelRequest([system, Message(role="user", text=text)])
-            reply = await self.asker.ask(f"{name}/{number}", _Fixed(request), _Unheard(name))
+        transcript = "\n".join(_transcript(messages))
+        piece = _Piece(system, transcript, most, limit)
+        for number in count(1):
+            if piece.start >= len(transcript):
+                break
+            piece.summary = summary
+            reply = await self.asker.ask(f"{name}/{number}", piece, _Unheard(name))
+            piece.start += await self.asker.run.step(f"{name}/{number}/read", piece.measure)
             if reply.cut and reply.cut != "model":
                 raise self.asker.budget.exceeded(reply.cut)
             if not (summary := cut_to_tokens(reply.message.text.strip(), most)):
@@ -65,32 +68,45 @@ def _transcript(messages: Sequence[Message]) -> Iterator[str]:
             yield codec.dumps({"call": call.name, "arguments": call.arguments})
 
 
-def _split(text: str, tokens: int) -> Iterator[str]:
-    """Split a text at the ends of lines, or else between words."""
-    start = 0
-    while start < len(text):
-        piece = cut_to_tokens(text[start : start + 4 * tokens], tokens)
-        if start + len(piece) < len(text):
-            half = len(piece) // 2
-            piece = piece[: piece.rfind("\n", half) + 1 or piece.rfind(" ", half) + 1 or None]
-        yield piece
-        start += len(piece)
+class _Piece:
+    """The prompt for the transcript's next piece, which is as long as the model can read."""
 
-
-@dataclass(frozen=True)
-class _Fixed:
-    """A prompt that has been sized already."""
-
-    request: ModelRequest
+    def __init__(self, system: Message, transcript: str, reply_tokens: int, window: int) -> None:
+        """`window` is assumed for a model whose own is not known."""
+        self.start = 0
+        self.summary: str | None = None
+        self._system = system
+        self._transcript = transcript
+        self._reply_tokens = reply_tokens
+        self._default_window = window
+        self._most_tokens: int | None = None
+        self._text = ""
 
     async def fit(self, model: Model) -> ModelRequest:
-        return self.request
+        window = model.context_tokens or self._default_window
+        room = window * 3 // 4 - self._reply_tokens - estimate_text(self._system.text)
+        self._text = self._take(max(MIN_PIECE_TOKENS, min(room, self._most_tokens or room)))
+        so_far = self.summary or "There is none."
+        text = f"[SUMMARY SO FAR]\n{so_far}\n\n[TRANSCRIPT]\n{self._text}"
+        return ModelRequest([self._system, Message(role="user", text=text)])
 
     async def shorten(self, model: Model, overflow: Fault) -> bool:
-        return False
+        self._most_tokens = int(overflow.prompt_tokens * (overflow.share_that_fits or 0.5) / 2)
+        return overflow.prompt_tokens > 2 * MIN_PIECE_TOKENS
 
     def describe_largest_part(self) -> str:
         return "It was asked for a summary. Set its context_tokens."
+
+    async def measure(self) -> int:
+        return len(self._text)
+
+    def _take(self, tokens: int) -> str:
+        """End the piece with a line, or else between words."""
+        text = cut_to_tokens(self._transcript[self.start : self.start + 4 * tokens], tokens)
+        if self.start + len(text) == len(self._transcript):
+            return text
+        half = len(text) // 2
+        return text[: text.rfind("\n", half) + 1 or text.rfind(" ", half) + 1 or None]
 
 
 @dataclass(frozen=True)

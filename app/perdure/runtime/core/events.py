@@ -159,7 +159,7 @@ class ModelWaiting(Event):
     alias: str
     error: Error = Field(description="Of the latest attempt.")
     until: datetime = Field(description="When it looks again.")
-    gives_up_at: datetime
+    gives_up_at: datetime | None = Field(description="Null until its attempts are used up.")
 
 
 class OutputRejected(Event):

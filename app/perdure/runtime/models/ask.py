@@ -18,7 +18,7 @@ from perdure.runtime.core import clock
 from perdure.runtime.core.errors import ModelFailed
 from perdure.runtime.core.events import ModelWaiting
 from perdure.runtime.core.records import Error
-from perdure.runtime.durable.run import Run
+from perdure.runtime.durable.run import SHORT_BACKOFF, Run
 from perdure.runtime.models.attempt import Attempt, Audience, Fault
 from perdure.runtime.models.budget import Budget
 from perdure.runtime.models.model import MAX_RETRY_AFTER, Model, ModelRequest, Reply
@@ -93,14 +93,14 @@ class _Asking:
             if reply := await self._try(model):
                 return reply
             fault = self._faults[model.alias]
-            is_away = (fault.retry_after or 0) > FALLBACK_AFTER
-            has_another_way = model is not self._models[-1] or self._waits_for(model)
             if failures >= model.max_attempts or fault.kind == "quota":
                 break
-            if is_away and has_another_way:
+            if (fault.retry_after or 0) > FALLBACK_AFTER and model is not self._models[-1]:
                 break
             pause = min(fault.retry_after or 0, MAX_RETRY_AFTER) + _backoff(FIRST_BACKOFF, failures)
             name = f"{self._name}/attempt/{self._attempts}/backoff"
+            if pause > SHORT_BACKOFF:
+                self._announce(name, model, pause, None)
             await self._run.sleep(name, pause, backoff=True)
         return None
 
@@ -167,17 +167,22 @@ class _Asking:
         seconds = max(0, clock.seconds_until(self._ready_at(first)))
         seconds += _backoff(FIRST_OUTAGE_PAUSE, number)
         seconds = max(0, min(seconds, clock.seconds_until(gives_up_at)))
-        if self._run.journal.get(f"{name}/timer") is None:
-            alias = first.model.alias
+        self._announce(name, first.model, seconds, gives_up_at)
+        await self._run.sleep(name, seconds, backoff=True, may_hold_worker=False)
+
+    def _announce(
+        self, pause: str, model: Model, seconds: float, gives_up_at: datetime | None
+    ) -> None:
+        """Say on the stream that the pause of that name begins, unless it has begun."""
+        if self._run.journal.get(f"{pause}/timer") is None:
             waiting = ModelWaiting(
                 step=self._audience.step,
-                alias=alias,
-                error=Error(code=ModelFailed.code, message=self._faults[alias].message),
+                alias=model.alias,
+                error=Error(code=ModelFailed.code, message=self._faults[model.alias].message),
                 until=clock.after(seconds),
                 gives_up_at=gives_up_at,
             )
             self._run.journal.emit(waiting)
-        await self._run.sleep(name, seconds, backoff=True, may_hold_worker=False)
 
     async def _admitted(self, name: str, outages: Sequence[_Outage]) -> list[Model]:
         """Choose the models to try now. One whose time is up gets a last try in any case."""
