@@ -1,6 +1,5 @@
 """How SmolLM3 is asked when an agent has both actions and a declared output."""
 
-
 from perdure.config.models import ModelConfig
 from perdure.providers.local import LocalProvider
 from perdure.providers.provider import ProviderCall
