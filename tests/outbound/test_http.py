@@ -1,13 +1,15 @@
 """Proxies and odd replies. The test's own loopback server also plays the proxy."""
 
+import asyncio
 import gzip
 import os
 import tracemalloc
 from base64 import b64encode
+from contextlib import closing, suppress
 
 import pytest
 
-from perdure.outbound.http import Outbound, Unreachable
+from perdure.outbound.http import Interrupted, Outbound, Unreachable
 from tests.rig import free_port
 from tests.rig.world import Reply, answers
 
@@ -81,3 +83,45 @@ async def test_a_reply_that_was_compressed_unasked_is_unpacked_only_as_far_as_it
     finally:
         tracemalloc.stop()
         await outbound.close()
+
+
+@pytest.fixture
+async def forgetful():
+    """A server that offers to keep each connection, and closes it at the second request."""
+    bodies = []
+
+    async def serve(reader, writer):
+        with closing(writer), suppress(asyncio.IncompleteReadError):
+            for is_first in (True, False):
+                await reader.readuntil(b"\r\n\r\n")
+                bodies.append(body := await reader.readexactly(1))
+                if not is_first or body == b"!":
+                    return
+                writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 1\r\n\r\n" + body)
+
+    async def post(body, **options):
+        async with outbound.send(url, {}, body, **options) as response:
+            return (await response.read_up_to(1))[0]
+
+    outbound = Outbound()
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        yield post, bodies
+        await outbound.close()
+
+
+async def test_a_request_that_meets_a_stale_connection_is_sent_again_on_a_new_one(forgetful):
+    post, bodies = forgetful
+    assert await asyncio.gather(post(b"a"), post(b"a")) == [b"a", b"a"]  # now two are stale
+    assert await post(b"b") == b"b"
+    assert bodies == [b"a", b"a", b"b", b"b"]
+
+
+@pytest.mark.parametrize(("warm", "reuse", "sent"), [(1, False, 1), (0, True, 1), (1, True, 2)])
+async def test_a_request_that_breaks_a_new_connection_is_not_repeated(forgetful, warm, reuse, sent):
+    post, bodies = forgetful
+    if warm:
+        await post(b"a")
+    with pytest.raises(Interrupted):
+        await post(b"!", reuse=reuse, method="PUT")
+    assert bodies.count(b"!") == sent

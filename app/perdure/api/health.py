@@ -22,9 +22,11 @@ async def healthz() -> dict[str, str]:
 async def readyz(request: Request) -> dict[str, str]:
     """It can take work: the database answers."""
     services: Services = request.app.state.services
-    try:
-        async with asyncio.timeout(READY_SECONDS), services.database.connection() as connection:
-            await connection.execute("SELECT 1")
-    except TimeoutError:
-        raise Unavailable(f"The database did not answer within {READY_SECONDS} s.") from None
+    # In a task, because cancelling a statement waits for the server that is not answering.
+    check = asyncio.create_task(services.database.require_writable())
+    check.add_done_callback(lambda task: task.cancelled() or task.exception())
+    await asyncio.wait([check], timeout=READY_SECONDS)
+    if check.cancel():
+        raise Unavailable(f"The database did not answer within {READY_SECONDS} s.")
+    check.result()
     return {"status": "ok"}

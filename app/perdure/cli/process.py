@@ -129,7 +129,8 @@ async def _serve(
     stopping: asyncio.Event,
 ) -> int:
     """Until a signal, or until a part of the process breaks. Gives the exit status."""
-    chores = [asyncio.create_task(listener.run()), asyncio.create_task(services.bus.run())]
+    endless = [listener.run(), services.bus.run(), services.database.watch()]
+    chores = [asyncio.create_task(chore) for chore in endless]
     finishing = [asyncio.create_task(worker.run()) for worker in workers]
     if workers:
         services.catalog.models.warm_up()

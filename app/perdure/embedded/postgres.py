@@ -101,7 +101,7 @@ class _Cluster:
             await asyncio.sleep(1)
             if self._child and not self._child.is_running:
                 log.error("The private Postgres stopped: %s", self._child.last_words())
-                with suppress(StartupError):
+                with suppress(StartupError, OSError):  # a full disk, for example
                     await self._launch()
 
     async def stop(self) -> None:

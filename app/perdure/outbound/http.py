@@ -3,11 +3,14 @@
 httpx only reads URLs here, so that what the egress guard has checked is exactly what is sent.
 """
 
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from ssl import SSLContext
+from typing import Any
 from urllib import request as urllib
+from weakref import WeakSet
 
 import aiohttp
 import httpx
@@ -16,6 +19,8 @@ import yarl
 from perdure import __version__
 
 CONNECT_SECONDS = 10
+STALE_SECONDS = 5
+"""A kept-alive connection that breaks later than this was not stale: the server was at work."""
 HEADER_BYTES = 64 << 10
 """Of one header of a reply. Some sites' security policies are longer than aiohttp's 8 KB."""
 _HEADERS = {"user-agent": f"perdure/{__version__}", "content-type": "application/json"}
@@ -27,6 +32,10 @@ class Unreachable(Exception):
 
 class Interrupted(Exception):
     """The connection broke after the request may have been sent."""
+
+
+class _Stale(Interrupted):
+    """A kept-alive connection broke at once, so its peer had probably closed it."""
 
 
 class Response:
@@ -75,25 +84,32 @@ class Outbound:
         """Unless there is a `method`, POST the body, or GET without one.
 
         A kept-alive connection may be closed by the peer just as a request leaves, which cannot be
-        told from a failure after it arrived. Whoever must know asks for no `reuse`.
+        told from a failure after it arrived. The request is then sent again on a new connection,
+        so whatever may be a write must ask for no `reuse`.
         Without `unpack`, a reply that was compressed unasked is read as it is.
         `tls_name` is the host's name, for a URL that holds its address.
         """
         address = _parse_url(url)
         if address.raw_user or address.raw_password:  # they win, where aiohttp would refuse both
             headers = {name: v for name, v in headers.items() if name.lower() != "authorization"}
+        request = partial(
+            aiohttp.ClientSession.request,
+            method=method or ("GET" if body is None else "POST"),
+            url=address,
+            headers={**_HEADERS, **headers},
+            data=body or None,
+            proxy=self._proxy_for(address),
+            allow_redirects=False,
+            auto_decompress=unpack,
+            ssl=self._tls if address.scheme == "https" else True,
+            server_hostname=tls_name,
+        )
         try:
-            async with self._session(reuse).request(
-                method or ("GET" if body is None else "POST"),
-                address,
-                headers={**_HEADERS, **headers},
-                data=body or None,
-                proxy=self._proxy_for(address),
-                allow_redirects=False,
-                auto_decompress=unpack,
-                ssl=self._tls if address.scheme == "https" else True,
-                server_hostname=tls_name,
-            ) as response:
+            try:
+                response = await request(self._session(reuse))
+            except _Stale:
+                response = await request(self._session(reuse=False))
+            async with response:
                 yield Response(url, response)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
             raise _translate(error) from error
@@ -104,10 +120,11 @@ class Outbound:
 
     def _session(self, reuse: bool) -> aiohttp.ClientSession:
         if reuse not in self._sessions:
+            connector = _Connector(force_close=not reuse)
             self._sessions[reuse] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, force_close=not reuse),
+                connector=connector,
                 cookie_jar=aiohttp.DummyCookieJar(),  # or one caller's would go with the next
-                middlewares=(_only_once,),
+                middlewares=(connector.send_once,),
                 skip_auto_headers=("accept", "accept-encoding"),
                 timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
                 max_field_size=HEADER_BYTES,
@@ -130,14 +147,38 @@ class Outbound:
         return httpx.create_ssl_context()
 
 
-async def _only_once(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """aiohttp would repeat a GET, PUT or DELETE whose connection broke, and it may be a write."""
-    try:
-        return await send(request)
-    except aiohttp.ClientError as error:
-        raise _translate(error) from error
+class _Connector(aiohttp.TCPConnector):
+    """Knows which requests left on a connection that had been used before."""
+
+    def __init__(self, *, force_close: bool) -> None:
+        super().__init__(limit=0, force_close=force_close)
+        self._used: WeakSet[object] = WeakSet()
+        self._reusing: set[aiohttp.ClientRequest] = set()
+
+    async def connect(
+        self, req: aiohttp.ClientRequest, *others: Any, **named: Any
+    ) -> aiohttp.connector.Connection:
+        connection = await super().connect(req, *others, **named)
+        if connection.protocol in self._used:
+            self._reusing.add(req)
+        else:
+            self._used.add(connection.protocol)
+        return connection
+
+    async def send_once(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """Keep aiohttp from repeating a GET, PUT or DELETE that broke off. It may be a write."""
+        began = time.monotonic()
+        try:
+            return await send(request)
+        except aiohttp.ClientError as error:
+            broke = isinstance(error, aiohttp.ClientConnectionError)
+            if broke and request in self._reusing and time.monotonic() - began < STALE_SECONDS:
+                raise _Stale from error
+            raise _translate(error) from error
+        finally:
+            self._reusing.discard(request)
 
 
 @lru_cache(maxsize=256)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
 from uuid import UUID
 
 from pgqueuer import Job, Queries, QueueManager, RetryRequested
@@ -16,9 +16,10 @@ from pgqueuer.core.tm import TaskManager
 
 from perdure.runtime.core import clock, codec
 from perdure.store import queue
-from perdure.store.database import Database, Pool
+from perdure.store.database import Connection, Database, Pool
 from perdure.store.listener import Listener
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 POLL, LEAST_POLL = timedelta(seconds=1), timedelta(seconds=0.1)
@@ -210,11 +211,18 @@ class _PatientDriver:
             callback(_NOTICE)
 
     async def fetch(self, query: str, *args: object) -> list[dict[str, object]]:
-        rows = await self._database.persistently(lambda: self._pool.fetch(query, *args))
+        rows = await self._ask(lambda connection: connection.fetch(query, *args))
         return [dict(row) for row in rows]
 
     async def execute(self, query: str, *args: object) -> str:
-        return await self._database.persistently(lambda: self._pool.execute(query, *args))
+        return await self._ask(lambda connection: connection.execute(query, *args))
+
+    async def _ask(self, statement: Callable[[Connection], Awaitable[T]]) -> T:
+        async def attempt() -> T:
+            async with self._database.connection(self._pool) as connection:
+                return await statement(connection)
+
+        return await self._database.persistently(attempt)
 
     async def notify(self, channel: str, payload: str) -> None:
         await self.execute("SELECT pg_notify($1, $2)", channel, payload)
