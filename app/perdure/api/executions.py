@@ -15,6 +15,7 @@ from perdure.api.routing import (
     Limit,
     Page,
     Position,
+    counted_page,
     needs,
     page,
     reply,
@@ -147,7 +148,7 @@ async def list_action_records(
     call: Call, id: str, cursor: Position = 0, limit: Limit = 100
 ) -> Response:
     records = await call.services.executions.action_records(call.caller.tenant, id)
-    return reply(page(records[cursor:], limit, lambda _: cursor + limit))
+    return reply(counted_page(records, cursor, limit))
 
 
 @router.post("/{id}/cancel", response_model=Execution, openapi_extra=needs("run"))

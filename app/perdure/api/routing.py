@@ -15,10 +15,12 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import NAME_PATTERN
 from perdure.runtime.core.documents import read_document
 from perdure.runtime.core.errors import Invalid, Malformed, TooLarge, Unauthenticated, unknown
+from perdure.runtime.core.patterns import sharing_one_budget
 from perdure.runtime.core.records import Record
 from perdure.runtime.core.threads import in_thread
 from perdure.runtime.core.trace import is_traceparent
 from perdure.services.access import Caller, Scope
+from perdure.services.executions import PAGE_BYTES
 from perdure.services.keys import Keys
 from perdure.services.services import Services
 
@@ -119,7 +121,9 @@ class GatedRoute(APIRoute):
 
         async def answer(call: Call) -> Response:
             try:
-                if isinstance(response := await handle(call), Lasting):
+                with sharing_one_budget():
+                    response = await handle(call)
+                if isinstance(response, Lasting):
                     response.bind(call)
                 return response
             finally:
@@ -139,12 +143,21 @@ def reply(value: object, status: int = 200) -> Response:
 
 
 def page(found: Sequence[T], limit: int, cursor_of: Callable[[T], object]) -> dict[str, Any]:
-    """`found` was asked for with `limit + 1`, to learn whether there is more."""
-    more = len(found) > limit
-    return {
-        "items": found[:limit],
-        "next_cursor": str(cursor_of(found[limit - 1])) if more else None,
-    }
+    """Make a page of the first items. `found` has one more than `limit` if there are more."""
+    items: list[T] = []
+    size = 0
+    for item in found[:limit]:
+        if size >= PAGE_BYTES:
+            break
+        items.append(item)
+        size += len(codec.encode(item))
+    has_more = len(found) > len(items)
+    return {"items": items, "next_cursor": str(cursor_of(items[-1])) if has_more else None}
+
+
+def counted_page(every: Sequence[T], cursor: int, limit: int) -> dict[str, Any]:
+    """Make a page of a list whose cursor is the number of items before it."""
+    return placed_page(list(enumerate(every[cursor : cursor + limit + 1], cursor + 1)), limit)
 
 
 def placed_page(found: Sequence[tuple[int, T]], limit: int) -> dict[str, Any]:

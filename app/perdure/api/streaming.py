@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Self
 
 from fastapi import Response
@@ -12,7 +13,8 @@ from starlette.types import Receive, Scope, Send
 from perdure.api import views
 from perdure.api.routing import Lasting
 from perdure.api.views import View
-from perdure.bus.feeds import Feed, Stopping
+from perdure.bus.buffers import SMALL_BYTES, Reader
+from perdure.bus.feeds import Stopping
 from perdure.runtime.core.errors import Invalid, Unauthenticated
 from perdure.runtime.core.events import LAST_EVENTS
 from perdure.runtime.core.records import ENDED, Execution
@@ -30,6 +32,7 @@ class Stream:
     def __init__(self, services: Services, execution_id: str) -> None:
         self._services, self._held = services, ExitStack()
         self._feed = self._held.enter_context(services.bus.feeds.open(execution_id))
+        self._reader = Reader(services.bus.feeds.buffers)
 
     def __enter__(self) -> Self:
         return self
@@ -50,12 +53,21 @@ class Stream:
             events = views.in_view(events, view)
             return views.public(events) if public else events
 
-        return self.send(execution, _frames(_batches(self._feed, after), choose))
+        return self.send(execution, _frames(self._batches(after), choose))
 
     def replay(self) -> AsyncIterator[list[Logged]]:
         """The whole log, for a stream that was opened after the execution's row was read."""
         self._feed.refresh()
-        return _batches(self._feed, 0)
+        return self._batches(0)
+
+    async def _batches(self, after: int) -> AsyncIterator[list[Logged]]:
+        while events := await self._feed.read(after, self._reader):
+            after, is_last = events[-1].id, events[-1].type in LAST_EVENTS
+            yield events
+            events.clear()  # whoever still refers to it must not keep a large batch in memory
+            self._reader.release()
+            if is_last:
+                return
 
     def send(
         self, execution: Execution, frames: AsyncGenerator[bytes], if_cut: LastWords | None = None
@@ -67,6 +79,7 @@ class Stream:
             frames, headers=headers, ping=self._services.settings.keep_alive_seconds
         )
         response.held, response.frames = self._held.pop_all(), frames
+        response.reader = self._reader
         response.execution_id, response.if_cut = execution.id, if_cut
         return response
 
@@ -75,8 +88,10 @@ class _Response(EventSourceResponse, Lasting):
     """It sends by itself. The library's four tasks and their scopes take 25 KB a stream."""
 
     frames: AsyncGenerator[bytes]
+    reader: Reader
     execution_id: str
     if_cut: LastWords | None
+    _is_mid_frame = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self.held:
@@ -89,39 +104,52 @@ class _Response(EventSourceResponse, Lasting):
                 last = self.if_cut("server_stopping", cause) if self.if_cut else b""
             except Unauthenticated as error:  # others reconnect, and are told then
                 last = self.if_cut(error.code, error.message) if self.if_cut else b""
-            await send({"type": "http.response.body", "body": last})
+            # A client discards a frame that the stream ends in, and resumes from the one before.
+            await send({"type": "http.response.body", "body": b"" if self._is_mid_frame else last})
 
     async def _send_frames(self, receive: Receive, send: Send) -> None:
         """Until they end, or the client goes."""
         try:
             async with self.call.while_valid(), asyncio.timeout(None) as gone:
                 watching = asyncio.create_task(self._watch(receive, send, gone))
+                self.reader.drop = partial(_expire, gone)
                 try:
                     async for frame in self.frames:
-                        await send({"type": "http.response.body", "body": frame, "more_body": True})
+                        await self._send_frame(frame, send)
+                        del frame
                 finally:
+                    self.reader.release()
                     watching.cancel()
                     await self.frames.aclose()
         except TimeoutError:
             if not gone.expired():
                 raise
 
+    async def _send_frame(self, frame: bytes, send: Send) -> None:
+        """Send it in slices, since the transport would buffer all that it is given."""
+        self._is_mid_frame = True
+        for start in range(0, len(frame), SMALL_BYTES):
+            part = frame[start : start + SMALL_BYTES]
+            await send({"type": "http.response.body", "body": part, "more_body": True})
+            self.reader.note_sent(len(part))
+        self._is_mid_frame = False
+
     async def _watch(self, receive: Receive, send: Send, gone: asyncio.Timeout) -> None:
         while True:
             try:
                 async with asyncio.timeout(self.ping_interval):
                     if (await receive())["type"] == "http.disconnect":
-                        return gone.reschedule(0)
+                        return _expire(gone)
             except TimeoutError:
-                await send({"type": "http.response.body", "body": _KEEP_ALIVE, "more_body": True})
+                if not self._is_mid_frame:
+                    await send(
+                        {"type": "http.response.body", "body": _KEEP_ALIVE, "more_body": True}
+                    )
 
 
-async def _batches(feed: Feed, after: int) -> AsyncIterator[list[Logged]]:
-    while events := await feed.read(after):
-        yield events
-        if events[-1].type in LAST_EVENTS:
-            return
-        after = events[-1].id
+def _expire(timeout: asyncio.Timeout) -> None:
+    if not timeout.expired():
+        timeout.reschedule(0)
 
 
 async def _frames(
@@ -135,3 +163,4 @@ async def _frames(
                     for id, t, data in chosen
                 ]
             )
+            chosen.clear()

@@ -10,8 +10,8 @@ from perdure.api.routing import (
     Limit,
     Page,
     Position,
+    counted_page,
     needs,
-    page,
     reply,
 )
 from perdure.runtime.core.declared import Declared
@@ -37,7 +37,7 @@ async def get_board(call: Call, id: str) -> Response:
 async def list_evidence(call: Call, id: str, cursor: Position = 0, limit: Limit = 100) -> Response:
     """The ledger, oldest first. A card's evidence enters it when an attempt ends."""
     ledger = await call.services.tasks.evidence(call.caller.tenant, id)
-    return reply(page(ledger[cursor:], limit, lambda _: cursor + limit))
+    return reply(counted_page(ledger, cursor, limit))
 
 
 @router.post(

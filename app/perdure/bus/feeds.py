@@ -2,14 +2,18 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import takewhile
+from typing import TypeVar
 
+from perdure.bus.buffers import SMALL_BYTES, Buffers, Reader
 from perdure.runtime.core.errors import Unavailable
 from perdure.store import log
 from perdure.store.database import Database
 from perdure.store.log import Logged
+
+T = TypeVar("T")
 
 RECENT_BYTES = 4 << 10
 POLL_SECONDS = 1.0
@@ -30,13 +34,16 @@ class Feed:
         self._recent: deque[tuple[list[Logged], int]] = deque()
         self._recent_bytes = 0
         self._changed = asyncio.Event()
+        self._next_in_line = asyncio.Lock()
+        """So that one execution's many readers take only one place in the line for room."""
         self._stale = self._stopped = self._is_deleted = False
         self._refreshing: asyncio.Task[None] | None = None
 
-    async def read(self, after: int) -> list[Logged]:
-        """The next events, once there are any; none if the execution has been deleted.
+    async def read(self, after: int, reader: Reader | None = None) -> list[Logged]:
+        """Give the next events, once there are any; none if the execution has been deleted.
 
-        It waits out an outage. Raises Stopping.
+        A large batch first waits for room in the `reader`'s buffer. It waits out an outage too.
+        Raises Stopping.
         """
         while after >= self.head:
             if self._is_deleted:
@@ -44,10 +51,32 @@ class Feed:
             if self._stopped:
                 raise Stopping
             await self._changed.wait()
-        if self._recent and self._recent[0][0][0].id <= after + 1:
-            newer = [*takewhile(lambda kept: kept[0][-1].id > after, reversed(self._recent))]
-            return [event for batch, _ in reversed(newer) for event in batch if event.id > after]
-        return await self._database.persistently(lambda: self._fetch(after))
+        found = self._recent_after(after)
+        if found is None:
+            found = await self._query(log.read_small, after, SMALL_BYTES)
+        if isinstance(found, list):
+            return found
+        if reader:
+            async with self._next_in_line:
+                await reader.reserve(found)
+        recent = self._recent_after(after, most_bytes=found)
+        return recent if isinstance(recent, list) else await self._query(log.read_batch, after)
+
+    def _recent_after(self, after: int, most_bytes: int = SMALL_BYTES) -> list[Logged] | int | None:
+        """Give those events if they are kept here; or only their size, if that is too large."""
+        if not self._recent or self._recent[0][0][0].id > after + 1:
+            return None
+        newer = [*takewhile(lambda kept: kept[0][-1].id > after, reversed(self._recent))]
+        if (size := sum(size for _, size in newer)) > most_bytes:
+            return size
+        return [event for batch, _ in reversed(newer) for event in batch if event.id > after]
+
+    async def _query(self, query: Callable[..., Awaitable[T]], *arguments: int) -> T:
+        async def attempt() -> T:
+            async with self._database.connection() as connection:
+                return await query(connection, self._execution_id, *arguments)
+
+        return await self._database.persistently(attempt)
 
     def push(self, batch: list[Logged]) -> None:
         if batch[0].id <= self.head:
@@ -104,6 +133,7 @@ class Feed:
 class Feeds:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.buffers = Buffers()
         self._feeds: dict[str, Feed] = {}
         self._stopped = False
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -11,6 +12,8 @@ from starlette.types import ASGIApp
 from perdure.runtime.core.errors import StartupError
 
 GOODBYE_SECONDS = 2
+STALL_SECONDS = 60
+UNSENT_BYTES = 128 << 10
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -20,6 +23,7 @@ def bind(host: str, port: int) -> socket.socket:
         listener = socket.socket(family, socket.SOCK_STREAM)
         try:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            _bound_stalled_peers(listener)
             listener.bind(address)
         except OSError:
             listener.close()
@@ -29,6 +33,13 @@ def bind(host: str, port: int) -> socket.socket:
     except UnicodeError:
         raise StartupError(f"Cannot listen on {host!r}: it is not a host name.") from None
     return listener
+
+
+def _bound_stalled_peers(listener: socket.socket) -> None:
+    """Have Linux hold little for a client that does not read, and then close its connection."""
+    if sys.platform == "linux":
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALL_SECONDS * 1000)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, UNSENT_BYTES)
 
 
 def url_of(listener: socket.socket) -> str:

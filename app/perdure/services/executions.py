@@ -30,6 +30,8 @@ from perdure.store.executions import Row
 from perdure.store.intake import Intake, NewExecution
 from perdure.store.log import Logged
 
+PAGE_BYTES = 8 << 20
+"""A page of any list ends with the item that takes it past this."""
 _SETTLING = LAST_EVENTS | {"execution.waiting"}
 
 
@@ -115,7 +117,9 @@ class Executions:
     async def search(
         self, tenant: str, filters: dict[str, str | None], before: str | None, limit: int
     ) -> list[Execution]:
-        return await executions.search(self.database, tenant, filters, before, limit)
+        """Give up to `limit`, but only one more than a page of PAGE_BYTES can hold."""
+        most_bytes = 2 * PAGE_BYTES  # as stored, which need not be quite as shown
+        return await executions.search(self.database, tenant, filters, before, limit, most_bytes)
 
     async def cancel(self, tenant: str, id: str) -> Execution:
         """Needs no worker. One that has ended stays as it ended."""
@@ -129,11 +133,16 @@ class Executions:
         return execution
 
     async def events(self, tenant: str, id: str, after: int, limit: int) -> list[Logged]:
+        """Give up to `limit`, but not many more than a page of PAGE_BYTES can hold."""
         events: list[Logged] = []
+        size = 0
         async with self.database.connection() as connection:
             found(await executions.find(connection, tenant, id), id)
             while len(events) < limit and (page := await log.read(connection, id, after)):
                 events += page
+                if size > 2 * PAGE_BYTES:
+                    break
+                size += sum(len(event.data) for event in page)
                 after = page[-1].id
         return events[:limit]
 

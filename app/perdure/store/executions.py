@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.records import ENDED, Execution, Usage
@@ -60,7 +60,9 @@ async def search(
     filters: Mapping[str, str | None],
     before: str | None,
     limit: int,
+    most_bytes: int,
 ) -> list[Execution]:
+    """List the newest, up to the one after that which takes their size past `most_bytes`."""
     column = tables.executions.c
     statement = select(*_COLUMNS).where(column.tenant == tenant)
     statement = statement.where(
@@ -68,8 +70,12 @@ async def search(
     )
     if before:
         statement = statement.where(column.id < before)
-    rows = await database.query(statement.order_by(column.id.desc()).limit(limit))
-    return [as_execution(row) for row in rows]
+    # A stored value's length is known without reading it.
+    size = func.octet_length(column.metadata) + func.coalesce(func.octet_length(column.outcome), 0)
+    ahead = func.sum(size).over(order_by=column.id.desc(), rows=(None, -2)).label("ahead")
+    found = statement.add_columns(ahead).order_by(column.id.desc()).limit(limit).subquery()
+    within = select(found).where(func.coalesce(found.c.ahead, 0) < most_bytes)
+    return [as_execution(row) for row in await database.query(within.order_by(found.c.id.desc()))]
 
 
 def as_execution(row: Row) -> Execution:

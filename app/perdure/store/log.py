@@ -1,7 +1,7 @@
 """An execution's events as they are stored: encoded once, numbered, a batch to a row."""
 
 from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.events import Event
@@ -53,10 +53,42 @@ async def read(connection: Connection, execution_id: str, after: int) -> list[Lo
         execution_id,
         after,
     )
+    return _decode(rows, after)
+
+
+async def read_small(
+    connection: Connection, execution_id: str, after: int, most_bytes: int
+) -> list[Logged] | int:
+    """Read the next events, within that size. If the next batch alone is larger, give its size."""
+    rows = await connection.fetch(
+        f"""SELECT last_id, CASE WHEN size <= $3 THEN batch END, size FROM (
+                SELECT last_id, batch, octet_length(batch) AS size,
+                    sum(octet_length(batch)) OVER (
+                        ORDER BY last_id ROWS UNBOUNDED PRECEDING) AS total
+                FROM events WHERE execution_id = $1 AND last_id > $2
+                ORDER BY last_id LIMIT {PAGE_ROWS}) AS page
+            WHERE total <= $3 OR total = size ORDER BY last_id""",
+        execution_id,
+        after,
+        most_bytes,
+    )
+    if rows and rows[0][1] is None:
+        return int(rows[0]["size"])
+    return _decode(rows, after)
+
+
+async def read_batch(connection: Connection, execution_id: str, after: int) -> list[Logged]:
+    """Read the rest of the next batch, whatever its size."""
+    sql = """SELECT last_id, batch FROM events WHERE execution_id = $1 AND last_id > $2
+             ORDER BY last_id LIMIT 1"""
+    return _decode(await connection.fetch(sql, execution_id, after), after)
+
+
+def _decode(rows: Sequence[Any], after: int) -> list[Logged]:
     events = []
-    for last_id, batch in rows:
-        lines = batch.encode().split(b"\n")
-        for id, line in enumerate(lines, last_id - len(lines) + 1):
+    for row in rows:
+        lines = row[1].encode().split(b"\n")
+        for id, line in enumerate(lines, row[0] - len(lines) + 1):
             if id > after:
                 start = line.index(b'"type":"') + 8
                 events.append(Logged(id, line[start : line.index(b'"', start)].decode(), line))

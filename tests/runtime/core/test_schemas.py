@@ -1,93 +1,161 @@
-import copy
-from datetime import datetime, time, timedelta
+"""Explaining a violation, and what that may cost."""
 
+from typing import Annotated, Literal
+
+import jsonschema_rs
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field
 
-from perdure.runtime.core.nullable import expand_nullable
-from perdure.runtime.core.schemas import fits, violations
+from perdure.runtime.core import schemas, violations
+from perdure.runtime.core.patterns import sharing_one_budget
 
-TEXT, NULLABLE = {"type": "string"}, {"nullable": True}
-REFERENCE = {"$ref": "#/$defs/Text"}
+NODE = {"$ref": "#/$defs/node"}
+DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+TEXT = {"type": "string"}
+
+
+class Number(BaseModel):
+    kind: Literal["number"]
+    value: int
+
+
+class Sum(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    left: "Term"
+    right: "Term | None" = None
+    kind: Literal["sum"]
+
+
+class Product(Sum):
+    kind: Literal["product"]
+
+
+Term = Annotated[Number | Sum | Product, Field(discriminator="kind")]
+
+
+def nested(depth, leaf, **more):
+    for _ in range(depth):
+        leaf = {"left": leaf} | more
+    return leaf
+
+
+@pytest.fixture
+def looks(monkeypatch):
+    """How often the library was asked to explain something."""
+    asked, check = [], violations.Explainer.check
+
+    def counted(self, failure, **options):
+        asked.append(options["only_first"])
+        return check(self, failure, **options)
+
+    monkeypatch.setattr(violations.Explainer, "check", counted)
+    return asked
+
+
+def test_one_wrong_leaf_deep_in_a_tagged_union_is_named(looks):
+    value = nested(60, {"kind": "number", "value": "1"}, kind="sum")
+    [violation] = schemas.violations(Sum.model_json_schema(), value)
+    assert violation == "left." * 60 + 'value: "1" is not of type "integer"'
+    assert len(looks) < 60 * 10
+
+
+@pytest.mark.parametrize("word", ["anyOf", "oneOf", "allOf"])
+def test_branches_that_cannot_be_told_apart_are_not_all_followed(looks, word):
+    branches = [{"type": "object", "properties": {"left": NODE}, "title": t} for t in "abcd"]
+    found = schemas.violations(NODE | {"$defs": {"node": {word: branches}}}, nested(90, 1))
+    assert (bool(found), len(looks) < 5000) == (True, True)
+
+
+def test_of_very_many_errors_only_the_first_is_built(looks):
+    found = schemas.violations({"items": TEXT}, [1] * 100_000)
+    assert (found, looks) == (['[0]: 1 is not of type "string"'], [True])
+    assert len(schemas.violations({"items": TEXT}, [1] * 50)) == 10
 
 
 @pytest.mark.parametrize(
-    "schema",
+    ("schema", "value", "violation"),
     [
-        TEXT,
-        {"type": ["string", "array"]},
-        TEXT | {"enum": ["a"]},
-        {"const": "a"},
-        REFERENCE,
-        {"allOf": [REFERENCE]},
-        {"anyOf": [REFERENCE, {"type": "array"}]},
-        TEXT | {"oneOf": [{"minLength": 1}, {"minLength": 2}]},
+        (
+            {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+            {"a": 1, "b": 1},
+            "fits more than one of the alternatives, and may fit only one",
+        ),
+        (
+            {"$defs": {"node": {"properties": {"a": TEXT}}}, "unevaluatedProperties": False} | NODE,
+            {"a": 1},
+            'a: 1 is not of type "string"',
+        ),
+        (
+            DRAFT_7 | {"items": [{"$ref": "#/definitions/a%20b"}], "definitions": {"a b": TEXT}},
+            [1],
+            '[0]: 1 is not of type "string"',
+        ),
+        (
+            {"$id": "https://example.com/a", "properties": {"id": NODE}, "$defs": {"node": TEXT}},
+            {"id": 1},
+            'id: 1 is not of type "string"',
+        ),
+        (
+            {"properties": {"anyOf": {"enum": [{"$ref": "x"}]}, "7": {"anyOf": [False, TEXT]}}},
+            {"anyOf": {"$ref": "x"}, "7": ["\ud800"]},
+            "7: fits none of the alternatives",
+        ),
+        ({"properties": {"a": TEXT | {"nullable": True}, "b": TEXT}}, {"a": None, "b": 1}, "b: 1 "),
     ],
 )
-def test_nullable_admits_null_and_nothing_else(schema):
-    def check(value, **more):
-        whole = {"items": {"properties": {"default": schema | more}}, "$defs": {"Text": TEXT}}
-        return fits(whole, [{"default": value}])
-
-    assert [check(value, nullable=True) for value in (None, "a", 1)] == [True, True, False]
-    assert not check(None)
-    assert not check(None, nullable=False)
+def test_other_forms_of_schema_are_explained_too(schema, value, violation):
+    [found] = schemas.violations(schema, value)
+    assert found.startswith(violation)
 
 
-def test_references_into_a_nullable_union_and_into_components_still_lead_there():
-    schema = {
-        "properties": {
-            "a/b": {"anyOf": [TEXT, {"type": "integer"}]} | NULLABLE,
-            "number": {"$ref": "#/properties/a~1b/anyOf/1"},
-            "either": {"$ref": "#/properties/a~1b/anyOf/1"} | NULLABLE,
-            "name": {"$ref": "#/components/schemas/Name"},
-        },
-        "components": {"schemas": {"Name": TEXT | NULLABLE}},
-    }
-    assert fits(schema, {"a/b": None, "number": 1, "either": None, "name": None})
-    assert violations(schema, {"number": None}) == ['number: null is not of type "integer"']
-    assert fits(schema, {"either": 1, "name": None})
-    assert not fits(schema, {"either": "a"})
-
-
-def test_data_that_looks_like_the_keyword_is_left_alone_and_so_is_the_original():
-    schema = {"properties": {"nullable": True, "a": {"const": NULLABLE}, "b": TEXT | NULLABLE}}
-    original = copy.deepcopy(schema)
-    expected = schema["properties"] | {"b": {"type": ["string", "null"]}}
-    assert (expand_nullable(schema), schema) == ({"properties": expected}, original)
-
-
-def test_what_fits_by_the_standard_still_fits():
-    assert fits({"oneOf": [TEXT | NULLABLE, {"type": "null"}]}, None)
-    local = {"oneOf": [{"format": "time"}, {"pattern": r"^\d\d:\d\d$"}]}
-    assert fits(local, "09:30", for_tool=True)
-
-
-@pytest.mark.parametrize(
-    ("format", "text", "is_taken"),
-    [
-        ("date-time", "2027-03-02T09:30:00", True),
-        ("date-time", "2027-03-02 09:30", True),
-        ("date-time", "2027-03-02T09:30+01:00", True),
-        ("date-time", "2027-02-30T09:30:00", False),
-        ("date-time", "2027-03-02", False),
-        ("date-time", "tomorrow", False),
-        ("time", "09:30", True),
-        ("time", "24:30:00", False),
-        ("time", "09:30:00\n", False),
-        ("duration", "PT1H0.5S", True),
-        ("duration", "PT", False),
-        ("duration", "1 hour", False),
-    ],
+KEYS = st.sampled_from("ab")
+VALUES = st.recursive(
+    st.sampled_from([None, 1, "a"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner),
+    max_leaves=6,
 )
-def test_only_a_tool_takes_more_times_than_rfc_3339(format, text, is_taken):
-    assert (not violations({"format": format}, text, for_tool=True)) == is_taken
-    assert violations({"format": format}, text)
+SCHEMAS = st.recursive(
+    st.sampled_from([TEXT, {"const": 1}, {"required": ["a"]}, {"items": {"$ref": "#"}}, False]),
+    lambda inner: (
+        st.dictionaries(
+            st.sampled_from(["anyOf", "oneOf", "allOf"]), st.lists(inner, min_size=1, max_size=3)
+        )
+        | st.dictionaries(st.sampled_from(["not", "if", "then", "items", "propertyNames"]), inner)
+        | st.fixed_dictionaries({"properties": st.dictionaries(KEYS, inner)})
+    ),
+    max_leaves=8,
+)
 
 
-@given(st.one_of(map(st.from_type, (datetime, time, timedelta))))
-def test_a_tool_takes_every_time_that_pydantic_writes(value):
-    adapter = TypeAdapter(type(value))
-    assert fits(adapter.json_schema(), adapter.dump_python(value, mode="json"), for_tool=True)
+@settings(max_examples=300)
+@given(SCHEMAS, VALUES)
+def test_there_is_a_violation_exactly_when_the_library_finds_one(schema, value):
+    schema = {"allOf": [schema]}
+    assert bool(schemas.violations(schema, value)) != jsonschema_rs.is_valid(schema, value)
+
+
+def with_patterns(pattern, numbers):
+    return {"properties": {f"p{n}": {"pattern": f"^{pattern}{n}$"} for n in numbers}}
+
+
+def test_patterns_are_bounded_by_what_they_compile_to():
+    assert schemas.check_schema(with_patterns(r"[a-z]+\d{4}", range(500)))
+    assert schemas.check_schema(with_patterns(r"\p{L}{1,100}", range(4)))
+    with pytest.raises(ValueError, match="give a maxLength"):
+        schemas.check_schema(with_patterns(r"\p{L}{1,100}", range(400)))
+
+
+def test_one_request_s_schemas_share_that_bound():
+    with sharing_one_budget():
+        for _ in range(3):
+            schemas.check_schema(with_patterns(r"\p{L}{1,100}", range(3)))
+        with pytest.raises(ValueError, match="patterns compile to more"):
+            schemas.check_schema(with_patterns(r"\p{L}{1,100}", range(3, 6)))
+
+
+def test_a_check_that_would_be_quadratic_is_refused():
+    schema = {"items": {"enum": [[n] for n in range(20_000)]}}
+    assert schemas.violations(schema, [[19_999]] * 10) == []
+    assert "too large for this schema" in schemas.violations(schema, [[19_999]] * 20_000)[0]

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
 from pydantic.alias_generators import to_camel
 
 from perdure.api.routing import Call
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import read_as
+from perdure.runtime.core.declared import Received, read_as
 from perdure.runtime.core.errors import Invalid
 from perdure.runtime.core.records import Execution
 from perdure.runtime.request import ExecutionRequest
@@ -18,7 +18,7 @@ from perdure.services.definitions import Definition
 _PAGE = 500
 
 
-class CamelCase(BaseModel):
+class CamelCase(Received):
     model_config = ConfigDict(alias_generator=to_camel)
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from perdure.api.doors.agents import Said, as_request
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import TextOr
+from perdure.runtime.core.declared import Received, TextOr
 from perdure.runtime.core.errors import Invalid
 from perdure.runtime.request import ExecutionRequest
 
@@ -43,7 +43,7 @@ class ChatFile(BaseModel):
 _Part = Annotated[ChatText | ChatImage | ChatFile, Field(discriminator="type")]
 
 
-class ChatMessage(BaseModel):
+class ChatMessage(Received):
     role: Literal["system", "developer", "user", "assistant"]
     content: TextOr[str, list[_Part]] | None = None
 
@@ -77,7 +77,7 @@ class ChatStreamOptions(BaseModel):
     include_usage: bool = False
 
 
-class ChatRequest(BaseModel):
+class ChatRequest(Received):
     """Other fields, such as `temperature`, become the execution's `options`."""
 
     model_config = ConfigDict(extra="allow")

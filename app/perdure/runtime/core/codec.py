@@ -18,6 +18,10 @@ Json = Any
 """A value made of dicts, lists, strings, numbers, booleans and None."""
 
 MAX_DEPTH = 100
+MAX_VALUES, MAX_CONTAINERS = 2_000_000, 500_000
+"""In each 16 MiB of JSON from outside. Three bytes of it can become a list of sixty."""
+_ALLOWANCE_BYTES = 16 << 20
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[{,'))
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -45,9 +49,43 @@ def loads(data: bytes | str) -> Json:
 
 def loads_untrusted(data: bytes | str) -> Json:
     """Read JSON from outside, refusing what could not be stored and read back."""
+    check_density(data)
     value = loads(data)
     check_storable(value)
     return value
+
+
+def count_values(data: bytes) -> tuple[int, int]:
+    """Count JSON's values, and the arrays and objects among them, without building any.
+
+    An empty array or object counts as two values.
+    """
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # Whether a mark is inside a string does not change when two quotes that touch are taken out.
+    marks = unescaped.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
+    commas = containers = 0
+    is_in_string = False
+    for start in range(0, len(marks), 1 << 16):
+        pieces = marks[start : start + (1 << 16)].split(b'"')
+        outside = b"".join(pieces[is_in_string::2])
+        is_in_string ^= len(pieces) % 2 == 0
+        commas += outside.count(b",")
+        containers += len(outside) - outside.count(b",")
+    return 1 + commas + containers, containers
+
+
+def check_density(data: bytes | str) -> None:
+    """Raise ValueError for JSON that would take far more memory than its size."""
+    if len(data) <= MAX_CONTAINERS:
+        return
+    shares = max(1.0, len(data) / _ALLOWANCE_BYTES)
+    values, containers = count_values(
+        data.encode(errors="replace") if isinstance(data, str) else data
+    )
+    if containers > (most := int(MAX_CONTAINERS * shares)):
+        raise ValueError(f"it has more than {most} arrays and objects")
+    if values > (most := int(MAX_VALUES * shares)):
+        raise ValueError(f"it has more than {most} values")
 
 
 def check_storable(value: Json) -> None:

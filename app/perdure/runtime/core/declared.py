@@ -10,17 +10,20 @@ from pydantic import (
     ConfigDict,
     Discriminator,
     Field,
+    GetCoreSchemaHandler,
     Tag,
     ValidationError,
     model_validator,
 )
-from pydantic_core import PydanticCustomError
+from pydantic_core import CoreSchema, PydanticCustomError
 
 from perdure.runtime.core.errors import Invalid, unknown
 from perdure.runtime.core.paths import path_of
 
 NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"
 TEN_YEARS = 315_360_000
+_COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict")
+_NOT_SCHEMAS = ("default", "metadata", "serialization")
 _TAG = re.compile(r"<\w+>")
 
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
@@ -41,7 +44,31 @@ Switch = Annotated[
 """Options that `true` turns on as they are by default."""
 
 
-class Declared(BaseModel):
+def _fail_fast(node: object, seen: set[int]) -> None:
+    if not isinstance(node, dict | list | tuple) or id(node) in seen:
+        return
+    seen.add(id(node))
+    if isinstance(node, dict):
+        if node.get("type") in _COLLECTIONS:
+            node["fail_fast"] = True
+        is_schema = isinstance(node.get("type"), str)  # and not a map of fields
+        node = [part for key, part in node.items() if not (is_schema and key in _NOT_SCHEMAS)]
+    for part in node:
+        _fail_fast(part, seen)
+
+
+class Received(BaseModel):
+    """A model of input. Its lists and maps stop at their first bad item, however many there are."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(
+        cls, source: type[BaseModel], handler: GetCoreSchemaHandler
+    ) -> CoreSchema:
+        _fail_fast(schema := handler(source), set())
+        return schema
+
+
+class Declared(Received):
     """Immutable, and refuses a key it does not know, naming the nearest one that it does."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)

@@ -15,6 +15,8 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.paths import Segments
 
 MAX_YAML_CHARACTERS = 2 << 20
+MAX_YAML_MARKS = 50_000
+"""Each line, comma, colon, dash and bracket may begin a value, and the parser is slow over each."""
 MAX_NODES = 200_000
 """Counted with aliases expanded, which a few lines can otherwise make enormous."""
 
@@ -25,6 +27,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _TYPED, _TEXT = ("null", "bool", "int", "float"), ("str", "timestamp", "value", "merge")
+_BEGIN_VALUES = ("\n", "\x85", "\u2028", "\u2029", ",", "[", "{", ": ", "- ", "? ", "-\t")
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -45,6 +48,7 @@ def decode(data: bytes) -> str:
 def read_document(data: bytes) -> Json:
     """JSON, or YAML 1.2, in which `no` and `on` are words. Raises ValueError with the line."""
     text = decode(data)
+    codec.check_density(text)
     try:
         value = codec.loads(text)
     except ValueError:
@@ -59,6 +63,10 @@ def read_yaml(
     """Where `is_text`, `1.10` and `true` stay as they were typed."""
     if len(text) > MAX_YAML_CHARACTERS:
         raise ValueError(f"YAML may have at most {MAX_YAML_CHARACTERS} characters; use JSON")
+    if sum(map(text.count, _BEGIN_VALUES)) > MAX_YAML_MARKS:
+        raise ValueError(
+            f"YAML may have at most {MAX_YAML_MARKS} lines, keys, items and commas; use JSON"
+        )
     yaml = YAML(typ="safe", pure=True)
     yaml.composer.warn_double_anchors = False  # they are valid, and the warning quotes the text
     try:

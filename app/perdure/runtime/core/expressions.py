@@ -6,11 +6,12 @@ Only definitions are evaluated. `views.py` hands data to the engine; `ordering.p
 
 import re
 from collections.abc import Mapping, Sequence, Sized
-from functools import cache, lru_cache
+from functools import cache
 
 import minijinja
 
 from perdure.runtime.core import codec
+from perdure.runtime.core.caching import cached_by_text
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Failure
 from perdure.runtime.core.ordering import Unordered, ordered, with_strict_order
@@ -54,7 +55,7 @@ def evaluate(template: str, names: Mapping[str, Json]) -> Json:
     return "".join(texts)
 
 
-@lru_cache(maxsize=4096)
+@cached_by_text
 def split(template: str) -> tuple[str, ...]:
     """Text and expressions in turn, starting and ending with text. Raises ValueError."""
     parts: list[str] = []
@@ -68,7 +69,7 @@ def split(template: str) -> tuple[str, ...]:
     return (*parts, template[position:])
 
 
-@lru_cache(maxsize=4096)
+@cached_by_text
 def names_in(template: str) -> frozenset[str]:
     """The names that its expressions read from outside."""
     engine = _engine()

@@ -1,16 +1,9 @@
 """Turning OpenAPI's `nullable: true` into standard JSON Schema."""
 
-from collections.abc import Iterator
-from urllib.parse import quote
-
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.schema_cost import resolve
+from perdure.runtime.core.schema_cost import resolve, walk_subschemas
 
-_DATA = frozenset({"const", "enum", "default", "example", "examples"})
-_MAPS = frozenset(
-    {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
-)
 _APPLICATORS = ("$ref", "$dynamicRef", "allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 
 
@@ -20,7 +13,7 @@ def expand_nullable(schema: Json) -> Json:
     if b'"nullable":true' not in encoded:
         return schema
     root = codec.loads(encoded)
-    parts = [part for _, part in _subschemas(root, "#")]
+    parts = [part for _, part in walk_subschemas(root)]
     references = [
         (part, resolve(root, part["$ref"])) for part in parts if isinstance(part.get("$ref"), str)
     ]
@@ -49,23 +42,4 @@ def _admit_null(schema: dict[str, Json]) -> dict[str, Json]:
 
 
 def _pointers(root: Json) -> dict[int, str]:
-    return {id(part): pointer for pointer, part in _subschemas(root, "#")}
-
-
-def _subschemas(schema: Json, pointer: str) -> Iterator[tuple[str, dict[str, Json]]]:
-    """Yield each subschema with its pointer, also under unknown keywords such as `components`."""
-    if isinstance(schema, list):
-        for index, part in enumerate(schema):
-            yield from _subschemas(part, f"{pointer}/{index}")
-    elif isinstance(schema, dict):
-        yield pointer, schema
-        for word, value in schema.items():
-            if word in _MAPS and isinstance(value, dict):
-                for name, part in value.items():
-                    yield from _subschemas(part, f"{pointer}/{word}/{_escape(name)}")
-            elif word not in _DATA:
-                yield from _subschemas(value, f"{pointer}/{_escape(word)}")
-
-
-def _escape(key: str) -> str:
-    return quote(key.replace("~", "~0").replace("/", "~1"), safe="$", errors="replace")
+    return {id(part): pointer for pointer, part in walk_subschemas(root)}

@@ -7,7 +7,8 @@ let the call through. It has no hook for operators, so they are rewritten as cal
 import operator
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+
+from perdure.runtime.core.caching import cached_by_text
 
 OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[<>=!]=|\.?\w+|\s+|.""", re.DOTALL)
@@ -34,7 +35,7 @@ def ordered(left: object, *rest: object) -> bool:
     return True
 
 
-@lru_cache(maxsize=4096)
+@cached_by_text
 def with_strict_order(expression: str) -> str:
     """The expression's syntax must have been checked."""
     has_order = "<" in expression or ">" in expression

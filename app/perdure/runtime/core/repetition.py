@@ -7,7 +7,8 @@ the arguments of a few filters. The engine has no hook for either, so guards are
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+
+from perdure.runtime.core.caching import cached_by_text
 
 MAX_ARGUMENT_LENGTH = 1000
 MAX_INDENT = 8
@@ -44,7 +45,7 @@ def argument(filter: str, has_more: bool, value: object) -> object:
     return value
 
 
-@lru_cache(maxsize=4096)
+@cached_by_text
 def with_guards(expression: str) -> str:
     """The expression's syntax must have been checked."""
     if not any(sign in expression for sign in ("*", *_REPEATING)):

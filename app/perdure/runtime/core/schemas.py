@@ -1,44 +1,48 @@
 """JSON Schema checks, with messages that a person or a model can act on."""
 
-from functools import lru_cache
-from itertools import islice
+from contextlib import suppress
+from functools import cached_property
 from typing import Annotated
 
 import jsonschema_rs
-from jsonschema_rs import ValidationError, ValidationErrorKind
+from jsonschema_rs import ValidationError
 from pydantic import AfterValidator, BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from perdure.runtime.core import codec
+from perdure.runtime.core.caching import cached
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.nullable import expand_nullable
 from perdure.runtime.core.paths import path_of
-from perdure.runtime.core.schema_cost import check_cost
+from perdure.runtime.core.patterns import check_patterns, measure_patterns
+from perdure.runtime.core.schema_cost import measure_cost
 from perdure.runtime.core.time_formats import TOOL_FORMATS
+from perdure.runtime.core.violations import Explainer, Formats, describe
 
 MAX_SCHEMA_BYTES = 1 << 20
-MAX_VIOLATIONS, MAX_REASONS = 10, 5
+MAX_CHECKS = 100_000_000
+"""A value's parts, times the checks that may apply to each."""
+CACHE_BYTES = 64 << 20
+_CHEAP = 50
+"""With so few checks for each part, no value that can be sent reaches MAX_CHECKS."""
+_COMPILED_PER_BYTE = 60
+_REFUSED = (ValueError, jsonschema_rs.ReferencingError)
 
 
 def fits(schema: Json, value: Json, *, for_tool: bool = False) -> bool:
     """Tell whether `value` fits `schema`. What goes to a tool may hold local times."""
-    encoded = codec.encode(schema)
-    # By the standard alone first: within `oneOf` or `not`, admitting more can refuse a value.
-    return _is_valid(_compile(encoded), value) or _is_valid(_widen(encoded, for_tool), value)
+    compiled = _compile(codec.encode(schema))
+    return not compiled.is_too_costly(value) and compiled.admits(value, for_tool)
 
 
 def violations(schema: Json, value: Json, *, for_tool: bool = False) -> list[str]:
-    """Where and how `value` breaks `schema`; empty if it fits."""
-    if fits(schema, value, for_tool=for_tool):
+    """Say where and how `value` breaks `schema`; nothing if it fits."""
+    compiled = _compile(codec.encode(schema))
+    if compiled.is_too_costly(value):
+        return [f"it is too large for this schema, and would take over {MAX_CHECKS} checks"]
+    if compiled.admits(value, for_tool):
         return []
-    validator = _widen(codec.encode(schema), for_tool)
-    try:
-        errors = list(islice(validator.iter_errors(value), MAX_VIOLATIONS))
-    except ValueError:
-        errors = list(
-            islice(validator.iter_errors(codec.without_surrogates(value)), MAX_VIOLATIONS)
-        )
-    return [_explain(cause) for error in errors for cause in _causes(error)][:MAX_VIOLATIONS]
+    return (compiled.for_tools if for_tool else compiled.for_answers).explain(value)
 
 
 def schema_for_model(arguments: type[BaseModel], *, lean: bool = True) -> dict[str, Json]:
@@ -62,64 +66,68 @@ class _Lean(_WithoutTitles):
         super().update_with_validations(json_schema, core_schema, kept)
 
 
-def _causes(error: ValidationError) -> list[ValidationError]:
-    """For a union: what is wrong in the branch that the value was meant for, if that is plain."""
-    branches = _branches(error)
-    meant = [branch for branch in branches if not any(_rules_out(each, error) for each in branch)]
-    if len(meant) != 1:
-        return [error]
-    return [cause for each in meant[0] for cause in _causes(each)]
+class _Lenient:
+    """A schema that honours `nullable`, and perhaps takes the times that tools do."""
+
+    def __init__(self, schema: Json, formats: Formats, cost: int) -> None:
+        self._schema = expand_nullable(schema)
+        self._formats = formats
+        self._cost = cost
+        try:
+            self.validator = _validator_for(self._schema, formats)
+        except _REFUSED:  # a reference that could not be followed
+            self._schema = schema
+            self.validator = _validator_for(schema, formats)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self._schema, self._formats, self._cost)
+
+    def explain(self, value: Json) -> list[str]:
+        with suppress(*_REFUSED):
+            return self._explainer.explain(codec.without_surrogates(value))
+        return ["does not fit the schema"]
 
 
-def _branches(error: ValidationError) -> list[list[ValidationError]]:
-    kinds = ValidationErrorKind
-    return error.kind.context if isinstance(error.kind, kinds.AnyOf | kinds.OneOfNotValid) else []
+class _Compiled:
+    """A schema's validators. All but the first are made only once a value has failed that."""
+
+    def __init__(self, encoded: bytes) -> None:
+        self._schema = codec.without_surrogates(codec.loads(encoded))
+        self._cost = measure_cost(self._schema)
+        self._strict = _validator_for(self._schema, None)
+        self.size = _COMPILED_PER_BYTE * len(encoded) + measure_patterns(self._schema)
+
+    @cached_property
+    def for_answers(self) -> _Lenient:
+        return _Lenient(self._schema, None, self._cost)
+
+    @cached_property
+    def for_tools(self) -> _Lenient:
+        return _Lenient(self._schema, TOOL_FORMATS, self._cost)
+
+    def is_too_costly(self, value: Json) -> bool:
+        if self._cost <= _CHEAP:
+            return False
+        return codec.count_values(codec.encode(value))[0] * self._cost > MAX_CHECKS
+
+    def admits(self, value: Json, for_tool: bool) -> bool:
+        # By the standard alone first: within `oneOf` or `not`, admitting more can refuse a value.
+        if _is_valid(self._strict, value):
+            return True
+        return _is_valid((self.for_tools if for_tool else self.for_answers).validator, value)
 
 
-def _rules_out(error: ValidationError, union: ValidationError) -> bool:
-    """A value of another type, or with another tag such as `kind`, is not meant for a branch."""
-    depth = len(error.instance_path) - len(union.instance_path)
-    return (error.kind.name, depth) in (("type", 0), ("const", 1))
+def _size_of(encoded: bytes, compiled: _Compiled) -> int:
+    return compiled.size
 
 
-def _explain(error: ValidationError) -> str:
-    message = _shortened(error.message)
-    if reasons := dict.fromkeys(_reason(branch[0], error) for branch in _branches(error) if branch):
-        message = f"fits none of the alternatives: {'; or '.join(islice(reasons, MAX_REASONS))}"
-    if error.schema_path[-1:] == ["pattern"] and isinstance(error.instance, str):
-        message = message if error.instance.strip() else "must not be blank"
-    place = path_of(error.instance_path)
-    return f"{place}: {message}" if place else message
+_compile = cached(CACHE_BYTES, _size_of)(_Compiled)
 
 
-def _reason(error: ValidationError, union: ValidationError) -> str:
-    place = path_of(error.instance_path[len(union.instance_path) :])
-    return f"{place}: {_shortened(error.message)}" if place else _shortened(error.message)
-
-
-def _shortened(message: str) -> str:
-    return f"{message[:100]} … {message[-200:]}" if len(message) > 300 else message
-
-
-@lru_cache(maxsize=512)
-def _compile(encoded: bytes) -> jsonschema_rs.Validator:
+def _validator_for(schema: Json, formats: Formats) -> jsonschema_rs.Validator:
     # Without `offline`, a `$ref` would make the library fetch URLs and read files.
-    schema = codec.without_surrogates(codec.loads(encoded))
-    check_cost(schema)
-    return jsonschema_rs.validator_for(schema, offline=True, validate_formats=True)
-
-
-@lru_cache(maxsize=512)
-def _widen(encoded: bytes, for_tool: bool) -> jsonschema_rs.Validator:
-    """Compile a schema so that it honours `nullable`, and perhaps takes the times that tools do."""
-    schema = expand_nullable(codec.without_surrogates(codec.loads(encoded)))
-    formats = TOOL_FORMATS if for_tool else None
-    try:
-        return jsonschema_rs.validator_for(
-            schema, formats=formats, offline=True, validate_formats=True
-        )
-    except (ValueError, jsonschema_rs.ReferencingError):  # a reference that could not be followed
-        return _compile(encoded)
+    return jsonschema_rs.validator_for(schema, formats=formats, offline=True, validate_formats=True)
 
 
 def _is_valid(validator: jsonschema_rs.Validator, value: Json) -> bool:
@@ -133,11 +141,14 @@ def check_schema(schema: dict[str, Json]) -> dict[str, Json]:
     encoded = codec.encode(schema)
     if len(encoded) > MAX_SCHEMA_BYTES:
         raise ValueError(f"the schema is larger than {MAX_SCHEMA_BYTES} bytes")
+    if b'"pattern' in encoded:
+        check_patterns(codec.without_surrogates(schema))
     try:
         _compile(encoded)
     except ValidationError as error:
-        raise ValueError(f"not a valid JSON Schema: {_explain(error)}") from None
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        place = f"{path_of(error.instance_path)}: " if error.instance_path else ""
+        raise ValueError(f"not a valid JSON Schema: {place}{describe(error)}") from None
+    except _REFUSED as error:
         raise ValueError(f"not a valid JSON Schema: {error}") from None
     return schema
 

@@ -9,6 +9,7 @@ from perdure.runtime.core.errors import OutputInvalid
 from perdure.runtime.core.expressions import ExpressionFailed, evaluate
 from perdure.runtime.core.nullable import expand_nullable
 from perdure.runtime.core.paths import parse_path, select
+from perdure.runtime.core.violations import MAX_VIOLATIONS
 from perdure.runtime.output.fields import Reader, Reading
 from perdure.runtime.output.formats import FORMATS, best_for
 from perdure.runtime.output.shape import Shape
@@ -76,7 +77,7 @@ class Contract:
             return [reading.problem]
         violations = schemas.violations(self._checked, reading.data)
         if self.spec.extra == "forbid":
-            extras = reading.extras[: schemas.MAX_VIOLATIONS]
+            extras = reading.extras[:MAX_VIOLATIONS]
             violations += [f"{path}: is not a declared field" for path in extras]
         return violations
 
