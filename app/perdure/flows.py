@@ -18,8 +18,8 @@ from perdure.runtime.request import FlowDefinition
 
 __all__ = [
     "Flow", "Step", "action", "agent", "append", "batch", "call", "collect", "dag", "emit", "expr",
-    "for_each", "if_", "match", "planned_dag", "publish", "set_state", "sleep", "subflow", "unset",
-    "wait_for", "wait_for_signal",
+    "fail", "for_each", "if_", "match", "planned_dag", "publish", "set_state", "sleep", "subflow",
+    "unset", "wait_for", "wait_for_signal",
 ]  # fmt: skip
 
 
@@ -156,6 +156,10 @@ def publish(value: Json) -> Step:
     return Step({"publish": value})
 
 
+def fail(message: str) -> Step:
+    return _step(fail=message)
+
+
 def if_(condition: str, then: Sequence[Step], otherwise: Sequence[Step] = ()) -> Step:
     return _step(**{"if": condition, "then": _block(then), "else": _block(otherwise) or None})
 
@@ -171,8 +175,12 @@ def match(
     return _step(match=subject, cases=listed, mode=mode, **{"else": _block(otherwise) or None})
 
 
-def for_each(items: Json, *steps: Step, concurrency: int | None = None) -> Step:
-    return _step(for_each=items, steps=_block(steps), concurrency=concurrency)
+def for_each(
+    items: Json, *steps: Step, concurrency: int | None = None, max_waiting: int | None = None
+) -> Step:
+    return _step(
+        for_each=items, steps=_block(steps), concurrency=concurrency, max_waiting=max_waiting
+    )
 
 
 def batch(branches: Mapping[str, Sequence[Step]], *, concurrency: int | None = None) -> Step:

@@ -387,3 +387,25 @@ def test_a_task_that_was_not_accepted_goes_through_its_last_round_again(api, wor
     assert refused(api, failed["id"], "retry") == (409, "would_repeat_writes")
     assert retry(api, failed["id"], repeat_writes=True)["task"]["accepted"]
     assert len(cast.scenes["plan"]) == 1
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"wait": {"kind": "clarification"}},
+        {"wait": {"signal": "go"}},
+        {"wait": {"signal": "never", "timeout": 1.1, "default": 1}},
+        {"sleep": 1.1},
+    ],
+    ids=["answer", "signal", "default", "sleep"],
+)
+def test_a_retry_does_not_wait_again_if_the_step_after_a_wait_failed(api, step):
+    id = api.create(flow=flow(step, keep("x", "{{ value.missing }}")))
+    if "kind" in step.get("wait", ()):
+        api.send_json(f"/v1/inbox/{api.settle(id)['waiting_on'][0]['inbox_id']}/answer", value=1)
+    elif step.get("wait") == {"signal": "go"}:
+        api.send_json(f"/v1/executions/{id}/signals", name="go")
+    error = api.finish(id)["error"]
+    again = retry(api, id)
+    assert again["error"] == error
+    assert "execution.waiting" not in [event["type"] for event in api.events(again["id"])]

@@ -13,10 +13,11 @@ triggers:
       - {id: triage, agent: {agent: clerk, input: "{{ input }}"}, answer: true, timeout: 9}
       - for_each: "{{ value }}"
         concurrency: 2
+        max_waiting: 5
         steps: [{action: lookup, arguments: {key: 1}, retry: {max_attempts: 2}, on_error: skip}]
       - if: "{{ value }}"
         then: [{emit: a}, {emit: b, value: null}]
-        else: [{sleep: 1}]
+        else: [{sleep: 1}, {fail: Late.}]
       - {match: 1, cases: [{equals: 1, then: [{publish: null}]}], mode: all}
       - batch: {a: [{set: {n: 1}}], b: [{append: {l: 1}}, {unset: [n]}]}
         on_error: [{call: print}]
@@ -38,9 +39,12 @@ def test_the_builder_gives_what_yaml_gives_for_every_kind_of_step():
         .on_start(
             f.agent("clerk", input=f.expr("input"), answer=True).with_id("triage").timeout(9),
             f.for_each(
-                f.expr("value"), f.action("lookup", key=1).retry(2).or_skip(), concurrency=2
+                f.expr("value"),
+                f.action("lookup", key=1).retry(2).or_skip(),
+                concurrency=2,
+                max_waiting=5,
             ),
-            f.if_(f.expr("value"), [f.emit("a"), f.emit("b", None)], [f.sleep(1)]),
+            f.if_(f.expr("value"), [f.emit("a"), f.emit("b", None)], [f.sleep(1), f.fail("Late.")]),
             f.match(1, {1: [f.publish(None)]}, mode="all"),
             f.batch({"a": [f.set_state(n=1)], "b": [f.append(l=1), f.unset("n")]}).on_error(
                 f.call(print)

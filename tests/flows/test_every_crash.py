@@ -12,6 +12,7 @@ from perdure.runtime.flows import driver
 from perdure.services.inbox import Answer
 from tests.flows.generated import SIGNAL, Generator
 from tests.rig.crashes import CALLER, crashing
+from tests.rig.flows import charge, flow, keep
 from tests.rig.world import refuses, says
 
 SEEDS = range(9)
@@ -94,3 +95,15 @@ async def test_a_crash_at_any_commit_changes_neither_state_nor_writes(installati
         if not has_crashed:
             break
     assert (commit > 8, bool(writes)) == (True, True)
+
+
+async def test_a_crash_at_any_commit_loses_none_of_the_writes_to_undo(installation):
+    each = [charge("{{ item }}"), {"if": "{{ item == 2 }}", "then": [{"fail": "No."}]}]
+    undo = [keep("undo", "{{ error.writes | map(attribute='arguments.amount') | list }}")]
+    pay = {"for_each": [1, 2, 3], "concurrency": 2, "steps": each, "on_error": undo}
+    for commit in count(1):
+        state, writes, has_crashed = await installation.run(flow(pay), commit)
+        assert {json.loads(body)["amount"] for _, body in writes} <= set(state["undo"])
+        if not has_crashed:
+            break
+    assert commit > 3

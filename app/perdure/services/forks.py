@@ -15,6 +15,7 @@ from perdure.runtime.core.declared import Declared
 from perdure.runtime.core.errors import Conflict, Forbidden, NotFound
 from perdure.runtime.core.records import ENDED, ActionRecord, Execution, InboxItem, Record, Usage
 from perdure.runtime.core.threads import in_thread
+from perdure.runtime.flows.driver import TOPIC
 from perdure.runtime.forked import Forked
 from perdure.runtime.plan import Plan
 from perdure.runtime.recording import cut as cutting
@@ -28,7 +29,17 @@ from perdure.services.executions import Executions, digest_of, found, prepare
 from perdure.services.planning import Origin, Planner
 from perdure.services.workspace.copies import Copy
 from perdure.services.workspace.workspaces import Workspaces
-from perdure.store import audit, executions, forks, inbox, intake, recordings, snapshots, steps
+from perdure.store import (
+    audit,
+    executions,
+    forks,
+    inbox,
+    intake,
+    mailbox,
+    recordings,
+    snapshots,
+    steps,
+)
 from perdure.store.database import Connection, Database
 from perdure.store.executions import Row
 from perdure.store.intake import NewExecution
@@ -238,3 +249,7 @@ async def _furnish(connection: Connection, new: NewExecution, of: str, cut: Cut)
     await steps.insert(connection, new.tenant, id, entries)
     if cut.snapshot and (version := codec.loads(cut.snapshot)["version"]):
         await snapshots.save(connection, new.tenant, id, version, moved(cut.snapshot))
+    for body in cut.mail:
+        await mailbox.post(
+            connection, found(await executions.lock(connection, id), id), TOPIC, body
+        )

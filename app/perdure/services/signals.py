@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from perdure.bus.bus import Bus
 from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Conflict
+from perdure.runtime.core.errors import Conflict, Throttled
 from perdure.runtime.core.records import ENDED, Execution
 from perdure.runtime.flows.driver import TOPIC
+from perdure.runtime.flows.limits import MAX_UNREAD_SIGNAL_BYTES, MAX_UNREAD_SIGNALS
 from perdure.runtime.flows.snapshot import Seal, Signalled
 from perdure.services.executions import digest_of, found
 from perdure.store import executions, mailbox
@@ -34,6 +35,7 @@ class Signals:
             if not _is_open(row):
                 state = executions.as_execution(row).lifecycle
                 raise Conflict(f"The flow is {state}, so it takes no signals.", code="flow_closed")
+            await _require_room(connection, id)
             if key:
                 await mailbox.note_signal(connection, row, key, digest)
             await mailbox.post(connection, row, TOPIC, Signalled(name, value))
@@ -61,6 +63,14 @@ async def find_flow(connection: Connection, tenant: str, id: str) -> Row:
 async def lock_flow(connection: Connection, tenant: str, id: str) -> Row:
     await find_flow(connection, tenant, id)
     return found(await executions.lock(connection, id), id)
+
+
+async def _require_room(connection: Connection, id: str) -> None:
+    """A worker fetches all unread mail at once, so there must not be too much."""
+    count, size = await mailbox.measure_unread(connection, id, TOPIC)
+    if count >= MAX_UNREAD_SIGNALS or size >= MAX_UNREAD_SIGNAL_BYTES:
+        message = f"The flow has yet to read {count} signals of {size} bytes. Send this one later."
+        raise Throttled(message, retry_after=1, code="too_many_signals")
 
 
 def _is_open(row: Row) -> bool:

@@ -99,7 +99,8 @@ class Snapshots:
                 stored, tail = await snapshots.load(connection, id)
             elif (stored := await snapshots.find(connection, id, version)) is None:
                 raise NotFound(f"The snapshot of version {version} is not kept.")
-        summary = summarise(pinned.machine(stored, tail if version is None else []))
+        machine = await in_thread(partial(pinned.machine, stored, tail if version is None else []))
+        summary = summarise(machine)
         if version is None and execution.lifecycle:
             summary.lifecycle = execution.lifecycle
             summary.open_steps = [] if execution.status in ENDED else summary.open_steps
@@ -131,7 +132,7 @@ class Snapshots:
             items = await inbox.of_execution(connection, id)
         if fork := plan.pop("fork", None):
             _require_renewed(recording, Forked(**fork))
-        machine = _pinned(plan)[1].machine(stored, tail)
+        machine = await in_thread(partial(_pinned(plan)[1].machine, stored, tail))
         entries = await in_thread(partial(_needed, recording, machine))
         async with self.database.connection() as connection:
             await audit.record(

@@ -53,6 +53,17 @@ async def seal(connection: Connection, execution_id: str, job_id: int, seen: int
     return sealed
 
 
+async def measure_unread(connection: Connection, execution_id: str, topic: str) -> tuple[int, int]:
+    """Count the mail on that topic that no worker has taken yet, and its bytes."""
+    [(count, size)] = await connection.fetch(
+        """SELECT count(*), coalesce(sum(octet_length(body)), 0) FROM mail
+           WHERE execution_id = $1 AND topic = $2""",
+        execution_id,
+        topic,
+    )
+    return count, size
+
+
 async def earlier_signal(connection: Connection, execution_id: str, key: str) -> bytes | None:
     """The digest of the signal that was sent under this idempotency key."""
     sql = "SELECT digest FROM signal_keys WHERE execution_id = $1 AND key = $2"

@@ -10,7 +10,7 @@ from perdure.runtime.core.authority import ApproversIfAny
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared, Part, Seconds, TextOr
 from perdure.runtime.core.errors import unknown
-from perdure.runtime.flows.limits import MAX_CONCURRENCY, MAX_TASKS
+from perdure.runtime.flows.limits import MAX_CONCURRENCY, MAX_ITEMS, MAX_TASKS
 from perdure.runtime.flows.options import (
     AgentCall,
     Id,
@@ -117,6 +117,11 @@ class PublishStep(BaseStep):
     publish: Template
 
 
+class FailStep(BaseStep):
+    kind, evaluated = "fail", ("fail",)
+    fail: Annotated[TextTemplate, Field(min_length=1)] = Field(description="The error's message.")
+
+
 class IfStep(BaseStep):
     kind, evaluated = "if", ("condition",)
     condition: Condition = Field(alias="if")
@@ -166,6 +171,13 @@ class ForEachStep(BaseStep):
     for_each: ListTemplate
     steps: list["Step"]
     concurrency: Concurrency = 8
+    max_waiting: int = Field(
+        0,
+        ge=0,
+        le=MAX_ITEMS,
+        strict=True,
+        description="So many items that wait give up their place in `concurrency`.",
+    )
 
     def _own_blocks(self) -> Blocks:
         return {"steps": self.steps}

@@ -6,24 +6,32 @@
 A snapshot is stored once the inputs since the last would cost as much to replay as it does to
 load, and whenever the execution lets go of its worker. So resuming never reads the whole history,
 and a flow cannot grow far past the limit on a snapshot's size before it is measured.
+
+An input is applied in a thread, since its expressions may take long. Nothing of it is journaled
+until it is done, and meanwhile nothing else reads the machine.
 """
 
 import asyncio
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from perdure.runtime.agent.loop import Context
 from perdure.runtime.core import codec
 from perdure.runtime.core.errors import OutputInvalid
 from perdure.runtime.core.events import StepFinished
 from perdure.runtime.core.records import Error, Outcome, Wait
-from perdure.runtime.durable.journal import SaveSnapshot
+from perdure.runtime.durable.journal import SaveSnapshot, StoreEffect
 from perdure.runtime.flows import guesses
 from perdure.runtime.flows import snapshot as inputs
 from perdure.runtime.flows.effects import Errand
 from perdure.runtime.flows.handlers import Handler
+from perdure.runtime.flows.machine import Output
+from perdure.runtime.flows.offloading import Offloader
 from perdure.runtime.flows.pinned import Pinned
+from perdure.runtime.flows.progress import Progress
 from perdure.runtime.flows.snapshot import Input, read_input
+from perdure.runtime.flows.watched import WatchedJournal
 from perdure.runtime.output.contract import Contract
 
 TOPIC = "flow"
@@ -41,7 +49,15 @@ class Driver:
         self._context, self._pinned, self._handlers = context, pinned, handlers
         self._run, self._journal = context.run, context.run.journal
         self._errands: dict[str, tuple[Errand, asyncio.Task[None]]] = {}
-        self._leaving: set[asyncio.Task[None]] = set()
+        self._leaving: dict[asyncio.Task[None], str] = {}
+        """Errands that were stopped and have not ended yet, with their effects."""
+        self._offloader, program = Offloader(), pinned.program
+        self._watched = WatchedJournal(
+            self._journal,
+            self._wake_up,
+            calls=bool(program.reading_writes),
+            questions=program.has_max_waiting,
+        )
         self._provisional: set[str] = set()
         self._news: deque[Input] = deque()
         self._alarms: deque[Input] = deque()
@@ -51,38 +67,50 @@ class Driver:
         self._wake: asyncio.Future[None] | None = None
 
     async def run(self) -> Outcome:
-        self._run.at_end(self._errands.clear)  # they refer back to this, which would outlive it
+        self._run.journal = self._watched
+        self._run.at_end(self._let_go)
         await self._resume()
         machine = self._machine
         while machine.now.lifecycle != "closed":
-            if self._news:
-                self._apply(self._news.popleft())
-            elif mail := self._run.take(TOPIC):
-                self._apply(read_input(mail.body))
+            self._note_calls()
+            if asking := self._progress.take_question():
+                await self._apply(asking)
+            elif self._news:
+                await self._apply(self._news.popleft())
+            elif mail := self._take_mail():
+                await self._apply(*mail)
             elif self._alarms:
-                self._apply(self._alarms.popleft())
+                await self._apply(self._alarms.popleft())
             elif machine.is_busy:
                 await self._run.may_start()
                 await self._journal.commit()
-                self._apply(inputs.Tick())
+                await self._apply(inputs.Tick())
             elif not machine.may_close:
                 self._wake = self._run.expect(TOPIC)
                 await self._run.park(self._wake, self._waits)
             elif machine.now.lifecycle == "sealed" or await self._run.seal(TOPIC):
-                self._apply(inputs.Close())
+                await self._apply(inputs.Close())
         self._save()
         if self._leaving:  # a write that was under way may still report
             await asyncio.wait(self._leaving)
         return await self._outcome()
 
+    def _let_go(self) -> None:
+        """Drop what refers back to this, or it would outlive the run."""
+        self._errands.clear()
+        self._run.journal = self._journal
+        self._watched.close()
+
     async def _resume(self) -> None:
         snapshot, tail = await self._journal.load_snapshot()
-        self._machine = machine = self._pinned.machine(snapshot, tail)
+        machine = await self._offloader.run(partial(self._pinned.machine, snapshot, tail))
+        self._machine = machine
+        self._progress = Progress(self._watched, machine, self._context.actions)
         self._saved_version = machine.now.version - len(tail)
         self._saved_bytes, self._tail_bytes = len(snapshot or ""), sum(map(len, tail))
         self._run.before_suspending = self._save
         if not machine.now.version:
-            self._apply(inputs.Start())
+            await self._apply(inputs.Start(lists_writes=True))
         elif machine.now.effects and machine.now.lifecycle != "closed":
             await self._journal.load(list(machine.now.effects))
             for name in machine.now.effects:
@@ -90,7 +118,13 @@ class Driver:
             # Each must be back at its wait before it can be cancelled, or it would not clean up.
             await self._run.catch_up()
 
-    def _apply(self, input: Input) -> None:
+    def _take_mail(self) -> tuple[Input, list[StoreEffect]] | None:
+        """Give the next signal or seal, and the effects that take it out of the mailbox."""
+        with self._watched.deferring() as taking:
+            mail = self._run.take(TOPIC)
+        return (read_input(mail.body), taking) if mail else None
+
+    async def _apply(self, input: Input, taking: Sequence[StoreEffect] = ()) -> None:
         machine = self._machine
         if (effect := getattr(input, "effect", None)) and effect not in machine.now.effects:
             return  # it was stopped while this was on its way
@@ -99,8 +133,25 @@ class Driver:
         if isinstance(input, inputs.Done):
             del self._errands[input.effect]
         steps, encoded = machine.now.steps, codec.encode(input)
-        output = machine.apply(input)
+        try:
+            output = await self._offloader.run(partial(machine.apply, input))
+        except asyncio.CancelledError:
+            machine.is_abandoned = True
+            raise
         self._journal.record(input_name(machine.now.version), input)
+        for each in taking:
+            self._journal.apply(each)
+        self._tail_bytes += len(encoded) + output.size + (machine.now.steps - steps) * STEP_BYTES
+        self._carry_out(input, output)
+
+    def _note_calls(self) -> None:
+        for called in self._progress.take_calls():
+            self._machine.apply(called)
+            self._journal.record(input_name(self._machine.now.version), called)
+            self._tail_bytes += len(codec.encode(called))
+
+    def _carry_out(self, input: Input, output: Output) -> None:
+        machine = self._machine
         for name in output.stopped:
             self._stop(name)
         for event in output.events:
@@ -109,12 +160,12 @@ class Driver:
             self._journal.emit(event)
         if machine.now.lifecycle == "closed":
             return
+        self._note_calls()  # in this commit, since no later worker resumes what was just stopped
         if isinstance(input, inputs.Done) and self._provisional:
             self._release()
         for name in output.started:
             if name in machine.now.effects:
                 self._start(name)
-        self._tail_bytes += len(encoded) + output.size + (machine.now.steps - steps) * STEP_BYTES
         if self._tail_bytes > max(MIN_TAIL_BYTES, self._saved_bytes):
             self._save()
 
@@ -129,18 +180,27 @@ class Driver:
         errand = Errand(
             name, self._machine, self._pinned, self._context, self._handlers, self._report
         )
-        task = self._run.spawn(errand.run())
+        task = self._run.spawn(
+            self._settle(name, errand) if errand.effect.kind == "settle" else errand.run()
+        )
         task.add_done_callback(self._on_end)
         self._errands[name] = errand, task
         if errand.is_provisional:
             self._provisional.add(name)
+
+    async def _settle(self, name: str, errand: Errand) -> None:
+        """Run the errand once all that was stopped within its step has ended."""
+        within = name.removesuffix("@settle")
+        if tasks := [task for task, of in self._leaving.items() if f"{of}/".startswith(within)]:
+            await asyncio.wait(tasks)
+        await errand.run()
 
     def _stop(self, name: str) -> None:
         if name in self._errands:
             errand, task = self._errands.pop(name)
             errand.hush("cancelled")
             if task.cancel():
-                self._leaving.add(task)
+                self._leaving[task] = name
 
     def _release(self) -> None:
         now = self._machine.now
@@ -151,7 +211,7 @@ class Driver:
                 self._provisional.remove(name)
 
     def _on_end(self, task: asyncio.Task[None]) -> None:
-        self._leaving.discard(task)
+        self._leaving.pop(task, None)
         if not task.cancelled() and (error := task.exception()):
             self._run.stop(error)
 
@@ -160,6 +220,9 @@ class Driver:
             ("/@timeout", "/@expiry")
         )
         (self._alarms if is_alarm else self._news).append(input)
+        self._wake_up()
+
+    def _wake_up(self) -> None:
         if self._wake and not self._wake.done():
             self._wake.set_result(None)
 

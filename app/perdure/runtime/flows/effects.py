@@ -27,12 +27,11 @@ from perdure.runtime.core.redaction import redacted
 from perdure.runtime.durable import inbox
 from perdure.runtime.flows import definition as steps
 from perdure.runtime.flows import guesses, planning
-from perdure.runtime.flows.handlers import Handler, StepContext
+from perdure.runtime.flows.handlers import CHANGES, Handler, StepContext
 from perdure.runtime.flows.machine import Machine
 from perdure.runtime.flows.pinned import Pinned
 from perdure.runtime.flows.snapshot import Change, Done, Fault, FieldSeen, Input, Withdrawn, Wrote
 
-_CHANGES = "$changes"
 _CHANGE_LIST = TypeAdapter(list[Change])
 
 
@@ -94,6 +93,8 @@ class Errand:
 
     async def _do(self) -> Done:
         step, kind, details = self._step, self.effect.kind, self.effect.details
+        if kind == "settle":  # the driver has waited for the steps that were stopped
+            return Done(self._name)
         if kind in ("sleep", "backoff", "timeout", "expiry"):
             await self._when_accepted()
             await self._sleep(details)
@@ -157,7 +158,7 @@ class Errand:
         async def invoke(arguments: dict[str, Json], call: CallContext) -> Json:
             assert handler
             step = StepContext(self._seen, arguments, call)
-            return {"value": await handler.run(step), _CHANGES: step.changes}
+            return {"value": await handler.run(step), CHANGES: step.changes}
 
         if handler:
             current = Action(handler.spec, invoke, handler.can_stop)
@@ -165,8 +166,8 @@ class Errand:
             await self._call({name: Granted(name, self._pinned.handlers[name], current)}, name)
         )
         # An operator who settles an unknown outcome gives just the value.
-        if isinstance(done.value, dict) and _CHANGES in done.value:
-            done.changes = _read_changes(done.value[_CHANGES])
+        if isinstance(done.value, dict) and CHANGES in done.value:
+            done.changes = _read_changes(done.value[CHANGES])
             done.value = done.value.get("value")
         return done
 
@@ -303,4 +304,4 @@ def _read_changes(given: Json) -> list[Change]:
     try:
         return _CHANGE_LIST.validate_python(given)
     except ValidationError:
-        raise StepFailed(f"The result's {_CHANGES} is not a handler's list of changes.") from None
+        raise StepFailed(f"The result's {CHANGES} is not a handler's list of changes.") from None

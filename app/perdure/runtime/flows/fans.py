@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import LimitExceeded
+from perdure.runtime.flows import waiting
 from perdure.runtime.flows.definition import BatchStep, Dag, DagStep, ForEachStep, MatchStep, Step
 from perdure.runtime.flows.limits import MAX_ITEMS, MAX_VALUE_BYTES
 from perdure.runtime.flows.program import PLANS
@@ -29,6 +30,8 @@ def open(machine: "Machine", branch: Branch, jobs: list[Json], plan: Json = None
 def child_ended(machine: "Machine", parent: Branch, child: Branch, was_cut_short: bool) -> None:
     fan = _fan(parent)
     fan.running.remove(child.name)
+    fan.waiting.pop(child.name, None)
+    fan.held.pop(child.name, None)
     if _is_inline(machine, parent):
         machine.finish(parent, child.value, goes_on=not was_cut_short)
         return
@@ -37,6 +40,16 @@ def child_ended(machine: "Machine", parent: Branch, child: Branch, was_cut_short
     if fan.size > MAX_VALUE_BYTES:
         raise LimitExceeded("max_value_bytes", MAX_VALUE_BYTES)
     _fill(machine, parent)
+
+
+def refill(machine: "Machine") -> None:
+    """Give the places of items that have come to wait to others."""
+    while machine.to_review:
+        del machine.to_review[name := next(iter(machine.to_review))]
+        if item := machine.now.branches.get(name):
+            parent = machine.now.branches[item.parent or ""]
+            waiting.give_up_place(machine, item, _fan(parent))
+            _fill(machine, parent)
 
 
 def restore_plans(machine: "Machine") -> None:
@@ -74,7 +87,10 @@ def _fill(machine: "Machine", branch: Branch) -> None:
     fan, step = _fan(branch), machine.step(branch)
     is_dag = isinstance(step, DagStep) and branch.current.phase != "on_error"
     window = step.dag.concurrency if isinstance(step, DagStep) else getattr(step, "concurrency", 1)
-    while len(fan.running) < window and fan.started < len(fan.jobs):
+    max_waiting = getattr(step, "max_waiting", 0)
+    if isinstance(step, ForEachStep):
+        waiting.release_held(machine, fan, step)
+    while waiting.places_taken(fan, max_waiting) < window and fan.started < len(fan.jobs):
         child = _next_task(machine, branch) if is_dag else _next_child(machine, branch, step)
         if child is None:
             break
@@ -104,7 +120,8 @@ def _next_child(machine: "Machine", parent: Branch, step: Step) -> Branch:
     index = _fan(parent).started
     job = _fan(parent).jobs[index]
     if parent.current.phase == "on_error":
-        child = _child(machine, parent, "@on_error", "on_error", job)
+        cause = {key: value for key, value in job.items() if key != "writes"}
+        child = _child(machine, parent, "@on_error", "on_error", cause)
         child.names = {"error": job}
     elif isinstance(step, ForEachStep):
         child = _child(machine, parent, str(index), "steps", job)

@@ -10,6 +10,9 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.flows.snapshot import Change
 
+CHANGES = "$changes"
+"""The key under which a handler's record holds its changes, beside its `value`."""
+
 
 class StepContext:
     """A handler's changes are made together when it returns, and not at all if it raises."""

@@ -51,6 +51,10 @@ def begin(machine: "Machine", branch: Branch, step: Step) -> None:
             fans.open(machine, branch, list(range(len(dag.tasks))))
         case steps.FlowStep():
             _open_subflow(machine, branch, step)
+        case steps.FailStep():
+            message = codec.as_text(machine.render(branch, step.fail))
+            machine.count_published(message)
+            machine.fail(branch, Fault(StepFailed.code, message))
         case steps.CollectStep():
             _collect(machine, branch, step)
         case _:

@@ -11,3 +11,9 @@ MAX_BRANCHES = 20_000
 MAX_STATE_BYTES = 8 << 20
 MAX_VALUE_BYTES = 16 << 20
 MAX_SNAPSHOT_BYTES = 64 << 20
+MAX_PUBLISHED_BYTES = 128 << 20
+"""Of all that a flow's expressions put in its events: values, signals' names, and messages."""
+MAX_SHOWN_OUTPUT_BYTES = 128 << 20
+"""Past it, `step.finished` no longer carries the step's output."""
+MAX_UNREAD_SIGNALS = 5000
+MAX_UNREAD_SIGNAL_BYTES = 32 << 20

@@ -3,14 +3,15 @@
 It is pure, so replaying the journaled inputs over any earlier snapshot gives the same one again.
 This module has the life of branches and steps. `kinds.py` says what each kind of step does,
 `fans.py` runs a step's branches, `realms.py` opens and closes flows, `signals.py` carries changes
-to triggers, and `guesses.py` keeps the work on provisional fields apart.
+to triggers, and `guesses.py` keeps the work on provisional fields apart. `waiting.py` frees the
+places of items that wait, and `writes.py` keeps what an `on_error` may have to undo.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from perdure.runtime.core import expressions
+from perdure.runtime.core import codec, expressions
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Failure, LimitExceeded
 from perdure.runtime.core.events import (
@@ -22,10 +23,15 @@ from perdure.runtime.core.events import (
     StepStarted,
 )
 from perdure.runtime.core.records import Error
-from perdure.runtime.flows import fans, guesses, kinds, realms, signals, templates
+from perdure.runtime.flows import fans, guesses, kinds, realms, signals, templates, waiting, writes
 from perdure.runtime.flows import snapshot as inputs
 from perdure.runtime.flows.definition import Step
-from perdure.runtime.flows.limits import MAX_BRANCHES, MAX_NAME_LENGTH
+from perdure.runtime.flows.limits import (
+    MAX_BRANCHES,
+    MAX_NAME_LENGTH,
+    MAX_PUBLISHED_BYTES,
+    MAX_SHOWN_OUTPUT_BYTES,
+)
 from perdure.runtime.flows.program import MAIN, Program
 from perdure.runtime.flows.snapshot import Branch, Change, Effect, Fault, Input, Snapshot, Try
 from perdure.runtime.flows.state import State
@@ -45,6 +51,10 @@ class Output:
     """The bytes that expressions gave."""
 
 
+class Abandoned(Exception):
+    """Nobody waits for the input that is being applied in a thread any more."""
+
+
 class Machine:
     def __init__(
         self, program: Program, limits: Limits, input: Json, can_write: bool, now: Snapshot
@@ -53,17 +63,25 @@ class Machine:
         self._input, self.output = input, Output()
         self.states = {name: State(realm.state) for name, realm in now.realms.items()}
         self.private_states: dict[str, State] = {}
+        self.to_review: dict[str, None] = {}
+        """Items that may have come to wait. It is empty between inputs."""
+        self.is_abandoned = False
         fans.restore_plans(self)
 
     def apply(self, input: Input) -> Output:
         self.output = Output()
         self.now.version += 1
+        if isinstance(input, inputs.Called):  # it runs no step, so it always takes just a moment
+            writes.note(self.now, input.step, input.write)
+            return self.output
         try:
             self._take(input)
+            fans.refill(self)
             for _ in range(SLICE):
                 if not self.is_busy or self.output.size > SLICE_BYTES:
                     break
                 self._advance()
+                fans.refill(self)
         except LimitExceeded as error:
             realms.close(self, Fault(error.code, error.message))
         return self.output
@@ -80,12 +98,17 @@ class Machine:
 
     def _take(self, input: Input) -> None:
         match input:
-            case inputs.Start():
+            case inputs.Start(lists_writes):
+                self.now.lists_writes = lists_writes
                 realms.open(self, MAIN, inputs.Realm(MAIN, self._input, {}))
             case inputs.Done():
                 self._on_done(input)
             case inputs.Wrote(effect):
                 self.now.effects[effect].wrote = True
+            case inputs.Asking(effect, is_asking):
+                self.now.effects[effect].is_asking = is_asking
+                branch = self.now.branches[self.now.effects[effect].branch]
+                (waiting.review_later if is_asking else waiting.take_places)(self, branch)
             case inputs.FieldSeen(effect, segments, value):
                 guesses.see(self, effect, segments, value)
             case inputs.Withdrawn(effect):
@@ -108,7 +131,7 @@ class Machine:
         elif branch := self.now.branches.get(self.now.ready.popleft()):
             if branch.at >= len(self.program.blocks[branch.block]):
                 self.end_branch(branch)
-            elif not guesses.holds_back(self, branch):
+            elif not (guesses.holds_back(self, branch) or waiting.holds_back(self, branch)):
                 self._begin(branch, Try())
 
     # Steps
@@ -132,6 +155,8 @@ class Machine:
         if self.now.steps > self.limits.max_steps:
             raise LimitExceeded("max_steps", self.limits.max_steps)
         step, branch.current = self.step(branch), current
+        writes.start_keeping(self, branch)
+        waiting.review_later(self, branch)
         if step.kind not in kinds.INSTANT:
             self.tell(branch, StepStarted, attempt=current.number)
             if step.timeout:
@@ -142,7 +167,8 @@ class Machine:
     def finish(self, branch: Branch, value: Json, *, goes_on: bool = True) -> None:
         step = self.step(branch)
         self._stop_work(branch)
-        self.tell(branch, StepFinished, value=value if step.id else None)
+        writes.stop_keeping(self, branch)
+        self.tell(branch, StepFinished, value=self._shown(value) if step.id else None)
         if step.id:
             self._keep_output(branch, step.id, value)
         branch.value, branch.current = value, None
@@ -173,7 +199,11 @@ class Machine:
             self.finish(branch, {"status": "skipped", "reason": fault.message})
         else:
             current.phase = "on_error"
-            fans.open(self, branch, [{**vars(error), "step": fault.step}])
+            cause = {**vars(error), "step": fault.step}
+            if self.step_name(branch) in self.now.writes:
+                self.ask(branch, "settle", cause)  # writes that were under way may yet end
+            else:
+                fans.open(self, branch, [cause])
 
     @contextmanager
     def failing(self, branch: Branch) -> Iterator[None]:
@@ -189,6 +219,16 @@ class Machine:
         where = {"kind": self.step(branch).kind, "place": f"{branch.block}[{branch.at}]"}
         self.output.events.append(event(step=self.step_name(branch), **where, **fields))
 
+    def count_published(self, value: Json) -> None:
+        self.now.published_bytes += len(codec.encode(value))
+        if self.now.published_bytes > MAX_PUBLISHED_BYTES:
+            raise LimitExceeded("max_published_bytes", MAX_PUBLISHED_BYTES)
+
+    def _shown(self, output: Json) -> Json:
+        if self.now.shown_output_bytes <= MAX_SHOWN_OUTPUT_BYTES:
+            self.now.shown_output_bytes += len(codec.encode(output))
+        return output if self.now.shown_output_bytes <= MAX_SHOWN_OUTPUT_BYTES else None
+
     def _keep_output(self, branch: Branch, id: str, value: Json) -> None:
         owned = next(b.outputs for b in self.lineage(branch) if b.outputs is not None)
         owned[id] = value
@@ -199,7 +239,7 @@ class Machine:
 
     def ask(self, branch: Branch, kind: inputs.EffectKind, details: Json) -> None:
         assert branch.current
-        is_aside = kind in ("backoff", "timeout", "expiry", "plan")
+        is_aside = kind in ("backoff", "timeout", "expiry", "plan", "settle")
         name = self.try_name(branch) + (f"/@{kind}" if is_aside else "")
         self.now.effects[name] = Effect(kind, branch.name, details)
         branch.current.effects.append(name)
@@ -216,7 +256,11 @@ class Machine:
             guesses.withdraw(self, done.effect)
             self.fail(branch, done.fault)
         elif effect.kind == "backoff":
+            waiting.take_places(self, branch)
             self._begin(branch, Try(branch.current.number + 1))
+        elif effect.kind == "settle":
+            error = effect.details | {"writes": writes.stop_keeping(self, branch)}
+            fans.open(self, branch, [error])
         else:
             with self.failing(branch):
                 kinds.resume(self, branch, effect, done)
@@ -254,6 +298,7 @@ class Machine:
         self.now.ready.append(branch.name)
 
     def end_branch(self, branch: Branch, *, was_cut_short: bool = False) -> None:
+        waiting.review_later(self, branch)
         del self.now.branches[branch.name]
         if branch.parent is None:
             realms.firing_ended(self, branch, None)
@@ -261,6 +306,7 @@ class Machine:
             fans.child_ended(self, self.now.branches[branch.parent], branch, was_cut_short)
 
     def _fail_branch(self, branch: Branch, fault: Fault) -> None:
+        writes.stop_keeping(self, branch)
         del self.now.branches[branch.name]
         if branch.parent is None:
             realms.firing_ended(self, branch, fault)
@@ -271,6 +317,7 @@ class Machine:
         if branch := self.now.branches.get(name):
             self._stop_work(branch)
             if branch.current:
+                writes.stop_keeping(self, branch)
                 self.tell(branch, StepCancelled)
             del self.now.branches[name]
 
@@ -289,6 +336,8 @@ class Machine:
         return value
 
     def evaluate(self, branch: Branch, text: str, **more: Json) -> Json:
+        if self.is_abandoned:
+            raise Abandoned
         realm, used = self.now.realms[branch.realm], expressions.names_in(text)
         names = {"input": realm.input, "value": branch.value}
         lineage = list(self.lineage(branch))[::-1]

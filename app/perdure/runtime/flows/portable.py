@@ -103,7 +103,11 @@ def check_whole(pinned: Pinned, machine: Machine, entries: Sequence[Entry]) -> N
         references.append((now.branches, [branch.parent]))
         if current := branch.current:
             references += [(now.effects, current.effects), (now.realms, [current.subflow])]
-            references.append((now.branches, current.fan.running if current.fan else []))
+            if fan := current.fan:
+                references += [
+                    (now.branches, fan.running),
+                    (fan.running, [*fan.waiting, *fan.held]),
+                ]
     for step in _all_steps(pinned):
         if isinstance(step, ActionStep):
             references.append((pinned.actions, [step.action]))

@@ -1,9 +1,11 @@
 """An execution's flows, indexed by place. A snapshot points into them by place too."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from perdure.runtime.core.expressions import names_in
 from perdure.runtime.core.paths import Segments
 from perdure.runtime.flows.definition import (
     CollectStep,
@@ -11,6 +13,7 @@ from perdure.runtime.flows.definition import (
     DagStep,
     Flow,
     FlowStep,
+    ForEachStep,
     Step,
     Trigger,
     WaitStep,
@@ -18,11 +21,13 @@ from perdure.runtime.flows.definition import (
 )
 from perdure.runtime.flows.options import Listening
 from perdure.runtime.flows.snapshot import Change
+from perdure.runtime.flows.templates import strings_in
 
 MAIN = "flow"
 DAG = "dag"
 PLANS = "plans."
 """Begins the place of the tasks that a model wrote."""
+_MORE_THAN_THE_CAUSE = re.compile(r"\berror\b(?!\.(code|message|step)\b)")
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,9 @@ class Program:
         self.is_dag = isinstance(main, Dag)
         self.wirings: dict[str, Wiring] = {}
         self.blocks: dict[str, list[Step]] = {}
+        self.has_max_waiting = False
+        self.reading_writes: set[str] = set()
+        """The places of the steps whose `on_error` may read `error.writes`."""
         self._add(MAIN, as_flow(main))
         for reference, flow in stored.items():
             self._add(self.place_of(reference), flow)
@@ -107,7 +115,10 @@ class Program:
             taken.add(label)
             self.add_block(block := f"{place}.triggers[{index}].steps", trigger.steps)
             _wire(wiring, trigger, label, block)
-        for _, step in self.steps(place):
+        for here, step in self.steps(place):
+            self.has_max_waiting |= isinstance(step, ForEachStep) and step.max_waiting > 0
+            if _may_read_writes(step):
+                self.reading_writes.add(here)
             if isinstance(step, WaitStep) and step.wait.signal is not None:
                 wiring.awaited.add(step.wait.signal)
             if isinstance(step, CollectStep):
@@ -122,6 +133,15 @@ def as_flow(main: Flow | Dag) -> Flow:
         return main
     trigger = Trigger(when="start", steps=[DagStep(id=DAG, dag=main)])
     return Flow(triggers=[trigger], result=f"{{{{ steps.{DAG} }}}}")
+
+
+def _may_read_writes(step: Step) -> bool:
+    handler = step.on_error if isinstance(step.on_error, list) else []
+    return any(
+        _MORE_THAN_THE_CAUSE.search(text) and "error" in names_in(text)
+        for _, within in walk(handler, "")
+        for _, text in strings_in(within.templates())
+    )
 
 
 def _label(trigger: Trigger, index: int, taken: set[str | None]) -> str:

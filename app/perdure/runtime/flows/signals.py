@@ -61,6 +61,7 @@ def commit(machine: "Machine", realm: str, step: str, scope: str, change: Change
     if op == "output":
         machine.now.realms[realm].outputs[key] = value
     elif op == "publish":
+        machine.count_published(value)
         machine.output.events.append(FlowPublished(step=step, value=value))
     elif op == "emit":
         send(machine, Signal(key, value, realm, scope), step)
@@ -93,6 +94,7 @@ def send(machine: "Machine", signal: Signal, step: str | None = None) -> None:
     now.signals += 1
     if now.signals > machine.limits.max_signals:
         raise LimitExceeded("max_signals", machine.limits.max_signals)
+    machine.count_published(signal.name)
     machine.output.events.append(FlowSignal(step=step, name=signal.name))
     realms = list(now.realms) if signal.realm is None else [signal.realm]
     was_heard = any([_trigger(machine, realm, signal) for realm in realms])  # noqa: C419 (all run)

@@ -14,7 +14,7 @@ from perdure.runtime.core.records import Lifecycle
 from perdure.runtime.flows.limits import MAX_SNAPSHOT_BYTES
 
 EffectKind = Literal[
-    "action", "agent", "call", "plan", "ask", "sleep", "backoff", "timeout", "expiry"
+    "action", "agent", "call", "plan", "ask", "sleep", "backoff", "timeout", "expiry", "settle"
 ]
 
 
@@ -41,6 +41,17 @@ class Change(NamedTuple):
 
 
 @dataclass
+class Write:
+    """One of `error.writes`."""
+
+    step: str
+    action: str
+    arguments: Json
+    status: Literal["success", "unknown"]
+    result: Json
+
+
+@dataclass
 class Fan:
     """The branches of one step."""
 
@@ -53,6 +64,10 @@ class Fan:
     """Of the results, in bytes."""
     plan: Json = None
     """The DAG that a model wrote, with its `input`."""
+    waiting: dict[str, None] = field(default_factory=dict)
+    """With `max_waiting`: those of `running` that only wait."""
+    held: dict[str, list[str]] = field(default_factory=dict)
+    """Those that need a place again, each with its branches that are ready."""
 
 
 @dataclass
@@ -120,6 +135,8 @@ class Effect:
     branch: str
     details: Json
     wrote: bool = False
+    is_asking: bool = False
+    """It waits for a person. That is followed only within an item that may give up its place."""
 
 
 @dataclass
@@ -157,6 +174,10 @@ class Snapshot:
     lifecycle: Lifecycle = "open"
     steps: int = 0
     signals: int = 0
+    published_bytes: int = 0
+    shown_output_bytes: int = 0
+    lists_writes: bool = False
+    """As its `Start` said."""
     ready: deque[str] = field(default_factory=deque)
     listeners: dict[str, list[str]] = field(default_factory=dict)
     """By signal, the branches that wait for it, oldest first."""
@@ -170,6 +191,8 @@ class Snapshot:
     effects: dict[str, Effect] = field(default_factory=dict)
     guesses: dict[str, Guess] = field(default_factory=dict)
     """By the effect whose fields they are."""
+    writes: dict[str, dict[str, Write]] = field(default_factory=dict)
+    """By the open step whose `on_error` may read them, then by call."""
 
     def encode(self) -> str:
         """A part at a time: branches share values in memory, but each has its own copy here."""
@@ -185,11 +208,13 @@ class Snapshot:
         return (b"{%s}" % b",".join(members)).decode()
 
 
-_TABLES = ("kept", "realms", "branches", "effects", "guesses")
+_TABLES = ("kept", "realms", "branches", "effects", "guesses", "writes")
 
 
 @dataclass
 class Start:
+    lists_writes: bool = False
+    """False in a journal from before `error.writes`, which has no inputs for it."""
     kind: Literal["start"] = "start"
 
 
@@ -218,6 +243,24 @@ class Wrote:
 
     effect: str
     kind: Literal["wrote"] = "wrote"
+
+
+@dataclass
+class Called:
+    """A call has been begun or has ended. It has no `write` if it changed nothing after all."""
+
+    step: str
+    write: Write | None
+    kind: Literal["called"] = "called"
+
+
+@dataclass
+class Asking:
+    """The effect has begun to wait for a person, or goes on again."""
+
+    effect: str
+    is_asking: bool
+    kind: Literal["asking"] = "asking"
 
 
 @dataclass
@@ -251,6 +294,8 @@ class Close:
     kind: Literal["close"] = "close"
 
 
-Input = Start | Tick | Done | Wrote | FieldSeen | Withdrawn | Signalled | Seal | Close
+Input = (
+    Start | Tick | Done | Wrote | Called | Asking | FieldSeen | Withdrawn | Signalled | Seal | Close
+)
 read_input = TypeAdapter[Input](Annotated[Input, Field(discriminator="kind")]).validate_python
 read_snapshot = TypeAdapter(Snapshot).validate_python

@@ -9,9 +9,10 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from perdure.runtime.core.errors import Invalid, unknown
-from perdure.runtime.core.events import StepEvent
+from perdure.runtime.core.events import StepEvent, StepFailure
 from perdure.runtime.core.records import ActionRecord, Error
-from perdure.runtime.flows.snapshot import Done
+from perdure.runtime.flows.snapshot import Done, Input, Signalled
+from perdure.runtime.flows.writes import may_have_written
 from perdure.runtime.forked import PREFIX
 from perdure.runtime.recording.recording import Entry, Recording, is_under, owner_of
 
@@ -28,10 +29,12 @@ class Cut:
     """The calls that the fork may make again."""
     snapshot: str | None = None
     """A flow's, encoded."""
+    mail: Sequence[Input] = ()
+    """What a flow is sent again."""
 
     @property
     def writes(self) -> list[ActionRecord]:
-        return list(filter(_may_have_written, self.dropped))
+        return list(filter(may_have_written, self.dropped))
 
     @property
     def approvals(self) -> list[str]:
@@ -73,16 +76,32 @@ def before_failure(recording: Recording, error: Error) -> Cut:
     names = {entry.name for entry in entries}
     if recording.plan.pinned_flow() is None:
         return _cut(recording, names - _last_answer(entries))
-    machine = recording.machine()
+    return _before_flow_failed(recording, entries)
+
+
+def _before_flow_failed(recording: Recording, entries: Sequence[Entry]) -> Cut:
+    """Cut before the input that failed it. A wait that this input finished stays finished."""
+    machine, names = recording.machine(), {entry.name for entry in entries}
     for at, input in recording.inputs():
-        was_open = dict(machine.now.effects)
-        machine.apply(input)
-        if machine.now.fault:
-            names.remove(recording.entries[at].name)
-            if isinstance(input, Done) and (input.fault or was_open[input.effect].kind == "ask"):
-                own = [e for e in entries if owner_of(e.name, was_open) == input.effect]
-                names -= _failure_of(input.effect, own)
-            break
+        was_open, step = dict(machine.now.effects), None
+        if isinstance(input, Done):
+            step = machine.step_name(machine.now.branches[was_open[input.effect].branch])
+        events = machine.apply(input).events
+        if not machine.now.fault:
+            continue
+        names.remove(recording.entries[at].name)
+        if not isinstance(input, Done):
+            mail = [input] if isinstance(input, Signalled) else []
+            return replace(_cut_flow(recording, names), mail=mail)
+        kind = was_open[input.effect].kind
+        has_failed = any(isinstance(e, StepFailure) and e.step == step for e in events)
+        if input.fault or (kind == "ask" and has_failed):
+            own = [e for e in entries if owner_of(e.name, was_open) == input.effect]
+            names -= _failure_of(input.effect, own)
+        cut = _cut_flow(recording, names)
+        has_rung = kind in ("sleep", "expiry") and not has_failed
+        rung = [entry for entry in entries if has_rung and entry.name == input.effect]
+        return replace(cut, kept=cut.kept + rung)
     return _cut_flow(recording, names)
 
 
@@ -186,11 +205,3 @@ def _is_a_dead_end(entry: Entry) -> bool:
     if re.search(r"(^|/)attachment/\d+$", entry.name):
         return "error" in (entry.value.get("value") or ())
     return entry.value.get("cut") in ("max_tokens", "max_cost_usd")
-
-
-def _may_have_written(call: ActionRecord) -> bool:
-    # An idempotent call is tried again by itself, so an earlier try may have left.
-    is_only_try = call.effect == "write" or call.tries == 1
-    never_left = is_only_try and call.error is not None and call.error.code == "not_sent"
-    was_refused = call.status in ("error", "denied") or never_left
-    return call.effect != "read" and call.tries > 0 and not was_refused

@@ -80,13 +80,16 @@ def _at_paths(entry: Entry, recording: Recording, marks: dict[str, list[str]]) -
     if value.get("redact"):
         record = (ActionRecord if entry.is_call else InboxItem).model_validate(value)
         return value | codec.loads(codec.encode(redacted(record)))
+    if entry.input_number and (write := value.get("write")):
+        shown = ActionRecord(id="", redact=marks.get(write["action"], []), **write)
+        return value | {"write": {name: getattr(redacted(shown), name) for name in write}}
     if entry.input_number and (call := recording.calls.get(value.get("effect", ""))):
         return value | (
             {"value": redacted(call).result} if call.redact and value.get("value") else {}
         )
     if calls := value.get("message", {}).get("calls") if entry.kind == "result" else None:
-        shown = [_asked(call, marks.get(call["name"])) for call in calls]
-        return value | {"message": value["message"] | {"calls": shown}}
+        asked = [_asked(call, marks.get(call["name"])) for call in calls]
+        return value | {"message": value["message"] | {"calls": asked}}
     return value
 
 

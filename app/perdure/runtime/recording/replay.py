@@ -46,7 +46,7 @@ T = TypeVar("T")
 Aspect = Literal["verdict", "call", "result", "step", "board", "outcome", "new", "unused"]
 _OF_ITS_OWN = ("output_invalid", "output_truncated", "task_not_accepted", "step_failed")
 """Failures that follow from the journal. Any other came from outside, where a replay stops."""
-_TIMERS = ("sleep", "backoff", "timeout", "expiry")
+_PAUSES = ("sleep", "backoff", "timeout", "expiry", "settle")
 
 
 class Difference(Record):
@@ -174,7 +174,7 @@ class _Replay:
             if (effect := getattr(input, "effect", None)) and effect not in machine.now.effects:
                 self._compare(effect, "unused", "ran", "would not run")
                 break
-            if isinstance(input, Done) and machine.now.effects[input.effect].kind not in _TIMERS:
+            if isinstance(input, Done) and machine.now.effects[input.effect].kind not in _PAUSES:
                 self._check_call(machine, input.effect)
                 await self._check_errand(pinned, machine, input)
             events = machine.apply(input).events
