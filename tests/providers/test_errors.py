@@ -23,6 +23,8 @@ def refusal(status, message, /, **more):
         (429, "Request too large for gpt-4o on tokens per min: Limit 30000, Requested 60000.", 0.5),
         (400, "Your input exceeds the context window of this model.", None),
         (400, "Input is too long for requested model.", None),
+        (400, "Range of input length should be [1, 30720]", None),
+        (400, "Your request exceeded model token limit: 8192 (requested: 16384)", 0.5),
         (413, "<html>Request Entity Too Large</html>", None),
     ],
 )
@@ -40,6 +42,7 @@ def test_an_overflow_is_known_with_the_share_that_would_fit(status, message, sha
         (refusal(429, "You exceeded your current quota.", status="RESOURCE_EXHAUSTED"), "outage"),
         (refusal(400, "Your credit balance is too low to access the Anthropic API."), "quota"),
         (refusal(503, "upstream: context deadline exceeded"), "outage"),
+        (refusal(429, "Over the maximum number of tokens per minute."), "outage"),
         (refusal(401, "Incorrect API key."), None),
     ],
 )

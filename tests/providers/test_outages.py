@@ -90,6 +90,25 @@ def test_fallbacks_come_first_and_only_a_patient_alias_is_waited_for(api, world)
     assert asked == ["patient", "second", "patient", "patient", "second"]
 
 
+def test_a_cut_stream_does_not_end_the_wait_but_max_attempts_of_them_do(api, world):
+    cut = Reply(pieces("half"))
+    world.script(refuses(503), refuses(503), cut, says("ok"))
+    assert api.run(input="x")["text"] == "ok"
+    world.script(refuses(503), cut)
+    assert api.run(input="x", model="patient")["error"]["code"] == "model_failed"
+
+
+def test_a_fallback_with_a_bad_key_does_not_end_the_wait(api, world):
+    world.script(refuses(503), refuses(401), says("ok"))
+    assert api.run(input="x", model="first")["text"] == "ok"
+
+
+def test_connections_that_are_closed_unanswered_cost_nothing(api, world):
+    world.script(says("ok"), HANG_UP, HANG_UP, says("ok"))
+    _, second = (api.run(input="x", limits={"max_tokens": 12_000}) for _ in range(2))
+    assert second["usage"]["output_tokens"] == 5
+
+
 def test_a_wait_outlasts_a_restart_and_a_server_that_answered_before_is_waited_for(spawn, world):
     config = world.config()
     config["models"]["main"] |= {"max_attempts": 1, "retry_for": 600}

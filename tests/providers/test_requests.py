@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import jsonschema_rs
 import pytest
 from pydantic import BaseModel, TypeAdapter
 from pydantic_ai.models import known_model_names
@@ -237,6 +238,22 @@ def test_a_root_that_refers_to_itself_is_flattened_once():
     node["anyOf"] = [{"$ref": "#/$defs/node"}, {"required": ["next"]}]
     fitted = parameters_sent({"$ref": "#/$defs/node", "$defs": {"node": node}})
     assert (fitted["properties"], fitted["$defs"]["node"]) == (node["properties"], node)
+
+
+def test_a_reference_into_a_root_s_union_still_leads_somewhere():
+    again = {"$ref": "#/anyOf/0/properties/page"}
+    fitted = parameters_sent(
+        {"anyOf": [{"properties": {"page": TEXT}}, {"properties": {"b": again}}]}
+    )
+    assert jsonschema_rs.is_valid(fitted, {"b": "1"})
+    assert not jsonschema_rs.is_valid(fitted, {"b": 1})
+
+
+def test_an_alias_s_cap_is_lowered_to_what_the_window_leaves():
+    alias = {"model": "m", "base_url": "http://127.0.0.1:8080/v1"}
+    alias |= {"context_tokens": 8192, "max_output_tokens": 4096}
+    assert sent(alias)["max_tokens"] == 4096
+    assert sent(alias, [Message(role="user", text="x" * 15_000)])["max_tokens"] < 8192 - 5000
 
 
 def test_too_many_tools_are_refused_by_name():

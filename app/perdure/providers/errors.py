@@ -28,13 +28,14 @@ _OVERFLOW = re.compile(
     r"context.(length|window|size|limit)|(prompt|input) (is )?too (long|large)|request.too.large"
     r"|maximum (prompt|input) length|maximum number of tokens|input tokens exceed"
     r"|current length is \d+ while limit|tokens \+ `max_new_tokens`|maximum model length"
+    r"|range of input length|exceeded model token limit"
 )
 _QUOTA = re.compile(
     r"insufficient.(quota|balance|credits)|billing.hard.limit|credit balance is too low"
     r"|exceeded_current_quota|usage.limit.reached|spend.limit"
 )
 _WINDOW = re.compile(
-    r"(?:length (?:is|of)|limit(?: is| of)?|size \(|allowed \(|length \(|>|<=) ?(\d{3,})"
+    r"(?:length (?:is|of)|limit(?: is| of|:)?|size \(|allowed \(|length \(|>|<=) ?(\d{3,})"
 )
 
 
@@ -70,11 +71,18 @@ def _classify(fault: ModelFault, error: Json) -> ModelFault:
     said = " ".join([*_codes(error), error_text(error).lower()])
     if _QUOTA.search(said):
         fault.kind = "quota"
-    elif _OVERFLOW.search(said) or fault.status == 413:
+    elif _is_overflow(fault.status, said):
         fault.kind = "overflow"
         fault.may_pass = False
         fault.share_that_fits = _share_that_fits(said)
     return fault
+
+
+def _is_overflow(status: int | None, said: str) -> bool:
+    """A rate limit speaks of tokens too. Only a request that alone is over it can never pass."""
+    if status == 429:
+        return "request too large" in said
+    return status == 413 or bool(_OVERFLOW.search(said))
 
 
 def _share_that_fits(said: str) -> float | None:

@@ -34,7 +34,7 @@ def fit_request(request: ModelRequest, config: ModelConfig, profile: ModelProfil
         tools=[_fit_tool(tool, profile) for tool in request.tools],
         options=fit_options(request.options, config, profile),
         schema=request.schema if config.schema_mode else None,
-        max_output_tokens=cap and min(cap, profile.max_output_tokens or cap),
+        max_output_tokens=cap and _fit_cap(cap, request, profile),
     )
 
 
@@ -72,7 +72,12 @@ def default_output_tokens(request: ModelRequest, profile: ModelProfile, for_answ
         tokens += budget
     elif will_reason(request.options, profile):
         tokens = REASONING_OUTPUT_TOKENS
-    if window := profile.context_tokens:  # some servers refuse a cap that the window cannot hold
+    return _fit_cap(tokens, request, profile)
+
+
+def _fit_cap(tokens: int, request: ModelRequest, profile: ModelProfile) -> int:
+    """Lower a cap to the model's own, and to what the window leaves, or servers refuse it."""
+    if (window := profile.context_tokens) and tokens > window // 4:
         tokens = min(tokens, max(window - estimate_request(request), window // 4, 1))
     return min(tokens, profile.max_output_tokens or tokens)
 

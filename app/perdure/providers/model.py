@@ -41,6 +41,7 @@ class ProvidedModel:
         self.alias = alias
         self.max_attempts = config.max_attempts
         self.retry_for = config.outage_seconds
+        self.overflow_limit: int | None = None
         self._config = config
         self._provider = provider
         self._keys = keys
@@ -63,6 +64,9 @@ class ProvidedModel:
     @property
     def caches_prompts(self) -> bool:
         return self._config.prompt_cache and self._dialect.profile.cache != "none"
+
+    def note_overflow(self, limit: int) -> None:
+        self.overflow_limit = limit
 
     def wanted_output_tokens(self, request: ModelRequest) -> int:
         config, profile = self._config, self._dialect.profile
@@ -102,6 +106,8 @@ class ProvidedModel:
             fault.spare_keys = await self._keys.refused(receipt.key_id, fault)
             if fault.kind == "unreachable" and await self._has_answered(request, receipt):
                 fault.kind = "outage"
+                # A server answers a request to stream before it works on it.
+                receipt.billable &= not self._config.stream
             if fault.kind == "outage":
                 self._health.note_outage()
             if not fault.may_pass and receipt.finish_reason is None:

@@ -7,11 +7,13 @@ enforced, because calls are checked against the original.
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.nullable import expand_nullable
+from perdure.runtime.core.schema_cost import resolve, walk_subschemas
 
 _UNIONS = ("allOf", "oneOf", "anyOf")
 _REFUSED_AT_ROOT = frozenset({*_UNIONS, "$ref", "enum", "const", "not"})
 _HOLD_SCHEMAS = ("items", "prefixItems", "additionalProperties", *_UNIONS)
 _NAME_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+_MOVED = "root_forms"
 MAX_BRANCHES = 200
 """That are merged into the root. References can make very many of a small schema."""
 
@@ -20,11 +22,25 @@ def fit_parameters(schema: dict[str, Json], *, root_unions: bool) -> dict[str, J
     """Give a plain object schema with `properties`, in which every array says what it holds."""
     schema = expand_nullable(schema)
     if not root_unions and not _REFUSED_AT_ROOT.isdisjoint(schema):
+        schema = _with_references_moved(schema)
         schema = _Flattener(schema).flatten(schema, ())
     if schema.get("type") != "object" or "properties" not in schema:
         schema = schema | {"type": "object", "properties": schema.get("properties", {})}
     fitted: dict[str, Json] = _with_items(schema)
     return fitted
+
+
+def _with_references_moved(schema: dict[str, Json]) -> dict[str, Json]:
+    """Keep the root's unions under `$defs` too, if anything refers into them."""
+    moved: dict[str, Json] = codec.loads(codec.encode(schema))
+    into_unions = tuple(f"#/{word}/" for word in _UNIONS)
+    parts = [p for _, p in walk_subschemas(moved) if str(p.get("$ref")).startswith(into_unions)]
+    for part in parts:
+        part["$ref"] = f"#/$defs/{_MOVED}{part['$ref'][1:]}"
+    if parts:
+        unions = {word: moved[word] for word in _UNIONS if word in moved}
+        moved["$defs"] = moved.get("$defs", {}) | {_MOVED: unions}
+    return moved
 
 
 class _Flattener:
@@ -41,7 +57,7 @@ class _Flattener:
         flat = {word: value for word, value in schema.items() if word not in _REFUSED_AT_ROOT}
         reference = schema.get("$ref")
         if isinstance(reference, str) and reference not in within:
-            target = self.flatten(self._resolve(reference), (*within, reference))
+            target = self.flatten(resolve(self._root, reference), (*within, reference))
             flat = _conjoin(flat, target)
         for branch in schema.get("allOf", ()):
             flat = _conjoin(flat, self.flatten(branch, within))
@@ -49,13 +65,6 @@ class _Flattener:
             if branches := [self.flatten(branch, within) for branch in schema.get(word, ())]:
                 flat = _conjoin(flat, _disjoin(branches))
         return flat
-
-    def _resolve(self, reference: str) -> Json:
-        target: Json = self._root if reference.startswith("#/") else None
-        for key in reference.split("/")[1:]:
-            key = key.replace("~1", "/").replace("~0", "~")
-            target = target.get(key) if isinstance(target, dict) else None
-        return target
 
 
 def _conjoin(base: dict[str, Json], part: dict[str, Json]) -> dict[str, Json]:

@@ -109,8 +109,12 @@ class Surroundings:
         async with self.sessions.database.connection() as connection:
             return await sessions.latest(connection, self.tenant, session, chars, since_summary)
 
-    async def save_summary(self, turn: str, summary: str, transaction: object) -> None:
-        await sessions.save_summary(cast(Connection, transaction), turn, summary)
+    async def save_summary(
+        self, past: history.Past, turns: int, summary: str, transaction: object
+    ) -> None:
+        covered = list(past.turns)[:turns]
+        connection = cast(Connection, transaction)
+        await sessions.save_summary(connection, past.summary_turn, covered, summary)
 
 
 def busy(name: str, holder: str) -> Conflict:

@@ -77,8 +77,9 @@ async def latest(
     """Read the turns before the holder's. One behind it may have been cancelled already."""
     summarized = None
     if since_summary:
-        sql = """SELECT position, summary FROM turns WHERE tenant = $1 AND session = $2
-                 AND summary IS NOT NULL ORDER BY position DESC LIMIT 1"""
+        sql = """SELECT execution_id, position, summary FROM turns
+                 WHERE tenant = $1 AND session = $2 AND summary IS NOT NULL
+                 ORDER BY position DESC LIMIT 1"""
         summarized = await connection.fetchrow(sql, tenant, name)
     rows = await connection.fetch(
         f"""SELECT * FROM (
@@ -101,16 +102,34 @@ async def latest(
         earlier_turns=rows[0]["all_turns"] - len(rows) if rows else 0,
         earlier_chars=rows[0]["all_chars"] - rows[0]["newer"] - rows[0]["chars"] if rows else 0,
         summary=codec.loads(summarized["summary"]) if summarized else None,
+        summary_turn=summarized["execution_id"] if summarized else None,
     )
 
 
-async def save_summary(connection: Connection, execution_id: str, summary: str) -> None:
-    sql = "UPDATE turns SET summary = $2 WHERE execution_id = $1"
-    await connection.execute(sql, execution_id, codec.dumps(summary))
+async def save_summary(
+    connection: Connection, extended: str | None, covered: Sequence[str], summary: str
+) -> None:
+    """Store a summary with the last turn that it covers, if nothing that went into it is deleted.
+
+    `extended` is the turn that holds the summary which it builds on.
+    """
+    sources = await connection.fetch(
+        """SELECT FROM turns WHERE execution_id = ANY($1::text[])
+               OR (execution_id = $2 AND summary IS NOT NULL) ORDER BY position FOR UPDATE""",
+        covered,
+        extended,
+    )
+    if len(sources) == len(covered) + (extended is not None):
+        sql = "UPDATE turns SET summary = $2 WHERE execution_id = $1"
+        await connection.execute(sql, covered[-1], codec.dumps(summary))
 
 
 async def forget_summaries(connection: Connection, execution_ids: Sequence[str]) -> None:
     """Clear the summaries that cover these turns. The next turn writes one of those that stay."""
+    # Locked first, so that a summary of them which is being saved is seen, or else is not saved.
+    sql = "SELECT FROM turns WHERE execution_id = ANY($1::text[]) ORDER BY position FOR UPDATE"
+    if not await connection.fetch(sql, execution_ids):
+        return
     await connection.execute(
         """UPDATE turns SET summary = NULL FROM turns AS erased
            WHERE erased.execution_id = ANY($1::text[]) AND turns.summary IS NOT NULL

@@ -10,11 +10,11 @@ import pytest
 
 from perdure.runtime.recording.export import ExecutionExport
 from perdure.runtime.recording.replay import replay
-from tests.rig import of_type
+from tests.rig import of_type, until
 from tests.rig.flows import flow
 from tests.rig.rules import count_tokens
 from tests.rig.workspaces import Space
-from tests.rig.world import answers, calls, refuses, says
+from tests.rig.world import Reply, answers, calls, refuses, says
 
 WINDOW = 8192
 RUSSIAN = "Здравствуйте, подскажите, пожалуйста, когда будет доставлен мой заказ. " * 12
@@ -28,6 +28,8 @@ def configure(config, world):
         "scribe": world.model("scribe", context_tokens=WINDOW),
         "large": world.model("large", context_tokens=10**6, max_attempts=1, fallback=["small"]),
     }
+    config["models"]["capped"] = config["models"]["small"] | {"max_calls_per_turn": 1}
+    config["models"]["unknown"] = world.model("unknown")
     config["actions"]["secret"] = world.action("secret", {}, effect="read", redact=["result.pin"])
 
 
@@ -261,9 +263,92 @@ def test_a_loop_s_summary_is_made_from_whole_results_and_is_journaled(spawn, wor
 def test_a_summary_is_paid_for_from_the_budget(api, world, session):
     play(world, lambda seen: says("ok"))
     request = {"session": session, "max_history_chars": 10} | SUMMARIZE
-    api.run(input="A question that is long enough.", **request)
+    for _ in range(2):
+        api.run(input="A question that is long enough.", **request)
     failed = api.run(input="x", limits={"max_model_requests": 1}, **request)
     assert (failed["error"]["code"], len(asked(world, "scribe"))) == ("limit_exceeded", 1)
+
+
+def test_a_summary_that_is_written_while_a_turn_is_deleted_is_not_kept(api, world, session):
+    play(world, lambda seen: says("ok"))
+    request = {"session": session, "max_history_chars": 40} | SUMMARIZE
+    first, *_ = (api.run(input=f"My order is ORD-{n}.", **request) for n in range(3))
+    world.script(Reply([gate := world.gate(), *says("ORD-0").frames]))
+    writing = api.create(input="My order is ORD-3.", **request)
+    until(lambda: asked(world, "scribe") and not world.replies)
+    assert api.delete(f"/v1/executions/{first['id']}").is_success
+    gate.set()
+    api.finish(writing)
+    api.run(input="And?", **request)
+    assert set(re.findall(r"ORD-(\d)", asked(world, "main")[-1].text)) == set("123")
+
+
+def test_long_results_are_cut_before_a_session_is_summarised(api, world, session):
+    world.results["lookup"].extend([answers("word " * 1550)] * 3)
+    play(
+        world,
+        lambda seen: (
+            says("A) red B) blue")
+            if seen.body["messages"][-1]["role"] == "tool"
+            else calls(("lookup", {"key": "a"}))
+        ),
+    )
+    for _ in range(3):
+        api.run(input="Which?", model="small", actions=["lookup"], session=session, **SUMMARIZE)
+    assert (world.requests[-1].text.count("B) blue"), asked(world, "scribe")) == (2, [])
+
+
+def test_a_session_s_summary_heeds_a_window_that_a_refusal_revealed(api, world, session):
+    world.rules.windows["unknown"] = WINDOW
+    play(world, lambda seen: says("ok"))
+    for number in range(40):
+        api.run(input=f"ORD-{number} {RUSSIAN}", model="unknown", session=session, **SUMMARIZE)
+    assert (len(world.take_refusals()), "ORD-0 " in asked(world, "unknown")[-1].text) == (1, True)
+
+
+def test_a_summary_that_is_too_long_is_asked_for_again(api, world, session):
+    request = {"session": session, "max_history_chars": 40} | SUMMARIZE
+    world.script(says("a"), says("b"), says(RUSSIAN * 3, 500), says("ORD-7"), says("c"))
+    for _ in range(3):
+        api.run(input="A question that is long enough.", **request)
+    assert world.requests[-1].body["messages"][0]["content"].endswith("\nORD-7")
+
+
+def test_notes_to_the_model_outlast_the_cutting_of_a_result(api, world):
+    world.results["lookup"].extend([answers("word " * 3900)] * 3)
+    lookup = ("lookup", {"key": "a"})
+    world.script(calls(lookup), calls(lookup), calls(lookup, ("charge", {"amount": 1})), says("ok"))
+    api.run(input="x", model="capped", actions=["lookup", "charge"])
+    assert re.search(
+        "cut from.*times in a row.*were not run", results(world.requests[-1])[-1], re.S
+    )
+
+
+def test_a_result_that_only_just_fits_leaves_the_earlier_turns(api, world):
+    history = [{"role": role, "content": RUSSIAN[:150]} for role in ("user", "assistant")] * 3
+    world.results["lookup"].append(answers("word " * 3300))
+    world.script(calls(("lookup", {"key": "a"})), says("ok"))
+    api.run(input="x", history=history, model="small", actions=["lookup"])
+    assert world.requests[-1].body["messages"][:6] == history
+
+
+def test_a_long_rejected_answer_is_cut(api, world):
+    world.script(says({"a": "word " * 5000}, 5000), says({"n": 1}))
+    output = {"fields": {"n": "int"}}
+    assert api.run(input="word " * 2000, model="small", output=output)["data"] == {"n": 1}
+
+
+def test_messages_of_users_alone_go_one_by_one(api, world):
+    world.script(says("ok"))
+    api.run(history=[{"role": "user", "content": RUSSIAN}] * 30, model="small")
+    assert 5 < len(world.requests[0].body["messages"]) < 15
+
+
+def test_memories_are_extracted_within_a_small_window(api, world, session):
+    world.rules.windows["small"] = 5000
+    world.script(says(RUSSIAN * 8, 5000), says({"facts": []}))
+    api.run(input=RUSSIAN * 8, session=session, memory={"model": "small"})
+    assert until(lambda: asked(world) or world.refusals) == asked(world)
 
 
 def test_a_fork_and_a_replay_follow_a_compacted_run(api, world):

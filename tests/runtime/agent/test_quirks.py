@@ -27,7 +27,7 @@ def last_told(world):
 
 def test_a_reply_cut_in_a_call_runs_nothing_and_is_tried_again(api, world):
     rambling = CHAT.streams("So.", [*charges(1, 1, 1), ("charge", '{"amou')], cut=True)
-    world.script(rambling, calls(*charges(2)), says("ok"))
+    world.script(rambling, Reply(end()), calls(*charges(2)), says("ok"))
     id = api.run(input="x", actions=["charge"])["id"]
     assert (text_of(api.events(id)), world.arguments("charge")) == ("ok", [{"amount": 2}])
     assert "none of its calls was run" in world.requests[1].body["messages"][-1]["content"]

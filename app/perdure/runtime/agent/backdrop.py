@@ -44,8 +44,10 @@ class Surroundings(Protocol):
     async def turns(self, session: str, chars: int, *, since_summary: bool) -> history.Past:
         """Read the latest turns that have ended, enough of them to fill so many characters."""
 
-    async def save_summary(self, turn: str, summary: str, transaction: object) -> None:
-        """Store the summary of a session's turns, up to and including that execution's."""
+    async def save_summary(
+        self, past: history.Past, turns: int, summary: str, transaction: object
+    ) -> None:
+        """Store the summary that now covers so many of those turns, unless one was deleted."""
 
 
 class Memory(Declared):

@@ -72,6 +72,7 @@ class Compactor:
         share = overflow.share_that_fits
         limit = int(overflow.prompt_tokens * (0.75 * share if share else 0.6))
         self._limits[model.alias] = limit
+        model.note_overflow(limit)
         if tokens.estimate_request(request := self._request()) >= overflow.prompt_tokens:
             await self._compact(request, Goal(limit, "overflow", 0.5 if share else 0.25))
         return tokens.estimate_request(self._request()) < overflow.prompt_tokens

@@ -2,10 +2,11 @@
 
 All old results are cut at once. If that is not enough, the oldest turns go until half of their room
 is free. So the prompt's start then stays the same for many turns, and the provider's cache is hit.
-The latest results are cut only when they cannot fit even alone.
+The latest results are cut only when they would leave the rest too little.
 """
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -80,12 +81,12 @@ class CompactionPlan:
                 self._note_shortened(new)
 
     def _fit_latest(self, latest: Segment, room: int, older: int) -> Segment:
-        """If it must be cut anyway, it leaves up to a quarter of the room to what is older."""
+        """Leave up to a quarter of the room to what is older, which cannot be read again."""
+        reserved = min(math.ceil(older / _full_share(self._goal.kept_share)), room // 4)
         # With no room at all, an estimate that is too high would leave the model nothing to read.
-        least = self._goal.limit // 6
-        if latest.tokens <= max(room, least):
+        share = max(room - reserved, self._goal.limit // 6)
+        if latest.tokens <= share:
             return latest
-        share = max(room - min(older, room // 4), least)
         return _shorten(latest, _share(latest, share), self._folder)
 
     def _note_shortened(self, segment: Segment) -> None:
@@ -110,16 +111,21 @@ def _file_name(text: str) -> str:
 
 def _share(segment: Segment, room: int) -> Shortening:
     """Share the room among a round's results. What a short one leaves goes to the others."""
-    sizes = sorted(estimate_text(m.text) for m in segment.messages if m.role == "tool")
-    room -= estimate_messages(segment.messages) - sum(sizes)
+    sizes = sorted(estimate_text(m.text) for m in segment.cuttable)
+    room -= replace(segment, shortening=None).tokens - sum(sizes)
     while len(sizes) > 1 and sizes[0] <= room // len(sizes):
         room -= sizes.pop(0)
     each = room // max(len(sizes), 1) - POINTER_TOKENS
-    return Shortening(tokens=max(KEPT_TOKENS, each), keeps_calls=room > 0)
+    return Shortening(tokens=max(0, each), keeps_calls=room > 0)
+
+
+def _full_share(kept_share: float) -> float:
+    """Return how much of their room old turns may fill before any are dropped."""
+    return kept_share + 0.25
 
 
 def _count_to_drop(sizes: Sequence[int], room: int, kept_share: float) -> int:
     """Say how many of the oldest go. None do while they leave the prompt room to grow."""
-    if sum(sizes) <= room * (kept_share + 0.25):
+    if sum(sizes) <= room * _full_share(kept_share):
         return 0
     return history.count_to_drop(sizes, int(room * kept_share), 1)

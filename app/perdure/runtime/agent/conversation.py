@@ -50,13 +50,26 @@ class Segment:
     """They follow it, and stay when it goes."""
     redacted: dict[int, str] = field(default_factory=dict)
     """By place: what may be stored of a result that has values to hide."""
+    notes: dict[int, str] = field(default_factory=dict)
+    """By place: what is added to a result, however that is cut."""
     shortening: Shortening | None = None
 
     @cached_property
     def shown(self) -> list[Message]:
-        if (shortening := self.shortening) is None:
-            return self.messages
-        return [_shorten(message, at, shortening) for at, message in enumerate(self.messages)]
+        shown = list(self.messages)
+        if self.shortening:
+            shown = [self._shorten(place, self.shortening) for place in range(len(shown))]
+        for place, note in self.notes.items():
+            shown[place] = shown[place].model_copy(update={"text": shown[place].text + note})
+        return shown
+
+    @property
+    def cuttable(self) -> list[Message]:
+        """Its results; or if it begins with an answer, which was rejected, that."""
+        first = self.messages[0]
+        if first.role == "assistant" and not first.calls and self.messages[-1].role == "user":
+            return [first]
+        return [message for message in self.messages if message.role == "tool"]
 
     @cached_property
     def tokens(self) -> int:
@@ -79,6 +92,21 @@ class Segment:
                 arguments = cut_to_tokens(call.arguments, _LISTED_ARGUMENT_TOKENS)
                 where = f", result in {codec.dumps(artifacts[place])}" if place in artifacts else ""
                 yield f"{call.name} {arguments}: {'failed' if message.is_error else 'done'}{where}"
+
+    def _shorten(self, place: int, shortening: Shortening) -> Message:
+        message = self.messages[place]
+        is_cuttable = message.role == "tool" or (place == 0 and self.cuttable[:1] == [message])
+        if is_cuttable and _is_worth_cutting(message.text, shortening.tokens):
+            start = cut_to_tokens(message.text, shortening.tokens)
+            note = f"… cut from {len(message.text)} characters to fit the context window."
+            if path := shortening.artifacts.get(place):
+                offset = 0 if place in self.redacted else len(start)
+                note += f" For more, call {READER} {codec.dumps({'path': path, 'offset': offset})}"
+            return message.model_copy(update={"text": f"{start}\n[{note}]", "opaque": None})
+        if message.role != "assistant" or shortening.keeps_calls:
+            return message
+        calls = tuple(_shorten_call(call, shortening.tokens) for call in message.calls)
+        return message.model_copy(update={"calls": calls, "opaque": None})
 
 
 class Conversation:
@@ -104,7 +132,7 @@ class Conversation:
         for message in opening.messages[: opening.question_at]:
             if message.role == "system":
                 self.system.append(message)
-            elif not self.turns or (message.role == "user" and self._turn_was_answered()):
+            elif not self.turns or (message.role == "user" and not self._follows_omission()):
                 self.turns.append(Segment(f"earlier/{len(self.turns) + 1}", [message]))
             else:
                 self.turns[-1].messages.append(message)
@@ -145,8 +173,9 @@ class Conversation:
         self.summary = compaction.summary or self.summary
         self._listed_tokens = compaction.listed_tokens
 
-    def _turn_was_answered(self) -> bool:
-        return self.turns[-1].messages[-1].role != "user"
+    def _follows_omission(self) -> bool:
+        """A session's note of what it left out is no turn, and goes with the one after it."""
+        return self.turns[-1].messages[-1].text.startswith(f"[{prompt.EARLIER_TURNS}]")
 
     def _before_question(self) -> list[Message]:
         messages = list(self.system)
@@ -178,20 +207,6 @@ def _shortened(segments: list[Segment], changes: Mapping[str, Shortening]) -> li
 
 def _is_worth_cutting(text: str, tokens: int) -> bool:
     return estimate_text(text) > tokens + POINTER_TOKENS
-
-
-def _shorten(message: Message, place: int, shortening: Shortening) -> Message:
-    if message.role == "tool" and _is_worth_cutting(message.text, shortening.tokens):
-        start = cut_to_tokens(message.text, shortening.tokens)
-        rest = "Make the call again if you need the rest."
-        if path := shortening.artifacts.get(place):
-            rest = f"For more, call {READER} {codec.dumps({'path': path, 'offset': len(start)})}"
-        note = f"[… cut from {len(message.text)} characters to fit the context window. {rest}]"
-        return message.model_copy(update={"text": f"{start}\n{note}"})
-    if message.role != "assistant" or shortening.keeps_calls:
-        return message
-    calls = tuple(_shorten_call(call, shortening.tokens) for call in message.calls)
-    return message.model_copy(update={"calls": calls, "opaque": None})
 
 
 def _shorten_call(call: ToolCall, tokens: int) -> ToolCall:

@@ -29,6 +29,8 @@ class Past:
     earlier_chars: int = 0
     """How many turns came before these, and their size. Those in the summary do not count."""
     summary: str | None = None
+    summary_turn: str | None = None
+    """The id of the last turn that the summary covers."""
 
 
 def subject_of(spec: AgentSpec) -> str:

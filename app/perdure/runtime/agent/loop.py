@@ -202,7 +202,7 @@ class Agent:
             reply = await self._whole_reply(name, stream)
             text, reasoning = reply.message.text, reply.reasoning or None
             is_empty = not (contract or reply.message.calls or text.strip())
-            if reply.cut or (is_empty and follows_calls):
+            if reply.cut or (is_empty and (follows_calls or unusable)):
                 unusable += 1
                 self._set_aside(name, reply, stream, is_last=unusable > MAX_UNUSABLE_REPLIES)
                 continue
@@ -289,11 +289,15 @@ class Agent:
             [self._call(f"{step}/call/{i}", call) for i, call in enumerate(calls, 1)]
         )
         exchanges = [
-            Exchange(call, record, self._result(call, record))
+            Exchange(
+                call, record, prompt.action_result(call, record, self._was_edited(call, record))
+            )
             for call, record in zip(calls, records, strict=True)
         ]
         segment = Segment(step, [reply.message, *(exchange.result for exchange in exchanges)])
         for place, (call, record) in enumerate(zip(calls, records, strict=True), 1):
+            if times := self._repeats.note(record):
+                segment.notes[place] = prompt.repetition_note(times)
             if record.redact:
                 segment.redacted[place] = prompt.action_result(call, redacted(record), False).text
             if record.artifacts:
@@ -302,14 +306,9 @@ class Agent:
         for aide in self._aides:
             segment.lasting += await aide.after_calls(self, step, exchanges)
         if reply.dropped_calls:
-            exchanges[-1].result.text += prompt.dropped_calls_note(len(calls), reply.dropped_calls)
+            note = prompt.dropped_calls_note(len(calls), reply.dropped_calls)
+            segment.notes[len(calls)] = segment.notes.get(len(calls), "") + note
         self._conversation.add(segment)
-
-    def _result(self, call: ToolCall, record: ActionRecord) -> Message:
-        result = prompt.action_result(call, record, self._was_edited(call, record))
-        if times := self._repeats.note(record):
-            result.text += prompt.repetition_note(times)
-        return result
 
     def _was_edited(self, call: ToolCall, record: ActionRecord) -> bool:
         granted = self._actions.get(call.name)

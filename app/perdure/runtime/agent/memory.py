@@ -14,6 +14,7 @@ from perdure.runtime.core.errors import Refusal, StepFailed
 from perdure.runtime.core.ids import derived_id
 from perdure.runtime.core.records import Outcome
 from perdure.runtime.durable.run import patiently
+from perdure.runtime.models.tokens import BYTES_PER_TOKEN, cut_to_tokens
 from perdure.runtime.workspace.contents import Guard, NewRecord
 from perdure.runtime.workspace.passages import storable
 
@@ -62,9 +63,17 @@ async def remember(
     run, store = context.run, around.workspace
     if exchange.session:
         store = around.memory_of(exchange.session, exchange.execution_id)
-    said = {"user": exchange.question, "assistant": exchange.answer}
+    # None of its three parts can be compacted, so each gets a fifth of the window.
+    windows = [model.context_tokens for model in context.installation.models(spec.model)]
+    room = min(filter(None, windows), default=5 * MAX_SAID_CHARS * BYTES_PER_TOKEN) // 5
+    said = {
+        "user": cut_to_tokens(exchange.question, room),
+        "assistant": cut_to_tokens(exchange.answer, room),
+    }
     about = "\n".join(said.values())
-    known = await run.step("known", lambda: recall(store, about, MAX_KNOWN_CHARS, RECENT))
+    known = await run.step(
+        "known", lambda: recall(store, about, min(MAX_KNOWN_CHARS, room), RECENT)
+    )
     ids = dict(enumerate(known, 1))
     shown = [{"number": number, "text": known[id]} for number, id in ids.items()]
     asking = {"system": _SYSTEM, "input": {"known": shown, "exchange": said}, "output": _OUTPUT}

@@ -11,6 +11,8 @@ from functools import partial
 from perdure.runtime.agent import history, prompt
 from perdure.runtime.agent.backdrop import Surroundings
 from perdure.runtime.agent.compaction import prompt_limit
+from perdure.runtime.agent.compaction_plan import KEPT_TOKENS
+from perdure.runtime.agent.conversation import Segment, Shortening
 from perdure.runtime.agent.loop import Context
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.agent.summary import summary_tokens
@@ -20,7 +22,7 @@ from perdure.runtime.core.events import ContextCompacted
 from perdure.runtime.core.messages import Message
 from perdure.runtime.durable.run import Run, patiently
 from perdure.runtime.models.model import ModelRequest, output_cap
-from perdure.runtime.models.tokens import BYTES_PER_TOKEN, estimate_messages, estimate_text
+from perdure.runtime.models.tokens import BYTES_PER_TOKEN, estimate_text
 
 MAX_SUMMARIZED_CHARS = 2_000_000
 """Of a session that is first summarised late, only so much is read."""
@@ -82,15 +84,15 @@ async def _summarize(
     turns, summary = list(past.turns.values()), past.summary
     limit, room = _measure_room(context, spec, chars)
     by_chars = _count_to_summarize(list(map(history.size_of, turns)), chars)
-    by_tokens = _count_to_summarize(list(map(estimate_messages, turns)), room) if room else 0
-    if number := max(by_chars, by_tokens):
+    by_tokens = _count_to_summarize(list(map(_estimate_when_cut, turns)), room) if room else 0
+    if (number := min(max(by_chars, by_tokens), len(turns) - 1)) > 0:  # the latest stays as it is
         summarizer, journal = context.summarizer(spec), context.run.journal
         assert summarizer
         messages = [message for turn in turns[:number] for message in turn]
         summary = text = await summarizer.extend("session/summary", summary, messages, limit)
 
         async def save(transaction: object) -> Json:
-            await around.save_summary(list(past.turns)[number - 1], text, transaction)
+            await around.save_summary(past, number, text, transaction)
             return {}
 
         await journal.transact("session/summary/saved", save, "note")
@@ -101,21 +103,28 @@ async def _summarize(
             summarized=True,
         )
         journal.emit(event)
-    return _after(summary, [message for turn in turns[number:] for message in turn])
+    return _after(summary, history.window(turns[max(number, 0) :], chars))
 
 
 def _measure_room(context: Context, spec: AgentSpec, chars: int) -> tuple[int, int | None]:
     """Give the tokens that a prompt may have, and those for its history if the window is known."""
     alias = spec.model_for("executor")
     model = context.installation.models(alias)[0] if alias else None
-    if model is None or (window := model.context_tokens) is None:
+    limit = model.overflow_limit if model else None
+    if model and (window := model.context_tokens):
+        request = ModelRequest([], options=spec.options, max_output_tokens=output_cap(spec.options))
+        limit = min(prompt_limit(window, model, request), limit or window)
+    if limit is None:
         return max(chars // BYTES_PER_TOKEN, MIN_LIMIT_TOKENS), None
-    request = ModelRequest([], options=spec.options, max_output_tokens=output_cap(spec.options))
-    limit = prompt_limit(window, model, request)
     slots = [getattr(spec, slot) for slot in ("system", *prompt.SLOTS, "history", "output")]
     tools = [granted.pinned.as_tool(name) for name, granted in context.actions.items()]
     taken = estimate_text(codec.dumps([slots, tools])) + summary_tokens(limit)
     return limit, max(int((limit - taken) * HISTORY_SHARE), 1)
+
+
+def _estimate_when_cut(turn: history.Turn) -> int:
+    """Estimate a turn's tokens once its results are cut, which happens before any turn goes."""
+    return Segment("", turn, shortening=Shortening(tokens=KEPT_TOKENS)).tokens
 
 
 def _count_to_summarize(sizes: Sequence[int], room: int) -> int:

@@ -8,6 +8,7 @@ Journal entries under the reply's name, besides those of `attempt.py`:
 """
 
 import random
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -27,6 +28,7 @@ FIRST_BACKOFF, MAX_BACKOFF = 0.5, 30.0
 FALLBACK_AFTER = 60.0
 """A longer Retry-After is not waited out while there is another model to ask."""
 FIRST_OUTAGE_PAUSE = 2.5
+_OF_ONE_ALIAS = (401, 402, 403, 404)
 
 
 class Prompt(Protocol):
@@ -78,6 +80,9 @@ class _Asking:
         self._faults: dict[str, Fault] = {}
         """The latest of each alias."""
         self._shortened_for: set[str] = set()
+        self._down: set[str] = set()
+        self._other_faults: Counter[str] = Counter()
+        """Such as stalls and cut streams. They may be charged for, so waiting allows no more."""
 
     async def get_reply(self) -> Reply:
         for model in self._models:
@@ -93,7 +98,7 @@ class _Asking:
             if reply := await self._try(model):
                 return reply
             fault = self._faults[model.alias]
-            if failures >= model.max_attempts or fault.kind == "quota":
+            if failures >= model.max_attempts or _is_lasting(fault):
                 break
             if (fault.retry_after or 0) > FALLBACK_AFTER and model is not self._models[-1]:
                 break
@@ -124,9 +129,20 @@ class _Asking:
                 await self._shorten(model, result)
             elif (swaps := swaps + 1) > result.spare_keys:
                 break
-        if not (result.may_pass or result.kind == "quota"):
-            raise ModelFailed(self._causes())
+        self._note_fault(model, result)
         return None
+
+    def _note_fault(self, model: Model, fault: Fault) -> None:
+        """Raise ModelFailed if no other model, and no waiting, can mend it."""
+        if fault.kind == "outage":
+            self._down.add(model.alias)
+        elif fault.may_pass:
+            self._other_faults[model.alias] += 1
+        elif fault.kind != "quota":
+            others = (other for other in self._models if other is not model)
+            # A fallback that is set up wrongly should not cost the run its first model.
+            if fault.status not in _OF_ONE_ALIAS or not any(map(self._waits_for, others)):
+                raise ModelFailed(self._causes())
 
     async def _shorten(self, model: Model, overflow: Fault) -> None:
         if model.alias in self._shortened_for or not await self._prompt.shorten(model, overflow):
@@ -150,12 +166,13 @@ class _Asking:
         return None
 
     def _waits_for(self, model: Model) -> bool:
-        return self._faults[model.alias].kind == "outage" and model.retry_for > 0
+        if model.alias not in self._down or _is_lasting(self._faults[model.alias]):
+            return False
+        return model.retry_for > 0 and self._other_faults[model.alias] < model.max_attempts
 
     def _has_time_left(self, outage: _Outage) -> bool:
         """It goes by journaled times alone, so that a replay decides alike."""
-        fault = self._faults[outage.model.alias]
-        return fault.kind != "quota" and self._ready_at(outage) < outage.ends_at
+        return self._waits_for(outage.model) and self._ready_at(outage) < outage.ends_at
 
     def _ready_at(self, outage: _Outage) -> datetime:
         fault = self._faults[outage.model.alias]
@@ -199,6 +216,10 @@ class _Asking:
 
     def _causes(self) -> str:
         return " ".join(fault.message for fault in self._faults.values())
+
+
+def _is_lasting(fault: Fault) -> bool:
+    return not fault.may_pass or fault.kind == "quota"
 
 
 def _backoff(first: float, number: int) -> float:

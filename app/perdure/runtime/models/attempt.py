@@ -63,6 +63,7 @@ class Fault(BaseModel):
     retry_after: float | None = None
     key_id: str | None = None
     spare_keys: int = 0
+    status: int | None = None
     kind: FaultKind | None = None
     at: datetime = Field(default_factory=clock.now)
     prompt_tokens: int = 0

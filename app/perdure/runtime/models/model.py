@@ -147,6 +147,12 @@ class Model(Protocol):
     @property
     def caches_prompts(self) -> bool: ...
 
+    @property
+    def overflow_limit(self) -> int | None:
+        """The estimated tokens to which a prompt was cut when the provider last refused one."""
+
+    def note_overflow(self, limit: int) -> None: ...
+
     def wanted_output_tokens(self, request: ModelRequest) -> int:
         """The cap that the request gets under a spending limit with room to spare."""
 
