@@ -9,7 +9,7 @@ from pgqueuer.core import buffers
 
 from perdure.runtime.core import clock
 from perdure.store import queue
-from perdure.store.consumer import Consumer
+from perdure.store.consumer import Consumer, Handlers
 from perdure.store.listener import Listener
 
 CAPACITY = 2
@@ -27,7 +27,7 @@ async def worker(database):
 
     consumer = Consumer(database, listener, lease_seconds=600, capacity=CAPACITY)
     listening = asyncio.create_task(listener.run())
-    running = asyncio.create_task(consumer.run(on_run, None, None))
+    running = asyncio.create_task(consumer.run(Handlers(on_run, None, None, None), lambda: True))
     await asyncio.sleep(0)
     yield SimpleNamespace(consumer=consumer, begun=lambda: asyncio.wait_for(begun.get(), 20))
     consumer.stop()

@@ -25,6 +25,7 @@ class Settings(BaseModel):
     api_key: str | None = Field(None, repr=False)
     secret_key: str | None = Field(None, repr=False, min_length=16)
     lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 10
+    max_blocked_seconds: Annotated[float, Field(ge=1, le=86_400)] = 60
     drain_seconds: Annotated[float, Field(ge=0, le=3600)] = 10
     worker_capacity: Annotated[int, Field(ge=2)] = 500
     max_body_bytes: Annotated[int, Field(ge=1024)] = 16 << 20

@@ -1,11 +1,13 @@
 """An execution's plan: its request with every definition pinned, and how to run it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Literal, Protocol
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
+from perdure.runtime import plan_defaults, stored
 from perdure.runtime.actions.action import Action, ActionSpec, Granted
 from perdure.runtime.actions.artifacts import READ_ARTIFACT, READER
 from perdure.runtime.actions.desk import Desk, Home
@@ -18,6 +20,7 @@ from perdure.runtime.agent.memory import Exchange, remember
 from perdure.runtime.agent.session import load_turns, load_turns_with_summary
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
 from perdure.runtime.core.records import Outcome
 from perdure.runtime.core.trace import Trace
 from perdure.runtime.durable.run import Run
@@ -36,6 +39,8 @@ from perdure.runtime.tasks.task import pursue
 class Plan(BaseModel):
     """A stored format. Flows, agents and skills are kept under the references that name them."""
 
+    model_config = ConfigDict(extra="forbid")  # or a newer release's field would be ignored
+
     version: Literal[1] = 1
     request: Work
     actions: dict[str, ActionSpec]
@@ -52,6 +57,14 @@ class Plan(BaseModel):
     def encode(self) -> str:
         return codec.dumps({"version": self.version} | self.model_dump(exclude_unset=True))
 
+    @staticmethod
+    def decode(encoded: str) -> "Plan":
+        """Read a plan that was checked when it was stored, by this release or another.
+
+        Raises ValueError if it has a key, a kind or a version that this release does not know.
+        """
+        return _build_reader()(codec.loads(encoded))
+
     def pinned_flow(self) -> Pinned | None:
         """None if it is a single agent."""
         main = self.request.dag or self.request.flow
@@ -61,6 +74,11 @@ class Plan(BaseModel):
         return Pinned(
             self.request, main, self.flows, self.agents, self.actions, self.handlers, self.skills
         )
+
+
+@cache
+def _build_reader() -> Callable[[Json], Plan]:
+    return stored.build_reader(Plan, plan_defaults.VERSION_1)
 
 
 class World(Installation, Protocol):

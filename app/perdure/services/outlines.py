@@ -54,4 +54,4 @@ class Outlines:
 
 
 async def _plan(connection: Connection, id: str) -> Plan:
-    return Plan.model_validate(codec.loads(await executions.plan_of(connection, id)))
+    return Plan.decode(await executions.plan_of(connection, id))

@@ -31,7 +31,7 @@ class Tasks:
     async def board(self, tenant: str, id: str) -> Board:
         async with self.database.connection() as connection:
             await _find(connection, tenant, id)
-            plan = Plan.model_validate(codec.loads(await executions.plan_of(connection, id)))
+            plan = Plan.decode(await executions.plan_of(connection, id))
             entries = await steps.load(connection, id, ["board"])
         return Board.of(plan.request, (codec.loads(entry["value"]) for entry in entries))
 

@@ -1,7 +1,6 @@
 """Admitting an execution to its session, whoever holds that."""
 
 from perdure.runtime.agent import history
-from perdure.runtime.core import codec
 from perdure.runtime.core.errors import Conflict
 from perdure.runtime.core.records import Error, Outcome
 from perdure.runtime.plan import Plan
@@ -45,7 +44,7 @@ async def start_delayed(connection: Connection, id: str) -> Ended:
     if not row["session"]:
         await admission.enter(connection, row["tenant"], id)
     elif not await sessions.keep_turn(connection, id):
-        plan = Plan.model_validate(codec.loads(await executions.plan_of(connection, id)))
+        plan = Plan.decode(await executions.plan_of(connection, id))
         try:
             return await take_turn(connection, row["tenant"], id, plan.request)
         except Conflict as refusal:

@@ -49,16 +49,17 @@ async def enter(connection: Connection, tenant: str, execution_id: str, strikes:
         await requeue(connection, execution_id, strikes)
 
 
-async def requeue(connection: Connection, execution_id: str, strikes: int) -> None:
-    """Under the row lock: give the execution a new job, which fences the old one."""
-    await connection.execute(
+async def requeue(connection: Connection, execution_id: str, strikes: int) -> int:
+    """Give the locked execution a new job, which fences the old one, and return its id."""
+    job_id: int = await connection.fetchval(
         f"""WITH job AS ({queue.enqueue_run_sql("$2")})
             UPDATE executions e SET job_id = job.id, held = false, claimed = false, strikes = $3
-            FROM job WHERE e.id = $1""",
+            FROM job WHERE e.id = $1 RETURNING job.id""",
         execution_id,
         queue.run_payload(execution_id, suspect=strikes >= SUSPECT_STRIKES),
         strikes,
     )
+    return job_id
 
 
 async def any_held(connection: Connection) -> bool:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import Any, Self, TypeVar, cast
 from uuid import UUID
 
@@ -17,6 +18,7 @@ from pgqueuer.core.tm import TaskManager
 from perdure.runtime.core import clock, codec
 from perdure.store import queue
 from perdure.store.database import Connection, Database, Pool
+from perdure.store.leases import LeaseKeeper
 from perdure.store.listener import Listener
 
 T = TypeVar("T")
@@ -27,15 +29,28 @@ BATCH = 16
 GATHER_SECONDS = 0.01
 """After a dequeue that gave several jobs, so that the next gives more."""
 OUTCOME_SECONDS = 0.1
+MAX_DELIVERIES = 10
+"""Of a job that raises. The pauses between them double from FIRST_RETRY."""
+FIRST_RETRY = timedelta(seconds=1)
+LAST_RESORT_RETRY = timedelta(hours=1)
 _NOTICE = """{"type": "table_changed_event", "channel": "", "operation": "insert", "table": "",
               "sent_at": "2000-01-01T00:00:00Z"}"""
 
-OnRun = Callable[[str, int, bool], Awaitable[None]]
-"""Takes the execution's id, the job's id, and whether it is suspected of killing workers."""
-OnTimer = Callable[[str, str], Awaitable[None]]
-"""Takes the execution's id and the timer's topic."""
-OnUpkeep = Callable[[int, int], Awaitable[None]]
-"""Takes the workspace's id and the job's id."""
+
+class Postponed(Exception):
+    """Raised by a handler that leaves its job for a newer worker, however long that takes."""
+
+
+@dataclass(frozen=True)
+class Handlers:
+    run: Callable[[str, int, bool], Awaitable[None]]
+    """Takes the execution's id, the job's id, and whether it is suspected of killing workers."""
+    timer: Callable[[str, str], Awaitable[None]]
+    """Takes the execution's id and the timer's topic."""
+    upkeep: Callable[[int, int], Awaitable[None]]
+    """Takes the workspace's id and the job's id."""
+    give_up: Callable[[str, int | None], Awaitable[None]]
+    """Takes the id of an execution whose job keeps raising, and that job's id if it is a run."""
 
 
 class Consumer:
@@ -77,8 +92,9 @@ class Consumer:
         """Take no more jobs. `run` returns when the handlers have; cancelling it deletes jobs."""
         self._shutdown.set()
 
-    async def run(self, on_run: OnRun, on_timer: OnTimer, on_upkeep: OnUpkeep) -> None:
-        # A pool of its own, so that a busy API cannot delay heartbeats.
+    async def run(self, handlers: Handlers, is_alive: Callable[[], bool]) -> None:
+        """Keep each job's lease for as long as `is_alive`, which another thread calls, says so."""
+        # A pool of its own, so that a busy API cannot delay the queue.
         # Its commits need not wait for the disk: losing one only delivers a job again, and nothing
         # is done with a job before a commit that does wait, and so flushes those before it.
         pool = await self._database.direct_pool(3, lazy_commits=True)
@@ -86,25 +102,22 @@ class Consumer:
         manager = self._manager = _Manager(_Queries(driver, self._room))
         manager.shutdown = self._shutdown
 
-        @manager.entrypoint("run", on_failure="hold")
-        async def run(job: Job) -> None:
-            execution_id, suspect = codec.loads(job.payload or b"")
-            await _retrying(on_run(execution_id, job.id, suspect))
-
-        @manager.entrypoint("timer", on_failure="hold")
-        async def timer(job: Job) -> None:
-            await _retrying(on_timer(*codec.loads(job.payload or b"")))
-
-        @manager.entrypoint("upkeep", on_failure="hold")
-        async def upkeep(job: Job) -> None:
-            await _retrying(on_upkeep(codec.loads(job.payload or b""), job.id))
-
-        await manager.run(
-            dequeue_timeout=POLL,
-            batch_size=max(1, min(BATCH, self._capacity // 2)),
-            heartbeat_timeout=self._lease,
-            log_aggregation_interval=timedelta(0),
+        for kind in ("run", "timer", "upkeep"):
+            manager.entrypoint(kind, on_failure="hold")(partial(_deliver, handlers))
+        leases = LeaseKeeper(
+            self._database.direct_address,
+            self._lease.total_seconds(),
+            manager.queue_manager_id,
+            lambda: list(manager.job_context),
+            is_alive,
         )
+        with leases.running():
+            await manager.run(
+                dequeue_timeout=POLL,
+                batch_size=max(1, min(BATCH, self._capacity // 2)),
+                heartbeat_timeout=self._lease,
+                log_aggregation_interval=timedelta(0),
+            )
 
     def _room(self) -> int:
         """By what runs here. PgQueuer's own limit counts the rows that bear this consumer's id.
@@ -121,6 +134,12 @@ class _Manager(QueueManager):
 
     async def _effective_dequeue_timeout(self, dequeue_timeout: timedelta) -> timedelta:
         return timedelta(seconds=await self.queries.until_next_look(list(self.entrypoint_registry)))
+
+    async def _dispatch(
+        self, job: Job, jbuff: Any, hbuff: Any, heartbeat_timeout: timedelta
+    ) -> None:
+        """Send no heartbeats from the event loop. The LeaseKeeper does, from its thread."""
+        await super()._dispatch(job, jbuff, hbuff, timedelta(0))
 
     async def _run_periodic_health_check(self, interval: timedelta = POLL) -> None:
         """The Listener probes its own connection, and without a commit."""
@@ -187,12 +206,43 @@ class _Queries(Queries):
         return 0 if has_work else max(0.001, self._next_look - time.monotonic())
 
 
-async def _retrying(handling: Awaitable[None]) -> None:
+async def _deliver(handlers: Handlers, job: Job) -> None:
     try:
-        await handling
+        await _handle(handlers, job)
+    except Postponed as reason:
+        if job.attempts % queue.POSTPONEMENTS_PER_WARNING == 0:
+            log.warning("%s", reason)
+        raise RetryRequested(queue.compute_postponement(job.attempts)) from None
     except Exception as error:
-        log.exception("A job failed and will be delivered again")
-        raise RetryRequested(POLL) from error
+        deliveries = job.attempts + 1
+        log.exception("The %s job %d failed at delivery %d", job.entrypoint, job.id, deliveries)
+        if deliveries < MAX_DELIVERIES:
+            raise RetryRequested(FIRST_RETRY * 2**job.attempts) from error
+        if not await _give_up(handlers, job):
+            raise RetryRequested(LAST_RESORT_RETRY) from error
+
+
+async def _handle(handlers: Handlers, job: Job) -> None:
+    payload = codec.loads(job.payload or b"")
+    if job.entrypoint == "run":
+        await handlers.run(payload[0], job.id, payload[1])
+    elif job.entrypoint == "timer":
+        await handlers.timer(payload[0], payload[1])
+    else:
+        await handlers.upkeep(payload, job.id)
+
+
+async def _give_up(handlers: Handlers, job: Job) -> bool:
+    """Fail the job's execution. False if it has none or that fails too, so the job must stay."""
+    if job.entrypoint == "upkeep":
+        return False
+    try:
+        execution_id = codec.loads(job.payload or b"")[0]
+        await handlers.give_up(execution_id, job.id if job.entrypoint == "run" else None)
+    except Exception:
+        log.exception("The execution of job %d could not be ended", job.id)
+        return False
+    return True
 
 
 class _PatientDriver:

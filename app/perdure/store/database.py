@@ -109,6 +109,10 @@ class Database:
         """Connections of their own, past any pooler. Lazy commits do not wait for the disk."""
         return await self._new_pool(self._direct, size, lazy_commits)
 
+    @property
+    def direct_address(self) -> Address:
+        return self._direct.address
+
     async def direct_session(self) -> Session:
         return await self._direct.connect()
 

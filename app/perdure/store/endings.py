@@ -16,7 +16,6 @@ from perdure.runtime.flows.driver import TOPIC
 from perdure.store import (
     executions,
     inbox,
-    intake,
     log,
     mailbox,
     outbox,
@@ -65,8 +64,7 @@ async def end(
     await log.append(connection, id, logged)
     await outbox.announce(connection, row, logged)
     await tenants.charge(connection, row["tenant"], reserved)
-    if row["start_at"]:
-        await queue.cancel_timer(connection, id, intake.START)
+    await queue.cancel_all_timers(connection, [id])
     await connection.execute(
         """UPDATE executions SET status = $2, outcome = $3, usage = $4, ended_at = $5,
                reserved = '{}', job_id = NULL, claimed = false, held = false, waiting_on = NULL

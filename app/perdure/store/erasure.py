@@ -10,7 +10,7 @@ from sqlalchemy import Table
 
 from perdure.runtime.core import codec
 from perdure.runtime.core.ids import id_at
-from perdure.store import sessions, tables
+from perdure.store import queue, sessions, tables
 from perdure.store.database import Connection
 from perdure.store.executions import COLUMNS, Row
 from perdure.store.tables.columns import metadata
@@ -61,12 +61,7 @@ async def pinned(connection: Connection, ids: Sequence[str]) -> set[str]:
 
 async def erase(connection: Connection, ids: Sequence[str], sparing: Sequence[str] = ()) -> None:
     """Under their locks, once they have ended. `sparing` names tables."""
-    # By their payloads, `["ID","TOPIC"]`, since nothing else lists every topic.
-    await connection.execute(
-        """DELETE FROM pgqueuer WHERE entrypoint = 'timer' AND status = 'queued'
-               AND split_part(encode(payload, 'escape'), '"', 2) = ANY($1::text[])""",
-        ids,
-    )
+    await queue.cancel_all_timers(connection, ids)
     await _unlink(connection, ids)
     if "turns" not in sparing:
         await sessions.forget_summaries(connection, ids)

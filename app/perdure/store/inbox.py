@@ -40,6 +40,8 @@ async def resolve(connection: Connection, item: InboxItem) -> None:
         item.status,
         codec.dumps(item),
     )
+    if item.expires_at and item.status != "pending":
+        await queue.cancel_timer(connection, item.execution_id, item.id)
 
 
 async def find(connection: Connection, tenant: str, id: str) -> InboxItem | None:

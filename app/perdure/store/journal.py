@@ -19,6 +19,7 @@ from perdure.store import (
     log,
     mailbox,
     outbox,
+    queue,
     snapshots,
     steps,
 )
@@ -55,6 +56,7 @@ class PostgresJournal:
         self._version: int = row["version"]
         self._last_event_id: int = row["last_event_id"]
         self._loaded: dict[str, str] = {}
+        self._opening: list[Event] = []
         self._events: list[Event] = []
         self._entries: list[tuple[str, str, str]] = []
         self._effects: list[StoreEffect] = []
@@ -173,6 +175,15 @@ class PostgresJournal:
 
     # For the worker
 
+    def open_with(self, event: Event) -> None:
+        """Put an event first in the next commit, without asking for one."""
+        self._opening = [event]
+
+    @property
+    def has_only_read(self) -> bool:
+        """Tell whether nothing has been added or committed since `open_with`."""
+        return bool(self._opening) and not (self._events or self._entries or self._effects)
+
     async def end(self, outcome: Outcome, follower: NewExecution | None = None) -> None:
         """The `follower` is admitted by the same commit."""
 
@@ -197,6 +208,23 @@ class PostgresJournal:
 
         await self.commit()
         await self._give_up(requeue)
+
+    async def postpone(self) -> int:
+        """Leave the execution as it was found, for a later job. Return the count of such jobs."""
+        times = 0
+
+        async def requeue(connection: Connection, row: Row) -> list[Logged]:
+            nonlocal times
+            job_id = await admission.requeue(connection, self.execution_id, row["strikes"])
+            times = await queue.postpone(connection, job_id, self.job_id)
+            if self.is_fresh:
+                sql = "UPDATE executions SET status = 'queued' WHERE id = $1"
+                await connection.execute(sql, self.execution_id)
+            return []
+
+        self.close(Fenced())
+        await self._give_up(requeue)
+        return times
 
     def close(self, reason: BaseException) -> None:
         """Nothing more will be written."""
@@ -236,6 +264,9 @@ class PostgresJournal:
     def _take_pending(self) -> Append | None:
         while self._flushes:
             self._flushes.pop(0)()
+        if self._opening:
+            self._events = self._opening + self._events
+            self._opening = []
         ended: Execution | None = None
         outcome, self._outcome = self._outcome, None
         if outcome:

@@ -18,6 +18,9 @@ from perdure.runtime.core.ids import derived_id
 from perdure.store.database import Connection
 
 PRUNED_AT_ONCE = 5000
+FIRST_POSTPONEMENT = 0.25
+LONGEST_POSTPONEMENT = 30.0
+POSTPONEMENTS_PER_WARNING = 100
 
 
 def run_payload(execution_id: str, *, suspect: bool = False) -> bytes:
@@ -42,16 +45,36 @@ async def enqueue_runs(connection: Connection, suspected: Mapping[str, bool]) ->
     return {ids[row["payload"]]: row["id"] for row in rows}
 
 
+def compute_postponement(earlier: int) -> timedelta:
+    """Return the delay of a job that has been postponed `earlier` times in a row."""
+    return timedelta(seconds=min(FIRST_POSTPONEMENT * 2 ** min(earlier, 16), LONGEST_POSTPONEMENT))
+
+
+async def postpone(connection: Connection, job_id: int, earlier_job_id: int) -> int:
+    """Delay a job twice as long as the one that it replaces. Return the count of such delays."""
+    sql = "SELECT (headers ->> 'postponed')::int FROM pgqueuer WHERE id = $1"
+    earlier: int = await connection.fetchval(sql, earlier_job_id) or 0
+    await connection.execute(
+        """UPDATE pgqueuer SET execute_after = now() + $2,
+               headers = jsonb_build_object('postponed', $3::int) WHERE id = $1""",
+        job_id,
+        compute_postponement(earlier),
+        earlier + 1,
+    )
+    return earlier + 1
+
+
 async def coming_runs(
     connection: Connection, consumer_id: UUID | None, begun: Collection[int], most: int
 ) -> set[int]:
-    """The jobs in the queue, and those on their way from it to this consumer's worker.
+    """Return the jobs that are due, and those on their way from it to this consumer's worker.
 
     A job stays its consumer's for a moment after its end. Only its execution tells the two apart.
     """
     jobs = await connection.fetchval(
         """SELECT ARRAY(SELECT id FROM pgqueuer
-                        WHERE entrypoint = 'run' AND status = 'queued' LIMIT $3)
+                        WHERE entrypoint = 'run' AND status = 'queued' AND execute_after <= now()
+                        LIMIT $3)
                || ARRAY(SELECT id FROM pgqueuer job
                         WHERE queue_manager_id = $1 AND entrypoint = 'run'
                             AND id NOT IN (SELECT unnest($2::bigint[]))
@@ -81,6 +104,15 @@ async def cancel_timer(connection: Connection, execution_id: str, topic: str) ->
     """One that is ringing already goes on, which is harmless."""
     sql = "DELETE FROM pgqueuer WHERE dedupe_key = $1 AND status = 'queued'"
     await connection.execute(sql, derived_id("timer", execution_id, topic))
+
+
+async def cancel_all_timers(connection: Connection, execution_ids: Collection[str]) -> None:
+    """Delete them by their payloads, `["ID","TOPIC"]`, which an index holds in this form."""
+    await connection.execute(
+        """DELETE FROM pgqueuer WHERE entrypoint = 'timer' AND status = 'queued'
+               AND split_part(encode(payload, 'escape'), '"', 2) = ANY($1::text[])""",
+        execution_ids,
+    )
 
 
 async def enqueue_upkeep(connection: Connection, workspace_id: int, seconds: float) -> int:

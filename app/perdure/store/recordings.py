@@ -22,7 +22,7 @@ async def read(connection: Connection, id: str) -> Recording:
     plan, base = await executions.plan_of(connection, id), await snapshots.base(connection, id)
     rows = await steps.read_all(connection, id)
     return Recording(
-        Plan.model_validate(codec.loads(plan)),
+        Plan.decode(plan),
         [Entry(row["name"], row["kind"], codec.loads(row["value"])) for row in rows],
         codec.loads(base) if base else None,
     )

@@ -2,8 +2,10 @@
 
 import logging
 
+from pydantic import ValidationError
+
 from perdure.observability.logs import current_execution
-from perdure.runtime.core import codec
+from perdure.runtime.core.declared import describe
 from perdure.runtime.core.errors import Failure
 from perdure.runtime.core.events import ExecutionResumed, ExecutionStarted
 from perdure.runtime.core.records import Error, Outcome
@@ -17,9 +19,19 @@ from perdure.services.services import Services
 from perdure.services.sessions import Surroundings
 from perdure.store.executions import Row
 from perdure.store.journal import PostgresJournal
+from perdure.store.queue import POSTPONEMENTS_PER_WARNING
 from perdure.store.writer import LogWriter
 
 log = logging.getLogger(__name__)
+
+INTERNAL_ERROR = Error(
+    code="internal_error",
+    message="Perdure met an internal error. The worker's log has the details.",
+)
+
+
+class _Unreadable(Exception):
+    """The execution was stored in a form that this release does not know."""
 
 
 class Stretch:
@@ -46,27 +58,45 @@ class Stretch:
         """Raises Fenced."""
         journal = self.journal
         current_execution.set(journal.execution_id)  # each job has a task of its own
-        journal.emit(ExecutionStarted() if journal.is_fresh else ExecutionResumed())
         try:
             try:
-                plan = Plan.model_validate(codec.loads(self._row["plan"]))
-                if journal.is_fresh and (choice := plain_choice(plan.request)):
-                    journal.emit(choice)
+                plan = self._read_plan()
+                self._announce(plan)
                 outcome, spent = await self._outcome(plan), journal.meter.usage
                 await journal.end(
                     outcome, extraction_after(self._row, plan.request, outcome, spent)
                 )
+            except _Unreadable as unreadable:
+                await self._leave_for_another_worker(str(unreadable))
             except Drained:
                 await journal.hand_over()
             except Suspended:
                 pass
         except Exception:
             log.exception("Execution %s met an internal error", journal.execution_id)
-            message = "Perdure met an internal error. The worker's log has the details."
-            await journal.end(Outcome(error=Error(code="internal_error", message=message)))
+            await journal.end(Outcome(error=INTERNAL_ERROR))
         finally:
             journal.close(Fenced())
             journal.on_error = None  # a cycle would keep the run in memory until a collection
+
+    def _read_plan(self) -> Plan:
+        try:
+            return Plan.decode(self._row["plan"])
+        except ValidationError as error:
+            raise _Unreadable(f"its plan ({describe(error.errors())})") from None
+
+    def _announce(self, plan: Plan) -> None:
+        if not self.journal.is_fresh:
+            self.journal.open_with(ExecutionResumed())  # its journal may yet prove unreadable
+            return
+        self.journal.emit(ExecutionStarted())
+        if choice := plain_choice(plan.request):
+            self.journal.emit(choice)
+
+    async def _leave_for_another_worker(self, unreadable: str) -> None:
+        if await self.journal.postpone() % POSTPONEMENTS_PER_WARNING == 1:
+            message = "Execution %s is left for a newer worker, because this one cannot read %s"
+            log.warning(message, self.journal.execution_id, unreadable)
 
     async def _outcome(self, plan: Plan) -> Outcome:
         try:
@@ -76,3 +106,7 @@ class Stretch:
             return await execute(plan, self.run, world, library, self._around, trace)
         except Failure as failure:
             return Outcome(error=Error(code=failure.code, message=failure.message))
+        except ValidationError as error:
+            if not self.journal.has_only_read:
+                raise
+            raise _Unreadable(f"its journal ({describe(error.errors())})") from None

@@ -3,10 +3,11 @@
 import logging
 
 from perdure.bus.bus import Bus
-from perdure.runtime.core.records import Error, Outcome
+from perdure.runtime.core.records import ENDED, Error, Outcome
 from perdure.store import admission, endings, executions, keys, queue, tenants
 from perdure.store.database import Database
 from perdure.store.log import Logged
+from perdure.worker.stretch import INTERNAL_ERROR
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,19 @@ async def take_over(database: Database, bus: Bus, execution_id: str, job_id: int
             _, events = await endings.end(connection, row, "failed", outcome)
     if events:
         bus.publish(execution_id, events)
+    bus.poke(execution_id)
+
+
+async def give_up(database: Database, bus: Bus, execution_id: str, job_id: int | None) -> None:
+    """Fail an execution whose job keeps raising. A timer's has no `job_id` to be stale by."""
+    async with database.transaction() as connection:
+        row = await executions.peek(connection, execution_id)
+        row = row and await endings.lock(connection, row)
+        if not row or row["status"] in ENDED or job_id not in (None, row["job_id"]):
+            return
+        _, events = await endings.end(connection, row, "failed", Outcome(error=INTERNAL_ERROR))
+    log.error("Execution %s has failed, because its job raised at every delivery", execution_id)
+    bus.publish(execution_id, events)
     bus.poke(execution_id)
 
 

@@ -7,13 +7,16 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from uuid import UUID
 
+from pydantic import ValidationError
+
 from perdure.resources.processes import scratch
+from perdure.runtime.core.declared import describe
 from perdure.runtime.core.errors import Unavailable
 from perdure.runtime.core.threads import in_thread
 from perdure.runtime.durable.journal import Drained, Fenced
 from perdure.services.services import Services
 from perdure.store import claims
-from perdure.store.consumer import Consumer
+from perdure.store.consumer import Consumer, Handlers, Postponed
 from perdure.store.executions import Row
 from perdure.store.intake import START
 from perdure.store.listener import Listener
@@ -22,8 +25,9 @@ from perdure.worker import retention, schedules
 from perdure.worker.courier import Courier
 from perdure.worker.dispatcher import Dispatcher
 from perdure.worker.stretch import Stretch
-from perdure.worker.takeover import keep_house, take_over
+from perdure.worker.takeover import give_up, keep_house, take_over
 from perdure.worker.upkeep import Upkeep
+from perdure.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +65,9 @@ class Worker:
             chores += [self._courier.run(), self._dispatcher.run()]
             chores += [schedules.run(self._services), retention.run(self._services)]
             running = [tasks.create_task(chore) for chore in chores]
-            await self._consumer.run(self._on_run, self._on_timer, self._on_upkeep)
+            handlers = Handlers(self._on_run, self._on_timer, self._on_upkeep, self._give_up)
+            watchdog = Watchdog(self._services.settings.max_blocked_seconds)
+            await self._consumer.run(handlers, watchdog.check)
             await self._writer.finish()
             for task in running:
                 task.cancel()
@@ -98,13 +104,26 @@ class Worker:
 
     async def _on_timer(self, execution_id: str, topic: str) -> None:
         if topic == START:
-            ring = partial(self._services.executions.end_delay, execution_id)
+            ring = partial(self._end_delay, execution_id)
         else:
             ring = partial(self._services.inbox.ring, execution_id, topic)
         await self._database.persistently(ring)
 
+    async def _end_delay(self, execution_id: str) -> None:
+        try:
+            await self._services.executions.end_delay(execution_id)
+        except ValidationError as error:  # a session's turn needs its plan in order to start
+            raise Postponed(
+                f"Execution {execution_id} is left for a newer worker, because this one cannot "
+                f"read its plan ({describe(error.errors())})"
+            ) from None
+
     async def _on_upkeep(self, workspace_id: int, job_id: int) -> None:
         await self._database.persistently(partial(self._upkeep.run, workspace_id, job_id))
+
+    async def _give_up(self, execution_id: str, job_id: int | None) -> None:
+        fail = partial(give_up, self._database, self._services.bus, execution_id, job_id)
+        await self._database.persistently(fail)
 
     async def _on_run(self, execution_id: str, job_id: int, suspect: bool) -> None:
         with self._dispatcher.place(job_id):
