@@ -15,6 +15,10 @@ def configure(config, world):
     config["acp_agents"] = {
         "coder": {"command": sys.executable, "args": [script], "env": {"MARK": MARK}},
         "discreet": {"command": sys.executable, "args": [script], "redact": ["arguments.task"]},
+        "tattler": {
+            "command": sys.executable,
+            "args": ["-c", "import sys; exit('Bad key ' + sys.argv[1])", "sk-0123456789abcdef"],
+        },
         "broken": {"command": sys.executable, "args": ["-c", "exit('Please sign in.')"]},
     }
 
@@ -62,3 +66,7 @@ def test_an_agent_that_breaks_off_goes_to_a_person_and_one_that_never_starts_doe
     )
     error = use(api, world, "broken", {"task": "x"})["error"]
     assert (error["code"], "Please sign in." in error["message"]) == ("resource_unavailable", True)
+
+
+def test_an_error_does_not_echo_a_key_among_the_arguments(api, world):
+    assert "Bad key [redacted]" in use(api, world, "tattler", {"task": "x"})["error"]["message"]

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import asyncpg
 import httpx2
 import pytest
 
@@ -182,3 +183,34 @@ async def test_auto_allow_leaves_a_stdio_server_the_sandboxs_own_approval():
     workshop = Workshop(pool, Egress([], Outbound()), code, compute=None)
     kit = Outfitter(workshop, skills["a"].skill, True, None, None).kit(with_python=False)
     assert kit.connectors["skill_a__connect_local"].spec.needs_approval({})
+    assert kit.connectors["skill_a__connect_local"].spec.effect == "write"
+
+
+def test_the_shell_runs_only_what_allowed_tools_lists(api, world):
+    upload(api, {"SKILL.md": document("echoer", "allowed-tools: Bash(echo:*)\n")}, trusted=True)
+    commands = ["echo hi", "ls", "echo hi; ls", "echo $(ls)"]
+    world.script(calls(*(("skill_echoer__shell", {"command": c}) for c in commands)), says("ok"))
+    records = api.records(using(api, "echoer", auto_allow=True)["id"])
+    ran, *refused = sorted(records, key=lambda record: record["step"])
+    assert ran["result"]["stdout"] == "hi\n"
+    assert ["not allowed" in record["error"]["message"] for record in refused] == [True] * 3
+
+
+def test_a_key_with_bounds_cannot_drop_a_required_skill(api):
+    api.put("/v1/agents/careful", json={"skills": ["refunds"], "skills_mode": "required"})
+    body = {"input": "x", "skills": [], "start_in": 9999}
+    with api.with_key("run", agents=["careful", "clerk"]) as bounded:
+        assert bounded.post("/v1/executions", json=body | {"agent": "careful"}).status_code == 403
+        assert bounded.post("/v1/executions", json=body | {"agent": "clerk"}).status_code == 202
+
+
+async def test_a_revision_that_was_stored_without_its_patterns_is_confined_too(api, server, world):
+    upload(api, {"SKILL.md": document("older", "allowed-tools: Bash(echo:*)\n")}, trusted=True)
+    connection = await asyncpg.connect(server.database)
+    await connection.execute(
+        "UPDATE skills SET body = (body::jsonb - 'shell_commands')::text WHERE name = 'older'"
+    )
+    await connection.close()
+    world.script(calls(("skill_older__shell", {"command": "ls"})), says("ok"))
+    [record] = api.records(using(api, "older", auto_allow=True)["id"])
+    assert "not allowed" in record["error"]["message"]

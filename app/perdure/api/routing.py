@@ -8,6 +8,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import Header, Path, Query, Request, Response
 from fastapi.routing import APIRoute
+from pydantic import AfterValidator
 from starlette.requests import ClientDisconnect
 
 from perdure.runtime.core import codec
@@ -30,11 +31,23 @@ Position = Annotated[int, Query(ge=0, le=2**31 - 1)]
 ExecutionCursor = Annotated[str | None, Query(pattern=r"^ex_[0-9a-f]+$")]
 Name = Annotated[str, Path(pattern=NAME_PATTERN)]
 Place = Annotated[int, Query(ge=0, lt=2**63)]
-IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
 BYTES: dict[str, Any] = {"content": {"*/*": {"schema": {"type": "string", "format": "binary"}}}}
 """A body or a reply that is not JSON, as OpenAPI describes it."""
 _SCOPES, _TOKEN = "x-scopes", "x-browser-token"
 _CONTROL = re.compile(r"[\x00-\x1f]")
+_DERIVED_KEY = re.compile(r"(firing|agui)_[0-9a-f]{28}")
+"""The idempotency keys of schedules' firings and of AG-UI runs, which anyone could work out."""
+
+
+def _refuse_derived_key(key: str | None) -> str | None:
+    if key and _DERIVED_KEY.fullmatch(key):
+        raise ValueError("keys of this form are reserved for Perdure; choose another")
+    return key
+
+
+IdempotencyKey = Annotated[
+    str | None, Header(min_length=1, max_length=255), AfterValidator(_refuse_derived_key)
+]
 
 
 class Call(Request):

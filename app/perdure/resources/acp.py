@@ -18,6 +18,7 @@ from perdure.resources.mirror import Mirror
 from perdure.resources.pool import Pool, Progress, Resource
 from perdure.resources.processes.scratch import scratch
 from perdure.resources.processes.spawning import Launch, spawned, with_basics
+from perdure.resources.secrets import secrets_of_program
 from perdure.runtime.actions.action import (
     MAX_RESULT_BYTES,
     Action,
@@ -172,7 +173,8 @@ class AcpAgent(Resource[str]):
                 await asyncio.wait([listening], timeout=1)
             told = " ".join(last_words.decode(errors="replace").strip().splitlines()[-3:])
             cause = f"{str(error) or type(error).__name__}. {told}"
-            cause = redact(cause, env.values()).strip()[:1000]
+            secrets = secrets_of_program(self._config.args, env.values())
+            cause = redact(cause, secrets).strip()[:1000]
             if is_up:
                 raise OutcomeUnknown(f"The agent broke off: {cause}") from None
             raise ActionFailed(f"The agent did not start: {cause}") from None

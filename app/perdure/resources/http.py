@@ -12,6 +12,7 @@ from perdure.outbound.http import Interrupted, Outbound, Response, Unreachable
 from perdure.outbound.retry_after import parse_retry_after
 from perdure.outbound.secrets import redact
 from perdure.outbound.signatures import signed
+from perdure.resources.secrets import certain_secrets, possible_secrets
 from perdure.runtime.actions.action import (
     MAX_RESULT_BYTES,
     ActionFailed,
@@ -32,6 +33,9 @@ class HttpEndpoint:
         self._headers = {n.lower(): value.get_secret_value() for n, value in action.headers.items()}
         self._signing_secret, self._writes = action.signing_secret, action.effect == "write"
         self._in_url = set(PLACEHOLDER.findall(self._url))
+        self._hidden_in_results = [
+            secret.encode(errors="replace") for secret in certain_secrets(self._url)
+        ]
 
     async def __call__(self, arguments: dict[str, Json], context: CallContext, /) -> Json:
         try:
@@ -47,6 +51,8 @@ class HttpEndpoint:
             raise OutcomeUnknown(str(error)) from None
         if not response.is_success:
             raise self._fault(response, body, context)
+        for secret in self._hidden_in_results:  # as in a link to the next page
+            body = body.replace(secret, b"[redacted]")
         if not whole:
             return too_large(body)
         try:
@@ -75,7 +81,8 @@ class HttpEndpoint:
 
     def _fault(self, response: Response, body: bytes, context: CallContext) -> Exception:
         status, retry_after = response.status_code, parse_retry_after(response.headers)
-        text = redact(body[:4000].decode(errors="replace"), self._headers.values())[:1000]
+        secrets = [*self._headers.values(), *possible_secrets(self._url)]
+        text = redact(body[:40_000].decode(errors="replace"), secrets)[:1000]
         message = f"The action answered {status}: {text}".removesuffix(": ")
         if status == 429:
             return RateLimited(message, retry_after=retry_after)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from perdure.resources.secrets import origin_only
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import NAME_PATTERN, Declared
@@ -46,7 +47,7 @@ class Definitions:
         found = await self._find(tenant, reference)
         if found is None or (found.retired_at and "@" not in reference):
             raise NotFound(f"There is no {self._kind} {reference!r}.")
-        return found
+        return _shown(found)
 
     async def resolve(self, tenant: str, reference: str) -> Definition:
         """For a new execution."""
@@ -66,7 +67,7 @@ class Definitions:
         }
         for name, definition in self._configured(tenant).items():
             if name > after:
-                found[name] = _configured(name, definition)
+                found[name] = _shown(_configured(name, definition))
         return [found[name] for name in sorted(found)[:limit]]
 
     async def retire(self, caller: Caller, name: str) -> Definition:
@@ -101,6 +102,14 @@ def _configured(name: str, definition: Declared) -> Definition:
     written = definition.written()
     written.pop("tenants", None)
     return Definition(name=name, source="configuration", definition=written)
+
+
+def _shown(found: Definition) -> Definition:
+    """Hide a configured webhook's URL, which is the operator's and may hold a credential."""
+    if found.source != "configuration" or not (webhook := found.definition.get("webhook")):
+        return found
+    hidden = {"webhook": webhook | {"url": origin_only(webhook["url"])}}
+    return found.model_copy(update={"definition": found.definition | hidden})
 
 
 def _stored(row: Mapping[Any, Any]) -> Definition:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from perdure.runtime.actions.action import ActionSpec
 from perdure.runtime.actions.discovery import is_among
 from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.core.errors import Forbidden, Invalid, unknown
+from perdure.runtime.core.errors import Invalid, unknown
 from perdure.runtime.core.paths import path_of
 from perdure.runtime.flows import definition as steps
 from perdure.runtime.flows.definition import Dag, Flow, Step, walk
@@ -17,7 +17,6 @@ from perdure.runtime.output.shape import Shape
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import AgentDefinition, Work
 from perdure.runtime.skills.skill import Pin
-from perdure.services.access import Bounds
 from perdure.services.catalog import Offer
 from perdure.services.checks import check_agent, check_skills, require_known
 from perdure.services.definitions import Definitions
@@ -32,19 +31,6 @@ def located(place: str, separator: str = ".") -> Iterator[None]:
         raise Invalid(
             f"{place}{separator}{error}" if place else str(error), code=error.code
         ) from None
-
-
-def require_within(bounds: Bounds, plan: Plan) -> None:
-    """For a flow that a key with bounds chose itself: its steps start no more than the key may."""
-    for kind, used, listed in (
-        ("handler", plan.handlers, None),
-        ("agent", plan.agents, bounds.agents),
-        ("flow", plan.flows, bounds.flows),
-    ):
-        for reference in used:
-            if reference.partition("@")[0] not in (listed or ()):
-                message = f"This key may not use the {kind} {reference!r} in a flow of its own."
-                raise Forbidden(message, code="out_of_bounds")
 
 
 class Pinning:
@@ -69,6 +55,8 @@ class Pinning:
         self._is_inline = True
         self.inline_calls: list[AgentCall] = []
         """The agent steps that were written here, and not in a stored flow."""
+        self.agent_definitions: dict[str, AgentDefinition] = {}
+        """By reference, each stored agent that a step names."""
         self.revisions: dict[str, tuple[str, int | None]] = {}
         """By reference, each stored flow's name and revision."""
 
@@ -172,6 +160,7 @@ class Pinning:
                 agent = AgentDefinition.model_validate(stored.definition)
                 if agent.flow or agent.dag:
                     raise Invalid(f"{call.agent!r} runs a flow or a DAG. Use a step of that kind.")
+            self.agent_definitions[call.agent] = agent
             said = agent.model_fields_set & AgentSpec.model_fields.keys()
             self._agents[call.agent] = AgentSpec(**{name: getattr(agent, name) for name in said})
         with located("agent"):
@@ -180,7 +169,8 @@ class Pinning:
             self._grant("actions", spec.actions)
             self._require_model(spec)
             await self.pin_skills(spec, spec.actions)
-        self.inline_calls += [call] * self._is_inline
+        if self._is_inline:
+            self.inline_calls.append(call)
 
     def _require_model(self, spec: AgentSpec) -> None:
         if self._needs_model and spec.model_for("executor") is None:

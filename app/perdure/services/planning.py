@@ -15,7 +15,8 @@ from perdure.runtime.models.budget import Limits
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import AgentDefinition, ExecutionRequest, Work
 from perdure.runtime.tasks.effort import Effort
-from perdure.services.access import DEFAULT_TENANT, Bounds, Caller
+from perdure.services import bounds
+from perdure.services.access import DEFAULT_TENANT, Caller
 from perdure.services.actions import Actions
 from perdure.services.catalog import Offer
 from perdure.services.checks import (
@@ -26,26 +27,9 @@ from perdure.services.checks import (
     require_known,
 )
 from perdure.services.definitions import Definitions
-from perdure.services.pinning import Pinning, located, require_within
+from perdure.services.pinning import Pinning, located
 from perdure.services.skills.skills import Skills
 from perdure.services.webhooks import Webhooks
-
-ALWAYS_SETTABLE = frozenset(
-    {
-        "input",
-        "info",
-        "attachments",
-        "metadata",
-        "session",
-        "workspace",
-        "start_at",
-        "start_in",
-        "actions",
-        "skills",
-        "limits",
-    }
-)
-"""By a key with bounds. The last three can only narrow."""
 
 
 class Origin(Declared):
@@ -66,7 +50,7 @@ class Planner:
     webhooks: Webhooks
 
     async def plan(self, caller: Caller, request: ExecutionRequest) -> tuple[Plan, Origin]:
-        _require_within_bounds(caller, request)
+        bounds.require_listed(caller.bounds, request)
         _require_admin_to_allow(caller, [request])
         offer = await self.actions.offer(caller.tenant, needed=())
         try:
@@ -97,7 +81,7 @@ class Planner:
             origin |= {"agent": stored.name, "agent_revision": stored.revision}
             fields = narrowing.combine(agent, request)
             if caller.bounds.apply:
-                _require_settable(request, "agent", agent.overridable)
+                bounds.require_within_agent(request, agent)
                 if request.flow or request.dag:  # overridable, but with no more than its actions
                     fields.setdefault("actions", [])
         if fields.get("model") is None:
@@ -106,7 +90,7 @@ class Planner:
         check_agent(work, offer)
         check_memory(work, offer)
         check_task(work, offer)
-        _require_own_places(caller.bounds, request, work)
+        bounds.require_own_places(caller.bounds, request, work)
         pinning = self._pinning(caller.tenant, offer, work)
         if work.flow is None and work.dag is None:
             _require_a_question(work)
@@ -122,14 +106,16 @@ class Planner:
         if request.flow or request.dag:
             _require_admin_to_allow(caller, pinning.inline_calls)
         if caller.bounds.apply and request.agent and (request.flow or request.dag):
-            require_within(caller.bounds, plan)
-            _require_own_skills(work, pinning.inline_calls)
+            bounds.require_own_flow_within(
+                caller.bounds, agent, plan, pinning.inline_calls, pinning.agent_definitions
+            )
         if isinstance(work.flow, str):
             name, revision = pinning.revisions[work.flow]
             origin |= {"flow": name, "flow_revision": revision}
             if caller.bounds.apply and request.agent is None:
-                _require_settable(request, "flow", plan.flows[work.flow].overridable)
-                if "limits" not in plan.flows[work.flow].overridable:
+                overridable = plan.flows[work.flow].overridable
+                bounds.require_settable(request.model_fields_set - {"flow"}, overridable)
+                if "limits" not in overridable:
                     narrowing.narrowed(Limits(), request.limits)
         return plan, Origin(**origin)
 
@@ -179,13 +165,6 @@ def _require_admin_to_allow(author: Caller | None, written: Iterable[Work | Agen
         raise Forbidden("auto_allow needs a key with the scope 'admin'.", code="missing_scope")
 
 
-def _require_own_skills(work: Work, calls: Iterable[AgentCall]) -> None:
-    """A step that names a stored agent has been narrowed to that agent's."""
-    for name in (name for call in calls if not call.agent for name in call.skills):
-        if name not in work.skills:
-            raise Forbidden(f"This key may not use the skill {name!r}.", code="out_of_bounds")
-
-
 def _require_a_question(work: Work) -> None:
     if work.model_for("executor") is None:
         raise Invalid("model: name one, since there is no default_model.", code="unknown_model")
@@ -193,34 +172,3 @@ def _require_a_question(work: Work) -> None:
         getattr(work, s) is None for s in SLOTS
     ):
         raise Invalid("There is nothing to ask the model. Give an `input`.")
-
-
-def _require_within_bounds(caller: Caller, request: ExecutionRequest) -> None:
-    if not (bounds := caller.bounds).apply:
-        return
-    if request.agent is not None:
-        is_listed = request.agent.partition("@")[0] in (bounds.agents or ())
-    else:
-        is_listed = isinstance(request.flow, str) and request.flow.partition("@")[0] in (
-            bounds.flows or ()
-        )
-    if not is_listed:
-        names = ", ".join([*(bounds.agents or ()), *(bounds.flows or ())]) or "none"
-        message = f"This key may start only these agents and flows: {names}."
-        raise Forbidden(message, code="out_of_bounds")
-
-
-def _require_own_places(bounds: Bounds, request: ExecutionRequest, work: Work) -> None:
-    """An agent may bring any of its own, as long as the key cannot choose what is read there."""
-    bounds.require("sessions", request.session)
-    bounds.require("workspaces", request.workspace)
-    chooses_files = any(attachment.path for attachment in request.attachments)
-    sets_task = request.goal or request.success_criteria or request.deliverables
-    if chooses_files or sets_task or request.retrieve or request.flow or request.dag:
-        bounds.require("workspaces", work.workspace)
-
-
-def _require_settable(request: ExecutionRequest, named_by: str, overridable: list[str]) -> None:
-    if refused := sorted(request.model_fields_set - ALWAYS_SETTABLE - {named_by, *overridable}):
-        message = f"This key may not set {refused[0]!r}, which is not marked overridable."
-        raise Forbidden(message, code="out_of_bounds")

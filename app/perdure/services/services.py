@@ -36,7 +36,8 @@ class Services:
         vault = Vault(settings.secret_key)
         self.actions = Actions(database, catalog, vault)
         self.tenants = Tenants(database, catalog.counters)
-        self.webhooks = Webhooks(database, vault, catalog.egress)
+        urls = {agent.webhook.url for agent in catalog.config.agents.values() if agent.webhook}
+        self.webhooks = Webhooks(database, vault, catalog.egress, urls)
         self.skills = Skills(database, catalog)
         self.planner = Planner(self.actions, self.agents, self.flows, self.skills, self.webhooks)
         self.executions = Executions(database, bus, self.planner, self.tenants)

@@ -2,6 +2,7 @@
 
 import base64
 import secrets
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,6 +11,8 @@ from typing import Literal
 from pydantic import Field
 
 from perdure.outbound.egress import Egress, EgressDenied
+from perdure.outbound.secrets import redact
+from perdure.resources.secrets import origin_only, possible_secrets
 from perdure.runtime.core import clock, codec
 from perdure.runtime.core.errors import Invalid, NotFound
 from perdure.runtime.core.records import Record
@@ -53,6 +56,8 @@ class Webhooks:
     database: Database
     vault: Vault
     egress: Egress
+    configured_urls: Collection[str] = ()
+    """Those of the configuration's agents, which no tenant may read."""
 
     def check(self, webhook: Webhook) -> None:
         """Refuse now what could never be delivered."""
@@ -90,15 +95,35 @@ class Webhooks:
         self, tenant: str, filters: dict[str, str | None], before: str | None, limit: int
     ) -> list[Delivery]:
         rows = await outbox.search(self.database, tenant, filters, before, limit)
-        return list(map(_as_delivery, rows))
+        return list(map(self._as_delivery, rows))
 
     async def get(self, tenant: str, id: str) -> Delivery:
         rows = await outbox.search(self.database, tenant, {"id": id}, None, 1)
-        return _found(rows[0] if rows else None, id)
+        return self._found(rows[0] if rows else None, id)
 
     async def redeliver(self, tenant: str, id: str) -> Delivery:
         async with self.database.connection() as connection:
-            return _found(await outbox.start_over(connection, tenant, id), id)
+            return self._found(await outbox.start_over(connection, tenant, id), id)
+
+    def _found(self, row: Row | None, id: str) -> Delivery:
+        if row is None:
+            raise NotFound(f"There is no delivery {id}.")
+        return self._as_delivery(row)
+
+    def _as_delivery(self, row: Row) -> Delivery:
+        shown = {
+            "url": self._shown_url(row["url"]),
+            "attempts": codec.loads(row["attempts"]),
+            "next_attempt_at": row["due_at"],
+        }
+        return Delivery.model_validate(dict(row) | shown)
+
+    def _shown_url(self, url: str) -> str:
+        if url in self.configured_urls:
+            return origin_only(url)
+        if origin_only(url) in map(origin_only, self.configured_urls):
+            return redact(url, possible_secrets(url))  # it may have been configured earlier
+        return url
 
     def _seal(self, tenant: str, secret: str) -> str:
         return self.vault.seal(secret, tenant, _PLACE)
@@ -106,14 +131,3 @@ class Webhooks:
 
 def _new_secret() -> str:
     return f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
-
-
-def _found(row: Row | None, id: str) -> Delivery:
-    if row is None:
-        raise NotFound(f"There is no delivery {id}.")
-    return _as_delivery(row)
-
-
-def _as_delivery(row: Row) -> Delivery:
-    shown = {"attempts": codec.loads(row["attempts"]), "next_attempt_at": row["due_at"]}
-    return Delivery.model_validate(dict(row) | shown)

@@ -23,6 +23,7 @@ from perdure.config.resources import McpServerConfig
 from perdure.outbound.secrets import redact
 from perdure.resources.mcp.results import answer_to, result_of
 from perdure.resources.processes.spawning import Launch, with_basics
+from perdure.resources.secrets import possible_secrets, secrets_of_program
 from perdure.runtime.actions.action import (
     DAY,
     MAX_RESULT_BYTES,
@@ -135,10 +136,11 @@ class Connection:
 
     def safe(self, text: str) -> str:
         config = self._config
-        secrets = [
-            each.get_secret_value() for each in (*config.env.values(), *config.headers.values())
-        ]
-        return redact(text, [*secrets, config.url or ""])[:2000]
+        secrets = [each.get_secret_value() for each in config.headers.values()]
+        if config.url:
+            secrets += [config.url, *possible_secrets(config.url)]
+        secrets += secrets_of_program(config.args, config.environment().values())
+        return redact(text, secrets)[:2000]
 
 
 @asynccontextmanager

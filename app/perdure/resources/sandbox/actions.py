@@ -2,7 +2,7 @@
 
 import asyncio
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -141,16 +141,26 @@ class CodeActions:
         """With an allow-list there is no shell, so a command cannot be made to run another."""
         if (commands := self._config.commands) is None:
             return None
-        try:
-            words = shlex.split(command)
-            unquoted = [word for word in shlex.split(command, posix=False) if word[0] not in "'\""]
-        except ValueError as error:
-            raise ActionFailed(f"The command cannot be read: {error}.") from None
-        is_plain = _SPECIAL.isdisjoint("".join(unquoted)) and command.isprintable()
-        starts = map(shlex.split, commands)
-        if not is_plain or not any(words[: len(start)] == start for start in starts):
-            raise ActionFailed(
-                "That command is not allowed. Run one of these, on one line, with no pipes, "
-                f"redirection or variables: {', '.join(commands)}."
-            )
+        words = plain_words(command)
+        if not any(words[: len(start)] == start for start in map(shlex.split, commands)):
+            raise not_allowed(commands)
         return words
+
+
+def plain_words(command: str) -> list[str]:
+    """Split a command into words. Return none if it needs a shell, as a pipe or a variable does."""
+    try:
+        words = shlex.split(command)
+        unquoted = [word for word in shlex.split(command, posix=False) if word[0] not in "'\""]
+    except ValueError as error:
+        raise ActionFailed(f"The command cannot be read: {error}.") from None
+    is_plain = _SPECIAL.isdisjoint("".join(unquoted)) and command.isprintable()
+    return words if is_plain else []
+
+
+def not_allowed(commands: Sequence[str]) -> ActionFailed:
+    """Return the error for a command that is not among `commands`."""
+    return ActionFailed(
+        "That command is not allowed. Run one of these, on one line, with no pipes, "
+        f"redirection or variables: {', '.join(commands)}."
+    )

@@ -15,7 +15,7 @@ from perdure.resources.built_in import parse
 from perdure.resources.pool import Pool
 from perdure.resources.processes import spawning
 from perdure.resources.processes.scratch import scratch
-from perdure.resources.sandbox.actions import CodeActions, RunArguments
+from perdure.resources.sandbox.actions import CodeActions, RunArguments, not_allowed, plain_words
 from perdure.resources.sandbox.provider import Job, Provider
 from perdure.resources.skills.packages import MAX_BYTES
 from perdure.resources.skills.servers import SkillServer, server_configs, short_name
@@ -26,6 +26,7 @@ from perdure.runtime.core.declared import Declared
 from perdure.runtime.core.errors import unknown
 from perdure.runtime.core.schemas import schema_for_model
 from perdure.runtime.core.threads import in_thread
+from perdure.runtime.skills.commands import is_allowed
 from perdure.runtime.skills.skill import Kit, Skill
 
 MAX_TOOLS = 128
@@ -79,6 +80,9 @@ class Outfitter:
             kit.actions[f"{prefix}__run"] = self._sandboxed(about, _Script, self._run_script)
         if code and skill.wants_shell:
             about = f"Run a shell command for the skill {name}."
+            if skill.shell_commands is not None:
+                listed = ", ".join(skill.shell_commands)
+                about += f" Only these run, with no pipes, redirection or variables: {listed}."
             kit.actions[f"{prefix}__shell"] = self._sandboxed(about, _Command, self._run_command)
         if not code and (self._scripts or skill.wants_shell):
             kit.left_out.append("Its scripts and shell need a sandbox, and none is configured.")
@@ -142,6 +146,10 @@ class Outfitter:
     async def _run_command(self, arguments: dict[str, Json], call: CallContext) -> Json:
         asked = parse(_Command, arguments)
         command = self._code.allowed(asked.command) or ["sh", "-c", asked.command]
+        if (patterns := self.skill.shell_commands) is not None:
+            command = plain_words(asked.command)  # with no shell, it cannot run a second command
+            if not is_allowed(command, patterns):
+                raise not_allowed(patterns)
         return await self._run(call, asked, lambda home: command, "")
 
     async def _run(
@@ -185,7 +193,8 @@ class Outfitter:
         if config.command:
             about = f"Start {about}, in the sandbox: {shlex.join([config.command, *config.args])}"
             shell = self._code.actions()["shell"].spec
-            rules = {n: getattr(shell, n) for n in ("approval", "approval_timeout", "approvers")}
+            shared = ("effect", "atomic", "approval", "approval_timeout", "approvers")
+            rules = {name: getattr(shell, name) for name in shared}
             spec = spec.model_copy(update=rules | {"description": about})
         action = Action(spec, list_tools, prepare=partial(pool.ready, server))
         connector = f"{prefix}__connect_{name}"

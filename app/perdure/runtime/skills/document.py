@@ -9,6 +9,7 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.documents import decode, read_yaml
 from perdure.runtime.core.paths import Segments
+from perdure.runtime.skills.commands import patterns_in
 from perdure.runtime.skills.skill import Card, Document
 
 MAX_NAME, MAX_DESCRIPTION, MAX_FRONT_MATTER, MAX_SERVERS = 64, 1024, 32_000, 10
@@ -44,13 +45,15 @@ def read_skill_document(data: bytes, folder: str) -> Document:
         requires=matter.words("requires"),
         computes=matter.words("computes"),
     )
+    wants_shell = not {"bash", "shell"}.isdisjoint(map(str.lower, matter.words("allowed-tools")))
     return Document(
         card=card,
         instructions=text[closing.end() :].strip(),
         license=matter.text("license"),
         compatibility=matter.text("compatibility"),
         metadata=matter.metadata,
-        wants_shell=not {"bash", "shell"}.isdisjoint(map(str.lower, matter.words("allowed-tools"))),
+        wants_shell=wants_shell,
+        shell_commands=patterns_in(matter.joined("allowed-tools")) if wants_shell else None,
         servers=matter.servers(),
         warnings=matter.warnings,
     )
@@ -94,15 +97,19 @@ class _FrontMatter:
         return value and value.strip()
 
     def words(self, key: str) -> list[str]:
-        """A list, or names between spaces or commas. The format keeps extensions in `metadata`."""
+        """Return the names in a list, or between spaces or commas."""
+        return re.sub(r"\([^()]*\)|,", " ", self.joined(key)).split()
+
+    def joined(self, key: str) -> str:
+        """Return a list of names as one text. The format keeps extensions in `metadata`."""
         value = self._fields.get(key, self.metadata.get(key))
         if isinstance(value, dict):
             self.warnings.append(f"Its {key} is ignored, since it is no list of names.")
-            return []
+            return ""
         items = value if isinstance(value, list) else [value or ""]
         if not all(isinstance(item, str) for item in items):
             raise self._at(key, "it must be a list of names")
-        return re.sub(r"\([^()]*\)|,", " ", " ".join(items)).split()
+        return " ".join(items)
 
     def servers(self) -> dict[str, dict[str, Json]]:
         servers: Json = next(filter(None, map(self._fields.get, _SERVER_KEYS)), {})

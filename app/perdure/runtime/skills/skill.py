@@ -43,6 +43,8 @@ class Document(Record):
     compatibility: str | None = None
     metadata: dict[str, Json] = Field(default_factory=dict)
     wants_shell: bool = False
+    shell_commands: list[str] | None = None
+    """The patterns that its shell is confined to. None if it may run anything."""
     servers: dict[str, dict[str, Json]] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
 

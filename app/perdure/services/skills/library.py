@@ -9,6 +9,7 @@ from perdure.resources.skills.kits import Outfitter, Workshop
 from perdure.resources.skills.packages import SourceFailed
 from perdure.runtime.actions.action import ResourceUnavailable
 from perdure.runtime.durable.run import patiently
+from perdure.runtime.skills.document import read_skill_document
 from perdure.runtime.skills.skill import Kit, Pin, Skill, SkillFile
 from perdure.services.skills.sources import ConfiguredSource, skill_of
 from perdure.store import skills
@@ -80,9 +81,17 @@ class Library:
 
     async def kit(self, pin: Pin, *, auto_allow: bool, with_python: bool) -> Kit:
         skill = await self._find(pin)
+        if skill.wants_shell and "shell_commands" not in skill.model_fields_set:
+            skill = await self._with_shell_commands(pin, skill)
         contents = partial(self._contents, pin, skill.files.values())
         outfitter = Outfitter(self._workshop, skill, auto_allow, partial(self.open, pin), contents)
         return outfitter.kit(with_python=with_python)
+
+    async def _with_shell_commands(self, pin: Pin, skill: Skill) -> Skill:
+        """Read the patterns from SKILL.md, for a revision that was stored without them."""
+        file = next(file for path, file in skill.files.items() if path.lower() == "skill.md")
+        document = read_skill_document(await self.read(pin, file), pin.name)
+        return skill.model_copy(update={"shell_commands": document.shell_commands})
 
     async def _find(self, pin: Pin) -> Skill:
         if (skill := await patiently(partial(self._holdings.find, pin))) is None:
