@@ -242,9 +242,12 @@ class Plugin:
         """The function takes a query and a count, and gives a list of `{title, url, snippet}`."""
         return _adding(self.search_engines, name, lambda f: partial(call, f))
 
-    def effort(self, name: str, effort: Effort) -> None:
+    def effort(self, name: str, effort: Effort | Mapping[str, Json]) -> None:
         """For requests' `effort`. It may take the place of a built-in one."""
-        _add(self.efforts, name, effort)
+        if callable(effort):
+            raise TypeError("an effort is settings, not a function: give Effort(repairs=5, ...)")
+        settings = effort if isinstance(effort, Mapping) else vars(effort)
+        _add(self.efforts, name, read_as(Effort, dict(settings)))
 
     def on_event(self, *types: str, name: str | None = None) -> Callable[[F], F]:
         """The function takes each committed event of these types, such as `inbox.*`, as a dict."""

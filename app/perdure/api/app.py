@@ -31,6 +31,7 @@ from perdure.api import (
     webhooks,
 )
 from perdure.api.doors import ag_ui, chat, mcp
+from perdure.api.locations import PrefixedLocations
 from perdure.api.openapi import describe_api
 from perdure.api.workspace import coordination, files, records, relations, workspaces
 from perdure.services.keys import Keys
@@ -70,5 +71,6 @@ def build_app() -> FastAPI:
 def create_app(services: Services, admin_key: str) -> FastAPI:
     app = build_app()
     app.state.services, app.state.keys = services, Keys(services, admin_key)
+    app.add_middleware(PrefixedLocations, prefix=services.settings.path_prefix)
     cors.install(app, services.catalog.cors)
     return app

@@ -42,12 +42,14 @@ flows = _router("flow", lambda call: call.services.flows)
 @agents.put("/{name}", response_model=Definition, openapi_extra=_DEFINE)
 async def put_agent(call: Call, name: Name, agent: AgentDefinition) -> Response:
     """Store a new revision, unless it equals the latest."""
-    await call.services.planner.check_agent(call.caller.tenant, agent, call.caller)
-    return reply(await call.services.agents.put(call.caller, name, agent))
+    warnings = await call.services.planner.check_agent(call.caller.tenant, agent, call.caller)
+    stored = await call.services.agents.put(call.caller, name, agent)
+    return reply(stored.model_copy(update={"warnings": warnings}))
 
 
 @flows.put("/{name}", response_model=Definition, openapi_extra=_DEFINE)
 async def put_flow(call: Call, name: Name, flow: FlowDefinition) -> Response:
     """Store a new revision, unless it equals the latest."""
-    await call.services.planner.check_flow(call.caller.tenant, name, flow, call.caller)
-    return reply(await call.services.flows.put(call.caller, name, flow))
+    warnings = await call.services.planner.check_flow(call.caller.tenant, name, flow, call.caller)
+    stored = await call.services.flows.put(call.caller, name, flow)
+    return reply(stored.model_copy(update={"warnings": warnings}))

@@ -15,6 +15,7 @@ from perdure.api.routing import (
     Limit,
     Page,
     Position,
+    Reference,
     counted_page,
     needs,
     page,
@@ -28,7 +29,7 @@ from perdure.runtime.core.events import AnyEvent
 from perdure.runtime.core.ids import new_id
 from perdure.runtime.core.records import ActionRecord, Execution, Status
 from perdure.runtime.request import ExecutionRequest
-from perdure.services.executions import is_settled
+from perdure.services.executions import execution_filters, is_settled
 from perdure.services.keys import Token
 
 router = APIRouter(prefix="/v1/executions", tags=["executions"], route_class=GatedRoute)
@@ -84,7 +85,8 @@ async def answer_start(
         return await _stream(call, tenant, execution.id, 0, view, public=False)
     execution = await start(id)
     if wait:
-        execution = await call.services.executions.settled(tenant, execution.id, wait, execution)
+        settled = await call.services.executions.settled(tenant, execution.id, wait, execution)
+        execution = settled.model_copy(update={"warnings": execution.warnings})
     response = reply(execution, 200 if wait and is_settled(execution) else 202)
     response.headers["location"] = f"/v1/executions/{execution.id}"
     return response
@@ -94,14 +96,14 @@ async def answer_start(
 async def list_executions(
     call: Call,
     status: Status | None = None,
-    agent: str | None = None,
-    flow: str | None = None,
+    agent: Reference = None,
+    flow: Reference = None,
     session: str | None = None,
     cursor: ExecutionCursor = None,
     limit: Limit = 100,
 ) -> Response:
     """Newest first."""
-    filters = {"status": status, "agent": agent, "flow": flow, "session": session}
+    filters = execution_filters(status, agent, flow, session)
     found = await call.services.executions.search(call.caller.tenant, filters, cursor, limit + 1)
     return reply(page(found, limit, lambda execution: execution.id))
 

@@ -6,10 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from pydantic import AwareDatetime
 
-from perdure.api.routing import Call, ExecutionCursor, GatedRoute, Page, needs, reply
+from perdure.api.routing import Call, ExecutionCursor, GatedRoute, Page, Reference, needs, reply
 from perdure.runtime.core import clock
 from perdure.runtime.core.records import Status
 from perdure.runtime.flows.graph import Graph
+from perdure.services.executions import execution_filters
 from perdure.services.history import ExecutionSummary, Period, UsageReport
 from perdure.services.outlines import Brief
 from perdure.store.history import Grouping, Interval
@@ -26,8 +27,8 @@ async def search_executions(
         str, Query(max_length=200, description="In its names, input, goal, metadata or outcome.")
     ] = "",
     status: Status | None = None,
-    agent: str | None = None,
-    flow: str | None = None,
+    agent: Reference = None,
+    flow: Reference = None,
     session: str | None = None,
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,
@@ -35,7 +36,7 @@ async def search_executions(
     limit: Annotated[int, Query(ge=1, le=200)] = 100,
 ) -> Response:
     """Newest first. One call looks through 2,000, so a short page may still have a cursor."""
-    filters = {"status": status, "agent": agent, "flow": flow, "session": session}
+    filters = execution_filters(status, agent, flow, session)
     items, next_cursor = await call.services.history.search(
         call.caller.tenant, q, filters, Period(since, until), cursor, limit
     )

@@ -16,6 +16,7 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import NAME_PATTERN
 from perdure.runtime.core.documents import read_document
 from perdure.runtime.core.errors import Invalid, Malformed, TooLarge, Unauthenticated, unknown
+from perdure.runtime.core.paths import Segments
 from perdure.runtime.core.patterns import sharing_one_budget
 from perdure.runtime.core.records import Record
 from perdure.runtime.core.threads import in_thread
@@ -30,6 +31,7 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 Position = Annotated[int, Query(ge=0, le=2**31 - 1)]
 ExecutionCursor = Annotated[str | None, Query(pattern=r"^ex_[0-9a-f]+$")]
 Name = Annotated[str, Path(pattern=NAME_PATTERN)]
+Reference = Annotated[str | None, Query(description="`name` or `name@revision`.")]
 Place = Annotated[int, Query(ge=0, lt=2**63)]
 BYTES: dict[str, Any] = {"content": {"*/*": {"schema": {"type": "string", "format": "binary"}}}}
 """A body or a reply that is not JSON, as OpenAPI describes it."""
@@ -214,12 +216,16 @@ async def read_bytes(call: Call, limit: int | None = None) -> bytes:
     return b"".join(chunks)
 
 
+def _is_git_ref(at: Segments) -> bool:
+    return at == ("ref",)
+
+
 async def _read_body(call: Call, content_type: str) -> None:
     body = call._body = await read_bytes(call)
     is_yaml = "yaml" in content_type
     try:
         if is_yaml:
-            call.document = await in_thread(lambda: read_document(body))
+            call.document = await in_thread(lambda: read_document(body, _is_git_ref))
         elif body:
             call.document = codec.loads_untrusted(body)
     except ValueError as error:

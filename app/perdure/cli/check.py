@@ -1,5 +1,6 @@
 """`perdure check`: the checks of a start and of a PUT, with nothing served or defined."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -17,6 +18,8 @@ from perdure.runtime.request import AgentDefinition, FlowDefinition
 from perdure.services.access import DEFAULT_TENANT
 from perdure.services.catalog import Catalog
 from perdure.services.planning import Planner
+
+logger = logging.getLogger(__name__)
 
 
 async def problems(
@@ -58,11 +61,14 @@ async def _problem(planner: Planner, path: Path, is_flow: bool) -> str | None:
     try:
         document = read_document(path.read_bytes())
         if is_flow:
-            await planner.check_flow(DEFAULT_TENANT, path.stem, read_as(FlowDefinition, document))
+            flow = read_as(FlowDefinition, document)
+            warnings = await planner.check_flow(DEFAULT_TENANT, path.stem, flow)
         else:
-            await planner.check_agent(DEFAULT_TENANT, read_as(AgentDefinition, document))
+            warnings = await planner.check_agent(DEFAULT_TENANT, read_as(AgentDefinition, document))
     except OSError as error:
         return f"Cannot read {path}: {error.strerror}."
     except (ValueError, Invalid) as error:
         return f"{path}: {error}"
+    for warning in warnings:
+        logger.warning("%s: %s", path, warning)
     return None

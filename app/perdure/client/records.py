@@ -48,6 +48,7 @@ class Execution(Record):
     created_at: datetime
     start_at: datetime | None = None
     ended_at: datetime | None
+    warnings: list[str] = []
 
     @property
     def has_ended(self) -> bool:
@@ -97,6 +98,7 @@ class Definition(Record):
     name: str
     revision: int | None
     definition: dict[str, Any]
+    warnings: list[str] = []
 
 
 class Event(Record):

@@ -10,7 +10,10 @@ from pydantic import AfterValidator, Field, SecretStr, model_validator
 from perdure.config.models import HeaderName, HeaderValue, Shared, Url
 from perdure.runtime.actions.action import ActionSpec, DeclaredAction
 
-PLACEHOLDER = re.compile(r"\{(\w+)\}")
+PLACEHOLDER = re.compile(r"\{([^{}/?#]+)\}")
+_IDENTIFIER = re.compile(r"\{(\w+)\}")
+_BRACES = re.compile(r'\{[^{}"]*\}')
+"""Those that hold a quote are JSON, which some queries take."""
 _OWN_HEADERS = {"content-length", "transfer-encoding", "connection"}
 
 
@@ -36,14 +39,32 @@ class ActionDefinition(DeclaredAction):
     def _has_an_address_if_http(self) -> Self:
         if (self.kind == "http") != (self.url is not None):
             raise ValueError("an http action needs a url, and a client action has none")
-        if PLACEHOLDER.search(urlsplit(self.url or "").netloc):
+        host = urlsplit(self.url or "").netloc
+        if _IDENTIFIER.search(host) or self.url_arguments.intersection(PLACEHOLDER.findall(host)):
             raise ValueError("url: an argument can go in the path or the query, not in the host")
         declared = self.parameters.get("properties", {})
-        if stray := [name for name in PLACEHOLDER.findall(self.url or "") if name not in declared]:
+        if stray := [name for name in _IDENTIFIER.findall(self.url or "") if name not in declared]:
             raise ValueError(f"url: {{{stray[0]}}} is not among the parameters' properties")
         if own := sorted(_OWN_HEADERS & set(map(str.lower, self.headers))):
             raise ValueError(f"headers: {own[0]} is set by Perdure")
         return self
+
+    @property
+    def url_arguments(self) -> set[str]:
+        """The names of the arguments that go in its URL."""
+        declared = self.parameters.get("properties", {})
+        return {name for name in PLACEHOLDER.findall(self.url or "") if name in declared}
+
+    def url_warnings(self) -> list[str]:
+        """Warn of braces in the URL that no argument fills."""
+        filled = self.url_arguments
+        rest = PLACEHOLDER.sub(lambda m: m[1] if m[1] in filled else m[0], self.url or "")
+        if not (braces := _BRACES.search(rest)):
+            return []
+        return [
+            f"url: {braces[0][:80]} is sent as it stands. For an argument, write {{NAME}} with a "
+            "name from the parameters' properties; for a brace itself, write %7B or %7D."
+        ]
 
     def spec(self) -> ActionSpec:
         declared = {name: getattr(self, name) for name in DeclaredAction.model_fields}

@@ -1,5 +1,6 @@
 """Reading the configuration file, and choosing a model when it names none."""
 
+import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,17 +8,21 @@ from urllib.parse import urlsplit
 
 from perdure.config.pasted import with_servers_gathered
 from perdure.config.schema import Config
+from perdure.config.variables import fill_in, is_setting
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import read_as
 from perdure.runtime.core.documents import read_document
 from perdure.runtime.core.errors import Invalid, StartupError
-from perdure.runtime.core.paths import extend
+from perdure.runtime.core.paths import Segments
+from perdure.runtime.core.spaces import explain_odd_space
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_FILES = ("perdure.yaml", "perdure.yml", "perdure.json")
 DEFAULT_OPENAI_MODEL = "gpt-6.1-terra"
 DEFAULT_ANTHROPIC_MODEL = "claude-sonnet-5-5"
 OLLAMA_PORT = 11434
-_VARIABLE = re.compile(r"\$\{ENV\.(\w+)\}")
+_TEXT_KEYS = ("command", "cwd", "ref", "model", "api_key", "token", "client_id", "client_secret")
 
 
 def find_config(given: Path | None) -> Path | None:
@@ -26,37 +31,47 @@ def find_config(given: Path | None) -> Path | None:
 
 def load_config(path: Path | None, environment: Mapping[str, str]) -> Config:
     try:
-        document = read_document(path.read_bytes()) if path else None
+        document = read_document(path.read_bytes(), _is_text, _is_word) if path else None
         if not isinstance(document, dict | None):
-            raise ValueError("it must be a mapping, with keys such as `models` and `actions`")
+            hint = explain_odd_space(document) if isinstance(document, str) else ""
+            raise ValueError(
+                f"it must be a mapping, with keys such as `models` and `actions`{hint}"
+            )
         # A section whose entries are all commented out is null.
         sections = {key: value for key, value in (document or {}).items() if value is not None}
         folder = path.resolve().parent if path else Path.cwd()
         sections = with_servers_gathered(sections, environment, folder)
-        sections = _substitute(sections, environment, "")
+        sections = fill_in(sections, environment)
         if not sections.get("models"):
             sections["models"] = {"default": _model_from(environment)}
         if isinstance(sections["models"], dict) and len(sections["models"]) == 1:
             sections.setdefault("default_model", next(iter(sections["models"])))
-        return read_as(Config, sections)
+        config = read_as(Config, sections)
     except OSError as error:
         raise StartupError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, Invalid) as error:
         raise StartupError(f"{path or 'The environment'}: {error}") from None
+    for name, action in config.actions.items():
+        for warning in action.url_warnings():
+            logger.warning("actions.%s.%s", name, warning)
+    return config
 
 
-def _substitute(value: Json, environment: Mapping[str, str], place: str) -> Json:
-    """Done after parsing, so that a variable's value is text and never YAML."""
-    if isinstance(value, dict):
-        return {k: _substitute(v, environment, extend(place, k)) for k, v in value.items()}
-    if isinstance(value, list):
-        return [_substitute(v, environment, extend(place, i)) for i, v in enumerate(value)]
-    if not isinstance(value, str):
-        return value
-    for name in _VARIABLE.findall(value):
-        if name not in environment:
-            raise ValueError(f"{place}: the environment variable {name} is not set")
-    return _VARIABLE.sub(lambda match: environment[match[1]], value)
+def _is_text(at: Segments) -> bool:
+    """Return whether a program reads the value as text, so that `2.10` must stay as typed."""
+    if len(at) < 2 or not is_setting(at):
+        return False
+    return at[-1] in _TEXT_KEYS or _is_word(at) or _is_item_of(at, ("headers", "keys"))
+
+
+def _is_word(at: Segments) -> bool:
+    """Return whether it is a program's argument or variable, where even `~` is text."""
+    return _is_item_of(at, ("args", "env")) and is_setting(at)
+
+
+def _is_item_of(at: Segments, collections: tuple[str, ...]) -> bool:
+    depth = 3 if at[:1] in (("sandbox",), ("search",)) else 4
+    return len(at) >= depth and at[-2] in collections
 
 
 def _model_from(environment: Mapping[str, str]) -> dict[str, Json]:

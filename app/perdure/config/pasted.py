@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from perdure.runtime.core.codec import Json
+from perdure.runtime.core.spaces import explain_odd_space
 
 _SECTIONS = ("mcp_servers", "mcpServers", "servers")
 _BESIDE_THEM = ("inputs", "globalShortcut", "preferences")
@@ -37,7 +38,8 @@ def with_servers_gathered(
             if name in servers:
                 raise ValueError(f"{section}: the server {name!r} is defined twice")
             if not isinstance(entry, dict):
-                raise ValueError(f"{section}.{name}: give a command or a url, in a mapping")
+                hint = explain_odd_space(str(entry))
+                raise ValueError(f"{section}.{name}: give a command or a url, in a mapping{hint}")
             if entry.get("disabled") is not True:
                 servers[name] = _Variables(name, entry, environment, folder).rewritten(entry)
     others = {k: v for k, v in sections.items() if k not in (*_SECTIONS, *_BESIDE_THEM)}
@@ -63,7 +65,8 @@ def _entries(section: str, given: Json) -> dict[str, Json]:
     if isinstance(given, dict) and given.keys() <= {*_SECTIONS, *_BESIDE_THEM}:
         given = next((given[name] for name in _SECTIONS if name in given), given)
     if not isinstance(given, dict):
-        raise ValueError(f"{section}: give a mapping from names to servers")
+        hint = explain_odd_space(str(given))
+        raise ValueError(f"{section}: give a mapping from names to servers{hint}")
     return given
 
 

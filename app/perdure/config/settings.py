@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from perdure.runtime.core.declared import describe
 from perdure.runtime.core.errors import StartupError
 
+PATH_PREFIX = r"^(/[A-Za-z0-9_.~%+@:=-]+)*/?$"
+
 
 class Settings(BaseModel):
     model_config = ConfigDict(
@@ -32,6 +34,7 @@ class Settings(BaseModel):
     max_file_bytes: Annotated[int, Field(ge=1024)] = 1 << 30
     max_streams_per_key: Annotated[int, Field(ge=1)] = 20_000
     keep_alive_seconds: Annotated[float, Field(gt=0)] = 10
+    path_prefix: str | None = Field(None, pattern=PATH_PREFIX)
     log_format: Literal["text", "json"] = "text"
     metrics_host: str = "127.0.0.1"
     metrics_port: Annotated[int, Field(ge=0, le=65535)] | None = None

@@ -32,7 +32,7 @@ class HttpEndpoint:
         self._way, self._url, self._method = way, action.url or "", action.method
         self._headers = {n.lower(): value.get_secret_value() for n, value in action.headers.items()}
         self._signing_secret, self._writes = action.signing_secret, action.effect == "write"
-        self._in_url = set(PLACEHOLDER.findall(self._url))
+        self._in_url = action.url_arguments
         self._hidden_in_results = [
             secret.encode(errors="replace") for secret in certain_secrets(self._url)
         ]
@@ -63,7 +63,7 @@ class HttpEndpoint:
     def _send(
         self, arguments: dict[str, Json], context: CallContext
     ) -> AbstractAsyncContextManager[Response]:
-        url = _filled(self._url, arguments) if self._in_url else self._url
+        url = _filled(self._url, self._in_url, arguments) if self._in_url else self._url
         rest, body = {k: v for k, v in arguments.items() if k not in self._in_url}, None
         if self._method not in ("GET", "DELETE"):
             body = codec.encode(rest)
@@ -96,10 +96,12 @@ class HttpEndpoint:
         return status >= 500 or is_done_elsewhere or is_in_progress
 
 
-def _filled(template: str, arguments: dict[str, Json]) -> str:
+def _filled(template: str, names: set[str], arguments: dict[str, Json]) -> str:
     """Whatever an argument holds, it stays within its own segment or value."""
 
     def escaped(match: re.Match[str]) -> str:
+        if match[1] not in names:
+            return match[0]
         value, is_in_path = arguments.get(match[1]), "?" not in template[: match.start()]
         text = "" if value is None else codec.as_text(value)
         if is_in_path and not text.strip("."):

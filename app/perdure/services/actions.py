@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from perdure.config.actions import ActionDefinition
+from perdure.config.variables import has_variable
 from perdure.outbound.egress import EgressDenied
 from perdure.resources.http import HttpEndpoint
 from perdure.runtime.actions.action import Action, ActionFailed, ActionSpec, CallContext, NotSent
@@ -53,7 +54,8 @@ class Actions:
         ]
         if len(others) >= MAX_STORED:
             raise Conflict(f"A tenant can store {MAX_STORED} actions.", code="too_many_actions")
-        return _shown(await self._shelf(tenant).put(name, codec.dumps(body), caller))
+        stored = _shown(await self._shelf(tenant).put(name, codec.dumps(body), caller))
+        return stored.model_copy(update={"warnings": _warnings_for(action)})
 
     async def get(self, tenant: str, name: str) -> Definition:
         if action := self._catalog.offer(tenant).actions.named.get(name):
@@ -123,6 +125,15 @@ class Actions:
 
     def _shelf(self, tenant: str) -> Shelf:
         return Shelf(self._database, tenant, "action")
+
+
+def _warnings_for(action: ActionDefinition) -> list[str]:
+    unfilled = [
+        f"headers.{name}: only the configuration reads variables, so it is sent as it stands."
+        for name, value in action.headers.items()
+        if has_variable(value.get_secret_value())
+    ]
+    return action.url_warnings() + unfilled
 
 
 def _shown(row: Mapping[Any, Any]) -> Definition:

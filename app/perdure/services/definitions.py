@@ -12,7 +12,7 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import NAME_PATTERN, Declared
 from perdure.runtime.core.errors import Conflict, Invalid, NotFound, unknown
-from perdure.runtime.core.records import Record
+from perdure.runtime.core.records import Record, Warnings
 from perdure.services.access import Caller
 from perdure.store.database import Database
 from perdure.store.definitions import Shelf
@@ -27,6 +27,7 @@ class Definition(Record):
     definition: dict[str, Json]
     created_at: datetime | None = None
     retired_at: datetime | None = None
+    warnings: Warnings = Field(default_factory=list, description="Only in the reply to a PUT.")
 
 
 class Definitions:

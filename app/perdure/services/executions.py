@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import json
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -32,6 +34,7 @@ from perdure.store.log import Logged
 
 PAGE_BYTES = 8 << 20
 """A page of any list ends with the item that takes it past this."""
+_WITH_REVISION = re.compile(r"([^@]+)@0*([1-9][0-9]{0,8})")
 _SETTLING = LAST_EVENTS | {"execution.waiting"}
 
 
@@ -53,10 +56,10 @@ class Executions:
         key = idempotency_key and (idempotency_key, digest_of(request.written()))
         if key and (earlier := await self.repeated(caller, *key)):
             return earlier
-        plan, origin = await self.planner.plan(caller, request)
+        plan, origin, warnings = await self.planner.plan(caller, request)
         await self.tenants.let_in(caller.tenant)
         new = prepare(
-            caller, id or new_id("ex"), plan, origin, key or None, request.delayed_until()
+            caller, id or new_id("ex"), plan, origin, key or None, request.delayed_until(), warnings
         )
         if not await self._admit(new, plan.request):  # another request used the key first
             return await self.start(caller, request, idempotency_key, id)
@@ -115,7 +118,7 @@ class Executions:
             return known
 
     async def search(
-        self, tenant: str, filters: dict[str, str | None], before: str | None, limit: int
+        self, tenant: str, filters: dict[str, str | int | None], before: str | None, limit: int
     ) -> list[Execution]:
         """Give up to `limit`, but only one more than a page of PAGE_BYTES can hold."""
         most_bytes = 2 * PAGE_BYTES  # as stored, which need not be quite as shown
@@ -168,6 +171,7 @@ def prepare(
     origin: Origin,
     key: tuple[str, bytes] | None,
     start_at: datetime | None = None,
+    warnings: Sequence[str] = (),
 ) -> NewExecution:
     if plan.traceparent != caller.traceparent:  # a fork's plan comes with its original's
         plan.traceparent = caller.traceparent
@@ -183,9 +187,10 @@ def prepare(
         metadata=plan.request.metadata,
         created_at=clock.now(),
         start_at=start_at,
+        warnings=list(warnings),
         **vars(origin),
     )
-    [queued] = log.number(id, 0, [ExecutionQueued()])
+    [queued] = log.number(id, 0, [ExecutionQueued(warnings=execution.warnings)])
     if webhook := plan.request.webhook:  # a plan is exported, and a URL may hold a credential
         plan.request = plan.request.model_copy(update={"webhook": None})
     idempotency_key, request_hash = key or (None, None)
@@ -207,6 +212,19 @@ async def _until_settling(feed: Feed, after: int) -> None:
         if any(event.type in _SETTLING for event in events):
             return
         after = events[-1].id
+
+
+def execution_filters(
+    status: str | None, agent: str | None, flow: str | None, session: str | None
+) -> dict[str, str | int | None]:
+    """Return the columns to match. An agent or a flow is `name` or `name@revision`."""
+    filters: dict[str, str | int | None] = {"status": status, "session": session}
+    for kind, reference in (("agent", agent), ("flow", flow)):
+        if revised := _WITH_REVISION.fullmatch(reference or ""):
+            filters |= {kind: revised[1], f"{kind}_revision": int(revised[2])}
+        else:
+            filters[kind] = reference
+    return filters
 
 
 def is_settled(execution: Execution) -> bool:

@@ -73,7 +73,7 @@ class History:
         self,
         tenant: str,
         text: str,
-        filters: Mapping[str, str | None],
+        filters: Mapping[str, str | int | None],
         period: Period,
         before: str | None,
         limit: int,

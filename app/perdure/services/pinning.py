@@ -1,7 +1,8 @@
 """Finding everything that a flow or a DAG names, checking it, and pinning it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 from perdure.runtime.actions.action import ActionSpec
 from perdure.runtime.actions.discovery import is_among
@@ -13,14 +14,18 @@ from perdure.runtime.flows.definition import Dag, Flow, Step, walk
 from perdure.runtime.flows.limits import MAX_DEFINED_STEPS
 from perdure.runtime.flows.options import AgentCall, Listening
 from perdure.runtime.flows.pinned import agent_spec
+from perdure.runtime.flows.references import undefined_in_dag, undefined_in_flow
 from perdure.runtime.output.shape import Shape
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import AgentDefinition, Work
 from perdure.runtime.skills.skill import Pin
+from perdure.services import unused
 from perdure.services.catalog import Offer
 from perdure.services.checks import check_agent, check_skills, require_known
 from perdure.services.definitions import Definitions
 from perdure.services.skills.skills import Skills
+
+MAX_WARNINGS = 20
 
 
 @contextmanager
@@ -42,7 +47,10 @@ class Pinning:
         flows: Definitions,
         skills: Skills,
         work: Work,
+        is_configured: bool = False,
     ) -> None:
+        """With `is_configured`, a step that cannot run is a warning, so that the server starts."""
+        self._is_configured = is_configured
         self._tenant, self._offer, self._work = tenant, offer, work
         self._stored_agents, self._stored_flows = agents, flows
         self._stored_skills, self.skills = skills, dict[str, Pin]()
@@ -51,7 +59,8 @@ class Pinning:
         self._agents: dict[str, AgentSpec] = {}
         self._flows: dict[str, Flow] = {}
         self._unchecked: list[tuple[str, Flow]] = []
-        self._count, self._needs_model = 0, False
+        self._count = 0
+        self._is_for_execution = False
         self._is_inline = True
         self.inline_calls: list[AgentCall] = []
         """The agent steps that were written here, and not in a stored flow."""
@@ -59,10 +68,25 @@ class Pinning:
         """By reference, each stored agent that a step names."""
         self.revisions: dict[str, tuple[str, int | None]] = {}
         """By reference, each stored flow's name and revision."""
+        self.warnings: list[str] = []
+        self._places: list[str] = []
+
+    def warn(self, found: Iterable[str]) -> None:
+        """Keep the first warnings, each with the place that is being checked."""
+        place = "".join(self._places)
+        self.warnings += [place + each for each in islice(found, MAX_WARNINGS - len(self.warnings))]
+
+    @contextmanager
+    def _at(self, place: str, separator: str = ".") -> Iterator[None]:
+        """Give the errors and the warnings within it their place."""
+        self._places.append(place + separator)
+        with located(place, separator):
+            yield
+        self._places.pop()
 
     async def plan(self) -> Plan:
         """Raises Invalid, with the place."""
-        self._needs_model = True
+        self._is_for_execution = True
         await self.check()
         return Plan(
             request=self._work,
@@ -77,9 +101,10 @@ class Pinning:
         work = self._work
         await self.pin_skills(work, work.actions)
         if work.dag:
-            with located("dag"):
+            with self._at("dag"):
                 self._dag(work.dag, work.actions)
                 await self._steps(work.dag.tasks, "tasks")
+                self.warn(undefined_in_dag(work.dag))
         else:
             await self._subflow(work.flow or "")
         await self._check_the_rest()
@@ -98,12 +123,12 @@ class Pinning:
         self._is_inline = False
         while self._unchecked:
             reference, flow = self._unchecked.pop()
-            with located(f"In the flow {reference!r}", ", "):
+            with self._at(f"In the flow {reference!r}", ", "):
                 await self._flow(flow)
 
     async def _subflow(self, flow: str | Flow) -> None:
         if isinstance(flow, Flow):
-            with located("flow"):
+            with self._at("flow"):
                 await self._flow(flow)
         elif flow not in self._flows:
             with located("flow", ": "):
@@ -120,6 +145,8 @@ class Pinning:
             if isinstance(trigger.when, Listening) and trigger.when.field:
                 with located(f"triggers[{index}].when.field", ": "):
                     self._field(trigger.when, found)
+        if self._is_inline:  # a stored flow had these warnings when it was stored
+            self.warn(undefined_in_flow(flow))
 
     async def _steps(self, block: list[Step], place: str) -> list[Step]:
         found = list(walk(block, place))
@@ -127,7 +154,7 @@ class Pinning:
         if self._count > MAX_DEFINED_STEPS:
             raise Invalid(f"{place}: with its sub-flows it has over {MAX_DEFINED_STEPS} steps.")
         for here, step in found:
-            with located(here):
+            with self._at(here):
                 await self._step(step)
         return [step for _, step in found]
 
@@ -169,11 +196,26 @@ class Pinning:
             self._grant("actions", spec.actions)
             self._require_model(spec)
             await self.pin_skills(spec, spec.actions)
+        if call.agent:
+            with self._at(f"agent: {call.agent!r}", ": "):
+                self._check_stored_agent(self.agent_definitions[call.agent], call, spec)
         if self._is_inline:
             self.inline_calls.append(call)
 
+    def _check_stored_agent(self, agent: AgentDefinition, call: AgentCall, spec: AgentSpec) -> None:
+        """Refuse what the step cannot honour, and warn of what it merely ignores."""
+        uses_workspace = unused.may_use_workspace(call, spec, self._offer)
+        unsupported = list(unused.unsupported_in_step(agent))
+        unmatched = list(unused.unmatched_in_step(agent, self._work, uses_workspace))
+        # Until there is an execution, its request may yet bring what the agent needs.
+        refused = unsupported + unmatched if self._is_for_execution else unsupported
+        if refused and not self._is_configured:
+            raise Invalid(refused[0], code="unsupported_in_step")
+        self.warn([*unsupported, *unmatched])
+        self.warn(unused.unused_in_step(agent, self._work, uses_workspace))
+
     def _require_model(self, spec: AgentSpec) -> None:
-        if self._needs_model and spec.model_for("executor") is None:
+        if self._is_for_execution and spec.model_for("executor") is None:
             raise Invalid("model: name one, since there is no default_model.", code="unknown_model")
 
     def _grant(self, place: str, names: list[str]) -> None:

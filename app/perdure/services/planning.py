@@ -1,7 +1,9 @@
 """From a request to a plan: checked, with every definition that it uses pinned."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from perdure.config.schema import AgentConfig, FlowConfig
 from perdure.runtime.agent import narrowing
@@ -29,7 +31,10 @@ from perdure.services.checks import (
 from perdure.services.definitions import Definitions
 from perdure.services.pinning import Pinning, located
 from perdure.services.skills.skills import Skills
+from perdure.services.unused import unused_in_request
 from perdure.services.webhooks import Webhooks
+
+logger = logging.getLogger(__name__)
 
 
 class Origin(Declared):
@@ -41,6 +46,12 @@ class Origin(Declared):
     flow_revision: Count | None = None
 
 
+class Planned(NamedTuple):
+    plan: Plan
+    origin: Origin
+    warnings: list[str]
+
+
 @dataclass(frozen=True)
 class Planner:
     actions: Actions
@@ -49,28 +60,25 @@ class Planner:
     skills: Skills
     webhooks: Webhooks
 
-    async def plan(self, caller: Caller, request: ExecutionRequest) -> tuple[Plan, Origin]:
+    async def plan(self, caller: Caller, request: ExecutionRequest) -> Planned:
         bounds.require_listed(caller.bounds, request)
         _require_admin_to_allow(caller, [request])
         offer = await self.actions.offer(caller.tenant, needed=())
         try:
-            plan, origin = await self._plan(caller, request, offer)
+            planned = await self._plan(caller, request, offer)
         except Invalid as error:
             if error.code != "unknown_action":
                 raise
             # Only now are the tenant's own looked up, which most requests are spared.
-            plan, origin = await self._plan(
-                caller, request, await self.actions.offer(caller.tenant)
-            )
+            planned = await self._plan(caller, request, await self.actions.offer(caller.tenant))
+        plan = planned.plan
         await self.skills.require_trusted(caller.tenant, plan.skills.values())
         await check_tools(caller.tenant, plan.actions, offer)
         if plan.request.webhook:
             self.webhooks.check(plan.request.webhook)
-        return plan, origin
+        return planned
 
-    async def _plan(
-        self, caller: Caller, request: ExecutionRequest, offer: Offer
-    ) -> tuple[Plan, Origin]:
+    async def _plan(self, caller: Caller, request: ExecutionRequest, offer: Offer) -> Planned:
         origin: dict[str, Json] = {}
         if request.agent is None:
             given = request.model_fields_set & Work.model_fields.keys()
@@ -92,6 +100,7 @@ class Planner:
         check_task(work, offer)
         bounds.require_own_places(caller.bounds, request, work)
         pinning = self._pinning(caller.tenant, offer, work)
+        pinning.warn(unused_in_request(request, work))
         if work.flow is None and work.dag is None:
             _require_a_question(work)
             actions = {name: offer.actions[name].spec for name in work.all_actions}
@@ -101,7 +110,7 @@ class Planner:
                 plan.skills = pinning.skills
             if work.goal:  # in full, so that a later release's defaults change nothing
                 plan.effort = Effort(**vars(offer.efforts[work.effort]))
-            return plan, Origin(**origin)
+            return Planned(plan, Origin(**origin), pinning.warnings)
         plan = await pinning.plan()
         if request.flow or request.dag:
             _require_admin_to_allow(caller, pinning.inline_calls)
@@ -117,32 +126,45 @@ class Planner:
                 bounds.require_settable(request.model_fields_set - {"flow"}, overridable)
                 if "limits" not in overridable:
                     narrowing.narrowed(Limits(), request.limits)
-        return plan, Origin(**origin)
+        return Planned(plan, Origin(**origin), pinning.warnings)
 
     async def check_agent(
-        self, tenant: str, agent: AgentDefinition, author: Caller | None = None
-    ) -> None:
-        """It has no `author` if the configuration defines it."""
+        self,
+        tenant: str,
+        agent: AgentDefinition,
+        author: Caller | None = None,
+        *,
+        is_configured: bool = False,
+    ) -> list[str]:
+        """Check an agent, and return its warnings. One from a file has no `author`."""
         check_agent(agent, offer := await self.actions.offer(tenant))
         require_known("effort", "effort", [agent.effort], offer.efforts)
         if agent.memory and agent.memory.model:
             require_known("memory.model", "model", [agent.memory.model], offer.profiles)
         if agent.webhook:
             self.webhooks.check(agent.webhook)
-        pinning = self._pinning(tenant, offer, agent)
+        pinning = self._pinning(tenant, offer, agent, is_configured)
         if agent.flow or agent.dag:
             await pinning.check()
         else:
             await pinning.pin_skills(agent, agent.all_actions)
         _require_admin_to_allow(author, [agent, *pinning.inline_calls])
+        return pinning.warnings
 
     async def check_flow(
-        self, tenant: str, name: str, flow: Flow, author: Caller | None = None
-    ) -> None:
-        """It may name itself, though it is not stored yet."""
-        pinning = self._pinning(tenant, await self.actions.offer(tenant), Work())
+        self,
+        tenant: str,
+        name: str,
+        flow: Flow,
+        author: Caller | None = None,
+        *,
+        is_configured: bool = False,
+    ) -> list[str]:
+        """Check a flow, and return its warnings. It may name itself, though it is not stored."""
+        pinning = self._pinning(tenant, await self.actions.offer(tenant), Work(), is_configured)
         await pinning.check_named(name, flow)
         _require_admin_to_allow(author, pinning.inline_calls)
+        return pinning.warnings
 
     async def check_configured(
         self, agents: Mapping[str, AgentConfig], flows: Mapping[str, FlowConfig]
@@ -150,14 +172,18 @@ class Planner:
         for name, agent in agents.items():
             for tenant in agent.tenants or [DEFAULT_TENANT]:
                 with located(f"agents.{name}"):
-                    await self.check_agent(tenant, agent)
+                    for warning in await self.check_agent(tenant, agent, is_configured=True):
+                        logger.warning("agents.%s: %s", name, warning)
         for name, flow in flows.items():
             for tenant in flow.tenants or [DEFAULT_TENANT]:
                 with located(f"flows.{name}"):
-                    await self.check_flow(tenant, name, flow)
+                    for warning in await self.check_flow(tenant, name, flow, is_configured=True):
+                        logger.warning("flows.%s: %s", name, warning)
 
-    def _pinning(self, tenant: str, offer: Offer, work: Work) -> Pinning:
-        return Pinning(tenant, offer, self.agents, self.flows, self.skills, work)
+    def _pinning(
+        self, tenant: str, offer: Offer, work: Work, is_configured: bool = False
+    ) -> Pinning:
+        return Pinning(tenant, offer, self.agents, self.flows, self.skills, work, is_configured)
 
 
 def _require_admin_to_allow(author: Caller | None, written: Iterable[Work | AgentCall]) -> None:

@@ -57,7 +57,7 @@ async def inherit(connection: Connection, id: str, usage: Usage) -> None:
 async def search(
     database: Database,
     tenant: str,
-    filters: Mapping[str, str | None],
+    filters: Mapping[str, str | int | None],
     before: str | None,
     limit: int,
     most_bytes: int,

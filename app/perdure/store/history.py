@@ -76,7 +76,7 @@ async def candidates(
     database: Database,
     tenant: str,
     ids: tuple[str, str],
-    filters: Mapping[str, str | None],
+    filters: Mapping[str, str | int | None],
     encoded: str,
     *,
     scan: int,

@@ -85,7 +85,7 @@ async def _trials(services: Services, case: Case, base: Path, options: Options) 
                 | {"workspace": "checked"}
                 | ({"model": model} if model else {})
             )
-            plan, _ = await services.planner.plan(CALLER, read_as(ExecutionRequest, asked))
+            plan, *_ = await services.planner.plan(CALLER, read_as(ExecutionRequest, asked))
             work = plan.request
             asked["session"] = work.session  # which may be its agent's
             usual = TASK_STRATEGIES if "strategy" not in work.model_fields_set else [work.strategy]

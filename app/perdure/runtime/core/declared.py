@@ -19,6 +19,7 @@ from pydantic_core import CoreSchema, PydanticCustomError
 
 from perdure.runtime.core.errors import Invalid, unknown
 from perdure.runtime.core.paths import path_of
+from perdure.runtime.core.spaces import explain_odd_space
 
 NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"
 TEN_YEARS = 315_360_000
@@ -110,6 +111,8 @@ def describe(errors: Iterable[Mapping[str, Any]]) -> str:
     lines = []
     for error in list(errors)[:5]:
         cause = error["msg"].removeprefix("Value error, ")
+        if isinstance(given := error.get("input"), str):
+            cause += explain_odd_space(given)
         place = path_of(part for part in error["loc"] if not _TAG.fullmatch(str(part)))
         lines.append(f"{place}: {cause}" if place else cause)
     return "; ".join(lines)

@@ -1,6 +1,7 @@
 """YAML and JSON as people save them."""
 
 import codecs
+import json
 import re
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.paths import Segments
+from perdure.runtime.core.spaces import explain_odd_space
 
 MAX_YAML_CHARACTERS = 2 << 20
 MAX_YAML_MARKS = 50_000
@@ -30,6 +32,9 @@ _TYPED, _TEXT = ("null", "bool", "int", "float"), ("str", "timestamp", "value", 
 _BEGIN_VALUES = ("\n", "\x85", "\u2028", "\u2029", ",", "[", "{", ": ", "- ", "? ", "-\t")
 _TAG = "tag:yaml.org,2002:"
 
+Places = Callable[[Segments], bool]
+"""Tells whether a place in a document is among them."""
+
 
 def decode(data: bytes) -> str:
     """UTF-8, -16 or -32 with or without a byte order mark, or else Windows-1252."""
@@ -45,22 +50,42 @@ def decode(data: bytes) -> str:
     return text.rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_document(data: bytes) -> Json:
-    """JSON, or YAML 1.2, in which `no` and `on` are words. Raises ValueError with the line."""
+def _nowhere(at: Segments) -> bool:
+    return False
+
+
+def read_document(data: bytes, is_text: Places = _nowhere, is_word: Places = _nowhere) -> Json:
+    """Read JSON, or YAML 1.2, in which `no` and `on` are words. Raises ValueError with the line.
+
+    `is_text` and `is_word` are as for `read_yaml`.
+    """
     text = decode(data)
     codec.check_density(text)
     try:
         value = codec.loads(text)
     except ValueError:
-        value = read_yaml(text)
+        value = read_yaml(text, is_text, is_word=is_word)
+        codec.check_storable(value)
+        return value
     codec.check_storable(value)
-    return value
+    if is_text is _nowhere:
+        return value
+    return _restore_numbers(value, json.loads(text, parse_int=str, parse_float=str), is_text, ())
+
+
+def _restore_numbers(value: Json, typed: Json, is_text: Places, at: Segments) -> Json:
+    """Take each number that is text from `typed`, the same JSON with its numbers as typed."""
+    if isinstance(value, dict):
+        return {k: _restore_numbers(v, typed[k], is_text, (*at, k)) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_restore_numbers(v, typed[n], is_text, (*at, n)) for n, v in enumerate(value)]
+    return typed if is_text(at) else value
 
 
 def read_yaml(
-    text: str, is_text: Callable[[Segments], bool] = lambda _: False, *, trim_blocks: bool = False
+    text: str, is_text: Places = _nowhere, *, is_word: Places = _nowhere, trim_blocks: bool = False
 ) -> Json:
-    """Where `is_text`, `1.10` and `true` stay as they were typed."""
+    """Where `is_text`, `1.10` and `true` stay as they were typed. Where `is_word`, so does `~`."""
     if len(text) > MAX_YAML_CHARACTERS:
         raise ValueError(f"YAML may have at most {MAX_YAML_CHARACTERS} characters; use JSON")
     if sum(map(text.count, _BEGIN_VALUES)) > MAX_YAML_MARKS:
@@ -73,11 +98,12 @@ def read_yaml(
         nodes = [node for node in yaml.compose_all(text) if node.value != ""]
         if len(nodes) > 1:
             raise _at(nodes[1], "a second document starts here, but there can be only one")
-        builder = _Builder(yaml.constructor, is_text, trim_blocks)
+        builder = _Builder(yaml.constructor, is_text, is_word, trim_blocks)
         return builder.build(nodes[0], ()) if nodes else None
     except MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = "; indent with spaces" if "'\\t'" in str(error.problem) else ""
+        hint = hint or _explain_space_near(text, error)
         raise ValueError(f"{line}{error.problem}{hint}") from None
     except YAMLError as error:
         raise ValueError(str(error).splitlines()[0]) from None
@@ -85,13 +111,23 @@ def read_yaml(
         raise ValueError("it is nested too deeply, or an alias refers to itself") from None
 
 
+def _explain_space_near(text: str, error: MarkedYAMLError) -> str:
+    """Look for an odd space in the error's line and the lines above, the nearest first."""
+    last = error.problem_mark.line if error.problem_mark else 0
+    for index, line in reversed(list(enumerate(text.split("\n")[: last + 1]))):
+        if hint := explain_odd_space(line, f"line {index + 1}"):
+            return hint
+    return ""
+
+
 class _Builder:
     """Only JSON's types come out: a key or a date stays the text that was typed."""
 
     def __init__(
-        self, constructor: SafeConstructor, is_text: Callable[[Segments], bool], trim_blocks: bool
+        self, constructor: SafeConstructor, is_text: Places, is_word: Places, trim_blocks: bool
     ) -> None:
         self._constructor, self._is_text, self._trim_blocks = constructor, is_text, trim_blocks
+        self._is_word = is_word
         self._nodes = 0
 
     def build(self, node: Node, at: Segments) -> Json:
@@ -105,7 +141,7 @@ class _Builder:
             return self._mapping(node, at)
         if not isinstance(node, ScalarNode) or tag not in (*_TYPED, *_TEXT):
             raise _at(node, f"the tag {tag!r} is not supported")
-        if tag in _TEXT or (tag != "null" and self._is_text(at)):
+        if tag in _TEXT or (self._is_word(at) if tag == "null" else self._is_text(at)):
             is_block = node.style in ("|", ">")
             return node.value.rstrip() if is_block and self._trim_blocks else node.value
         try:

@@ -15,6 +15,8 @@ PerdureError
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from perdure.runtime.core.spaces import explain_odd_space
+
 
 class PerdureError(Exception):
     code = "internal_error"
@@ -113,7 +115,7 @@ class LimitExceeded(Failure):
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """`Unknown model 'fsat'. Did you mean 'fast'?`"""
     names = sorted(known)
-    message = f"Unknown {what} {name[:200]!r}."
+    message = f"Unknown {what} {name[:200]!r}{explain_odd_space(name[:200])}."
     if nearest := get_close_matches(name[:200], names, n=1):
         return f"{message} Did you mean {nearest[0]!r}?"
     if 0 < len(names) <= 12:

@@ -17,6 +17,7 @@ from perdure.runtime.core.records import (
     Record,
     Usage,
     Wait,
+    Warnings,
 )
 from perdure.runtime.core.redaction import redacted
 
@@ -78,6 +79,7 @@ class ReasoningDelta(Event):
 
 class ExecutionQueued(Event):
     type: Literal["execution.queued"] = "execution.queued"
+    warnings: Warnings = Field(default_factory=list)
 
 
 class ExecutionStarted(Event):

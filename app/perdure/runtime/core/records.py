@@ -1,7 +1,7 @@
 """What the API shows and events carry: executions, action records and inbox items."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -16,6 +16,8 @@ InboxStatus = Literal["pending", "approved", "denied", "answered", "expired", "c
 ActionStatus = Literal[
     "waiting", "running", "success", "error", "denied", "expired", "unknown", "cancelled"
 ]
+Warnings = Annotated[list[str], Field(exclude_if=lambda found: not found)]
+"""What was accepted, but will not work as it reads. The field is left out if there are none."""
 
 
 class Record(BaseModel):
@@ -122,6 +124,9 @@ class Execution(Outcome):
     created_at: datetime
     start_at: datetime | None = Field(None, description="If its start was delayed: until when.")
     ended_at: datetime | None = None
+    warnings: Warnings = Field(
+        default_factory=list, description="Only in the reply that creates it."
+    )
 
 
 class Isolation(Record):

@@ -89,6 +89,10 @@ def _reads(task: Step) -> list[tuple[str, str]]:
             continue
         for _, text in strings_in(step.templates()):
             for expression in split(text)[1::2]:
-                found = _READ.findall(expression)
-                reads += [(name, dotted or quoted) for name, dotted, quoted in found if name]
+                reads += reads_in(expression)
     return reads
+
+
+def reads_in(expression: str) -> list[tuple[str, str]]:
+    """List each `deps.ID` and `steps.ID` in an expression, as the name and the id."""
+    return [(name, dotted or quoted) for name, dotted, quoted in _READ.findall(expression) if name]

@@ -1,0 +1,20 @@
+"""Naming the characters that look like a space, and that YAML does not take for one."""
+
+import re
+import unicodedata
+
+_LOOKALIKE = "[\xa0\u1680\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]"
+_MISPLACED = re.compile(
+    rf"(?:^[ \t]*(?:- ?)?|[:,] ?)({_LOOKALIKE})|({_LOOKALIKE})(?::|\Z)", re.MULTILINE
+)
+
+
+def explain_odd_space(text: str, subject: str = "it") -> str:
+    """Return a clause for an error, if such a character is beside a key or a dash, or else ""."""
+    if text.isascii() or not (found := _MISPLACED.search(text)):
+        return ""
+    character = found[1] or found[2]
+    return (
+        f"; {subject} has a {unicodedata.name(character).lower()} "
+        f"(U+{ord(character):04X}), where YAML needs a plain space"
+    )
