@@ -133,3 +133,13 @@ async def test_a_full_disk_is_not_writable_until_a_new_page_can_be_written(datab
         await database.require_writable()
     database.sql("DROP EVENT TRIGGER no_room")
     await database.require_writable()
+
+
+async def test_a_full_disk_is_noticed_by_a_process_that_has_written_nothing(database):
+    refuse = "BEGIN RAISE disk_full; END"
+    database.sql(f"CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql AS '{refuse}'")
+    database.sql("CREATE EVENT TRIGGER no_room ON ddl_command_start EXECUTE FUNCTION refuse()")
+    with pytest.raises(Unavailable):
+        await database.require_writable()
+    with pytest.raises(Unavailable, match="disk is full"):
+        await database.require_writable()

@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 DISK_FULL_SECONDS = 5
 """A full disk has room for some writes, so it counts as full for this long after it refused one."""
+DISK_PROBE_SECONDS = 5
+"""How long a disk that had room for a probe counts as having room."""
 OUTAGES = (
     OSError,
     asyncpg.PostgresConnectionError,
@@ -60,6 +62,7 @@ class Database:
         self.last_outage = 0.0
         """On the monotonic clock."""
         self._disk_full_at = -math.inf
+        self._disk_probed_at = -math.inf
         self._engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self._shared.connect,
@@ -101,9 +104,9 @@ class Database:
                 raise Unavailable("The database is read-only.")
             if time.monotonic() - self._disk_full_at < DISK_FULL_SECONDS:
                 raise Unavailable("The database's disk is full.")
-            if self._disk_full_at > -math.inf:
+            if time.monotonic() - self._disk_probed_at >= DISK_PROBE_SECONDS:
                 await _use_new_space(connection)
-                self._disk_full_at = -math.inf
+                self._disk_probed_at = time.monotonic()
 
     async def direct_pool(self, size: int, *, lazy_commits: bool = False) -> Pool:
         """Connections of their own, past any pooler. Lazy commits do not wait for the disk."""
@@ -167,6 +170,7 @@ class Database:
             self.last_outage = time.monotonic()
             if isinstance(_driver_error(error), asyncpg.DiskFullError):
                 self._disk_full_at = self.last_outage
+                self._disk_probed_at = -math.inf
             raise Unavailable("The database is unavailable. Try again shortly.") from error
 
     async def _leads_to_a_pooler(self) -> bool:
