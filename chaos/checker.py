@@ -79,6 +79,11 @@ def sessions(seen: Evidence) -> Iterator[str]:
             yield f"#{question.number} was asked with the history {question.history}"
 
 
+def errors(seen: Evidence) -> Iterator[str]:
+    """No request was answered with 500."""
+    yield from seen.errors
+
+
 CHECKS: list[Callable[[Evidence], Iterator[str]]] = [
     endings,
     repeats,
@@ -87,6 +92,7 @@ CHECKS: list[Callable[[Evidence], Iterator[str]]] = [
     gaps,
     answers,
     sessions,
+    errors,
 ]
 
 

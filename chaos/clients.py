@@ -19,7 +19,7 @@ OUTAGES = (502, 503, 504)
 
 
 class Refused(Exception):
-    """An answer that no outage excuses, a 500 included."""
+    """An answer that no outage excuses, and that asking again would not change."""
 
 
 class Clients:
@@ -51,7 +51,7 @@ class Clients:
     async def _listen(self, order: Order, answers: asyncio.TaskGroup) -> None:
         headers = {"last-event-id": str(order.events[-1]["id"])} if order.events else {}
         async with self._http.get(f"/v1/executions/{order.id}/stream", headers=headers) as response:
-            if not await _is_served(response):
+            if not await self._is_served(response):
                 return
             order.connections += 1
             async for line in response.content:
@@ -89,15 +89,16 @@ class Clients:
         while True:
             with suppress(aiohttp.ClientError):
                 async with self._http.request(method, path, **options) as response:
-                    if await _is_served(response):
+                    if await self._is_served(response):
                         body: Json = await response.json()
                         return body
             await asyncio.sleep(PAUSE_SECONDS)
 
-
-async def _is_served(response: aiohttp.ClientResponse) -> bool:
-    if response.status in (200, 202, *OUTAGES):
-        return response.ok
-    raise Refused(
-        f"{response.method} {response.url.path}: {response.status} {await response.text()}"
-    )
+    async def _is_served(self, response: aiohttp.ClientResponse) -> bool:
+        if response.status in (200, 202, *OUTAGES):
+            return response.ok
+        answer = f"{response.method} {response.url.path}: {response.status} {await response.text()}"
+        if response.status != 500:
+            raise Refused(answer)
+        self._evidence.errors.append(answer)
+        return False

@@ -59,6 +59,8 @@ class Evidence:
     orders: list[Order] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    """The requests that were answered with 500."""
     stored: list[Json] = field(default_factory=list)
     """The executions that the API listed afterwards."""
     logs: dict[str, list[Json]] = field(default_factory=dict)

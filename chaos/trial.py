@@ -15,7 +15,7 @@ import aiohttp
 from chaos import workload
 from chaos.clients import Clients
 from chaos.evidence import Evidence, Order
-from chaos.faults import Faults
+from chaos.faults import Faults, Measurements
 from chaos.fleet import Fleet
 from chaos.outside import Outside
 from tests.rig.processes import KEY
@@ -33,12 +33,21 @@ class Trial:
     per_second: float
     seconds: float
     """After which whatever has not ended counts as lost."""
+    mixed_faults: Sequence[str] = ()
+    """Those that strike first, during an upgrade. They need a fleet of the previous release."""
+
+    def order_faults(self, random: Random) -> list[str]:
+        faults = random.sample(self.faults, len(self.faults))
+        if not self.mixed_faults:
+            return faults
+        mixed = random.sample(self.mixed_faults, len(self.mixed_faults))
+        return ["begin_upgrade", *mixed, "finish_upgrade", *faults]
 
 
 @dataclass
 class Result:
     evidence: Evidence = field(default_factory=Evidence)
-    takeovers: list[float] = field(default_factory=list)
+    measured: Measurements = field(default_factory=Measurements)
     faults: list[str] = field(default_factory=list)
     """Those that struck and were mended."""
     seconds: float = 0
@@ -53,7 +62,8 @@ async def run(trial: Trial, fleet: Fleet, tell: Callable[[str], None] = print) -
         with suppress(TimeoutError):
             async with asyncio.timeout(trial.seconds):
                 await _play(trial, clients, faults, result, tell)
-        result.takeovers, result.seconds = faults.takeovers, time.monotonic() - started
+        result.measured = faults.measured
+        result.seconds = time.monotonic() - started
         async with asyncio.timeout(trial.seconds):
             await clients.read_back()
     return result
@@ -63,7 +73,8 @@ async def _play(
     trial: Trial, clients: Clients, faults: Faults, result: Result, tell: Callable[[str], None]
 ) -> None:
     random = Random(trial.seed)
-    batches = workload.batches(random, trial.executions, len(trial.faults))
+    schedule = trial.order_faults(Random(trial.seed))
+    batches = workload.batches(random, trial.executions, len(schedule))
     async with asyncio.TaskGroup() as tasks:
 
         async def release(batch: list[Order]) -> None:
@@ -72,7 +83,7 @@ async def _play(
                 tasks.create_task(clients.serve(order))
                 await asyncio.sleep(1 / trial.per_second)
 
-        for batch, fault in zip(batches, random.sample(trial.faults, len(batches)), strict=True):
+        for batch, fault in zip(batches, schedule, strict=True):
             releasing = tasks.create_task(release(batch))
             await asyncio.sleep(random.uniform(0.4, 0.7) * len(batch) / trial.per_second)
             tell(f"#{batch[0].number} to #{batch[-1].number}: {fault.replace('_', ' ')}")

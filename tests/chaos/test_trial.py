@@ -28,7 +28,7 @@ def result(fleet):
 def test_the_promises_hold_through_every_kind_of_fault(fleet, result):
     assert checker.violations(result.evidence) == {}
     assert sorted(result.faults) == sorted(faults.BASIC)
-    assert len(result.takeovers) >= 2
+    assert len(result.measured.takeovers) >= 2
     assert fleet.complaints() == []
 
 
@@ -95,6 +95,10 @@ def forget_a_turn(seen):
     next(question for question in seen.questions if question.history).history.pop()
 
 
+def answer_with_500(seen):
+    seen.errors.append("POST /v1/executions: 500")
+
+
 @pytest.mark.parametrize(
     ("forge", "check"),
     [
@@ -108,6 +112,7 @@ def forget_a_turn(seen):
         (rewrite_what_was_shown, "gaps"),
         (withdraw_nothing, "answers"),
         (forget_a_turn, "sessions"),
+        (answer_with_500, "errors"),
     ],
 )
 def test_each_check_finds_its_breach(result, forge, check):

@@ -30,6 +30,11 @@ class Network:
         for link in links:
             _hang_up(link)
 
+    def cut_silenced(self):
+        silenced, self._silenced = self._silenced, set()
+        for link in silenced:
+            _hang_up(link)
+
     def close(self):
         _hang_up([self._listener])
         self.cut()
@@ -43,6 +48,8 @@ class Network:
         far = socket.socket(socket.AF_UNIX if isinstance(self._far, str) else socket.AF_INET)
         link = near, far
         near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if far.family == socket.AF_INET:
+            far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if far.connect_ex(self._far):
             _hang_up(link)
             return
