@@ -143,7 +143,7 @@ def test_names_that_are_defined_give_no_warning(api):
 
 
 def test_warnings_are_bounded(api):
-    definition = flow(*[keep("a", "{{ nope }}")] * 30)
+    definition = flow(*[keep("a", "{{ nope }}")] * 60)
     assert len(api.put("/v1/flows/typo", json=definition).json()["warnings"]) == 20
 
 
@@ -198,4 +198,5 @@ def test_an_effort_is_settings_and_not_a_function():
     with pytest.raises(TypeError, match="not a function"):
         plugin.effort("custom", lambda task: task)
     plugin.effort("audit", Effort(repairs=5))
-    assert plugin.efforts == {"audit": Effort(repairs=5)}
+    plugin.effort("short", {"steps": 2})
+    assert plugin.efforts == {"audit": Effort(repairs=5), "short": Effort(steps=2)}

@@ -86,6 +86,17 @@ def test_a_private_repository_is_installed_and_its_token_is_not_kept(api, server
         assert refused(api.post("/v1/skills", json=source | change)) == expected
 
 
+def test_a_tag_that_looks_like_a_number_is_installed_as_typed(api, host):
+    repository = host.root / "acme" / "versions"
+    commit(repository, {"SKILL.md": document("versioned")})
+    git(repository, "tag", "-m", "Older", "1.1")
+    newer = commit(repository, {"more": ""})
+    git(repository, "tag", "-m", "Newer", "1.10")
+    body = f"source: {host.url}/acme/versions\nref: 1.10\ntoken: hush-hush"
+    reply = api.post("/v1/skills", content=body, headers={"content-type": "application/yaml"})
+    assert [skill["commit"] for skill in reply.json()["items"]] == [newer]
+
+
 def test_skills_and_trust_belong_to_one_tenant(api):
     files = {"SKILL.md": document("mine")}
     upload(api, files, trusted=True)

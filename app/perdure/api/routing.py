@@ -16,7 +16,6 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import NAME_PATTERN
 from perdure.runtime.core.documents import read_document
 from perdure.runtime.core.errors import Invalid, Malformed, TooLarge, Unauthenticated, unknown
-from perdure.runtime.core.paths import Segments
 from perdure.runtime.core.patterns import sharing_one_budget
 from perdure.runtime.core.records import Record
 from perdure.runtime.core.threads import in_thread
@@ -216,16 +215,14 @@ async def read_bytes(call: Call, limit: int | None = None) -> bytes:
     return b"".join(chunks)
 
 
-def _is_git_ref(at: Segments) -> bool:
-    return at == ("ref",)
-
-
 async def _read_body(call: Call, content_type: str) -> None:
     body = call._body = await read_bytes(call)
     is_yaml = "yaml" in content_type
     try:
-        if is_yaml:
-            call.document = await in_thread(lambda: read_document(body, _is_git_ref))
+        if is_yaml and call.scope["path"] == "/v1/skills":  # where `ref: 1.10` is no number
+            call.document = await in_thread(lambda: read_document(body, lambda at: at == ("ref",)))
+        elif is_yaml:
+            call.document = await in_thread(lambda: read_document(body))
         elif body:
             call.document = codec.loads_untrusted(body)
     except ValueError as error:

@@ -9,10 +9,11 @@ from perdure.runtime.core.paths import Segments, path_of
 
 logger = logging.getLogger(__name__)
 
+MAX_SEARCHED_CHARS = 200
 _NAME = r"[A-Za-z_]\w*"
 _OWN = re.compile(r"\$\{ENV\.(?P<own>\w+)\}")
 _OTHERS = (
-    rf"\$\{{(?:(?i:env)[.:])?(?P<braced>{_NAME})(?::-(?P<default>[^}}]{{0,2000}}))?\}}",
+    rf"\$\{{(?:(?i:env)[.:])?(?P<braced>{_NAME})(?::-(?P<default>[^}}]*))?\}}",
     rf"\$?\{{\{{ *(?i:env)\.(?P<doubled>{_NAME}) *\}}\}}",
     rf"\{{env:(?P<prefixed>{_NAME})\}}",
     rf"\$env:(?P<powershell>{_NAME})",
@@ -36,8 +37,8 @@ def is_setting(at: Segments) -> bool:
 
 
 def has_variable(text: str) -> bool:
-    """Return whether the text names an environment variable, in any spelling."""
-    return _ANY.search(text) is not None
+    """Return whether the start of a caller's text names a variable, in any spelling."""
+    return _ANY.search(text[:MAX_SEARCHED_CHARS]) is not None
 
 
 def fill_in(

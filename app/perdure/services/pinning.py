@@ -9,6 +9,7 @@ from perdure.runtime.actions.discovery import is_among
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core.errors import Invalid, unknown
 from perdure.runtime.core.paths import path_of
+from perdure.runtime.core.threads import in_thread
 from perdure.runtime.flows import definition as steps
 from perdure.runtime.flows.definition import Dag, Flow, Step, walk
 from perdure.runtime.flows.limits import MAX_DEFINED_STEPS
@@ -26,6 +27,7 @@ from perdure.services.definitions import Definitions
 from perdure.services.skills.skills import Skills
 
 MAX_WARNINGS = 20
+MAX_STEPS_ON_LOOP = 50
 
 
 @contextmanager
@@ -76,6 +78,13 @@ class Pinning:
         place = "".join(self._places)
         self.warnings += [place + each for each in islice(found, MAX_WARNINGS - len(self.warnings))]
 
+    async def _warn_of_names(self, found: Iterator[str]) -> None:
+        """Finding them compiles every expression, so a large flow's are found off the loop."""
+        if self._count > MAX_STEPS_ON_LOOP:
+            await in_thread(lambda: self.warn(found))
+        else:
+            self.warn(found)
+
     @contextmanager
     def _at(self, place: str, separator: str = ".") -> Iterator[None]:
         """Give the errors and the warnings within it their place."""
@@ -104,7 +113,7 @@ class Pinning:
             with self._at("dag"):
                 self._dag(work.dag, work.actions)
                 await self._steps(work.dag.tasks, "tasks")
-                self.warn(undefined_in_dag(work.dag))
+                await self._warn_of_names(undefined_in_dag(work.dag))
         else:
             await self._subflow(work.flow or "")
         await self._check_the_rest()
@@ -146,7 +155,7 @@ class Pinning:
                 with located(f"triggers[{index}].when.field", ": "):
                     self._field(trigger.when, found)
         if self._is_inline:  # a stored flow had these warnings when it was stored
-            self.warn(undefined_in_flow(flow))
+            await self._warn_of_names(undefined_in_flow(flow))
 
     async def _steps(self, block: list[Step], place: str) -> list[Step]:
         found = list(walk(block, place))
