@@ -9,6 +9,7 @@ import os
 import random
 import re
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -22,6 +23,7 @@ from perdure.runtime.output.shorthand import to_schema
 from perdure.runtime.skills.document import read_skill_document
 from perdure.runtime.workspace.edits import apply_patch
 from perdure.runtime.workspace.passages import PASSAGE_BYTES, passages_of
+from tests.fuzz import cost
 from tests.runtime.output.reading import contract, read
 
 SECONDS, ROUNDS = float(os.environ.get("PERDURE_FUZZ_SECONDS", 0)), 400
@@ -155,6 +157,27 @@ def test_a_parser_reads_or_refuses_whatever_it_is_given(name):
             check(text, rng)
         except refusals:
             pass
+        except BaseException as error:
+            error.add_note(f"Seed {seed} gave {text!r:.1000}")
+            raise
+        if SECONDS and time.monotonic() > deadline:
+            break
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_parser_costs_no_more_than_its_input_s_size_warrants(name):
+    check, refusals, sample = CASES[name]
+
+    def parse():
+        with suppress(refusals):
+            check(text, random.Random(seed))
+
+    deadline = time.monotonic() + SECONDS
+    for seed in itertools.count(int(time.time()) << 32) if SECONDS else range(3):
+        rng = random.Random(seed)
+        text = cost.grow_text(damaged(sample, rng), rng, 60_000 if SECONDS else 10_000)
+        try:
+            cost.check_function(parse, len(text))
         except BaseException as error:
             error.add_note(f"Seed {seed} gave {text!r:.1000}")
             raise
