@@ -97,6 +97,7 @@ class _Absent:
 class _Window(_Absent):
     context_tokens: int
     caches_prompts: bool = False
+    overflow_limit: int | None = None
 
 
 @dataclass(frozen=True)
