@@ -38,6 +38,7 @@ from perdure.runtime.actions.action import (
     OutcomeUnknown,
     RateLimited,
 )
+from perdure.runtime.actions.handlers import Handler, StepContext
 from perdure.runtime.actions.policy import Hook, PolicyCall, Ruling
 from perdure.runtime.core.codec import Json, dumps, loads
 from perdure.runtime.core.declared import Declared, read_as
@@ -45,7 +46,6 @@ from perdure.runtime.core.errors import StartupError, unknown
 from perdure.runtime.core.events import EVENT_TYPES
 from perdure.runtime.core.messages import Message, ToolCall
 from perdure.runtime.core.records import Effect, Usage
-from perdure.runtime.flows.handlers import Handler, StepContext
 from perdure.runtime.models.model import ModelFault
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.request import FlowDefinition

@@ -6,10 +6,12 @@ import threading
 import pytest
 
 from perdure.runtime.core.events import StepFinished
-from perdure.runtime.flows import machine as scheduler
 from perdure.runtime.flows.definition import Flow
-from perdure.runtime.flows.machine import Machine
-from perdure.runtime.flows.program import Program
+from perdure.runtime.flows.index import FlowIndex
+from perdure.runtime.flows.machine import machine as scheduler
+from perdure.runtime.flows.machine import stopping
+from perdure.runtime.flows.machine.machine import Machine
+from perdure.runtime.flows.machine.reducer import apply_input
 from perdure.runtime.flows.snapshot import Snapshot, Start
 from perdure.runtime.models.budget import Limits
 from perdure.services import signals
@@ -19,22 +21,22 @@ from tests.rig.flows import flow, keep
 
 def started(step, input):
     written = Flow.model_validate(flow({"for_each": list(range(5)), "steps": [step]}))
-    machine = Machine(Program(written, {}), Limits(), input, False, Snapshot())
-    return machine, machine.apply(Start()).events
+    machine = Machine(FlowIndex(written, {}), Limits(), input, False, Snapshot())
+    return machine, apply_input(machine, Start()).events
 
 
 @pytest.mark.parametrize("kind", ["publish", "emit", "fail"])
 def test_what_a_flow_puts_in_its_events_is_bounded(monkeypatch, kind):
     monkeypatch.setattr(scheduler, "MAX_PUBLISHED_BYTES", 3500)
     machine, _ = started({kind: "{{ input }}", "on_error": "skip"}, "x" * 1000)
-    assert "max_published_bytes" in machine.now.fault.message
+    assert "max_published_bytes" in machine.snapshot.fault.message
 
 
 def test_past_the_bound_outputs_are_left_out_of_events_and_the_flow_goes_on(monkeypatch):
-    monkeypatch.setattr(scheduler, "MAX_SHOWN_OUTPUT_BYTES", 3)
+    monkeypatch.setattr(stopping, "MAX_SHOWN_OUTPUT_BYTES", 3)
     machine, events = started(keep("v") | {"id": "kept"}, None)
     shown = [e.value for e in events if isinstance(e, StepFinished) and e.kind == "set"]
-    assert (shown, machine.now.fault) == ([0, 1, 2, None, None], None)
+    assert (shown, machine.snapshot.fault) == ([0, 1, 2, None, None], None)
 
 
 def test_unread_signals_are_bounded(api):

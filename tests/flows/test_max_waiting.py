@@ -4,8 +4,9 @@ import pytest
 
 from perdure.runtime.core import codec
 from perdure.runtime.flows.definition import Flow
-from perdure.runtime.flows.machine import Machine
-from perdure.runtime.flows.program import Program
+from perdure.runtime.flows.index import FlowIndex
+from perdure.runtime.flows.machine.machine import Machine
+from perdure.runtime.flows.machine.reducer import apply_input, has_ready_steps
 from perdure.runtime.flows.snapshot import Done, Signalled, Snapshot, Start, Tick, read_snapshot
 from perdure.runtime.models.budget import Limits
 from tests.rig.flows import APPROVAL, charge, flow, lookup
@@ -24,16 +25,16 @@ class Driven:
     """A machine that is stored and loaded after every input."""
 
     def __init__(self, step):
-        self.program = Program(Flow.model_validate(flow(step)), {})
+        self.program = FlowIndex(Flow.model_validate(flow(step)), {})
         self.now = Snapshot()
         self.apply(Start())
 
     def apply(self, input):
         machine = Machine(self.program, Limits(), None, True, self.now)
-        machine.apply(input)
-        while machine.is_busy:
-            machine.apply(Tick())
-        self.now = read_snapshot(codec.loads(machine.now.encode()))
+        apply_input(machine, input)
+        while has_ready_steps(machine):
+            apply_input(machine, Tick())
+        self.now = read_snapshot(codec.loads(machine.snapshot.encode()))
 
     def effects(self, *kinds):
         return [name for name, effect in self.now.effects.items() if effect.kind in kinds]

@@ -6,8 +6,9 @@ import pytest
 
 from perdure.runtime.core import codec
 from perdure.runtime.flows.definition import Flow
-from perdure.runtime.flows.machine import Machine
-from perdure.runtime.flows.program import Program
+from perdure.runtime.flows.index import FlowIndex
+from perdure.runtime.flows.machine.machine import Machine
+from perdure.runtime.flows.machine.reducer import apply_input
 from perdure.runtime.flows.snapshot import Snapshot, read_input
 from perdure.runtime.models.budget import Limits
 from tests.rig import of_type, until
@@ -102,7 +103,7 @@ def test_an_export_hides_what_is_marked_in_the_list(api):
 )
 def test_an_older_journal_or_a_handler_that_reads_none_needs_no_new_inputs(start, read, effects):
     written = Flow.model_validate(flow(FAIL | {"on_error": [keep("e", read)]}))
-    machine = Machine(Program(written, {}), Limits(), None, True, Snapshot())
-    machine.apply(read_input(start))
-    assert [effect.kind for effect in machine.now.effects.values()] == effects
-    assert b"writes" not in codec.encode(machine.now.realms["flow"].state)
+    machine = Machine(FlowIndex(written, {}), Limits(), None, True, Snapshot())
+    apply_input(machine, read_input(start))
+    assert [effect.kind for effect in machine.snapshot.effects.values()] == effects
+    assert b"writes" not in codec.encode(machine.snapshot.realms["flow"].state)

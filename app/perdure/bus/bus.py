@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -49,6 +49,12 @@ class Bus:
                 observe(execution_id, events)
             except Exception:  # the caller may be the log writer, which every execution needs
                 log.exception("An observer failed on execution %s", execution_id)
+
+    def announce_endings(self, ended: Mapping[str, list[Logged]]) -> None:
+        """Publish the last events of executions that were ended from outside, and stop them."""
+        for execution_id, events in ended.items():
+            self.publish(execution_id, events)
+            self.poke(execution_id)
 
     def poke(self, execution_id: str) -> None:
         """It has mail, or was taken from its worker."""

@@ -76,7 +76,7 @@ class Feed:
             async with self._database.connection() as connection:
                 return await query(connection, self._execution_id, *arguments)
 
-        return await self._database.persistently(attempt)
+        return await self._database.retry_on_outage(attempt)
 
     def push(self, batch: list[Logged]) -> None:
         if batch[0].id <= self.head:

@@ -14,7 +14,7 @@ from perdure.runtime.core.errors import Invalid, StartupError
 if TYPE_CHECKING:
     from perdure.runtime.output.contract import Validator
     from perdure.runtime.recording.export import ExecutionExport
-    from perdure.runtime.recording.replay import Report
+    from perdure.runtime.replay import ReplayReport
 
 app = typer.Typer()
 
@@ -72,7 +72,7 @@ def replay(
     """Run an export again offline. Exit with 1 if today's code differs, 2 if it cannot be run."""
     import asyncio
 
-    from perdure.runtime.recording import replay
+    from perdure.runtime import replay
 
     try:
         export = _read(file)
@@ -110,7 +110,7 @@ def _validators(modules: list[str]) -> "dict[str, Validator]":
     return load_plugins(modules, Path.cwd()).validators
 
 
-def _tell(report: "Report", export: "ExecutionExport") -> None:
+def _tell(report: "ReplayReport", export: "ExecutionExport") -> None:
     for each in report.differences:
         say(f"{preview(each.step or report.execution_id)}: {_ASPECTS[each.aspect]}")
         if each.aspect not in ("new", "unused"):

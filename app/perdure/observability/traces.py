@@ -71,7 +71,7 @@ class Traces:
     async def _trace_of(self, execution_id: str) -> Trace | None:
         """From the stored plan, since any process may be the one that ends an execution."""
         if execution_id not in self._traces:
-            plan = await self._database.persistently(partial(self._plan_of, execution_id))
+            plan = await self._database.retry_on_outage(partial(self._plan_of, execution_id))
             self._traces[execution_id] = Trace.of(execution_id, plan.get("traceparent"), True)
             if len(self._traces) > MAX_REMEMBERED:
                 self._traces.popitem(last=False)

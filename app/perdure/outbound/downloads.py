@@ -5,7 +5,8 @@ import asyncio
 from perdure.outbound.egress import Egress, EgressDenied
 from perdure.outbound.http import Interrupted, Response, Unreachable
 from perdure.outbound.retry_after import parse_retry_after
-from perdure.runtime.agent.attachments import MAX_BYTES, Download, DownloadFailed
+from perdure.runtime.agent.attachments import MAX_BYTES, DownloadFailed
+from perdure.runtime.context import Download
 
 TIMEOUT_SECONDS = 60
 

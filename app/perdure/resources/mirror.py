@@ -15,11 +15,11 @@ from pathlib import Path
 from perdure.runtime.actions import artifacts
 from perdure.runtime.actions.action import ActionFailed, NotSent
 from perdure.runtime.actions.desk import Desk
+from perdure.runtime.core.backoff import retry_on_outage
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import NotFound, Refusal, Unavailable
 from perdure.runtime.core.threads import in_thread
 from perdure.runtime.durable.journal import Staged
-from perdure.runtime.durable.run import patiently
 from perdure.runtime.workspace.contents import ARTIFACTS, Guard, WorkspaceFile
 from perdure.runtime.workspace.names import check_path
 
@@ -52,7 +52,7 @@ class Mirror:
         for path, name in (await in_thread(self._changed)).items():
             guard = Guard.of(self._copied.get(path))
             try:
-                staged[path] = await patiently(partial(self._stage, path, name, guard))
+                staged[path] = await retry_on_outage(partial(self._stage, path, name, guard))
             except Refusal as refusal:
                 await self._rescue(path, name, refusal)
 

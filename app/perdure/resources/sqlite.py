@@ -20,8 +20,8 @@ from perdure.runtime.actions.action import (
     ActionFailed,
     CallContext,
     NotSent,
+    Overtaken,
 )
-from perdure.runtime.actions.atomic import Overtaken
 from perdure.runtime.actions.desk import Desk
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json

@@ -20,7 +20,7 @@ from perdure.resources.web.browse import Browse
 from perdure.resources.web.search import Engine, Search
 from perdure.runtime.actions.action import ASK_USER, Action
 from perdure.runtime.actions.artifacts import READ_ARTIFACT, READER
-from perdure.runtime.actions.discovery import SEPARATOR, server_of
+from perdure.runtime.actions.names import SEPARATOR, server_of
 from perdure.runtime.actions.workspace import WORKSPACE_ACTIONS
 from perdure.runtime.core.errors import StartupError
 

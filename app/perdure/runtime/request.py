@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from perdure.runtime.agent.backdrop import Memory
+from perdure.runtime.agent.recall import Memory
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core import clock
 from perdure.runtime.core.codec import Json

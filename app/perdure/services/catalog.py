@@ -18,12 +18,12 @@ from perdure.resources.pool import Pool
 from perdure.resources.toolbox import Toolbox
 from perdure.runtime.actions.action import Action, ActionSpec, ResourceUnavailable
 from perdure.runtime.actions.desk import Desk
-from perdure.runtime.actions.discovery import SEPARATOR, server_of
+from perdure.runtime.actions.handlers import Handler
+from perdure.runtime.actions.names import SEPARATOR, server_of
 from perdure.runtime.actions.policy import Hook, Policy
-from perdure.runtime.agent.attachments import Download
+from perdure.runtime.context import Download
 from perdure.runtime.core.declared import read_as
 from perdure.runtime.core.errors import ModelFailed, StartupError
-from perdure.runtime.flows.handlers import Handler
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.tasks.effort import EFFORTS, Effort
@@ -103,7 +103,7 @@ class OfferedActions(Mapping[str, Action]):
 
 @dataclass(frozen=True)
 class Offer:
-    """The part of the catalog that one tenant may use. It is the runtime's World."""
+    """The part of the catalog that one tenant may use. It is the runtime's TenantCatalog."""
 
     default_model: str | None
     profiles: Mapping[str, ModelConfig]

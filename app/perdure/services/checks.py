@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from perdure.outbound.egress import EgressDenied
 from perdure.runtime.actions.action import ActionSpec, ResourceUnavailable
-from perdure.runtime.actions.discovery import EVERY, is_among, server_of
+from perdure.runtime.actions.names import EVERY, is_among, server_of
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core.errors import Invalid, unknown
 from perdure.runtime.core.records import Usage

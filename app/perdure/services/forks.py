@@ -8,24 +8,23 @@ from functools import partial
 from pydantic import Field
 
 from perdure.runtime.actions.artifacts import folder_of
-from perdure.runtime.actions.unknown import decision_for
+from perdure.runtime.calls.unknown import decision_for
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared
 from perdure.runtime.core.errors import Conflict, Forbidden, NotFound
-from perdure.runtime.core.records import ENDED, ActionRecord, Execution, InboxItem, Record, Usage
+from perdure.runtime.core.records import ENDED, ActionRecord, Execution, InboxItem, Record
 from perdure.runtime.core.threads import in_thread
-from perdure.runtime.flows.driver import TOPIC
-from perdure.runtime.forked import Forked
+from perdure.runtime.durable.journal import Entry, SaveSnapshot
 from perdure.runtime.plan import Plan
-from perdure.runtime.recording import cut as cutting
+from perdure.runtime.programs.registry import find_program
 from perdure.runtime.recording.cut import Cut
-from perdure.runtime.recording.recording import Entry, Recording, is_under
+from perdure.runtime.recording.recording import Recording, Seed
 from perdure.runtime.request import Work
-from perdure.runtime.tasks.board import Board
 from perdure.services.access import Bounds, Caller
 from perdure.services.checks import check_agent
-from perdure.services.executions import Executions, digest_of, found, prepare
+from perdure.services.executions import found
+from perdure.services.launch import ExecutionDraft, Idempotency, Launcher
 from perdure.services.planning import Origin, Planner
 from perdure.services.workspace.copies import Copy
 from perdure.services.workspace.workspaces import Workspaces
@@ -34,15 +33,10 @@ from perdure.store import (
     executions,
     forks,
     inbox,
-    intake,
-    mailbox,
     recordings,
-    snapshots,
-    steps,
 )
 from perdure.store.database import Connection, Database
 from perdure.store.executions import Row
-from perdure.store.intake import NewExecution
 
 _NOT_INHERITED = {"session", "on_busy", "memory"}
 
@@ -66,17 +60,21 @@ class Fork(Record):
 @dataclass(frozen=True)
 class Forks:
     database: Database
-    executions: Executions
+    launcher: Launcher
     planner: Planner
     workspaces: Workspaces
 
     async def start(
         self, caller: Caller, of: str, asked: RetryRequest, idempotency_key: str | None, id: str
     ) -> Execution:
-        """A fork, or for a plain RetryRequest a retry. Its id is `id`, unless the key was used."""
-        key = idempotency_key and (idempotency_key, digest_of([of, asked.model_dump()]))
-        if key and (earlier := await self.executions.repeated(caller, *key)):
-            return earlier
+        """Start a fork, or for a plain RetryRequest a retry, unless the key has started one."""
+        idempotency = Idempotency.of(idempotency_key, lambda: [of, asked.model_dump()])
+        make_draft = partial(self._make_draft, caller, of, asked, id)
+        return await self.launcher.launch(caller, id, idempotency, make_draft)
+
+    async def _make_draft(
+        self, caller: Caller, of: str, asked: RetryRequest, id: str
+    ) -> ExecutionDraft:
         async with recordings.at_one_moment(self.database) as connection:
             original = found(await executions.find(connection, caller.tenant, of), of)
             recording = await recordings.read(connection, of)
@@ -86,10 +84,6 @@ class Forks:
             recording = _as_decided(recording, of, items)
         cut = await in_thread(partial(_cut, original, recording, asked))
         plan = await self._plan(caller.tenant, recording.plan, asked, cut)
-        await self.executions.tenants.let_in(caller.tenant)
-        new = _prepare(caller, id, original, plan, cut, key or None)
-        if not isinstance(asked, ForkRequest):  # whoever heard of the failure awaits the outcome
-            new = replace(new, webhook=original["webhook"])
         copy = Copy(
             self.workspaces.of(caller.tenant, original["workspace"] or of),
             self.workspaces.of(caller.tenant, original["workspace"] or id),
@@ -98,20 +92,30 @@ class Forks:
             {call.id for call in cut.dropped},
         )
         copies = await copy.stage()
-        async with self.database.transaction() as connection:
-            if admitted := await _admit(connection, new, of, asked):
-                await _furnish(connection, new, of, cut)
-                if asked.repeat_writes:
-                    details = {"fork": id, "dropped_writes": len(cut.writes)}
-                    await audit.record(
-                        connection, caller.tenant, caller, "execution.repeated", of, **details
-                    )
-                for commit in copies:
-                    await commit(connection)
-        if not admitted:  # a request alongside this one used the key first
-            return await self.start(caller, of, asked, idempotency_key, id)
-        self.executions.bus.feeds.push(id, [new.first_event])
-        return new.execution
+
+        async def lock_original(connection: Connection) -> None:
+            """Keep it from being deleted, or retried twice at once."""
+            found(await executions.lock(connection, of), of)
+
+        async def link_to_original(connection: Connection) -> None:
+            await _link(connection, original, id, asked)
+            if asked.repeat_writes:
+                details = {"fork": id, "dropped_writes": len(cut.writes)}
+                await audit.record(
+                    connection, caller.tenant, caller, "execution.repeated", of, **details
+                )
+            for commit in copies:
+                await commit(connection)
+
+        return ExecutionDraft(
+            plan,
+            Origin(**{name: original[name] for name in Origin.model_fields}),
+            seed=await in_thread(partial(_make_seed, cut, of, id)),
+            # Whoever heard of the failure awaits the retry's outcome.
+            webhook=None if isinstance(asked, ForkRequest) else original["webhook"],
+            before_insert=lock_original,
+            after_insert=link_to_original,
+        )
 
     async def origin(self, tenant: str, id: str) -> Fork:
         async with self.database.connection() as connection:
@@ -152,21 +156,20 @@ class Forks:
         request = Work.model_construct(**{n: v for n, v in work.items() if n not in _NOT_INHERITED})
         check_agent(request, await self.planner.actions.offer(tenant, plan.actions))
         await self.planner.skills.require_trusted(tenant, plan.skills.values())
-        calls = [entry.value["id"] for entry in cut.kept if entry.is_call and plan.effort]
-        fork = Forked(approvals=cut.approvals, writes=calls)
+        fork = find_program(plan).describe_fork(cut)
         return plan.model_copy(update={"request": request, "fork": fork})
 
 
 def _cut(original: Row, recording: Recording, asked: RetryRequest) -> Cut:
-    if recording.plan.remembers:
-        raise Conflict("An extraction of memories cannot be forked.", code="not_forkable")
+    program = find_program(recording.plan)
+    program.require_forkable()
     if isinstance(asked, ForkRequest):
-        cut = cutting.before(recording, asked.from_step)
+        cut = program.cut_before(recording, asked.from_step)
     elif error := executions.as_execution(original).error:
         if error.code == "session_busy":  # a retry joins no session, so it would not wait its turn
             message = "It never began, because its session was busy. Start it again."
             raise Conflict(message, code="not_forkable")
-        cut = cutting.before_failure(recording, error)
+        cut = program.cut_before_failure(recording, error)
     else:
         message = f"The execution is {original['status']}, not failed. Fork it from a step."
         raise Conflict(message, code="not_failed")
@@ -205,26 +208,12 @@ def _auto_allows(value: Json) -> bool:
     return isinstance(value, list) and any(map(_auto_allows, value))
 
 
-def _prepare(
-    caller: Caller, id: str, original: Row, plan: Plan, cut: Cut, key: tuple[str, bytes] | None
-) -> NewExecution:
-    origin = Origin(**{name: original[name] for name in Origin.model_fields})
-    new = prepare(caller, id, plan, origin, key)
-    if plan.effort:
-        patches = [entry.value for entry in cut.kept if is_under(entry.name, "board")]
-        new.execution.task = Board.of(plan.request, patches).summary()
-    if cut.snapshot and codec.loads(cut.snapshot)["lifecycle"] != "open":
-        new.execution.lifecycle = "sealed"
-    return new
-
-
-async def _admit(connection: Connection, new: NewExecution, of: str, asked: RetryRequest) -> bool:
-    """The original's lock keeps it from being deleted, or retried twice at once."""
-    original = found(await executions.lock(connection, of), of)
-    if not await intake.admit(connection, new):
-        return False
+async def _link(connection: Connection, original: Row, id: str, asked: RetryRequest) -> None:
+    """Record whose fork it is. Raises Conflict for a second retry."""
+    tenant = original["tenant"]
+    of = original["id"]
     from_step = asked.from_step if isinstance(asked, ForkRequest) else None
-    if not (from_step or await forks.note_retry(connection, new.tenant, of) or asked.repeat_writes):
+    if not (from_step or await forks.note_retry(connection, tenant, of) or asked.repeat_writes):
         retry = await forks.retry_of(connection, of)
         raise Conflict(
             f"It has been retried as {retry or 'an execution that was deleted'}, whose writes a "
@@ -233,23 +222,17 @@ async def _admit(connection: Connection, new: NewExecution, of: str, asked: Retr
             code="already_retried",
         )
     requesters = {original["key_id"], *await forks.requesters(connection, of)}
-    await forks.insert(connection, new.tenant, new.execution.id, of, from_step, sorted(requesters))
-    return True
+    await forks.insert(connection, tenant, id, of, from_step, sorted(requesters))
 
 
-async def _furnish(connection: Connection, new: NewExecution, of: str, cut: Cut) -> None:
-    id = new.execution.id
-
-    def moved(encoded: str) -> str:
-        """An execution reads only its own artifacts, so it is told of the copies."""
+def _make_seed(cut: Cut, of: str, id: str) -> Seed:
+    def relocate(encoded: str) -> str:
+        """Point to the copies of the artifacts, since an execution reads only its own."""
         return encoded.replace(folder_of(of), folder_of(id))
 
-    await executions.inherit(connection, id, Usage())
-    entries = [(entry.name, entry.kind, moved(codec.dumps(entry.value))) for entry in cut.kept]
-    await steps.insert(connection, new.tenant, id, entries)
-    if cut.snapshot and (version := codec.loads(cut.snapshot)["version"]):
-        await snapshots.save(connection, new.tenant, id, version, moved(cut.snapshot))
-    for body in cut.mail:
-        await mailbox.post(
-            connection, found(await executions.lock(connection, id), id), TOPIC, body
-        )
+    entries = [replace(e, value=codec.loads(relocate(codec.dumps(e.value)))) for e in cut.kept]
+    if cut.snapshot is None:
+        return Seed(entries)
+    state = codec.loads(cut.snapshot)
+    snapshot = SaveSnapshot(state["version"], relocate(cut.snapshot))
+    return Seed(entries, snapshot, is_sealed=state["lifecycle"] != "open", mail=cut.mail)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from perdure.bus.bus import Bus
-from perdure.runtime.actions.unknown import decision_for
+from perdure.runtime.calls.unknown import decision_for
 from perdure.runtime.core import clock, schemas
 from perdure.runtime.core.authority import shortfall
 from perdure.runtime.core.codec import Json

@@ -8,8 +8,7 @@ from perdure.runtime.models.budget import Limits
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import Work
 from perdure.services.access import Caller
-from perdure.services.executions import prepare
-from perdure.services.planning import Origin
+from perdure.services.launch import ExecutionDraft, build_execution
 from perdure.store.executions import Row
 from perdure.store.intake import NewExecution
 
@@ -31,7 +30,7 @@ def extraction_after(row: Row, work: Work, outcome: Outcome, spent: Usage) -> Ne
     )
     caller = Caller(row["key_id"], "", row["tenant"], frozenset())
     plan = Plan(request=request, actions={}, remembers=exchange)
-    return prepare(caller, new_id("ex"), plan, Origin(), None)
+    return build_execution(caller, new_id("ex"), ExecutionDraft(plan))
 
 
 def _left(limits: Limits, spent: Usage) -> Limits | None:

@@ -42,15 +42,14 @@ class Outlines:
         async with self.database.connection() as connection:
             await find_flow(connection, tenant, id)
             pinned = (await _plan(connection, id)).pinned_flow()
-            assert pinned
-            steps = (step for block in pinned.program.blocks.values() for step in block)
+            steps = (step for block in pinned.index.blocks.values() for step in block)
             asks = any(isinstance(step, DagStep) and step.dag.plan for step in steps)
             entries = await snapshots.written_plans(connection, id, MAX_PLANS) if asks else []
         plans = {
             done["effect"].removesuffix("/@plan"): Dag.model_validate(done["value"]["dag"]).tasks
             for done in map(codec.loads, entries)
         }
-        return draw(pinned.program, plans)
+        return draw(pinned.index, plans)
 
 
 async def _plan(connection: Connection, id: str) -> Plan:

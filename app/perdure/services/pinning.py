@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import islice
 
 from perdure.runtime.actions.action import ActionSpec
-from perdure.runtime.actions.discovery import is_among
+from perdure.runtime.actions.names import is_among
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core.errors import Invalid, unknown
 from perdure.runtime.core.paths import path_of

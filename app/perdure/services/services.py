@@ -12,6 +12,7 @@ from perdure.services.exports import Exports
 from perdure.services.forks import Forks
 from perdure.services.history import History
 from perdure.services.inbox import Inbox
+from perdure.services.launch import Launcher
 from perdure.services.outlines import Outlines
 from perdure.services.planning import Planner
 from perdure.services.schedules import Schedules
@@ -40,15 +41,16 @@ class Services:
         self.webhooks = Webhooks(database, vault, catalog.egress, urls)
         self.skills = Skills(database, catalog)
         self.planner = Planner(self.actions, self.agents, self.flows, self.skills, self.webhooks)
-        self.executions = Executions(database, bus, self.planner, self.tenants)
+        self.launcher = Launcher(database, bus, self.tenants)
+        self.executions = Executions(database, bus, self.planner, self.launcher)
         self.signals = Signals(database, bus)
-        self.snapshots = Snapshots(database, self.executions, self.actions, self.skills)
+        self.snapshots = Snapshots(database, self.launcher, self.actions, self.skills)
         self.history, self.outlines = History(database), Outlines(database)
         self.inbox = Inbox(database, bus)
         self.workspaces = Workspaces(database, catalog, settings.max_file_bytes)
         self.tasks = Tasks(database, bus, self.workspaces)
         self.sessions = Sessions(database, self.workspaces)
-        self.forks = Forks(database, self.executions, self.planner, self.workspaces)
+        self.forks = Forks(database, self.launcher, self.planner, self.workspaces)
         self.schedules = Schedules(database, self.executions)
         self.deletion = Deletion(database, self.executions, self.sessions)
         self.exports = Exports(database, catalog)

@@ -6,7 +6,7 @@ from typing import cast
 
 from pydantic import Field
 
-from perdure.runtime.agent import history
+from perdure.runtime.context import SessionHistory
 from perdure.runtime.core.errors import Conflict, NotFound
 from perdure.runtime.core.messages import Message
 from perdure.runtime.core.records import Record, Status
@@ -86,17 +86,11 @@ class Sessions:
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """The runtime's, for one execution."""
+class TenantSessions:
+    """One tenant's sessions, as the runtime's SessionAccess."""
 
     sessions: Sessions
     tenant: str
-    agent: str | None
-    workspace_name: str
-
-    @property
-    def workspace(self) -> OpenWorkspace:
-        return self.sessions.workspaces.of(self.tenant, self.workspace_name)
 
     def memory_of(self, session: str, turn: str | None = None) -> OpenWorkspace:
         async def require_turn(connection: Connection) -> None:
@@ -105,12 +99,12 @@ class Surroundings:
 
         return self.sessions.workspaces.of(self.tenant, _memory(session), require_turn)
 
-    async def turns(self, session: str, chars: int, *, since_summary: bool) -> history.Past:
+    async def turns(self, session: str, chars: int, *, since_summary: bool) -> SessionHistory:
         async with self.sessions.database.connection() as connection:
             return await sessions.latest(connection, self.tenant, session, chars, since_summary)
 
     async def save_summary(
-        self, past: history.Past, turns: int, summary: str, transaction: object
+        self, past: SessionHistory, turns: int, summary: str, transaction: object
     ) -> None:
         covered = list(past.turns)[:turns]
         connection = cast(Connection, transaction)

@@ -6,10 +6,10 @@ from perdure.bus.bus import Bus
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Conflict, Throttled
 from perdure.runtime.core.records import ENDED, Execution
-from perdure.runtime.flows.driver import TOPIC
 from perdure.runtime.flows.limits import MAX_UNREAD_SIGNAL_BYTES, MAX_UNREAD_SIGNALS
-from perdure.runtime.flows.snapshot import Seal, Signalled
-from perdure.services.executions import digest_of, found
+from perdure.runtime.flows.snapshot import SIGNALS_TOPIC, Seal, Signalled
+from perdure.services.executions import found
+from perdure.services.launch import hash_request
 from perdure.store import executions, mailbox
 from perdure.store.database import Connection, Database
 from perdure.store.executions import Row
@@ -24,7 +24,7 @@ class Signals:
         self, tenant: str, id: str, name: str, value: Json, key: str | None
     ) -> Execution:
         """Once this returns, the flow cannot complete without having seen the signal."""
-        digest = digest_of([name, value])
+        digest = hash_request([name, value])
         async with self.database.transaction() as connection:
             row = await lock_flow(connection, tenant, id)
             if key and (earlier := await mailbox.earlier_signal(connection, id, key)):
@@ -38,7 +38,7 @@ class Signals:
             await _require_room(connection, id)
             if key:
                 await mailbox.note_signal(connection, row, key, digest)
-            await mailbox.post(connection, row, TOPIC, Signalled(name, value))
+            await mailbox.post(connection, row, SIGNALS_TOPIC, Signalled(name, value))
             row = found(await executions.lock(connection, id), id)
         self.bus.poke(id)
         return executions.as_execution(row)
@@ -48,7 +48,7 @@ class Signals:
         async with self.database.transaction() as connection:
             if _is_open(row := await lock_flow(connection, tenant, id)):
                 await executions.seal(connection, id)
-                await mailbox.post(connection, row, TOPIC, Seal())
+                await mailbox.post(connection, row, SIGNALS_TOPIC, Seal())
                 row = found(await executions.lock(connection, id), id)
         self.bus.poke(id)
         return executions.as_execution(row)
@@ -67,7 +67,7 @@ async def lock_flow(connection: Connection, tenant: str, id: str) -> Row:
 
 async def _require_room(connection: Connection, id: str) -> None:
     """A worker fetches all unread mail at once, so there must not be too much."""
-    count, size = await mailbox.measure_unread(connection, id, TOPIC)
+    count, size = await mailbox.measure_unread(connection, id, SIGNALS_TOPIC)
     if count >= MAX_UNREAD_SIGNALS or size >= MAX_UNREAD_SIGNAL_BYTES:
         message = f"The flow has yet to read {count} signals of {size} bytes. Send this one later."
         raise Throttled(message, retry_after=1, code="too_many_signals")

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError
 
@@ -15,36 +15,32 @@ from perdure.runtime.core.errors import Conflict, Invalid, NotFound
 from perdure.runtime.core.ids import new_id
 from perdure.runtime.core.records import ENDED, Execution, InboxItem, Record, Usage, Wait
 from perdure.runtime.core.threads import in_thread
+from perdure.runtime.durable.journal import Entry, EntryKind, SaveSnapshot, find_enclosing
 from perdure.runtime.flows import portable
-from perdure.runtime.flows.driver import TOPIC
-from perdure.runtime.flows.machine import Machine
-from perdure.runtime.flows.pinned import Pinned
-from perdure.runtime.flows.portable import Entry, Need
-from perdure.runtime.flows.snapshot import Seal, Signalled
+from perdure.runtime.flows.machine.machine import Machine
+from perdure.runtime.flows.pinned import PinnedFlow
+from perdure.runtime.flows.portable import Need
+from perdure.runtime.flows.snapshot import SIGNALS_TOPIC, Seal, Signalled
 from perdure.runtime.flows.summary import Summary, summarise
-from perdure.runtime.forked import PREFIX, Forked
+from perdure.runtime.fork_approvals import PREFIX, Forked
 from perdure.runtime.plan import Plan
 from perdure.runtime.recording import cut
-from perdure.runtime.recording.recording import Recording, owner_of
+from perdure.runtime.recording.recording import Recording, Seed
 from perdure.services.access import Caller
 from perdure.services.actions import Actions
-from perdure.services.executions import Executions, digest_of, prepare
+from perdure.services.launch import ExecutionDraft, Idempotency, Launcher
 from perdure.services.planning import Origin
-from perdure.services.signals import find_flow, lock_flow
+from perdure.services.signals import find_flow
 from perdure.services.skills.skills import Skills
 from perdure.store import (
     audit,
     executions,
     inbox,
-    intake,
     mailbox,
-    queue,
     recordings,
     snapshots,
-    steps,
 )
-from perdure.store.database import Connection, Database
-from perdure.store.executions import Row
+from perdure.store.database import Database
 
 
 class FlowSnapshot(Summary):
@@ -59,6 +55,12 @@ class StoredVersion(Record):
     created_at: datetime
 
 
+class ExportedEntry(Declared):
+    name: Annotated[str, Field(pattern=r"^[!-~]{1,2000}$")]
+    kind: EntryKind
+    value: dict[str, Json]
+
+
 class Export(Declared):
     """All that another installation needs to carry on. It holds no address and no credential."""
 
@@ -66,11 +68,14 @@ class Export(Declared):
     origin: Origin
     plan: dict[str, Json]
     snapshot: dict[str, Json]
-    entries: list[Entry] = Field(
+    entries: list[ExportedEntry] = Field(
         description="The journal of the steps that are under way, and earlier steps' approvals."
     )
     mail: list[Signalled | Seal] = Field(description="Accepted, and not yet acted on.")
     usage: Usage
+
+    def journal_entries(self) -> list[Entry]:
+        return [Entry(**vars(entry)) for entry in self.entries]
 
 
 class Missing(Record):
@@ -86,7 +91,7 @@ class Readiness(Record):
 @dataclass(frozen=True)
 class Snapshots:
     database: Database
-    executions: Executions
+    launcher: Launcher
     actions: Actions
     skills: Skills
 
@@ -94,12 +99,14 @@ class Snapshots:
         """As it is now, or one of the stored versions."""
         async with self.database.connection() as connection:
             execution = executions.as_execution(await find_flow(connection, tenant, id))
-            pinned = _pinned(codec.loads(await executions.plan_of(connection, id)))[1]
+            pinned = Plan.decode(await executions.plan_of(connection, id)).pinned_flow()
             if version is None:
                 stored, tail = await snapshots.load(connection, id)
             elif (stored := await snapshots.find(connection, id, version)) is None:
                 raise NotFound(f"The snapshot of version {version} is not kept.")
-        machine = await in_thread(partial(pinned.machine, stored, tail if version is None else []))
+        machine = await in_thread(
+            partial(pinned.load_machine, stored, tail if version is None else [])
+        )
         summary = summarise(machine)
         if version is None and execution.lifecycle:
             summary.lifecycle = execution.lifecycle
@@ -132,8 +139,9 @@ class Snapshots:
             items = await inbox.of_execution(connection, id)
         if fork := plan.pop("fork", None):
             _require_renewed(recording, Forked(**fork))
-        machine = await in_thread(partial(_pinned(plan)[1].machine, stored, tail))
+        machine = await in_thread(partial(recording.plan.pinned_flow().load_machine, stored, tail))
         entries = await in_thread(partial(_needed, recording, machine))
+        carried = _carried([*entries, *_claims(entries, items)], machine)
         async with self.database.connection() as connection:
             await audit.record(
                 connection, caller.tenant, caller, "execution.exported", id, redact="none"
@@ -142,9 +150,9 @@ class Snapshots:
             format=1,
             origin=Origin(**{name: row[name] for name in Origin.model_fields}),
             plan=plan,
-            snapshot=codec.loads(machine.now.encode()),
-            entries=_carried([*entries, *_claims(entries, items)], machine),
-            mail=[each.body for each in mail if each.topic == TOPIC],
+            snapshot=codec.loads(machine.snapshot.encode()),
+            entries=[ExportedEntry(**vars(entry)) for entry in carried],
+            mail=[each.body for each in mail if each.topic == SIGNALS_TOPIC],
             usage=Usage(**codec.loads(row["usage"])) + Usage(**codec.loads(row["reserved"])),
         )
 
@@ -166,40 +174,36 @@ class Snapshots:
         return Readiness(runnable=not missing, missing=missing)
 
     async def adopt(self, caller: Caller, export: Export, idempotency_key: str | None) -> Execution:
-        """A new execution that carries on from the export."""
-        key = idempotency_key and (idempotency_key, digest_of(codec.loads(codec.encode(export))))
-        if key and (earlier := await self.executions.repeated(caller, *key)):
-            return earlier
-        if missing := (await self.check(caller.tenant, export)).missing:
-            names = ", ".join(f"the {each.kind} {each.name!r}" for each in missing)
-            raise Invalid(f"This installation lacks {names}.", code="snapshot_not_runnable")
-        await self.executions.tenants.let_in(caller.tenant)
-        plan, _, machine = _open(export)
-        plan.request = plan.request.model_copy(update={"session": None, "memory": None})
-        new = prepare(caller, new_id("ex"), plan, export.origin, key or None)
-        if machine.now.lifecycle != "open" or Seal() in export.mail:
-            new.execution.lifecycle = "sealed"
-        async with self.database.transaction() as connection:
-            if admitted := await intake.admit(connection, new):
-                row = await lock_flow(connection, caller.tenant, new.execution.id)
-                await _furnish(connection, row, export, machine)
-        if not admitted:  # a request alongside this one used the key first
-            return await self.adopt(caller, export, idempotency_key)
-        return new.execution.model_copy(update={"usage": export.usage})
+        """Start a new execution that carries on from the export."""
+
+        async def make_draft() -> ExecutionDraft:
+            if missing := (await self.check(caller.tenant, export)).missing:
+                names = ", ".join(f"the {each.kind} {each.name!r}" for each in missing)
+                raise Invalid(f"This installation lacks {names}.", code="snapshot_not_runnable")
+            plan, _, machine = _open(export)
+            plan.request = plan.request.model_copy(update={"session": None, "memory": None})
+            return ExecutionDraft(plan, export.origin, seed=_make_seed(export, machine))
+
+        idempotency = Idempotency.of(idempotency_key, lambda: codec.loads(codec.encode(export)))
+        return await self.launcher.launch(caller, new_id("ex"), idempotency, make_draft)
 
 
 def _needed(recording: Recording, machine: Machine) -> list[Entry]:
-    approvals = set(cut.whole(recording).approvals)
+    approvals = set(cut.keep_all(recording).approvals)
     return [
-        Entry(**vars(entry))
+        entry
         for entry in recording.entries
-        if entry.name in approvals or owner_of(entry.name, machine.now.effects)
+        if entry.name in approvals or find_enclosing(entry.name, machine.snapshot.effects)
     ]
 
 
 def _carried(entries: Sequence[Entry], machine: Machine) -> list[Entry]:
     """The approvals of steps that have ended travel too, since a fork must ask for them again."""
-    past = [e for e in entries if _is_approved(e) and not owner_of(e.name, machine.now.effects)]
+    past = [
+        e
+        for e in entries
+        if _is_approved(e) and not find_enclosing(e.name, machine.snapshot.effects)
+    ]
     return list({entry.name: entry for entry in [*past, *portable.portable(entries)]}.values())
 
 
@@ -227,36 +231,28 @@ def _require_renewed(recording: Recording, fork: Forked) -> None:
         raise Conflict(message, code="approval_needed")
 
 
-async def _furnish(connection: Connection, row: Row, export: Export, machine: Machine) -> None:
-    id, tenant = row["id"], row["tenant"]
-    entries = _carried(export.entries, machine)
-    await executions.inherit(connection, id, export.usage)
-    if machine.now.version:
-        await snapshots.save(connection, tenant, id, machine.now.version, machine.now.encode())
-    await steps.insert(
-        connection, tenant, id, [(e.name, e.kind, codec.dumps(e.value)) for e in entries]
+def _make_seed(export: Export, machine: Machine) -> Seed:
+    snapshot = machine.snapshot
+    entries = _carried(export.journal_entries(), machine)
+    return Seed(
+        entries=entries,
+        snapshot=SaveSnapshot(snapshot.version, snapshot.encode()),
+        is_sealed=snapshot.lifecycle != "open" or Seal() in export.mail,
+        mail=export.mail,
+        timers=portable.timers(entries),
+        usage=export.usage,
     )
-    for topic, at in portable.timers(entries):
-        await queue.enqueue_timer(connection, id, topic, at)
-    for body in export.mail:
-        await mailbox.post(connection, row, TOPIC, body)
 
 
-def _pinned(stored_plan: Json) -> tuple[Plan, Pinned]:
-    plan = read_as(Plan, stored_plan)
-    if (pinned := plan.pinned_flow()) is None:
-        raise Invalid("plan: it is not a flow's.")
-    return plan, pinned
-
-
-def _open(export: Export) -> tuple[Plan, Pinned, Machine]:
+def _open(export: Export) -> tuple[Plan, PinnedFlow, Machine]:
     try:
-        plan, pinned = _pinned(export.plan)
+        plan = read_as(Plan, export.plan)
+        pinned = plan.pinned_flow()
         if plan.fork:
             raise Invalid("plan.fork: an export has none.")
-        machine = pinned.machine(codec.dumps(export.snapshot), [])
-        portable.check_whole(pinned, machine, export.entries)
-        for entry in filter(_is_approved, export.entries):
+        machine = pinned.load_machine(codec.dumps(export.snapshot), [])
+        portable.check_whole(pinned, machine, export.journal_entries())
+        for entry in filter(_is_approved, export.journal_entries()):
             InboxItem.model_validate(entry.value)
     except (Invalid, ValueError, LookupError, TypeError) as error:
         cause = describe(error.errors()) if isinstance(error, ValidationError) else error

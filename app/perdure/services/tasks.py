@@ -9,11 +9,12 @@ from perdure.runtime.core.ids import derived_id, new_id
 from perdure.runtime.core.records import ENDED, Execution
 from perdure.runtime.plan import Plan
 from perdure.runtime.tasks.board import Board, Guidance
-from perdure.runtime.tasks.crew import TOPIC
 from perdure.runtime.tasks.ledger import GUIDANCE, Evidence
+from perdure.runtime.tasks.state import GUIDANCE_TOPIC
 from perdure.runtime.workspace.contents import Guard, NewRecord
 from perdure.services.access import Caller
-from perdure.services.executions import digest_of, found
+from perdure.services.executions import found
+from perdure.services.launch import hash_request
 from perdure.services.workspace.workspaces import Workspaces
 from perdure.store import executions, mailbox, steps
 from perdure.store.database import Connection, Database
@@ -46,7 +47,7 @@ class Tasks:
         async with self.database.connection() as connection:
             execution = executions.as_execution(await _find(connection, caller.tenant, id))
         workspace = await self.workspaces.open(caller, execution.workspace or id)
-        prefix, digest = GUIDANCE.removesuffix("_"), digest_of([text, author])
+        prefix, digest = GUIDANCE.removesuffix("_"), hash_request([text, author])
         guidance = Guidance(
             id=derived_id(prefix, id, key) if key else new_id(prefix), text=text, author=author
         )
@@ -73,7 +74,7 @@ class Tasks:
                 )
             await staged(connection)
             await mailbox.note_signal(connection, row, guidance.id, digest)
-            await mailbox.post(connection, row, TOPIC, guidance)
+            await mailbox.post(connection, row, GUIDANCE_TOPIC, guidance)
             row = found(await executions.lock(connection, id), id)
         self.bus.poke(id)
         return executions.as_execution(row)

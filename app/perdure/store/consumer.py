@@ -272,7 +272,7 @@ class _PatientDriver:
             async with self._database.connection(self._pool) as connection:
                 return await statement(connection)
 
-        return await self._database.persistently(attempt)
+        return await self._database.retry_on_outage(attempt)
 
     async def notify(self, channel: str, payload: str) -> None:
         await self.execute("SELECT pg_notify($1, $2)", channel, payload)

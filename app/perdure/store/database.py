@@ -13,6 +13,7 @@ import asyncpg
 from sqlalchemy import Executable, RowMapping, exc
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from perdure.runtime.core.backoff import retry_on_outage
 from perdure.runtime.core.errors import Unavailable
 from perdure.store.connecting import Address, is_relayed, reach
 from perdure.store.connecting import Session as Session
@@ -147,16 +148,14 @@ class Database:
                 result = await connection.execute(statement)
                 return result.mappings().all() if result.returns_rows else []
 
-    async def persistently(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Outlast an outage. `work` must be safe to repeat after a commit of unknown fate."""
-        pause = 0.05
-        while True:
-            try:
-                with self.translating():
-                    return await work()
-            except Unavailable:
-                await asyncio.sleep(pause)
-                pause = min(pause * 2, 1.0)
+    async def retry_on_outage(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Call `work` until the database is available, taking the driver's errors for outages."""
+
+        async def attempt() -> T:
+            with self.translating():
+                return await work()
+
+        return await retry_on_outage(attempt)
 
     @contextmanager
     def translating(self) -> Iterator[None]:

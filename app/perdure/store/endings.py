@@ -1,7 +1,7 @@
 """Ending an execution, whoever ends it and whatever it was in the middle of."""
 
-from perdure.runtime.actions.unknown import as_unknown, decision_for
 from perdure.runtime.agent import history
+from perdure.runtime.calls.unknown import as_unknown, decision_for
 from perdure.runtime.core import clock, codec
 from perdure.runtime.core.events import (
     ActionFinished,
@@ -12,7 +12,7 @@ from perdure.runtime.core.events import (
 )
 from perdure.runtime.core.records import ActionRecord, Execution, InboxItem, Outcome, Status, Usage
 from perdure.runtime.core.redaction import redacted
-from perdure.runtime.flows.driver import TOPIC
+from perdure.runtime.flows.snapshot import SIGNALS_TOPIC
 from perdure.store import (
     executions,
     inbox,
@@ -76,9 +76,8 @@ async def end(
         execution.ended_at,
     )
     if row["session"]:
-        records = (
-            [] if row["lifecycle"] or row["task"] else await steps.action_records(connection, id)
-        )
+        # Only the calls of the execution's own agent, and none of a step's or a card's.
+        records = await steps.action_records(connection, id, "turn/")
         await sessions.end_turn(
             connection, row, list(map(redacted, records)), history.answer_of(status, outcome)
         )
@@ -88,7 +87,7 @@ async def end(
 async def _close_inbox(connection: Connection, execution_id: str, status: Status) -> list[Event]:
     _, unread = await mailbox.fetch(connection, execution_id, 0)
     if status == "cancelled":  # a flow's accepted signals go with its export
-        unread = [mail for mail in unread if mail.topic != TOPIC]
+        unread = [mail for mail in unread if mail.topic != SIGNALS_TOPIC]
     await mailbox.take(connection, execution_id, [mail.number for mail in unread])
     unannounced = {mail.topic for mail in unread}
     events: list[Event] = []

@@ -122,7 +122,7 @@ class PostgresJournal:
 
         async def after_commit() -> Json:
             await self.commit()
-            return await self._database.persistently(attempt)
+            return await self._database.retry_on_outage(attempt)
 
         task = asyncio.create_task(after_commit())
         task.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -314,7 +314,7 @@ class PostgresJournal:
                 row = self._if_ours(await endings.lock(connection, self._row))
                 return await change(connection, row)
 
-        logged = await self._database.persistently(transact)
+        logged = await self._database.retry_on_outage(transact)
         if logged is None:
             return False
         self.close(Fenced())
@@ -332,7 +332,7 @@ class PostgresJournal:
             async with self._database.connection() as connection:
                 return await query(connection)
 
-        return await self._database.persistently(attempt)
+        return await self._database.retry_on_outage(attempt)
 
 
 def _resolve(waiters: list[asyncio.Future[None]], error: BaseException | None) -> None:

@@ -27,7 +27,7 @@ class Listener:
 
     async def run(self) -> None:
         while True:
-            await self._database.persistently(self._listen)
+            await self._database.retry_on_outage(self._listen)
 
     async def _listen(self) -> None:
         session = await self._database.direct_session()

@@ -14,6 +14,7 @@ from uuid import UUID
 from pgqueuer import AsyncpgDriver, Queries
 
 from perdure.runtime.core import clock, codec
+from perdure.runtime.core.backoff import Backoff
 from perdure.runtime.core.ids import derived_id
 from perdure.store.database import Connection
 
@@ -47,7 +48,8 @@ async def enqueue_runs(connection: Connection, suspected: Mapping[str, bool]) ->
 
 def compute_postponement(earlier: int) -> timedelta:
     """Return the delay of a job that has been postponed `earlier` times in a row."""
-    return timedelta(seconds=min(FIRST_POSTPONEMENT * 2 ** min(earlier, 16), LONGEST_POSTPONEMENT))
+    backoff = Backoff(FIRST_POSTPONEMENT, LONGEST_POSTPONEMENT)
+    return timedelta(seconds=backoff.pause_after(earlier + 1))
 
 
 async def postpone(connection: Connection, job_id: int, earlier_job_id: int) -> int:

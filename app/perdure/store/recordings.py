@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from perdure.runtime.core import codec
+from perdure.runtime.durable.journal import Entry
 from perdure.runtime.plan import Plan
-from perdure.runtime.recording.recording import Entry, Recording
+from perdure.runtime.recording.recording import Recording
 from perdure.store import executions, snapshots, steps
 from perdure.store.database import Connection, Database
 

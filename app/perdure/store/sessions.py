@@ -6,6 +6,7 @@ Whatever begins or ends a turn takes the session's row lock first.
 from collections.abc import Sequence
 
 from perdure.runtime.agent import history
+from perdure.runtime.context import SessionHistory
 from perdure.runtime.core import codec
 from perdure.runtime.core.messages import Message
 from perdure.runtime.core.records import ActionRecord
@@ -73,7 +74,7 @@ async def keep_turn(connection: Connection, execution_id: str) -> bool:
 
 async def latest(
     connection: Connection, tenant: str, name: str, chars: int, since_summary: bool
-) -> history.Past:
+) -> SessionHistory:
     """Read the turns before the holder's. One behind it may have been cancelled already."""
     summarized = None
     if since_summary:
@@ -97,7 +98,7 @@ async def latest(
         chars,
         summarized["position"] if summarized else 0,
     )
-    return history.Past(
+    return SessionHistory(
         turns={row["execution_id"]: messages_of(dict(row)) for row in rows},
         earlier_turns=rows[0]["all_turns"] - len(rows) if rows else 0,
         earlier_chars=rows[0]["all_chars"] - rows[0]["newer"] - rows[0]["chars"] if rows else 0,

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from perdure.runtime.flows.driver import input_name
+from perdure.runtime.durable.journal import input_name
 from perdure.store.database import Connection
 
 KEPT = 3

@@ -43,12 +43,15 @@ async def insert(
     )
 
 
-async def action_records(connection: Connection, execution_id: str) -> list[ActionRecord]:
-    """The latest record of each call, in the order in which the calls began."""
+async def action_records(
+    connection: Connection, execution_id: str, prefix: str = ""
+) -> list[ActionRecord]:
+    """Read the latest record of each call whose step has that prefix, in the order they began."""
     rows = await connection.fetch(
         """SELECT value FROM steps WHERE execution_id = $1 AND kind IN ('action', 'action_note')
-           ORDER BY position""",
+           AND starts_with(name, $2) ORDER BY position""",
         execution_id,
+        prefix,
     )
     latest = {record["step"]: record for record in (codec.loads(row["value"]) for row in rows)}
     return [ActionRecord.model_validate(record) for record in latest.values()]

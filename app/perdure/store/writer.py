@@ -94,7 +94,7 @@ class LogWriter:
 
     async def _store_alone(self, source: Source, append: Append) -> None:
         try:
-            await self.database.persistently(partial(self._transact, append))
+            await self.database.retry_on_outage(partial(self._transact, append))
         except (Fenced, Exception) as error:
             source.settle(error)
         else:

@@ -74,8 +74,12 @@ class Courier:
     async def _deliver(self, delivery: Row) -> None:
         renewing = asyncio.create_task(self._keep_lease(delivery))
         try:
-            attempt, asked_pause = await self._database.persistently(partial(self._try, delivery))
-            await self._database.persistently(partial(self._settle, delivery, attempt, asked_pause))
+            attempt, asked_pause = await self._database.retry_on_outage(
+                partial(self._try, delivery)
+            )
+            await self._database.retry_on_outage(
+                partial(self._settle, delivery, attempt, asked_pause)
+            )
         except Exception:
             logger.exception("Delivery %s met an internal error", delivery["id"])
         finally:

@@ -5,18 +5,24 @@ import logging
 from pydantic import ValidationError
 
 from perdure.observability.logs import current_execution
+from perdure.runtime.context import ExecutionContext
+from perdure.runtime.core.backoff import retry_on_outage
 from perdure.runtime.core.declared import describe
 from perdure.runtime.core.errors import Failure
 from perdure.runtime.core.events import ExecutionResumed, ExecutionStarted
 from perdure.runtime.core.records import Error, Outcome
 from perdure.runtime.core.trace import Trace
 from perdure.runtime.durable.journal import Drained, Fenced, Suspended
-from perdure.runtime.durable.run import Run, patiently
-from perdure.runtime.plan import Plan, execute
-from perdure.runtime.strategy import plain_choice
+from perdure.runtime.durable.run import Run
+from perdure.runtime.execute import execute
+from perdure.runtime.models.budget import Budget
+from perdure.runtime.plan import Plan
+from perdure.runtime.programs.program import Program
+from perdure.runtime.programs.registry import find_program
+from perdure.runtime.skills.skill import Skills
 from perdure.services.memory import extraction_after
 from perdure.services.services import Services
-from perdure.services.sessions import Surroundings
+from perdure.services.sessions import TenantSessions
 from perdure.store.executions import Row
 from perdure.store.journal import PostgresJournal
 from perdure.store.queue import POSTPONEMENTS_PER_WARNING
@@ -36,11 +42,8 @@ class _Unreadable(Exception):
 
 class Stretch:
     def __init__(self, row: Row, writer: LogWriter, services: Services) -> None:
-        self._row, self._actions, self._skills = row, services.actions, services.skills
-        self._around = Surroundings(
-            services.sessions, row["tenant"], row["agent"], row["workspace"] or row["id"]
-        )
-        self._exports_spans = services.settings.otlp_traces_url is not None
+        self._row = row
+        self._services = services
         self.journal = PostgresJournal(writer, row)
         self.run = Run(self.journal)
         self.journal.on_error = self.run.stop
@@ -60,12 +63,12 @@ class Stretch:
         current_execution.set(journal.execution_id)  # each job has a task of its own
         try:
             try:
-                plan = self._read_plan()
-                self._announce(plan)
-                outcome, spent = await self._outcome(plan), journal.meter.usage
-                await journal.end(
-                    outcome, extraction_after(self._row, plan.request, outcome, spent)
-                )
+                program = find_program(self._read_plan())
+                self._announce(program)
+                outcome = await self._execute(program)
+                request = program.plan.request
+                follower = extraction_after(self._row, request, outcome, journal.meter.usage)
+                await journal.end(outcome, follower)
             except _Unreadable as unreadable:
                 await self._leave_for_another_worker(str(unreadable))
             except Drained:
@@ -85,12 +88,12 @@ class Stretch:
         except ValidationError as error:
             raise _Unreadable(f"its plan ({describe(error.errors())})") from None
 
-    def _announce(self, plan: Plan) -> None:
+    def _announce(self, program: Program) -> None:
         if not self.journal.is_fresh:
             self.journal.open_with(ExecutionResumed())  # its journal may yet prove unreadable
             return
         self.journal.emit(ExecutionStarted())
-        if choice := plain_choice(plan.request):
+        if choice := program.explain_strategy():
             self.journal.emit(choice)
 
     async def _leave_for_another_worker(self, unreadable: str) -> None:
@@ -98,12 +101,26 @@ class Stretch:
             message = "Execution %s is left for a newer worker, because this one cannot read %s"
             log.warning(message, self.journal.execution_id, unreadable)
 
-    async def _outcome(self, plan: Plan) -> Outcome:
+    async def _build_context(self, plan: Plan) -> ExecutionContext:
+        row = self._row
+        services = self._services
+        tenant = row["tenant"]
+        exports_spans = services.settings.otlp_traces_url is not None
+        return ExecutionContext(
+            run=self.run,
+            budget=Budget(plan.request.limits, self.journal.meter),
+            tenant=tenant,
+            agent=row["agent"],
+            workspace=services.workspaces.of(tenant, row["workspace"] or row["id"]),
+            sessions=TenantSessions(services.sessions, tenant),
+            catalog=await retry_on_outage(lambda: services.actions.offer(tenant, plan.actions)),
+            skills=Skills(plan.skills, services.skills.library(tenant)),
+            trace=Trace.of(row["id"], plan.traceparent, exports_spans),
+        )
+
+    async def _execute(self, program: Program) -> Outcome:
         try:
-            world = await patiently(lambda: self._actions.offer(self._row["tenant"], plan.actions))
-            library = self._skills.library(self._row["tenant"])
-            trace = Trace.of(self._row["id"], plan.traceparent, self._exports_spans)
-            return await execute(plan, self.run, world, library, self._around, trace)
+            return await execute(program, await self._build_context(program.plan))
         except Failure as failure:
             return Outcome(error=Error(code=failure.code, message=failure.message))
         except ValidationError as error:

@@ -7,6 +7,7 @@ Everything in a slice is safe to repeat.
 import logging
 import time
 
+from perdure.runtime.core.backoff import Backoff
 from perdure.runtime.workspace.passages import storable
 from perdure.runtime.workspace.vectors import Embedded, RetrievalFault
 from perdure.services.workspace.semantics import Semantics, guarded
@@ -20,7 +21,8 @@ AT_ONCE = 2
 """Jobs on one worker. Any more are put off, so that they never crowd out executions."""
 PUT_OFF_SECONDS, PUT_OFF_GAP = 1, 0.05
 """They come back one by one, so that thousands of them cost no more than twenty."""
-MAX_BACKOFF, STORE_SECONDS = 60, 600
+STORE_SECONDS = 600
+_AFTER_FAILURE = Backoff(first=1, longest=60)
 FORGOTTEN_AT_ONCE, WOKEN_AT_ONCE, SWEEPS = 5000, 200, 20
 
 
@@ -44,7 +46,7 @@ class Upkeep:
             async with self._database.transaction() as connection:
                 if await workspaces.lock_for_job(connection, id, job_id):
                     await workspaces.note_failure(connection, id, storable(str(fault)))
-                    pause = min(2 ** min(workspace.failures, 10), MAX_BACKOFF)
+                    pause = _AFTER_FAILURE.pause_after(workspace.failures + 1)
                     await workspaces.schedule(connection, id, pause)
         finally:
             self._running -= 1

@@ -56,7 +56,7 @@ class Worker:
         self._draining = False
         self._brought: dict[int, Row] = {}
         services.bus.on_poke.append(self._on_poke)
-        services.executions.intake.takers.append(self)
+        services.launcher.intake.takers.append(self)
 
     async def run(self) -> None:
         """Returns once drained. Never cancel it: that would delete the jobs in flight."""
@@ -93,7 +93,7 @@ class Worker:
 
     async def _hand_over_brought(self) -> None:
         """Those claimed on an offer from before the drain, which the consumer no longer starts."""
-        await self._services.executions.intake.finish()
+        await self._services.launcher.intake.finish()
         while self._brought:
             _, row = self._brought.popitem()
             await self._play(Stretch(row, self._writer, self._services))
@@ -107,7 +107,7 @@ class Worker:
             ring = partial(self._end_delay, execution_id)
         else:
             ring = partial(self._services.inbox.ring, execution_id, topic)
-        await self._database.persistently(ring)
+        await self._database.retry_on_outage(ring)
 
     async def _end_delay(self, execution_id: str) -> None:
         try:
@@ -119,11 +119,11 @@ class Worker:
             ) from None
 
     async def _on_upkeep(self, workspace_id: int, job_id: int) -> None:
-        await self._database.persistently(partial(self._upkeep.run, workspace_id, job_id))
+        await self._database.retry_on_outage(partial(self._upkeep.run, workspace_id, job_id))
 
     async def _give_up(self, execution_id: str, job_id: int | None) -> None:
         fail = partial(give_up, self._database, self._services.bus, execution_id, job_id)
-        await self._database.persistently(fail)
+        await self._database.retry_on_outage(fail)
 
     async def _on_run(self, execution_id: str, job_id: int, suspect: bool) -> None:
         with self._dispatcher.place(job_id):
@@ -137,7 +137,7 @@ class Worker:
                 await self._quarantine.acquire()
                 alone.callback(self._quarantine.release)
             claim = partial(self._claim, execution_id, job_id)
-            row = self._brought.pop(job_id, None) or await self._database.persistently(claim)
+            row = self._brought.pop(job_id, None) or await self._database.retry_on_outage(claim)
             if row is None:
                 return
             stretch = Stretch(row, self._writer, self._services)

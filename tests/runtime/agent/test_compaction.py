@@ -9,7 +9,7 @@ from uuid import uuid4
 import pytest
 
 from perdure.runtime.recording.export import ExecutionExport
-from perdure.runtime.recording.replay import replay
+from perdure.runtime.replay import replay
 from tests.rig import of_type, until
 from tests.rig.flows import flow
 from tests.rig.rules import count_tokens

@@ -22,7 +22,7 @@ from perdure.runtime.actions.action import (
     OutcomeUnknown,
     ResourceUnavailable,
 )
-from perdure.runtime.actions.discovery import EVERY, SEPARATOR
+from perdure.runtime.actions.names import EVERY, SEPARATOR
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import unknown
 from perdure.runtime.core.threads import in_thread

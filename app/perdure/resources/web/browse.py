@@ -25,7 +25,8 @@ from perdure.runtime.actions.action import (
     ResourceUnavailable,
 )
 from perdure.runtime.actions.desk import Desk
-from perdure.runtime.agent.attachments import Download, DownloadFailed
+from perdure.runtime.agent.attachments import DownloadFailed
+from perdure.runtime.context import Download
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared

@@ -134,6 +134,10 @@ class OutcomeUnknown(Transient):
     """The action may or may not have taken effect."""
 
 
+class Overtaken(Exception):
+    """What an atomic action staged is out of date, and should be worked out again."""
+
+
 class ResourceUnavailable(Exception):
     """What the action runs on cannot be had, so it was not tried."""
 

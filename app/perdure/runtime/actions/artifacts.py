@@ -9,13 +9,13 @@ from pydantic import Field
 from perdure.runtime.actions.action import Action, ActionFailed, ActionSpec, CallContext, NotSent
 from perdure.runtime.actions.desk import Desk
 from perdure.runtime.core import codec
+from perdure.runtime.core.backoff import retry_on_outage
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared, read_as
 from perdure.runtime.core.errors import Refusal, Unavailable
 from perdure.runtime.core.records import ActionRecord, Artifact
 from perdure.runtime.core.redaction import redacted
 from perdure.runtime.core.schemas import schema_for_model
-from perdure.runtime.durable.run import patiently
 from perdure.runtime.workspace.contents import ARTIFACTS, Guard
 
 READER = "read_artifact"
@@ -43,7 +43,7 @@ async def keep(desk: Desk, content: bytes, media_type: str) -> Artifact:
         return {}
 
     try:
-        staged = await patiently(
+        staged = await retry_on_outage(
             lambda: desk.workspace.stage_file(path, content, Guard(), desk.source, scope)
         )
         desk.changes.append(store)

@@ -7,7 +7,6 @@ TRY/question/N          that item, once it was resolved or withdrawn
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import count
 from typing import Unpack
 
@@ -15,31 +14,30 @@ from perdure.runtime.core.authority import Approvers, demands_of
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.events import Event, InboxResolved
 from perdure.runtime.core.records import ActionRecord, Artifact, InboxItem, InboxKind, Isolation
-from perdure.runtime.core.trace import Trace
 from perdure.runtime.durable import inbox
 from perdure.runtime.durable.journal import Staged
 from perdure.runtime.durable.run import Run
 from perdure.runtime.workspace.workspace import Workspace
 
 
-@dataclass(frozen=True)
-class Home:
-    """Where an execution's calls are made."""
-
-    run: Run
-    tenant: str
-    agent: str | None
-    workspace: Workspace
-    trace: Trace | None = None
-
-
 class Desk:
-    def __init__(self, home: Home, record: ActionRecord, name: str) -> None:
-        """`name` is the try's, in the journal."""
-        self.tenant, self.workspace, self.record = home.tenant, home.workspace, record
-        self._run, self._journal, self._name = home.run, home.run.journal, name
-        self.execution_id = self._journal.execution_id
-        self.traceparent = home.trace.header(record.id) if home.trace else None
+    def __init__(
+        self,
+        run: Run,
+        tenant: str,
+        workspace: Workspace,
+        record: ActionRecord,
+        name: str,
+        traceparent: str | None,
+    ) -> None:
+        self.tenant = tenant
+        self.workspace = workspace
+        self.record = record
+        self.traceparent = traceparent
+        self.execution_id = run.journal.execution_id
+        self._run = run
+        self._journal = run.journal
+        self._name = name
         self.approvers: Sequence[Approvers | None] = ()
         """The action's, which also hold for the approvals that it asks for while it runs."""
         self.isolation: Isolation | None = None
@@ -83,7 +81,7 @@ class Desk:
     ) -> InboxItem:
         """Something live waits for the answer, so the execution keeps its worker meanwhile."""
         name = f"{self._name}/question/{next(self._questions)}"
-        item = inbox.question(self.execution_id, name, kind, self.record.step, timeout, **details)
+        item = inbox.build_item(self.execution_id, name, kind, self.record.step, timeout, **details)
         if kind == "approval":
             item = item.model_copy(update=demands_of(self.approvers))
         if self._is_closed:

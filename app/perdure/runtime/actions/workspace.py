@@ -7,8 +7,14 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from perdure.runtime.actions.action import Action, ActionFailed, ActionSpec, CallContext, NotSent
-from perdure.runtime.actions.atomic import Overtaken
+from perdure.runtime.actions.action import (
+    Action,
+    ActionFailed,
+    ActionSpec,
+    CallContext,
+    NotSent,
+    Overtaken,
+)
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared, read_as

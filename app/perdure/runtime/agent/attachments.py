@@ -17,16 +17,19 @@ from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from pydantic import Field, model_validator
 
+from perdure.runtime.context import Download, ExecutionContext
 from perdure.runtime.core import documents
+from perdure.runtime.core.backoff import Backoff, retry_on_outage
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared
 from perdure.runtime.core.errors import AttachmentFailed, NotFound
 from perdure.runtime.core.messages import Media
-from perdure.runtime.durable.run import Run, patiently
+from perdure.runtime.durable.run import Run
 from perdure.runtime.workspace.names import FilePath
 from perdure.runtime.workspace.workspace import Workspace
 
 MAX_BYTES, MAX_ATTACHMENTS, MAX_TRIES = 20 << 20, 20, 3
+_BETWEEN_TRIES = Backoff(first=0.5)
 _SIGNATURES = {
     rb"\x89PNG\r\n": "image/png",
     rb"\xff\xd8\xff": "image/jpeg",
@@ -40,13 +43,6 @@ _CHARSET = re.compile(r"""(?i);\s*charset=["']?([\w.:-]+)""")
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _IGNORED_CODECS = re.compile(r"ascii|iso8859-1|idna|punycode|.*escape")
 """Servers name the first two when they do not know, and the rest are no character sets."""
-
-
-class Download(NamedTuple):
-    content: bytes
-    media_type: str | None
-    url: str | None = None
-    """After any redirects."""
 
 
 class DownloadFailed(Exception):
@@ -100,18 +96,22 @@ class Attachment(Declared):
 
 
 async def load(
-    run: Run, prefix: str, attachments: Sequence[Attachment], fetch: Fetch, workspace: Workspace
+    context: ExecutionContext, prefix: str, attachments: Sequence[Attachment]
 ) -> list[Media | TextFile]:
+    """Read the attachments side by side. Raises AttachmentFailed."""
+    run = context.run
+
     async def one(index: int, attachment: Attachment) -> Media | TextFile:
         try:
             name = f"{prefix}attachment/{index + 1}"
             if attachment.path:
                 kept = await run.step(
-                    name, partial(patiently, partial(_take, workspace, attachment.path))
+                    name,
+                    partial(retry_on_outage, partial(_take, context.workspace, attachment.path)),
                 )
             elif attachment.is_remote:
                 kept = await run.step(
-                    name, partial(_download, run, name, fetch, attachment.url or "")
+                    name, partial(_download, run, name, context.catalog.fetch, attachment.url or "")
                 )
             else:
                 return _read(attachment, attachment.inline())
@@ -127,13 +127,17 @@ async def load(
 
 async def _download(run: Run, name: str, fetch: Fetch, url: str) -> Json:
     for number in range(1, MAX_TRIES + 1):
-        await run.may_start()
+        await run.pause_if_draining()
         try:
             content, media_type, _ = await fetch(url)
+        except ValueError as error:
+            return {"error": str(error)}
         except DownloadFailed as failure:
             if not failure.may_pass or number == MAX_TRIES:
                 return {"error": str(failure)}
-            await run.sleep(f"{name}/backoff/{number}", 0.25 * 2**number, backoff=True)
+            await run.sleep(
+                f"{name}/backoff/{number}", _BETWEEN_TRIES.pause_after(number), backoff=True
+            )
         else:
             return {"data": base64.b64encode(content).decode(), "media_type": media_type}
     raise AssertionError("unreachable")
@@ -148,8 +152,8 @@ async def _take(workspace: Workspace, path: str) -> Json:
             return {"error": f"{path!r} is larger than {MAX_BYTES} bytes"}
         if file.extraction.status == "whole" and not _type_by_signature(content):
             content, media_type = (await workspace.searched_text(path)).encode(), "text/plain"
-    except NotFound as error:
-        return {"error": error.message}
+    except (NotFound, ValueError) as error:
+        return {"error": str(error)}
     return {"data": base64.b64encode(content).decode(), "media_type": media_type}
 
 

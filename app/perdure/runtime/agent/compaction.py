@@ -11,18 +11,18 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from perdure.runtime.actions.artifacts import folder_of
-from perdure.runtime.actions.desk import Home
 from perdure.runtime.agent.compaction_plan import CompactionPlan, Goal
 from perdure.runtime.agent.conversation import (
     Compaction,
     Conversation,
 )
 from perdure.runtime.agent.summary import Summarizer
+from perdure.runtime.context import ExecutionContext
+from perdure.runtime.core.backoff import retry_on_outage
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Refusal
 from perdure.runtime.core.events import ContextCompacted
 from perdure.runtime.core.messages import Message
-from perdure.runtime.durable.run import patiently
 from perdure.runtime.models import tokens
 from perdure.runtime.models.attempt import Fault
 from perdure.runtime.models.model import Model, ModelRequest
@@ -34,14 +34,14 @@ class Compactor:
 
     def __init__(
         self,
-        home: Home,
+        context: ExecutionContext,
         conversation: Conversation,
         make_request: Callable[[Sequence[Message]], ModelRequest],
         summarizer: Summarizer | None,
         default_window: int | None,
     ) -> None:
-        self._home = home
-        self._journal = home.run.journal
+        self._context = context
+        self._journal = context.run.journal
         self._conversation = conversation
         self._make_request = make_request
         self._summarizer = summarizer
@@ -121,7 +121,7 @@ class Compactor:
         compaction = plan.compaction
         if not (compaction.shortened or compaction.dropped):
             return
-        await self._home.run.may_start()
+        await self._context.run.pause_if_draining()
         compaction.limits = dict(self._limits)
         try:
             await self._store(f"{name}/artifacts", plan.files)
@@ -151,9 +151,11 @@ class Compactor:
     async def _store(self, name: str, files: Mapping[str, bytes]) -> None:
         if not files or self._journal.get(name) is not None:
             return
-        workspace, owner = self._home.workspace, {"execution": self._journal.execution_id}
+        workspace, owner = self._context.workspace, {"execution": self._journal.execution_id}
         staged = [
-            await patiently(partial(workspace.stage_file, path, content, Guard(), owner, owner))
+            await retry_on_outage(
+                partial(workspace.stage_file, path, content, Guard(), owner, owner)
+            )
             for path, content in files.items()
         ]
 

@@ -82,7 +82,7 @@ class CompactionPlan:
 
     def _fit_latest(self, latest: Segment, room: int, older: int) -> Segment:
         """Leave up to a quarter of the room to what is older, which cannot be read again."""
-        reserved = min(math.ceil(older / _full_share(self._goal.kept_share)), room // 4)
+        reserved = math.ceil(min(older, room // 4) / _full_share(self._goal.kept_share))
         # With no room at all, an estimate that is too high would leave the model nothing to read.
         share = max(room - reserved, self._goal.limit // 6)
         if latest.tokens <= share:

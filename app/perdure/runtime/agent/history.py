@@ -6,7 +6,6 @@ run of whole turns is a conversation that every provider accepts.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby
 
 from perdure.runtime.agent import prompt
@@ -17,20 +16,6 @@ from perdure.runtime.core.records import ActionRecord, Outcome, Status
 
 MAX_RESULT_CHARS = 8000
 Turn = list[Message]
-
-
-@dataclass(frozen=True)
-class Past:
-    """The latest turns of a session, oldest first."""
-
-    turns: dict[str, Turn]
-    """By their executions' ids."""
-    earlier_turns: int = 0
-    earlier_chars: int = 0
-    """How many turns came before these, and their size. Those in the summary do not count."""
-    summary: str | None = None
-    summary_turn: str | None = None
-    """The id of the last turn that the summary covers."""
 
 
 def subject_of(spec: AgentSpec) -> str:

@@ -5,15 +5,16 @@ turn/...    the model's answer
 stored      the facts, as the transaction that wrote them saw them
 """
 
-from perdure.runtime.agent.backdrop import MEMORY, Surroundings, recall
-from perdure.runtime.agent.loop import Agent, Context
+from perdure.runtime.agent.loop import Agent
+from perdure.runtime.agent.recall import MEMORY, find_facts
 from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.context import ExecutionContext
+from perdure.runtime.core.backoff import retry_on_outage
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import Declared, read_as
 from perdure.runtime.core.errors import Refusal, StepFailed
 from perdure.runtime.core.ids import derived_id
 from perdure.runtime.core.records import Outcome
-from perdure.runtime.durable.run import patiently
 from perdure.runtime.models.tokens import BYTES_PER_TOKEN, cut_to_tokens
 from perdure.runtime.workspace.contents import Guard, NewRecord
 from perdure.runtime.workspace.passages import storable
@@ -57,14 +58,15 @@ class Exchange(Declared):
     answer: str
 
 
-async def remember(
-    context: Context, around: Surroundings, spec: AgentSpec, exchange: Exchange
-) -> Outcome:
-    run, store = context.run, around.workspace
+async def remember(context: ExecutionContext, spec: AgentSpec, exchange: Exchange) -> Outcome:
+    """Ask a model for the exchange's facts, and store them in place of those that they correct."""
+    run = context.run
+    await run.journal.load(["known", "stored"])
+    store = context.workspace
     if exchange.session:
-        store = around.memory_of(exchange.session, exchange.execution_id)
+        store = context.sessions.memory_of(exchange.session, exchange.execution_id)
     # None of its three parts can be compacted, so each gets a fifth of the window.
-    windows = [model.context_tokens for model in context.installation.models(spec.model)]
+    windows = [model.context_tokens for model in context.catalog.models(spec.model)]
     room = min(filter(None, windows), default=5 * MAX_SAID_CHARS * BYTES_PER_TOKEN) // 5
     said = {
         "user": cut_to_tokens(exchange.question, room),
@@ -72,7 +74,7 @@ async def remember(
     }
     about = "\n".join(said.values())
     known = await run.step(
-        "known", lambda: recall(store, about, min(MAX_KNOWN_CHARS, room), RECENT)
+        "known", lambda: find_facts(store, about, min(MAX_KNOWN_CHARS, room), RECENT)
     )
     ids = dict(enumerate(known, 1))
     shown = [{"number": number, "text": known[id]} for number, id in ids.items()]
@@ -84,7 +86,7 @@ async def remember(
         replaced = {ids[n] for fact in facts for n in fact.get("replaces", ()) if n in ids}
         outdated = sorted(replaced - new.keys())
         writes = [(record, Guard()) for record in new.values()]
-        staged = await patiently(lambda: store.stage_records(writes, outdated))
+        staged = await retry_on_outage(lambda: store.stage_records(writes, outdated))
 
         async def commit(transaction: object) -> Json:
             records = await staged(transaction) if writes else []

@@ -1,6 +1,6 @@
 """A request on top of a stored agent: it may narrow the agent, and never widen it."""
 
-from perdure.runtime.actions.discovery import is_among
+from perdure.runtime.actions.names import is_among
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Invalid

@@ -9,18 +9,17 @@ from collections.abc import Sequence
 from functools import partial
 
 from perdure.runtime.agent import history, prompt
-from perdure.runtime.agent.backdrop import Surroundings
 from perdure.runtime.agent.compaction import prompt_limit
 from perdure.runtime.agent.compaction_plan import KEPT_TOKENS
 from perdure.runtime.agent.conversation import Segment, Shortening
-from perdure.runtime.agent.loop import Context
 from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.agent.summary import summary_tokens
+from perdure.runtime.agent.summary import find_summarizer, summary_tokens
+from perdure.runtime.context import ExecutionContext, SessionHistory
 from perdure.runtime.core import codec
+from perdure.runtime.core.backoff import retry_on_outage
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.events import ContextCompacted
 from perdure.runtime.core.messages import Message
-from perdure.runtime.durable.run import Run, patiently
 from perdure.runtime.models.model import ModelRequest, output_cap
 from perdure.runtime.models.tokens import BYTES_PER_TOKEN, estimate_text
 
@@ -32,12 +31,15 @@ HISTORY_SHARE = 0.7
 
 
 async def load_turns(
-    run: Run, around: Surroundings, session: str, chars: int, *, tell_model: bool
+    context: ExecutionContext, session: str, chars: int, *, tell_model: bool
 ) -> list[Message]:
     """Give the latest turns, within so many characters."""
+    run = context.run
 
     async def read() -> Json:
-        past = await patiently(partial(around.turns, session, chars, since_summary=False))
+        past = await retry_on_outage(
+            partial(context.sessions.turns, session, chars, since_summary=False)
+        )
         shown = history.window(list(past.turns.values()), chars, past.earlier_chars)
         kept = sum(message.role == "user" for message in shown)
         if dropped := past.earlier_turns + len(past.turns) - kept:
@@ -53,16 +55,18 @@ async def load_turns(
 
 
 async def load_turns_with_summary(
-    context: Context, around: Surroundings, spec: AgentSpec, session: str, chars: int
+    context: ExecutionContext, spec: AgentSpec, session: str, chars: int
 ) -> list[Message]:
     """Give the summary and the turns since. When those are too many, the older ones join it."""
     run = context.run
-    past: history.Past | None = None
+    past: SessionHistory | None = None
 
-    async def read_past() -> history.Past:
+    async def read_past() -> SessionHistory:
         nonlocal past
         most = max(chars, MAX_SUMMARIZED_CHARS)
-        past = past or await patiently(partial(around.turns, session, most, since_summary=True))
+        past = past or await retry_on_outage(
+            partial(context.sessions.turns, session, most, since_summary=True)
+        )
         return past
 
     async def read() -> Json:
@@ -70,7 +74,7 @@ async def load_turns_with_summary(
         return _stored(_after(found.summary, history.window(list(found.turns.values()), chars)))
 
     async def summarize() -> Json:
-        shown = _stored(await _summarize(context, around, spec, await read_past(), chars))
+        shown = _stored(await _summarize(context, spec, await read_past(), chars))
         return None if shown == plain else shown
 
     # A retry of an execution that fails over its summary has at least the plain turns.
@@ -79,20 +83,20 @@ async def load_turns_with_summary(
 
 
 async def _summarize(
-    context: Context, around: Surroundings, spec: AgentSpec, past: history.Past, chars: int
+    context: ExecutionContext, spec: AgentSpec, past: SessionHistory, chars: int
 ) -> list[Message]:
     turns, summary = list(past.turns.values()), past.summary
     limit, room = _measure_room(context, spec, chars)
     by_chars = _count_to_summarize(list(map(history.size_of, turns)), chars)
     by_tokens = _count_to_summarize(list(map(_estimate_when_cut, turns)), room) if room else 0
     if (number := min(max(by_chars, by_tokens), len(turns) - 1)) > 0:  # the latest stays as it is
-        summarizer, journal = context.summarizer(spec), context.run.journal
+        summarizer, journal = find_summarizer(context, spec), context.run.journal
         assert summarizer
         messages = [message for turn in turns[:number] for message in turn]
         summary = text = await summarizer.extend("session/summary", summary, messages, limit)
 
         async def save(transaction: object) -> Json:
-            await around.save_summary(past, number, text, transaction)
+            await context.sessions.save_summary(past, number, text, transaction)
             return {}
 
         await journal.transact("session/summary/saved", save, "note")
@@ -106,10 +110,10 @@ async def _summarize(
     return _after(summary, history.window(turns[max(number, 0) :], chars))
 
 
-def _measure_room(context: Context, spec: AgentSpec, chars: int) -> tuple[int, int | None]:
+def _measure_room(context: ExecutionContext, spec: AgentSpec, chars: int) -> tuple[int, int | None]:
     """Give the tokens that a prompt may have, and those for its history if the window is known."""
     alias = spec.model_for("executor")
-    model = context.installation.models(alias)[0] if alias else None
+    model = context.catalog.models(alias)[0] if alias else None
     limit = model.overflow_limit if model else None
     if model and (window := model.context_tokens):
         request = ModelRequest([], options=spec.options, max_output_tokens=output_cap(spec.options))

@@ -4,10 +4,9 @@ Tokens only pile up here. They are parsed and become events when the log is abou
 cost is per batch and not per token.
 """
 
-from collections.abc import Iterable
-from typing import Protocol
+from collections.abc import Iterable, Sequence
 
-from perdure.runtime.core.codec import Json
+from perdure.runtime.agent.hooks import AgentHook
 from perdure.runtime.core.events import (
     FieldDelta,
     FieldDone,
@@ -15,18 +14,9 @@ from perdure.runtime.core.events import (
     StreamReset,
     TextDelta,
 )
-from perdure.runtime.core.paths import Segments
 from perdure.runtime.durable.journal import Journal
 from perdure.runtime.output.contract import Contract
 from perdure.runtime.output.fields import Place, Reader, Reading, Update, updates_of
-
-
-class Watcher(Protocol):
-    """Hears of fields as clients do."""
-
-    def field(self, segments: Segments, value: Json) -> None: ...
-
-    def reset(self) -> None: ...
 
 
 class AnswerStream:
@@ -38,11 +28,11 @@ class AnswerStream:
         step: str,
         contract: Contract | None,
         answer: bool,
-        watcher: Watcher | None,
+        hooks: Sequence[AgentHook],
     ) -> None:
         self.step, self.is_data = step, contract is not None
         self._journal, self._contract, self._answer = journal, contract, answer
-        self._watcher = watcher
+        self._hooks = hooks
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reader: Reader | None = None
@@ -91,8 +81,8 @@ class AnswerStream:
         self._flush_reasoning()
         if self._shown or inherited or (self._has_reasoned and reason == "model_failed"):
             self._journal.emit(StreamReset(step=self.step, answer=self._answer, reason=reason))
-            if self._watcher:
-                self._watcher.reset()
+            for hook in self._hooks:
+                hook.on_reset()
         self._text, self._reader, self._shown, self._inherited = [], None, False, ""
         self._has_reasoned = False
 
@@ -122,7 +112,7 @@ class AnswerStream:
             where = {"path": path, "wildcard_path": wildcard, "segments": segments}
             if done:
                 emit(FieldDone(step=step, answer=answer, value=value, **where))
-                if self._watcher:
-                    self._watcher.field(segments, value)
+                for hook in self._hooks:
+                    hook.on_field(segments, value)
             else:
                 emit(FieldDelta(step=step, answer=answer, delta=value, **where))

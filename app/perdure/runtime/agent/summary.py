@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
+from perdure.runtime.agent.spec import AgentSpec, Stage
+from perdure.runtime.context import ExecutionContext
 from perdure.runtime.core import codec
 from perdure.runtime.core.errors import ModelFailed
 from perdure.runtime.core.messages import Message
@@ -58,7 +60,9 @@ class Summarizer:
                 break
             piece.summary = summary
             summary = await self._ask(f"{name}/{number}", piece, name)
-            piece.start += await self.asker.run.step(f"{name}/{number}/read", piece.measure)
+            piece.start += await self.asker.run.step(
+                f"{name}/{number}/read", piece.measure, is_local=True
+            )
             if estimate_text(summary) > most:
                 again = _Piece(system, _TOO_LONG, most, limit)
                 again.summary = cut_to_tokens(summary, 2 * most)
@@ -140,3 +144,13 @@ class _Unheard:
 
     def discard(self, reason: str, *, inherited: bool = False) -> None:
         pass
+
+
+def find_summarizer(
+    context: ExecutionContext, spec: AgentSpec, stage: Stage = "executor"
+) -> Summarizer | None:
+    """Return what writes that agent's running summary, if it keeps one."""
+    if not (spec.compaction and spec.compaction.summarize):
+        return None
+    models = context.catalog.models(spec.compaction.model or spec.model_for(stage))
+    return Summarizer(Asker(context.run, context.budget, models))

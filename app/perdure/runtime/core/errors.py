@@ -14,6 +14,7 @@ PerdureError
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 from perdure.runtime.core.spaces import explain_odd_space
 
@@ -112,8 +113,22 @@ class LimitExceeded(Failure):
         self.limit = limit
 
 
+def dump_error(error: PerdureError) -> dict[str, Any]:
+    """Describe an error as JSON, under the nearest of this module's classes. A stored format."""
+    kind = next(each for each in type(error).__mro__ if each.__module__ == __name__)
+    return {"type": kind.__name__, **vars(error), "code": error.code}
+
+
+def load_error(dumped: dict[str, Any]) -> PerdureError:
+    """Rebuild the error that `dump_error` described."""
+    kind: type[PerdureError] = globals()[dumped["type"]]
+    error = kind.__new__(kind, dumped["message"])
+    vars(error).update({name: value for name, value in dumped.items() if name != "type"})
+    return error
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
-    """`Unknown model 'fsat'. Did you mean 'fast'?`"""
+    """Write a message such as `Unknown model 'fsat'. Did you mean 'fast'?`"""
     names = sorted(known)
     message = f"Unknown {what} {name[:200]!r}{explain_odd_space(name[:200])}."
     if nearest := get_close_matches(name[:200], names, n=1):

@@ -24,7 +24,7 @@ class Details(Demands, total=False):
     redact: list[str]
 
 
-def question(
+def build_item(
     execution_id: str,
     name: str,
     kind: InboxKind,
@@ -32,7 +32,7 @@ def question(
     timeout: float | None = None,
     **details: Unpack[Details],
 ) -> InboxItem:
-    """Its id follows from its journal name, so the same question is never opened twice."""
+    """Build an inbox item whose id follows from its journal name, so it is never opened twice."""
     return InboxItem(
         id=derived_id("in", execution_id, name),
         execution_id=execution_id,
@@ -50,6 +50,7 @@ def was_asked(journal: Journal, name: str) -> bool:
 
 
 def open_item(journal: Journal, name: str, item: InboxItem) -> InboxItem:
+    """Put the item in the inbox, or return the one that an earlier worker put there."""
     if (asked := journal.get(f"{name}/asked")) is not None:
         return InboxItem.model_validate(asked)
     journal.record(f"{name}/asked", item, "note")
@@ -66,8 +67,9 @@ def withdraw(journal: Journal, item: InboxItem) -> InboxItem:
 
 
 async def ask(run: Run, name: str, item: InboxItem) -> InboxItem:
-    """The item once it is resolved: approved, denied, answered or expired."""
+    """Open the item, and return it once it is approved, denied, answered or expired."""
     journal = run.journal
+    await journal.load([name])
     if (resolved := journal.get(name)) is not None:
         return InboxItem.model_validate(resolved)
     item = open_item(journal, name, item)

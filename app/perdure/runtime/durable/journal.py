@@ -1,4 +1,6 @@
-"""What the runtime needs from storage: one ordered log of entries, events and effects.
+"""An execution's journal: one ordered log of entries, events and effects.
+
+The runtime uses `Journal`, which checks how it is used. A `JournalStore` keeps what it is given.
 
 Whatever is added without an `await` in between is committed together, and commits keep their
 order. So adding never blocks, and `commit()` is only the barrier to pass before touching the world.
@@ -6,7 +8,7 @@ order. So adding never blocks, and `commit()` is only the barrier to pass before
 Entry names are paths such as `turn/2/call/1`. Names and values are a stored format.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Protocol, TypeVar
@@ -21,6 +23,34 @@ EntryKind = Literal["result", "note", "action", "action_note"]
 T = TypeVar("T")
 Staged = Callable[[Any], Awaitable[T]]
 """A change to the database, to be run in a transaction. Only the store knows what that is."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One entry of a journal."""
+
+    name: str
+    kind: EntryKind
+    value: dict[str, Json]
+
+    @property
+    def is_call(self) -> bool:
+        return self.kind in ("action", "action_note")
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it is finished work. What an ending wrote to close a call is not."""
+        if self.kind != "action":
+            return self.kind == "result"
+        status = self.value["status"]
+        is_unknown_write = status == "unknown" and self.value.get("effect") == "write"
+        return status != "cancelled" and not is_unknown_write
+
+    @property
+    def input_number(self) -> int | None:
+        """Its number, if it is one of a flow's inputs."""
+        head, _, number = self.name.partition("/")
+        return int(number) if head == "log" and len(number) == 10 and number.isdigit() else None
 
 
 class Interruption(BaseException):
@@ -41,11 +71,15 @@ class Drained(Interruption):
 
 @dataclass(frozen=True)
 class OpenItem:
+    """Puts an item in the inbox."""
+
     item: InboxItem
 
 
 @dataclass(frozen=True)
 class WithdrawItem:
+    """Closes an inbox item that nobody waits for any more."""
+
     item: InboxItem
 
 
@@ -70,13 +104,15 @@ class SaveSnapshot:
 
 @dataclass(frozen=True)
 class SaveTask:
-    """What the execution shows as its `task`, also if it is ended from outside."""
+    """Stores what the execution shows as its `task`, also if it is ended from outside."""
 
     encoded: str
 
 
 @dataclass(frozen=True)
 class TakeMail:
+    """Removes mail from the mailbox."""
+
     number: int
 
 
@@ -103,7 +139,9 @@ class Meter:
     """Time on a worker before this one took over."""
 
 
-class Journal(Protocol):
+class JournalStore(Protocol):
+    """Where one execution's journal is kept, for as long as one worker holds it."""
+
     execution_id: str
     meter: Meter
 
@@ -111,10 +149,10 @@ class Journal(Protocol):
         """Fetch the entries at and under these paths, for `get`."""
 
     async def load_snapshot(self) -> tuple[str | None, list[str]]:
-        """A flow's latest snapshot, and the inputs after it, both encoded."""
+        """Fetch a flow's latest snapshot and the inputs after it, both encoded."""
 
     def get(self, name: str) -> Json:
-        """A loaded entry, or None."""
+        """Return a loaded entry, or None."""
 
     def record(self, name: str, value: object, kind: EntryKind = "result") -> None:
         """Add an entry. A result is committed within milliseconds; a note, as an event is."""
@@ -122,7 +160,8 @@ class Journal(Protocol):
     def emit(self, event: Event) -> None:
         """Add an event, to be committed within the batching interval."""
 
-    def apply(self, effect: StoreEffect) -> None: ...
+    def apply(self, effect: StoreEffect) -> None:
+        """Add a change to the database, to be made by the next commit."""
 
     def before_commit(self, flush: Callable[[], None]) -> None:
         """Ask for a commit within the batching interval, and call `flush` just before it."""
@@ -133,20 +172,93 @@ class Journal(Protocol):
     def transact(self, name: str, work: Staged[object], kind: EntryKind) -> Awaitable[Json]:
         """Commit, then run `work` and add its result as an entry, together and under the fence.
 
-        If it raises, neither happens. Gives the entry. It goes on even if nobody awaits it.
+        If it raises, neither happens. Returns the entry. It goes on even if nobody awaits it.
         """
 
     async def fetch_mail(self) -> list[Mail]:
-        """Mail that no earlier call returned, oldest first."""
+        """Fetch the mail that no earlier call returned, oldest first."""
 
     async def suspend(self, waiting_on: list[Wait] | None) -> bool:
-        """Give the execution up until mail arrives; False if some already has.
+        """Give the execution up until mail arrives. Return False if some already has.
 
         With None it only backs off, and goes on showing as running.
         """
 
     async def seal(self) -> bool:
-        """Take no more signals; False if there is mail that has not been fetched."""
+        """Take no more signals. Return False if there is mail that has not been fetched."""
 
     def attach_late(self, item_id: str, record: Awaitable[ActionRecord]) -> None:
         """Show an abandoned write's result with its decision, once it comes. Needs no fence."""
+
+
+class Misuse(RuntimeError):
+    """The durable core was called in a way that a replay could not follow. It is a bug."""
+
+
+class Journal:
+    """A store's methods, with the checks that keep a replay from repeating finished work."""
+
+    def __init__(self, store: JournalStore) -> None:
+        self._store = store
+        self._loaded: set[str] = set()
+        self._recorded: set[str] = set()
+        self.observer: Callable[[str, object], None] | None = None
+        """Sees each entry as it is recorded, and as JSON when it is read back."""
+        self.execution_id = store.execution_id
+        self.meter = store.meter
+        self.load_snapshot = store.load_snapshot
+        self.emit = store.emit
+        self.apply = store.apply
+        self.before_commit = store.before_commit
+        self.commit = store.commit
+        self.transact = store.transact
+        self.attach_late = store.attach_late
+
+    async def load(self, paths: Sequence[str]) -> None:
+        """Fetch the entries at and under these paths, unless that has been done."""
+        missing = [path for path in paths if not self.is_loaded(path)]
+        if missing:
+            await self._store.load(missing)
+            self._loaded.update(missing)
+
+    def begin(self, path: str) -> None:
+        """Declare that no earlier worker can have written under the path, which spares a load."""
+        self._loaded.add(path)
+
+    def is_loaded(self, name: str) -> bool:
+        return find_enclosing(name, self._loaded) is not None
+
+    def get(self, name: str) -> Json:
+        """Return the entry that an earlier worker left under that name, or None."""
+        if not self.is_loaded(name):
+            raise Misuse(f"{name} was read before it was loaded, so finished work could run again.")
+        entry = self._store.get(name)
+        if self.observer and entry is not None:
+            self.observer(name, entry)
+        return entry
+
+    def record(self, name: str, value: object, kind: EntryKind = "result") -> None:
+        """Add an entry, under a name that no other has."""
+        if name in self._recorded:
+            raise Misuse(f"{name} was recorded twice.")
+        self._recorded.add(name)
+        self._store.record(name, value, kind)
+        if self.observer:
+            self.observer(name, value)
+
+
+def input_name(version: int) -> str:
+    """Return the name of the input that takes a flow's snapshot to that version."""
+    return f"log/{version:010}"
+
+
+def is_under(name: str, path: str) -> bool:
+    """Tell whether the name is at or under the path."""
+    return name == path or name.startswith(f"{path}/")
+
+
+def find_enclosing(name: str, paths: Container[str]) -> str | None:
+    """Return the innermost of the paths that the name is at or under."""
+    while name and name not in paths:
+        name = name.rpartition("/")[0]
+    return name or None

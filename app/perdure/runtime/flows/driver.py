@@ -13,246 +13,236 @@ until it is done, and meanwhile nothing else reads the machine.
 
 import asyncio
 from collections import deque
-from collections.abc import Mapping, Sequence
 from functools import partial
 
-from perdure.runtime.agent.loop import Context
+from perdure.runtime.context import ExecutionContext
 from perdure.runtime.core import codec
 from perdure.runtime.core.errors import OutputInvalid
 from perdure.runtime.core.events import StepFinished
 from perdure.runtime.core.records import Error, Outcome, Wait
-from perdure.runtime.durable.journal import SaveSnapshot, StoreEffect
-from perdure.runtime.flows import guesses
+from perdure.runtime.durable.branches import Branch, wait_for_cleanup
+from perdure.runtime.durable.journal import SaveSnapshot, input_name, is_under
 from perdure.runtime.flows import snapshot as inputs
-from perdure.runtime.flows.effects import Errand
-from perdure.runtime.flows.handlers import Handler
-from perdure.runtime.flows.machine import Output
+from perdure.runtime.flows.effects import EffectRunner
+from perdure.runtime.flows.machine.machine import Output
+from perdure.runtime.flows.machine.reducer import apply_input, has_ready_steps, may_close
 from perdure.runtime.flows.offloading import Offloader
-from perdure.runtime.flows.pinned import Pinned
+from perdure.runtime.flows.pinned import PinnedFlow
 from perdure.runtime.flows.progress import Progress
-from perdure.runtime.flows.snapshot import Input, read_input
-from perdure.runtime.flows.watched import WatchedJournal
+from perdure.runtime.flows.snapshot import SIGNALS_TOPIC, Input, read_input
 from perdure.runtime.output.contract import Contract
 
-TOPIC = "flow"
-"""Of the mail that carries signals and the seal, in the order in which they were accepted."""
-MIN_TAIL_BYTES, STEP_BYTES = 32 << 10, 200
+MIN_TAIL_BYTES = 32 << 10
+STEP_BYTES = 200
 """A step costs about as much to replay as so many bytes of snapshot cost to load."""
 
 
-def input_name(version: int) -> str:
-    return f"log/{version:010}"
-
-
-class Driver:
-    def __init__(self, context: Context, pinned: Pinned, handlers: Mapping[str, Handler]) -> None:
-        self._context, self._pinned, self._handlers = context, pinned, handlers
-        self._run, self._journal = context.run, context.run.journal
-        self._errands: dict[str, tuple[Errand, asyncio.Task[None]]] = {}
-        self._leaving: dict[asyncio.Task[None], str] = {}
-        """Errands that were stopped and have not ended yet, with their effects."""
-        self._offloader, program = Offloader(), pinned.program
-        self._watched = WatchedJournal(
-            self._journal,
-            self._wake_up,
-            calls=bool(program.reading_writes),
-            questions=program.has_max_waiting,
-        )
-        self._provisional: set[str] = set()
-        self._news: deque[Input] = deque()
-        self._alarms: deque[Input] = deque()
-        """Time-outs, which lose to whatever else has happened by the time they are seen."""
+class FlowDriver:
+    def __init__(self, context: ExecutionContext, pinned: PinnedFlow) -> None:
+        self._context = context
+        self._pinned = pinned
+        self._run = context.run
+        self._journal = context.run.journal
+        self._offloader = Offloader()
+        self._running: dict[str, tuple[EffectRunner, Branch[None]]] = {}
+        self._stopping: dict[Branch[None], str] = {}
+        """The effects that were stopped and have not ended yet."""
+        self._speculative: set[str] = set()
+        self._reports: deque[Input] = deque()
+        self._timeouts: deque[Input] = deque()
+        """They lose to whatever else has happened by the time they are seen."""
         self._hides_values = any(action.pinned.redact for action in context.actions.values())
         """A redacted value can become any step's."""
         self._wake: asyncio.Future[None] | None = None
 
     async def run(self) -> Outcome:
-        self._run.journal = self._watched
-        self._run.at_end(self._let_go)
+        """Feed the machine its inputs until the flow closes."""
+        self._run.at_end(self._release_references)
         await self._resume()
         machine = self._machine
-        while machine.now.lifecycle != "closed":
+        while machine.snapshot.lifecycle != "closed":
             self._note_calls()
             if asking := self._progress.take_question():
                 await self._apply(asking)
-            elif self._news:
-                await self._apply(self._news.popleft())
-            elif mail := self._take_mail():
-                await self._apply(*mail)
-            elif self._alarms:
-                await self._apply(self._alarms.popleft())
-            elif machine.is_busy:
-                await self._run.may_start()
+            elif self._reports:
+                await self._apply(self._reports.popleft())
+            elif mail := self._run.peek(SIGNALS_TOPIC):
+                await self._apply(read_input(mail.body))
+                self._run.take(SIGNALS_TOPIC)  # in the same commit as the input
+            elif self._timeouts:
+                await self._apply(self._timeouts.popleft())
+            elif has_ready_steps(machine):
+                await self._run.pause_if_draining()
                 await self._journal.commit()
                 await self._apply(inputs.Tick())
-            elif not machine.may_close:
-                self._wake = self._run.expect(TOPIC)
-                await self._run.park(self._wake, self._waits)
-            elif machine.now.lifecycle == "sealed" or await self._run.seal(TOPIC):
+            elif not may_close(machine):
+                self._wake = self._run.expect(SIGNALS_TOPIC)
+                await self._run.park(self._wake, self._describe_waits)
+            elif machine.snapshot.lifecycle == "sealed" or await self._run.seal(SIGNALS_TOPIC):
                 await self._apply(inputs.Close())
-        self._save()
-        if self._leaving:  # a write that was under way may still report
-            await asyncio.wait(self._leaving)
-        return await self._outcome()
+        self._save_snapshot()
+        await wait_for_cleanup(self._stopping)  # a write that was under way may still report
+        return await self._build_outcome()
 
-    def _let_go(self) -> None:
+    def _release_references(self) -> None:
         """Drop what refers back to this, or it would outlive the run."""
-        self._errands.clear()
-        self._run.journal = self._journal
-        self._watched.close()
+        self._running.clear()
+        self._journal.observer = None
+        vars(self).pop("_progress", None)
 
     async def _resume(self) -> None:
-        snapshot, tail = await self._journal.load_snapshot()
-        machine = await self._offloader.run(partial(self._pinned.machine, snapshot, tail))
+        stored, tail = await self._journal.load_snapshot()
+        machine = await self._offloader.run(partial(self._pinned.load_machine, stored, tail))
+        snapshot = machine.snapshot
         self._machine = machine
-        self._progress = Progress(self._watched, machine, self._context.actions)
-        self._saved_version = machine.now.version - len(tail)
-        self._saved_bytes, self._tail_bytes = len(snapshot or ""), sum(map(len, tail))
-        self._run.before_suspending = self._save
-        if not machine.now.version:
+        self._progress = Progress(machine, self._context.actions, self._wake_up)
+        self._journal.observer = self._progress.observe
+        self._saved_version = snapshot.version - len(tail)
+        self._saved_bytes = len(stored or "")
+        self._tail_bytes = sum(map(len, tail))
+        self._run.before_suspending = self._save_snapshot
+        if not snapshot.version:
             await self._apply(inputs.Start(lists_writes=True))
-        elif machine.now.effects and machine.now.lifecycle != "closed":
-            await self._journal.load(list(machine.now.effects))
-            for name in machine.now.effects:
-                self._start(name)
+        elif snapshot.effects and snapshot.lifecycle != "closed":
+            await self._journal.load(list(snapshot.effects))
+            for name in snapshot.effects:
+                self._start_effect(name)
             # Each must be back at its wait before it can be cancelled, or it would not clean up.
-            await self._run.catch_up()
+            await self._run.wait_for_replay()
 
-    def _take_mail(self) -> tuple[Input, list[StoreEffect]] | None:
-        """Give the next signal or seal, and the effects that take it out of the mailbox."""
-        with self._watched.deferring() as taking:
-            mail = self._run.take(TOPIC)
-        return (read_input(mail.body), taking) if mail else None
-
-    async def _apply(self, input: Input, taking: Sequence[StoreEffect] = ()) -> None:
+    async def _apply(self, input: Input) -> None:
         machine = self._machine
-        if (effect := getattr(input, "effect", None)) and effect not in machine.now.effects:
+        snapshot = machine.snapshot
+        effect = getattr(input, "effect", None)
+        if effect and effect not in snapshot.effects:
             return  # it was stopped while this was on its way
-        if isinstance(input, inputs.Withdrawn) and effect not in machine.now.guesses:
+        if isinstance(input, inputs.Withdrawn) and effect not in snapshot.guesses:
             return
         if isinstance(input, inputs.Done):
-            del self._errands[input.effect]
-        steps, encoded = machine.now.steps, codec.encode(input)
+            del self._running[input.effect]
+        steps_before = snapshot.steps
+        input_bytes = len(codec.encode(input))
         try:
-            output = await self._offloader.run(partial(machine.apply, input))
+            output = await self._offloader.run(partial(apply_input, machine, input))
         except asyncio.CancelledError:
             machine.is_abandoned = True
             raise
-        self._journal.record(input_name(machine.now.version), input)
-        for each in taking:
-            self._journal.apply(each)
-        self._tail_bytes += len(encoded) + output.size + (machine.now.steps - steps) * STEP_BYTES
+        self._journal.record(input_name(snapshot.version), input)
+        self._tail_bytes += input_bytes + output.size + (snapshot.steps - steps_before) * STEP_BYTES
         self._carry_out(input, output)
 
     def _note_calls(self) -> None:
         for called in self._progress.take_calls():
-            self._machine.apply(called)
-            self._journal.record(input_name(self._machine.now.version), called)
+            apply_input(self._machine, called)
+            self._journal.record(input_name(self._machine.snapshot.version), called)
             self._tail_bytes += len(codec.encode(called))
 
     def _carry_out(self, input: Input, output: Output) -> None:
-        machine = self._machine
+        snapshot = self._machine.snapshot
         for name in output.stopped:
-            self._stop(name)
+            self._stop_effect(name)
         for event in output.events:
             if self._hides_values and isinstance(event, StepFinished):
                 event.value = None
             self._journal.emit(event)
-        if machine.now.lifecycle == "closed":
+        if snapshot.lifecycle == "closed":
             return
         self._note_calls()  # in this commit, since no later worker resumes what was just stopped
-        if isinstance(input, inputs.Done) and self._provisional:
-            self._release()
+        if isinstance(input, inputs.Done) and self._speculative:
+            self._release_accepted()
         for name in output.started:
-            if name in machine.now.effects:
-                self._start(name)
+            if name in snapshot.effects:
+                self._journal.begin(name)
+                self._start_effect(name)
         if self._tail_bytes > max(MIN_TAIL_BYTES, self._saved_bytes):
-            self._save()
+            self._save_snapshot()
 
-    def _save(self) -> None:
-        now = self._machine.now
-        if now.version > self._saved_version:
-            encoded = now.encode()
-            self._journal.apply(SaveSnapshot(now.version, encoded))
-            self._saved_version, self._saved_bytes, self._tail_bytes = now.version, len(encoded), 0
+    def _save_snapshot(self) -> None:
+        snapshot = self._machine.snapshot
+        if snapshot.version > self._saved_version:
+            encoded = snapshot.encode()
+            self._journal.apply(SaveSnapshot(snapshot.version, encoded))
+            self._saved_version = snapshot.version
+            self._saved_bytes = len(encoded)
+            self._tail_bytes = 0
 
-    def _start(self, name: str) -> None:
-        errand = Errand(
-            name, self._machine, self._pinned, self._context, self._handlers, self._report
-        )
-        task = self._run.spawn(
-            self._settle(name, errand) if errand.effect.kind == "settle" else errand.run()
-        )
-        task.add_done_callback(self._on_end)
-        self._errands[name] = errand, task
-        if errand.is_provisional:
-            self._provisional.add(name)
+    def _start_effect(self, name: str) -> None:
+        runner = EffectRunner(name, self._machine, self._pinned, self._context, self._report)
+        is_settling = runner.effect.kind == "settle"
+        branch = self._run.spawn(self._settle(name, runner) if is_settling else runner.run())
+        branch.on_end(self._on_effect_end)
+        self._running[name] = runner, branch
+        if runner.is_speculative:
+            self._speculative.add(name)
 
-    async def _settle(self, name: str, errand: Errand) -> None:
-        """Run the errand once all that was stopped within its step has ended."""
-        within = name.removesuffix("@settle")
-        if tasks := [task for task, of in self._leaving.items() if f"{of}/".startswith(within)]:
-            await asyncio.wait(tasks)
-        await errand.run()
+    async def _settle(self, name: str, runner: EffectRunner) -> None:
+        """Run the effect once all that was stopped within its step has ended."""
+        step = name.removesuffix("/@settle")
+        within = [branch for branch, effect in self._stopping.items() if is_under(effect, step)]
+        await wait_for_cleanup(within)
+        await runner.run()
 
-    def _stop(self, name: str) -> None:
-        if name in self._errands:
-            errand, task = self._errands.pop(name)
-            errand.hush("cancelled")
-            if task.cancel():
-                self._leaving[task] = name
+    def _stop_effect(self, name: str) -> None:
+        if name in self._running:
+            runner, branch = self._running.pop(name)
+            runner.retract_output("cancelled")
+            if branch.cancel():
+                self._stopping[branch] = name
 
-    def _release(self) -> None:
-        now = self._machine.now
-        self._provisional &= self._errands.keys()
-        for name in list(self._provisional):
-            if not guesses.of(self._machine, now.branches[now.effects[name].branch]):
-                self._errands[name][0].accept()
-                self._provisional.remove(name)
+    def _release_accepted(self) -> None:
+        """Let the effects go on whose speculation has been accepted."""
+        snapshot = self._machine.snapshot
+        self._speculative &= self._running.keys()
+        for name in list(self._speculative):
+            if not self._machine.speculation_of(snapshot.branches[snapshot.effects[name].branch]):
+                runner, _ = self._running[name]
+                runner.accept()
+                self._speculative.remove(name)
 
-    def _on_end(self, task: asyncio.Task[None]) -> None:
-        self._leaving.pop(task, None)
-        if not task.cancelled() and (error := task.exception()):
-            self._run.stop(error)
+    def _on_effect_end(self, branch: Branch[None]) -> None:
+        self._stopping.pop(branch, None)
+        if branch.error:
+            self._run.stop(branch.error)
 
     def _report(self, input: Input) -> None:
-        is_alarm = isinstance(input, inputs.Done) and input.effect.endswith(
-            ("/@timeout", "/@expiry")
-        )
-        (self._alarms if is_alarm else self._news).append(input)
+        if isinstance(input, inputs.Done) and input.effect.endswith(("/@timeout", "/@expiry")):
+            self._timeouts.append(input)
+        else:
+            self._reports.append(input)
         self._wake_up()
 
     def _wake_up(self) -> None:
         if self._wake and not self._wake.done():
             self._wake.set_result(None)
 
-    def _waits(self) -> list[Wait]:
-        """What no errand waits for."""
-        machine, now = self._machine, self._machine.now
+    def _describe_waits(self) -> list[Wait]:
+        """List what the flow waits for, apart from what its effects wait for."""
+        machine = self._machine
+        snapshot = machine.snapshot
         waits = [
-            Wait(kind="signal", step=machine.step_name(now.branches[name]), signal=signal)
-            for signal, names in now.listeners.items()
+            Wait(kind="signal", step=machine.step_name(snapshot.branches[name]), signal=signal)
+            for signal, names in snapshot.listeners.items()
             for name in names
-            if f"{machine.try_name(now.branches[name])}/@expiry" not in now.effects
+            if f"{machine.try_name(snapshot.branches[name])}/@expiry" not in snapshot.effects
         ]
-        flows = [machine.program.wirings[realm.place].flow for realm in now.realms.values()]
-        if now.lifecycle == "open" and any(flow.close == "manual" for flow in flows):
+        is_manual = any(machine.wiring(name).flow.close == "manual" for name in snapshot.realms)
+        if snapshot.lifecycle == "open" and is_manual:
             waits.append(Wait(kind="close", step=None))
         return waits
 
-    async def _outcome(self) -> Outcome:
-        now, output = self._machine.now, self._pinned.request.output
-        if fault := now.fault:
+    async def _build_outcome(self) -> Outcome:
+        snapshot = self._machine.snapshot
+        output = self._pinned.request.output
+        if fault := snapshot.fault:
             if fault.code == "limit_exceeded":
                 return Outcome(error=Error(code=fault.code, message=fault.message))
             cause = "" if fault.code == "step_failed" else f" ({fault.code})"
             message = f"{fault.step} failed{cause}: {fault.message}"
             return Outcome(error=Error(code="step_failed", message=message))
         if not (output and output.is_data):
-            return Outcome(text=now.text, data=now.result, data_is_private=True)
-        verdict = await Contract(output, self._context.installation.validators).judge_value(
-            now.result
-        )
+            return Outcome(text=snapshot.text, data=snapshot.result, data_is_private=True)
+        contract = Contract(output, self._context.catalog.validators)
+        verdict = await contract.judge_value(snapshot.result)
         if verdict.violations:
             raise OutputInvalid(f"The result was rejected: {'; '.join(verdict.violations)}")
-        return Outcome(text=now.text, data=verdict.reading.data)
+        return Outcome(text=snapshot.text, data=verdict.reading.data)

@@ -1,7 +1,6 @@
 """Doing what the machine asks for: each effect is one durable step, under the effect's name."""
 
 import asyncio
-import random
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime
@@ -10,14 +9,17 @@ from functools import partial
 from pydantic import TypeAdapter, ValidationError
 
 from perdure.runtime.actions.action import Action, CallContext, Granted
-from perdure.runtime.actions.call import call_action
-from perdure.runtime.actions.discovery import expanded
-from perdure.runtime.agent.backdrop import Backdrop
-from perdure.runtime.agent.loop import Agent, Context, Role
+from perdure.runtime.actions.handlers import CHANGES, Change, StepContext
+from perdure.runtime.actions.names import expand_wildcards
+from perdure.runtime.agent.hooks import AgentHook
+from perdure.runtime.agent.loop import Agent, Role
 from perdure.runtime.agent.prompt import SLOTS
 from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.calls.call import call_action
+from perdure.runtime.context import ExecutionContext, PromptContext
 from perdure.runtime.core import codec
 from perdure.runtime.core.authority import demands_of
+from perdure.runtime.core.backoff import Backoff
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Failure, Invalid, LimitExceeded, StepFailed
 from perdure.runtime.core.events import StrategyChosen
@@ -26,42 +28,49 @@ from perdure.runtime.core.records import ActionRecord, Outcome, Wait
 from perdure.runtime.core.redaction import redacted
 from perdure.runtime.durable import inbox
 from perdure.runtime.flows import definition as steps
-from perdure.runtime.flows import guesses, planning
-from perdure.runtime.flows.handlers import CHANGES, Handler, StepContext
-from perdure.runtime.flows.machine import Machine
-from perdure.runtime.flows.pinned import Pinned
-from perdure.runtime.flows.snapshot import Change, Done, Fault, FieldSeen, Input, Withdrawn, Wrote
+from perdure.runtime.flows import planning
+from perdure.runtime.flows.machine.machine import Machine
+from perdure.runtime.flows.machine.speculation import find_field_triggers
+from perdure.runtime.flows.pinned import PinnedFlow
+from perdure.runtime.flows.snapshot import Done, FieldSeen, Input, StepFault, Withdrawn, Wrote
 
 _CHANGE_LIST = TypeAdapter(list[Change])
 
 
-class Errand:
-    """One effect on its way. It reads all that it needs of the machine when it is made."""
+class EffectRunner(AgentHook):
+    """Runs one effect, and follows the agent that it may start.
+
+    It reads all that it needs of the machine when it is made.
+    """
 
     def __init__(
         self,
         name: str,
         machine: Machine,
-        pinned: Pinned,
-        context: Context,
-        handlers: Mapping[str, Handler],
+        pinned: PinnedFlow,
+        context: ExecutionContext,
         report: Callable[[Input], None],
     ) -> None:
-        self._name, self._pinned, self._context, self._report = name, pinned, context, report
-        self._run, self._handlers = context.run, handlers
-        self.effect = machine.now.effects[name]
-        branch = machine.now.branches[self.effect.branch]
-        self._step, self._shown_as = machine.step(branch), machine.step_name(branch)
-        self.is_provisional = guesses.of(machine, branch) is not None
+        self._name = name
+        self._pinned = pinned
+        self._context = context
+        self._run = context.run
+        self._report = report
+        self.effect = machine.snapshot.effects[name]
+        branch = machine.snapshot.branches[self.effect.branch]
+        self._step = machine.step(branch)
+        self._shown_as = machine.step_name(branch)
+        self.is_speculative = machine.speculation_of(branch) is not None
         self._held: list[asyncio.Future[None]] = []
-        watching = [] if self.is_provisional else guesses.listeners(machine, branch)
-        self._patterns = [entry.path for entry in watching]
+        triggers = [] if self.is_speculative else find_field_triggers(machine, branch)
+        self._patterns = [trigger.path for trigger in triggers]
         lineage = machine.lineage(branch, across_flows=True)
         self._may_be_retried = any(machine.step(each).retry for each in lineage)
         self._signal = branch.current and branch.current.signal
-        self._seen = {"input": machine.now.realms[branch.realm].input, "value": branch.value}
+        self._seen = {"input": machine.snapshot.realms[branch.realm].input, "value": branch.value}
         if self.effect.kind == "call":
-            (state := guesses.state_of(machine, branch)).shared()
+            state = machine.state_of(branch)
+            state.mark_shared()
             self._seen["state"] = state.peek()
         self._agent: Agent | None = None
         self._wrote = False
@@ -70,26 +79,28 @@ class Errand:
         try:
             done = await self._do()
         except (Failure, Invalid) as failure:
-            self.hush("step_failed")
+            self.retract_output("step_failed")
             if isinstance(failure, LimitExceeded) and failure.limit != "max_turns":
                 self._run.stop(failure)
                 return
             is_final = isinstance(failure, Invalid)
-            done = Done(self._name, fault=Fault(failure.code, failure.message, is_final=is_final))
+            done = Done(
+                self._name, fault=StepFault(failure.code, failure.message, is_final=is_final)
+            )
         done.wrote |= self._wrote
         self._report(done)
 
     def accept(self) -> None:
-        """The guess that it is part of has held, so it may do what it has held back."""
-        self.is_provisional = False
+        """Let it do what it has held back, since its speculation was accepted."""
+        self.is_speculative = False
         for future in self._held:
             if not future.done():
                 future.set_result(None)
 
-    def hush(self, reason: str) -> None:
+    def retract_output(self, reason: str) -> None:
         """Withdraw what its agent has shown."""
         if self._agent:
-            self._agent.withdraw(reason)
+            self._agent.retract_output(reason)
 
     async def _do(self) -> Done:
         step, kind, details = self._step, self.effect.kind, self.effect.details
@@ -125,35 +136,35 @@ class Errand:
             return [Wait(kind="sleep", step=self._shown_as, until=until)] if kind == "sleep" else []
 
         if kind == "backoff":
-            seconds *= random.uniform(1, 1.25)
+            seconds = Backoff(seconds, jitter=(1, 1.25)).pause_after(1)
         await self._run.sleep(self._name, seconds, backoff=kind == "backoff", waits=waits)
 
     # Actions and handlers
 
     async def _call(self, granted: Mapping[str, Granted], name: str) -> ActionRecord:
-        await self._before_call(granted[name])
+        await self.before_call(granted[name])
         record = await call_action(
-            self._context.home, self._name, granted, name, self.effect.details, for_model=False
+            self._context, self._name, granted, name, self.effect.details, for_model=False
         )
-        self._after_call(record)
+        self.after_call(record)
         return record
 
-    async def _before_call(self, action: Granted) -> None:
+    async def before_call(self, action: Granted) -> None:
         if not action.is_harmless:
             await self._when_accepted()
         if action.effect != "read" and self._may_be_retried and not self.effect.wrote:
             self._report(Wrote(self._name))
 
-    def _after_call(self, record: ActionRecord) -> None:
+    def after_call(self, record: ActionRecord) -> None:
         self._wrote |= record.effect != "read" and record.status in ("success", "unknown")
 
     async def _when_accepted(self) -> None:
-        if self.is_provisional:
+        if self.is_speculative:
             self._held.append(asyncio.get_running_loop().create_future())
             await self._run.park(self._held[-1])
 
     async def _call_handler(self, name: str) -> Done:
-        handler, current = self._handlers.get(name), None
+        handler, current = self._context.catalog.handlers.get(name), None
 
         async def invoke(arguments: dict[str, Json], call: CallContext) -> Json:
             assert handler
@@ -178,15 +189,13 @@ class Errand:
             prefix=f"{self._name}/{under}",
             step=self._shown_as,
             answer=answer,
-            watcher=self if self._patterns else None,
-            before_call=self._before_call,
-            after_call=self._after_call,
+            hooks=[self],
         )
 
     async def _ask_model(self, spec: AgentSpec, role: Role) -> Outcome:
         context = self._context
         if "history" in spec.model_fields_set:  # in place of the session's
-            context = replace(context, backdrop=Backdrop())
+            context = replace(context, prompt=PromptContext())
         self._agent = Agent(context, spec, role)
         return await self._agent.run()
 
@@ -197,18 +206,19 @@ class Errand:
             raise StepFailed("There is nothing to ask the model. Give the step an `input`.")
         return spec
 
-    def field(self, segments: Segments, value: Json) -> None:
+    def on_field(self, segments: Segments, value: Json) -> None:
         if any(matches(pattern, segments) for pattern in self._patterns):
             self._report(FieldSeen(self._name, segments, value))
 
-    def reset(self) -> None:
-        self._report(Withdrawn(self._name))
+    def on_reset(self) -> None:
+        if self._patterns:
+            self._report(Withdrawn(self._name))
 
     async def _plan(self, dag: steps.Dag) -> Done:
         request, is_main = self._pinned.request, dag is self._pinned.main
         names = request.actions if is_main and dag.actions is None else dag.actions or []
         granted = self._context.actions
-        actions = {name: granted[name].pinned for name in expanded(names, granted)}
+        actions = {name: granted[name].pinned for name in expand_wildcards(names, granted)}
         kept = {"model", "stage_models", "options", "limits"}
         base = request if is_main else AgentSpec(**{name: getattr(request, name) for name in kept})
         asked = self._with_input(base.model_copy(update=self.effect.details | {"actions": names}))
@@ -222,7 +232,7 @@ class Errand:
         plan = (await self._ask_model(planning.planner(dag, asked, actions), role)).data
         if is_main and dag.plan == "auto":
             await self._run.step(
-                f"{self._name}/choice", partial(self._announce, len(plan["tasks"]))
+                f"{self._name}/choice", partial(self._announce, len(plan["tasks"])), is_local=True
             )
         if not plan["tasks"]:
             outcome = await self._ask_model(asked, self._role(is_main, "answer/"))
@@ -231,7 +241,7 @@ class Errand:
         if dag.approval == "always":
             await self._when_accepted()
             name, id = f"{self._name}/approval", self._run.journal.execution_id
-            asking = inbox.question(
+            asking = inbox.build_item(
                 id,
                 name,
                 "approval",
@@ -258,7 +268,7 @@ class Errand:
         assert wait.kind is not None
         assert wait.kind != "signal"
         name, prompt, timeout = f"{self._name}/{wait.kind}", details["prompt"], details["timeout"]
-        asking = inbox.question(
+        asking = inbox.build_item(
             self._run.journal.execution_id,
             name,
             wait.kind,
@@ -291,13 +301,13 @@ def _as_done(record: ActionRecord) -> Done:
     assert record.error
     is_final = record.error.code in ("denied", "expired", "invalid_arguments", "action_removed")
     return Done(
-        record.step, fault=Fault(record.error.code, record.error.message, is_final=is_final)
+        record.step, fault=StepFault(record.error.code, record.error.message, is_final=is_final)
     )
 
 
 def _denied(effect: str, what: str, reason: str | None) -> Done:
     message = f"{what} was denied{f': {reason}' if reason else '.'}"
-    return Done(effect, fault=Fault("denied", message, is_final=True))
+    return Done(effect, fault=StepFault("denied", message, is_final=True))
 
 
 def _read_changes(given: Json) -> list[Change]:

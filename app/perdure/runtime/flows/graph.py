@@ -8,7 +8,7 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.records import Record
 from perdure.runtime.flows import definition as steps
 from perdure.runtime.flows.definition import Step
-from perdure.runtime.flows.program import MAIN, PLANS, Program
+from perdure.runtime.flows.index import MAIN, PLANS, FlowIndex
 
 Ends = list[tuple[str, str | None]]
 """The nodes that lead to whatever comes next, each with the label of its edge."""
@@ -33,7 +33,7 @@ class Graph(Record):
     edges: list[Edge] = Field(default_factory=list)
 
 
-def draw(program: Program, plans: Mapping[str, list[Step]]) -> Graph:
+def draw(program: FlowIndex, plans: Mapping[str, list[Step]]) -> Graph:
     """`plans` has the tasks that a model wrote, by the name of the step that asked for them."""
     drawing = _Drawing(program)
     if not program.is_dag:
@@ -49,7 +49,7 @@ def draw(program: Program, plans: Mapping[str, list[Step]]) -> Graph:
 
 
 class _Drawing:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: FlowIndex) -> None:
         self.graph, self._program = Graph(), program
         self._drawn: set[str] = set()
 
@@ -112,7 +112,7 @@ class _Drawing:
             ends = self.tasks(f"{place}.dag.tasks", step.dag.tasks, ends)
         elif isinstance(step, steps.FlowStep):
             is_stored = isinstance(step.flow, str)
-            self.flow(Program.place_of(str(step.flow)) if is_stored else f"{place}.flow", ends)
+            self.flow(FlowIndex.place_of(str(step.flow)) if is_stored else f"{place}.flow", ends)
         elif blocks:
             ends = [
                 end

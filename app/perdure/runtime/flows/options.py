@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from perdure.runtime.agent.spec import CompactionSpec
 from perdure.runtime.core.authority import ApproversIfAny
+from perdure.runtime.core.backoff import Backoff
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import TEN_YEARS, Count, Declared, TextOr
 from perdure.runtime.core.paths import Segments, parse_path
@@ -28,7 +29,8 @@ class RetryPolicy(Declared):
     max_backoff: float = Field(30, ge=0, le=86_400)
 
     def pause(self, failures: int) -> float:
-        return float(min(self.backoff * 2 ** (failures - 1), max(self.max_backoff, self.backoff)))
+        """Return the seconds before the next try, with no jitter, since a replay must agree."""
+        return Backoff(self.backoff, max(self.max_backoff, self.backoff)).pause_after(failures)
 
 
 Retry = Annotated[

@@ -11,15 +11,17 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import read_as
 from perdure.runtime.flows.definition import Dag, Flow
-from perdure.runtime.flows.machine import Machine
+from perdure.runtime.flows.index import FlowIndex
+from perdure.runtime.flows.machine.fan_out import index_plans
+from perdure.runtime.flows.machine.machine import Machine
+from perdure.runtime.flows.machine.reducer import apply_input
 from perdure.runtime.flows.options import AgentCall
-from perdure.runtime.flows.program import Program
 from perdure.runtime.flows.snapshot import Snapshot, read_input, read_snapshot
 from perdure.runtime.skills.skill import Pin
 
 
 @dataclass(frozen=True)
-class Pinned:
+class PinnedFlow:
     request: AgentSpec
     main: Flow | Dag
     flows: Mapping[str, Flow]
@@ -29,17 +31,18 @@ class Pinned:
     skills: Mapping[str, Pin]
 
     @cached_property
-    def program(self) -> Program:
-        return Program(self.main, self.flows)
+    def index(self) -> FlowIndex:
+        return FlowIndex(self.main, self.flows)
 
-    def machine(self, snapshot: str | None, tail: Sequence[str]) -> Machine:
-        """As it is after a stored snapshot and the inputs that followed it."""
-        now = read_snapshot(codec.loads(snapshot)) if snapshot else Snapshot()
+    def load_machine(self, stored: str | None, tail: Sequence[str]) -> Machine:
+        """Make the machine as it is after a stored snapshot and the inputs that followed it."""
+        snapshot = read_snapshot(codec.loads(stored)) if stored else Snapshot()
         specs = [*self.actions.values(), *self.handlers.values()]
         can_write = bool(self.skills) or any(spec.effect != "read" for spec in specs)
-        machine = Machine(self.program, self.request.limits, self.request.input, can_write, now)
+        machine = Machine(self.index, self.request.limits, self.request.input, can_write, snapshot)
+        index_plans(machine)
         for input in tail:
-            machine.apply(read_input(codec.loads(input)))
+            apply_input(machine, read_input(codec.loads(input)))
         return machine
 
     def agent(self, call: AgentCall, rendered: dict[str, Json]) -> AgentSpec:

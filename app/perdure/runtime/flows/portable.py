@@ -2,13 +2,9 @@
 
 from collections.abc import Container, Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field
-
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared
-from perdure.runtime.durable.journal import EntryKind
+from perdure.runtime.durable.journal import Entry, SetTimer
 from perdure.runtime.flows.definition import (
     ActionStep,
     AgentStep,
@@ -17,18 +13,12 @@ from perdure.runtime.flows.definition import (
     FlowStep,
     Step,
 )
-from perdure.runtime.flows.machine import Machine
-from perdure.runtime.flows.pinned import Pinned
-from perdure.runtime.flows.program import MAIN
+from perdure.runtime.flows.index import MAIN
+from perdure.runtime.flows.machine.machine import Machine
+from perdure.runtime.flows.pinned import PinnedFlow
 from perdure.runtime.flows.summary import summarise
 
 Need = Literal["action", "handler", "model", "skill", "validator"]
-
-
-class Entry(Declared):
-    name: Annotated[str, Field(pattern=r"^[!-~]{1,2000}$")]
-    kind: EntryKind
-    value: dict[str, Json]
 
 
 def portable(entries: Sequence[Entry]) -> list[Entry]:
@@ -50,27 +40,24 @@ def portable(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _is_from_cancel(entry: Entry) -> bool:
-    """What a cancel wrote to close a call is not the call's own last word."""
-    status, effect = entry.value.get("status"), entry.value.get("effect")
-    return entry.kind == "action" and (
-        status == "cancelled" or (status, effect) == ("unknown", "write")
-    )
+    """Tell whether a cancel wrote it to close a call, which is not the call's own last word."""
+    return entry.kind == "action" and not entry.is_finished
 
 
-def timers(entries: Sequence[Entry]) -> list[tuple[str, datetime]]:
-    """Those that have yet to ring, with their topics."""
+def timers(entries: Sequence[Entry]) -> list[SetTimer]:
+    """Find the timers that have yet to fire."""
     names = {entry.name for entry in entries}
     pending = [
         (e.name.removesuffix("/timer"), e.value) for e in entries if e.name.endswith("/timer")
     ]
     return [
-        (topic, datetime.fromisoformat(timer["until"]).astimezone(UTC))
+        SetTimer(topic, datetime.fromisoformat(timer["until"]).astimezone(UTC))
         for topic, timer in pending
         if timer.get("by_mail") and topic not in names
     ]
 
 
-def needs(pinned: Pinned) -> set[tuple[Need, str]]:
+def needs(pinned: PinnedFlow) -> set[tuple[Need, str]]:
     """What an installation must have to run it."""
     found: set[tuple[Need, str]] = {("action", name) for name in pinned.actions}
     found |= {("handler", name) for name in pinned.handlers}
@@ -88,24 +75,27 @@ def needs(pinned: Pinned) -> set[tuple[Need, str]]:
     return found | {("validator", rule) for rule in rules if isinstance(rule, str)}
 
 
-def check_whole(pinned: Pinned, machine: Machine, entries: Sequence[Entry]) -> None:
+def check_whole(pinned: PinnedFlow, machine: Machine, entries: Sequence[Entry]) -> None:
     """Raises LookupError or ValueError unless every part finds the parts that it refers to."""
-    now, program = machine.now, machine.program
+    snapshot, program = machine.snapshot, machine.index
     references: list[tuple[Container[str], Iterable[str | None]]] = [
-        (now.realms, [MAIN] if now.version else []),
-        (program.wirings, (realm.place for realm in now.realms.values())),
-        (now.branches, (name for realm in now.realms.values() for name in realm.firings)),
-        (now.branches, (effect.branch for effect in now.effects.values())),
-        (now.branches, (name for names in now.listeners.values() for name in names)),
+        (snapshot.realms, [MAIN] if snapshot.version else []),
+        (program.wirings, (realm.place for realm in snapshot.realms.values())),
+        (snapshot.branches, (name for realm in snapshot.realms.values() for name in realm.firings)),
+        (snapshot.branches, (effect.branch for effect in snapshot.effects.values())),
+        (snapshot.branches, (name for names in snapshot.listeners.values() for name in names)),
     ]
-    for branch in now.branches.values():
-        references += [(now.realms, [branch.realm]), (program.blocks, [branch.block])]
-        references.append((now.branches, [branch.parent]))
+    for branch in snapshot.branches.values():
+        references += [(snapshot.realms, [branch.realm]), (program.blocks, [branch.block])]
+        references.append((snapshot.branches, [branch.parent]))
         if current := branch.current:
-            references += [(now.effects, current.effects), (now.realms, [current.subflow])]
+            references += [
+                (snapshot.effects, current.effects),
+                (snapshot.realms, [current.subflow]),
+            ]
             if fan := current.fan:
                 references += [
-                    (now.branches, fan.running),
+                    (snapshot.branches, fan.running),
                     (fan.running, [*fan.waiting, *fan.held]),
                 ]
     for step in _all_steps(pinned):
@@ -123,5 +113,5 @@ def check_whole(pinned: Pinned, machine: Machine, entries: Sequence[Entry]) -> N
     timers(entries)
 
 
-def _all_steps(pinned: Pinned) -> list[Step]:
-    return [step for place in pinned.program.wirings for _, step in pinned.program.steps(place)]
+def _all_steps(pinned: PinnedFlow) -> list[Step]:
+    return [step for place in pinned.index.wirings for _, step in pinned.index.steps(place)]

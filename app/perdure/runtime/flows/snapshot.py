@@ -1,11 +1,16 @@
-"""All that a flow has to remember, and the inputs that move it on. Both are stored formats."""
+"""All that a flow has to remember, and the inputs that move it on. Both are stored formats.
+
+The stored keys are older than some of the types' names: a `realm` is a FlowInstance, a `guess` a
+Speculation, and a `fan` a FanOut.
+"""
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
+from perdure.runtime.actions.handlers import Change
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import LimitExceeded
@@ -13,31 +18,21 @@ from perdure.runtime.core.paths import Segments
 from perdure.runtime.core.records import Lifecycle
 from perdure.runtime.flows.limits import MAX_SNAPSHOT_BYTES
 
+SIGNALS_TOPIC = "flow"
+"""Of the mail that carries signals and the seal, in the order in which they were accepted."""
 EffectKind = Literal[
     "action", "agent", "call", "plan", "ask", "sleep", "backoff", "timeout", "expiry", "settle"
 ]
 
 
 @dataclass
-class Fault:
+class StepFault:
     code: str
     message: str
     step: str = ""
     """Where it began."""
     is_final: bool = False
     """Trying again would not help, or would go against a person's word."""
-
-
-class Change(NamedTuple):
-    """What a step does to its flow. `output` is the value of `steps.KEY`."""
-
-    op: Literal["set", "append", "unset", "emit", "publish", "output", "fields"]
-    key: str
-    value: Json = None
-
-    @property
-    def is_to_state(self) -> bool:
-        return self.op in ("set", "append", "unset")
 
 
 @dataclass
@@ -52,7 +47,7 @@ class Write:
 
 
 @dataclass
-class Fan:
+class FanOut:
     """The branches of one step."""
 
     jobs: list[Json]
@@ -79,13 +74,13 @@ class Try:
     wrote: bool = False
     """Something in it may have changed the world, so it cannot be tried again."""
     effects: list[str] = field(default_factory=list)
-    fan: Fan | None = None
+    fan: FanOut | None = None
     subflow: str | None = None
     signal: str | None = None
 
 
 @dataclass
-class Branch:
+class FlowBranch:
     """A place in a list of steps: one firing of a trigger, or one part of a step."""
 
     name: str
@@ -109,7 +104,7 @@ class Branch:
 
 
 @dataclass
-class Realm:
+class FlowInstance:
     """One running flow: the main one, or a sub-flow."""
 
     place: str
@@ -128,7 +123,7 @@ class Realm:
 
 
 @dataclass
-class Effect:
+class FlowEffect:
     """Something that the machine has asked the driver to do."""
 
     kind: EffectKind
@@ -140,7 +135,7 @@ class Effect:
 
 
 @dataclass
-class Guess:
+class Speculation:
     """The work begun on one agent step's fields before its output is accepted."""
 
     seen: dict[str, Json] = field(default_factory=dict)
@@ -148,7 +143,7 @@ class Guess:
     firings: list[str] = field(default_factory=list)
     changes: list[tuple[str, str, Change]] = field(default_factory=list)
     """Each after the name and the scope of the step that made it."""
-    held: list[tuple[str, Fault | None]] = field(default_factory=list)
+    held: list[tuple[str, StepFault | None]] = field(default_factory=list)
     """Branches that wait, and the failure that each waits to report."""
     streams: list[tuple[str, bool]] = field(default_factory=list)
     """Its finished agent steps, and whether each is an answer."""
@@ -185,11 +180,11 @@ class Snapshot:
     """By name, signals that nothing has taken yet."""
     text: str | None = None
     result: Json = None
-    fault: Fault | None = None
-    realms: dict[str, Realm] = field(default_factory=dict)
-    branches: dict[str, Branch] = field(default_factory=dict)
-    effects: dict[str, Effect] = field(default_factory=dict)
-    guesses: dict[str, Guess] = field(default_factory=dict)
+    fault: StepFault | None = None
+    realms: dict[str, FlowInstance] = field(default_factory=dict)
+    branches: dict[str, FlowBranch] = field(default_factory=dict)
+    effects: dict[str, FlowEffect] = field(default_factory=dict)
+    guesses: dict[str, Speculation] = field(default_factory=dict)
     """By the effect whose fields they are."""
     writes: dict[str, dict[str, Write]] = field(default_factory=dict)
     """By the open step whose `on_error` may read them, then by call."""
@@ -229,7 +224,7 @@ class Tick:
 class Done:
     effect: str
     value: Json = None
-    fault: Fault | None = None
+    fault: StepFault | None = None
     wrote: bool = False
     text: str | None = None
     """Of an answer."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from perdure.runtime.actions.handlers import Change
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import LimitExceeded, StepFailed
 from perdure.runtime.flows.limits import MAX_STATE_BYTES
-from perdure.runtime.flows.snapshot import Change
 
 
 class State:
@@ -19,14 +19,14 @@ class State:
         self._unseen: set[str] = set()
 
     def peek(self) -> dict[str, Json]:
-        """Call `shared` before keeping any list or mapping from it."""
+        """Return the values. Call `mark_shared` before keeping any list or mapping from it."""
         return dict(self._values)
 
-    def shared(self) -> None:
+    def mark_shared(self) -> None:
         self._unseen.clear()
 
     def copy_with(self, changes: Iterable[Change]) -> "State":
-        self.shared()
+        self.mark_shared()
         other = State({})
         other._values, other._sizes, other._total = self.peek(), dict(self._sizes), self._total
         for change in changes:

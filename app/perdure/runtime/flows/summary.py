@@ -4,8 +4,8 @@ from pydantic import Field
 
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.records import Lifecycle, Record
-from perdure.runtime.flows.machine import Machine
-from perdure.runtime.flows.program import MAIN
+from perdure.runtime.flows.index import MAIN
+from perdure.runtime.flows.machine.machine import Machine
 
 
 class OpenStep(Record):
@@ -39,11 +39,11 @@ class Summary(Record):
 
 
 def summarise(machine: Machine) -> Summary:
-    now = machine.now
-    main = now.realms.get(MAIN)
+    snapshot = machine.snapshot
+    main = snapshot.realms.get(MAIN)
     return Summary(
-        version=now.version,
-        lifecycle=now.lifecycle,
+        version=snapshot.version,
+        lifecycle=snapshot.lifecycle,
         state=main.state if main else {},
         steps=main.outputs if main else {},
         open_steps=[
@@ -54,18 +54,18 @@ def summarise(machine: Machine) -> Summary:
                 attempt=branch.current.number,
                 signal=branch.current.signal,
             )
-            for branch in now.branches.values()
+            for branch in snapshot.branches.values()
             if branch.current
         ],
-        joins=[join for name in now.realms for join in _joins(machine, name)],
+        joins=[join for name in snapshot.realms for join in _joins(machine, name)],
         signals=[
-            KeptSignal(name=s.name, value=s.value) for kept in now.kept.values() for s in kept
+            KeptSignal(name=s.name, value=s.value) for kept in snapshot.kept.values() for s in kept
         ],
     )
 
 
 def _joins(machine: Machine, flow: str) -> list[Join]:
-    realm = machine.now.realms[flow]
+    realm = machine.snapshot.realms[flow]
     slots = {key: {s: [v] for s, v in filled.items()} for key, filled in realm.collections.items()}
     joins = []
     for key, arrived in [*realm.joins.items(), *slots.items()]:

@@ -7,7 +7,6 @@ Journal entries under the reply's name, besides those of `attempt.py`:
     NAME/outage/R/admitted      the aliases that were tried after it
 """
 
-import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from itertools import count
 from typing import Protocol
 
 from perdure.runtime.core import clock
+from perdure.runtime.core.backoff import Backoff
 from perdure.runtime.core.errors import ModelFailed
 from perdure.runtime.core.events import ModelWaiting
 from perdure.runtime.core.records import Error
@@ -24,10 +24,10 @@ from perdure.runtime.models.attempt import Attempt, Audience, Fault
 from perdure.runtime.models.budget import Budget
 from perdure.runtime.models.model import MAX_RETRY_AFTER, Model, ModelRequest, Reply
 
-FIRST_BACKOFF, MAX_BACKOFF = 0.5, 30.0
+_BETWEEN_ATTEMPTS = Backoff(first=0.5, longest=30.0, jitter=(0.5, 1))
+_DURING_OUTAGE = Backoff(first=2.5, longest=30.0, jitter=(0.5, 1))
 FALLBACK_AFTER = 60.0
 """A longer Retry-After is not waited out while there is another model to ask."""
-FIRST_OUTAGE_PAUSE = 2.5
 _OF_ONE_ALIAS = (401, 402, 403, 404)
 
 
@@ -53,6 +53,7 @@ class Asker:
         self, name: str, prompt: Prompt, audience: Audience, key_id: str | None = None
     ) -> Reply:
         """Get a reply, by that key of a pool if it is still usable. Raises ModelFailed."""
+        await self.run.journal.load([name])
         if (entry := self.run.journal.get(name)) is not None:
             return Reply.model_validate(entry)
         return await _Asking(self, name, prompt, audience, key_id).get_reply()
@@ -102,7 +103,8 @@ class _Asking:
                 break
             if (fault.retry_after or 0) > FALLBACK_AFTER and model is not self._models[-1]:
                 break
-            pause = min(fault.retry_after or 0, MAX_RETRY_AFTER) + _backoff(FIRST_BACKOFF, failures)
+            pause = min(fault.retry_after or 0, MAX_RETRY_AFTER)
+            pause += _BETWEEN_ATTEMPTS.pause_after(failures)
             name = f"{self._name}/attempt/{self._attempts}/backoff"
             if pause > SHORT_BACKOFF:
                 self._announce(name, model, pause, None)
@@ -182,7 +184,7 @@ class _Asking:
         first = min(outages, key=self._ready_at)
         gives_up_at = max(outage.ends_at for outage in outages)
         seconds = max(0, clock.seconds_until(self._ready_at(first)))
-        seconds += _backoff(FIRST_OUTAGE_PAUSE, number)
+        seconds += _DURING_OUTAGE.pause_after(number)
         seconds = max(0, min(seconds, clock.seconds_until(gives_up_at)))
         self._announce(name, first.model, seconds, gives_up_at)
         await self._run.sleep(name, seconds, backoff=True, may_hold_worker=False)
@@ -220,9 +222,3 @@ class _Asking:
 
 def _is_lasting(fault: Fault) -> bool:
     return not fault.may_pass or fault.kind == "quota"
-
-
-def _backoff(first: float, number: int) -> float:
-    """Give a doubling pause, with jitter so that runs which failed together return apart."""
-    ceiling = min(first * 2.0 ** min(number - 1, 16), MAX_BACKOFF)
-    return ceiling * random.uniform(0.5, 1)

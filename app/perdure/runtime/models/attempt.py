@@ -10,7 +10,6 @@ Journal entries, under the reply's name:
 """
 
 import asyncio
-import random
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -21,6 +20,7 @@ from typing import Protocol
 from pydantic import BaseModel, Field
 
 from perdure.runtime.core import clock
+from perdure.runtime.core.backoff import Backoff
 from perdure.runtime.core.errors import ModelFailed
 from perdure.runtime.core.events import ModelFinished, ModelStarted
 from perdure.runtime.core.records import Error, Usage
@@ -36,6 +36,8 @@ from perdure.runtime.models.model import (
     Turn,
 )
 from perdure.runtime.models.tokens import estimate_request
+
+_IN_QUEUE = Backoff(first=5.0, longest=50.0, factor=1.4, jitter=(0.01, 1))
 
 
 class Audience(Protocol):
@@ -118,14 +120,13 @@ class Attempt:
         for number in count(1):
             name = f"{self.name}/queue/{number}"
             if self._journal.get(f"{name}/timer") is None:
-                await self._run.may_start()
+                await self._run.pause_if_draining()
                 if turn := await self._model.wait_turn(request):
                     if not self._run.draining:
                         return turn
                     turn(Usage())
-                    await self._run.may_start()
-            # Longer than a short back-off, so that the worker is free meanwhile.
-            pause = SHORT_BACKOFF * (1.01 + random.random() * min(number, 10))
+                    await self._run.pause_if_draining()
+            pause = SHORT_BACKOFF + _IN_QUEUE.pause_after(number)  # long enough to free the worker
             await self._run.sleep(name, pause, backoff=True)
         raise AssertionError("unreachable")
 

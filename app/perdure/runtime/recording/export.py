@@ -9,8 +9,9 @@ from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import read_as
 from perdure.runtime.core.errors import Invalid
 from perdure.runtime.core.records import Execution, Record
+from perdure.runtime.durable.journal import Entry
 from perdure.runtime.plan import Plan
-from perdure.runtime.recording.recording import Entry, Recording
+from perdure.runtime.recording.recording import Recording
 
 FORMAT, VERSION = "perdure.execution", 1
 Redaction = Literal["none", "marked", "content"]

@@ -11,13 +11,13 @@ from typing import NoReturn, cast
 
 from perdure.runtime.actions.action import Action, ActionSpec, ResourceUnavailable
 from perdure.runtime.actions.artifacts import READ_ARTIFACT, READER
+from perdure.runtime.actions.handlers import Handler
 from perdure.runtime.actions.policy import Hook, Policy
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.events import Event
 from perdure.runtime.core.records import ActionRecord, Wait
 from perdure.runtime.durable.journal import Drained, EntryKind, Mail, Meter, Staged, StoreEffect
-from perdure.runtime.flows.handlers import Handler
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.recording.recording import Recording
@@ -29,8 +29,8 @@ _VERDICT = re.compile(r"turn/\d+/verdict/\d+$")
 DEFAULT_CONTEXT_TOKENS = 32_000
 
 
-class Tape:
-    """A Journal that holds the finished steps, hides the verdicts, and notes how it is used."""
+class ReplayJournal:
+    """A JournalStore that holds the finished steps, hides the verdicts, and notes its use."""
 
     def __init__(self, execution_id: str, recording: Recording) -> None:
         self.execution_id, self.meter, self._recording = execution_id, Meter(), recording
@@ -101,14 +101,12 @@ class _Window(_Absent):
 
 
 @dataclass(frozen=True)
-class Offline:
-    """The runtime's World, Surroundings and Library at once."""
+class OfflineServices:
+    """A catalog, sessions and a library of skills, any use of which stops the replay."""
 
     specs: Mapping[str, ActionSpec]
     context_tokens: Mapping[str, int]
     validators: Mapping[str, Validator]
-    agent: str | None
-    tenant: str = "default"
     handlers: Mapping[str, Handler] = field(default_factory=dict)
     policy: Policy = field(default_factory=list)
     hooks: Sequence[Hook] = ()

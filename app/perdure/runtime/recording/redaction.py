@@ -9,8 +9,9 @@ from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.records import ActionRecord, Execution, InboxItem
 from perdure.runtime.core.redaction import HIDDEN, MIN_ECHO, redacted
+from perdure.runtime.durable.journal import Entry
 from perdure.runtime.recording.export import ExecutionExport
-from perdure.runtime.recording.recording import Entry, Recording
+from perdure.runtime.recording.recording import Recording
 
 _OF_EXECUTION = {"id", "status", "usage", "agent", "agent_revision", "flow", "flow_revision"}
 _OF_EXECUTION |= {"lifecycle", "last_event_id", "created_at", "start_at", "ended_at"}

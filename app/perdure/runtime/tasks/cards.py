@@ -9,24 +9,23 @@ Under `card/ID/N`, for a card's Nth attempt:
     reflect/...         a second opinion
 """
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from perdure.runtime.actions.discovery import expanded
+from perdure.runtime.actions.action import Granted
+from perdure.runtime.actions.names import expand_wildcards
 from perdure.runtime.actions.policy import PolicyCall, Ruling
-from perdure.runtime.agent.aide import Aide, Exchange, Offering
-from perdure.runtime.agent.backdrop import retrieved
-from perdure.runtime.agent.loop import Context
+from perdure.runtime.agent.hooks import AgentHook, CallResult, Toolset
+from perdure.runtime.agent.recall import retrieve_passages
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import LimitExceeded, OutputInvalid, OutputTruncated
 from perdure.runtime.core.messages import Message
-from perdure.runtime.durable.run import cancel_all
+from perdure.runtime.durable.branches import Branch, cancel_and_wait
 from perdure.runtime.tasks import ledger, reports
 from perdure.runtime.tasks.board import Card
-from perdure.runtime.tasks.crew import Crew
 from perdure.runtime.tasks.ledger import Claim, Evidence
+from perdure.runtime.tasks.state import TaskState
 from perdure.runtime.workspace.names import check_path
 from perdure.runtime.workspace.queries import MAX_QUERY_CHARS, CharBudget, PromptRetrieve
 
@@ -35,50 +34,38 @@ RESEARCH = "_research"
 """The id of the card that studies before the first plan. It can only read."""
 
 
-async def work(crew: Crew) -> None:
-    """Until no card can go on."""
-    run, running = crew.run, dict[str, asyncio.Task[None]]()
+async def run_cards(task: TaskState) -> None:
+    """Work on the cards, side by side, until none can go on."""
+    run = task.run
+    running: dict[str, Branch[None]] = {}
     try:
         while True:
-            for card in crew.board.runnable():
+            for card in task.board.runnable():
                 if card.id not in running and len(running) < AT_ONCE:
-                    running[card.id] = run.spawn(Attempt(crew, card).make())
+                    running[card.id] = run.spawn(CardAttempt(task, card).make())
             if not running:
                 return
-            await run.park(_first_of(list(running.values())))
-            for id in [id for id, task in running.items() if task.done()]:
+            await run.wait_for_any(list(running.values()))
+            for id in [id for id, branch in running.items() if branch.done()]:
                 running.pop(id).result()
     finally:
-        await cancel_all(list(running.values()))
+        await cancel_and_wait(list(running.values()))
 
 
-def _first_of(tasks: Sequence[asyncio.Task[None]]) -> asyncio.Future[None]:
-    """It must be done before the run next looks for idleness, so no task may stand in between."""
-    first = asyncio.get_running_loop().create_future()
-
-    def notice(_: object) -> None:
-        if not first.done():
-            first.set_result(None)
-
-    for task in tasks:
-        task.add_done_callback(notice)
-    return first
-
-
-class Attempt(Aide):
-    def __init__(self, crew: Crew, card: Card) -> None:
+class CardAttempt(AgentHook):
+    def __init__(self, task: TaskState, card: Card) -> None:
         if card.status != "running":
             card = card.model_copy(update={"status": "running", "attempts": card.attempts + 1})
-            crew.change(cards=[card])
-        self._crew, self._card, self._name = crew, card, f"card/{card.id}/{card.attempts}"
+            task.change(cards=[card])
+        self._task, self._card, self._name = task, card, f"card/{card.id}/{card.attempts}"
         self._gathered: list[Evidence] = []
-        self._numbered = sum(e.id.startswith(f"{card.id}.") for e in crew.board.evidence)
+        self._numbered = sum(e.id.startswith(f"{card.id}.") for e in task.board.evidence)
         self._guided = 0
-        self._worker: Offering | None = None
+        self._worker: Toolset | None = None
 
     async def make(self) -> None:
-        crew, card = self._crew, self._card
-        await crew.journal.load([self._name])
+        task, card = self._task, self._card
+        await task.journal.load([self._name])
         report: Json = None
         try:
             report = await self._report()
@@ -93,55 +80,58 @@ class Attempt(Aide):
         setbacks = [*card.setbacks, problem[:2000]] if problem else card.setbacks
         if not problem:
             status = "completed"
-        elif len(setbacks) <= crew.effort.repairs:
+        elif len(setbacks) <= task.effort.repairs:
             status = "setback"
         else:
             status = "blocked" if card.required else "failed"
         card = card.model_copy(update={"status": status, "setbacks": setbacks})
-        heeded = max(self._guided, crew.board.heeded) if not problem else None
-        crew.change(cards=[card], evidence=self._gathered, heeded=heeded)
-        crew.writing = {write: id for write, id in crew.writing.items() if id != card.id}
+        heeded = max(self._guided, task.board.heeded) if not problem else None
+        task.change(cards=[card], evidence=self._gathered, heeded=heeded)
+        task.writing = {write: id for write, id in task.writing.items() if id != card.id}
 
-    async def opening(self, agent: Offering) -> Mapping[str, str]:
-        self._worker = agent
+    def wrap_action(self, action: Granted) -> Granted:
+        return replace(action, hooks=(*action.hooks, self._ask_before_repeating))
+
+    async def on_start(self, toolset: Toolset) -> Mapping[str, str]:
+        self._worker = toolset
         return {}
 
-    async def after_calls(
-        self, agent: Offering, step: str, exchanges: Sequence[Exchange]
+    async def after_turn(
+        self, toolset: Toolset, step: str, results: Sequence[CallResult]
     ) -> list[Message]:
         """Each result is entered, and shown with its ids. New guidance follows them."""
-        for exchange in exchanges:
-            is_atomic = self._is_atomic(exchange.record.action)
+        for result in results:
+            is_atomic = self._is_atomic(result.record.action)
             entered = self._enter(
-                ledger.of_call(exchange.record, exchange.call.id, is_atomic=is_atomic)
+                ledger.of_call(result.record, result.call.id, is_atomic=is_atomic)
             )
-            self._crew.writing |= {e.write: self._card.id for e in entered if e.write}
+            self._task.writing |= {e.write: self._card.id for e in entered if e.write}
             ids = ", ".join(
                 f"{e.id} ({e.title})" if e.kind == "retrieval" else e.id for e in entered
             )
-            exchange.result.text = f"[evidence {ids}]\n{exchange.result.text}"
+            result.result.text = f"[evidence {ids}]\n{result.result.text}"
         news = await self._new_guidance(f"{step}/guided")
         return [Message(role="user", text=f"[GUIDANCE]\n{text}") for text in news]
 
     async def _report(self) -> Json:
-        crew, card, board = self._crew, self._card, self._crew.board
+        task, card, board = self._task, self._card, self._task.board
         guidance = await self._new_guidance(f"{self._name}/start")
         before = self._earlier_cards()
         owners = {card.id, *(each.id for each in before)}
         known = [e for e in board.evidence if e.id.rpartition(".")[0] in owners]
         self._enter(ledger.of_passages(await self._research()))
         stage: Json = "researcher" if card.id == RESEARCH else "executor"
-        given = crew.brief() | {
+        given = task.brief() | {
             "guidance": guidance,
             "your_card": card.objective,
             "earlier_cards": {each.id: each.summary or each.status for each in before},
             "earlier_attempts": card.setbacks,
             "obstacles": board.obstacles,
-            "evidence": crew.evidence_for(stage, [*known, *self._gathered]),
+            "evidence": task.evidence_for(stage, [*known, *self._gathered]),
         }
-        granted = crew.context.actions
-        actions = expanded(crew.work.all_actions, granted)
-        return await crew.ask(
+        granted = task.context.actions
+        actions = expand_wildcards(task.work.all_actions, granted)
+        return await task.ask(
             f"{self._name}/work",
             stage,
             reports.WORK,
@@ -150,8 +140,7 @@ class Attempt(Aide):
             actions=[
                 name for name in actions if card.id != RESEARCH or granted[name].effect == "read"
             ],
-            aide=self,
-            context=self._guarded(),
+            hooks=[self],
         )
 
     async def _checked(self, report: Json) -> tuple[Card, str | None]:
@@ -160,7 +149,7 @@ class Attempt(Aide):
         for path in report.get("files", ()):
             with suppress(ValueError):
                 paths.append(check_path(path))
-        files = await self._crew.read_back(f"{self._name}/readback", list(dict.fromkeys(paths)))
+        files = await self._task.read_back(f"{self._name}/readback", list(dict.fromkeys(paths)))
         self._enter([evidence for _, evidence in files])
         unwritten = [
             f"{file.path} is {file.status}" for file, _ in files if file.status != "written"
@@ -181,17 +170,17 @@ class Attempt(Aide):
 
     async def _cited(self, claims: list[Claim]) -> tuple[list[Claim], list[str], str | None]:
         """Whoever repairs a citation has no actions, and so cannot touch the work."""
-        crew, evidence = self._crew, [*self._crew.board.evidence, *self._gathered]
+        task, evidence = self._task, [*self._task.board.evidence, *self._gathered]
         evidence = [each for each in evidence if each.kind != "answer"]
         sound, unsound = ledger.bind(claims, evidence)
         withdrawn: list[str] = []
-        for number in range(1, crew.effort.repairs + 1) if unsound else ():
+        for number in range(1, task.effort.repairs + 1) if unsound else ():
             listed = [
                 {"number": n, "claim": c.claim, "problem": why}
                 for n, (c, why) in enumerate(unsound, 1)
             ]
-            given = {"claims": listed, "evidence": crew.evidence_for("executor", evidence)}
-            answer = await crew.ask(
+            given = {"claims": listed, "evidence": task.evidence_for("executor", evidence)}
+            answer = await task.ask(
                 f"{self._name}/cite/{number}", "executor", reports.CITE, given, reports.CITATIONS
             )
             cited = {each.pop("number"): each for each in map(dict, answer["citations"])}
@@ -207,16 +196,16 @@ class Attempt(Aide):
         return sound, withdrawn, f"Its citations do not hold: {wrong}." if unsound else None
 
     async def _reflected(self, report: Json, problem: str | None) -> str | None:
-        crew, card = self._crew, self._card
-        will_retry = len(card.setbacks) < crew.effort.repairs
-        is_wanted = crew.effort.reflection == "always" or (
-            problem and crew.effort.reflection == "setbacks"
+        task, card = self._task, self._card
+        will_retry = len(card.setbacks) < task.effort.repairs
+        is_wanted = task.effort.reflection == "always" or (
+            problem and task.effort.reflection == "setbacks"
         )
         if is_wanted and will_retry:
-            given = crew.brief() | {"card": card.objective, "report": report, "problem": problem}
-            given["evidence"] = crew.evidence_for("reflector", self._gathered)
+            given = task.brief() | {"card": card.objective, "report": report, "problem": problem}
+            given["evidence"] = task.evidence_for("reflector", self._gathered)
             with suppress(OutputInvalid, OutputTruncated):
-                opinion = await crew.ask(
+                opinion = await task.ask(
                     f"{self._name}/reflect", "reflector", reports.REFLECT, given, reports.OPINION
                 )
                 if problem or not opinion["good_enough"]:
@@ -224,31 +213,31 @@ class Attempt(Aide):
         return problem
 
     async def _research(self) -> list[Json]:
-        crew, options = self._crew, self._crew.work.retrieve
-        if options is None and crew.effort.research == "none":
+        task, options = self._task, self._task.work.retrieve
+        if options is None and task.effort.research == "none":
             return []
         options = options or PromptRetrieve(
-            limit=5, budget=CharBudget(chars=crew.room("executor") // 8)
+            limit=5, budget=CharBudget(chars=task.room("executor") // 8)
         )
-        query = options.query or f"{self._card.objective}\n{crew.work.goal}"[:MAX_QUERY_CHARS]
-        spec = crew.work.model_copy(
+        query = options.query or f"{self._card.objective}\n{task.work.goal}"[:MAX_QUERY_CHARS]
+        spec = task.work.model_copy(
             update={"retrieve": options.model_copy(update={"query": query})}
         )
-        return await retrieved(
-            crew.run, f"{self._name}/retrieval", spec, crew.context.home.workspace
+        return await retrieve_passages(
+            task.run, f"{self._name}/retrieval", spec, task.context.workspace
         )
 
     async def _new_guidance(self, name: str) -> list[str]:
         async def count() -> int:
-            await self._crew.take_guidance()
-            return len(self._crew.board.guidance)
+            await self._task.take_guidance()
+            return len(self._task.board.guidance)
 
-        start, self._guided = self._guided, await self._crew.run.step(name, count)
-        return [guidance.text for guidance in self._crew.board.guidance[start : self._guided]]
+        start, self._guided = self._guided, await self._task.run.step(name, count, is_local=True)
+        return [guidance.text for guidance in self._task.board.guidance[start : self._guided]]
 
     def _earlier_cards(self) -> list[Card]:
         """Those that it builds on: on a board its dependencies and theirs, and otherwise all."""
-        board, card = self._crew.board, self._card
+        board, card = self._task.board, self._card
         if board.strategy != "taskboard":
             return [other for other in board.cards.values() if other.id != card.id]
         ids = list(card.depends_on)
@@ -258,22 +247,17 @@ class Attempt(Aide):
             ids += [other for other in board.cards[id].depends_on if other not in ids]
         return [board.cards[id] for id in dict.fromkeys(ids)]
 
-    def _guarded(self) -> Context:
-        """A new worker repeats nothing that another one did, unless a person says so."""
-
-        async def once(call: PolicyCall) -> Ruling:
-            if call.effect != "write" or self._is_atomic(call.action):
-                return Ruling("allow")
-            write = ledger.digest(call.action, call.arguments)
-            if made := next((e for e in crew.board.evidence if e.write == write), None):
-                return Ruling("ask", f"This task has made this very call before ({made.id}).")
-            if (first := crew.writing.setdefault(write, self._card.id)) != self._card.id:
-                return Ruling("ask", f"The card {first} has asked for this very call too.")
+    async def _ask_before_repeating(self, call: PolicyCall) -> Ruling:
+        """Keep a worker from repeating another one's write, unless a person says so."""
+        if call.effect != "write" or self._is_atomic(call.action):
             return Ruling("allow")
-
-        crew, context = self._crew, self._crew.context
-        guarded = {name: replace(g, hooks=(*g.hooks, once)) for name, g in context.actions.items()}
-        return replace(context, actions=guarded)
+        write = ledger.digest(call.action, call.arguments)
+        if made := next((e for e in self._task.board.evidence if e.write == write), None):
+            return Ruling("ask", f"This task has made this very call before ({made.id}).")
+        first = self._task.writing.setdefault(write, self._card.id)
+        if first != self._card.id:
+            return Ruling("ask", f"The card {first} has asked for this very call too.")
+        return Ruling("allow")
 
     def _is_atomic(self, action: str) -> bool:
         """Only its worker knows the actions that a skill has added."""

@@ -8,14 +8,14 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from perdure.runtime.actions.discovery import expanded
+from perdure.runtime.actions.names import expand_wildcards
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.declared import describe
 from perdure.runtime.core.errors import OutputInvalid, OutputTruncated
 from perdure.runtime.core.events import StrategyChosen
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.tasks.board import Board, Card, Patch, Strategy
-from perdure.runtime.tasks.crew import Crew
+from perdure.runtime.tasks.state import TaskState
 
 _TEXTS = {"type": "array", "items": {"type": "string"}}
 _OBJECTIVE = {"type": "string", "minLength": 1}
@@ -55,70 +55,70 @@ _BOARD = (
 )
 
 
-def rounds_allowed(crew: Crew) -> int:
+def rounds_allowed(task: TaskState) -> int:
     """Guidance earns a round, or it could come too late to be followed."""
-    effort, board = crew.effort, crew.board
+    effort, board = task.effort, task.board
     usual = {"flat": effort.steps, "taskboard": effort.plans}.get(board.strategy or "", 1)
     return usual + len(board.guidance)
 
 
-async def plan(crew: Crew) -> None:
-    board, heeded = crew.board, len(crew.board.guidance)
+async def plan(task: TaskState) -> None:
+    board, heeded = task.board, len(task.board.guidance)
     cards = None
     with suppress(OutputInvalid, OutputTruncated):
         if board.strategy == "flat":
-            cards = await _next_step(crew)
+            cards = await _next_step(task)
         elif board.strategy != "direct":
-            cards = await _next_cards(crew)
+            cards = await _next_cards(task)
     if cards is None:  # a worker may still get there, with a planner that cannot plan
         cards = [_step(board, {"objective": "Reach the goal, and mend whatever is in its way."})]
     strategy = board.strategy
     if strategy is None:
-        strategy, cards = _choose(crew, cards)
-    crew.change(phase="working", strategy=strategy, cards=cards, heeded=heeded)
+        strategy, cards = _choose(task, cards)
+    task.change(phase="working", strategy=strategy, cards=cards, heeded=heeded)
 
 
-async def _next_step(crew: Crew) -> list[Card]:
+async def _next_step(task: TaskState) -> list[Card]:
     async def check(step: Json) -> str | None:
-        return _problem(crew, {"cards": [step | {"id": _step(crew.board, step).id}]})
+        return _problem(task, {"cards": [step | {"id": _step(task.board, step).id}]})
 
-    instruct = _FLAT.format(left=rounds_allowed(crew) - crew.board.round)
-    return [_step(crew.board, await _ask(crew, instruct, _STEP, check))]
+    instruct = _FLAT.format(left=rounds_allowed(task) - task.board.round)
+    return [_step(task.board, await _ask(task, instruct, _STEP, check))]
 
 
-async def _next_cards(crew: Crew) -> list[Card]:
+async def _next_cards(task: TaskState) -> list[Card]:
     async def check(proposal: Json) -> str | None:
-        if len(crew.board.cards.keys() | {c["id"] for c in proposal["cards"]}) > crew.effort.cards:
-            return f"The board may hold {crew.effort.cards} cards in all."
-        return _problem(crew, proposal) if proposal["cards"] else "There must be a card to work on."
+        if len(task.board.cards.keys() | {c["id"] for c in proposal["cards"]}) > task.effort.cards:
+            return f"The board may hold {task.effort.cards} cards in all."
+        return _problem(task, proposal) if proposal["cards"] else "There must be a card to work on."
 
     return _cards(
-        crew.board, await _ask(crew, _BOARD.format(most=crew.effort.cards), _CARDS, check)
+        task.board, await _ask(task, _BOARD.format(most=task.effort.cards), _CARDS, check)
     )
 
 
-def _choose(crew: Crew, cards: list[Card]) -> tuple[Strategy, list[Card]]:
+def _choose(task: TaskState, cards: list[Card]) -> tuple[Strategy, list[Card]]:
     """`auto` has asked for a board, which costs no call of its own."""
     strategy: Strategy = "taskboard"
     reason = f"The plan has {len(cards)} cards."
     if len(cards) == 1:
         strategy, reason = "flat", "The plan is a single step."
         cards = [cards[0].model_copy(update={"required": False})]
-    crew.journal.emit(StrategyChosen(strategy=strategy, reason=reason))
+    task.journal.emit(StrategyChosen(strategy=strategy, reason=reason))
     return strategy, cards
 
 
-async def _ask(crew: Crew, instruct: str, schema: Json, check: Validator) -> Json:
-    board, granted = crew.board, crew.context.actions
-    names = expanded(crew.work.all_actions, granted)
+async def _ask(task: TaskState, instruct: str, schema: Json, check: Validator) -> Json:
+    board, granted = task.board, task.context.actions
+    names = expand_wildcards(task.work.all_actions, granted)
     said = {"id", "objective", "depends_on", "required", "status", "setbacks", "summary"}
-    given = crew.brief() | {
+    given = task.brief() | {
         "actions": {name: granted[name].pinned.description[:200] for name in names},
         "cards": [_short(card.model_dump(include=said)) for card in board.cards.values()][-30:],
         "obstacles": board.obstacles,
-        "evidence": crew.evidence_for("planner", [e for e in board.evidence if e.kind != "input"]),
+        "evidence": task.evidence_for("planner", [e for e in board.evidence if e.kind != "input"]),
     }
-    return await crew.ask(
+    return await task.ask(
         f"plan/{board.round + 1}", "planner", instruct, given, schema, check=check
     )
 
@@ -149,10 +149,10 @@ def _cards(board: Board, proposal: Json) -> list[Card]:
     return cards + [card.model_copy(update={"status": "skipped"}) for card in dropped]
 
 
-def _problem(crew: Crew, proposal: Json) -> str | None:
+def _problem(task: TaskState, proposal: Json) -> str | None:
     try:
-        crew.board.check(
-            Patch(base_revision=crew.board.revision, cards=_cards(crew.board, proposal))
+        task.board.check(
+            Patch(base_revision=task.board.revision, cards=_cards(task.board, proposal))
         )
     except ValueError as error:
         return describe(error.errors()) if isinstance(error, ValidationError) else str(error)

@@ -12,7 +12,8 @@ from collections.abc import Collection
 
 from perdure.runtime.agent import attachments
 from perdure.runtime.agent.attachments import TextFile
-from perdure.runtime.agent.loop import Context, Role
+from perdure.runtime.agent.loop import Role
+from perdure.runtime.context import ExecutionContext
 from perdure.runtime.core import codec
 from perdure.runtime.core.codec import Json
 from perdure.runtime.core.errors import Failure, OutputInvalid, OutputTruncated
@@ -21,32 +22,32 @@ from perdure.runtime.core.records import Error, Outcome
 from perdure.runtime.request import Work
 from perdure.runtime.tasks import cards, ledger, planner, reports, verifier
 from perdure.runtime.tasks.board import Board, Card
-from perdure.runtime.tasks.crew import Crew
 from perdure.runtime.tasks.effort import Effort
+from perdure.runtime.tasks.state import TaskState
 
 ANSWER = "answer"
 """The step under which every round's final response streams."""
 _STUDY = "Find out what the goal will need, from what you can read. Change nothing."
 
 
-async def pursue(
-    context: Context, work: Work, effort: Effort, inherited: Collection[str] = ()
+async def run_task(
+    context: ExecutionContext, work: Work, effort: Effort, inherited: Collection[str] = ()
 ) -> Outcome:
     journal, patches = context.run.journal, list[Json]()
     await journal.load(["board"])
     while (patch := journal.get(f"board/{len(patches) + 1}")) is not None:
         patches.append(patch)
-    crew = Crew(context, work, effort, board := Board.of(work, patches), inherited)
+    task = TaskState(context, work, effort, board := Board.of(work, patches), inherited)
     try:
         while board.phase != "ended":
-            await crew.take_guidance()
-            await advance(crew)
+            await task.take_guidance()
+            await advance(task)
     except Failure as failure:
-        files = await crew.read_back("readback/last", [each.path for each in board.artifacts])
-        crew.change(
+        files = await task.read_back("readback/last", [each.path for each in board.artifacts])
+        task.change(
             artifacts=[file for file, _ in files], obstacles=[failure.message, *board.obstacles]
         )
-        _withdraw_answer(crew)
+        _withdraw_answer(task)
         raise
     if board.obstacles:
         message = f"The task was not accepted. {' '.join(board.obstacles)}"
@@ -54,16 +55,14 @@ async def pursue(
     return Outcome(**board.answer, task=board.summary(accepted=True))
 
 
-async def advance(crew: Crew) -> None:
-    """Through the phase that the board is in."""
-    await _PHASES[crew.board.phase](crew)
+async def advance(task: TaskState) -> None:
+    """Take the task through the phase that its board is in."""
+    await _PHASES[task.board.phase](task)
 
 
-async def _start(crew: Crew) -> None:
-    work, context = crew.work, crew.context
-    await crew.journal.load(["attachment"])
-    fetch, workspace = context.installation.fetch, context.home.workspace
-    attached = await attachments.load(crew.run, "", work.attachments, fetch, workspace)
+async def _start(task: TaskState) -> None:
+    work, context = task.work, task.context
+    attached = await attachments.load(context, "", work.attachments)
     said = "\n".join(codec.as_text(slot) for slot in (work.info, work.input) if slot is not None)
     given = [ledger.seen(said, id="input", kind="input", title="what was given")] if said else []
     given += [
@@ -72,26 +71,26 @@ async def _start(crew: Crew) -> None:
         if isinstance(file, TextFile)
     ]
     study = []
-    if crew.effort.research == "card":
+    if task.effort.research == "card":
         study.append(Card(id=cards.RESEARCH, objective=_STUDY, required=False))
-    crew.change(phase="planning", evidence=given, cards=study)
+    task.change(phase="planning", evidence=given, cards=study)
 
 
-async def _plan(crew: Crew) -> None:
-    await cards.work(crew)  # the research, if there is any
-    await planner.plan(crew)
+async def _plan(task: TaskState) -> None:
+    await cards.run_cards(task)  # the research, if there is any
+    await planner.plan(task)
 
 
-async def _work(crew: Crew) -> None:
-    await cards.work(crew)
-    crew.change(phase="verifying")
+async def _work(task: TaskState) -> None:
+    await cards.run_cards(task)
+    task.change(phase="verifying")
 
 
-async def _verify(crew: Crew) -> None:
-    board = crew.board
+async def _verify(task: TaskState) -> None:
+    board = task.board
     wanted = [each.path for each in board.artifacts]
-    others = [path for path in await crew.own_files(f"own/{board.round}") if path not in wanted]
-    files = await crew.read_back(f"readback/{board.round}", others + wanted)
+    others = [path for path in await task.own_files(f"own/{board.round}") if path not in wanted]
+    files = await task.read_back(f"readback/{board.round}", others + wanted)
     artifacts = [file for file, _ in files[len(others) :]]
     fresh = [
         e.model_copy(update={"id": f"file{n}@{board.round}"}) for n, (_, e) in enumerate(files, 1)
@@ -99,23 +98,23 @@ async def _verify(crew: Crew) -> None:
     obstacles, answer = verifier.guards(board, artifacts), None
     if not obstacles:
         try:
-            answer = await _answer(crew, fresh)
-            fresh.append(_as_evidence(crew, answer))
+            answer = await _answer(task, fresh)
+            fresh.append(_as_evidence(task, answer))
         except (OutputInvalid, OutputTruncated) as failure:
             obstacles.append(f"There is no usable final response. {failure}")
     earlier = [each for each in board.evidence if each.kind != "answer" or answer]
-    judged, fingerprints = await verifier.verify(crew, earlier + fresh)
+    judged, fingerprints = await verifier.verify(task, earlier + fresh)
     criteria = (board.criteria | {each.id: each for each in judged}).values()
     obstacles += [
         f"{c.id} ({c.text[:200]}) is not met: {c.reason}" for c in criteria if c.status != "met"
     ]
-    await crew.take_guidance()
+    await task.take_guidance()
     if not obstacles and len(board.guidance) > board.heeded:
         obstacles.append("New guidance has not been followed yet.")
     if obstacles:
-        _withdraw_answer(crew)
-    goes_on = obstacles and board.round < planner.rounds_allowed(crew)
-    crew.change(
+        _withdraw_answer(task)
+    goes_on = obstacles and board.round < planner.rounds_allowed(task)
+    task.change(
         phase="planning" if goes_on else "ended",
         artifacts=artifacts,
         evidence=fresh,
@@ -126,29 +125,29 @@ async def _verify(crew: Crew) -> None:
     )
 
 
-async def _answer(crew: Crew, files: list[ledger.Evidence]) -> Outcome:
-    board = crew.board
+async def _answer(task: TaskState, files: list[ledger.Evidence]) -> Outcome:
+    board = task.board
     done = [card for card in board.cards.values() if card.summary is not None]
     cited = {id for card in done for claim in card.claims for id in claim.evidence}
     evidence = [each for each in board.evidence if each.id in cited and each.kind != "readback"]
-    given = crew.brief() | {
+    given = task.brief() | {
         "cards": {card.id: card.summary for card in done},
         "claims": [claim.claim for card in done for claim in card.claims][-60:],
         "obstacles": board.obstacles,
-        "evidence": crew.evidence_for("finalizer", evidence + files),
+        "evidence": task.evidence_for("finalizer", evidence + files),
     }
     role = Role(f"{ANSWER}/{board.round}/", ANSWER, stage="finalizer")
-    return await crew.perform(role, reports.ANSWER, given, crew.work.output)
+    return await task.perform(role, reports.ANSWER, given, task.work.output)
 
 
-def _as_evidence(crew: Crew, answer: Outcome) -> ledger.Evidence:
-    text, id = answer.text or "", f"answer@{crew.board.round}"
-    return ledger.seen(text, crew.most_verified, id=id, kind="answer", title=ANSWER, names=[ANSWER])
+def _as_evidence(task: TaskState, answer: Outcome) -> ledger.Evidence:
+    text, id = answer.text or "", f"answer@{task.board.round}"
+    return ledger.seen(text, task.most_verified, id=id, kind="answer", title=ANSWER, names=[ANSWER])
 
 
-def _withdraw_answer(crew: Crew) -> None:
-    if crew.board.phase == "verifying":
-        crew.journal.emit(StreamReset(step=ANSWER, reason="not_accepted"))
+def _withdraw_answer(task: TaskState) -> None:
+    if task.board.phase == "verifying":
+        task.journal.emit(StreamReset(step=ANSWER, reason="not_accepted"))
 
 
 _PHASES = {"starting": _start, "planning": _plan, "working": _work, "verifying": _verify}

@@ -13,8 +13,8 @@ from perdure.runtime.core.errors import OutputInvalid, OutputTruncated
 from perdure.runtime.core.records import Criterion, Deliverable
 from perdure.runtime.tasks import ledger, reports
 from perdure.runtime.tasks.board import Board
-from perdure.runtime.tasks.crew import Crew
 from perdure.runtime.tasks.ledger import Evidence
+from perdure.runtime.tasks.state import TaskState
 
 MIN_QUOTE = 8
 """Letters and digits, unless it is the whole of what it quotes."""
@@ -36,9 +36,11 @@ def guards(board: Board, artifacts: Sequence[Deliverable]) -> list[str]:
     return files + cards
 
 
-async def verify(crew: Crew, evidence: list[Evidence]) -> tuple[list[Criterion], dict[str, str]]:
+async def verify(
+    task: TaskState, evidence: list[Evidence]
+) -> tuple[list[Criterion], dict[str, str]]:
     """New verdicts, for just those criteria whose inputs have changed, and their fingerprints."""
-    board, evidence = crew.board, _current(evidence)
+    board, evidence = task.board, _current(evidence)
     dirty = {
         id: criterion
         for id, criterion in board.criteria.items()
@@ -46,10 +48,10 @@ async def verify(crew: Crew, evidence: list[Evidence]) -> tuple[list[Criterion],
     }
     judged: list[Criterion] = []
     overruled: dict[str, str] = {}
-    for number in range(1, crew.effort.repairs + 2):
+    for number in range(1, task.effort.repairs + 2):
         if not dirty:
             break
-        verdicts = await _ask(crew, f"verify/{board.round}/{number}", dirty, overruled, evidence)
+        verdicts = await _ask(task, f"verify/{board.round}/{number}", dirty, overruled, evidence)
         for id, criterion in list(dirty.items()):
             try:
                 judged.append(_upheld(criterion, verdicts.get(id), evidence))
@@ -67,30 +69,30 @@ async def verify(crew: Crew, evidence: list[Evidence]) -> tuple[list[Criterion],
 
 
 async def _ask(
-    crew: Crew,
+    task: TaskState,
     name: str,
     dirty: dict[str, Criterion],
     overruled: dict[str, str],
     evidence: list[Evidence],
 ) -> dict[str, Json]:
-    cards = crew.board.cards.values()
+    cards = task.board.cards.values()
     claims = [claim for card in cards for claim in card.claims]
     withdrawn = [claim for card in cards for claim in card.withdrawn]
     cited = {id for claim in claims for id in claim.evidence}
     # With too much to show, the start of this order is left out.
     ordered = sorted(evidence, key=lambda e: (e.kind in ("readback", "answer"), e.id in cited))
     given = {
-        "goal": crew.work.goal,
+        "goal": task.work.goal,
         "criteria": {id: criterion.text for id, criterion in dirty.items()},
         "claims": [claim.model_dump(exclude_defaults=True) for claim in claims[-60:]],
         "claims_that_found_no_evidence": withdrawn[-20:],
-        "evidence": crew.evidence_for("verifier", ordered),
+        "evidence": task.evidence_for("verifier", ordered),
         "why_your_last_verdicts_were_refused": {
             id: overruled[id] for id in dirty if id in overruled
         },
     }
     with suppress(OutputInvalid, OutputTruncated):
-        answer = await crew.ask(name, "verifier", reports.VERIFY, given, reports.VERDICTS)
+        answer = await task.ask(name, "verifier", reports.VERIFY, given, reports.VERDICTS)
         # Of two verdicts on one criterion, the doubt stands.
         return {v["criterion"]: v for v in sorted(answer["verdicts"], key=lambda v: not v["met"])}
     return {}

@@ -8,7 +8,7 @@ from functools import partial
 from perdure.resources.skills.kits import Outfitter, Workshop
 from perdure.resources.skills.packages import SourceFailed
 from perdure.runtime.actions.action import ResourceUnavailable
-from perdure.runtime.durable.run import patiently
+from perdure.runtime.core.backoff import retry_on_outage
 from perdure.runtime.skills.document import read_skill_document
 from perdure.runtime.skills.skill import Kit, Pin, Skill, SkillFile
 from perdure.services.skills.sources import ConfiguredSource, skill_of
@@ -71,7 +71,7 @@ class Library:
         skill = await self._find(pin)
         await self._require_trust(pin)
         try:
-            await patiently(partial(self._holdings.complete, pin, skill))
+            await retry_on_outage(partial(self._holdings.complete, pin, skill))
         except SourceFailed as error:
             raise ResourceUnavailable(error.message, "Run `perdure doctor`.") from None
         return skill
@@ -94,16 +94,16 @@ class Library:
         return skill.model_copy(update={"shell_commands": document.shell_commands})
 
     async def _find(self, pin: Pin) -> Skill:
-        if (skill := await patiently(partial(self._holdings.find, pin))) is None:
+        if (skill := await retry_on_outage(partial(self._holdings.find, pin))) is None:
             cause = f"The skill {pin.name} is not here at the revision {pin.revision[:12]}."
             raise ResourceUnavailable(cause, "Install it, or configure its source again.")
         return skill
 
     async def _require_trust(self, pin: Pin) -> None:
-        if not await patiently(partial(self._holdings.trusters, [pin])):
+        if not await retry_on_outage(partial(self._holdings.trusters, [pin])):
             cause = f"The skill {pin.name} is no longer trusted."
             raise ResourceUnavailable(cause, "An admin can trust it again.")
 
     async def _contents(self, pin: Pin, files: Collection[SkillFile]) -> Mapping[str, bytes]:
         digests = [file.digest for file in files]
-        return await patiently(partial(self._holdings.shelf(pin.shelf).files, digests))
+        return await retry_on_outage(partial(self._holdings.shelf(pin.shelf).files, digests))

@@ -1,0 +1,83 @@
+"""Plugins' handlers, as `call` steps see them. They run as actions, with the same guarantees."""
+
+import copy
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from perdure.runtime.actions.action import ActionSpec, CallContext
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+
+CHANGES = "$changes"
+"""The key under which a handler's record holds its changes, beside its `value`."""
+
+
+class Change(NamedTuple):
+    """What a step does to its flow. `output` is the value of `steps.KEY`."""
+
+    op: Literal["set", "append", "unset", "emit", "publish", "output", "fields"]
+    key: str
+    value: Json = None
+
+    @property
+    def is_to_state(self) -> bool:
+        return self.op in ("set", "append", "unset")
+
+
+class StepContext:
+    """A handler's changes are made together when it returns, and not at all if it raises."""
+
+    def __init__(self, seen: dict[str, Json], arguments: dict[str, Json], call: CallContext):
+        self._seen = seen
+        self.arguments: dict[str, Json] = copy.deepcopy(arguments)
+        self.call = call
+        self.changes: list[Change] = []
+
+    @cached_property
+    def value(self) -> Json:
+        return copy.deepcopy(self._seen["value"])
+
+    @cached_property
+    def input(self) -> Json:
+        return copy.deepcopy(self._seen["input"])
+
+    @cached_property
+    def state(self) -> dict[str, Json]:
+        """A copy, as it was when the handler began. Change it with `set`, `append` and `unset`."""
+        state: dict[str, Json] = copy.deepcopy(self._seen["state"])
+        return state
+
+    def set(self, key: str, value: object) -> None:
+        self.changes.append(Change("set", _text(key), _json(value)))
+
+    def append(self, key: str, value: object) -> None:
+        self.changes.append(Change("append", _text(key), _json(value)))
+
+    def unset(self, key: str) -> None:
+        self.changes.append(Change("unset", _text(key)))
+
+    def emit(self, signal: str, value: object = None) -> None:
+        self.changes.append(Change("emit", _text(signal), _json(value)))
+
+    def publish(self, value: object) -> None:
+        self.changes.append(Change("publish", "", _json(value)))
+
+
+@dataclass(frozen=True)
+class Handler:
+    spec: ActionSpec
+    run: Callable[[StepContext], Awaitable[Json]]
+    """Raises as an action's `Invoke` does."""
+    can_stop: bool
+
+
+def _text(name: object) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"a key or a signal is named by text, not by {name!r}")
+    return name
+
+
+def _json(value: object) -> Json:
+    return codec.loads_untrusted(codec.encode(value))

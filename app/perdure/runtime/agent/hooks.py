@@ -1,0 +1,67 @@
+"""The one way to add to the agent loop without changing it.
+
+A replay calls a hook again, so whatever it could see differently then, it must journal.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from perdure.runtime.actions.action import Granted
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.messages import Message, ToolCall
+from perdure.runtime.core.paths import Segments
+from perdure.runtime.core.records import ActionRecord
+
+
+@dataclass(frozen=True)
+class CallResult:
+    """One call that the model asked for, and what came of it."""
+
+    call: ToolCall
+    record: ActionRecord
+    result: Message
+    """What the model is shown. A hook may change its text."""
+
+
+class Toolset(Protocol):
+    """An agent's actions."""
+
+    def offer(self, granted: Granted) -> None:
+        """Give the model one more action, from its next turn on."""
+
+    def find(self, action: str) -> Granted | None:
+        """Return an action that the model has been given."""
+
+    async def call(self, step: str, granted: Granted) -> ActionRecord:
+        """Call an action with no arguments for the agent, under its policies and hooks."""
+
+
+class AgentHook:
+    """Override the methods that you need. They are listed in the order in which they are called."""
+
+    def wrap_action(self, action: Granted) -> Granted:
+        """Return the action as this agent should have it, such as with one more policy."""
+        return action
+
+    async def on_start(self, toolset: Toolset) -> Mapping[str, str]:
+        """Return sections for the first prompt, by title."""
+        return {}
+
+    def on_field(self, segments: Segments, value: Json) -> None:
+        """Hear of a finished field of the answer, when clients do. It is provisional."""
+
+    def on_reset(self) -> None:
+        """Hear that the fields so far were withdrawn."""
+
+    async def before_call(self, action: Granted) -> None:
+        """Run before a call, which waits for this."""
+
+    def after_call(self, record: ActionRecord) -> None:
+        """Run as soon as one call has ended."""
+
+    async def after_turn(
+        self, toolset: Toolset, step: str, results: Sequence[CallResult]
+    ) -> list[Message]:
+        """Return messages to follow a turn's results. Compaction never drops them."""
+        return []

@@ -1,0 +1,189 @@
+"""An agent's skills: their cards, then their instructions and actions, then their files.
+
+Journal entries. UNDER is `PREFIX/skills`, or `TURN/skills` for a skill that the model chose:
+
+    UNDER                       that the cards, or a turn's readings, were announced
+    UNDER/NAME/body             a required skill's instructions
+    UNDER/NAME/kit              the specs of its scripts, shell and connectors
+    UNDER/NAME/connect/N        the action call that lists its Nth MCP server's tools
+    UNDER/NAME/mounted          that its actions were announced
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from perdure.runtime.actions.action import Action, ActionSpec, Granted, ResourceUnavailable
+from perdure.runtime.actions.artifacts import READER
+from perdure.runtime.actions.names import is_among
+from perdure.runtime.agent.hooks import AgentHook, CallResult, Toolset
+from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.context import ExecutionContext
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import Failure
+from perdure.runtime.core.events import (
+    Event,
+    SkillDisclosed,
+    SkillMounted,
+    SkillOffered,
+    SkillWithheld,
+)
+from perdure.runtime.core.messages import Message
+from perdure.runtime.core.records import ActionRecord
+from perdure.runtime.skills.reading import READ_SKILL, Reader, body_of
+from perdure.runtime.skills.skill import Kit, Pin
+
+_CHOOSE = (
+    f"If one of these skills fits the job, call {READ_SKILL} with its name before you start, and "
+    "follow its instructions."
+)
+
+
+class SkillsHook(AgentHook):
+    def __init__(
+        self, context: ExecutionContext, spec: AgentSpec, prefix: str, *, may_act: bool
+    ) -> None:
+        """Unless they `may_act`, as for a planner, its skills are only read."""
+        skills = context.skills
+        self._context = context
+        self._run = context.run
+        self._library = skills.library
+        self._spec = spec
+        self._prefix = prefix
+        self._may_act = may_act
+        self._pins = {pin.name: pin for pin in map(skills.pins.__getitem__, spec.skills)}
+        self._in_use: set[str] = set()
+        self._reader = Reader(self._pins, self._library, self._in_use, spec.max_skill_chars)
+
+    async def on_start(self, toolset: Toolset) -> Mapping[str, str]:
+        under, pins = f"{self._prefix}skills", self._pins.values()
+        reader = self._granted(READ_SKILL, self._reader.action.spec, self._reader.action)
+        if self._spec.skills_mode == "model_decision":
+            toolset.offer(reader)
+            await self._announce(under, [SkillOffered(**_about(pin)) for pin in pins])
+            cards = [{"name": pin.name, "description": pin.card.description} for pin in pins]
+            return {"SKILLS": "\n".join([_CHOOSE, *map(codec.dumps, cards)])}
+        sections = {}
+        for pin in pins:
+            step = f"{under}/{pin.name}/body"
+            body = await self._run.step(step, partial(self._require, step, pin))
+            parts = [body["instructions"]]
+            if body["files"]:
+                toolset.offer(reader)
+                parts.append(f"Its files, for {READ_SKILL}: {codec.dumps(body['files'])}")
+            parts += await self._equip(toolset, under, pin)
+            sections[f"SKILL {pin.name}"] = "\n\n".join(parts)
+        return sections
+
+    async def after_turn(
+        self, toolset: Toolset, step: str, results: Sequence[CallResult]
+    ) -> list[Message]:
+        readings = [each for each in results if each.record.action == READ_SKILL]
+        events = [event for each in readings if (event := self._event_of(each.record))]
+        await self._announce(f"{step}/skills", events)
+        shown = [event for event in events if isinstance(event, SkillDisclosed)]
+        self._reader.settle(sum(event.chars for event in shown if event.path))
+        notes = []
+        for event in shown:
+            if event.skill not in self._in_use:
+                said = await self._equip(toolset, f"{step}/skills", self._pins[event.skill])
+                if said:
+                    notes.append("\n".join([f"[SKILL {event.skill}]", *said]))
+        return [Message(role="user", text="\n\n".join(notes))] if notes else []
+
+    async def _require(self, step: str, pin: Pin) -> Json:
+        try:
+            body = body_of(await self._library.open(pin))
+        except ResourceUnavailable as error:
+            self._run.journal.emit(SkillWithheld(step=step, reason=str(error), **_about(pin)))
+            raise Failure(str(error), code="skill_unavailable") from None
+        self._run.journal.emit(_disclosed(step, pin, body))
+        return body
+
+    def _event_of(self, record: ActionRecord) -> Event | None:
+        asked = record.arguments if isinstance(record.arguments, dict) else {}
+        if (pin := self._pins.get(str(asked.get("skill")))) is None:
+            return None
+        if record.error:
+            path = asked["path"] if isinstance(asked.get("path"), str) else None
+            reason = record.error.message
+            return SkillWithheld(step=record.step, path=path, reason=reason, **_about(pin))
+        return _disclosed(record.step, pin, record.result)
+
+    async def _equip(self, toolset: Toolset, under: str, pin: Pin) -> list[str]:
+        """Offer its actions. Gives what the model should be told of them."""
+        self._in_use.add(pin.name)
+        if not self._may_act:
+            return []
+        step = f"{under}/{pin.name}"
+        lacking = [name for name in pin.card.computes if not is_among(name, self._spec.actions)]
+        kit = await self._kit(pin, with_python=bool(lacking))
+        pinned = await self._run.step(f"{step}/kit", partial(_specs_of, kit), is_local=True)
+        left_out = list(pinned["left_out"])
+        granted = [self._granted(n, s, kit.actions.get(n)) for n, s in pinned["actions"].items()]
+        for number, (name, spec) in enumerate(pinned["connectors"].items(), 1):
+            connector = self._granted(name, spec, kit.connectors.get(name))
+            # A call like any other, so that policy and approval come before the server starts.
+            record = await toolset.call(f"{step}/connect/{number}", connector)
+            left_out += [f"{name}: {record.error.message}"] if record.error else []
+            for tool, listed in ({} if record.error else record.result).items():
+                current = kit.tools[name](tool) if name in kit.tools else None
+                granted.append(self._granted(tool, listed, current))
+        for each in granted:
+            toolset.offer(each)
+        names = [each.name for each in granted]
+        if names or left_out:
+            mounted = SkillMounted(actions=names, left_out=left_out, **_about(pin))
+            await self._announce(f"{step}/mounted", [mounted])
+        notes = {
+            "It adds the actions {}.": names,
+            "There is no action for {}. Work that out in code.": lacking,
+            "Not available, so say so and do not make up results: {}": left_out,
+        }
+        return [note.format(", ".join(items)) for note, items in notes.items() if items]
+
+    async def _kit(self, pin: Pin, *, with_python: bool) -> Kit:
+        try:
+            return await self._library.kit(
+                pin, auto_allow=self._spec.auto_allow, with_python=with_python
+            )
+        except ResourceUnavailable as error:
+            return Kit(left_out=[str(error)])
+
+    def _granted(self, name: str, spec: ActionSpec | Json, current: Action | None) -> Granted:
+        pinned = ActionSpec.model_validate(spec)
+        # A skill's actions face the same policies and hooks as any other of the execution's.
+        return replace(self._context.actions[READER], name=name, pinned=pinned, current=current)
+
+    async def _announce(self, step: str, events: Sequence[Event]) -> None:
+        async def emit() -> None:
+            for event in events:
+                event.step = event.step or step
+                self._run.journal.emit(event)
+
+        if events:
+            await self._run.step(step, emit, is_local=True)
+
+
+async def _specs_of(kit: Kit) -> Json:
+    return {
+        "actions": {name: action.spec.model_dump() for name, action in kit.actions.items()},
+        "connectors": {name: action.spec.model_dump() for name, action in kit.connectors.items()},
+        "left_out": kit.left_out,
+    }
+
+
+def _about(pin: Pin) -> dict[str, Json]:
+    return {"skill": pin.name, "revision": pin.revision}
+
+
+def _disclosed(step: str, pin: Pin, read: dict[str, Json]) -> SkillDisclosed:
+    return SkillDisclosed(
+        step=step,
+        path=read.get("path"),
+        chars=len(read["text" if "path" in read else "instructions"]),
+        omitted_chars=read.get("omitted_chars", 0),
+        unlisted_files=read.get("unlisted_files", 0),
+        **_about(pin),
+    )

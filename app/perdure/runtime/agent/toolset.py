@@ -1,0 +1,66 @@
+"""The actions that one agent has been given, and calling them through its hooks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from perdure.runtime.actions.action import Granted
+from perdure.runtime.actions.policy import Policy
+from perdure.runtime.agent.hooks import AgentHook
+from perdure.runtime.calls.call import call_action
+from perdure.runtime.context import ExecutionContext
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.messages import Tool, ToolCall
+from perdure.runtime.core.records import ActionRecord
+
+
+class AgentToolset:
+    def __init__(
+        self, context: ExecutionContext, policies: Sequence[Policy], hooks: Sequence[AgentHook]
+    ) -> None:
+        self._context = context
+        self._policies = policies
+        self._hooks = hooks
+        self._actions: dict[str, Granted] = {}
+        self.tools: list[Tool] = []
+        """As the model is shown them."""
+
+    def offer(self, granted: Granted) -> None:
+        if granted.name not in self._actions:
+            self._actions[granted.name] = self._restrict(granted)
+            self.tools.append(granted.pinned.as_tool(granted.name))
+
+    def find(self, action: str) -> Granted | None:
+        return self._actions.get(action)
+
+    async def call(self, step: str, granted: Granted) -> ActionRecord:
+        actions = {granted.name: self._restrict(granted)}
+        return await self._call(step, actions, granted.name, {}, for_model=False)
+
+    async def call_for_model(self, step: str, call: ToolCall) -> ActionRecord:
+        """Make a call that the model asked for, which may name no action that it has."""
+        return await self._call(step, self._actions, call.name, call.arguments, for_model=True)
+
+    def _restrict(self, granted: Granted) -> Granted:
+        granted = replace(granted, policies=(*granted.policies, *self._policies))
+        for hook in self._hooks:
+            granted = hook.wrap_action(granted)
+        return granted
+
+    async def _call(
+        self,
+        step: str,
+        actions: Mapping[str, Granted],
+        name: str,
+        arguments: Json,
+        *,
+        for_model: bool,
+    ) -> ActionRecord:
+        if name in actions:
+            for hook in self._hooks:
+                await hook.before_call(actions[name])
+        record = await call_action(
+            self._context, step, actions, name, arguments, for_model=for_model
+        )
+        for hook in self._hooks:
+            hook.after_call(record)
+        return record

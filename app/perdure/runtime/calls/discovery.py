@@ -1,0 +1,45 @@
+"""Asking MCP servers which tools they have.
+
+A plan pins what the configuration says of them. The first worker asks for the rest, and journals it
+as `tools`, so that the model is shown the same ones from then on.
+"""
+
+from collections.abc import Mapping
+
+from perdure.runtime.actions.action import ActionSpec, ResourceUnavailable
+from perdure.runtime.actions.names import EVERY, expand_wildcards, server_of
+from perdure.runtime.context import ExecutionContext
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import Failure, unknown
+from perdure.runtime.core.records import ActionRecord
+
+
+async def discover_tools(
+    context: ExecutionContext, pinned: Mapping[str, ActionSpec]
+) -> dict[str, ActionSpec]:
+    """Return the plan's actions, with those of servers filled in. Raises a Failure."""
+    wanted = {name: spec for name, spec in pinned.items() if spec.kind == "mcp"}
+    if not wanted:
+        return dict(pinned)
+
+    async def list_tools() -> Json:
+        record = ActionRecord(id="", step="tools", action="", arguments=None, status="running")
+        offered: dict[str, ActionSpec] = {}
+        try:
+            for server in dict.fromkeys(map(server_of, wanted)):
+                listing = context.open_action_context(record, "tools")
+                offered |= await context.catalog.tools(server, listing)
+        except ResourceUnavailable as error:
+            raise Failure(str(error), code=ResourceUnavailable.code) from None
+        for name in wanted.keys() - offered.keys():
+            if not name.endswith(EVERY):
+                raise Failure(unknown("action", name, offered), code="unknown_action")
+        return {name: fill_in(name, offered[name]) for name in expand_wildcards(wanted, offered)}
+
+    def fill_in(name: str, tool: ActionSpec) -> Json:
+        listed = {"description": tool.description, "parameters": tool.parameters}
+        return wanted.get(name, tool).written() | listed
+
+    tools = await context.run.step("tools", list_tools)
+    others = {name: spec for name, spec in pinned.items() if name not in wanted}
+    return others | {name: ActionSpec.model_validate(spec) for name, spec in tools.items()}

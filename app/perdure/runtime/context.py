@@ -1,0 +1,115 @@
+"""What all of an execution's steps share, and what they need of the service around them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from perdure.runtime.actions.action import Action, ActionSpec, Granted
+from perdure.runtime.actions.desk import Desk
+from perdure.runtime.actions.handlers import Handler
+from perdure.runtime.actions.policy import Hook, Policy
+from perdure.runtime.core.messages import Message
+from perdure.runtime.core.records import ActionRecord
+from perdure.runtime.core.trace import Trace
+from perdure.runtime.durable.run import Run
+from perdure.runtime.models.budget import Budget
+from perdure.runtime.models.model import Model
+from perdure.runtime.output.contract import Validator
+from perdure.runtime.skills.skill import Skills
+from perdure.runtime.workspace.workspace import Workspace
+
+
+class Download(NamedTuple):
+    content: bytes
+    media_type: str | None
+    url: str | None = None
+    """After any redirects."""
+
+
+class TenantCatalog(Protocol):
+    """A tenant's configuration as it is now. Unlike a plan, it may change during a wait."""
+
+    @property
+    def validators(self) -> Mapping[str, Validator]: ...
+
+    @property
+    def handlers(self) -> Mapping[str, Handler]: ...
+
+    @property
+    def policy(self) -> Policy: ...
+
+    @property
+    def hooks(self) -> Sequence[Hook]: ...
+
+    def models(self, alias: str | None) -> Sequence[Model]:
+        """Return the model, then its fallbacks. Raises ModelFailed if the alias is gone."""
+
+    def action(self, name: str) -> Action | None:
+        """Return the action, or None if it was removed."""
+
+    async def tools(self, server: str, desk: Desk) -> Mapping[str, ActionSpec]:
+        """List an MCP server's tools. Raises ResourceUnavailable."""
+
+    async def fetch(self, url: str) -> Download:
+        """Download a URL. Raises DownloadFailed."""
+
+
+@dataclass(frozen=True)
+class SessionHistory:
+    """The latest turns of a session, oldest first."""
+
+    turns: dict[str, list[Message]]
+    """By their executions' ids."""
+    earlier_turns: int = 0
+    earlier_chars: int = 0
+    """How many turns came before these, and their size. Those in the summary do not count."""
+    summary: str | None = None
+    summary_turn: str | None = None
+    """The id of the last turn that the summary covers."""
+
+
+class SessionAccess(Protocol):
+    """One tenant's sessions."""
+
+    def memory_of(self, session: str, turn: str | None = None) -> Workspace:
+        """Return where a session's facts are kept. With `turn`, writes need that turn to exist."""
+
+    async def turns(self, session: str, chars: int, *, since_summary: bool) -> SessionHistory:
+        """Read the latest turns that have ended, enough of them to fill so many characters."""
+
+    async def save_summary(
+        self, past: SessionHistory, turns: int, summary: str, transaction: object
+    ) -> None:
+        """Store the summary that now covers so many of those turns, unless one was deleted."""
+
+
+@dataclass(frozen=True)
+class PromptContext:
+    """What every prompt of the execution begins with, besides its own request."""
+
+    history: Sequence[Message] = ()
+    memories: Sequence[str] = ()
+    in_session: bool = False
+
+
+@dataclass(frozen=True)
+class ExecutionContext:
+    """One execution, as every step of it sees it. A part that needs less gets a changed copy."""
+
+    run: Run
+    budget: Budget
+    tenant: str
+    agent: str | None
+    """The stored agent that the execution was started with."""
+    workspace: Workspace
+    sessions: SessionAccess
+    catalog: TenantCatalog
+    skills: Skills
+    trace: Trace | None = None
+    actions: Mapping[str, Granted] = field(default_factory=dict)
+    prompt: PromptContext = field(default_factory=PromptContext)
+
+    def open_action_context(self, record: ActionRecord, name: str) -> Desk:
+        """Make the context for one try of a call, whose journal entries are under `name`."""
+        traceparent = self.trace.header(record.id) if self.trace else None
+        return Desk(self.run, self.tenant, self.workspace, record, name, traceparent)

@@ -1,0 +1,60 @@
+"""The writes made within a step, which its `on_error` reads as `error.writes`.
+
+They are kept only for a step whose `on_error` may read them. A call belongs to every step that its
+name lies under, so its result still finds its place after its branch has been cancelled.
+"""
+
+from collections.abc import Iterator
+
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.records import ActionRecord
+from perdure.runtime.flows.machine.machine import Machine
+from perdure.runtime.flows.snapshot import FlowBranch, Snapshot, Write
+
+
+def may_have_written(call: ActionRecord) -> bool:
+    # An idempotent call is tried again by itself, so an earlier try may have left.
+    is_only_try = call.effect == "write" or call.tries == 1
+    never_left = is_only_try and call.error is not None and call.error.code == "not_sent"
+    was_refused = call.status in ("error", "denied") or never_left
+    return call.effect != "read" and call.tries > 0 and not was_refused
+
+
+def as_write(call: ActionRecord, *, is_atomic: bool) -> Write | None:
+    """Describe the call as `error.writes` does, or return None if it has changed nothing."""
+    if not may_have_written(call) or (is_atomic and call.status == "cancelled"):
+        return None
+    if call.status == "success":
+        return Write(call.step, call.action, call.arguments, "success", call.result)
+    return Write(call.step, call.action, call.arguments, "unknown", None)
+
+
+def start_keeping(machine: Machine, branch: FlowBranch) -> None:
+    place = f"{branch.block}[{branch.at}]"
+    if machine.snapshot.lists_writes and place in machine.index.reading_writes:
+        machine.snapshot.writes.setdefault(machine.step_name(branch), {})
+
+
+def stop_keeping(machine: Machine, branch: FlowBranch) -> list[Json]:
+    """Forget the writes of the branch's step, and return them in the order in which they began."""
+    kept = machine.snapshot.writes.pop(machine.step_name(branch), {})
+    return [dict(vars(write)) for write in kept.values()]
+
+
+def note(snapshot: Snapshot, call: str, write: Write | None) -> None:
+    for kept in _find_lists(snapshot, call):
+        if write:
+            kept[call] = write
+        else:
+            kept.pop(call, None)
+
+
+def is_news(snapshot: Snapshot, call: str, write: Write | None) -> bool:
+    return any(kept.get(call) != write for kept in _find_lists(snapshot, call))
+
+
+def _find_lists(snapshot: Snapshot, name: str) -> Iterator[dict[str, Write]]:
+    while name:
+        if name in snapshot.writes:
+            yield snapshot.writes[name]
+        name = name.rpartition("/")[0]

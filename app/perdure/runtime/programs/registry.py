@@ -1,0 +1,15 @@
+"""Which kind of execution a plan is."""
+
+from perdure.runtime.plan import Plan
+from perdure.runtime.programs.agent import AgentProgram
+from perdure.runtime.programs.flow import FlowProgram
+from perdure.runtime.programs.memory import MemoryProgram
+from perdure.runtime.programs.program import Program
+from perdure.runtime.programs.task import TaskProgram
+
+PROGRAMS: list[type[Program]] = [MemoryProgram, TaskProgram, FlowProgram, AgentProgram]
+"""The first that matches a plan runs it."""
+
+
+def find_program(plan: Plan) -> Program:
+    return next(kind for kind in PROGRAMS if kind.matches(plan))(plan)

@@ -1,0 +1,140 @@
+"""Running parts of a recording again, and collecting where today's code would differ.
+
+What came from outside is taken from the journal: replies, results, answers and signals. What the
+code made of it is worked out again and compared: verdicts, a flow's steps, a task's board, and the
+outcome.
+"""
+
+import json
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Literal, TypeVar
+
+from perdure.runtime.context import ExecutionContext
+from perdure.runtime.core import codec
+from perdure.runtime.core.codec import Json
+from perdure.runtime.core.errors import Failure
+from perdure.runtime.core.records import Error, Execution, Outcome, Record
+from perdure.runtime.durable.journal import Drained, is_under
+from perdure.runtime.durable.run import Run
+from perdure.runtime.fork_approvals import PREFIX
+from perdure.runtime.recording.export import ExecutionExport
+from perdure.runtime.recording.offline import CALLED_OUT, ReplayJournal
+from perdure.runtime.recording.recording import Recording
+
+T = TypeVar("T")
+Aspect = Literal["verdict", "call", "result", "step", "board", "outcome", "new", "unused"]
+REPRODUCIBLE_FAILURES = ("output_invalid", "output_truncated", "task_not_accepted", "step_failed")
+"""Failures that follow from the journal. Any other came from outside, where a replay stops."""
+
+
+class Difference(Record):
+    step: str | None
+    aspect: Aspect
+    recorded: Json
+    replayed: Json
+
+
+class Replayer:
+    def __init__(
+        self,
+        export: ExecutionExport,
+        recording: Recording,
+        load_context: Callable[[Run], Awaitable[ExecutionContext]],
+    ) -> None:
+        self.export = export
+        self.execution = export.execution
+        self.recording = recording
+        self.journal = ReplayJournal(export.execution.id, recording)
+        self.is_complete = _is_complete(export.execution, recording)
+        """Whether the journal holds all that led to the execution's end."""
+        self._load_context = load_context
+        self._differences: dict[tuple[str | None, Aspect], Difference] = {}
+
+    @property
+    def differences(self) -> list[Difference]:
+        return list(self._differences.values())
+
+    def count_steps_used(self) -> int:
+        """Count the replies and action calls that were taken from the recording."""
+        calls = self.recording.calls
+        return sum(1 for name in self.journal.read if CALLED_OUT.search(name) or name in calls)
+
+    async def run(
+        self, work: Callable[[ExecutionContext], Awaitable[T]], *, must_finish: bool
+    ) -> T | Failure | None:
+        """Run `work` as a draining worker would. Return None if it needs a step that is missing."""
+        journal = self.journal
+        journal.missed = []
+        journal.written = []
+        run = Run(journal)
+        run.drain()
+
+        async def main() -> T:
+            return await work(await self._load_context(run))
+
+        result: T | Failure | None = None
+        try:
+            result = await run.drive(main())
+        except Failure as failure:
+            result = failure
+        except Drained:
+            if must_finish:
+                wanted = [*filter(CALLED_OUT.search, journal.missed), *journal.missed[-1:], None]
+                self.compare(wanted[0], "new", "not run", "would run")
+        for name, entry in journal.written:
+            if name in journal.held and not is_under(name, "board"):
+                recorded = codec.loads(journal.held[name])
+                self.compare(name, "verdict", recorded["value"], entry["value"])
+        return result
+
+    async def check_outcome(self, work: Callable[[ExecutionContext], Awaitable[Outcome]]) -> None:
+        """Run the whole program, and compare how it ends."""
+        outcome = await self.run(work, must_finish=self.is_complete)
+        if isinstance(outcome, Failure):
+            outcome = Outcome(error=Error(code=outcome.code, message=outcome.message))
+        if outcome and (self.is_complete or self._differences):
+            self.compare(None, "outcome", _summarize(self.execution), _summarize(outcome))
+
+    def check_all_used(self, prefix: str) -> None:
+        """Report the recorded replies and calls with that prefix that were not asked for."""
+        names = self._called_out
+        for name in names[bisect_left(names, prefix) : bisect_left(names, f"{prefix}\U0010ffff")]:
+            if name not in self.journal.read:
+                self.compare(name, "unused", "ran", "would not run")
+
+    def compare(self, step: str | None, aspect: Aspect, recorded: Json, replayed: Json) -> bool:
+        """Report a difference if there is one, and tell whether they are the same."""
+        # As text, because Python holds that 1 == True.
+        was = _canonical_json(recorded)
+        now = _canonical_json(replayed)
+        if was != now:
+            difference = Difference(
+                step=step, aspect=aspect, recorded=json.loads(was), replayed=json.loads(now)
+            )
+            self._differences.setdefault((step, aspect), difference)
+        return was == now
+
+    @cached_property
+    def _called_out(self) -> list[str]:
+        return sorted(filter(CALLED_OUT.search, self.journal.held))
+
+
+def _is_complete(execution: Execution, recording: Recording) -> bool:
+    if execution.error is None:
+        return execution.status == "completed"
+    renewals = (e for e in recording.entries if is_under(e.name, PREFIX) and e.is_finished)
+    if any(entry.value["status"] != "approved" for entry in renewals):
+        return False  # a fork that was not allowed to carry on
+    return execution.error.code in REPRODUCIBLE_FAILURES
+
+
+def _summarize(outcome: Outcome) -> Json:
+    if outcome.error:
+        return {"error": outcome.error.code}
+    return {"text": outcome.text, "data": outcome.data}
+
+
+def _canonical_json(value: Json) -> str:
+    return json.dumps(codec.loads(codec.encode(value)), sort_keys=True)
