@@ -4,13 +4,16 @@ COMMIT ?= HEAD
 BENCH ?= overhead
 BIN := .venv/bin
 
-.PHONY: run test lint chaos fuzz bench dump openapi constraints
+.PHONY: run test quick lint chaos fuzz bench dump openapi constraints
 
 run: .venv/.run  ## Start the service, put the example ticket through it, and stay up
 	$(BIN)/python examples/support/demo.py --port $(PORT)
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+quick: .venv/.dev  ## The tests that need no server and no download
+	$(BIN)/pytest -n 2 --dist loadfile -q -m quick $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -11,9 +11,9 @@ import sys
 import time
 from pathlib import Path
 
-from perdure.embedded.engine import Engine
+from perdure.core.documents import read_document
+from perdure.embedded.engine import LlamaEngine
 from perdure.embedded.weights import FALLBACK
-from perdure.runtime.core.documents import read_document
 from tests.rig import until
 from tests.rig.llama import Llama, fetch_engine, fetch_model
 from tests.rig.processes import Process
@@ -47,7 +47,7 @@ def compare_engines(model_name, rounds):
     print(f"{model_name} with {engine.environment['LD_PRELOAD']}")
     plain, vector = [], []
     for _ in range(rounds):
-        plain.append(measure_speed(model, Engine(engine.program)))
+        plain.append(measure_speed(model, LlamaEngine(engine.program)))
         vector.append(measure_speed(model, engine))
     for label, key in [("Prompt", "prompt_per_second"), ("Writing", "predicted_per_second")]:
         before = statistics.median(timings[key] for timings in plain)

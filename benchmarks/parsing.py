@@ -5,7 +5,7 @@ import json
 import sys
 import time
 
-from perdure.runtime.output.contract import Contract
+from perdure.runtime.output.contract import OutputContract
 from perdure.runtime.output.spec import OutputSpec
 
 FIELDS = {"text": "str", "rows": [{"id": "int", "label": "str"}]}
@@ -29,7 +29,7 @@ def answer(format, size):
 
 def seconds_to_read(format, size):
     written, data = answer(format, size)
-    reader = Contract(OutputSpec(fields=FIELDS, format=format), {}).reader()
+    reader = OutputContract(OutputSpec(fields=FIELDS, format=format), {}).reader()
     chunks = [written[at : at + 4] for at in range(0, len(written), 4)]
     gc.collect()
     started = time.process_time()

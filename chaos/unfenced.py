@@ -7,12 +7,12 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from perdure.cli.main import main
-from perdure.store import appends, executions
-from perdure.store.database import Connection
-from perdure.store.journal import PostgresJournal
-from perdure.worker.stretch import Stretch
+from perdure.db.database import Connection
+from perdure.engine.store import appends, executions
+from perdure.engine.store.journal import PostgresJournal
+from perdure.worker.runner import ExecutionRunner
 
-_store_alone, _hear = appends.store_alone, Stretch.hear
+_store_alone, _hear = appends.store_alone, ExecutionRunner.hear
 
 
 async def store_alone(connection: Connection, append: appends.Append) -> None:
@@ -23,14 +23,14 @@ async def store_alone(connection: Connection, append: appends.Append) -> None:
     )
 
 
-def hear(stretch: Stretch, job_id: int | None, mail_count: int) -> None:
+def hear(stretch: ExecutionRunner, job_id: int | None, mail_count: int) -> None:
     _hear(stretch, stretch.journal.job_id, mail_count)
 
 
 if __name__ == "__main__":
     with (
         patch.object(appends, "store_alone", store_alone),
-        patch.object(Stretch, "hear", hear),
+        patch.object(ExecutionRunner, "hear", hear),
         patch.object(PostgresJournal, "_if_ours", lambda journal, row: row),
     ):
         main()

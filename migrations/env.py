@@ -2,25 +2,19 @@
 
 import asyncio
 import os
-from importlib import import_module
-from pkgutil import iter_modules
 
 import asyncpg
 from alembic import context
 from sqlalchemy import Connection, NullPool
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from perdure.store import tables
-from perdure.store.workspace.tables import metadata
-
-for module in iter_modules(tables.__path__):  # each adds its tables to the metadata
-    import_module(f"{tables.__name__}.{module.name}")
+from perdure.db.tables import load_schema
 
 
 def run(connection: Connection) -> None:
     context.configure(
         connection=connection,
-        target_metadata=metadata,
+        target_metadata=load_schema(),
         version_table="perdure_version",
         compare_server_default=True,
         include_name=lambda name, kind, _: (

@@ -18,6 +18,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 Process.may_fork = True
+SLOW = ("tests/chaos", "tests/cli", "tests/embedded", "tests/fuzz", "tests/integrations/tools")
+"""They start programs, download something, or take seconds each."""
 
 
 @pytest.hookimpl(wrapper=True)
@@ -27,6 +29,14 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("PERDURE_TEST_NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"Skips are not allowed: {report.longrepr}"
     return report
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        uses_a_server = {"cluster", "hosted", "redis", "outside"} & set(item.fixturenames)
+        if not (uses_a_server or item.nodeid.startswith(SLOW)):
+            item.add_marker("quick")
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from perdure.runtime.core.documents import read_document
+from perdure.core.documents import read_document
 from tests.rig import assert_gapless, fields_of, of_type, until
 from tests.rig.llama import TINY_MODEL
 

@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypedDict, Unpack
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import read_as
-from perdure.runtime.core.records import InboxKind
+from perdure.core.codec import Json
+from perdure.core.models import read_as
+from perdure.core.records import InboxKind
 from perdure.runtime.request import FlowDefinition
 
 __all__ = [

@@ -20,13 +20,19 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from perdure.core.codec import Json, dumps, loads
+from perdure.core.errors import StartupError, unknown
+from perdure.core.events import EVENT_TYPES
+from perdure.core.messages import Message, ToolCall
+from perdure.core.models import StrictModel, read_as
+from perdure.core.records import Effect, Usage
 from perdure.flows import Flow
-from perdure.providers.functions import Finish, Generate, Reasoning
-from perdure.providers.provider import ProviderCall
-from perdure.readers.readers import Exporter, Reader
-from perdure.resources import contents
-from perdure.resources.functions import FunctionEndpoint, attempt, call, consult
-from perdure.resources.web.search import Engine
+from perdure.integrations.providers.functions import Finish, Generate, Reasoning
+from perdure.integrations.providers.provider import ProviderCall
+from perdure.integrations.readers.readers import Exporter, FileReader
+from perdure.integrations.tools import contents
+from perdure.integrations.tools.functions import FunctionEndpoint, attempt, call, consult
+from perdure.integrations.tools.web.search import SearchEngine
 from perdure.runtime.actions.action import (
     DAY,
     Action,
@@ -39,19 +45,20 @@ from perdure.runtime.actions.action import (
     RateLimited,
 )
 from perdure.runtime.actions.handlers import Handler, StepContext
-from perdure.runtime.actions.policy import Hook, PolicyCall, Ruling
-from perdure.runtime.core.codec import Json, dumps, loads
-from perdure.runtime.core.declared import Declared, read_as
-from perdure.runtime.core.errors import StartupError, unknown
-from perdure.runtime.core.events import EVENT_TYPES
-from perdure.runtime.core.messages import Message, ToolCall
-from perdure.runtime.core.records import Effect, Usage
+from perdure.runtime.actions.policy import PolicyCall, PolicyHook, Ruling
 from perdure.runtime.models.model import ModelFault
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.request import FlowDefinition
 from perdure.runtime.tasks.effort import Effort
 from perdure.runtime.workspace.contents import Unreadable
-from perdure.runtime.workspace.vectors import Embed, Embedded, Nearest, Rerank, Shelf, VectorStore
+from perdure.runtime.workspace.vectors import (
+    Embed,
+    Embedded,
+    Nearest,
+    Rerank,
+    VectorNamespace,
+    VectorStore,
+)
 
 __all__ = [
     "ActionFailed",
@@ -75,8 +82,12 @@ __all__ = [
     "ToolCall",
     "Unreadable",
     "Usage",
+    "VectorNamespace",
     "VectorStore",
 ]
+
+Shelf = VectorNamespace
+"""Its earlier name."""
 
 F = TypeVar("F", bound=Callable[..., object])
 H = TypeVar("H", bound=Callable[[StepContext], object])
@@ -84,7 +95,7 @@ G = TypeVar("G", bound=Generate)
 T = TypeVar("T")
 
 
-class _Named(Declared):
+class _Named(StrictModel):
     name: ActionName
 
 
@@ -100,13 +111,13 @@ class Plugin:
         self.providers: dict[str, Generate] = {}
         self.handlers: dict[str, Handler] = {}
         self.flows: dict[str, FlowDefinition] = {}
-        self.readers: dict[str, Reader] = {}
+        self.readers: dict[str, FileReader] = {}
         self.exporters: dict[str, Exporter] = {}
         self.embedders: dict[str, Embed] = {}
         self.rerankers: dict[str, Rerank] = {}
         self.vector_stores: dict[str, VectorStore] = {}
-        self.policies: dict[str, Hook] = {}
-        self.search_engines: dict[str, Engine] = {}
+        self.policies: dict[str, PolicyHook] = {}
+        self.search_engines: dict[str, SearchEngine] = {}
         self.efforts: dict[str, Effort] = {}
         self.event_hooks: dict[str, EventHook] = {}
 
@@ -208,7 +219,7 @@ class Plugin:
         """For files that end so, such as `.xlsx`. The function takes bytes and gives text."""
 
         def register(function: F) -> F:
-            read: Reader = partial(contents.read, function)
+            read: FileReader = partial(contents.read, function)
             for suffix in suffixes:
                 _add(self.readers, suffix.lower().lstrip("."), read)
             return function

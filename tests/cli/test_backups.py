@@ -12,8 +12,8 @@ import pytest
 
 from perdure.cli import archives
 from perdure.config.settings import load_settings
-from perdure.runtime.core.errors import StartupError
-from perdure.store import migrate
+from perdure.core.errors import StartupError
+from perdure.db import migrate
 from tests.rig.processes import Api, Process, environment
 from tests.rig.storage import reachable_folder, sql
 from tests.rig.workspaces import Space

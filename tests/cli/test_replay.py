@@ -8,8 +8,9 @@ import pytest
 from typer.testing import CliRunner
 
 from perdure.cli.main import app
-from perdure.runtime.core import expressions
+from perdure.core.expressions import evaluation
 from perdure.runtime.tasks import verifier
+from tests.rig import ROOT
 from tests.rig.cast import Cast, done, write
 from tests.rig.flows import APPROVAL, charge, flow, keep, lookup, note, on
 from tests.rig.processes import KEY
@@ -26,7 +27,7 @@ def configure(config, world):
     marked = ["arguments.card", "arguments.cvc", "result.token"]
     config["actions"]["bill"] = world.action("bill", {}, redact=marked)
     config["plugins"] = ["tests.rig.plugin"]
-    return {"PYTHONPATH": Path(__file__).parents[2]}
+    return {"PYTHONPATH": ROOT}
 
 
 @pytest.fixture
@@ -107,9 +108,9 @@ def test_a_change_in_how_flows_run_is_reported(api, world, replay, monkeypatch):
     assert api.finish(id)["data"]["n"] == 4
     assert (replay(id), replay.steps) == ({}, 6)
     step = api.records(id)[-1]["step"]
-    evaluate = expressions.evaluate
+    evaluate = evaluation.evaluate
     monkeypatch.setattr(
-        expressions, "evaluate", lambda text, names: evaluate(text.replace("* 2", "* 3"), names)
+        evaluation, "evaluate", lambda text, names: evaluate(text.replace("* 2", "* 3"), names)
     )
     found = replay(id, status=1)
     assert [side["arguments"] for side in found[step, "call"]] == [{"amount": 4}, {"amount": 6}]

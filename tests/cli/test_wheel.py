@@ -1,14 +1,14 @@
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
+from tests.rig import ROOT
 from tests.rig.world import says
 
 
 def test_a_wheel_serves_outside_the_checkout_with_its_migrations(spawn, world, tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
-    subprocess.run(build, cwd=Path(__file__).parents[2], check=True)
+    subprocess.run(build, cwd=ROOT, check=True)
     with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
         wheel.extractall(tmp_path / "site")
         assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"perdure"}

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from perdure.config.cors import CorsConfig
-from perdure.runtime.core.documents import read_document
+from perdure.core.documents import read_document
 from tests.rig.pages import ROOT, examples
 from tests.rig.processes import KEY
 from tests.rig.relay import relay

@@ -1,8 +1,8 @@
 import pytest
 
 from perdure.config.loading import load_config
-from perdure.runtime.core.documents import read_document
-from perdure.runtime.core.errors import StartupError
+from perdure.core.documents import read_document
+from perdure.core.errors import StartupError
 
 TEXT = "agents:\n  a:\n    system: |\n      Café\n      no\n"
 

@@ -4,7 +4,7 @@ import shlex
 import pytest
 from playwright.sync_api import Error, expect
 
-from tests.api.issuer import CLIENT, Issuer
+from tests.features.access.issuer import CLIENT, Issuer
 from tests.rig import browser as rig
 from tests.rig.cast import Cast
 from tests.rig.processes import KEY, Process

@@ -1,17 +1,16 @@
 """What can be checked of every page without running it."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-from perdure.cli.evaluation.cases import Cases
+from perdure.cli.evaluation.cases import EvalFile
 from perdure.config.loading import load_config
 from perdure.config.schema import Config
-from perdure.runtime.core.documents import read_document
+from perdure.core.documents import read_document
 from perdure.runtime.request import ExecutionRequest, FlowDefinition
+from tests.rig import ROOT
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "skills/perdure/SKILL.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -48,7 +47,7 @@ def test_every_configuration_and_flow_is_valid(block, tmp_path):
     if "triggers" in document:
         assert FlowDefinition.model_validate(document).triggers
     elif "cases" in document:
-        assert Cases.model_validate(document).cases
+        assert EvalFile.model_validate(document).cases
     elif document.keys() <= ExecutionRequest.model_fields.keys() - Config.model_fields.keys():
         assert ExecutionRequest.model_validate(document).written()
     else:

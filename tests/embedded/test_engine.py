@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from perdure.config.settings import load_settings
-from perdure.embedded.engine import NEEDS_KERNELS, Engine, find_engine
+from perdure.embedded.engine import NEEDS_KERNELS, LlamaEngine, find_engine
 from tests.rig import until
 from tests.rig.llama import TINY_MODEL, Llama, fetch_engine, fetch_model
 from tests.rig.processes import environment
@@ -54,7 +54,7 @@ def test_the_kernels_compute_what_llama_cpp_s_own_do(tmp_path):
     subprocess.run([*command, fetch_model(), mixed, "q8_0"], check=True, capture_output=True)
 
     tokens, probabilities = continue_prompt(mixed, engine)
-    plain_tokens, plain_probabilities = continue_prompt(mixed, Engine(engine.program))
+    plain_tokens, plain_probabilities = continue_prompt(mixed, LlamaEngine(engine.program))
     assert tokens == plain_tokens == [" Thursday", ",", " Friday", ","]
     assert probabilities == pytest.approx(plain_probabilities, abs=0.03)
 
@@ -98,5 +98,5 @@ async def test_a_cache_that_holds_the_engine_without_kernels_is_not_used(tmp_pat
 
 async def test_the_operator_s_program_is_run_as_it_is(tmp_path):
     variables = {"PERDURE_LLAMA_SERVER": "/opt/llama-server", "PERDURE_CACHE_DIR": str(tmp_path)}
-    assert await find_engine(load_settings(variables)) == Engine(Path("/opt/llama-server"))
+    assert await find_engine(load_settings(variables)) == LlamaEngine(Path("/opt/llama-server"))
     assert not list(tmp_path.iterdir())

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from perdure.config.models import ModelConfig
+from perdure.core.errors import StartupError
 from perdure.embedded import weights
 from perdure.embedded.families import SMOLLM2, SMOLLM3
 from perdure.embedded.llama import apply_defaults
-from perdure.runtime.core.errors import StartupError
 
 WIDTH, HEADS = 64, 2
 OWN_TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}"

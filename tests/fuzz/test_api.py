@@ -18,13 +18,13 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
-from perdure.api.app import build_app
+from perdure.http.app import build_app
 from tests.rig.processes import Process
 from tests.rig.world import calls, says
 
 
 def without_nested_steps(document):
-    """Generating from a schema that refers to itself takes minutes. `tests/flows` nests them."""
+    """Generating from a schema that refers to itself takes minutes. Flows' own tests nest them."""
     schemas = document["components"]["schemas"]
     inner = {"anyOf": [{"const": {"set": {"a": 1}}}, {"type": "object"}]}
     for name in [*(kind["$ref"].rpartition("/")[2] for kind in schemas["Step"]["oneOf"]), "Case"]:

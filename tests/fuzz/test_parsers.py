@@ -13,12 +13,12 @@ from contextlib import suppress
 
 import pytest
 
-from perdure.providers.braces import Braces
-from perdure.providers.sse import EventSplitter
-from perdure.providers.thinking import ThinkSplitter
-from perdure.runtime.core import expressions
-from perdure.runtime.core.documents import read_document
-from perdure.runtime.core.paths import parse_path, path_of
+from perdure.core.documents import read_document
+from perdure.core.expressions import evaluation
+from perdure.core.paths import parse_path, path_of
+from perdure.integrations.providers.braces import Braces
+from perdure.integrations.providers.sse import EventSplitter
+from perdure.integrations.providers.thinking import ThinkSplitter
 from perdure.runtime.output.shorthand import to_schema
 from perdure.runtime.skills.document import read_skill_document
 from perdure.runtime.workspace.edits import apply_patch
@@ -102,7 +102,7 @@ def passages(text, rng):
 
 
 def expression(text, rng):
-    json.dumps(expressions.evaluate(text, {"a": {"b": [1, "x"], "c": "text"}}), allow_nan=False)
+    json.dumps(evaluation.evaluate(text, {"a": {"b": [1, "x"], "c": "text"}}), allow_nan=False)
 
 
 CASES = {
@@ -127,7 +127,7 @@ CASES = {
     ),
     "expression": (
         expression,
-        (ValueError, expressions.ExpressionFailed),
+        (ValueError, evaluation.ExpressionFailed),
         "n={{ a.b[0] + 2 * 3 if a.c[1:] in ['}}'] else a.b | map('string') | join(',') }}.",
     ),
     "skill": (

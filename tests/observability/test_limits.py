@@ -2,12 +2,12 @@ import threading
 
 import pytest
 
+from perdure.core.events import TextDelta
+from perdure.core.trace import Trace, is_traceparent
+from perdure.engine.store.event_log import number
 from perdure.observability import hooks
 from perdure.observability.metrics import MAX_LABEL_VALUES, OTHER, Bounded
 from perdure.plugins import Plugin
-from perdure.runtime.core.events import TextDelta
-from perdure.runtime.core.trace import Trace, is_traceparent
-from perdure.store.log import number
 
 
 async def test_a_slow_hook_loses_what_its_queue_cannot_hold_and_no_other_hook_does(monkeypatch):

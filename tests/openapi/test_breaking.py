@@ -1,13 +1,13 @@
 """The check that `.ci/run` makes of the OpenAPI document, tried on edits of the released one."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from openapi.breaking import breaking_changes, main
+from tests.rig import ROOT
 
-RELEASED = (Path(__file__).parents[2] / "openapi/released.json").read_text()
+RELEASED = (ROOT / "openapi/released.json").read_text()
 GONE = object()
 CREATE, LIST = "paths|/v1/executions|post", "paths|/v1/executions|get"
 STREAM = f"{CREATE}|responses|200|content|text/event-stream"

@@ -3,6 +3,9 @@
 import socket
 import time
 from collections import defaultdict
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
 
 
 def until(check, seconds=30):

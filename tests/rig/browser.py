@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
-from perdure.resources.web.chromium import _FLAGS
+from perdure.integrations.tools.web.chromium import _FLAGS
 
 PROGRAM = shutil.which("chromium")
 _FOR_DUMPING = ("--headless", "--dump-dom", "--virtual-time", "--timeout", "--proxy", "--blink")

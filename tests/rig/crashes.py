@@ -4,21 +4,21 @@ import asyncio
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from perdure.bus.bus import Bus
 from perdure.config.schema import Config
 from perdure.config.settings import load_settings
-from perdure.providers.counters import Counters
-from perdure.runtime.core.records import ENDED
+from perdure.core.records import ENDED
+from perdure.db.database import Database
+from perdure.db.listener import Listener
+from perdure.engine.bus.bus import Bus
+from perdure.engine.store import claims, executions
+from perdure.engine.store.writer import LogWriter
+from perdure.features.access.caller import Caller
+from perdure.features.catalog.service import Catalog
+from perdure.integrations.providers.counters import Counters
 from perdure.runtime.durable.journal import Fenced
 from perdure.runtime.request import ExecutionRequest
-from perdure.services.access import Caller
-from perdure.services.catalog import Catalog
-from perdure.services.services import Services
-from perdure.store import claims, executions
-from perdure.store.database import Database
-from perdure.store.listener import Listener
-from perdure.store.writer import LogWriter
-from perdure.worker.stretch import Stretch
+from perdure.services import Services
+from perdure.worker.runner import ExecutionRunner
 from perdure.worker.takeover import take_over
 
 CALLER = Caller("key", "test", "default", frozenset({"admin"}))
@@ -48,7 +48,7 @@ class Crashing:
         async with services.database.connection() as connection:
             job = (await executions.find(connection, "default", id))["job_id"]
             row = (await claims.claim(connection, {job: id}))[job]
-        stretch = Stretch(row, self.writer, services)
+        stretch = ExecutionRunner(row, self.writer, services)
         journal, cut = stretch.journal, stretch.journal.cut
 
         def cut_or_crash():

@@ -1,9 +1,8 @@
 """The examples in the docs."""
 
 import re
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from tests.rig import ROOT
 
 
 def examples(page, language):

@@ -14,8 +14,8 @@ import asyncpg
 import pytest
 
 from perdure.config.settings import load_settings
+from perdure.db import migrate
 from perdure.embedded.postgres import private_postgres
-from perdure.store import migrate
 from tests.rig import free_port, until
 
 

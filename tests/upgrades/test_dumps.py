@@ -9,7 +9,7 @@ from zipfile import ZipFile
 import asyncpg
 import pytest
 
-from perdure.store import backups, migrate
+from perdure.db import backups, migrate
 from tests.rig.storage import sql
 from tests.rig.world import says
 from tests.upgrades import story

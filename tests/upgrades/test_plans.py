@@ -7,8 +7,8 @@ from typing import get_args
 import pytest
 from pydantic import BaseModel, ValidationError
 
+from perdure.core.models import StrictModel
 from perdure.runtime import plan_defaults, stored
-from perdure.runtime.core.declared import Declared
 from perdure.runtime.plan import Plan
 from tests.upgrades.test_dumps import DUMPS
 
@@ -39,13 +39,17 @@ def test_todays_defaults_are_those_of_the_version_that_plans_are_stored_in():
         for name, field in model.model_fields.items():
             default = None if field.is_required() else field.get_default(call_default_factory=True)
             if default not in (None, "", [], {}):
-                written = default.written() if isinstance(default, Declared) else default
+                written = default.written() if isinstance(default, StrictModel) else default
                 defaults[stored.name_field(model, name)] = written
     assert defaults == plan_defaults.VERSION_1
 
 
 def test_what_a_plan_leaves_out_has_the_default_of_its_own_time():
-    former = {"Limits.max_turns": 7, "ForEachStep.concurrency": 2, "Work.on_busy": "reject"}
+    former = {
+        "Limits.max_turns": 7,
+        "ForEachStep.concurrency": 2,
+        "ExecutionSpec.on_busy": "reject",
+    }
     read = stored.build_reader(Plan, plan_defaults.VERSION_1 | former)
     each = {"for_each": [1], "steps": [{"sleep": 1}]}
     flow = {"triggers": [{"when": "start", "steps": [each]}]}

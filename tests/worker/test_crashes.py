@@ -1,9 +1,8 @@
 """One process, killed or stopped at the worst moments."""
 
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-from tests.rig import assert_gapless, of_type, text_of, until
+from tests.rig import ROOT, assert_gapless, of_type, text_of, until
 from tests.rig.storage import sql, stalled
 from tests.rig.world import Reply, calls, pieces, says
 
@@ -115,7 +114,7 @@ def test_an_execution_that_kills_workers_fails_and_its_neighbour_does_not(spawn,
     world.always = lambda seen: (
         calls(("explode", {})) if "killer" in seen.text else Reply([gate, *says("spared").frames])
     )
-    options = {"PYTHONPATH": Path(__file__).parents[2], "PERDURE_LEASE_SECONDS": 1}
+    options = {"PYTHONPATH": ROOT, "PERDURE_LEASE_SECONDS": 1}
     front, worker = (
         spawn(config, workers=0, **options).start(),
         spawn(config, command="worker", **options),

@@ -5,8 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from perdure.store import migrate, queue
-from perdure.store.consumer import MAX_DELIVERIES
+from perdure.db import migrate
+from perdure.engine.queue import jobs as queue_jobs
+from perdure.engine.queue.consumer import MAX_DELIVERIES
 from tests.rig import assert_gapless, of_type, until
 from tests.rig.flows import APPROVAL, charge, flow
 from tests.rig.storage import sql
@@ -48,7 +49,9 @@ def test_what_a_newer_release_stored_is_left_untouched_until_it_can_be_read(
     seen = api.read(f"/v1/executions/{id}")["last_event_id"]
     rewrite(server, id, *place, old, new)
     api.decide(id)
-    assert await_postponements(server, id, 2) >= timedelta(seconds=2 * queue.FIRST_POSTPONEMENT)
+    assert await_postponements(server, id, 2) >= timedelta(
+        seconds=2 * queue_jobs.FIRST_POSTPONEMENT
+    )
     left = api.read(f"/v1/executions/{id}")
     assert (left["status"], left["last_event_id"], dict(world.acted)) == ("running", seen, {})
     assert server.log.count(f"{id} is left for a newer worker") == 1

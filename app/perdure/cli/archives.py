@@ -12,16 +12,17 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 import asyncpg
 
 from perdure.config.settings import Settings
+from perdure.core.errors import StartupError
+from perdure.db import backups
 from perdure.embedded.folders import private_file
 from perdure.embedded.postgres import has_private_database, private_postgres, running_private_url
-from perdure.runtime.core.errors import StartupError
-from perdure.store import backups
 
-API_KEY, SECRET_KEY = "api.key", "secret.key"
+API_KEY = "api.key"
+SECRET_KEY = "secret.key"
 VARIABLES = {API_KEY: "PERDURE_API_KEY", SECRET_KEY: "PERDURE_SECRET_KEY"}
 
 
-class Summary(NamedTuple):
+class BackupSummary(NamedTuple):
     rows: int
     revision: str
     made_at: datetime
@@ -29,7 +30,7 @@ class Summary(NamedTuple):
     notes: list[str]
 
 
-async def back_up(settings: Settings, path: Path, with_keys: bool) -> Summary:
+async def back_up(settings: Settings, path: Path, with_keys: bool) -> BackupSummary:
     if settings.database_url:
         raise StartupError(
             "This backs up the private database, but PERDURE_DATABASE_URL is set. "
@@ -55,10 +56,10 @@ async def back_up(settings: Settings, path: Path, with_keys: bool) -> Summary:
     notes = [f"It holds {' and '.join(keys)}, so keep it secret."] if keys else []
     if SECRET_KEY not in keys:
         notes.append("It does not hold the secret key, without which stored secrets do not open.")
-    return Summary(manifest.rows, manifest.revision, manifest.made_at, list(keys), notes)
+    return BackupSummary(manifest.rows, manifest.revision, manifest.made_at, list(keys), notes)
 
 
-async def restore(settings: Settings, path: Path) -> Summary:
+async def restore(settings: Settings, path: Path) -> BackupSummary:
     with _opened(path) as archive:
         manifest = backups.read_manifest(archive)
         held = [name for name in VARIABLES if name in archive.namelist()]
@@ -78,7 +79,7 @@ async def restore(settings: Settings, path: Path) -> Summary:
                 await backups.load(url, archive, manifest, partial(_keep, keys, settings.data_dir))
     if SECRET_KEY not in keys:
         notes.append("The backup holds no secret key. Set PERDURE_SECRET_KEY to the one it had.")
-    return Summary(manifest.rows, manifest.revision, manifest.made_at, held, notes)
+    return BackupSummary(manifest.rows, manifest.revision, manifest.made_at, held, notes)
 
 
 def _opened(path: Path) -> ZipFile:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from perdure.cli.terminal import AsJson, DataDir, fail, say, say_json
-from perdure.runtime.core.errors import StartupError
+from perdure.core.errors import StartupError
 
 app = typer.Typer()
 

@@ -9,15 +9,15 @@ from pathlib import Path
 from perdure.cli.databases import scratch_settings
 from perdure.cli.process import running_services
 from perdure.config.settings import load_settings
+from perdure.core.documents import read_document
+from perdure.core.errors import Invalid
+from perdure.core.models import read_as
+from perdure.features.access.caller import DEFAULT_TENANT
+from perdure.features.catalog.service import Catalog
+from perdure.features.executions.planning import Planner
 from perdure.runtime.actions.policy import Policy
-from perdure.runtime.actions.spelling import misspellings
-from perdure.runtime.core.declared import read_as
-from perdure.runtime.core.documents import read_document
-from perdure.runtime.core.errors import Invalid
+from perdure.runtime.actions.rule_lint import misspellings
 from perdure.runtime.request import AgentDefinition, FlowDefinition
-from perdure.services.access import DEFAULT_TENANT
-from perdure.services.catalog import Catalog
-from perdure.services.planning import Planner
 
 logger = logging.getLogger(__name__)
 

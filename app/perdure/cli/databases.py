@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from perdure.config.settings import Settings, load_settings
-from perdure.embedded.apart import run_apart
+from perdure.core.errors import StartupError
+from perdure.db import migrate
 from perdure.embedded.postgres import private_postgres, running_private_url
-from perdure.runtime.core.errors import StartupError
-from perdure.store import migrate
+from perdure.embedded.subprocesses import run_apart
 
 
 @asynccontextmanager

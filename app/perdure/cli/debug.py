@@ -12,17 +12,16 @@ from typing import Any, cast
 from perdure.cli.masking import Mask
 from perdure.cli.narration import narrate
 from perdure.cli.terminal import Ticker, preview
+from perdure.core import codec
+from perdure.core.errors import Unavailable
+from perdure.core.events import LAST_EVENTS, LoggedEvent
+from perdure.core.messages import Message
+from perdure.core.redaction import HIDDEN
+from perdure.db.database import Database
+from perdure.engine.store import steps
 from perdure.observability.logs import current_execution
-from perdure.runtime.core import codec
-from perdure.runtime.core.errors import Unavailable
-from perdure.runtime.core.events import LAST_EVENTS
-from perdure.runtime.core.messages import Message
-from perdure.runtime.core.redaction import HIDDEN
-from perdure.runtime.models.model import Hear, Model, ModelRequest, Receipt, Reply
-from perdure.services.services import Services
-from perdure.store import steps
-from perdure.store.database import Database
-from perdure.store.log import Logged
+from perdure.runtime.models.model import Model, ModelRequest, OnDelta, Reply, RequestReport
+from perdure.services import Services
 
 CATCH_UP_SECONDS = 2
 _SECRET_NAME = re.compile(r"key|secret|password|authorization|credential|token(?!s)", re.I)
@@ -36,7 +35,7 @@ def attach_debug(services: Services, *, in_detail: bool) -> None:
     for alias, model in models.items():
         models[alias] = cast(Model, _Overheard(model, printer.request))
 
-    def print_events(execution_id: str, events: list[Logged]) -> None:
+    def print_events(execution_id: str, events: list[LoggedEvent]) -> None:
         with suppress(OSError):  # the terminal may have closed
             for event in events:
                 printer.event(codec.loads(event.data))
@@ -52,7 +51,7 @@ class _Overheard:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.model, name)
 
-    async def complete(self, request: ModelRequest, hear: Hear, receipt: Receipt) -> Reply:
+    async def complete(self, request: ModelRequest, hear: OnDelta, receipt: RequestReport) -> Reply:
         with suppress(OSError, Unavailable):
             await self.show(self.model.alias, request)
         return await self.model.complete(request, hear, receipt)
@@ -60,7 +59,9 @@ class _Overheard:
 
 class _Printer:
     def __init__(self, ticker: Ticker, database: Database, in_detail: bool) -> None:
-        self.ticker, self.database, self.in_detail = ticker, database, in_detail
+        self.ticker = ticker
+        self.database = database
+        self.in_detail = in_detail
         self._started = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(0))
 
     async def request(self, alias: str, request: ModelRequest) -> None:
@@ -84,7 +85,8 @@ class _Printer:
             )
 
     def event(self, event: dict[str, Any]) -> None:
-        kind, tag = event["type"], _tag(event["execution_id"])
+        kind = event["type"]
+        tag = _tag(event["execution_id"])
         if kind == "model.started":
             self._started[event["execution_id"]].release()
         elif kind == "text.delta":
@@ -93,7 +95,8 @@ class _Printer:
             self.ticker.write(f"{tag} {event['step']} reasoning", event["delta"])
         elif kind in LAST_EVENTS:
             self._started.pop(event["execution_id"], None)
-            error, status = event["execution"]["error"], event["execution"]["status"]
+            error = event["execution"]["error"]
+            status = event["execution"]["status"]
             self.ticker.line(
                 f"{tag} {status}", error["message"] if error else event["execution_id"]
             )

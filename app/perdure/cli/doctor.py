@@ -15,16 +15,16 @@ from perdure.cli.terminal import safe, say, say_json
 from perdure.config.loading import find_config, load_config
 from perdure.config.schema import Config
 from perdure.config.settings import Settings, load_settings
-from perdure.providers.counters import Counters
-from perdure.resources.pool import Resource
-from perdure.resources.sandbox.sandbox import Sandbox
+from perdure.core.errors import StartupError
+from perdure.db import migrate
+from perdure.features.catalog.service import Catalog
+from perdure.integrations.providers.counters import Counters
+from perdure.integrations.tools.pool import Resource
+from perdure.integrations.tools.sandbox.sandbox import Sandbox
 from perdure.runtime.actions.action import ResourceUnavailable
-from perdure.runtime.core.errors import StartupError
-from perdure.services.catalog import Catalog
-from perdure.store import migrate
 
 SECONDS = 1800
-Check = tuple[str, Callable[[], Awaitable[str]]]
+Diagnostic = tuple[str, Callable[[], Awaitable[str]]]
 
 
 class Finding(NamedTuple):
@@ -36,7 +36,8 @@ class Finding(NamedTuple):
 
 def run(config_file: Path | None, data_dir: Path | None, as_json: bool) -> bool:
     """Whether all is well. Raises StartupError if the configuration cannot even be read."""
-    settings, config_file = load_settings(os.environ, data_dir), find_config(config_file)
+    settings = load_settings(os.environ, data_dir)
+    config_file = find_config(config_file)
     config = load_config(config_file, os.environ)
     folder = config_file.resolve().parent if config_file else Path.cwd()
 
@@ -57,7 +58,7 @@ def run(config_file: Path | None, data_dir: Path | None, as_json: bool) -> bool:
     return asyncio.run(examine())
 
 
-def _checks(config: Config, settings: Settings, catalog: Catalog) -> Iterator[Check]:
+def _checks(config: Config, settings: Settings, catalog: Catalog) -> Iterator[Diagnostic]:
     yield "database", partial(_database, settings)
     if settings.redis_url:
         yield "redis", partial(_redis, settings.redis_url)

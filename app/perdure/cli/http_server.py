@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import uvicorn
 from starlette.types import ASGIApp
 
-from perdure.runtime.core.errors import StartupError
+from perdure.core.errors import StartupError
 
 GOODBYE_SECONDS = 2
 STALL_SECONDS = 60

@@ -12,7 +12,7 @@ from perdure import __version__
 from perdure.cli import backups, replay
 from perdure.cli.remote import executions, inbox, keys, run
 from perdure.cli.terminal import AsJson, DataDir, Exit, fail, say, say_json
-from perdure.runtime.core.errors import StartupError
+from perdure.core.errors import StartupError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(run.run)
@@ -30,7 +30,9 @@ Debug = Annotated[
     Literal["simple", "detail"] | None,
     typer.Option(help="Print prompts, replies and action calls; in detail, requests and events."),
 ]
-Files = Annotated[list[Path] | None, typer.Option(help="A YAML or JSON file. Repeatable.")]
+DefinitionFiles = Annotated[
+    list[Path] | None, typer.Option(help="A YAML or JSON file. Repeatable.")
+]
 
 
 def _print_version(asked: bool) -> None:
@@ -90,8 +92,8 @@ def init(folder: Annotated[Path, typer.Argument()] = Path(), as_json: AsJson = F
 @app.command()
 def check(
     config: ConfigFile = None,
-    agent: Files = None,
-    flow: Files = None,
+    agent: DefinitionFiles = None,
+    flow: DefinitionFiles = None,
     stored: Annotated[
         bool, typer.Option("--stored", help="Use the server's database, and what it stores.")
     ] = False,
@@ -103,7 +105,9 @@ def check(
     from perdure.cli import check
     from perdure.config.loading import find_config
 
-    config, agents, flows = find_config(config), agent or [], flow or []
+    config = find_config(config)
+    agents = agent or []
+    flows = flow or []
     if not (files := [str(path) for path in (config, *agents, *flows) if path]):
         fail("usage", "There is no perdure.yaml here, and no file was named.", as_json, Exit.USAGE)
     try:
@@ -157,7 +161,7 @@ def evaluate(
     import asyncio
 
     from perdure.cli.evaluation import report, running
-    from perdure.runtime.core import codec
+    from perdure.core import codec
 
     options = running.Options(model or (), strategy or (), runs, timeout)
     results = asyncio.run(running.evaluate_file(cases, config, options))
@@ -173,7 +177,7 @@ def evaluate(
 @app.command()
 def openapi() -> None:
     """Print the OpenAPI document."""
-    from perdure.api.app import build_app
+    from perdure.http.app import build_app
 
     print(json.dumps(build_app().openapi(), indent=2))
 

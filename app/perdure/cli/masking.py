@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.messages import Message, ToolCall
-from perdure.runtime.core.records import ActionRecord
-from perdure.runtime.core.redaction import HIDDEN, MIN_ECHO, redacted
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.messages import Message, ToolCall
+from perdure.core.records import ActionRecord
+from perdure.core.redaction import HIDDEN, MIN_ECHO, redacted
 
 
 class Mask:

@@ -4,10 +4,10 @@ from urllib.parse import urlsplit
 
 from perdure.config.loading import OLLAMA_PORT
 from perdure.config.models import ModelConfig
+from perdure.core.messages import Message, Tool
 from perdure.runtime.actions.action import ResourceUnavailable
-from perdure.runtime.core.messages import Message, Tool
 from perdure.runtime.models.model import Model, ModelRequest, Reply
-from perdure.runtime.output.contract import Contract
+from perdure.runtime.output.contract import OutputContract
 from perdure.runtime.output.spec import OutputSpec
 
 _TOOL = Tool(
@@ -34,7 +34,7 @@ async def check_model(model: Model, config: ModelConfig) -> str:
 
 
 async def _check_structured_answer(model: Model, name: str | None) -> None:
-    contract = Contract(OutputSpec.model_validate({"fields": {"status": "str"}}), {})
+    contract = OutputContract(OutputSpec.model_validate({"fields": {"status": "str"}}), {})
     text = f"The order A7 has the status shipped. What is its status?\n\n{contract.instructions()}"
     request = ModelRequest([Message(role="user", text=text)], schema=contract.schema)
     reply, _ = await _ask(model, request)

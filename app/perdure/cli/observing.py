@@ -8,20 +8,21 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from fastapi import FastAPI
 
-from perdure.api import health, metrics, problems
 from perdure.cli.http_server import HttpServer, bind, url_of
+from perdure.core.errors import StartupError
+from perdure.features.access.service import KeyService
+from perdure.http import health, metrics, problems
 from perdure.observability import logs
 from perdure.observability.hooks import Hooks
-from perdure.runtime.core.errors import StartupError
-from perdure.services.keys import Keys
-from perdure.services.services import Services
+from perdure.services import Services
 
 log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
 async def observing(services: Services) -> AsyncIterator[None]:
-    settings, observers = services.settings, services.bus.on_publish
+    settings = services.settings
+    observers = services.bus.on_publish
     async with AsyncExitStack() as stack:
         observers.append(services.metrics.observe)
         if settings.log_format == "json":
@@ -58,7 +59,8 @@ async def _serving_metrics(services: Services, port: int) -> AsyncIterator[None]
     app.include_router(health.router)
     problems.install(app)
     admin_key = settings.api_key or secrets.token_hex()  # with none, only stored keys get in
-    app.state.services, app.state.keys = services, Keys(services, admin_key)
+    app.state.services = services
+    app.state.keys = KeyService(services, admin_key)
     with bind(settings.metrics_host, port) as listener:
         server = HttpServer(app)
         serving = asyncio.create_task(server.serve([listener]))

@@ -14,8 +14,6 @@ from typing import NoReturn
 
 import uvloop
 
-from perdure.api.app import create_app
-from perdure.bus.bus import Bus
 from perdure.cli.databases import database_url
 from perdure.cli.debug import attach_debug
 from perdure.cli.http_server import HttpServer, bind, url_of
@@ -23,14 +21,16 @@ from perdure.cli.observing import observing
 from perdure.cli.reloading import Reloader
 from perdure.config.loading import find_config, load_config
 from perdure.config.settings import Settings, load_settings
+from perdure.core.errors import Invalid, StartupError
+from perdure.db.database import Database
+from perdure.db.listener import Listener
 from perdure.embedded.folders import kept_secret
+from perdure.engine.bus.bus import Bus
+from perdure.features.catalog.service import Catalog
+from perdure.http.app import create_app
+from perdure.integrations.providers.counters import Counters
 from perdure.observability import logs
-from perdure.providers.counters import Counters
-from perdure.runtime.core.errors import Invalid, StartupError
-from perdure.services.catalog import Catalog
-from perdure.services.services import Services
-from perdure.store.database import Database
-from perdure.store.listener import Listener
+from perdure.services import Services
 from perdure.worker.worker import HAND_OVER_SECONDS, Worker
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,8 @@ async def _main(
     reloader: Reloader | None,
     debug: str | None,
 ) -> NoReturn:
-    stopping, starting = asyncio.Event(), asyncio.current_task()
+    stopping = asyncio.Event()
+    starting = asyncio.current_task()
     assert starting
     _on_signals(starting.cancel)
     status = 0
@@ -94,10 +95,11 @@ async def running_services(
 ) -> AsyncIterator[tuple[Services, Listener]]:
     config = load_config(config_file, os.environ)
     async with AsyncExitStack() as stack:
-        redis, counters = None, Counters()
+        redis = None
+        counters = Counters()
         if settings.redis_url:
-            from perdure.bus.counters import SharedCounters  # slow to import, and optional
-            from perdure.bus.redis import RedisLink
+            from perdure.engine.bus.counters import SharedCounters  # slow to import, and optional
+            from perdure.engine.bus.redis import RedisLink
 
             redis = RedisLink(settings.redis_url)
             counters = SharedCounters(redis, settings.lease_seconds)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from perdure.config.loading import DEFAULT_FILES, find_config, load_config
 from perdure.config.schema import Config
-from perdure.runtime.core.errors import StartupError
+from perdure.core.errors import StartupError
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,8 @@ class Reloader:
     """Make it before the configuration is read, so that no edit falls between the two."""
 
     def __init__(self, config_file: Path | None, data_dir: Path) -> None:
-        self._file, self._data_dir = config_file, data_dir
+        self._file = config_file
+        self._data_dir = data_dir
         self._folder = config_file.resolve().parent if config_file else Path.cwd()
         self._config = Config()
         self._seen = self._look_afresh()

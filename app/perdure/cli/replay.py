@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from perdure.cli.remote.connecting import Url, connected
+from perdure.cli.remote.connecting import UrlOption, connected
 from perdure.cli.terminal import AsJson, Exit, fail, preview, safe, say, say_json
-from perdure.runtime.core.errors import Invalid, StartupError
+from perdure.core.errors import Invalid, StartupError
 
 if TYPE_CHECKING:
     from perdure.runtime.output.contract import Validator
@@ -40,7 +40,7 @@ def export(
         Literal["none", "marked", "content"],
         typer.Option(help="marked: what actions mark. content: all but names, times and usage."),
     ] = "none",
-    url: Url = None,
+    url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Save an execution as one file, for `replay`."""
@@ -93,8 +93,8 @@ def _privately(path: str, flags: int) -> int:
 
 
 def _read(file: Path) -> "ExecutionExport":
-    from perdure.runtime.core import codec
-    from perdure.runtime.core.documents import decode
+    from perdure.core import codec
+    from perdure.core.documents import decode
     from perdure.runtime.recording.export import read_export
 
     try:

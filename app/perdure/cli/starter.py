@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from perdure.config.loading import DEFAULT_FILES
-from perdure.runtime.core.errors import StartupError
+from perdure.core.errors import StartupError
 
 FILES = {
     "perdure.yaml": """\

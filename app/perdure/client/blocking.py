@@ -24,7 +24,8 @@ class _Loop:
     """On a thread of its own, so that any thread may call, even one that runs another loop."""
 
     def __init__(self, client: AsyncClient) -> None:
-        self._loop, stopping = asyncio.new_event_loop(), asyncio.Event()
+        self._loop = asyncio.new_event_loop()
+        stopping = asyncio.Event()
         loop = self._loop
 
         def serve() -> None:
@@ -62,7 +63,8 @@ class _Loop:
 
 class _Facade:
     def __init__(self, inner: Any, loop: _Loop) -> None:
-        self._inner, self._loop = inner, loop
+        self._inner = inner
+        self._loop = loop
 
 
 def _blocking(
@@ -148,7 +150,8 @@ class Client(_Facade):
     ) -> None:
         inner = AsyncClient(url, key, retries=retries, timeout=timeout)
         super().__init__(inner, loop := _Loop(inner))
-        self.inbox, self.keys = Inbox(inner.inbox, loop), Keys(inner.keys, loop)
+        self.inbox = Inbox(inner.inbox, loop)
+        self.keys = Keys(inner.keys, loop)
         self.define = Define(inner.define, loop)
 
     executions = _blocking(AsyncClient.executions)
@@ -192,7 +195,8 @@ class Request(Chain, Generic[T]):
         return self._with_output(shape, options)
 
     def start(self, idempotency_key: str | None = None) -> Run[T]:
-        inner, loop = self._client._inner, self._client._loop
+        inner = self._client._inner
+        loop = self._client._loop
         return Run(loop.call(lambda: inner._start(self, idempotency_key)), loop)
 
     def run(self, timeout: float | None = None) -> T:

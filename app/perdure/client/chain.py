@@ -87,7 +87,8 @@ class Chain:
 
     def _with_output(self, shape: Any, options: dict[str, Any]) -> Self:
         if isinstance(shape, dict):
-            adapter, output = None, {"fields": shape}
+            adapter = None
+            output = {"fields": shape}
         else:
             adapter = TypeAdapter(shape)
             output = {"schema": adapter.json_schema()}

@@ -15,7 +15,8 @@ from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
 from perdure.client.runs import AsyncRun
 
 DEFAULT_URL = "http://127.0.0.1:8420"
-RETRIES, TIMEOUT = 10, 60.0
+RETRIES = 10
+TIMEOUT = 60.0
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -38,7 +39,8 @@ class AsyncClient:
         if not key.strip():
             raise ValueError("Give a key, or set PERDURE_API_KEY.")
         self._connection = connection = Connection(url, key.strip(), retries, timeout)
-        self.inbox, self.keys = AsyncInbox(connection), AsyncKeys(connection)
+        self.inbox = AsyncInbox(connection)
+        self.keys = AsyncKeys(connection)
         self.define = AsyncDefine(connection)
 
     def agent(self, name: str | None = None) -> "AsyncRequest[Any]":

@@ -17,7 +17,8 @@ from perdure.client.records import Event, Record
 
 R = TypeVar("R", bound=Record)
 
-FIRST_BACKOFF, MAX_BACKOFF = 0.25, 5.0
+FIRST_BACKOFF = 0.25
+MAX_BACKOFF = 5.0
 MAX_RETRY_AFTER = 60
 """Told to wait for longer, as by a spending cap, it gives up at once."""
 PAGE_SIZE = 1000
@@ -50,7 +51,8 @@ class Connection:
             raise ValueError(f"The URL must look like http://HOST:PORT, not {url!r}.")
         if not (key.isascii() and key.isprintable()):
             raise ValueError("The key must be printable ASCII.")
-        self._retries, self._place = retries, address.netloc.decode()
+        self._retries = retries
+        self._place = address.netloc.decode()
         self._http = httpx.AsyncClient(
             base_url=address,
             headers={"authorization": f"Bearer {key}"},
@@ -117,7 +119,8 @@ class Connection:
 
     async def events(self, execution_id: str) -> AsyncGenerator[Event]:
         """Every event once, to the last, however often the connection breaks."""
-        path, after = route("executions", execution_id, "stream"), 0
+        path = route("executions", execution_id, "stream")
+        after = 0
         while True:
             request = self._http.build_request("GET", path, params={"after": after})
             response = await self._open(request, stream=True)

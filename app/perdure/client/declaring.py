@@ -46,7 +46,8 @@ def shorthand(shape: Any, path: str = "output") -> Any:
 
 
 def _name_of(kind: Any, path: str) -> str:
-    origin, choices = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    choices = get_args(kind)
     if origin in (Union, UnionType):
         return "|".join(_name_of(choice, path) for choice in choices)
     if origin is Literal and len(choices) > 1 and all(map(_is_a_plain_word, choices)):

@@ -16,7 +16,8 @@ from perdure.client.records import Execution
 class ClientError(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
-        self.code, self.message = code, message
+        self.code = code
+        self.message = message
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle would otherwise call the constructor with the message alone."""

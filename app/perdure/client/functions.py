@@ -14,7 +14,8 @@ Function = Callable[..., Any]
 
 class LocalAction:
     def __init__(self, function: Function) -> None:
-        self._function, self.name = function, function.__name__
+        self._function = function
+        self.name = function.__name__
         hints = get_type_hints(function, include_extras=True)
         fields: dict[str, Any] = {}
         for name, parameter in inspect.signature(function).parameters.items():

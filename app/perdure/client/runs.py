@@ -29,7 +29,9 @@ class AsyncRun(Generic[T]):
         shape: TypeAdapter[T] | None,
         served: Iterable[LocalAction],
     ) -> None:
-        self.id, self._connection, self._shape = id, connection, shape
+        self.id = id
+        self._connection = connection
+        self._shape = shape
         self._served = {action.name: action for action in served}
         self._inbox = AsyncInbox(connection)
         self._taken: set[str] = set()
@@ -41,7 +43,8 @@ class AsyncRun(Generic[T]):
         """From the first event to the last, or to where only someone else can move it on."""
         # A call in the past may be answered further on, so none is served before the present.
         present_id = (await self.get()).last_event_id if self._served or until_waiting else 0
-        answer, calls = Answer(), dict[str, InboxItem]()
+        answer = Answer()
+        calls = dict[str, InboxItem]()
         async with aclosing(self._connection.events(self.id)) as events:
             async for event in events:
                 self._note_calls(event, calls)
@@ -99,11 +102,13 @@ class AsyncRun(Generic[T]):
 
     async def token(self, expires_in: float | None = None) -> str:
         """For a browser to follow this execution's public events."""
-        path, body = route("executions", self.id, "token"), present({"expires_in": expires_in})
+        path = route("executions", self.id, "token")
+        body = present({"expires_in": expires_in})
         return (await self._connection.ask(Token, "POST", path, body)).token
 
     async def _send(self, method: str, *verb: str, body: object = None) -> Execution:
-        path, once = route("executions", self.id, *verb), uuid4().hex if body else None
+        path = route("executions", self.id, *verb)
+        once = uuid4().hex if body else None
         return await self._connection.ask(Execution, method, path, body, idempotency_key=once)
 
     async def _offshoot(self, verb: str, body: dict[str, Any]) -> "AsyncRun[T]":

@@ -9,7 +9,8 @@ from perdure.client.functions import LocalAction
 from perdure.client.records import InboxItem
 from perdure.client.resources import AsyncInbox
 
-CLAIM_SECONDS, POLL_SECONDS = 30.0, 1.0
+CLAIM_SECONDS = 30.0
+POLL_SECONDS = 1.0
 
 
 async def serve(inbox: AsyncInbox, id: str, action: LocalAction, taken: set[str]) -> None:

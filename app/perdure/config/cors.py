@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from perdure.runtime.core.declared import Declared
+from perdure.core.models import StrictModel
 
 _ORIGIN = re.compile(r"([a-z][a-z0-9+.-]*)://([a-z0-9_.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?/?")
 _USUAL_PORTS = {"http": "80", "https": "443"}
@@ -20,7 +20,7 @@ def _as_browsers_send_it(origin: str) -> str:
     return f"{scheme}://{host}" + ("" if port in (None, _USUAL_PORTS.get(scheme)) else f":{port}")
 
 
-class CorsConfig(Declared):
+class CorsConfig(StrictModel):
     origins: list[Annotated[str, AfterValidator(_as_browsers_send_it)]] = Field(
         default_factory=list
     )

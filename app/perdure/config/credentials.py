@@ -4,13 +4,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from perdure.runtime.core.declared import Declared
+from perdure.core.models import StrictModel
 
 _Text = Annotated[str, Field(min_length=1)]
 _SETTINGS = {"aws": ("region", "profile"), "google": ("scope",), "azure": ("scope", "client_id")}
 
 
-class CloudCredentials(Declared):
+class CloudCredentials(StrictModel):
     cloud: Literal["aws", "google", "azure"]
     region: Annotated[str, Field(pattern=r"^[a-z0-9-]+$")] | None = None
     profile: _Text | None = None

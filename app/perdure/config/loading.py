@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from perdure.config.pasted import with_servers_gathered
+from perdure.config.mcp_compat import with_servers_gathered
 from perdure.config.schema import Config
 from perdure.config.variables import fill_in, is_setting
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import read_as
-from perdure.runtime.core.documents import read_document
-from perdure.runtime.core.errors import Invalid, StartupError
-from perdure.runtime.core.paths import Segments
-from perdure.runtime.core.spaces import explain_odd_space
+from perdure.core.codec import Json
+from perdure.core.documents import read_document
+from perdure.core.errors import Invalid, StartupError
+from perdure.core.models import read_as
+from perdure.core.paths import Segments
+from perdure.core.spaces import explain_odd_space
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from perdure.config.credentials import CloudCredentials
 from perdure.config.profiles import ModelProfile, Positive
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import TEN_YEARS, Declared, Name, Part, Seconds
+from perdure.core.codec import Json
+from perdure.core.models import TEN_YEARS, Name, NestedModel, Seconds, StrictModel
 from perdure.runtime.models.model import SAMPLING_OPTIONS, check_options
 
 
@@ -42,7 +42,7 @@ def secrets_in(base_url: str | None, headers: Mapping[str, SecretStr]) -> list[s
     return [*in_headers, *in_url, *map(unquote, in_url), *map(unquote_plus, in_url)]
 
 
-class Shared(Part):
+class Shared(NestedModel):
     """Something that the configuration defines for its tenants."""
 
     tenants: list[Name] | None = None
@@ -51,13 +51,13 @@ class Shared(Part):
         return self.tenants is None or tenant in self.tenants
 
 
-class Timeouts(Declared):
+class Timeouts(StrictModel):
     first_event: Seconds = 120
     idle: Seconds = 60
     total: Seconds = 600
 
 
-class Price(Declared):
+class Price(StrictModel):
     """In USD per million tokens."""
 
     input: PerMillion
@@ -66,13 +66,13 @@ class Price(Declared):
     cache_write: PerMillion | None = None
 
 
-class ModelLimits(Declared):
+class ModelLimits(StrictModel):
     concurrency: Positive | None = None
     requests_per_minute: Annotated[float, Field(ge=0.01, allow_inf_nan=False)] | None = None
     tokens_per_minute: Positive | None = None
 
 
-class KeyPoolConfig(Declared):
+class KeyPoolConfig(StrictModel):
     strategy: Literal["fixed", "random", "round_robin", "least_used"] = "round_robin"
     keys: dict[Name, HeaderValue] = Field(min_length=1)
     """By id. The id is what records show."""

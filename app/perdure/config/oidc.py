@@ -6,14 +6,14 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from perdure.config.models import Url
-from perdure.runtime.core.authority import Roles, Scope
-from perdure.runtime.core.declared import Declared, Name
+from perdure.core.authority import Roles, Scope
+from perdure.core.models import Name, StrictModel
 
 Algorithm = Literal[
     "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"
 ]
 """Only those with public keys: with a shared secret, whoever can check a token can make one."""
-Word = Annotated[str, Field(min_length=1)]
+NonEmptyText = Annotated[str, Field(min_length=1)]
 
 
 def _check_transport(url: str) -> str:
@@ -26,29 +26,29 @@ def _check_transport(url: str) -> str:
 SecureUrl = Annotated[Url, AfterValidator(_check_transport)]
 
 
-class Grant(Declared):
+class Grant(StrictModel):
     scopes: list[Scope] = Field(default_factory=list)
     roles: Roles = Field(default_factory=list)
 
 
-class ConsoleClient(Declared):
+class ConsoleClient(StrictModel):
     """The console, as it is registered with the provider."""
 
-    client_id: Word
+    client_id: NonEmptyText
     client_secret: SecretStr | None = None
-    scope: Word = "openid profile email"
+    scope: NonEmptyText = "openid profile email"
 
 
-class OidcConfig(Declared):
+class OidcConfig(StrictModel):
     issuer: SecureUrl
-    audience: Word
+    audience: NonEmptyText
     algorithms: list[Algorithm] = Field(default=["RS256", "ES256"], min_length=1)
-    name_claim: Word = "email"
-    groups_claim: Word = "groups"
+    name_claim: NonEmptyText = "email"
+    groups_claim: NonEmptyText = "groups"
     groups: dict[str, Grant] = Field(min_length=1)
     """By a value of that claim. A token has all that its groups grant, and nothing else."""
     tenant: Name = "default"
-    tenant_claim: Word | None = None
+    tenant_claim: NonEmptyText | None = None
     console: ConsoleClient | None = None
 
     @model_validator(mode="after")

@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from perdure.runtime.core.declared import Declared
+from perdure.core.models import StrictModel
 
 Positive = Annotated[int, Field(ge=1)]
 
 
-class ModelProfile(Declared):
+class ModelProfile(StrictModel):
     """The rules of one model at one server. `providers/profiles.py` has the known ones."""
 
     # Sizes

@@ -7,17 +7,19 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
+from perdure.config.mcp_compat import as_own
 from perdure.config.models import HeaderName, HeaderValue, Shared, Url
-from perdure.config.pasted import as_own
 from perdure.config.profiles import Positive
+from perdure.core.codec import Json, as_text
+from perdure.core.models import Seconds, StrictModel
+from perdure.core.records import Effect
 from perdure.runtime.actions.action import ActionRules
-from perdure.runtime.core.codec import Json, as_text
-from perdure.runtime.core.declared import Declared, Seconds
-from perdure.runtime.core.records import Effect
 
-Provider = Literal["bubblewrap", "landlock", "gvisor", "docker", "seatbelt", "trusted_local"]
+SandboxProviderName = Literal[
+    "bubblewrap", "landlock", "gvisor", "docker", "seatbelt", "trusted_local"
+]
 Language = Literal["python", "shell", "node"]
-Word = Annotated[str, BeforeValidator(as_text), Field(pattern=r"^[^\x00]*$")]
+CommandArgument = Annotated[str, BeforeValidator(as_text), Field(pattern=r"^[^\x00]*$")]
 """YAML makes a number of `8080`."""
 Environment = dict[
     Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[SecretStr, BeforeValidator(as_text)]
@@ -30,8 +32,8 @@ class ToolConfig(ActionRules, Shared):
         return self.model_dump(include=set(ActionRules.model_fields))
 
 
-class Program(Declared):
-    args: list[Word] = Field(default_factory=list)
+class ProgramConfig(StrictModel):
+    args: list[CommandArgument] = Field(default_factory=list)
     env: Environment = Field(default_factory=dict)
 
     def environment(self) -> dict[str, str]:
@@ -44,10 +46,10 @@ class McpTool(ActionRules):
     show_images: bool = False
 
 
-class McpServerConfig(McpTool, ToolConfig, Program):
+class McpServerConfig(McpTool, ToolConfig, ProgramConfig):
     type: Literal["stdio", "http", "sse"]
-    command: Word | None = None
-    cwd: Word | None = None
+    command: CommandArgument | None = None
+    cwd: CommandArgument | None = None
     url: Url | None = None
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
     disabled: bool = False
@@ -81,14 +83,14 @@ McpServers = Annotated[
 ]
 
 
-class AcpAgentConfig(ToolConfig, Program):
-    command: Word
+class AcpAgentConfig(ToolConfig, ProgramConfig):
+    command: CommandArgument
     description: str = "Hand a job to a coding agent, which works on the workspace's files."
     timeout: Seconds = 1800
     question_timeout: Seconds = HOUR
 
 
-class SandboxLimits(Declared):
+class SandboxLimits(StrictModel):
     seconds: Annotated[float, Field(gt=0, le=86_400)] = 30
     memory_mb: Annotated[int, Field(ge=32)] = 512
     processes: Positive = 64
@@ -98,22 +100,24 @@ class SandboxLimits(Declared):
     concurrency: Positive = 8
 
 
-class DockerConfig(Declared):
+class DockerConfig(StrictModel):
     image: Annotated[str, Field(pattern=r"^\w[\w./:@-]*$")] = "python:3.13-slim"
     pull: Literal["never", "if_missing", "always"] = "if_missing"
-    runtime: Word | None = None
+    runtime: CommandArgument | None = None
 
 
 class SandboxConfig(ToolConfig):
-    providers: list[Provider] = Field(default=["bubblewrap", "landlock", "seatbelt"], min_length=1)
+    providers: list[SandboxProviderName] = Field(
+        default=["bubblewrap", "landlock", "seatbelt"], min_length=1
+    )
     isolation: Literal["preferred", "required"] = "preferred"
     network: bool = False
     allow_unix_sockets: bool = False
     limits: SandboxLimits = SandboxLimits()
     commands: list[Annotated[str, Field(pattern=r"\S")]] | None = None
     """All that `shell` may run: programs, each perhaps with its first arguments."""
-    python: Word = "python3"
-    node: Word = "node"
+    python: CommandArgument = "python3"
+    node: CommandArgument = "node"
     read_only: list[Annotated[str, Field(pattern=r"^/[^\x00]*$")]] = Field(default_factory=list)
     env: Environment = Field(default_factory=dict)
     docker: DockerConfig = DockerConfig()

@@ -7,11 +7,11 @@ from pydantic import Field, model_validator
 
 from perdure.config.models import HeaderName, HeaderValue, Url
 from perdure.config.profiles import Positive
-from perdure.runtime.core import codec
-from perdure.runtime.core.declared import Declared, Seconds
+from perdure.core import codec
+from perdure.core.models import Seconds, StrictModel
 
 
-class Endpoint(Declared):
+class RetrievalEndpoint(StrictModel):
     model: str = Field(min_length=1)
     base_url: Url | None = None
     api_key: HeaderValue | None = None
@@ -24,7 +24,7 @@ class Endpoint(Declared):
         return self.timeout / 6
 
 
-class EmbeddingConfig(Endpoint):
+class EmbeddingConfig(RetrievalEndpoint):
     provider: str = "openai"
     file: str = "onnx/model.onnx"
     """For `local`, with a repository that fastembed does not list."""
@@ -35,7 +35,7 @@ class EmbeddingConfig(Endpoint):
     min_similarity: float = Field(0.3, ge=-1, le=1)
 
 
-class RerankConfig(Endpoint):
+class RerankConfig(RetrievalEndpoint):
     provider: str = "http"
 
     @model_validator(mode="after")
@@ -45,7 +45,7 @@ class RerankConfig(Endpoint):
         return self
 
 
-class RetrievalConfig(Declared):
+class RetrievalConfig(StrictModel):
     embedding: EmbeddingConfig | None = None
     rerank: RerankConfig | None = None
     vector_store: str = "pgvector"

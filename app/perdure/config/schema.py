@@ -22,10 +22,10 @@ from perdure.config.resources import (
 from perdure.config.retention import RetentionConfig
 from perdure.config.retrieval import RetrievalConfig
 from perdure.config.skills import SkillsConfig
+from perdure.core.errors import unknown
+from perdure.core.models import Name, StrictModel, Switch
 from perdure.runtime.actions.action import ActionName
 from perdure.runtime.actions.policy import Rule
-from perdure.runtime.core.declared import Declared, Name, Switch
-from perdure.runtime.core.errors import unknown
 from perdure.runtime.request import AgentDefinition, FlowDefinition
 
 
@@ -50,11 +50,11 @@ def _check_destination(entry: str) -> str:
         return entry.lower().rstrip(".")
 
 
-class EgressConfig(Declared):
+class EgressConfig(StrictModel):
     allow: list[Annotated[str, AfterValidator(_check_destination)]] = Field(default_factory=list)
 
 
-class Config(Declared):
+class Config(StrictModel):
     default_model: str | None = None
     models: dict[Annotated[str, Field(min_length=1, max_length=200)], ModelConfig] = Field(
         default_factory=dict

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from perdure.runtime.core.declared import describe
-from perdure.runtime.core.errors import StartupError
+from perdure.core.errors import StartupError
+from perdure.core.models import describe
 
 PATH_PREFIX = r"^(/[A-Za-z0-9_.~%+@:=-]+)*/?$"
 

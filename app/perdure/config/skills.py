@@ -7,8 +7,8 @@ from urllib.parse import unquote, urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from perdure.config.models import HeaderValue, Shared, Url
-from perdure.runtime.core.codec import as_text
-from perdure.runtime.core.declared import Declared
+from perdure.core.codec import as_text
+from perdure.core.models import StrictModel
 from perdure.runtime.workspace.names import check_path
 
 _GITHUB = re.compile(r"[A-Za-z0-9][\w-]*/[\w.-]+", re.ASCII)
@@ -31,7 +31,7 @@ Subpath = Annotated[str, AfterValidator(_check_subpath)]
 Ref = Annotated[str, Field(pattern=r"^\w[\w./+-]*$", max_length=200), BeforeValidator(as_text)]
 
 
-class Source(Declared):
+class Source(StrictModel):
     source: SecretStr = Field(description="A git URL, or `owner/repo` on GitHub.")
     ref: Ref | None = Field(None, description="A branch, a tag or a full commit id.")
     subpath: Subpath = ""
@@ -85,7 +85,7 @@ class SourceConfig(Source, Shared):
     trust: Literal["trusted", "untrusted"] = "untrusted"
 
 
-class SkillsConfig(Declared):
+class SkillsConfig(StrictModel):
     sources: list[
         Annotated[
             SourceConfig, BeforeValidator(lambda s: {"source": s} if isinstance(s, str) else s)

@@ -4,8 +4,8 @@ import logging
 import re
 from collections.abc import Collection, Mapping
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.paths import Segments, path_of
+from perdure.core.codec import Json
+from perdure.core.paths import Segments, path_of
 
 logger = logging.getLogger(__name__)
 

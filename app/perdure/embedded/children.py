@@ -19,7 +19,8 @@ class Child:
     def __init__(
         self, command: Sequence[str | Path], log: Path, stop_signal: signal.Signals, **options: Any
     ) -> None:
-        self._log, self._stop_signal = log, stop_signal
+        self._log = log
+        self._stop_signal = stop_signal
         if sys.platform == "linux":
             options["preexec_fn"] = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, stop_signal)
         if log.exists():

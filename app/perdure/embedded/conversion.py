@@ -9,9 +9,9 @@ import numpy as np
 from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
+from perdure.core.errors import StartupError
 from perdure.embedded.families import Family
 from perdure.embedded.safetensors import Tensor, list_tensors
-from perdure.runtime.core.errors import StartupError
 
 _ROWS_AT_ONCE = 256
 

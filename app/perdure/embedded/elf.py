@@ -10,7 +10,9 @@ _SECTION_TABLE = struct.Struct("<40xQ12xH")
 """From the file's header: where the sections' headers start, and how many there are."""
 _SECTION = struct.Struct("<4xI16xQQI20x")
 _SYMBOL = struct.Struct("<IBBHQQ")
-_SHT_DYNSYM, _SHN_UNDEF, _STV_HIDDEN = 11, 0, 2
+_SHT_DYNSYM = 11
+_SHN_UNDEF = 0
+_STV_HIDDEN = 2
 _TYPE_BITS = 0x0F
 """The other bits of a symbol's `info` are its binding, which is zero for a local symbol."""
 

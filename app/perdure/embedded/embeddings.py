@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from perdure.config.retrieval import EmbeddingConfig
-from perdure.runtime.core.errors import StartupError
-from perdure.runtime.core.threads import in_thread
+from perdure.core.errors import StartupError
+from perdure.core.threads import in_thread
 from perdure.runtime.workspace.vectors import Vector
 
 if TYPE_CHECKING:
@@ -28,7 +28,9 @@ class LocalEmbedder:
                 "retrieval.embedding: a local model needs Perdure's extra `embeddings`. "
                 "From a clone: pip install '.[embeddings]'"
             )
-        self._config, self._folder, self._cache = config, folder, cache / "embeddings"
+        self._config = config
+        self._folder = folder
+        self._cache = cache / "embeddings"
         self._model: TextEmbedding | None = None
         self._loading = threading.Lock()
 
@@ -47,7 +49,8 @@ class LocalEmbedder:
         from fastembed.common.model_description import ModelSource, PoolingType
         from huggingface_hub import snapshot_download
 
-        name, file = self._config.model, self._config.file
+        name = self._config.model
+        file = self._config.file
         if name in (listed["model"] for listed in TextEmbedding.list_supported_models()):
             return TextEmbedding(name, cache_dir=str(self._cache))
         if not (path := self._folder / os.path.expanduser(name)).is_dir():

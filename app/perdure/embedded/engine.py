@@ -17,24 +17,24 @@ _SETTING = "PERDURE_LLAMA_SERVER"
 
 
 @dataclass(frozen=True)
-class Engine:
+class LlamaEngine:
     program: Path
     environment: dict[str, str] = field(default_factory=dict)
     """The variables to run it with."""
 
 
-async def find_engine(settings: Settings) -> Engine:
+async def find_engine(settings: Settings) -> LlamaEngine:
     """Return the configured engine, or fetch one into the cache."""
     if settings.llama_server:
-        return Engine(settings.llama_server)
+        return LlamaEngine(settings.llama_server)
     cache = settings.cache_dir
     if not NEEDS_KERNELS:
         folder = await fetch_programs(cache, "llama.cpp", [_PACKAGE], _SETTING)
-        return Engine(folder / "llama-server")
+        return LlamaEngine(folder / "llama-server")
     # A cache may hold a `llama.cpp` folder without kernels. Rename this one when they change.
     folder = await fetch_programs(
         cache, "llama.cpp-9222-kernels", kernels.PACKAGES, _SETTING, kernels.extract_kernels
     )
     # A bare name is found in the program's library folder. A path could not contain a space.
     preloaded = await kernels.choose_kernels(folder.parent)
-    return Engine(folder / "llama-server", {"LD_PRELOAD": preloaded})
+    return LlamaEngine(folder / "llama-server", {"LD_PRELOAD": preloaded})

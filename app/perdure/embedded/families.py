@@ -7,8 +7,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import StartupError
+from perdure.core.codec import Json
+from perdure.core.errors import StartupError
 
 
 @dataclass(frozen=True)

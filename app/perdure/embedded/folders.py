@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from perdure.runtime.core.errors import StartupError
+from perdure.core.errors import StartupError
 
 
 def make_folder(path: Path, mode: int) -> None:

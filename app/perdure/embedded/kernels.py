@@ -10,8 +10,8 @@ import ctypes
 import re
 from pathlib import Path
 
-from perdure.embedded.apart import run_apart
 from perdure.embedded.elf import limit_exports
+from perdure.embedded.subprocesses import run_apart
 
 PACKAGES = ("llama.cpp ==9222 cpu_mkl*", "ollama ==0.24.0 cpu*")
 """Exact versions, because the two must agree on each kernel's arguments and memory layout."""

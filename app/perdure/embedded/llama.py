@@ -15,13 +15,13 @@ from pydantic import SecretStr
 
 from perdure.config.models import ModelConfig
 from perdure.config.settings import Settings
+from perdure.core.errors import StartupError
+from perdure.core.threads import in_thread
 from perdure.embedded import weights
 from perdure.embedded.children import Child
 from perdure.embedded.engine import find_engine
 from perdure.embedded.families import SMOLLM2, SMOLLM3, guess_family
-from perdure.outbound.http import Interrupted, Outbound, Unreachable
-from perdure.runtime.core.errors import StartupError
-from perdure.runtime.core.threads import in_thread
+from perdure.integrations.outbound.http import Interrupted, Outbound, Unreachable
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,9 @@ class LlamaServer:
     def __init__(
         self, config: ModelConfig, folder: Path, settings: Settings, outbound: Outbound
     ) -> None:
-        self._config, self._settings, self._outbound = config, settings, outbound
+        self._config = config
+        self._settings = settings
+        self._outbound = outbound
         self._source = weights.locate(config.model, folder)
         self._starting: asyncio.Task[ModelConfig] | None = None
         self._child: Child | None = None
@@ -59,10 +61,12 @@ class LlamaServer:
             shutil.rmtree(self._logs, ignore_errors=True)
 
     async def _start(self) -> ModelConfig:
-        config, cache = self._config, self._settings.cache_dir
+        config = self._config
+        cache = self._settings.cache_dir
         engine = await find_engine(self._settings)
         model = await in_thread(lambda: weights.obtain(self._source, config.file, cache))
-        port, key = _free_port(), secrets.token_urlsafe(24)
+        port = _free_port()
+        key = secrets.token_urlsafe(24)
         command: list[str | Path] = [engine.program, "--model", model.path.absolute(), "--offline"]
         command += ["--host", "127.0.0.1", "--port", str(port), "--no-ui"]
         command += ["--ctx-size", str(config.window), "--reasoning", "off"]

@@ -15,11 +15,11 @@ from typing import Any
 from urllib.parse import quote
 
 from perdure.config.settings import Settings
+from perdure.core.errors import StartupError
+from perdure.core.ids import derived_id
 from perdure.embedded.children import Child
 from perdure.embedded.folders import kept_secret, lock_file, open_data_dir, try_lock
 from perdure.embedded.programs import fetch_programs
-from perdure.runtime.core.errors import StartupError
-from perdure.runtime.core.ids import derived_id
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,9 @@ def running_private_url(settings: Settings) -> str | None:
 
 class _Cluster:
     def __init__(self, home: Path, programs: Path) -> None:
-        self._home, self._programs, self._data = home, programs, home / "postgres"
+        self._home = home
+        self._programs = programs
+        self._data = home / "postgres"
         self._owner = _unprivileged_user(self._data) if os.geteuid() == 0 else None
         self._as_owner: dict[str, Any] = {"env": ENVIRONMENT}
         if self._owner:

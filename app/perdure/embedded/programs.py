@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from perdure.embedded.apart import run_apart
+from perdure.core.errors import StartupError
 from perdure.embedded.folders import lock_file, make_folder, try_lock
-from perdure.runtime.core.errors import StartupError
+from perdure.embedded.subprocesses import run_apart
 
 log = logging.getLogger(__name__)
 

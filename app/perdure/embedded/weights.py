@@ -8,13 +8,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from perdure.core.errors import StartupError
 from perdure.embedded.families import Family, guess_family, identify_family
 from perdure.embedded.folders import lock_file, make_folder
-from perdure.runtime.core.errors import StartupError
 
 log = logging.getLogger(__name__)
 
-DEFAULT, DEFAULT_FILE = "Qwen/Qwen3-1.7B-GGUF", "Qwen3-1.7B-Q8_0.gguf"
+DEFAULT = "Qwen/Qwen3-1.7B-GGUF"
+DEFAULT_FILE = "Qwen3-1.7B-Q8_0.gguf"
 FALLBACK = "HuggingFaceTB/SmolLM3-3B"
 """The smallest SmolLM model that decides by itself when to call a tool."""
 QUANTISATIONS = ("q4_k_m", "q5_k_m", "q8_0")

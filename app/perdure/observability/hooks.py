@@ -11,11 +11,11 @@ from fnmatch import fnmatchcase
 from functools import cache
 from queue import SimpleQueue
 
+from perdure.core import codec
+from perdure.core.events import LoggedEvent
+from perdure.core.threads import in_thread
 from perdure.observability.logs import current_execution
 from perdure.plugins import EventHook
-from perdure.runtime.core import codec
-from perdure.runtime.core.threads import in_thread
-from perdure.store.log import Logged
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Hooks:
         self._lanes = [_Lane(name, hook) for name, hook in hooks.items()]
         self._lanes_for = cache(lambda kind: [lane for lane in self._lanes if lane.wants(kind)])
 
-    def observe(self, execution_id: str, events: list[Logged]) -> None:
+    def observe(self, execution_id: str, events: list[LoggedEvent]) -> None:
         for event in events:
             for lane in self._lanes_for(event.type):
                 if not lane.offer(event.data):
@@ -42,7 +42,8 @@ class Hooks:
 
 class _Lane:
     def __init__(self, name: str, hook: EventHook) -> None:
-        self.name, self._hook = name, hook
+        self.name = name
+        self._hook = hook
         self._queue: SimpleQueue[bytes] = SimpleQueue()
         self._put = self._taken = 0  # in bytes. Each has one writer, so neither needs a lock
         self._thread = threading.Thread(target=self._run, name=f"hook:{name}", daemon=True)

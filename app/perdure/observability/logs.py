@@ -5,9 +5,8 @@ import logging
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
-from perdure.runtime.core import codec
-from perdure.runtime.core.events import LAST_EVENTS
-from perdure.store.log import Logged
+from perdure.core import codec
+from perdure.core.events import LAST_EVENTS, LoggedEvent
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ def use_json() -> None:
         handler.setFormatter(JsonFormatter())
 
 
-def narrate(execution_id: str, events: list[Logged]) -> None:
+def narrate(execution_id: str, events: list[LoggedEvent]) -> None:
     """A line for each change of status. An error's message may quote a prompt, so only its code."""
     for _, kind, data in events:
         if kind in _TURNS:

@@ -14,21 +14,21 @@ from prometheus_client import (
 )
 from prometheus_client.core import GaugeMetricFamily
 
-from perdure.runtime.core import clock, codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Unavailable
-from perdure.runtime.core.events import LAST_EVENTS
-from perdure.runtime.core.records import InboxKind
-from perdure.store import backlog
-from perdure.store.backlog import Pile
-from perdure.store.database import Database
-from perdure.store.log import Logged
+from perdure.core import clock, codec
+from perdure.core.codec import Json
+from perdure.core.errors import Unavailable
+from perdure.core.events import LAST_EVENTS, LoggedEvent
+from perdure.core.records import InboxKind
+from perdure.db.database import Database
+from perdure.engine.store import backlog
+from perdure.engine.store.backlog import BacklogGroup
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-MAX_LABEL_VALUES, OTHER = 100, "(other)"
+MAX_LABEL_VALUES = 100
+OTHER = "(other)"
 GAUGE_SECONDS = 3
 _BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200, 86_400)
-_EMPTY = Pile(0, None)
+_EMPTY = BacklogGroup(0, None)
 
 
 class Bounded:
@@ -45,10 +45,13 @@ class Bounded:
 
 class Metrics:
     def __init__(self, database: Database) -> None:
-        self._database, self._registry = database, CollectorRegistry()
-        self._agent, self._action = Bounded(), Bounded()
+        self._database = database
+        self._registry = CollectorRegistry()
+        self._agent = Bounded()
+        self._action = Bounded()
         ProcessCollector(registry=self._registry)
-        count, time = self._counter, self._histogram
+        count = self._counter
+        time = self._histogram
         self._started = count("executions_started", "Executions taken up for the first time.")
         self._ended = count("executions_ended", "Executions that ended.", "agent", "status")
         self._lasted = time("executions_duration", "From creation to the end.", "agent")
@@ -61,7 +64,7 @@ class Metrics:
         self._rejected = count("outputs_rejected", "Answers that broke their declared output.")
         self._dropped = count("events_dropped", "Lost to a slow observer.", "observer")
 
-    def observe(self, execution_id: str, events: list[Logged]) -> None:
+    def observe(self, execution_id: str, events: list[LoggedEvent]) -> None:
         for _, kind, data in events:
             if kind == "model.finished":
                 self._on_reply(codec.loads(data))
@@ -92,7 +95,8 @@ class Metrics:
         return generate_latest(self._registry) + generate_latest(gauges)
 
     def _on_reply(self, event: Json) -> None:
-        model, usage = event["alias"], event["usage"]
+        model = event["alias"]
+        usage = event["usage"]
         self._requests.labels(model, "error" if event["error"] else "success").inc()
         if event["seconds"] is not None:
             self._replied.labels(model).observe(event["seconds"])
@@ -119,7 +123,9 @@ class Metrics:
 
 
 class _Gauges:
-    def __init__(self, piles: tuple[dict[str, Pile], dict[str, Pile], int] | None) -> None:
+    def __init__(
+        self, piles: tuple[dict[str, BacklogGroup], dict[str, BacklogGroup], int] | None
+    ) -> None:
         self._piles = piles
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -147,5 +153,5 @@ def _family(name: str, about: str, label: str, values: Mapping[str, float]) -> G
     return family
 
 
-def _age(pile: Pile) -> float:
+def _age(pile: BacklogGroup) -> float:
     return max(0, (clock.now() - pile.since).total_seconds()) if pile.since else 0

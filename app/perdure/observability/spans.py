@@ -6,8 +6,8 @@ Attributes are an allow-list of names, ids and counts: never a prompt, a payload
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.events import LAST_EVENTS
+from perdure.core.codec import Json
+from perdure.core.events import LAST_EVENTS
 
 ENDING_EVENTS = LAST_EVENTS | {"model.finished", "action.finished", "inbox.resolved"}
 _at = datetime.fromisoformat
@@ -50,7 +50,8 @@ def _execution(execution: Json) -> Span:
 
 
 def _reply(event: Json) -> Span:
-    usage, end = event["usage"], _at(event["at"])
+    usage = event["usage"]
+    end = _at(event["at"])
     attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": event["provider"].removesuffix("-responses"),
@@ -64,7 +65,8 @@ def _reply(event: Json) -> Span:
         "perdure.cost_usd": usage["cost_usd"],
         "perdure.attempt": event["attempt"],
     }
-    start, name = end - timedelta(seconds=event["seconds"] or 0), f"chat {event['alias']}"
+    start = end - timedelta(seconds=event["seconds"] or 0)
+    name = f"chat {event['alias']}"
     return Span(_key(event), name, start, end, attributes, _code(event), is_client=True)
 
 

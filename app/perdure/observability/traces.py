@@ -16,25 +16,27 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from perdure import __version__
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.events import LoggedEvent
+from perdure.core.threads import in_thread
+from perdure.core.trace import Trace, span_id
+from perdure.db.database import Database
+from perdure.engine.store import executions
 from perdure.observability.spans import ENDING_EVENTS, span_of
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.threads import in_thread
-from perdure.runtime.core.trace import Trace, span_id
-from perdure.store import executions
-from perdure.store.database import Database
-from perdure.store.log import Logged
 
 log = logging.getLogger(__name__)
 
-MAX_QUEUED, MAX_REMEMBERED = 2048, 10_000
+MAX_QUEUED = 2048
+MAX_REMEMBERED = 10_000
 CLOSE_SECONDS = 3
 _SCOPE = InstrumentationScope("perdure", __version__)
 
 
 class Traces:
     def __init__(self, database: Database, url: str, dropped: Callable[[str], None]) -> None:
-        self._database, self._dropped = database, dropped
+        self._database = database
+        self._dropped = dropped
         self._processor = BatchSpanProcessor(OTLPSpanExporter(endpoint=url))
         name = os.environ.get("OTEL_SERVICE_NAME") or "perdure"
         self._resource = Resource.create({"service.name": name, "service.version": __version__})
@@ -42,7 +44,7 @@ class Traces:
         self._queue: asyncio.Queue[bytes] = asyncio.Queue(MAX_QUEUED)
         self._task = asyncio.create_task(self._run())
 
-    def observe(self, execution_id: str, events: list[Logged]) -> None:
+    def observe(self, execution_id: str, events: list[LoggedEvent]) -> None:
         for event in events:
             if event.type in ENDING_EVENTS:
                 try:
@@ -82,7 +84,8 @@ class Traces:
             return codec.loads(await executions.plan_of(connection, execution_id))
 
     def _readable(self, trace: Trace, event: Json) -> ReadableSpan:
-        span, execution_id = span_of(event), event["execution_id"]
+        span = span_of(event)
+        execution_id = event["execution_id"]
         parent = trace.parent if span.key == execution_id else span_id(execution_id)
         attributes = span.attributes | {
             "perdure.execution.id": execution_id,

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from perdure.runtime.actions.action import Action, ActionSpec, Granted
-from perdure.runtime.actions.desk import Desk
+from perdure.core.messages import Message
+from perdure.core.records import ActionRecord
+from perdure.core.trace import Trace
+from perdure.runtime.actions.action import Action, ActionSpec, GrantedAction
+from perdure.runtime.actions.context import ActionContext
 from perdure.runtime.actions.handlers import Handler
-from perdure.runtime.actions.policy import Hook, Policy
-from perdure.runtime.core.messages import Message
-from perdure.runtime.core.records import ActionRecord
-from perdure.runtime.core.trace import Trace
+from perdure.runtime.actions.policy import Policy, PolicyHook
 from perdure.runtime.durable.run import Run
 from perdure.runtime.models.budget import Budget
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
-from perdure.runtime.skills.skill import Skills
+from perdure.runtime.skills.skill import ExecutionSkills
 from perdure.runtime.workspace.workspace import Workspace
 
 
@@ -39,7 +39,7 @@ class TenantCatalog(Protocol):
     def policy(self) -> Policy: ...
 
     @property
-    def hooks(self) -> Sequence[Hook]: ...
+    def hooks(self) -> Sequence[PolicyHook]: ...
 
     def models(self, alias: str | None) -> Sequence[Model]:
         """Return the model, then its fallbacks. Raises ModelFailed if the alias is gone."""
@@ -47,7 +47,7 @@ class TenantCatalog(Protocol):
     def action(self, name: str) -> Action | None:
         """Return the action, or None if it was removed."""
 
-    async def tools(self, server: str, desk: Desk) -> Mapping[str, ActionSpec]:
+    async def tools(self, server: str, action_context: ActionContext) -> Mapping[str, ActionSpec]:
         """List an MCP server's tools. Raises ResourceUnavailable."""
 
     async def fetch(self, url: str) -> Download:
@@ -104,12 +104,12 @@ class ExecutionContext:
     workspace: Workspace
     sessions: SessionAccess
     catalog: TenantCatalog
-    skills: Skills
+    skills: ExecutionSkills
     trace: Trace | None = None
-    actions: Mapping[str, Granted] = field(default_factory=dict)
+    actions: Mapping[str, GrantedAction] = field(default_factory=dict)
     prompt: PromptContext = field(default_factory=PromptContext)
 
-    def open_action_context(self, record: ActionRecord, name: str) -> Desk:
+    def open_action_context(self, record: ActionRecord, name: str) -> ActionContext:
         """Make the context for one try of a call, whose journal entries are under `name`."""
         traceparent = self.trace.header(record.id) if self.trace else None
-        return Desk(self.run, self.tenant, self.workspace, record, name, traceparent)
+        return ActionContext(self.run, self.tenant, self.workspace, record, name, traceparent)

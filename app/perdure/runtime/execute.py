@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 
-from perdure.runtime.actions.action import Granted
+from perdure.core.messages import Message
+from perdure.core.records import Outcome
+from perdure.runtime.actions.action import GrantedAction
 from perdure.runtime.actions.artifacts import READ_ARTIFACT, READER
 from perdure.runtime.agent import history
 from perdure.runtime.agent.recall import inherit_prompt, recall_memories
 from perdure.runtime.agent.session import load_turns, load_turns_with_summary
 from perdure.runtime.calls.discovery import discover_tools
 from perdure.runtime.context import ExecutionContext, PromptContext
-from perdure.runtime.core.messages import Message
-from perdure.runtime.core.records import Outcome
 from perdure.runtime.fork_approvals import renew_approvals
 from perdure.runtime.programs.program import Program
-from perdure.runtime.request import Work
+from perdure.runtime.request import ExecutionSpec
 
 
 async def execute(program: Program, context: ExecutionContext) -> Outcome:
@@ -40,17 +40,17 @@ async def load_context(program: Program, context: ExecutionContext) -> Execution
     return context
 
 
-async def _grant_actions(program: Program, context: ExecutionContext) -> dict[str, Granted]:
+async def _grant_actions(program: Program, context: ExecutionContext) -> dict[str, GrantedAction]:
     catalog = context.catalog
     specs = await discover_tools(context, {READER: READ_ARTIFACT.spec} | program.plan.actions)
     policies = [policy for policy in (catalog.policy, *program.list_policies()) if policy]
     return {
-        name: Granted(name, spec, catalog.action(name), policies, catalog.hooks)
+        name: GrantedAction(name, spec, catalog.action(name), policies, catalog.hooks)
         for name, spec in specs.items()
     }
 
 
-async def _load_prompt(request: Work, context: ExecutionContext) -> PromptContext:
+async def _load_prompt(request: ExecutionSpec, context: ExecutionContext) -> PromptContext:
     await context.run.journal.load(["session", "memory"])
     session = request.session
     turns = await _load_history(request, session, context) if session else []
@@ -64,7 +64,9 @@ async def _load_prompt(request: Work, context: ExecutionContext) -> PromptContex
     return PromptContext(turns, facts, in_session=session is not None)
 
 
-async def _load_history(request: Work, session: str, context: ExecutionContext) -> list[Message]:
+async def _load_history(
+    request: ExecutionSpec, session: str, context: ExecutionContext
+) -> list[Message]:
     chars = request.max_history_chars
     if request.compaction and request.compaction.summarize:
         return await load_turns_with_summary(context, request, session, chars)

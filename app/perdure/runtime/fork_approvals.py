@@ -5,10 +5,10 @@ fork/NAME       the approval that the kept entry NAME holds, as it was given aga
 
 from pydantic import BaseModel, Field
 
-from perdure.runtime.core import clock
-from perdure.runtime.core.errors import Failure
-from perdure.runtime.core.ids import derived_id
-from perdure.runtime.core.records import InboxItem
+from perdure.core import clock
+from perdure.core.errors import Failure
+from perdure.core.ids import derived_id
+from perdure.core.records import InboxItem
 from perdure.runtime.durable import inbox
 from perdure.runtime.durable.run import Run
 
@@ -16,7 +16,7 @@ PREFIX = "fork"
 _OF_THE_ANSWER = {"status", "reason", *(n for n in InboxItem.model_fields if "resolved" in n)}
 
 
-class Forked(BaseModel):
+class ForkOrigin(BaseModel):
     """A stored format, as part of a plan."""
 
     approvals: list[str] = Field(default_factory=list)
@@ -25,11 +25,12 @@ class Forked(BaseModel):
     """For a task: the ids of the kept calls, whose files count as its own."""
 
 
-async def renew_approvals(run: Run, fork: Forked) -> None:
+async def renew_approvals(run: Run, fork: ForkOrigin) -> None:
     """Whoever approved the original's next steps has not approved these. Raises a Failure."""
 
     async def renew(name: str) -> None:
-        given, now = InboxItem.model_validate(run.journal.get(name)), clock.now()
+        given = InboxItem.model_validate(run.journal.get(name))
+        now = clock.now()
         anew = {
             "id": derived_id("in", run.journal.execution_id, f"{PREFIX}/{name}"),
             "execution_id": run.journal.execution_id,

@@ -6,17 +6,17 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from perdure.core import codec
+from perdure.core.codec import Json
 from perdure.runtime import plan_defaults, stored
 from perdure.runtime.actions.action import ActionSpec
-from perdure.runtime.agent.memory import Exchange
+from perdure.runtime.agent.memory import RememberedTurn
 from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
 from perdure.runtime.flows.definition import Flow
 from perdure.runtime.flows.pinned import PinnedFlow
-from perdure.runtime.fork_approvals import Forked
-from perdure.runtime.request import Work
-from perdure.runtime.skills.skill import Pin
+from perdure.runtime.fork_approvals import ForkOrigin
+from perdure.runtime.request import ExecutionSpec
+from perdure.runtime.skills.skill import PinnedSkill
 from perdure.runtime.tasks.effort import Effort
 
 
@@ -26,17 +26,17 @@ class Plan(BaseModel):
     model_config = ConfigDict(extra="forbid")  # or a newer release's field would be ignored
 
     version: Literal[1] = 1
-    request: Work
+    request: ExecutionSpec
     actions: dict[str, ActionSpec]
     flows: dict[str, Flow] = Field(default_factory=dict)
     agents: dict[str, AgentSpec] = Field(default_factory=dict)
     handlers: dict[str, ActionSpec] = Field(default_factory=dict)
-    skills: dict[str, Pin] = Field(default_factory=dict)
+    skills: dict[str, PinnedSkill] = Field(default_factory=dict)
     effort: Effort | None = None
-    remembers: Exchange | None = None
+    remembers: RememberedTurn | None = None
     """If set, all it does is extract facts from this."""
     traceparent: str | None = None
-    fork: Forked | None = None
+    fork: ForkOrigin | None = None
 
     def encode(self) -> str:
         return codec.dumps({"version": self.version} | self.model_dump(exclude_unset=True))

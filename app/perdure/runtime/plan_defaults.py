@@ -4,7 +4,7 @@ A plan holds only what its author wrote. A field that is not listed is empty by 
 a default, give new plans a new version with a table of its own, and leave this one as it is.
 """
 
-from perdure.runtime.core.codec import Json
+from perdure.core.codec import Json
 
 VERSION_1: dict[str, Json] = {
     "ActionRules.approval": "never",
@@ -66,7 +66,7 @@ VERSION_1: dict[str, Json] = {
     "Selection.filters": {},
     "Selection.sources": ["records", "files"],
     "Webhook.events": ["execution.completed", "execution.failed", "execution.cancelled"],
-    "Work.effort": "medium",
-    "Work.max_history_chars": 32000,
-    "Work.on_busy": "enqueue",
+    "ExecutionSpec.effort": "medium",
+    "ExecutionSpec.max_history_chars": 32000,
+    "ExecutionSpec.on_busy": "enqueue",
 }

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from pydantic import ValidationError
 
+from perdure.core.errors import Invalid
+from perdure.core.models import describe
+from perdure.core.records import Record
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core.declared import describe
-from perdure.runtime.core.errors import Invalid
-from perdure.runtime.core.records import Record
 from perdure.runtime.durable.run import Run
 from perdure.runtime.execute import load_context
 from perdure.runtime.models.budget import Budget
@@ -16,7 +16,7 @@ from perdure.runtime.programs.registry import find_program
 from perdure.runtime.recording.export import ExecutionExport
 from perdure.runtime.recording.offline import OfflineServices
 from perdure.runtime.recording.replayer import Difference, Replayer
-from perdure.runtime.skills.skill import Skills
+from perdure.runtime.skills.skill import ExecutionSkills
 
 
 class ReplayReport(Record):
@@ -56,7 +56,7 @@ async def _replay(export: ExecutionExport, validators: Mapping[str, Validator]) 
             workspace=offline.workspace,
             sessions=offline,
             catalog=offline,
-            skills=Skills(plan.skills, offline),
+            skills=ExecutionSkills(plan.skills, offline),
         )
         return await load_context(program, context)
 

@@ -12,22 +12,22 @@ from pydantic import (
     model_validator,
 )
 
+from perdure.core import clock
+from perdure.core.codec import Json
+from perdure.core.errors import unknown
+from perdure.core.models import TEN_YEARS, Name, StrictModel, Switch, TextOr
 from perdure.runtime.agent.recall import Memory
 from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.core import clock
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import TEN_YEARS, Declared, Name, Switch, TextOr
-from perdure.runtime.core.errors import unknown
 from perdure.runtime.flows.checks import check_dag, check_flow
 from perdure.runtime.flows.definition import Dag, Flow
 from perdure.runtime.flows.options import Reference
-from perdure.runtime.workspace.names import FilePath, PlaceName
+from perdure.runtime.workspace.names import FilePath, StoreName
 
 Statement = Annotated[str, Field(max_length=20_000, pattern=r"\S")]
 _READING = [f"workspace_{name}" for name in ("retrieve", "grep", "glob", "read")]
 
 
-Announced = Literal[
+WebhookEventType = Literal[
     "execution.completed",
     "execution.failed",
     "execution.cancelled",
@@ -37,16 +37,16 @@ Announced = Literal[
 ]
 
 
-class Webhook(Declared):
+class Webhook(StrictModel):
     url: str = Field(max_length=2000, pattern=r"^https?://[!-~]+$")
-    events: list[Announced] = Field(
+    events: list[WebhookEventType] = Field(
         default=["execution.completed", "execution.failed", "execution.cancelled"],
         min_length=1,
         max_length=20,
     )
 
 
-class Work(AgentSpec):
+class ExecutionSpec(AgentSpec):
     metadata: dict[str, Json] = Field(default_factory=dict, description="The caller's own labels.")
     flow: TextOr[Reference, Annotated[Flow, AfterValidator(check_flow)]] | None = None
     dag: Annotated[Dag, AfterValidator(check_dag)] | None = None
@@ -56,8 +56,8 @@ class Work(AgentSpec):
     )
     deliverables: list[FilePath] = Field(default_factory=list, max_length=50)
     effort: Name = Field("medium", description="`low`, `medium`, `high`, or a plugin's.")
-    workspace: PlaceName | None = Field(None, description="By default, a private one.")
-    session: PlaceName | None = None
+    workspace: StoreName | None = Field(None, description="By default, a private one.")
+    session: StoreName | None = None
     on_busy: Literal["enqueue", "reject", "interrupt", "rollback"] = "enqueue"
     max_history_chars: int = Field(
         32_000, ge=0, le=10_000_000, description="How much of the session's history is shown."
@@ -89,7 +89,7 @@ class Work(AgentSpec):
         return list(dict.fromkeys([*self.actions, *_READING, *writing]))
 
 
-class ExecutionRequest(Work):
+class ExecutionRequest(ExecutionSpec):
     agent: str | None = Field(
         None, max_length=100, description="A stored agent: `name` or `name@revision`."
     )
@@ -115,7 +115,7 @@ class ExecutionRequest(Work):
         return None
 
 
-class AgentDefinition(Work):
+class AgentDefinition(ExecutionSpec):
     description: str = ""
     overridable: list[str] = Field(
         default_factory=list, description="Further fields that a key with bounds may set."
@@ -139,6 +139,6 @@ class FlowDefinition(Flow):
 
 def _check_overridable(names: list[str]) -> list[str]:
     for name in names:
-        if name not in Work.model_fields:
-            raise ValueError(unknown("field", name, Work.model_fields))
+        if name not in ExecutionSpec.model_fields:
+            raise ValueError(unknown("field", name, ExecutionSpec.model_fields))
     return names

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 from pydantic_core import SchemaValidator
 
-from perdure.runtime.core.codec import Json
+from perdure.core.codec import Json
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -10,22 +10,26 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from perdure.runtime.core.errors import Unavailable
-from perdure.services.tenants import allowance
-from perdure.store import admission, queue
-from perdure.store.admission import Line
-from perdure.store.consumer import Consumer
-from perdure.store.database import Connection, Database
-from perdure.store.listener import Listener
+from perdure.core.errors import Unavailable
+from perdure.db.database import Connection, Database
+from perdure.db.listener import Listener
+from perdure.engine.queue import jobs as queue_jobs
+from perdure.engine.queue.consumer import Consumer
+from perdure.engine.store import admission
+from perdure.engine.store.admission import TenantQueue
+from perdure.features.tenants.service import allowance
 
-POLL_SECONDS, PACE_SECONDS = 1.0, 0.005
+POLL_SECONDS = 1.0
+PACE_SECONDS = 0.005
 
 
 class Dispatcher:
     def __init__(
         self, database: Database, listener: Listener, consumer: Consumer, capacity: int
     ) -> None:
-        self._database, self._consumer, self._capacity = database, consumer, capacity
+        self._database = database
+        self._consumer = consumer
+        self._capacity = capacity
         self._running: set[int] = set()
         self._reserve = max(1, capacity // 10)
         self._some_are_held = self._stopped = False
@@ -68,7 +72,7 @@ class Dispatcher:
             if not await admission.begin_dispatching(connection):
                 self._wake.set()  # the other may not see what woke this one
                 return
-            coming = await queue.coming_runs(
+            coming = await queue_jobs.coming_runs(
                 connection, self._consumer.id, self._running, self._capacity
             )
             lines = await admission.lines(connection, self._capacity)
@@ -82,13 +86,13 @@ class Dispatcher:
                 await admission.release(connection, places)
 
 
-async def _within_limits(connection: Connection, line: Line) -> Line:
+async def _within_limits(connection: Connection, line: TenantQueue) -> TenantQueue:
     limits, paused = await allowance(connection, line.tenant)
     room = line.held if limits.max_running is None else limits.max_running - line.running
     return line._replace(held=0 if paused else min(line.held, room))
 
 
-def share(lines: Iterable[Line], free: int, reserve: int) -> Counter[str]:
+def share(lines: Iterable[TenantQueue], free: int, reserve: int) -> Counter[str]:
     """How many of each line to let through. Of two tenants that run as many, the earlier wins."""
     places: Counter[str] = Counter()
     wanting = [(line.running, order, line) for order, line in enumerate(lines) if line.held > 0]

@@ -2,19 +2,21 @@
 
 import logging
 
-from perdure.bus.bus import Bus
-from perdure.runtime.core.records import ENDED, Error, Outcome
-from perdure.store import admission, endings, executions, keys, queue, tenants
-from perdure.store.database import Database
-from perdure.store.log import Logged
-from perdure.worker.stretch import INTERNAL_ERROR
+from perdure.core.events import LoggedEvent
+from perdure.core.records import ENDED, Error, Outcome
+from perdure.db.database import Database
+from perdure.engine.bus.bus import Bus
+from perdure.engine.queue import jobs
+from perdure.engine.store import admission, endings, executions, tenants
+from perdure.features.access import store as access_store
+from perdure.worker.runner import INTERNAL_ERROR
 
 log = logging.getLogger(__name__)
 
 
 async def take_over(database: Database, bus: Bus, execution_id: str, job_id: int) -> None:
     """Replace this job with a new one, unless it is stale already."""
-    events: list[Logged] = []
+    events: list[LoggedEvent] = []
     async with database.transaction() as connection:
         row = await executions.peek(connection, execution_id)
         row = row and await endings.lock(connection, row)
@@ -47,12 +49,12 @@ async def give_up(database: Database, bus: Bus, execution_id: str, job_id: int |
     bus.poke(execution_id)
 
 
-async def keep_house(database: Database, bus: Bus) -> None:
+async def run_maintenance(database: Database, bus: Bus) -> None:
     """Safe for every worker to do, at any time."""
     async with database.connection() as connection:
-        await queue.tidy(connection)
+        await jobs.tidy(connection)
         await tenants.fold_spending(connection)
-        orphans = await queue.orphans(connection)
+        orphans = await jobs.orphans(connection)
     for execution_id, job_id in orphans:
         await take_over(database, bus, execution_id, job_id)
-    await keys.prune_tokens(database)
+    await access_store.prune_tokens(database)

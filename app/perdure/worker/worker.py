@@ -9,46 +9,50 @@ from uuid import UUID
 
 from pydantic import ValidationError
 
-from perdure.resources.processes import scratch
-from perdure.runtime.core.declared import describe
-from perdure.runtime.core.errors import Unavailable
-from perdure.runtime.core.threads import in_thread
+from perdure.core.errors import Unavailable
+from perdure.core.models import describe
+from perdure.core.threads import in_thread
+from perdure.db.listener import Listener
+from perdure.engine.queue.consumer import Consumer, Handlers, Postponed
+from perdure.engine.store import claims
+from perdure.engine.store.executions import Row
+from perdure.engine.store.intake import START
+from perdure.engine.store.writer import LogWriter
+from perdure.features.deletion import jobs as deletion_jobs
+from perdure.features.schedules import jobs as schedules_jobs
+from perdure.features.webhooks.jobs import WebhookSender
+from perdure.features.workspaces.jobs import WorkspaceIndexer
+from perdure.integrations.tools.processes import scratch
 from perdure.runtime.durable.journal import Drained, Fenced
-from perdure.services.services import Services
-from perdure.store import claims
-from perdure.store.consumer import Consumer, Handlers, Postponed
-from perdure.store.executions import Row
-from perdure.store.intake import START
-from perdure.store.listener import Listener
-from perdure.store.writer import LogWriter
-from perdure.worker import retention, schedules
-from perdure.worker.courier import Courier
+from perdure.services import Services
 from perdure.worker.dispatcher import Dispatcher
-from perdure.worker.stretch import Stretch
-from perdure.worker.takeover import give_up, keep_house, take_over
-from perdure.worker.upkeep import Upkeep
+from perdure.worker.runner import ExecutionRunner
+from perdure.worker.takeover import give_up, run_maintenance, take_over
 from perdure.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
-WATCH_SECONDS, HOUSEKEEPING_SECONDS = 1.0, 30.0
+WATCH_SECONDS = 1.0
+HOUSEKEEPING_SECONDS = 30.0
 HAND_OVER_SECONDS = 3.0
 """After the drain's deadline. What is not handed over by then is taken over when its lease ends."""
 
 
 class Worker:
     def __init__(self, services: Services, listener: Listener) -> None:
-        self._services, self._database, settings = services, services.database, services.settings
+        self._services = services
+        self._database = services.database
+        settings = services.settings
         self._writer = LogWriter(self._database, services.bus.publish)
         self._consumer = Consumer(
             self._database, listener, settings.lease_seconds, settings.worker_capacity
         )
-        self._upkeep = Upkeep(self._database, services.workspaces.semantics)
-        self._courier = Courier(services.webhooks, listener)
+        self._upkeep = WorkspaceIndexer(self._database, services.workspaces.semantics)
+        self._courier = WebhookSender(services.webhooks, listener)
         self._dispatcher = Dispatcher(
             self._database, listener, self._consumer, settings.worker_capacity
         )
-        self._stretches: set[Stretch] = set()
+        self._stretches: set[ExecutionRunner] = set()
         self._poked: set[str] = set()
         self._poke = asyncio.Event()
         self._quarantine = asyncio.Lock()
@@ -63,7 +67,7 @@ class Worker:
         async with asyncio.TaskGroup() as tasks:
             chores = [self._writer.run(), self._watch(), self._keep_house()]
             chores += [self._courier.run(), self._dispatcher.run()]
-            chores += [schedules.run(self._services), retention.run(self._services)]
+            chores += [schedules_jobs.run(self._services), deletion_jobs.run(self._services)]
             running = [tasks.create_task(chore) for chore in chores]
             handlers = Handlers(self._on_run, self._on_timer, self._on_upkeep, self._give_up)
             watchdog = Watchdog(self._services.settings.max_blocked_seconds)
@@ -96,7 +100,7 @@ class Worker:
         await self._services.launcher.intake.finish()
         while self._brought:
             _, row = self._brought.popitem()
-            await self._play(Stretch(row, self._writer, self._services))
+            await self._play(ExecutionRunner(row, self._writer, self._services))
 
     def _abandon(self) -> None:
         for stretch in self._stretches:
@@ -140,7 +144,7 @@ class Worker:
             row = self._brought.pop(job_id, None) or await self._database.retry_on_outage(claim)
             if row is None:
                 return
-            stretch = Stretch(row, self._writer, self._services)
+            stretch = ExecutionRunner(row, self._writer, self._services)
             if suspect:
                 stretch.journal.on_progress = lambda: self._writer.in_background(alone.aclose())
             await self._play(stretch)
@@ -157,11 +161,12 @@ class Worker:
 
     async def _claim_together(self) -> dict[int, Row]:
         assert self._claiming
-        (jobs, _), self._claiming = self._claiming, None
+        (jobs, _) = self._claiming
+        self._claiming = None
         async with self._database.connection() as connection:
             return await claims.claim(connection, jobs)
 
-    async def _play(self, stretch: Stretch) -> None:
+    async def _play(self, stretch: ExecutionRunner) -> None:
         self._stretches.add(stretch)
         if self._draining:
             stretch.run.drain()
@@ -189,7 +194,8 @@ class Worker:
                 async with asyncio.timeout_at(next_round):
                     await self._poke.wait()
             self._poke.clear()
-            poked, self._poked = self._poked, set()
+            poked = self._poked
+            self._poked = set()
             stretches = list(self._stretches)
             if loop.time() < next_round - 0.01:
                 stretches = [s for s in stretches if s.journal.execution_id in poked]
@@ -199,7 +205,7 @@ class Worker:
                 await self._look_up(stretches)
                 await self._pause_overspent(stretches)
 
-    async def _look_up(self, stretches: list[Stretch]) -> None:
+    async def _look_up(self, stretches: list[ExecutionRunner]) -> None:
         if stretches:
             async with self._database.connection() as connection:
                 owners = await claims.owners(
@@ -208,7 +214,7 @@ class Worker:
             for stretch in stretches:
                 stretch.hear(*owners.get(stretch.journal.execution_id, (None, 0)))
 
-    async def _pause_overspent(self, stretches: list[Stretch]) -> None:
+    async def _pause_overspent(self, stretches: list[ExecutionRunner]) -> None:
         """They are handed over as in a drain, and then held while their tenant is paused."""
         tenants = {stretch.journal.tenant for stretch in stretches}
         paused = {tenant for tenant in tenants if await self._services.tenants.is_paused(tenant)}
@@ -220,6 +226,6 @@ class Worker:
         while True:
             await in_thread(scratch.sweep)
             with suppress(Unavailable):
-                await keep_house(self._database, self._services.bus)
+                await run_maintenance(self._database, self._services.bus)
                 await self._upkeep.keep_house()
             await asyncio.sleep(HOUSEKEEPING_SECONDS * random.uniform(0.8, 1.2))

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
+from perdure.core.schemas import validation
 from perdure.runtime.actions import subschemas
 from perdure.runtime.actions.arguments import read_arguments
-from perdure.runtime.core import schemas
 from tests.runtime.output.reading import json_values
 
 TEXT, INTEGER, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
@@ -22,7 +22,7 @@ def having(*required, **properties):
 
 def read(written, schema):
     """As text, because Python holds that 1 == True."""
-    return json.dumps(read_arguments(json.dumps(written), schemas.check_schema(schema)))
+    return json.dumps(read_arguments(json.dumps(written), validation.check_schema(schema)))
 
 
 TAGGED = {
@@ -98,7 +98,7 @@ def test_what_has_one_meaning_is_read_in_place_and_behind_a_reference(schema, wr
 def test_what_has_two_meanings_or_none_is_left_for_the_gate_to_refuse(schema, written):
     whole = having("x", x=schema)
     assert read({"x": written}, whole) == json.dumps({"x": written})
-    assert not schemas.fits(whole, {"x": written}, for_tool=True)
+    assert not validation.fits(whole, {"x": written}, for_tool=True)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,9 @@ def test_arguments_change_only_from_invalid_to_valid(branches, written):
     schema = {"anyOf": branches}
     meant = read(written, schema)
     was_changed = meant != json.dumps(written)
-    became_valid = not schemas.fits(schema, written) and schemas.fits(schema, json.loads(meant))
+    became_valid = not validation.fits(schema, written) and validation.fits(
+        schema, json.loads(meant)
+    )
     assert was_changed == became_valid
 
 

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from perdure.core.records import ActionRecord
 from perdure.runtime.agent.history import size_of, turn_of, window
-from perdure.runtime.core.records import ActionRecord
 
 
 def turn(rounds, length):

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from perdure.runtime.core.clock import FakeClock
-from perdure.runtime.core.errors import LimitExceeded, NotFound, StepFailed
+from perdure.core.clock import FakeClock
+from perdure.core.errors import LimitExceeded, NotFound, StepFailed
 from perdure.runtime.durable import inbox
 from perdure.runtime.durable.journal import Drained, Fenced, Misuse, Suspended
 from perdure.runtime.durable.memory_journal import MemoryExecution, MemoryJournal

@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from perdure.runtime.output.contract import Contract
+from perdure.runtime.output.contract import OutputContract
 from perdure.runtime.output.spec import OutputSpec
 
 cuts = st.lists(st.integers(1, 9), min_size=1, max_size=8)
@@ -20,7 +20,7 @@ json_values = st.recursive(
 
 
 def contract(**spec):
-    return Contract(OutputSpec.model_validate(spec), {})
+    return OutputContract(OutputSpec.model_validate(spec), {})
 
 
 def read(contract, text, sizes=(10**9,)):

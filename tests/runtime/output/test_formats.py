@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perdure.runtime.output.fields import Place, updates_of
+from perdure.runtime.output.fields import FieldPath, updates_of
 from tests.runtime.output.reading import contract, cuts, json_values, read
 
 FIELDS = {"title": "str", "n": "int", "note": "str?", "rows": [{"id": "str"}], "free": "any"}
@@ -68,7 +68,7 @@ records = st.fixed_dictionaries(
 def test_every_format_gives_the_same_data_and_fields_however_it_is_split(format, data, sizes):
     [reading], updates = read(contract(fields=FIELDS, format=format), written(format, data), sizes)
     assert (reading.problem, repr(reading.data), reading.streamed) == (None, repr(data), True)
-    assert updates == list(updates_of(data, Place()))
+    assert updates == list(updates_of(data, FieldPath()))
 
 
 TOKENS = [*MARKS, "### title", "### n", "### note", "## free", "null", "nu", "\r\n", "[", "]", "2"]

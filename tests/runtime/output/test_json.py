@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perdure.runtime.output.fields import Place, updates_of
+from perdure.runtime.output.fields import FieldPath, updates_of
 from tests.runtime.output.reading import contract, cuts, json_values, read
 
 ANYTHING = contract(schema={})
@@ -17,7 +17,7 @@ def test_it_agrees_with_json_loads_however_the_text_is_split(value, ascii, inden
     text = json.dumps(value, ensure_ascii=ascii, indent=indent)
     [reading], updates = read(ANYTHING, text, sizes)
     assert (repr(reading.data), reading.problem) == (repr(json.loads(text)), None)
-    assert updates == list(updates_of(value, Place()))
+    assert updates == list(updates_of(value, FieldPath()))
 
 
 @settings(max_examples=600)

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from perdure.core.clock import FakeClock
+from perdure.core.records import Outcome
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core.clock import FakeClock
-from perdure.runtime.core.records import Outcome
 from perdure.runtime.durable.journal import Suspended
 from perdure.runtime.durable.memory_journal import MemoryExecution, MemoryJournal
 from perdure.runtime.durable.run import Run
@@ -16,7 +16,7 @@ from perdure.runtime.plan import Plan
 from perdure.runtime.programs import registry
 from perdure.runtime.programs.program import Program
 from perdure.runtime.recording.recording import Recording
-from perdure.runtime.request import Work
+from perdure.runtime.request import ExecutionSpec
 
 
 class Countdown(Program):
@@ -47,7 +47,7 @@ async def run_once(program, execution):
 
 async def test_a_registered_program_is_found_resumed_and_forked(monkeypatch):
     monkeypatch.setattr(registry, "PROGRAMS", [Countdown, *registry.PROGRAMS])
-    plan = Plan(request=Work(metadata={"countdown": 2}), actions={})
+    plan = Plan(request=ExecutionSpec(metadata={"countdown": 2}), actions={})
     program = registry.find_program(Plan.decode(plan.encode()))
     execution = MemoryExecution()
     clock = FakeClock()

@@ -6,24 +6,24 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from perdure.runtime.core.declared import Declared, read_as
-from perdure.runtime.core.documents import read_document
-from perdure.runtime.core.errors import Invalid, StartupError
-from perdure.runtime.core.expressions import check_condition
+from perdure.core.documents import read_document
+from perdure.core.errors import Invalid, StartupError
+from perdure.core.expressions.evaluation import check_condition
+from perdure.core.models import StrictModel, read_as
 from perdure.runtime.request import ExecutionRequest
 from perdure.runtime.workspace.names import FilePath, check_path
 
-Check = Annotated[
+CaseCheck = Annotated[
     str, AfterValidator(partial(check_condition, known=["text", "data", "task", "files"]))
 ]
 
 
-class Case(Declared):
+class EvalCase(StrictModel):
     name: str
     request: ExecutionRequest
     folder: str | None = Field(None, description="Its files start out in the workspace.")
     files: dict[FilePath, str] = Field(default_factory=dict, description="And so do these texts.")
-    expect: list[Check] = Field(default_factory=list)
+    expect: list[CaseCheck] = Field(default_factory=list)
 
     def contents(self, base: Path) -> dict[str, bytes]:
         """Raises StartupError."""
@@ -41,13 +41,13 @@ class Case(Declared):
         return found | {path: text.encode(errors="replace") for path, text in self.files.items()}
 
 
-class Cases(Declared):
-    cases: list[Case] = Field(min_length=1)
+class EvalFile(StrictModel):
+    cases: list[EvalCase] = Field(min_length=1)
 
 
-def read_cases(path: Path) -> list[Case]:
+def read_cases(path: Path) -> list[EvalCase]:
     try:
-        return read_as(Cases, read_document(path.read_bytes())).cases
+        return read_as(EvalFile, read_document(path.read_bytes())).cases
     except OSError as error:
         raise StartupError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, Invalid) as error:

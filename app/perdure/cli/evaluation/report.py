@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import mean
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.records import Usage
+from perdure.core.codec import Json
+from perdure.core.records import Usage
 
 
 @dataclass(frozen=True)

@@ -10,20 +10,20 @@ from itertools import product
 from pathlib import Path
 
 from perdure.cli.databases import scratch_settings
-from perdure.cli.evaluation.cases import Case, read_cases
+from perdure.cli.evaluation.cases import EvalCase, read_cases
 from perdure.cli.evaluation.report import Result
 from perdure.cli.process import running_services
 from perdure.config.loading import find_config
-from perdure.runtime.core.declared import read_as
-from perdure.runtime.core.errors import Refusal, StartupError
-from perdure.runtime.core.expressions import ExpressionFailed, evaluate
-from perdure.runtime.core.ids import new_id
-from perdure.runtime.core.records import ENDED, Execution
+from perdure.core.errors import Refusal, StartupError
+from perdure.core.expressions.evaluation import ExpressionFailed, evaluate
+from perdure.core.ids import new_id
+from perdure.core.models import read_as
+from perdure.core.records import ENDED, Execution
+from perdure.features.access.caller import DEFAULT_TENANT, Caller
+from perdure.features.workspaces.service.workspace import OpenWorkspace
 from perdure.runtime.request import ExecutionRequest
-from perdure.runtime.workspace.contents import Guard
-from perdure.services.access import DEFAULT_TENANT, Caller
-from perdure.services.services import Services
-from perdure.services.workspace.workspace import OpenWorkspace
+from perdure.runtime.workspace.contents import Precondition
+from perdure.services import Services
 from perdure.worker.worker import Worker
 
 CALLER = Caller("eval", "eval", DEFAULT_TENANT, frozenset({"admin"}))
@@ -40,7 +40,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Trial:
-    case: Case
+    case: EvalCase
     files: dict[str, bytes]
     request: ExecutionRequest
     model: str
@@ -48,7 +48,8 @@ class Trial:
 
 async def evaluate_file(path: Path, config: Path | None, options: Options) -> list[Result]:
     """Raises StartupError, before anything runs, for a case that the service would refuse."""
-    cases, results = read_cases(path), list[Result]()
+    cases = read_cases(path)
+    results = list[Result]()
     with scratch_settings("eval") as settings:
         async with running_services(settings, find_config(config), may_own_database=True) as (
             services,
@@ -76,8 +77,9 @@ async def evaluate_file(path: Path, config: Path | None, options: Options) -> li
     return results
 
 
-async def _trials(services: Services, case: Case, base: Path, options: Options) -> list[Trial]:
-    trials, files = [], case.contents(base)
+async def _trials(services: Services, case: EvalCase, base: Path, options: Options) -> list[Trial]:
+    trials = []
+    files = case.contents(base)
     try:
         for model in options.models or [""]:
             asked = (
@@ -98,10 +100,11 @@ async def _trials(services: Services, case: Case, base: Path, options: Options) 
 
 
 async def _run(services: Services, trial: Trial, seconds: float) -> Result:
-    name, executions = new_id("eval"), services.executions
+    name = new_id("eval")
+    executions = services.executions
     workspace = services.workspaces.of(DEFAULT_TENANT, name)
     for path, content in trial.files.items():
-        await workspace.site.commit(await workspace.stage_file(path, content, Guard(), None))
+        await workspace.site.commit(await workspace.stage_file(path, content, Precondition(), None))
     began = time.monotonic()
     own = {"workspace": name, "session": name if trial.request.session else None}
     request = trial.request.model_copy(update=own)
@@ -120,7 +123,7 @@ async def _run(services: Services, trial: Trial, seconds: float) -> Result:
     return Result(trial.case.name, trial.model, request.strategy, execution.usage, took, failure)
 
 
-async def _unmet(case: Case, execution: Execution, workspace: OpenWorkspace) -> str | None:
+async def _unmet(case: EvalCase, execution: Execution, workspace: OpenWorkspace) -> str | None:
     files = {
         f.path: await workspace.searched_text(f.path) for f in await workspace.glob("**", "", 1000)
     }

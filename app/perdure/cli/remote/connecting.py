@@ -9,16 +9,17 @@ from urllib.parse import urlsplit
 import typer
 
 from perdure.cli.terminal import Exit, fail
-from perdure.runtime.core.errors import StartupError
+from perdure.core.errors import StartupError
 
 if TYPE_CHECKING:
     from perdure.client import Client
 
-Url = Annotated[
+UrlOption = Annotated[
     str | None, typer.Option(envvar="PERDURE_URL", help="Default: http://127.0.0.1:8420.")
 ]
-Limit = Annotated[int, typer.Option(min=1)]
-QUICK_RETRIES, PATIENT_RETRIES = 2, 10
+LimitOption = Annotated[int, typer.Option(min=1)]
+QUICK_RETRIES = 2
+PATIENT_RETRIES = 10
 
 
 @contextmanager
@@ -40,7 +41,7 @@ def connected(url: str | None, as_json: bool, retries: int = QUICK_RETRIES) -> I
 
 def parsed(name: str, text: str | bytes) -> Any:
     """JSON or YAML."""
-    from perdure.runtime.core.documents import read_document
+    from perdure.core.documents import read_document
 
     try:
         return read_document(os.fsencode(text))

@@ -6,12 +6,12 @@ import typer
 
 from perdure.cli.narration import wait_of
 from perdure.cli.remote import following
-from perdure.cli.remote.connecting import PATIENT_RETRIES, Limit, Url, connected, parsed
+from perdure.cli.remote.connecting import PATIENT_RETRIES, LimitOption, UrlOption, connected, parsed
 from perdure.cli.terminal import AsJson, fail, preview, say, say_json, say_table
 
 app = typer.Typer(help="List, inspect and steer executions.", no_args_is_help=True)
 
-Model = Annotated[str | None, typer.Option(help="In place of the original's.")]
+ModelOption = Annotated[str | None, typer.Option(help="In place of the original's.")]
 RepeatWrites = Annotated[
     bool, typer.Option("--repeat-writes", help="Go ahead even if a write may be made again.")
 ]
@@ -23,8 +23,8 @@ def search(
     agent: str | None = None,
     flow: str | None = None,
     session: str | None = None,
-    limit: Limit = 20,
-    url: Url = None,
+    limit: LimitOption = 20,
+    url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Newest first."""
@@ -39,13 +39,14 @@ def search(
 
 
 @app.command()
-def show(id: str, url: Url = None, as_json: AsJson = False) -> None:
+def show(id: str, url: UrlOption = None, as_json: AsJson = False) -> None:
     """Its status, usage and result."""
     with connected(url, as_json) as client:
         execution = client.attach(id).get()
     if as_json:
         return say_json(execution)
-    usage, error = execution.usage, execution.error
+    usage = execution.usage
+    error = execution.error
     facts = {
         "status": execution.status,
         "agent": execution.agent,
@@ -66,8 +67,8 @@ def follow(
     text: Annotated[
         bool, typer.Option("--text", help="Show text as it comes, not fields.")
     ] = False,
-    wait: following.Wait = True,
-    url: Url = None,
+    wait: following.WaitOption = True,
+    url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Show it from its start, and exit as `run` does."""
@@ -81,9 +82,9 @@ def follow(
 def fork(
     id: str,
     from_step: str,
-    model: Model = None,
+    model: ModelOption = None,
     repeat_writes: RepeatWrites = False,
-    url: Url = None,
+    url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a new one that keeps the steps before FROM_STEP, and print its id."""
@@ -95,9 +96,9 @@ def fork(
 @app.command()
 def retry(
     id: str,
-    model: Model = None,
+    model: ModelOption = None,
     repeat_writes: RepeatWrites = False,
-    url: Url = None,
+    url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a new one that goes on from where this one failed, and print its id."""
@@ -107,7 +108,7 @@ def retry(
 
 
 @app.command()
-def cancel(id: str, url: Url = None, as_json: AsJson = False) -> None:
+def cancel(id: str, url: UrlOption = None, as_json: AsJson = False) -> None:
     """End it now. It is an error if it has already completed or failed."""
     with connected(url, as_json) as client:
         execution = client.attach(id).cancel()
@@ -121,7 +122,7 @@ def signal(
     id: str,
     name: str,
     value: Annotated[str, typer.Argument(help="JSON or YAML.")] = "null",
-    url: Url = None,
+    url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Send a signal to a flow."""

@@ -11,14 +11,15 @@ from perdure.cli.terminal import Exit, Ticker, fail, preview, say, say_json
 if TYPE_CHECKING:
     from perdure.client import Event, Execution, Run
 
-Wait = Annotated[
+WaitOption = Annotated[
     bool, typer.Option(help="Stay while it waits for a person, a signal or a timer; or exit 3.")
 ]
 _EXITS = {"completed": Exit.OK, "failed": Exit.FAILED, "cancelled": Exit.CANCELLED}
 
 
 def follow(run: "Run[Any]", *, as_text: bool, wait: bool, as_json: bool) -> NoReturn:
-    ticker, begun = Ticker(), set[tuple[str | None, str]]()
+    ticker = Ticker()
+    begun = set[tuple[str | None, str]]()
     ticker.line("execution", run.id)
     try:
         for update in run.stream(until_waiting=not wait):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perdure.cli.narration import question_of
-from perdure.cli.remote.connecting import Limit, Url, connected, parsed
+from perdure.cli.remote.connecting import LimitOption, UrlOption, connected, parsed
 from perdure.cli.terminal import AsJson, preview, say, say_json, say_table
 
 if TYPE_CHECKING:
@@ -22,8 +22,8 @@ def search(
     status: Annotated[str, typer.Option(help="Or `all`.")] = "pending",
     kind: str | None = None,
     execution: str | None = None,
-    limit: Limit = 100,
-    url: Url = None,
+    limit: LimitOption = 100,
+    url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Oldest first."""
@@ -35,7 +35,7 @@ def search(
 
 
 @app.command()
-def show(id: str, url: Url = None, as_json: AsJson = False) -> None:
+def show(id: str, url: UrlOption = None, as_json: AsJson = False) -> None:
     """All of an item, with nothing cut short."""
     with connected(url, as_json) as client:
         item = client.inbox.get(id)
@@ -53,7 +53,7 @@ def approve(
         str | None, typer.Option(help="JSON or YAML, in place of all that were asked for.")
     ] = None,
     reason: str | None = None,
-    url: Url = None,
+    url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Let it run."""
@@ -67,7 +67,9 @@ def approve(
 
 
 @app.command()
-def deny(id: str, reason: str | None = None, url: Url = None, as_json: AsJson = False) -> None:
+def deny(
+    id: str, reason: str | None = None, url: UrlOption = None, as_json: AsJson = False
+) -> None:
     """Do not let it run. The model is told the reason."""
     with connected(url, as_json) as client:
         _confirm(client.inbox.deny(id, reason), as_json)
@@ -78,7 +80,7 @@ def answer(
     id: str,
     text: Annotated[str | None, typer.Argument()] = None,
     data: Annotated[str | None, typer.Option(help="JSON or YAML, in place of text.")] = None,
-    url: Url = None,
+    url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Answer an item that is not an approval."""

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli.remote.connecting import Url, connected
+from perdure.cli.remote.connecting import UrlOption, connected
 from perdure.cli.terminal import AsJson, Ticker, say, say_json, say_table
 
 app = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
@@ -28,7 +28,7 @@ def create(
     flow: Names = None,
     session: Prefixes = None,
     workspace: Prefixes = None,
-    url: Url = None,
+    url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a new key, this once."""
@@ -43,7 +43,7 @@ def create(
 
 
 @app.command("list")
-def search(tenant: str | None = None, url: Url = None, as_json: AsJson = False) -> None:
+def search(tenant: str | None = None, url: UrlOption = None, as_json: AsJson = False) -> None:
     """Without the keys themselves, which are not stored."""
     with connected(url, as_json) as client:
         found = client.keys.list(tenant=tenant)
@@ -64,7 +64,7 @@ def search(tenant: str | None = None, url: Url = None, as_json: AsJson = False) 
 
 
 @app.command()
-def revoke(id: str, url: Url = None, as_json: AsJson = False) -> None:
+def revoke(id: str, url: UrlOption = None, as_json: AsJson = False) -> None:
     """Its browser tokens and open streams end with it."""
     with connected(url, as_json) as client:
         key = client.keys.revoke(id)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from perdure.cli.remote.connecting import PATIENT_RETRIES, Url, connected, parsed
-from perdure.cli.remote.following import Wait, follow
+from perdure.cli.remote.connecting import PATIENT_RETRIES, UrlOption, connected, parsed
+from perdure.cli.remote.following import WaitOption, follow
 from perdure.cli.terminal import AsJson, say, say_json
 
 if TYPE_CHECKING:
@@ -28,9 +28,9 @@ def run(
     webhook: Annotated[str | None, typer.Option(help="A URL to tell of its ending.")] = None,
     start_in: Annotated[float | None, typer.Option(help="Seconds to stay queued first.")] = None,
     idempotency_key: str | None = None,
-    wait: Wait = True,
+    wait: WaitOption = True,
     detach: Annotated[bool, typer.Option("--detach", help="Print its id and leave.")] = False,
-    url: Url = None,
+    url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Start an execution, and show its answer as it is written."""

@@ -6,16 +6,16 @@ from typing import Annotated, Literal, Protocol
 
 from pydantic import BeforeValidator, Field
 
-from perdure.runtime.actions.desk import Desk
-from perdure.runtime.actions.policy import Hook, Policy
-from perdure.runtime.core.authority import ApproversIfAny
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared, Seconds
-from perdure.runtime.core.expressions import ExpressionFailed, check_condition, evaluate
-from perdure.runtime.core.messages import Tool
-from perdure.runtime.core.records import Effect
-from perdure.runtime.core.redaction import RedactPath
-from perdure.runtime.core.schemas import JsonSchema
+from perdure.core.authority import ApproversIfAny
+from perdure.core.codec import Json
+from perdure.core.expressions.evaluation import ExpressionFailed, check_condition, evaluate
+from perdure.core.messages import Tool
+from perdure.core.models import Seconds, StrictModel
+from perdure.core.records import Effect
+from perdure.core.redaction import RedactPath
+from perdure.core.schemas.validation import JsonSchema
+from perdure.runtime.actions.context import ActionContext
+from perdure.runtime.actions.policy import Policy, PolicyHook
 
 DEFAULT_TIMEOUT = 30.0
 DAY = 86_400.0
@@ -33,7 +33,7 @@ def _check_rule(rule: object) -> object:
     return rule
 
 
-class ActionRules(Declared):
+class ActionRules(StrictModel):
     """What can be said of any action, whatever runs it."""
 
     approval: Annotated[str, BeforeValidator(_check_rule)] = "never"
@@ -89,30 +89,37 @@ class CallContext:
     step: str
     try_number: int = 1
     tenant: str = "default"
-    _desk: Desk | None = field(default=None, repr=False, compare=False)
+    _action_context: ActionContext | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def at(cls, desk: Desk) -> "CallContext":
-        record = desk.record
-        return cls(record.id, desk.execution_id, record.step, record.tries, desk.tenant, desk)
+    def at(cls, action_context: ActionContext) -> "CallContext":
+        record = action_context.record
+        return cls(
+            record.id,
+            action_context.execution_id,
+            record.step,
+            record.tries,
+            action_context.tenant,
+            action_context,
+        )
 
     @property
     def traceparent(self) -> str | None:
         """The W3C header for requests that the action makes, if the execution is in a trace."""
-        return self._desk.traceparent if self._desk else None
+        return self._action_context.traceparent if self._action_context else None
 
     @property
-    def desk(self) -> Desk:
+    def action_context(self) -> ActionContext:
         """For Perdure's own actions. It is no part of what plugins can rely on."""
-        assert self._desk
-        return self._desk
+        assert self._action_context
+        return self._action_context
 
 
 class ActionFailed(Exception):
     """The action ran and said no. The model is shown the message."""
 
 
-class Transient(Exception):
+class TransientFault(Exception):
     """A fault that another try may not meet. That try waits `retry_after` seconds, if given."""
 
     retry_after: float | None = None
@@ -122,19 +129,19 @@ class Transient(Exception):
         self.retry_after = retry_after
 
 
-class RateLimited(Transient, ActionFailed):
+class RateLimited(TransientFault, ActionFailed):
     """The action said no for now. A `write` fails, and any other is tried again."""
 
 
-class NotSent(Transient):
+class NotSent(TransientFault):
     """The try never reached the action, so even a write may be tried again."""
 
 
-class OutcomeUnknown(Transient):
+class OutcomeUnknown(TransientFault):
     """The action may or may not have taken effect."""
 
 
-class Overtaken(Exception):
+class StaleChanges(Exception):
     """What an atomic action staged is out of date, and should be worked out again."""
 
 
@@ -145,7 +152,8 @@ class ResourceUnavailable(Exception):
 
     def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(f"{cause} {remedy}")
-        self.cause, self.remedy = cause, remedy
+        self.cause = cause
+        self.remedy = remedy
 
 
 class Invoke(Protocol):
@@ -160,7 +168,7 @@ class Action:
     """None for one that the inbox delivers."""
     can_stop: bool = True
     """False for what runs in a thread, and so goes on after its time-out."""
-    prepare: Callable[[Desk], Awaitable[object]] | None = None
+    prepare: Callable[[ActionContext], Awaitable[object]] | None = None
     """Readies its resource, outside any try's time. Raises ResourceUnavailable."""
     holds_resource: bool = False
     """If so, an abandoned write is stopped at once, and not left to finish."""
@@ -169,14 +177,14 @@ class Action:
 
 
 @dataclass(frozen=True)
-class Granted:
+class GrantedAction:
     """An action that an execution may use: as it was pinned, and as it is now."""
 
     name: str
     pinned: ActionSpec
     current: Action | None
     policies: Sequence[Policy] = ()
-    hooks: Sequence[Hook] = ()
+    hooks: Sequence[PolicyHook] = ()
 
     @property
     def specs(self) -> list[ActionSpec]:

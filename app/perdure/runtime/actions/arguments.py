@@ -7,10 +7,11 @@ as JSON, and null for a declared key is left out. The result counts only if all 
 import json
 from contextlib import suppress
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.schemas import validation
+from perdure.core.schemas.nullable import expand_nullable
 from perdure.runtime.actions.subschemas import Subschemas
-from perdure.runtime.core import codec, schemas
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.nullable import expand_nullable
 
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
@@ -26,7 +27,7 @@ def read_arguments(text: str, schema: dict[str, Json]) -> Json:
             written = _decode(written) if written.strip() else {}
     if written is None:
         written = {}
-    if not isinstance(written, dict) or schemas.fits(schema, written, for_tool=True):
+    if not isinstance(written, dict) or validation.fits(schema, written, for_tool=True):
         return written
     standard = expand_nullable(schema)
     try:
@@ -34,7 +35,7 @@ def read_arguments(text: str, schema: dict[str, Json]) -> Json:
         codec.check_storable(meant)
     except (ValueError, RecursionError):  # once decoded, it is nested too deeply
         return written
-    return meant if schemas.fits(schema, meant, for_tool=True) else written
+    return meant if validation.fits(schema, meant, for_tool=True) else written
 
 
 def _read(value: Json, schema: Json, subschemas: Subschemas) -> Json:

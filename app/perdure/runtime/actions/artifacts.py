@@ -6,20 +6,23 @@ from itertools import islice
 
 from pydantic import Field
 
+from perdure.core import codec
+from perdure.core.backoff import retry_on_outage
+from perdure.core.codec import Json
+from perdure.core.errors import Refusal, Unavailable
+from perdure.core.models import StrictModel, read_as
+from perdure.core.records import ActionRecord, Artifact
+from perdure.core.redaction import redacted
+from perdure.core.schemas.validation import schema_for_model
 from perdure.runtime.actions.action import Action, ActionFailed, ActionSpec, CallContext, NotSent
-from perdure.runtime.actions.desk import Desk
-from perdure.runtime.core import codec
-from perdure.runtime.core.backoff import retry_on_outage
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared, read_as
-from perdure.runtime.core.errors import Refusal, Unavailable
-from perdure.runtime.core.records import ActionRecord, Artifact
-from perdure.runtime.core.redaction import redacted
-from perdure.runtime.core.schemas import schema_for_model
-from perdure.runtime.workspace.contents import ARTIFACTS, Guard
+from perdure.runtime.actions.context import ActionContext
+from perdure.runtime.workspace.contents import ARTIFACTS, Precondition
 
 READER = "read_artifact"
-DIGEST_CHARS, DIGEST_ITEMS, DIGEST_KEYS, SMALLEST_SHARE = 4000, 5, 40, 80
+DIGEST_CHARS = 4000
+DIGEST_ITEMS = 5
+DIGEST_KEYS = 40
+SMALLEST_SHARE = 80
 MAX_READ_BYTES = 64 << 20
 
 
@@ -27,38 +30,44 @@ def folder_of(execution_id: str) -> str:
     return f"{ARTIFACTS}/{execution_id}/"
 
 
-async def keep(desk: Desk, content: bytes, media_type: str) -> Artifact:
+async def keep(action_context: ActionContext, content: bytes, media_type: str) -> Artifact:
     """Stored when the call's record is. Raises ActionFailed."""
     suffix = mimetypes.guess_extension(media_type.partition(";")[0]) or ".bin"
-    path = f"{folder_of(desk.execution_id)}{desk.record.id}-{len(desk.artifacts) + 1}{suffix}"
-    scope, digest = {"execution": desk.execution_id}, hashlib.sha256(content).hexdigest()
+    name = f"{action_context.record.id}-{len(action_context.artifacts) + 1}{suffix}"
+    path = folder_of(action_context.execution_id) + name
+    scope = {"execution": action_context.execution_id}
+    digest = hashlib.sha256(content).hexdigest()
     artifact = Artifact(path=path, media_type=media_type, bytes=len(content), sha256=digest)
-    desk.artifacts.append(artifact)
+    action_context.artifacts.append(artifact)
 
     async def store(transaction: object) -> dict[str, Json]:
         try:
             await staged(transaction)
         except Refusal:  # the call has had its effect, so it must not fail for this
-            desk.artifacts.remove(artifact)
+            action_context.artifacts.remove(artifact)
         return {}
 
     try:
         staged = await retry_on_outage(
-            lambda: desk.workspace.stage_file(path, content, Guard(), desk.source, scope)
+            lambda: action_context.workspace.stage_file(
+                path, content, Precondition(), action_context.source, scope
+            )
         )
-        desk.changes.append(store)
+        action_context.changes.append(store)
     except Refusal:
-        desk.artifacts.remove(artifact)
+        action_context.artifacts.remove(artifact)
     return artifact
 
 
-async def digested(desk: Desk, record: ActionRecord, most_chars: int) -> ActionRecord:
+async def digested(
+    action_context: ActionContext, record: ActionRecord, most_chars: int
+) -> ActionRecord:
     if len(codec.as_text(record.result)) <= most_chars:
         return record
     result = redacted(record).result
     content = codec.as_text(result).encode(errors="replace")
     media_type = "text/plain" if isinstance(result, str) else "application/json"
-    artifact = await keep(desk, content, media_type)
+    artifact = await keep(action_context, content, media_type)
     digest = {
         "note": f"The result is large, so this is a digest. Use {READER} for more of it.",
         "artifact": artifact.path,
@@ -73,7 +82,8 @@ def _shrunk(value: Json, chars: int) -> Json:
     if len(text := codec.as_text(value)) <= chars:
         return value
     if chars < 2 * SMALLEST_SHARE or not isinstance(value, dict | list):
-        head, tail = text[: chars * 2 // 3], text[len(text) - chars // 3 :]
+        head = text[: chars * 2 // 3]
+        tail = text[len(text) - chars // 3 :]
         return f"{head} [… {len(text) - len(head) - len(tail)} characters …] {tail}"
     if isinstance(value, list):
         first = value[: min(DIGEST_ITEMS, chars // SMALLEST_SHARE)]
@@ -86,7 +96,7 @@ def _shrunk(value: Json, chars: int) -> Json:
     return {key[:SMALLEST_SHARE]: _shrunk(child, share) for key, child in kept.items()} | more
 
 
-class _Read(Declared):
+class _Read(StrictModel):
     path: str
     offset: int = Field(0, ge=0, description="In characters.")
     chars: int = Field(10_000, ge=1, le=50_000)
@@ -100,8 +110,9 @@ async def _read(arguments: dict[str, Json], context: CallContext) -> Json:
         path = asked.path if "/" in asked.path else folder + asked.path
         if not path.startswith(folder) or "\0" in path:
             raise ActionFailed("That is not one of this execution's artifacts.")
-        _, content = await context.desk.workspace.read(path, MAX_READ_BYTES)
-        text, start = (content or b"\xff").decode(), asked.offset
+        _, content = await context.action_context.workspace.read(path, MAX_READ_BYTES)
+        text = (content or b"\xff").decode()
+        start = asked.offset
     except Refusal as refusal:
         raise ActionFailed(refusal.message) from None
     except Unavailable as error:

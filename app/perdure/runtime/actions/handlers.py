@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from perdure.core import codec
+from perdure.core.codec import Json
 from perdure.runtime.actions.action import ActionSpec, CallContext
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
 
 CHANGES = "$changes"
 """The key under which a handler's record holds its changes, beside its `value`."""

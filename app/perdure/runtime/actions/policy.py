@@ -12,11 +12,11 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from perdure.runtime.core.authority import ApproversIfAny
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared
-from perdure.runtime.core.expressions import ExpressionFailed, check_condition, evaluate
-from perdure.runtime.core.records import Effect
+from perdure.core.authority import ApproversIfAny
+from perdure.core.codec import Json
+from perdure.core.expressions.evaluation import ExpressionFailed, check_condition, evaluate
+from perdure.core.models import StrictModel
+from perdure.core.records import Effect
 
 Verdict = Literal["allow", "ask", "deny"]
 STRICTNESS: tuple[Verdict, ...] = ("allow", "ask", "deny")
@@ -39,7 +39,7 @@ class PolicyCall:
     execution_id: str
 
 
-Hook = Callable[[PolicyCall], Awaitable[Ruling]]
+PolicyHook = Callable[[PolicyCall], Awaitable[Ruling]]
 
 
 def _check_pattern(pattern: str) -> str:
@@ -54,7 +54,7 @@ def _check_pattern(pattern: str) -> str:
 _Pattern = Annotated[str, Field(max_length=100), AfterValidator(_check_pattern)]
 
 
-class Rule(Declared):
+class Rule(StrictModel):
     verdict: Verdict
     actions: Annotated[list[_Pattern], _OneOrMore] = Field(
         default=["*"], description="Names, which may hold `*`."
@@ -102,7 +102,9 @@ def deciding(call: PolicyCall, policies: Iterable[Policy]) -> list[Rule]:
     return [rule for rule in firsts if rule]
 
 
-async def judge(call: PolicyCall, policies: Iterable[Policy], hooks: Iterable[Hook]) -> Ruling:
+async def judge(
+    call: PolicyCall, policies: Iterable[Policy], hooks: Iterable[PolicyHook]
+) -> Ruling:
     rulings = [Ruling(rule.verdict, rule.reason) for rule in deciding(call, policies)]
     rulings += [await hook(call) for hook in hooks]
     return max(rulings, key=lambda r: STRICTNESS.index(r.verdict), default=Ruling("allow"))

@@ -6,9 +6,9 @@ Each answer is a schema again. In doubt it admits more than the original does, a
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from perdure.runtime.core import schemas
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.schema_cost import resolve
+from perdure.core.codec import Json
+from perdure.core.schemas import validation
+from perdure.core.schemas.cost import resolve
 
 H = TypeVar("H", bound=Hashable)
 Keywords = dict[str, Json]
@@ -111,7 +111,8 @@ def _listed(keywords: Keywords) -> list[Json] | None:
 
 
 def _admits(keywords: Keywords, type: str) -> bool:
-    types, values = keywords.get("type", type), _listed(keywords)
+    types = keywords.get("type", type)
+    values = _listed(keywords)
     if type not in (types if isinstance(types, list) else [types]):
         return False
     return values is None or any(isinstance(value, _LISTED_TYPES[type]) for value in values)
@@ -135,7 +136,7 @@ def _of_member(keywords: Keywords, key: str) -> Json:
     parts = [
         schema
         for pattern, schema in keywords.get("patternProperties", {}).items()
-        if schemas.fits({"pattern": pattern}, key)
+        if validation.fits({"pattern": pattern}, key)
     ]
     if key in keywords.get("properties", ()):
         parts.append(keywords["properties"][key])

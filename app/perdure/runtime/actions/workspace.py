@@ -7,34 +7,43 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import Invalid, NotFound, Refusal, Stale, Unavailable
+from perdure.core.models import StrictModel, read_as
+from perdure.core.records import Effect
+from perdure.core.schemas.validation import schema_for_model
+from perdure.core.threads import in_thread
 from perdure.runtime.actions.action import (
     Action,
     ActionFailed,
     ActionSpec,
     CallContext,
     NotSent,
-    Overtaken,
+    StaleChanges,
 )
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared, read_as
-from perdure.runtime.core.errors import Invalid, NotFound, Refusal, Stale, Unavailable
-from perdure.runtime.core.records import Effect
-from perdure.runtime.core.schemas import schema_for_model
-from perdure.runtime.core.threads import in_thread
-from perdure.runtime.durable.journal import Staged
+from perdure.runtime.durable.journal import StagedChange
 from perdure.runtime.workspace import edits
-from perdure.runtime.workspace.contents import MAX_TEXT_BYTES, Guard, NewRecord
-from perdure.runtime.workspace.names import FilePath, Glob, Label, RecordId, Scope, Sha256, Tags
+from perdure.runtime.workspace.contents import MAX_TEXT_BYTES, NewRecord, Precondition
+from perdure.runtime.workspace.names import (
+    FilePath,
+    Glob,
+    Label,
+    RecordId,
+    RecordScope,
+    Sha256,
+    Tags,
+)
 from perdure.runtime.workspace.queries import Grep, Retrieve
 from perdure.runtime.workspace.text import Text, read_text
 from perdure.runtime.workspace.workspace import Workspace
 
-GLOB_PAGE, TIMEOUT = 200, 120
+GLOB_PAGE = 200
+TIMEOUT = 120
 _GUARD = "The sha256 that reading it gave. The call fails if it has changed since."
 
 
-class Read(Declared):
+class ReadFile(StrictModel):
     path: FilePath | None = Field(None, description="Of a file.")
     id: RecordId | None = Field(None, description="Of a record.")
     offset: int = Field(0, ge=0, description="In characters.")
@@ -47,38 +56,38 @@ class Read(Declared):
         return self
 
 
-class ListFiles(Declared):
+class ListFiles(StrictModel):
     pattern: Glob = "**"
     after: FilePath | None = Field(None, description="The last path of the page before.")
 
 
-class PutRecord(Declared):
+class PutRecord(StrictModel):
     collection: Label
     content: Json = Field(description="Text, or any JSON.")
     kind: Label | None = None
     tags: Tags = Field(default_factory=list)
-    scope: Scope = Field(default_factory=dict)
+    scope: RecordScope = Field(default_factory=dict)
     id: RecordId | None = None
     expected_sha256: Sha256 | None = Field(None, description=f"To replace a record. {_GUARD}")
 
 
-class Change(Declared):
+class FileChange(StrictModel):
     path: FilePath
     expected_sha256: Sha256 | None = Field(None, description=_GUARD)
 
 
-class Write(Change):
+class WriteFile(FileChange):
     content: str
     mode: Literal["replace", "append"] = "replace"
 
 
-class Edit(Change):
+class EditFile(FileChange):
     old: str = Field(min_length=1)
     new: str
     all: bool = Field(False, description="Replace every occurrence.")
 
 
-class Patch(Change):
+class PatchFile(FileChange):
     diff: str = Field(min_length=1)
 
 
@@ -99,11 +108,12 @@ class _Call:
         files = [{"path": file.path, "bytes": file.bytes} for file in found[:GLOB_PAGE]]
         return {"files": files, "more": len(found) > GLOB_PAGE}
 
-    async def read(self, asked: Read) -> Json:
+    async def read(self, asked: ReadFile) -> Json:
         shown: dict[str, Json]
         if asked.path:
             file, content = await self.workspace.read(asked.path, MAX_TEXT_BYTES)
-            text, shown = None, {"path": file.path, "sha256": file.sha256}
+            text = None
+            shown = {"path": file.path, "sha256": file.sha256}
             if content is not None and (plain := _as_text(file.media_type, content)):
                 text = plain.text
             elif file.extraction.status == "none":
@@ -113,14 +123,17 @@ class _Call:
                 shown["note"] = file.extraction.reason or "This text was extracted from the file."
         else:
             record = await self.workspace.record(asked.id or "")
-            text, shown = codec.as_text(record.content), {"id": record.id, "sha256": record.sha256}
+            text = codec.as_text(record.content)
+            shown = {"id": record.id, "sha256": record.sha256}
         end = asked.offset + asked.chars
         more = end if end < len(text) else None
         return shown | {"text": text[asked.offset : end], "next_offset": more}
 
-    async def put_record(self, asked: PutRecord) -> Staged[Json]:
+    async def put_record(self, asked: PutRecord) -> StagedChange[Json]:
         record = read_as(NewRecord, asked.written() | {"source": self.source})
-        staged = await self.workspace.stage_records([(record, Guard.of(asked.expected_sha256))])
+        staged = await self.workspace.stage_records(
+            [(record, Precondition.of(asked.expected_sha256))]
+        )
 
         async def commit(transaction: object) -> Json:
             [stored] = await staged(transaction)
@@ -128,33 +141,33 @@ class _Call:
 
         return commit
 
-    async def write(self, asked: Write) -> Staged[Json]:
+    async def write(self, asked: WriteFile) -> StagedChange[Json]:
         if asked.mode == "append":
             return await self._change(asked, lambda text: text + asked.content, may_create=True)
         content = Text("").saved(asked.content)
-        guard = Guard.of(asked.expected_sha256)
+        guard = Precondition.of(asked.expected_sha256)
         return await self._stage(asked.path, content, guard)
 
-    async def edit(self, asked: Edit) -> Staged[Json]:
+    async def edit(self, asked: EditFile) -> StagedChange[Json]:
         change = partial(edits.replace_exactly, old=asked.old, new=asked.new, everywhere=asked.all)
         return await self._change(asked, change, may_create=False)
 
-    async def patch(self, asked: Patch) -> Staged[Json]:
+    async def patch(self, asked: PatchFile) -> StagedChange[Json]:
         change = partial(edits.apply_patch, diff=asked.diff)
         return await self._change(asked, change, may_create=True)
 
     async def _change(
-        self, asked: Change, change: Callable[[str], str], *, may_create: bool
-    ) -> Staged[Json]:
+        self, asked: FileChange, change: Callable[[str], str], *, may_create: bool
+    ) -> StagedChange[Json]:
         """If another write comes between the reading and the commit, it is worked out again."""
         sha256, before = await self._editable(asked.path, may_create)
         if asked.expected_sha256:
-            Guard.of(asked.expected_sha256).check(asked.path, sha256)
+            Precondition.of(asked.expected_sha256).check(asked.path, sha256)
         try:
             content = before.saved(await in_thread(partial(change, before.text)))
         except ValueError as error:
             raise Invalid(str(error)) from None
-        staged = await _unless_overtaken(self._stage, asked.path, content, Guard.of(sha256))
+        staged = await _unless_overtaken(self._stage, asked.path, content, Precondition.of(sha256))
         return partial(_unless_overtaken, staged)
 
     async def _editable(self, path: str, may_create: bool) -> tuple[str | None, Text]:
@@ -171,7 +184,7 @@ class _Call:
             raise Invalid(f"{path!r} is not text that can be edited without damaging it.")
         return file.sha256, text
 
-    async def _stage(self, path: str, content: bytes, guard: Guard) -> Staged[Json]:
+    async def _stage(self, path: str, content: bytes, guard: Precondition) -> StagedChange[Json]:
         staged = await self.workspace.stage_file(path, content, guard, self.source)
 
         async def commit(transaction: object) -> Json:
@@ -190,7 +203,7 @@ def _as_text(media_type: str, content: bytes) -> Text | None:
 @dataclass(frozen=True)
 class _BuiltIn:
     do: Callable[[_Call, Any], Awaitable[Json]]
-    arguments: type[Declared]
+    arguments: type[StrictModel]
     effect: Effect
     description: str
 
@@ -208,7 +221,7 @@ class _BuiltIn:
 
     async def _invoke(self, arguments: dict[str, Json], context: CallContext) -> Json:
         try:
-            call = _Call(context.desk.workspace, context.desk.source)
+            call = _Call(context.action_context.workspace, context.action_context.source)
             result = await self.do(call, read_as(self.arguments, arguments))
         except Refusal as refusal:
             raise ActionFailed(refusal.message) from None
@@ -216,7 +229,7 @@ class _BuiltIn:
             raise NotSent(error.message) from None
         if self.effect == "read":
             return codec.loads(codec.encode(result))
-        context.desk.changes.append(partial(_refusing, result))
+        context.action_context.changes.append(partial(_refusing, result))
         return {}
 
 
@@ -229,20 +242,23 @@ _BUILT_IN = {
     ),
     "workspace_glob": _BuiltIn(_Call.glob, ListFiles, "read", "List files by their paths."),
     "workspace_read": _BuiltIn(
-        _Call.read, Read, "read", "Read a file or a record as text, and learn its sha256."
+        _Call.read, ReadFile, "read", "Read a file or a record as text, and learn its sha256."
     ),
     "workspace_put_record": _BuiltIn(_Call.put_record, PutRecord, "write", "Store a record."),
     "workspace_write": _BuiltIn(
         _Call.write,
-        Write,
+        WriteFile,
         "write",
         "Write a text file, or append to it. Replacing one that exists takes its expected_sha256.",
     ),
     "workspace_edit": _BuiltIn(
-        _Call.edit, Edit, "write", "Replace an exact text, which must occur once, in a file."
+        _Call.edit, EditFile, "write", "Replace an exact text, which must occur once, in a file."
     ),
     "workspace_patch": _BuiltIn(
-        _Call.patch, Patch, "write", "Apply a unified diff to one file: all of its hunks, or none."
+        _Call.patch,
+        PatchFile,
+        "write",
+        "Apply a unified diff to one file: all of its hunks, or none.",
     ),
 }
 WORKSPACE_ACTIONS = {name: built_in.action() for name, built_in in _BUILT_IN.items()}
@@ -252,10 +268,10 @@ async def _unless_overtaken(work: Callable[..., Awaitable[Json]], *arguments: ob
     try:
         return await work(*arguments)
     except Stale:
-        raise Overtaken from None
+        raise StaleChanges from None
 
 
-async def _refusing(staged: Staged[Json], transaction: object) -> Json:
+async def _refusing(staged: StagedChange[Json], transaction: object) -> Json:
     try:
         return await staged(transaction)
     except Refusal as refusal:

@@ -17,18 +17,20 @@ from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from pydantic import Field, model_validator
 
+from perdure.core import documents
+from perdure.core.backoff import Backoff, retry_on_outage
+from perdure.core.codec import Json
+from perdure.core.errors import AttachmentFailed, NotFound
+from perdure.core.messages import Media
+from perdure.core.models import StrictModel
 from perdure.runtime.context import Download, ExecutionContext
-from perdure.runtime.core import documents
-from perdure.runtime.core.backoff import Backoff, retry_on_outage
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared
-from perdure.runtime.core.errors import AttachmentFailed, NotFound
-from perdure.runtime.core.messages import Media
 from perdure.runtime.durable.run import Run
 from perdure.runtime.workspace.names import FilePath
 from perdure.runtime.workspace.workspace import Workspace
 
-MAX_BYTES, MAX_ATTACHMENTS, MAX_TRIES = 20 << 20, 20, 3
+MAX_BYTES = 20 << 20
+MAX_ATTACHMENTS = 20
+MAX_TRIES = 3
 _BETWEEN_TRIES = Backoff(first=0.5)
 _SIGNATURES = {
     rb"\x89PNG\r\n": "image/png",
@@ -46,9 +48,9 @@ _IGNORED_CODECS = re.compile(r"ascii|iso8859-1|idna|punycode|.*escape")
 
 
 class DownloadFailed(Exception):
-    def __init__(self, message: str, *, may_pass: bool) -> None:
+    def __init__(self, message: str, *, retryable: bool) -> None:
         super().__init__(message)
-        self.may_pass = may_pass
+        self.retryable = retryable
 
 
 Fetch = Callable[[str], Awaitable[Download]]
@@ -61,7 +63,7 @@ class TextFile(NamedTuple):
     text: str
 
 
-class Attachment(Declared):
+class Attachment(StrictModel):
     url: str | None = Field(None, description="An http://, https:// or data: URL.")
     data: str | None = Field(None, description="The bytes, in base64.")
     path: FilePath | None = Field(None, description="Of a file in the execution's workspace.")
@@ -81,7 +83,8 @@ class Attachment(Declared):
         return self.url is not None and not self.url.startswith("data:")
 
     def inline(self) -> Download:
-        data, media_type = self.url or self.data or "", None
+        data = self.url or self.data or ""
+        media_type = None
         if data.startswith("data:"):
             media_type, _, data = data.removeprefix("data:").partition(",")
             if not media_type.endswith(";base64"):
@@ -133,7 +136,7 @@ async def _download(run: Run, name: str, fetch: Fetch, url: str) -> Json:
         except ValueError as error:
             return {"error": str(error)}
         except DownloadFailed as failure:
-            if not failure.may_pass or number == MAX_TRIES:
+            if not failure.retryable or number == MAX_TRIES:
                 return {"error": str(failure)}
             await run.sleep(
                 f"{name}/backoff/{number}", _BETWEEN_TRIES.pause_after(number), backoff=True
@@ -151,7 +154,8 @@ async def _take(workspace: Workspace, path: str) -> Json:
         if content is None:
             return {"error": f"{path!r} is larger than {MAX_BYTES} bytes"}
         if file.extraction.status == "whole" and not _type_by_signature(content):
-            content, media_type = (await workspace.searched_text(path)).encode(), "text/plain"
+            content = (await workspace.searched_text(path)).encode()
+            media_type = "text/plain"
     except (NotFound, ValueError) as error:
         return {"error": str(error)}
     return {"data": base64.b64encode(content).decode(), "media_type": media_type}
@@ -163,7 +167,8 @@ def _type_by_signature(content: bytes) -> str | None:
 
 def _read(attachment: Attachment, download: Download) -> Media | TextFile:
     """The bytes know their type better than a label does, and providers refuse a wrong one."""
-    content, name = download.content, attachment.name or attachment.path
+    content = download.content
+    name = attachment.name or attachment.path
     if not content:
         raise ValueError("it is empty")
     if not name and attachment.is_remote:

@@ -10,23 +10,23 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from perdure.core.backoff import retry_on_outage
+from perdure.core.codec import Json
+from perdure.core.errors import Refusal
+from perdure.core.events import ContextCompacted
+from perdure.core.messages import Message
 from perdure.runtime.actions.artifacts import folder_of
-from perdure.runtime.agent.compaction_plan import CompactionPlan, Goal
+from perdure.runtime.agent.compaction_plan import CompactionPlan, CompactionTarget
 from perdure.runtime.agent.conversation import (
     Compaction,
     Conversation,
 )
 from perdure.runtime.agent.summary import Summarizer
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core.backoff import retry_on_outage
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Refusal
-from perdure.runtime.core.events import ContextCompacted
-from perdure.runtime.core.messages import Message
 from perdure.runtime.models import tokens
-from perdure.runtime.models.attempt import Fault
+from perdure.runtime.models.attempt import AttemptFault
 from perdure.runtime.models.model import Model, ModelRequest
-from perdure.runtime.workspace.contents import Guard
+from perdure.runtime.workspace.contents import Precondition
 
 
 class Compactor:
@@ -64,21 +64,24 @@ class Compactor:
         limit = self._limit(model, request)
         if limit is None or tokens.estimate_request(request) <= limit:
             return request
-        await self._compact(request, Goal(limit))
+        await self._compact(request, CompactionTarget(limit))
         return self._request()
 
-    async def shorten(self, model: Model, overflow: Fault) -> bool:
+    async def shorten(self, model: Model, overflow: AttemptFault) -> bool:
         """There is only this one try, so without the provider's figures little is kept."""
         share = overflow.share_that_fits
         limit = int(overflow.prompt_tokens * (0.75 * share if share else 0.6))
         self._limits[model.alias] = limit
         model.note_overflow(limit)
         if tokens.estimate_request(request := self._request()) >= overflow.prompt_tokens:
-            await self._compact(request, Goal(limit, "overflow", 0.5 if share else 0.25))
+            await self._compact(
+                request, CompactionTarget(limit, "overflow", 0.5 if share else 0.25)
+            )
         return tokens.estimate_request(self._request()) < overflow.prompt_tokens
 
     def describe_largest_part(self) -> str:
-        conversation, estimate = self._conversation, tokens.estimate_messages
+        conversation = self._conversation
+        estimate = tokens.estimate_messages
         parts = {
             "the system prompt": estimate(conversation.system),
             "the actions' descriptions": tokens.estimate_tools(self._request().tools),
@@ -114,8 +117,9 @@ class Compactor:
         self._limits |= compaction.limits
         self._number += 1
 
-    async def _compact(self, request: ModelRequest, goal: Goal) -> None:
-        conversation, name = self._conversation, self._next_name()
+    async def _compact(self, request: ModelRequest, goal: CompactionTarget) -> None:
+        conversation = self._conversation
+        name = self._next_name()
         plan = CompactionPlan(conversation, folder_of(self._journal.execution_id), goal)
         plan.make(request, self._added, summarizes=self._summarizer is not None)
         compaction = plan.compaction
@@ -151,10 +155,11 @@ class Compactor:
     async def _store(self, name: str, files: Mapping[str, bytes]) -> None:
         if not files or self._journal.get(name) is not None:
             return
-        workspace, owner = self._context.workspace, {"execution": self._journal.execution_id}
+        workspace = self._context.workspace
+        owner = {"execution": self._journal.execution_id}
         staged = [
             await retry_on_outage(
-                partial(workspace.stage_file, path, content, Guard(), owner, owner)
+                partial(workspace.stage_file, path, content, Precondition(), owner, owner)
             )
             for path, content in files.items()
         ]

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from perdure.core.messages import Message
 from perdure.runtime.agent import history
 from perdure.runtime.agent.conversation import (
     POINTER_TOKENS,
@@ -20,7 +21,6 @@ from perdure.runtime.agent.conversation import (
     Shortening,
 )
 from perdure.runtime.agent.summary import summary_tokens
-from perdure.runtime.core.messages import Message
 from perdure.runtime.models.model import ModelRequest
 from perdure.runtime.models.tokens import estimate_messages, estimate_text, estimate_tools
 
@@ -31,7 +31,7 @@ NOTES_TOKENS = 250
 
 
 @dataclass(frozen=True)
-class Goal:
+class CompactionTarget:
     limit: int
     """In estimated tokens, of the whole request."""
     reason: Literal["context_tokens", "overflow"] = "context_tokens"
@@ -40,7 +40,7 @@ class Goal:
 
 
 class CompactionPlan:
-    def __init__(self, conversation: Conversation, folder: str, goal: Goal) -> None:
+    def __init__(self, conversation: Conversation, folder: str, goal: CompactionTarget) -> None:
         """`folder` is where the execution's artifacts go."""
         self.compaction = Compaction(listed_tokens=goal.limit // 10)
         self.dropped: list[Segment] = []
@@ -52,7 +52,8 @@ class CompactionPlan:
         self._goal = goal
 
     def make(self, request: ModelRequest, added: Sequence[Message], *, summarizes: bool) -> None:
-        conversation, goal = self._conversation, self._goal
+        conversation = self._conversation
+        goal = self._goal
         standing = estimate_tools(request.tools) + NOTES_TOKENS
         standing += summary_tokens(goal.limit) if summarizes else 0
         standing += self.compaction.listed_tokens if conversation.rounds[1:] else 0

@@ -2,22 +2,24 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from perdure.core.errors import OutputTruncated
+from perdure.core.messages import Message
 from perdure.runtime.agent import prompt
-from perdure.runtime.agent.seam import Seam
+from perdure.runtime.agent.joiner import ContinuationJoiner
 from perdure.runtime.agent.stream import AnswerStream
-from perdure.runtime.core.errors import OutputTruncated
-from perdure.runtime.core.messages import Message
-from perdure.runtime.models.attempt import Audience
+from perdure.runtime.models.attempt import StreamSink
 from perdure.runtime.models.model import Reply
 
-MAX_PARTS, MAX_STALLS = 100, 3
-Ask = Callable[[str, Audience, Sequence[Message]], Awaitable[Reply]]
+MAX_PARTS = 100
+MAX_STALLS = 3
+Ask = Callable[[str, StreamSink, Sequence[Message]], Awaitable[Reply]]
 """Gets the reply of that name, to the conversation with these messages added."""
 
 
 async def continued(ask: Ask, name: str, reply: Reply, stream: AnswerStream) -> Reply:
     """The reply with all its parts. One that is not a cut answer comes back as it is."""
-    number, stalls = 1, 0
+    number = 1
+    stalls = 0
     while reply.cut and not reply.message.calls:
         if (number := number + 1) > MAX_PARTS or stalls == MAX_STALLS:
             why = "its last parts added nothing" if stalls else f"it has {MAX_PARTS} parts"
@@ -27,7 +29,7 @@ async def continued(ask: Ask, name: str, reply: Reply, stream: AnswerStream) -> 
         part = await ask(f"{name}/part/{number}", _Continuation(stream, text), added)
         if part.message.calls:
             return part
-        seam = Seam(text, is_data=stream.is_data)
+        seam = ContinuationJoiner(text, is_data=stream.is_data)
         new = seam.feed(part.message.text) + seam.close()
         stalls = 0 if new.strip() else stalls + 1
         reply = Reply(
@@ -42,9 +44,12 @@ class _Continuation:
     """The audience of one continuation. A failed attempt takes back only its own text."""
 
     def __init__(self, stream: AnswerStream, earlier: str) -> None:
-        self.step, self._stream = stream.step, stream
-        self._earlier, self._is_data = earlier, stream.is_data
-        self._seam, self._has_added = Seam(earlier, is_data=self._is_data), False
+        self.step = stream.step
+        self._stream = stream
+        self._earlier = earlier
+        self._is_data = stream.is_data
+        self._seam = ContinuationJoiner(earlier, is_data=self._is_data)
+        self._has_added = False
         stream.go_on_from(earlier)
 
     async def hear(self, text: str, reasoning: str, /) -> None:
@@ -59,4 +64,5 @@ class _Continuation:
         if self._has_added or inherited:
             self._stream.discard(reason, inherited=True)
             self._stream.say(self._earlier)
-        self._seam, self._has_added = Seam(self._earlier, is_data=self._is_data), False
+        self._seam = ContinuationJoiner(self._earlier, is_data=self._is_data)
+        self._has_added = False

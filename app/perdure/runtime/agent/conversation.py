@@ -6,10 +6,10 @@ from functools import cached_property
 
 from pydantic import BaseModel, Field
 
+from perdure.core import codec
+from perdure.core.messages import Message, ToolCall
 from perdure.runtime.actions.artifacts import READER
 from perdure.runtime.agent import prompt
-from perdure.runtime.core import codec
-from perdure.runtime.core.messages import Message, ToolCall
 from perdure.runtime.models.tokens import cut_to_tokens, estimate_messages, estimate_text
 
 POINTER_TOKENS = 90

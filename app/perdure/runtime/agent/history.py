@@ -8,14 +8,14 @@ import math
 from collections.abc import Sequence
 from itertools import groupby
 
+from perdure.core import codec
+from perdure.core.messages import Message, ToolCall
+from perdure.core.records import ActionRecord, Outcome, Status
 from perdure.runtime.agent import prompt
 from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.core import codec
-from perdure.runtime.core.messages import Message, ToolCall
-from perdure.runtime.core.records import ActionRecord, Outcome, Status
 
 MAX_RESULT_CHARS = 8000
-Turn = list[Message]
+TurnMessages = list[Message]
 
 
 def subject_of(spec: AgentSpec) -> str:
@@ -45,7 +45,7 @@ def answer_of(status: Status, outcome: Outcome) -> str:
     return f"{text}\n\n[This turn {ending} before it was finished.]".lstrip()
 
 
-def turn_of(question: str, records: Sequence[ActionRecord], answer: str) -> Turn:
+def turn_of(question: str, records: Sequence[ActionRecord], answer: str) -> TurnMessages:
     turn = [Message(role="user", text=question)]
     made = [record for record in records if record.effect]  # else there is no such action
     for _, group in groupby(made, key=lambda record: record.step.rpartition("/call/")[0]):
@@ -77,7 +77,7 @@ def count_to_drop(sizes: Sequence[int], room: int, step: int, gone: int = 0) -> 
     return len(sizes)
 
 
-def window(turns: Sequence[Turn], chars: int, earlier_chars: int = 0) -> list[Message]:
+def window(turns: Sequence[TurnMessages], chars: int, earlier_chars: int = 0) -> list[Message]:
     """Give the latest whole turns, within so many characters; or else a part of the last."""
     sizes = list(map(size_of, turns))
     kept = turns[count_to_drop(sizes, chars, chars // 2, earlier_chars) :]
@@ -108,7 +108,7 @@ def _as_call(record: ActionRecord) -> ToolCall:
     return ToolCall(id=record.id[-9:], name=record.action, arguments=codec.dumps(arguments))
 
 
-def _shortened(turn: Turn, chars: int) -> list[Message]:
+def _shortened(turn: TurnMessages, chars: int) -> list[Message]:
     question, *exchanges, answer = turn
     for start, message in enumerate(exchanges):
         if message.calls and size_of(kept := [question, *exchanges[start:], answer]) <= chars:

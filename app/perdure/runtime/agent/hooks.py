@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from perdure.runtime.actions.action import Granted
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.messages import Message, ToolCall
-from perdure.runtime.core.paths import Segments
-from perdure.runtime.core.records import ActionRecord
+from perdure.core.codec import Json
+from perdure.core.messages import Message, ToolCall
+from perdure.core.paths import Segments
+from perdure.core.records import ActionRecord
+from perdure.runtime.actions.action import GrantedAction
 
 
 @dataclass(frozen=True)
@@ -27,20 +27,20 @@ class CallResult:
 class Toolset(Protocol):
     """An agent's actions."""
 
-    def offer(self, granted: Granted) -> None:
+    def offer(self, granted: GrantedAction) -> None:
         """Give the model one more action, from its next turn on."""
 
-    def find(self, action: str) -> Granted | None:
+    def find(self, action: str) -> GrantedAction | None:
         """Return an action that the model has been given."""
 
-    async def call(self, step: str, granted: Granted) -> ActionRecord:
+    async def call(self, step: str, granted: GrantedAction) -> ActionRecord:
         """Call an action with no arguments for the agent, under its policies and hooks."""
 
 
 class AgentHook:
     """Override the methods that you need. They are listed in the order in which they are called."""
 
-    def wrap_action(self, action: Granted) -> Granted:
+    def wrap_action(self, action: GrantedAction) -> GrantedAction:
         """Return the action as this agent should have it, such as with one more policy."""
         return action
 
@@ -54,7 +54,7 @@ class AgentHook:
     def on_reset(self) -> None:
         """Hear that the fields so far were withdrawn."""
 
-    async def before_call(self, action: Granted) -> None:
+    async def before_call(self, action: GrantedAction) -> None:
         """Run before a call, which waits for this."""
 
     def after_call(self, record: ActionRecord) -> None:

@@ -15,6 +15,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
+from perdure.core.codec import Json
+from perdure.core.errors import (
+    AttachmentFailed,
+    LimitExceeded,
+    ModelFailed,
+    OutputInvalid,
+    OutputTruncated,
+)
+from perdure.core.events import OutputRejected
+from perdure.core.messages import Media, Message, ToolCall
+from perdure.core.records import ActionRecord, Outcome
+from perdure.core.redaction import redacted
 from perdure.runtime.actions.arguments import read_arguments
 from perdure.runtime.actions.artifacts import READER
 from perdure.runtime.actions.names import expand_wildcards
@@ -25,29 +37,17 @@ from perdure.runtime.agent.continuation import continued
 from perdure.runtime.agent.conversation import Conversation, Segment
 from perdure.runtime.agent.hooks import AgentHook, CallResult
 from perdure.runtime.agent.recall import retrieve_passages
-from perdure.runtime.agent.repeats import Repeats
+from perdure.runtime.agent.repeats import RepeatDetector
 from perdure.runtime.agent.skills import SkillsHook
 from perdure.runtime.agent.spec import AgentSpec, Stage
 from perdure.runtime.agent.stream import AnswerStream
 from perdure.runtime.agent.summary import find_summarizer
 from perdure.runtime.agent.toolset import AgentToolset
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import (
-    AttachmentFailed,
-    LimitExceeded,
-    ModelFailed,
-    OutputInvalid,
-    OutputTruncated,
-)
-from perdure.runtime.core.events import OutputRejected
-from perdure.runtime.core.messages import Media, Message, ToolCall
-from perdure.runtime.core.records import ActionRecord, Outcome
-from perdure.runtime.core.redaction import redacted
-from perdure.runtime.models.ask import Asker
-from perdure.runtime.models.attempt import Audience
+from perdure.runtime.models.ask import ModelCaller
+from perdure.runtime.models.attempt import StreamSink
 from perdure.runtime.models.model import ModelRequest, Reply, output_cap
-from perdure.runtime.output.contract import Contract, Validator
+from perdure.runtime.output.contract import OutputContract, Validator
 
 MAX_UNUSABLE_REPLIES = 2
 """How often in one turn a model is asked again after an empty reply, or one with a cut call."""
@@ -57,7 +57,7 @@ _JOURNAL_PATHS = ("turn", "attachment", "retrieval", "skills")
 
 
 @dataclass(frozen=True)
-class Role:
+class AgentRole:
     """An agent's part in its execution. By default it is all there is."""
 
     prefix: str = ""
@@ -74,15 +74,15 @@ class Role:
 
 class Agent:
     def __init__(
-        self, context: ExecutionContext, spec: AgentSpec, role: Role | None = None
+        self, context: ExecutionContext, spec: AgentSpec, role: AgentRole | None = None
     ) -> None:
-        role = role or Role()
+        role = role or AgentRole()
         self._context = context
         self._run = context.run
         self._spec = spec
         self._role = role
         models = context.catalog.models(spec.model_for(role.stage))
-        self._asker = Asker(context.run, context.budget, models)
+        self._asker = ModelCaller(context.run, context.budget, models)
         self._hooks = list(role.hooks)
         if spec.skills:
             may_act = role.stage == "executor" and spec.skills_may_act
@@ -90,17 +90,17 @@ class Agent:
         self._toolset = AgentToolset(context, spec.policy, self._hooks)
         for name in expand_wildcards(spec.actions, context.actions):
             self._toolset.offer(context.actions[name])
-        self._contract: Contract | None = None
+        self._contract: OutputContract | None = None
         if spec.output and spec.output.is_data:
             validators = {**context.catalog.validators, **role.validators}
-            self._contract = Contract(spec.output, validators)
+            self._contract = OutputContract(spec.output, validators)
         self._retries_left = spec.output.max_retries if spec.output else 0
         self._conversation = Conversation()
         summarizer = find_summarizer(context, spec, role.stage)
         self._compactor = Compactor(
             context, self._conversation, self._build_request, summarizer, role.default_window
         )
-        self._repeats = Repeats()
+        self._repeats = RepeatDetector()
         self._stream: AnswerStream | None = None
         self._key_id: str | None = None
 
@@ -145,7 +145,8 @@ class Agent:
         return prompt.opening(spec, self._contract, attached, earlier, drawn, added)
 
     async def _take_turn(self, step: str, *, follows_calls: bool) -> Outcome | Reply:
-        contract, role = self._contract, self._role
+        contract = self._contract
+        role = self._role
         stream = self._stream = AnswerStream(
             self._run.journal, role.step or step, contract, role.answer, self._hooks
         )
@@ -153,7 +154,8 @@ class Agent:
         for number in count(1):
             name = f"{step}/reply/{number}"
             reply = await self._whole_reply(name, stream)
-            text, reasoning = reply.message.text, reply.reasoning or None
+            text = reply.message.text
+            reasoning = reply.reasoning or None
             is_empty = not (contract or reply.message.calls or text.strip())
             if reply.cut or (is_empty and (follows_calls or unusable)):
                 unusable += 1
@@ -197,7 +199,7 @@ class Agent:
             raise self._context.budget.exceeded(reply.cut)
         return reply
 
-    async def _ask(self, name: str, audience: Audience, added: Sequence[Message]) -> Reply:
+    async def _ask(self, name: str, audience: StreamSink, added: Sequence[Message]) -> Reply:
         self._compactor.begin(name, added)
         reply = await self._asker.ask(name, self._compactor, audience, self._key_id)
         self._key_id = reply.key_id  # a prompt's cache and its signed reasoning go with the key
@@ -205,7 +207,9 @@ class Agent:
 
     def _build_request(self, added: Sequence[Message]) -> ModelRequest:
         """Make a request of the conversation as it stands, with these messages after it."""
-        contract, options, conversation = self._contract, self._spec.options, self._conversation
+        contract = self._contract
+        options = self._spec.options
+        conversation = self._conversation
         if conversation.has_artifacts:
             self._offer_artifact_reader()
         # In schema mode, a continuation would start a new document.
@@ -225,7 +229,7 @@ class Agent:
             ),
         )
 
-    async def _judge(self, contract: Contract, stream: AnswerStream, text: str) -> Json:
+    async def _judge(self, contract: OutputContract, stream: AnswerStream, text: str) -> Json:
         verdict = await contract.judge(stream.read(text))
         if not verdict.violations:
             if not verdict.reading.streamed:
@@ -287,7 +291,8 @@ class Agent:
         for number, artifact in enumerate(record.artifacts, 1):
             if not artifact.media_type.startswith("image/"):
                 continue
-            images, prefix = [Attachment(path=artifact.path)], f"{record.step}/{number}/"
+            images = [Attachment(path=artifact.path)]
+            prefix = f"{record.step}/{number}/"
             with suppress(AttachmentFailed):
                 loaded = await attachments.load(self._context, prefix, images)
                 messages += [

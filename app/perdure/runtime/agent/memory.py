@@ -5,22 +5,25 @@ turn/...    the model's answer
 stored      the facts, as the transaction that wrote them saw them
 """
 
+from perdure.core.backoff import retry_on_outage
+from perdure.core.codec import Json
+from perdure.core.errors import Refusal, StepFailed
+from perdure.core.ids import derived_id
+from perdure.core.models import StrictModel, read_as
+from perdure.core.records import Outcome
 from perdure.runtime.agent.loop import Agent
 from perdure.runtime.agent.recall import MEMORY, find_facts
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core.backoff import retry_on_outage
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared, read_as
-from perdure.runtime.core.errors import Refusal, StepFailed
-from perdure.runtime.core.ids import derived_id
-from perdure.runtime.core.records import Outcome
 from perdure.runtime.models.tokens import BYTES_PER_TOKEN, cut_to_tokens
-from perdure.runtime.workspace.contents import Guard, NewRecord
+from perdure.runtime.workspace.contents import NewRecord, Precondition
 from perdure.runtime.workspace.passages import storable
 
-MAX_FACTS, MAX_FACT_CHARS = 6, 500
-MAX_SAID_CHARS, MAX_KNOWN_CHARS, RECENT = 6000, 6000, 16
+MAX_FACTS = 6
+MAX_FACT_CHARS = 500
+MAX_SAID_CHARS = 6000
+MAX_KNOWN_CHARS = 6000
+RECENT = 16
 _SYSTEM = (
     "You keep an assistant's long-term memory. From the exchange in the input, note up to "
     f"{MAX_FACTS} facts that will still matter in later conversations: who the user is, what they "
@@ -48,7 +51,7 @@ _OUTPUT = {
 }
 
 
-class Exchange(Declared):
+class RememberedTurn(StrictModel):
     """A stored format, as part of a plan."""
 
     execution_id: str
@@ -58,7 +61,7 @@ class Exchange(Declared):
     answer: str
 
 
-async def remember(context: ExecutionContext, spec: AgentSpec, exchange: Exchange) -> Outcome:
+async def remember(context: ExecutionContext, spec: AgentSpec, exchange: RememberedTurn) -> Outcome:
     """Ask a model for the exchange's facts, and store them in place of those that they correct."""
     run = context.run
     await run.journal.load(["known", "stored"])
@@ -85,7 +88,7 @@ async def remember(context: ExecutionContext, spec: AgentSpec, exchange: Exchang
         new = {record.id: record for record in (_record(fact["text"], exchange) for fact in facts)}
         replaced = {ids[n] for fact in facts for n in fact.get("replaces", ()) if n in ids}
         outdated = sorted(replaced - new.keys())
-        writes = [(record, Guard()) for record in new.values()]
+        writes = [(record, Precondition()) for record in new.values()]
         staged = await retry_on_outage(lambda: store.stage_records(writes, outdated))
 
         async def commit(transaction: object) -> Json:
@@ -103,7 +106,7 @@ async def remember(context: ExecutionContext, spec: AgentSpec, exchange: Exchang
     return Outcome(data=stored, data_is_private=True)
 
 
-def _record(text: str, exchange: Exchange) -> NewRecord:
+def _record(text: str, exchange: RememberedTurn) -> NewRecord:
     """Its id follows from its words, so a fact that is only repeated stays one record."""
     words = storable(text).casefold().strip().rstrip(".。!").split()
     return NewRecord(

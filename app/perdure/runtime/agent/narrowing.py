@@ -1,16 +1,17 @@
 """A request on top of a stored agent: it may narrow the agent, and never widen it."""
 
+from perdure.core.codec import Json
+from perdure.core.errors import Invalid
 from perdure.runtime.actions.names import is_among
 from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Invalid
 from perdure.runtime.models.budget import Limits
 
 
 def combine(agent: AgentSpec, request: AgentSpec) -> dict[str, Json]:
     """The request wins, except that what can be added to the agent's is added."""
     shared = type(agent).model_fields.keys() & type(request).model_fields.keys()
-    base, given = _said(agent, shared), _said(request, shared)
+    base = _said(agent, shared)
+    given = _said(request, shared)
     if extra := [name for name in request.actions if not is_among(name, agent.actions)]:
         raise Invalid(f"actions: the agent does not have {extra[0]!r}.", code="widens_agent")
     if extra := [name for name in request.skills if name not in agent.skills]:

@@ -3,16 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from perdure.core.codec import Json, as_text, dumps
+from perdure.core.messages import Media, Message, ToolCall
+from perdure.core.records import ActionRecord
 from perdure.runtime.agent.attachments import TextFile
-from perdure.runtime.agent.seam import anchor_of
+from perdure.runtime.agent.joiner import anchor_of
 from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.core.codec import Json, as_text, dumps
-from perdure.runtime.core.messages import Media, Message, ToolCall
-from perdure.runtime.core.records import ActionRecord
-from perdure.runtime.output.contract import Contract
+from perdure.runtime.output.contract import OutputContract
 
 SLOTS = ("info", "instruct", "examples", "input")
-EARLIER_TURNS, EARLIER_CALLS = "EARLIER TURNS", "EARLIER CALLS"
+EARLIER_TURNS = "EARLIER TURNS"
+EARLIER_CALLS = "EARLIER CALLS"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Opening:
 
 def opening(
     spec: AgentSpec,
-    contract: Contract | None,
+    contract: OutputContract | None,
     attached: Sequence[Media | TextFile],
     earlier: Sequence[Message],
     drawn: Mapping[str, Sequence[Json]],

@@ -9,15 +9,15 @@ from typing import Literal
 
 from pydantic import Field
 
+from perdure.core.backoff import retry_on_outage
+from perdure.core.codec import Json
+from perdure.core.events import ContextRetrieved, MemoryRecalled
+from perdure.core.messages import Message
+from perdure.core.models import StrictModel
+from perdure.core.records import Error
 from perdure.runtime.agent import history
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.context import PromptContext
-from perdure.runtime.core.backoff import retry_on_outage
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared
-from perdure.runtime.core.events import ContextRetrieved, MemoryRecalled
-from perdure.runtime.core.messages import Message
-from perdure.runtime.core.records import Error
 from perdure.runtime.durable.run import Run
 from perdure.runtime.workspace.queries import MAX_QUERY_CHARS, CharBudget, Filters, Retrieve
 from perdure.runtime.workspace.workspace import Workspace
@@ -27,7 +27,7 @@ MEMORY = "memory"
 MAX_RECALLED = 16
 
 
-class Memory(Declared):
+class Memory(StrictModel):
     scope: Literal["session", "shared"] = Field(
         "session", description="Where new facts go: to the session, or to the workspace."
     )
@@ -74,7 +74,8 @@ async def find_facts(store: Workspace, about: str, chars: int, recent: int) -> d
     facts: dict[str, str] = {}
     for id, text in offered:
         if id not in facts and len(text) <= chars:
-            facts[id], chars = text, chars - len(text)
+            facts[id] = text
+            chars = chars - len(text)
     return facts
 
 

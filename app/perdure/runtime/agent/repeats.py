@@ -1,12 +1,12 @@
 """Noticing that a model makes the same call over and over."""
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.records import ActionRecord
+from perdure.core.codec import Json
+from perdure.core.records import ActionRecord
 
 TOLD_FROM = 3
 
 
-class Repeats:
+class RepeatDetector:
     def __init__(self) -> None:
         self._latest: tuple[str, Json] | None = None
         self._times = 0

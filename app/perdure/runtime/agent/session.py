@@ -8,6 +8,11 @@ session/summarized      what is shown in place of `session` after that; or null
 from collections.abc import Sequence
 from functools import partial
 
+from perdure.core import codec
+from perdure.core.backoff import retry_on_outage
+from perdure.core.codec import Json
+from perdure.core.events import ContextCompacted
+from perdure.core.messages import Message
 from perdure.runtime.agent import history, prompt
 from perdure.runtime.agent.compaction import prompt_limit
 from perdure.runtime.agent.compaction_plan import KEPT_TOKENS
@@ -15,11 +20,6 @@ from perdure.runtime.agent.conversation import Segment, Shortening
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.agent.summary import find_summarizer, summary_tokens
 from perdure.runtime.context import ExecutionContext, SessionHistory
-from perdure.runtime.core import codec
-from perdure.runtime.core.backoff import retry_on_outage
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.events import ContextCompacted
-from perdure.runtime.core.messages import Message
 from perdure.runtime.models.model import ModelRequest, output_cap
 from perdure.runtime.models.tokens import BYTES_PER_TOKEN, estimate_text
 
@@ -85,12 +85,14 @@ async def load_turns_with_summary(
 async def _summarize(
     context: ExecutionContext, spec: AgentSpec, past: SessionHistory, chars: int
 ) -> list[Message]:
-    turns, summary = list(past.turns.values()), past.summary
+    turns = list(past.turns.values())
+    summary = past.summary
     limit, room = _measure_room(context, spec, chars)
     by_chars = _count_to_summarize(list(map(history.size_of, turns)), chars)
     by_tokens = _count_to_summarize(list(map(_estimate_when_cut, turns)), room) if room else 0
     if (number := min(max(by_chars, by_tokens), len(turns) - 1)) > 0:  # the latest stays as it is
-        summarizer, journal = find_summarizer(context, spec), context.run.journal
+        summarizer = find_summarizer(context, spec)
+        journal = context.run.journal
         assert summarizer
         messages = [message for turn in turns[:number] for message in turn]
         summary = text = await summarizer.extend("session/summary", summary, messages, limit)
@@ -126,7 +128,7 @@ def _measure_room(context: ExecutionContext, spec: AgentSpec, chars: int) -> tup
     return limit, max(int((limit - taken) * HISTORY_SHARE), 1)
 
 
-def _estimate_when_cut(turn: history.Turn) -> int:
+def _estimate_when_cut(turn: history.TurnMessages) -> int:
     """Estimate a turn's tokens once its results are cut, which happens before any turn goes."""
     return Segment("", turn, shortening=Shortening(tokens=KEPT_TOKENS)).tokens
 

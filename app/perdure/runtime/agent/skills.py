@@ -13,26 +13,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from perdure.runtime.actions.action import Action, ActionSpec, Granted, ResourceUnavailable
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import Failure
+from perdure.core.events import Event, SkillDisclosed, SkillMounted, SkillOffered, SkillWithheld
+from perdure.core.messages import Message
+from perdure.core.records import ActionRecord
+from perdure.runtime.actions.action import Action, ActionSpec, GrantedAction, ResourceUnavailable
 from perdure.runtime.actions.artifacts import READER
 from perdure.runtime.actions.names import is_among
 from perdure.runtime.agent.hooks import AgentHook, CallResult, Toolset
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Failure
-from perdure.runtime.core.events import (
-    Event,
-    SkillDisclosed,
-    SkillMounted,
-    SkillOffered,
-    SkillWithheld,
-)
-from perdure.runtime.core.messages import Message
-from perdure.runtime.core.records import ActionRecord
-from perdure.runtime.skills.reading import READ_SKILL, Reader, body_of
-from perdure.runtime.skills.skill import Kit, Pin
+from perdure.runtime.skills.reading import READ_SKILL, SkillReader, body_of
+from perdure.runtime.skills.skill import PinnedSkill, SkillToolset
 
 _CHOOSE = (
     f"If one of these skills fits the job, call {READ_SKILL} with its name before you start, and "
@@ -54,10 +48,11 @@ class SkillsHook(AgentHook):
         self._may_act = may_act
         self._pins = {pin.name: pin for pin in map(skills.pins.__getitem__, spec.skills)}
         self._in_use: set[str] = set()
-        self._reader = Reader(self._pins, self._library, self._in_use, spec.max_skill_chars)
+        self._reader = SkillReader(self._pins, self._library, self._in_use, spec.max_skill_chars)
 
     async def on_start(self, toolset: Toolset) -> Mapping[str, str]:
-        under, pins = f"{self._prefix}skills", self._pins.values()
+        under = f"{self._prefix}skills"
+        pins = self._pins.values()
         reader = self._granted(READ_SKILL, self._reader.action.spec, self._reader.action)
         if self._spec.skills_mode == "model_decision":
             toolset.offer(reader)
@@ -92,7 +87,7 @@ class SkillsHook(AgentHook):
                     notes.append("\n".join([f"[SKILL {event.skill}]", *said]))
         return [Message(role="user", text="\n\n".join(notes))] if notes else []
 
-    async def _require(self, step: str, pin: Pin) -> Json:
+    async def _require(self, step: str, pin: PinnedSkill) -> Json:
         try:
             body = body_of(await self._library.open(pin))
         except ResourceUnavailable as error:
@@ -111,7 +106,7 @@ class SkillsHook(AgentHook):
             return SkillWithheld(step=record.step, path=path, reason=reason, **_about(pin))
         return _disclosed(record.step, pin, record.result)
 
-    async def _equip(self, toolset: Toolset, under: str, pin: Pin) -> list[str]:
+    async def _equip(self, toolset: Toolset, under: str, pin: PinnedSkill) -> list[str]:
         """Offer its actions. Gives what the model should be told of them."""
         self._in_use.add(pin.name)
         if not self._may_act:
@@ -143,15 +138,15 @@ class SkillsHook(AgentHook):
         }
         return [note.format(", ".join(items)) for note, items in notes.items() if items]
 
-    async def _kit(self, pin: Pin, *, with_python: bool) -> Kit:
+    async def _kit(self, pin: PinnedSkill, *, with_python: bool) -> SkillToolset:
         try:
             return await self._library.kit(
                 pin, auto_allow=self._spec.auto_allow, with_python=with_python
             )
         except ResourceUnavailable as error:
-            return Kit(left_out=[str(error)])
+            return SkillToolset(left_out=[str(error)])
 
-    def _granted(self, name: str, spec: ActionSpec | Json, current: Action | None) -> Granted:
+    def _granted(self, name: str, spec: ActionSpec | Json, current: Action | None) -> GrantedAction:
         pinned = ActionSpec.model_validate(spec)
         # A skill's actions face the same policies and hooks as any other of the execution's.
         return replace(self._context.actions[READER], name=name, pinned=pinned, current=current)
@@ -166,7 +161,7 @@ class SkillsHook(AgentHook):
             await self._run.step(step, emit, is_local=True)
 
 
-async def _specs_of(kit: Kit) -> Json:
+async def _specs_of(kit: SkillToolset) -> Json:
     return {
         "actions": {name: action.spec.model_dump() for name, action in kit.actions.items()},
         "connectors": {name: action.spec.model_dump() for name, action in kit.connectors.items()},
@@ -174,11 +169,11 @@ async def _specs_of(kit: Kit) -> Json:
     }
 
 
-def _about(pin: Pin) -> dict[str, Json]:
+def _about(pin: PinnedSkill) -> dict[str, Json]:
     return {"skill": pin.name, "revision": pin.revision}
 
 
-def _disclosed(step: str, pin: Pin, read: dict[str, Json]) -> SkillDisclosed:
+def _disclosed(step: str, pin: PinnedSkill, read: dict[str, Json]) -> SkillDisclosed:
     return SkillDisclosed(
         step=step,
         path=read.get("path"),

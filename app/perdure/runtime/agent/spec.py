@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from perdure.core.codec import Json
+from perdure.core.models import StrictModel, Switch
 from perdure.runtime.actions.policy import Policies
 from perdure.runtime.agent.attachments import MAX_ATTACHMENTS, Attachment
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared, Switch
 from perdure.runtime.models.budget import Limits
 from perdure.runtime.models.model import check_options
 from perdure.runtime.output.spec import OutputSpec
@@ -17,12 +17,12 @@ from perdure.runtime.workspace.queries import PromptRetrieve
 Stage = Literal["researcher", "planner", "executor", "reflector", "verifier", "finalizer"]
 
 
-class PastMessage(Declared):
+class PastMessage(StrictModel):
     role: Literal["system", "user", "assistant"]
     content: Json
 
 
-class CompactionSpec(Declared):
+class CompactionSpec(StrictModel):
     summarize: bool = Field(False, description="Keep a running summary of what is dropped.")
     model: str | None = Field(None, description="Writes the summary. By default, the agent's.")
 
@@ -33,7 +33,7 @@ class CompactionSpec(Declared):
         return self
 
 
-class AgentSpec(Declared):
+class AgentSpec(StrictModel):
     model: str | None = Field(None, description="An alias from the configuration's `models`.")
     stage_models: dict[Stage, str] = Field(
         default_factory=dict, description="Aliases for the stages that should not use `model`."

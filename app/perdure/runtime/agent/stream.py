@@ -6,17 +6,17 @@ cost is per batch and not per token.
 
 from collections.abc import Iterable, Sequence
 
+from perdure.core.events import FieldDelta, FieldDone, ReasoningDelta, StreamReset, TextDelta
 from perdure.runtime.agent.hooks import AgentHook
-from perdure.runtime.core.events import (
-    FieldDelta,
-    FieldDone,
-    ReasoningDelta,
-    StreamReset,
-    TextDelta,
-)
 from perdure.runtime.durable.journal import Journal
-from perdure.runtime.output.contract import Contract
-from perdure.runtime.output.fields import Place, Reader, Reading, Update, updates_of
+from perdure.runtime.output.contract import OutputContract
+from perdure.runtime.output.fields import (
+    FieldPath,
+    FieldUpdate,
+    OutputReader,
+    ParsedAnswer,
+    updates_of,
+)
 
 
 class AnswerStream:
@@ -26,16 +26,19 @@ class AnswerStream:
         self,
         journal: Journal,
         step: str,
-        contract: Contract | None,
+        contract: OutputContract | None,
         answer: bool,
         hooks: Sequence[AgentHook],
     ) -> None:
-        self.step, self.is_data = step, contract is not None
-        self._journal, self._contract, self._answer = journal, contract, answer
+        self.step = step
+        self.is_data = contract is not None
+        self._journal = journal
+        self._contract = contract
+        self._answer = answer
         self._hooks = hooks
         self._text: list[str] = []
         self._reasoning: list[str] = []
-        self._reader: Reader | None = None
+        self._reader: OutputReader | None = None
         self._shown = self._has_reasoned = False
         self._inherited = ""
 
@@ -56,7 +59,8 @@ class AnswerStream:
         self._flush_reasoning()
         if not self._text:
             return
-        text, self._text = "".join(self._text), []
+        text = "".join(self._text)
+        self._text = []
         self._journal.emit(TextDelta(step=self.step, answer=self._answer, delta=text))
         if self._contract:
             if self._reader is None:
@@ -74,7 +78,8 @@ class AnswerStream:
     def go_on_from(self, text: str) -> None:
         """This text has been shown: by this worker, or else by an earlier one."""
         if self._reader is None:
-            self._inherited, self._shown = text, True
+            self._inherited = text
+            self._shown = True
 
     def discard(self, reason: str, *, inherited: bool = False) -> None:
         """Only a failed attempt's reasoning is withdrawn: any other led to a reply."""
@@ -83,10 +88,13 @@ class AnswerStream:
             self._journal.emit(StreamReset(step=self.step, answer=self._answer, reason=reason))
             for hook in self._hooks:
                 hook.on_reset()
-        self._text, self._reader, self._shown, self._inherited = [], None, False, ""
+        self._text = []
+        self._reader = None
+        self._shown = False
+        self._inherited = ""
         self._has_reasoned = False
 
-    def read(self, text: str) -> list[Reading]:
+    def read(self, text: str) -> list[ParsedAnswer]:
         """Close the reply, whose whole text this is. An earlier worker may have streamed it."""
         assert self._contract
         if (reader := self._reader) is None:
@@ -95,19 +103,21 @@ class AnswerStream:
         self._emit(reader.close())
         return reader.readings
 
-    def restate(self, text: str, reading: Reading) -> None:
+    def restate(self, text: str, reading: ParsedAnswer) -> None:
         """Replace the fields shown so far, which came from something else in the same text."""
         self.discard("restated", inherited=True)
         self._journal.emit(TextDelta(step=self.step, answer=self._answer, delta=text))
-        self._emit(updates_of(reading.data, Place()))
+        self._emit(updates_of(reading.data, FieldPath()))
 
     def _flush_reasoning(self) -> None:
         if self._reasoning:
             self._journal.emit(ReasoningDelta(step=self.step, delta="".join(self._reasoning)))
             self._reasoning = []
 
-    def _emit(self, updates: Iterable[Update]) -> None:
-        emit, step, answer = self._journal.emit, self.step, self._answer
+    def _emit(self, updates: Iterable[FieldUpdate]) -> None:
+        emit = self._journal.emit
+        step = self.step
+        answer = self._answer
         for (path, wildcard, segments), done, value in updates:
             where = {"path": path, "wildcard_path": wildcard, "segments": segments}
             if done:

@@ -9,17 +9,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
+from perdure.core import codec
+from perdure.core.errors import ModelFailed
+from perdure.core.messages import Message
 from perdure.runtime.agent.spec import AgentSpec, Stage
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core import codec
-from perdure.runtime.core.errors import ModelFailed
-from perdure.runtime.core.messages import Message
-from perdure.runtime.models.ask import Asker
-from perdure.runtime.models.attempt import Fault
+from perdure.runtime.models.ask import ModelCaller
+from perdure.runtime.models.attempt import AttemptFault
 from perdure.runtime.models.model import Model, ModelRequest
 from perdure.runtime.models.tokens import cut_to_tokens, estimate_text
 
-MIN_SUMMARY_TOKENS, MAX_SUMMARY_TOKENS = 100, 3000
+MIN_SUMMARY_TOKENS = 100
+MAX_SUMMARY_TOKENS = 3000
 MIN_PIECE_TOKENS = 200
 ASKED_SHARE = 0.6
 """Of the room for a summary. Models count badly, and a summary is denser than its transcript."""
@@ -42,7 +43,7 @@ def summary_tokens(limit: int) -> int:
 
 @dataclass(frozen=True)
 class Summarizer:
-    asker: Asker
+    asker: ModelCaller
 
     async def extend(
         self, name: str, summary: str | None, messages: Sequence[Message], limit: int
@@ -111,7 +112,7 @@ class _Piece:
         text = f"[SUMMARY SO FAR]\n{so_far}\n\n[TRANSCRIPT]\n{self._text}"
         return ModelRequest([self._system, Message(role="user", text=text)])
 
-    async def shorten(self, model: Model, overflow: Fault) -> bool:
+    async def shorten(self, model: Model, overflow: AttemptFault) -> bool:
         self._most_tokens = int(overflow.prompt_tokens * (overflow.share_that_fits or 0.5) / 2)
         return overflow.prompt_tokens > 2 * MIN_PIECE_TOKENS
 
@@ -153,4 +154,4 @@ def find_summarizer(
     if not (spec.compaction and spec.compaction.summarize):
         return None
     models = context.catalog.models(spec.compaction.model or spec.model_for(stage))
-    return Summarizer(Asker(context.run, context.budget, models))
+    return Summarizer(ModelCaller(context.run, context.budget, models))

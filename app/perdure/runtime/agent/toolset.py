@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from perdure.runtime.actions.action import Granted
+from perdure.core.codec import Json
+from perdure.core.messages import Tool, ToolCall
+from perdure.core.records import ActionRecord
+from perdure.runtime.actions.action import GrantedAction
 from perdure.runtime.actions.policy import Policy
 from perdure.runtime.agent.hooks import AgentHook
 from perdure.runtime.calls.call import call_action
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.messages import Tool, ToolCall
-from perdure.runtime.core.records import ActionRecord
 
 
 class AgentToolset:
@@ -20,19 +20,19 @@ class AgentToolset:
         self._context = context
         self._policies = policies
         self._hooks = hooks
-        self._actions: dict[str, Granted] = {}
+        self._actions: dict[str, GrantedAction] = {}
         self.tools: list[Tool] = []
         """As the model is shown them."""
 
-    def offer(self, granted: Granted) -> None:
+    def offer(self, granted: GrantedAction) -> None:
         if granted.name not in self._actions:
             self._actions[granted.name] = self._restrict(granted)
             self.tools.append(granted.pinned.as_tool(granted.name))
 
-    def find(self, action: str) -> Granted | None:
+    def find(self, action: str) -> GrantedAction | None:
         return self._actions.get(action)
 
-    async def call(self, step: str, granted: Granted) -> ActionRecord:
+    async def call(self, step: str, granted: GrantedAction) -> ActionRecord:
         actions = {granted.name: self._restrict(granted)}
         return await self._call(step, actions, granted.name, {}, for_model=False)
 
@@ -40,7 +40,7 @@ class AgentToolset:
         """Make a call that the model asked for, which may name no action that it has."""
         return await self._call(step, self._actions, call.name, call.arguments, for_model=True)
 
-    def _restrict(self, granted: Granted) -> Granted:
+    def _restrict(self, granted: GrantedAction) -> GrantedAction:
         granted = replace(granted, policies=(*granted.policies, *self._policies))
         for hook in self._hooks:
             granted = hook.wrap_action(granted)
@@ -49,7 +49,7 @@ class AgentToolset:
     async def _call(
         self,
         step: str,
-        actions: Mapping[str, Granted],
+        actions: Mapping[str, GrantedAction],
         name: str,
         arguments: Json,
         *,

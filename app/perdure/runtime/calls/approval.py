@@ -4,25 +4,27 @@ STEP/waiting        its record, while an approval is open
 STEP/approval       the resolved approval
 """
 
-from perdure.runtime.actions.action import Action, Granted
+from perdure.core import codec
+from perdure.core.authority import ApprovalRequirements, demands_of, shortfall
+from perdure.core.codec import Json
+from perdure.core.records import ActionRecord, ActionStatus, Error, InboxItem
+from perdure.core.schemas import validation
+from perdure.runtime.actions.action import Action, GrantedAction
 from perdure.runtime.actions.arguments import read_arguments
 from perdure.runtime.actions.policy import PolicyCall, Ruling, deciding, judge
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core import codec, schemas
-from perdure.runtime.core.authority import Demands, demands_of, shortfall
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.records import ActionRecord, ActionStatus, Error, InboxItem
 from perdure.runtime.durable import inbox
 
 
-class Refused(Exception):
+class CallRefused(Exception):
     """The call ends without a result."""
 
     def __init__(self, code: str, message: str, status: ActionStatus = "error") -> None:
-        self.status, self.error = status, Error(code=code, message=message)
+        self.status = status
+        self.error = Error(code=code, message=message)
 
 
-def parse_arguments(arguments: Json, granted: Granted, *, by_model: bool) -> dict[str, Json]:
+def parse_arguments(arguments: Json, granted: GrantedAction, *, by_model: bool) -> dict[str, Json]:
     """Return the arguments as an object. The pinned schema guides it, so a replay reads alike."""
     if isinstance(arguments, str):
         try:
@@ -31,28 +33,30 @@ def parse_arguments(arguments: Json, granted: Granted, *, by_model: bool) -> dic
             else:
                 arguments = codec.loads_untrusted(arguments) if arguments.strip() else {}
         except ValueError as error:
-            raise Refused("invalid_arguments", f"The arguments are not JSON: {error}") from None
+            raise CallRefused("invalid_arguments", f"The arguments are not JSON: {error}") from None
     if not isinstance(arguments, dict):
-        raise Refused("invalid_arguments", "The arguments must be a JSON object.")
+        raise CallRefused("invalid_arguments", "The arguments must be a JSON object.")
     return arguments
 
 
-def require_current_action(granted: Granted, record: ActionRecord) -> Action:
+def require_current_action(granted: GrantedAction, record: ActionRecord) -> Action:
     """Checked before every try, since the configuration may have changed during a wait."""
     action = granted.current
     if action is None or action.spec.manner != granted.pinned.manner:
-        raise Refused("action_removed", f"{record.action} is no longer available.")
+        raise CallRefused("action_removed", f"{record.action} is no longer available.")
     for spec in granted.specs:
-        if problems := schemas.violations(spec.parameters, record.arguments, for_tool=True):
-            raise Refused("invalid_arguments", "; ".join(problems))
+        if problems := validation.violations(spec.parameters, record.arguments, for_tool=True):
+            raise CallRefused("invalid_arguments", "; ".join(problems))
     return action
 
 
 async def request_approval(
-    context: ExecutionContext, granted: Granted, record: ActionRecord
+    context: ExecutionContext, granted: GrantedAction, record: ActionRecord
 ) -> InboxItem | None:
     """The one that it needed, if it did. A call that was tried is not judged again."""
-    journal, name, spec = context.run.journal, f"{record.step}/approval", granted.pinned
+    journal = context.run.journal
+    name = f"{record.step}/approval"
+    spec = granted.pinned
     prompt = spec.description or None
     if not inbox.was_asked(journal, name):
         if was_tried(context, record):
@@ -81,32 +85,38 @@ async def request_approval(
 
 
 async def recheck_approval(
-    context: ExecutionContext, granted: Granted, record: ActionRecord, approved: InboxItem
+    context: ExecutionContext, granted: GrantedAction, record: ActionRecord, approved: InboxItem
 ) -> None:
     """The arguments may have been edited, and the rules changed, since the approval was asked."""
     await check_policy(context, granted, record)
     if cause := shortfall(approved.model_copy(update=_demands(context, granted, record))):
-        raise Refused("denied", f"The approval does not suffice for this call. {cause}", "denied")
+        raise CallRefused(
+            "denied", f"The approval does not suffice for this call. {cause}", "denied"
+        )
 
 
-async def check_policy(context: ExecutionContext, granted: Granted, record: ActionRecord) -> Ruling:
+async def check_policy(
+    context: ExecutionContext, granted: GrantedAction, record: ActionRecord
+) -> Ruling:
     """Raises Refused if it is denied."""
     if not (granted.policies or granted.hooks):
         return Ruling("allow")
     call = _as_policy_call(context, granted, record)
     if (ruling := await judge(call, granted.policies, granted.hooks)).verdict == "deny":
         reason = f": {ruling.reason}" if ruling.reason else "."
-        raise Refused("denied", f"Policy does not allow this call{reason}", "denied")
+        raise CallRefused("denied", f"Policy does not allow this call{reason}", "denied")
     return ruling
 
 
-def _demands(context: ExecutionContext, granted: Granted, record: ActionRecord) -> Demands:
+def _demands(
+    context: ExecutionContext, granted: GrantedAction, record: ActionRecord
+) -> ApprovalRequirements:
     rules = deciding(_as_policy_call(context, granted, record), granted.policies)
     return demands_of([*(s.approvers for s in granted.specs), *(rule.approvers for rule in rules)])
 
 
 def _as_policy_call(
-    context: ExecutionContext, granted: Granted, record: ActionRecord
+    context: ExecutionContext, granted: GrantedAction, record: ActionRecord
 ) -> PolicyCall:
     id = context.run.journal.execution_id
     return PolicyCall(
@@ -122,8 +132,12 @@ def raise_if_refused(item: InboxItem) -> InboxItem:
     if item.status == "denied":
         reason = f": {item.reason}" if item.reason else "."
         what = "The user declined to answer" if item.kind == "clarification" else ""
-        raise Refused("denied", f"{what or 'The call was denied and not run'}{reason}", "denied")
+        raise CallRefused(
+            "denied", f"{what or 'The call was denied and not run'}{reason}", "denied"
+        )
     if item.status == "expired":
         what = "it is not known whether it ran" if item.kind == "call" else "the call was not run"
-        raise Refused("expired", f"Nobody answered the {item.kind} in time, so {what}.", "expired")
+        raise CallRefused(
+            "expired", f"Nobody answered the {item.kind} in time, so {what}.", "expired"
+        )
     return item

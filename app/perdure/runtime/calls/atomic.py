@@ -10,6 +10,10 @@ its outcome is never unknown. Entries, under the call's step:
 import asyncio
 from contextlib import nullcontext, suppress
 
+from perdure.core import clock
+from perdure.core.backoff import Backoff
+from perdure.core.events import ActionStarted
+from perdure.core.records import ActionRecord
 from perdure.runtime.actions import artifacts
 from perdure.runtime.actions.action import (
     Action,
@@ -17,14 +21,10 @@ from perdure.runtime.actions.action import (
     CallContext,
     NotSent,
     OutcomeUnknown,
-    Overtaken,
+    StaleChanges,
 )
-from perdure.runtime.actions.desk import Desk, merged
+from perdure.runtime.actions.context import ActionContext, merged
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core import clock
-from perdure.runtime.core.backoff import Backoff
-from perdure.runtime.core.events import ActionStarted
-from perdure.runtime.core.records import ActionRecord
 
 MAX_OVERTAKEN = 50
 _AFTER_OVERTAKEN = Backoff(first=0.02, longest=1.0, factor=1.2, jitter=(0, 1))
@@ -37,8 +37,11 @@ class Committer:
         self, context: ExecutionContext, record: ActionRecord, most_chars: int | None
     ) -> None:
         """A longer result becomes an artifact."""
-        self._context, self._run, self._journal = context, context.run, context.run.journal
-        self.record, self._most_chars = record, most_chars
+        self._context = context
+        self._run = context.run
+        self._journal = context.run.journal
+        self.record = record
+        self._most_chars = most_chars
 
     async def make(self, action: Action) -> None:
         """The whole call of an atomic action. Raises ActionFailed."""
@@ -47,46 +50,54 @@ class Committer:
         name = self._begin()
         overtaken = 0
         while overtaken < MAX_OVERTAKEN:
-            desk = self._context.open_action_context(self.record, name)
+            action_context = self._context.open_action_context(self.record, name)
             try:
-                async with desk.workspace.queued() if action.is_exclusive else nullcontext():
-                    result = await action.invoke(self.record.arguments, CallContext.at(desk))
+                async with (
+                    action_context.workspace.queued() if action.is_exclusive else nullcontext()
+                ):
+                    result = await action.invoke(
+                        self.record.arguments, CallContext.at(action_context)
+                    )
                     done = self.record.model_copy(update={"status": "success", "result": result})
-                    return await self.keep(desk, done, is_queued=action.is_exclusive)
+                    return await self.keep(action_context, done, is_queued=action.is_exclusive)
             except NotSent:
                 await asyncio.sleep(1)
                 await self._run.pause_if_draining()
             except OutcomeUnknown as error:  # nothing was committed, so it is known after all
                 await self._run.pause_if_draining()  # in a drain, the next worker begins it again
                 raise ActionFailed(str(error)) from None
-            except Overtaken:
+            except StaleChanges:
                 overtaken += 1
                 await asyncio.sleep(_AFTER_OVERTAKEN.pause_after(overtaken))
         raise ActionFailed("Others keep changing it. Try again later.")
 
-    async def keep(self, desk: Desk, done: ActionRecord, *, is_queued: bool = False) -> None:
-        """Store what a try that succeeded has left on its desk."""
+    async def keep(
+        self, action_context: ActionContext, done: ActionRecord, *, is_queued: bool = False
+    ) -> None:
+        """Store what a try that succeeded has left on its action_context."""
         if self._most_chars:
-            done = await artifacts.digested(desk, done, self._most_chars)
-        if desk.isolation:
-            done = done.model_copy(update={"isolation": desk.isolation})
-        if not desk.changes:
+            done = await artifacts.digested(action_context, done, self._most_chars)
+        if action_context.isolation:
+            done = done.model_copy(update={"isolation": action_context.isolation})
+        if not action_context.changes:
             self.record = done
             return
-        async with nullcontext() if is_queued else desk.workspace.queued():
-            await self._commit(desk, done)
+        async with nullcontext() if is_queued else action_context.workspace.queued():
+            await self._commit(action_context, done)
 
-    async def _commit(self, desk: Desk, done: ActionRecord) -> None:
+    async def _commit(self, action_context: ActionContext, done: ActionRecord) -> None:
         async def work(transaction: object) -> ActionRecord:
-            result = merged(done.result, [await change(transaction) for change in desk.changes])
-            return done.model_copy(update={"result": result, "artifacts": desk.artifacts})
+            result = merged(
+                done.result, [await change(transaction) for change in action_context.changes]
+            )
+            return done.model_copy(update={"result": result, "artifacts": action_context.artifacts})
 
         committing = self._journal.transact(effect_name(done.step), work, "action_note")
         try:
             self.record = ActionRecord.model_validate(await asyncio.shield(committing))
         except asyncio.CancelledError:
             if not self._run.stopping:  # only its branch was cancelled: the record must be true
-                with suppress(ActionFailed, Overtaken):
+                with suppress(ActionFailed, StaleChanges):
                     self.record = ActionRecord.model_validate(await committing)
             raise
 

@@ -18,32 +18,32 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
 
+from perdure.core import clock
+from perdure.core.backoff import Backoff
+from perdure.core.codec import Json
+from perdure.core.errors import unknown
+from perdure.core.events import ActionFinished, ActionStarted
+from perdure.core.ids import derived_id
+from perdure.core.records import ActionRecord, Error, InboxItem
 from perdure.runtime.actions.action import (
     DAY,
     DEFAULT_TIMEOUT,
     Action,
     ActionFailed,
     CallContext,
-    Granted,
+    GrantedAction,
     NotSent,
     OutcomeUnknown,
     RateLimited,
     ResourceUnavailable,
-    Transient,
+    TransientFault,
 )
-from perdure.runtime.actions.desk import Desk
+from perdure.runtime.actions.context import ActionContext
 from perdure.runtime.calls import approval
-from perdure.runtime.calls.approval import Refused
+from perdure.runtime.calls.approval import CallRefused
 from perdure.runtime.calls.atomic import Committer, effect_name
 from perdure.runtime.calls.unknown import as_unknown, decision_for, decision_name, try_name
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core import clock
-from perdure.runtime.core.backoff import Backoff
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import unknown
-from perdure.runtime.core.events import ActionFinished, ActionStarted
-from perdure.runtime.core.ids import derived_id
-from perdure.runtime.core.records import ActionRecord, Error, InboxItem
 from perdure.runtime.durable import inbox
 from perdure.runtime.durable.run import Run
 
@@ -59,7 +59,7 @@ _WORKER_STOPPED = "The worker stopped while the action ran."
 async def call_action(
     context: ExecutionContext,
     step: str,
-    granted: Mapping[str, Granted],
+    granted: Mapping[str, GrantedAction],
     name: str,
     arguments: Json,
     *,
@@ -85,19 +85,21 @@ async def call_action(
     if name in granted:
         return await _Call(context, granted[name], record, for_model).make()
     cause = unknown("action", name, granted) if name else "The call is unreadable or has no name."
-    return _finish(context.run, _failed(record, Refused("unknown_action", cause)))
+    return _finish(context.run, _failed(record, CallRefused("unknown_action", cause)))
 
 
 class _Call:
     def __init__(
-        self, context: ExecutionContext, granted: Granted, record: ActionRecord, for_model: bool
+        self,
+        context: ExecutionContext,
+        granted: GrantedAction,
+        record: ActionRecord,
+        for_model: bool,
     ) -> None:
-        self.context, self.run, self.journal, self.granted = (
-            context,
-            context.run,
-            context.run.journal,
-            granted,
-        )
+        self.context = context
+        self.run = context.run
+        self.journal = context.run.journal
+        self.granted = granted
         self.record = record
         record.effect = granted.effect
         record.redact = sorted({path for spec in granted.specs for path in spec.redact})
@@ -116,7 +118,7 @@ class _Call:
                     await self._apply()
                 case "sent":
                     await self._try_until_settled()
-        except Refused as refusal:
+        except CallRefused as refusal:
             self.record = _failed(self.record, refusal)
         except asyncio.CancelledError:
             if not self.run.stopping and self.record.status != "unknown":
@@ -148,13 +150,14 @@ class _Call:
                     self.context.open_action_context(self.record, f"{name}/prepare")
                 )
             except ResourceUnavailable as error:
-                raise Refused(error.code, str(error)) from None
+                raise CallRefused(error.code, str(error)) from None
             await self.run.pause_if_draining()
         return action
 
     async def _ask(self) -> None:
         for number in count(1):
-            item, name = await self._hand_out(number), try_name(self.record)
+            item = await self._hand_out(number)
+            name = try_name(self.record)
             if not (item.status == "expired" and item.is_claimed_write):
                 break
             self._update(started_at=item.created_at, deadline=item.resolved_at)
@@ -169,12 +172,14 @@ class _Call:
 
     async def _hand_out(self, number: int) -> InboxItem:
         self._update(status="waiting", error=None, tries=number, started_at=clock.now())
-        record, name, spec = self.record, try_name(self.record), self.granted.pinned
+        record = self.record
+        name = try_name(self.record)
+        spec = self.granted.pinned
         if self.journal.get(name) is None:
             approval.require_current_action(self.granted, record)
             self.journal.record(name, record, "action_note")
             self.journal.emit(ActionStarted(step=record.step, record=record))
-        details = inbox.Details(
+        details = inbox.ItemDetails(
             action=record.action, arguments=record.arguments, redact=record.redact
         )
         if spec.kind == "question":
@@ -199,14 +204,14 @@ class _Call:
         try:
             await committer.make(action)
         except ActionFailed as error:
-            raise Refused("action_failed", str(error)) from None
+            raise CallRefused("action_failed", str(error)) from None
         finally:
             self.record = committer.record
 
-    async def _keep(self, desk: Desk) -> None:
+    async def _keep(self, action_context: ActionContext) -> None:
         committer = Committer(self.context, self.record, self._most_chars)
         try:
-            await committer.keep(desk, self.record)
+            await committer.keep(action_context, self.record)
         except BaseException:
             if self._write:
                 self.journal.attach_late(self._decision().id, self._write)
@@ -274,34 +279,38 @@ class _Call:
         if intent is None:
             self.journal.record(name, self.record, "action_note")
             self.journal.emit(ActionStarted(step=self.record.step, record=self.record))
-        desk = self.context.open_action_context(self.record, name)
-        desk.approvers = [spec.approvers for spec in self.granted.specs]
+        action_context = self.context.open_action_context(self.record, name)
+        action_context.approvers = [spec.approvers for spec in self.granted.specs]
         try:
             if self.record.effect == "write":
-                await self._send_write(action, desk)
+                await self._send_write(action, action_context)
             else:
-                await self._send_repeatable(action, desk, is_again=intent is not None)
+                await self._send_repeatable(action, action_context, is_again=intent is not None)
         finally:
-            desk.close()
-        if desk.retry_after and self.record.status == "waiting":
-            self.journal.record(f"{name}/retry_after", {"seconds": desk.retry_after}, "note")
+            action_context.close()
+        if action_context.retry_after and self.record.status == "waiting":
+            self.journal.record(
+                f"{name}/retry_after", {"seconds": action_context.retry_after}, "note"
+            )
         if self.record.status == "success":
-            await self._keep(desk)
-        return desk.retry_after or 0.0
+            await self._keep(action_context)
+        return action_context.retry_after or 0.0
 
-    async def _send_repeatable(self, action: Action, desk: Desk, *, is_again: bool) -> None:
+    async def _send_repeatable(
+        self, action: Action, action_context: ActionContext, *, is_again: bool
+    ) -> None:
         if self.record.effect == "idempotent":
             await self.journal.commit()  # or a replay could send other arguments under this key
-        self.record = await _send(action, desk)
+        self.record = await _send(action, action_context)
         error = self.record.error if self.record.status == "waiting" else None
         if is_again and error and error.code != "outcome_unknown":
             self.record = _again(self.record, "outcome_unknown", _WORKER_STOPPED)
 
-    async def _send_write(self, action: Action, desk: Desk) -> None:
+    async def _send_write(self, action: Action, action_context: ActionContext) -> None:
         assert self.record.deadline
         try:
             await self.journal.commit()
-            self._write = asyncio.create_task(_send(action, desk))
+            self._write = asyncio.create_task(_send(action, action_context))
             patience = None if action.can_stop else clock.seconds_until(self.record.deadline)
             if (await asyncio.wait([self._write], timeout=patience))[0]:
                 self.record = self._write.result()
@@ -347,7 +356,9 @@ class _Call:
         """Whether a person settled the call; if not, they asked for another try."""
         item = await inbox.ask(self.run, decision_name(self.record), self._decision())
         if item.value["outcome"] == "failed":
-            raise Refused("action_failed", "An operator found that the action did not take effect.")
+            raise CallRefused(
+                "action_failed", "An operator found that the action did not take effect."
+            )
         if item.value["outcome"] == "done":
             self._update(status="success", result=item.value.get("result"), error=None)
             await self._keep(
@@ -368,8 +379,8 @@ class _Call:
         self.record = self.record.model_copy(update=changes)
 
 
-async def _send(action: Action, desk: Desk) -> ActionRecord:
-    record = desk.record
+async def _send(action: Action, action_context: ActionContext) -> ActionRecord:
+    record = action_context.record
     assert action.invoke
     assert record.deadline
     seconds = clock.seconds_until(record.deadline)
@@ -378,13 +389,15 @@ async def _send(action: Action, desk: Desk) -> ActionRecord:
             raise NotSent("The try timed out before it could be sent.")
         async with asyncio.timeout(
             seconds if action.can_stop or record.effect != "write" else None
-        ) as desk.timer:
-            result = await action.invoke(record.arguments, CallContext.at(desk))
+        ) as action_context.timer:
+            result = await action.invoke(record.arguments, CallContext.at(action_context))
     except (ActionFailed, NotSent, OutcomeUnknown, TimeoutError) as fault:
-        desk.retry_after = fault.retry_after if isinstance(fault, Transient) else None
+        action_context.retry_after = (
+            fault.retry_after if isinstance(fault, TransientFault) else None
+        )
         return _after_fault(record, fault)
     finally:
-        desk.timer = None
+        action_context.timer = None
     return record.model_copy(update={"status": "success", "result": result})
 
 
@@ -393,7 +406,7 @@ def _after_fault(record: ActionRecord, fault: Exception) -> ActionRecord:
     if isinstance(fault, RateLimited) and record.effect != "write":
         return _again(record, "action_failed", str(fault))
     if isinstance(fault, ActionFailed):
-        return _failed(record, Refused("action_failed", str(fault)))
+        return _failed(record, CallRefused("action_failed", str(fault)))
     if isinstance(fault, NotSent):
         return _again(record, "not_sent", str(fault))
     cause = str(fault) or "The action timed out."
@@ -403,10 +416,10 @@ def _after_fault(record: ActionRecord, fault: Exception) -> ActionRecord:
 
 
 def _again(record: ActionRecord, code: str, message: str) -> ActionRecord:
-    return _failed(record, Refused(code, message, "waiting"))
+    return _failed(record, CallRefused(code, message, "waiting"))
 
 
-def _failed(record: ActionRecord, refusal: Refused) -> ActionRecord:
+def _failed(record: ActionRecord, refusal: CallRefused) -> ActionRecord:
     return record.model_copy(update={"status": refusal.status, "error": refusal.error})
 
 

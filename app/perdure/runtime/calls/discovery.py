@@ -6,12 +6,12 @@ as `tools`, so that the model is shown the same ones from then on.
 
 from collections.abc import Mapping
 
+from perdure.core.codec import Json
+from perdure.core.errors import Failure, unknown
+from perdure.core.records import ActionRecord
 from perdure.runtime.actions.action import ActionSpec, ResourceUnavailable
 from perdure.runtime.actions.names import EVERY, expand_wildcards, server_of
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Failure, unknown
-from perdure.runtime.core.records import ActionRecord
 
 
 async def discover_tools(

@@ -1,6 +1,6 @@
 """A write whose outcome is unknown goes to a person."""
 
-from perdure.runtime.core.records import ActionRecord, Error, InboxItem
+from perdure.core.records import ActionRecord, Error, InboxItem
 from perdure.runtime.durable.inbox import build_item
 
 DECISION_SCHEMA = {

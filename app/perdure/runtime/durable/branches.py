@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
-from perdure.runtime.core.records import Wait
+from perdure.core.records import Wait
 from perdure.runtime.durable.journal import Misuse
 
 T = TypeVar("T")

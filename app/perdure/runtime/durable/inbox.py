@@ -4,17 +4,17 @@ import asyncio
 from datetime import datetime
 from typing import Unpack
 
-from perdure.runtime.core import clock
-from perdure.runtime.core.authority import Demands
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.events import InboxOpened, InboxResolved
-from perdure.runtime.core.ids import derived_id
-from perdure.runtime.core.records import Effect, InboxItem, InboxKind, Wait
+from perdure.core import clock
+from perdure.core.authority import ApprovalRequirements
+from perdure.core.codec import Json
+from perdure.core.events import InboxOpened, InboxResolved
+from perdure.core.ids import derived_id
+from perdure.core.records import Effect, InboxItem, InboxKind, Wait
 from perdure.runtime.durable.journal import Journal, OpenItem, WithdrawItem
 from perdure.runtime.durable.run import Run
 
 
-class Details(Demands, total=False):
+class ItemDetails(ApprovalRequirements, total=False):
     action: str
     effect: Effect
     arguments: Json
@@ -30,7 +30,7 @@ def build_item(
     kind: InboxKind,
     step: str,
     timeout: float | None = None,
-    **details: Unpack[Details],
+    **details: Unpack[ItemDetails],
 ) -> InboxItem:
     """Build an inbox item whose id follows from its journal name, so it is never opened twice."""
     return InboxItem(

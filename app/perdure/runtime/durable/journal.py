@@ -13,20 +13,20 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Protocol, TypeVar
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.events import Event
-from perdure.runtime.core.records import ActionRecord, InboxItem, Usage, Wait
+from perdure.core.codec import Json
+from perdure.core.events import Event
+from perdure.core.records import ActionRecord, InboxItem, Usage, Wait
 
 EntryKind = Literal["result", "note", "action", "action_note"]
 """A result is finished work; a note marks work that has begun. `action*` hold an ActionRecord."""
 
 T = TypeVar("T")
-Staged = Callable[[Any], Awaitable[T]]
+StagedChange = Callable[[Any], Awaitable[T]]
 """A change to the database, to be run in a transaction. Only the store knows what that is."""
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     """One entry of a journal."""
 
     name: str
@@ -110,17 +110,19 @@ class SaveTask:
 
 
 @dataclass(frozen=True)
-class TakeMail:
+class TakeMessage:
     """Removes mail from the mailbox."""
 
     number: int
 
 
-StoreEffect = OpenItem | WithdrawItem | SetTimer | ClearTimer | SaveSnapshot | SaveTask | TakeMail
+StoreEffect = (
+    OpenItem | WithdrawItem | SetTimer | ClearTimer | SaveSnapshot | SaveTask | TakeMessage
+)
 
 
 @dataclass(frozen=True)
-class Mail:
+class InboundMessage:
     """Outside input. It stays in the mailbox until a commit takes it."""
 
     number: int
@@ -129,7 +131,7 @@ class Mail:
 
 
 @dataclass
-class Meter:
+class UsageMeter:
     """What the execution has spent. Every commit stores it."""
 
     usage: Usage = field(default_factory=Usage)
@@ -143,7 +145,7 @@ class JournalStore(Protocol):
     """Where one execution's journal is kept, for as long as one worker holds it."""
 
     execution_id: str
-    meter: Meter
+    meter: UsageMeter
 
     async def load(self, paths: Sequence[str]) -> None:
         """Fetch the entries at and under these paths, for `get`."""
@@ -169,13 +171,13 @@ class JournalStore(Protocol):
     async def commit(self) -> None:
         """Return once everything added so far is durable. Raises Fenced."""
 
-    def transact(self, name: str, work: Staged[object], kind: EntryKind) -> Awaitable[Json]:
+    def transact(self, name: str, work: StagedChange[object], kind: EntryKind) -> Awaitable[Json]:
         """Commit, then run `work` and add its result as an entry, together and under the fence.
 
         If it raises, neither happens. Returns the entry. It goes on even if nobody awaits it.
         """
 
-    async def fetch_mail(self) -> list[Mail]:
+    async def fetch_mail(self) -> list[InboundMessage]:
         """Fetch the mail that no earlier call returned, oldest first."""
 
     async def suspend(self, waiting_on: list[Wait] | None) -> bool:

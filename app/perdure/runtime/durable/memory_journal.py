@@ -10,25 +10,25 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import assert_never
 
-from perdure.runtime.core import clock, codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.events import Event
-from perdure.runtime.core.records import ActionRecord, InboxItem, Usage, Wait
+from perdure.core import clock, codec
+from perdure.core.codec import Json
+from perdure.core.events import Event
+from perdure.core.records import ActionRecord, InboxItem, Usage, Wait
 from perdure.runtime.durable.journal import (
     ClearTimer,
-    Entry,
     EntryKind,
     Fenced,
-    Mail,
-    Meter,
+    InboundMessage,
+    JournalEntry,
     Misuse,
     OpenItem,
     SaveSnapshot,
     SaveTask,
     SetTimer,
-    Staged,
+    StagedChange,
     StoreEffect,
-    TakeMail,
+    TakeMessage,
+    UsageMeter,
     WithdrawItem,
     input_name,
     is_under,
@@ -40,15 +40,15 @@ class MemoryExecution:
     """All that has been committed of one execution."""
 
     id: str = "ex_0"
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, JournalEntry] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     inbox: dict[str, InboxItem] = field(default_factory=dict)
     timers: dict[str, datetime] = field(default_factory=dict)
-    mailbox: dict[int, Mail] = field(default_factory=dict)
+    mailbox: dict[int, InboundMessage] = field(default_factory=dict)
     mail_count: int = 0
     snapshot: SaveSnapshot | None = None
     task: Json = None
-    meter: Meter = field(default_factory=Meter)
+    meter: UsageMeter = field(default_factory=UsageMeter)
     waiting_on: list[Wait] | None = None
     is_sealed: bool = False
     commits: int = 0
@@ -58,7 +58,7 @@ class MemoryExecution:
     def post(self, topic: str, body: object = None) -> None:
         """Put mail in the mailbox."""
         self.mail_count += 1
-        self.mailbox[self.mail_count] = Mail(self.mail_count, topic, _as_json(body))
+        self.mailbox[self.mail_count] = InboundMessage(self.mail_count, topic, _as_json(body))
 
     def resolve(self, item_id: str, **changes: object) -> None:
         """Resolve an inbox item, as a person or its expiry would."""
@@ -94,7 +94,7 @@ class MemoryExecution:
                 self.snapshot = effect
             case SaveTask(encoded):
                 self.task = codec.loads(encoded)
-            case TakeMail(number):
+            case TakeMessage(number):
                 del self.mailbox[number]
             case _:
                 assert_never(effect)
@@ -106,11 +106,11 @@ class MemoryJournal:
     def __init__(self, execution: MemoryExecution) -> None:
         self.execution_id = execution.id
         spent = execution.meter.usage + execution.meter.reserved
-        self.meter = Meter(spent, Usage(), execution.meter.seconds)
+        self.meter = UsageMeter(spent, Usage(), execution.meter.seconds)
         self.on_crash: Callable[[BaseException], None] | None = None
         self._execution = execution
         self._loaded: dict[str, Json] = {}
-        self._entries: list[Entry] = []
+        self._entries: list[JournalEntry] = []
         self._events: list[Event] = []
         self._effects: list[StoreEffect] = []
         self._flushes: list[Callable[[], None]] = []
@@ -138,7 +138,7 @@ class MemoryJournal:
     def record(self, name: str, value: object, kind: EntryKind = "result") -> None:
         if name in self._execution.entries:
             raise Misuse(f"{name} was recorded twice.")
-        self._entries.append(Entry(name, kind, _as_json(value)))
+        self._entries.append(JournalEntry(name, kind, _as_json(value)))
         self._schedule_commit()
 
     def emit(self, event: Event) -> None:
@@ -159,13 +159,13 @@ class MemoryJournal:
         if self._is_closed:
             raise Fenced
 
-    async def transact(self, name: str, work: Staged[object], kind: EntryKind) -> Json:
+    async def transact(self, name: str, work: StagedChange[object], kind: EntryKind) -> Json:
         await self.commit()
         if name not in self._execution.entries:
-            self._execution.entries[name] = Entry(name, kind, _as_json(await work(None)))
+            self._execution.entries[name] = JournalEntry(name, kind, _as_json(await work(None)))
         return _as_json(self._execution.entries[name].value)
 
-    async def fetch_mail(self) -> list[Mail]:
+    async def fetch_mail(self) -> list[InboundMessage]:
         unseen = [
             mail for mail in self._execution.mailbox.values() if mail.number > self._mail_seen
         ]

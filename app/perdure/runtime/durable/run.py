@@ -15,21 +15,21 @@ from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
-from perdure.runtime.core import clock
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Failure, LimitExceeded, Refusal, dump_error, load_error
-from perdure.runtime.core.records import Wait
+from perdure.core import clock
+from perdure.core.codec import Json
+from perdure.core.errors import Failure, LimitExceeded, Refusal, dump_error, load_error
+from perdure.core.records import Wait
 from perdure.runtime.durable.branches import Branches, DescribeWaits
 from perdure.runtime.durable.journal import (
     ClearTimer,
     Drained,
+    InboundMessage,
     Journal,
     JournalStore,
-    Mail,
     Misuse,
     SetTimer,
     Suspended,
-    TakeMail,
+    TakeMessage,
 )
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class Run:
         self._changed = asyncio.Event()
         self._branches = Branches(self._changed.set)
         self._step_names: set[str] = set()
-        self._mail: dict[str, deque[Mail]] = {}
+        self._mail: dict[str, deque[InboundMessage]] = {}
         self._receivers: dict[str, asyncio.Future[None]] = {}
         self._fetching = asyncio.Lock()
         self._has_mail = False
@@ -155,7 +155,7 @@ class Run:
 
     # Mail
 
-    async def receive(self, topic: str, describe: DescribeWaits | None) -> Mail:
+    async def receive(self, topic: str, describe: DescribeWaits | None) -> InboundMessage:
         """Wait for the next mail on a topic. Record what it meant before the next `await`."""
         try:
             while (mail := self.take(topic)) is None:
@@ -164,12 +164,12 @@ class Run:
             self._receivers.pop(topic, None)
         return mail
 
-    def peek(self, topic: str) -> Mail | None:
+    def peek(self, topic: str) -> InboundMessage | None:
         """Return the next mail on a topic, if it has come, and leave it there."""
         queue = self._mail.get(topic)
         return queue[0] if queue else None
 
-    def take(self, topic: str) -> Mail | None:
+    def take(self, topic: str) -> InboundMessage | None:
         """Return the next mail on a topic, if it has come. The next commit removes it."""
         queue = self._mail.get(topic)
         if not queue:
@@ -177,7 +177,7 @@ class Run:
         mail = queue.popleft()
         if not queue:
             del self._mail[topic]
-        self.journal.apply(TakeMail(mail.number))
+        self.journal.apply(TakeMessage(mail.number))
         return mail
 
     def expect(self, topic: str) -> asyncio.Future[None]:

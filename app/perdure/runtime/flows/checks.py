@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 
-from perdure.runtime.core.errors import unknown
-from perdure.runtime.core.expressions import split
+from perdure.core.errors import unknown
+from perdure.core.expressions.evaluation import split
 from perdure.runtime.flows.definition import Dag, DagStep, Flow, FlowStep, Step, walk
 from perdure.runtime.flows.limits import MAX_NESTING
 from perdure.runtime.flows.templates import strings_in

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, Union
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 from typing_extensions import TypeAliasType
 
-from perdure.runtime.core.authority import ApproversIfAny
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared, Part, Seconds, TextOr
-from perdure.runtime.core.errors import unknown
+from perdure.core.authority import ApproversIfAny
+from perdure.core.codec import Json
+from perdure.core.errors import unknown
+from perdure.core.models import NestedModel, Seconds, StrictModel, TextOr
 from perdure.runtime.flows.limits import MAX_CONCURRENCY, MAX_ITEMS, MAX_TASKS
 from perdure.runtime.flows.options import (
     AgentCall,
     Id,
-    Prompt,
+    PromptFields,
     Reference,
     Retry,
     WaitFor,
@@ -36,7 +36,7 @@ Concurrency = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY, strict=True)]
 Blocks = dict[str, list["Step"]]
 
 
-class BaseStep(Part):
+class BaseStep(NestedModel):
     kind: ClassVar[str]
     """The key that tells this kind of step from the others."""
     evaluated: ClassVar[tuple[str, ...]] = ()
@@ -63,7 +63,8 @@ class BaseStep(Part):
 
 
 class ActionStep(BaseStep):
-    kind, evaluated = "action", ("arguments",)
+    kind = "action"
+    evaluated = ("arguments",)
     action: str
     arguments: ObjectTemplate = Field(default_factory=dict)
 
@@ -86,18 +87,21 @@ class AgentStep(BaseStep):
 
 
 class CallStep(BaseStep):
-    kind, evaluated = "call", ("arguments",)
+    kind = "call"
+    evaluated = ("arguments",)
     call: str = Field(description="A plugin's handler.")
     arguments: ObjectTemplate = Field(default_factory=dict)
 
 
 class SetStep(BaseStep):
-    kind, evaluated = "set", ("set",)
+    kind = "set"
+    evaluated = ("set",)
     set: StateTemplate
 
 
 class AppendStep(BaseStep):
-    kind, evaluated = "append", ("append",)
+    kind = "append"
+    evaluated = ("append",)
     append: StateTemplate
 
 
@@ -107,23 +111,27 @@ class UnsetStep(BaseStep):
 
 
 class EmitStep(BaseStep):
-    kind, evaluated = "emit", ("emit", "value")
+    kind = "emit"
+    evaluated = ("emit", "value")
     emit: Annotated[TextTemplate, Field(min_length=1)]
     value: Template = "{{ value }}"
 
 
 class PublishStep(BaseStep):
-    kind, evaluated = "publish", ("publish",)
+    kind = "publish"
+    evaluated = ("publish",)
     publish: Template
 
 
 class FailStep(BaseStep):
-    kind, evaluated = "fail", ("fail",)
+    kind = "fail"
+    evaluated = ("fail",)
     fail: Annotated[TextTemplate, Field(min_length=1)] = Field(description="The error's message.")
 
 
 class IfStep(BaseStep):
-    kind, evaluated = "if", ("condition",)
+    kind = "if"
+    evaluated = ("condition",)
     condition: Condition = Field(alias="if")
     then: list["Step"] = Field(default_factory=list)
     otherwise: list["Step"] = Field(default_factory=list, alias="else")
@@ -132,7 +140,7 @@ class IfStep(BaseStep):
         return {"then": self.then, "else": self.otherwise}
 
 
-class Case(Part):
+class Case(NestedModel):
     equals: Template = None
     condition: Condition = Field(None, alias="if")
     then: list["Step"]
@@ -167,7 +175,8 @@ class MatchStep(BaseStep):
 
 
 class ForEachStep(BaseStep):
-    kind, evaluated = "for_each", ("for_each",)
+    kind = "for_each"
+    evaluated = ("for_each",)
     for_each: ListTemplate
     steps: list["Step"]
     concurrency: Concurrency = 8
@@ -200,7 +209,8 @@ class CollectStep(BaseStep):
 
 
 class FlowStep(BaseStep):
-    kind, evaluated = "flow", ("input", "capture", "write_back")
+    kind = "flow"
+    evaluated = ("input", "capture", "write_back")
     flow: TextOr[Reference, "Flow"]
     input: Template = "{{ value }}"
     capture: StateTemplate = Field(default_factory=dict, description="Its first state.")
@@ -209,7 +219,7 @@ class FlowStep(BaseStep):
     )
 
 
-class Dag(Prompt):
+class Dag(PromptFields):
     """Either `tasks`, or a `plan` for a model to write them. The prompt is the planner's."""
 
     tasks: list["Step"] = Field(default_factory=list, max_length=MAX_TASKS)
@@ -229,7 +239,7 @@ class Dag(Prompt):
             raise ValueError("give either tasks, at least one, or plan")
         if self.approvers and self.approval == "never":
             raise ValueError("approvers go only with approval: always")
-        for_plans = {"actions", "approval", "approvers", *Prompt.model_fields}
+        for_plans = {"actions", "approval", "approvers", *PromptFields.model_fields}
         if misplaced := self.model_fields_set & ({"outputs"} if self.plan else for_plans):
             raise ValueError(
                 f"{min(misplaced)} does not go with {'plan' if self.plan else 'tasks'}"
@@ -249,7 +259,8 @@ class DagStep(BaseStep):
 
 
 class SleepStep(BaseStep):
-    kind, evaluated = "sleep", ("sleep",)
+    kind = "sleep"
+    evaluated = ("sleep",)
     sleep: Annotated[NumberTemplate, AfterValidator(check_seconds)]
 
 
@@ -296,13 +307,13 @@ else:
     )
 
 
-class Trigger(Part):
+class Trigger(NestedModel):
     id: Id | None = Field(None, description="For the names of its steps.")
     when: When
     steps: list[Step]
 
 
-class Flow(Declared):
+class Flow(StrictModel):
     description: str = ""
     triggers: list[Trigger] = Field(min_length=1, max_length=1000)
     close: Literal["idle", "manual"] = "idle"

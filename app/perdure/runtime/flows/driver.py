@@ -15,22 +15,22 @@ import asyncio
 from collections import deque
 from functools import partial
 
+from perdure.core import codec
+from perdure.core.errors import OutputInvalid
+from perdure.core.events import StepFinished
+from perdure.core.records import Error, Outcome, Wait
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core import codec
-from perdure.runtime.core.errors import OutputInvalid
-from perdure.runtime.core.events import StepFinished
-from perdure.runtime.core.records import Error, Outcome, Wait
 from perdure.runtime.durable.branches import Branch, wait_for_cleanup
 from perdure.runtime.durable.journal import SaveSnapshot, input_name, is_under
 from perdure.runtime.flows import snapshot as inputs
 from perdure.runtime.flows.effects import EffectRunner
-from perdure.runtime.flows.machine.machine import Output
+from perdure.runtime.flows.machine.machine import MachineOutput
 from perdure.runtime.flows.machine.reducer import apply_input, has_ready_steps, may_close
 from perdure.runtime.flows.offloading import Offloader
 from perdure.runtime.flows.pinned import PinnedFlow
-from perdure.runtime.flows.progress import Progress
+from perdure.runtime.flows.progress import StepObserver
 from perdure.runtime.flows.snapshot import SIGNALS_TOPIC, Input, read_input
-from perdure.runtime.output.contract import Contract
+from perdure.runtime.output.contract import OutputContract
 
 MIN_TAIL_BYTES = 32 << 10
 STEP_BYTES = 200
@@ -95,7 +95,7 @@ class FlowDriver:
         machine = await self._offloader.run(partial(self._pinned.load_machine, stored, tail))
         snapshot = machine.snapshot
         self._machine = machine
-        self._progress = Progress(machine, self._context.actions, self._wake_up)
+        self._progress = StepObserver(machine, self._context.actions, self._wake_up)
         self._journal.observer = self._progress.observe
         self._saved_version = snapshot.version - len(tail)
         self._saved_bytes = len(stored or "")
@@ -137,7 +137,7 @@ class FlowDriver:
             self._journal.record(input_name(self._machine.snapshot.version), called)
             self._tail_bytes += len(codec.encode(called))
 
-    def _carry_out(self, input: Input, output: Output) -> None:
+    def _carry_out(self, input: Input, output: MachineOutput) -> None:
         snapshot = self._machine.snapshot
         for name in output.stopped:
             self._stop_effect(name)
@@ -241,7 +241,7 @@ class FlowDriver:
             return Outcome(error=Error(code="step_failed", message=message))
         if not (output and output.is_data):
             return Outcome(text=snapshot.text, data=snapshot.result, data_is_private=True)
-        contract = Contract(output, self._context.catalog.validators)
+        contract = OutputContract(output, self._context.catalog.validators)
         verdict = await contract.judge_value(snapshot.result)
         if verdict.violations:
             raise OutputInvalid(f"The result was rejected: {'; '.join(verdict.violations)}")

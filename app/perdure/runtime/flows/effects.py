@@ -8,24 +8,24 @@ from functools import partial
 
 from pydantic import TypeAdapter, ValidationError
 
-from perdure.runtime.actions.action import Action, CallContext, Granted
+from perdure.core import codec
+from perdure.core.authority import demands_of
+from perdure.core.backoff import Backoff
+from perdure.core.codec import Json
+from perdure.core.errors import Failure, Invalid, LimitExceeded, StepFailed
+from perdure.core.events import StrategyChosen
+from perdure.core.paths import Segments, matches
+from perdure.core.records import ActionRecord, Outcome, Wait
+from perdure.core.redaction import redacted
+from perdure.runtime.actions.action import Action, CallContext, GrantedAction
 from perdure.runtime.actions.handlers import CHANGES, Change, StepContext
 from perdure.runtime.actions.names import expand_wildcards
 from perdure.runtime.agent.hooks import AgentHook
-from perdure.runtime.agent.loop import Agent, Role
+from perdure.runtime.agent.loop import Agent, AgentRole
 from perdure.runtime.agent.prompt import SLOTS
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.calls.call import call_action
 from perdure.runtime.context import ExecutionContext, PromptContext
-from perdure.runtime.core import codec
-from perdure.runtime.core.authority import demands_of
-from perdure.runtime.core.backoff import Backoff
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Failure, Invalid, LimitExceeded, StepFailed
-from perdure.runtime.core.events import StrategyChosen
-from perdure.runtime.core.paths import Segments, matches
-from perdure.runtime.core.records import ActionRecord, Outcome, Wait
-from perdure.runtime.core.redaction import redacted
 from perdure.runtime.durable import inbox
 from perdure.runtime.flows import definition as steps
 from perdure.runtime.flows import planning
@@ -103,7 +103,9 @@ class EffectRunner(AgentHook):
             self._agent.retract_output(reason)
 
     async def _do(self) -> Done:
-        step, kind, details = self._step, self.effect.kind, self.effect.details
+        step = self._step
+        kind = self.effect.kind
+        details = self.effect.details
         if kind == "settle":  # the driver has waited for the steps that were stopped
             return Done(self._name)
         if kind in ("sleep", "backoff", "timeout", "expiry"):
@@ -128,7 +130,8 @@ class EffectRunner(AgentHook):
         raise AssertionError(kind)
 
     async def _sleep(self, seconds: float) -> None:
-        kind, signal = self.effect.kind, self._signal
+        kind = self.effect.kind
+        signal = self._signal
 
         def waits(until: datetime) -> list[Wait]:
             if kind == "expiry":
@@ -141,7 +144,7 @@ class EffectRunner(AgentHook):
 
     # Actions and handlers
 
-    async def _call(self, granted: Mapping[str, Granted], name: str) -> ActionRecord:
+    async def _call(self, granted: Mapping[str, GrantedAction], name: str) -> ActionRecord:
         await self.before_call(granted[name])
         record = await call_action(
             self._context, self._name, granted, name, self.effect.details, for_model=False
@@ -149,7 +152,7 @@ class EffectRunner(AgentHook):
         self.after_call(record)
         return record
 
-    async def before_call(self, action: Granted) -> None:
+    async def before_call(self, action: GrantedAction) -> None:
         if not action.is_harmless:
             await self._when_accepted()
         if action.effect != "read" and self._may_be_retried and not self.effect.wrote:
@@ -164,7 +167,8 @@ class EffectRunner(AgentHook):
             await self._run.park(self._held[-1])
 
     async def _call_handler(self, name: str) -> Done:
-        handler, current = self._context.catalog.handlers.get(name), None
+        handler = self._context.catalog.handlers.get(name)
+        current = None
 
         async def invoke(arguments: dict[str, Json], call: CallContext) -> Json:
             assert handler
@@ -174,7 +178,9 @@ class EffectRunner(AgentHook):
         if handler:
             current = Action(handler.spec, invoke, handler.can_stop)
         done = _as_done(
-            await self._call({name: Granted(name, self._pinned.handlers[name], current)}, name)
+            await self._call(
+                {name: GrantedAction(name, self._pinned.handlers[name], current)}, name
+            )
         )
         # An operator who settles an unknown outcome gives just the value.
         if isinstance(done.value, dict) and CHANGES in done.value:
@@ -184,15 +190,15 @@ class EffectRunner(AgentHook):
 
     # Models
 
-    def _role(self, answer: bool, under: str = "") -> Role:
-        return Role(
+    def _role(self, answer: bool, under: str = "") -> AgentRole:
+        return AgentRole(
             prefix=f"{self._name}/{under}",
             step=self._shown_as,
             answer=answer,
             hooks=[self],
         )
 
-    async def _ask_model(self, spec: AgentSpec, role: Role) -> Outcome:
+    async def _ask_model(self, spec: AgentSpec, role: AgentRole) -> Outcome:
         context = self._context
         if "history" in spec.model_fields_set:  # in place of the session's
             context = replace(context, prompt=PromptContext())
@@ -215,7 +221,8 @@ class EffectRunner(AgentHook):
             self._report(Withdrawn(self._name))
 
     async def _plan(self, dag: steps.Dag) -> Done:
-        request, is_main = self._pinned.request, dag is self._pinned.main
+        request = self._pinned.request
+        is_main = dag is self._pinned.main
         names = request.actions if is_main and dag.actions is None else dag.actions or []
         granted = self._context.actions
         actions = {name: granted[name].pinned for name in expand_wildcards(names, granted)}
@@ -226,7 +233,7 @@ class EffectRunner(AgentHook):
         async def check(plan: Json) -> str | None:
             return planning.problem_with(plan, dag, actions)
 
-        role = Role(
+        role = AgentRole(
             f"{self._name}/", f"{self._shown_as}/@plan", False, "planner", {planning.CHECK: check}
         )
         plan = (await self._ask_model(planning.planner(dag, asked, actions), role)).data
@@ -240,7 +247,8 @@ class EffectRunner(AgentHook):
             return Done(self._name, {"answer": _value(asked, outcome)}, text=text)
         if dag.approval == "always":
             await self._when_accepted()
-            name, id = f"{self._name}/approval", self._run.journal.execution_id
+            name = f"{self._name}/approval"
+            id = self._run.journal.execution_id
             asking = inbox.build_item(
                 id,
                 name,
@@ -264,10 +272,13 @@ class EffectRunner(AgentHook):
 
     async def _ask_person(self, step: steps.WaitStep) -> Done:
         """No value means that it expired."""
-        wait, details = step.wait, self.effect.details
+        wait = step.wait
+        details = self.effect.details
         assert wait.kind is not None
         assert wait.kind != "signal"
-        name, prompt, timeout = f"{self._name}/{wait.kind}", details["prompt"], details["timeout"]
+        name = f"{self._name}/{wait.kind}"
+        prompt = details["prompt"]
+        timeout = details["timeout"]
         asking = inbox.build_item(
             self._run.journal.execution_id,
             name,

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from pydantic import Field
 
-from perdure.runtime.core import codec
-from perdure.runtime.core.records import Record
+from perdure.core import codec
+from perdure.core.records import Record
 from perdure.runtime.flows import definition as steps
 from perdure.runtime.flows.definition import Step
 from perdure.runtime.flows.index import MAIN, PLANS, FlowIndex
@@ -50,7 +50,8 @@ def draw(program: FlowIndex, plans: Mapping[str, list[Step]]) -> Graph:
 
 class _Drawing:
     def __init__(self, program: FlowIndex) -> None:
-        self.graph, self._program = Graph(), program
+        self.graph = Graph()
+        self._program = program
         self._drawn: set[str] = set()
 
     def add(self, node: Node, after: Ends) -> Ends:
@@ -67,7 +68,8 @@ class _Drawing:
             return
         self._drawn.add(place)
         for index, trigger in enumerate(wiring.flow.triggers):
-            block, when = f"{place}.triggers[{index}].steps", trigger.model_dump()["when"]
+            block = f"{place}.triggers[{index}].steps"
+            when = trigger.model_dump()["when"]
             if isinstance(when, dict):
                 [(how, what)] = [(key, value) for key, value in when.items() if value]
                 when = f"{how}: {what if isinstance(what, str) else ', '.join(what)}"
@@ -106,7 +108,8 @@ class _Drawing:
 
     def _step(self, place: str, step: Step, after: Ends) -> Ends:
         node = Node(place=place, kind=step.kind, id=step.id, detail=_detail(step)[:200])
-        ends, blocks = self.add(node, after), step.blocks()
+        ends = self.add(node, after)
+        blocks = step.blocks()
         rescue = blocks.pop("on_error", None)
         if isinstance(step, steps.DagStep):
             ends = self.tasks(f"{place}.dag.tasks", step.dag.tasks, ends)

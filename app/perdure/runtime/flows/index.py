@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from perdure.core.expressions.evaluation import names_in
+from perdure.core.paths import Segments
 from perdure.runtime.actions.handlers import Change
-from perdure.runtime.core.expressions import names_in
-from perdure.runtime.core.paths import Segments
 from perdure.runtime.flows.definition import (
     CollectStep,
     Dag,
@@ -49,7 +49,7 @@ def _table() -> defaultdict[str, list[WiredTrigger]]:
 
 
 @dataclass
-class Wiring:
+class TriggerTable:
     """What one flow listens to."""
 
     flow: Flow
@@ -82,7 +82,7 @@ class FlowIndex:
     def __init__(self, main: Flow | Dag, stored: Mapping[str, Flow]) -> None:
         """`stored` holds each sub-flow that is named, under that name."""
         self.is_dag = isinstance(main, Dag)
-        self.wirings: dict[str, Wiring] = {}
+        self.wirings: dict[str, TriggerTable] = {}
         self.blocks: dict[str, list[Step]] = {}
         self.has_max_waiting = False
         self.reading_writes: set[str] = set()
@@ -108,7 +108,7 @@ class FlowIndex:
                 self._add(f"{here}.flow", step.flow)
 
     def _add(self, place: str, flow: Flow) -> None:
-        wiring = self.wirings[place] = Wiring(flow)
+        wiring = self.wirings[place] = TriggerTable(flow)
         taken = {trigger.id for trigger in flow.triggers}
         for index, trigger in enumerate(flow.triggers):
             label = trigger.id or _label(trigger, index, taken)
@@ -151,7 +151,7 @@ def _label(trigger: Trigger, index: int, taken: set[str | None]) -> str:
     return str(when) if is_usable and when not in taken else str(index + 1)
 
 
-def _wire(wiring: Wiring, trigger: Trigger, label: str, place: str) -> None:
+def _wire(wiring: TriggerTable, trigger: Trigger, label: str, place: str) -> None:
     match trigger.when:
         case "start":
             wiring.on_start.append(WiredTrigger(label, place))

@@ -4,14 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from perdure.core.authority import ApproversIfAny
+from perdure.core.backoff import Backoff
+from perdure.core.codec import Json
+from perdure.core.models import TEN_YEARS, Count, StrictModel, TextOr
+from perdure.core.paths import Segments, parse_path
+from perdure.core.records import InboxKind
+from perdure.core.schemas.validation import JsonSchema
 from perdure.runtime.agent.spec import CompactionSpec
-from perdure.runtime.core.authority import ApproversIfAny
-from perdure.runtime.core.backoff import Backoff
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import TEN_YEARS, Count, Declared, TextOr
-from perdure.runtime.core.paths import Segments, parse_path
-from perdure.runtime.core.records import InboxKind
-from perdure.runtime.core.schemas import JsonSchema
 from perdure.runtime.flows.templates import ListTemplate, NumberTemplate, Template, TextTemplate
 from perdure.runtime.models.model import check_options
 from perdure.runtime.output.spec import OutputSpec
@@ -23,7 +23,7 @@ Reference = Annotated[str, Field(max_length=100, description="`name` or `name@re
 _OF_SKILLS = ("skills", "skills_mode", "auto_allow", "max_skill_chars")
 
 
-class RetryPolicy(Declared):
+class RetryPolicy(StrictModel):
     max_attempts: int = Field(3, ge=1, le=100, strict=True)
     backoff: float = Field(0.5, ge=0, le=86_400, description="The first pause. It then doubles.")
     max_backoff: float = Field(30, ge=0, le=86_400)
@@ -42,13 +42,13 @@ Retry = Annotated[
 ]
 
 
-class StepLimits(Declared):
+class StepLimits(StrictModel):
     """All other limits are the execution's."""
 
     max_turns: Count
 
 
-class Prompt(Declared):
+class PromptFields(StrictModel):
     system: Template = None
     info: Template = None
     instruct: Template = None
@@ -69,7 +69,7 @@ class Prompt(Declared):
         return {name: v for name in names if (v := getattr(self, name, None)) is not None}
 
 
-class AgentCall(Prompt):
+class AgentCall(PromptFields):
     agent: Reference | None = None
     model: str | None = None
     history: ListTemplate = None
@@ -93,7 +93,7 @@ class AgentCall(Prompt):
         return {name: getattr(self, name) for name in said} | limits
 
 
-class WaitFor(Declared):
+class WaitFor(StrictModel):
     kind: InboxKind | Literal["signal"] | None = None
     signal: TextTemplate | None = None
     prompt: Template = None
@@ -123,7 +123,7 @@ def check_seconds(given: Json) -> Json:
     return given
 
 
-class Listening(Declared):
+class Listening(StrictModel):
     any: list[SignalName] | None = Field(None, min_length=1)
     all: list[SignalName] | None = Field(None, min_length=1)
     state: str | None = None

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.models import read_as
 from perdure.runtime.actions.action import ActionSpec
 from perdure.runtime.agent import narrowing
 from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import read_as
 from perdure.runtime.flows.definition import Dag, Flow
 from perdure.runtime.flows.index import FlowIndex
 from perdure.runtime.flows.machine.fan_out import index_plans
@@ -17,7 +17,7 @@ from perdure.runtime.flows.machine.machine import Machine
 from perdure.runtime.flows.machine.reducer import apply_input
 from perdure.runtime.flows.options import AgentCall
 from perdure.runtime.flows.snapshot import Snapshot, read_input, read_snapshot
-from perdure.runtime.skills.skill import Pin
+from perdure.runtime.skills.skill import PinnedSkill
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class PinnedFlow:
     agents: Mapping[str, AgentSpec]
     actions: Mapping[str, ActionSpec]
     handlers: Mapping[str, ActionSpec]
-    skills: Mapping[str, Pin]
+    skills: Mapping[str, PinnedSkill]
 
     @cached_property
     def index(self) -> FlowIndex:

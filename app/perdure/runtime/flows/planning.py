@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import Invalid, unknown
+from perdure.core.expressions.evaluation import names_in
+from perdure.core.models import read_as
 from perdure.runtime.actions.action import ActionSpec
 from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import read_as
-from perdure.runtime.core.errors import Invalid, unknown
-from perdure.runtime.core.expressions import names_in
 from perdure.runtime.flows.checks import check_dag
 from perdure.runtime.flows.definition import ActionStep, AgentStep, Dag, Step
 from perdure.runtime.flows.templates import strings_in

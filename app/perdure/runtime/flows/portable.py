@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Literal
 
-from perdure.runtime.durable.journal import Entry, SetTimer
+from perdure.runtime.durable.journal import JournalEntry, SetTimer
 from perdure.runtime.flows.definition import (
     ActionStep,
     AgentStep,
@@ -21,7 +21,7 @@ from perdure.runtime.flows.summary import summarise
 Need = Literal["action", "handler", "model", "skill", "validator"]
 
 
-def portable(entries: Sequence[Entry]) -> list[Entry]:
+def portable(entries: Sequence[JournalEntry]) -> list[JournalEntry]:
     """Without open questions, so that they are asked anew.
 
     An approval goes too, unless its action has been tried: that try's outcome is then kept, or is
@@ -39,12 +39,12 @@ def portable(entries: Sequence[Entry]) -> list[Entry]:
     return list(kept.values())
 
 
-def _is_from_cancel(entry: Entry) -> bool:
+def _is_from_cancel(entry: JournalEntry) -> bool:
     """Tell whether a cancel wrote it to close a call, which is not the call's own last word."""
     return entry.kind == "action" and not entry.is_finished
 
 
-def timers(entries: Sequence[Entry]) -> list[SetTimer]:
+def timers(entries: Sequence[JournalEntry]) -> list[SetTimer]:
     """Find the timers that have yet to fire."""
     names = {entry.name for entry in entries}
     pending = [
@@ -62,12 +62,14 @@ def needs(pinned: PinnedFlow) -> set[tuple[Need, str]]:
     found: set[tuple[Need, str]] = {("action", name) for name in pinned.actions}
     found |= {("handler", name) for name in pinned.handlers}
     found |= {("skill", reference) for reference in pinned.skills}
-    outputs, request = [pinned.request.output], pinned.request
+    outputs = [pinned.request.output]
+    request = pinned.request
     for step in _all_steps(pinned):
         aliases = []
         if isinstance(step, AgentStep):
             spec = pinned.agent(step.agent, {})
-            aliases, outputs = [spec.model_for("executor")], [*outputs, spec.output]
+            aliases = [spec.model_for("executor")]
+            outputs = [*outputs, spec.output]
         elif isinstance(step, DagStep) and step.dag.plan:
             aliases = [request.model_for("planner"), request.model_for("executor")]
         found |= {("model", alias) for alias in aliases if alias}
@@ -75,9 +77,10 @@ def needs(pinned: PinnedFlow) -> set[tuple[Need, str]]:
     return found | {("validator", rule) for rule in rules if isinstance(rule, str)}
 
 
-def check_whole(pinned: PinnedFlow, machine: Machine, entries: Sequence[Entry]) -> None:
+def check_whole(pinned: PinnedFlow, machine: Machine, entries: Sequence[JournalEntry]) -> None:
     """Raises LookupError or ValueError unless every part finds the parts that it refers to."""
-    snapshot, program = machine.snapshot, machine.index
+    snapshot = machine.snapshot
+    program = machine.index
     references: list[tuple[Container[str], Iterable[str | None]]] = [
         (snapshot.realms, [MAIN] if snapshot.version else []),
         (program.wirings, (realm.place for realm in snapshot.realms.values())),

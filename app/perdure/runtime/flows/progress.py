@@ -6,18 +6,18 @@ them back.
 
 from collections.abc import Callable, Iterator, Mapping
 
-from perdure.runtime.actions.action import Granted
+from perdure.core.records import ActionRecord, InboxItem
+from perdure.runtime.actions.action import GrantedAction
 from perdure.runtime.actions.handlers import CHANGES
-from perdure.runtime.core.records import ActionRecord, InboxItem
 from perdure.runtime.durable.journal import find_enclosing
 from perdure.runtime.flows.machine import waiting, writes
 from perdure.runtime.flows.machine.machine import Machine
 from perdure.runtime.flows.snapshot import Asking, Called
 
 
-class Progress:
+class StepObserver:
     def __init__(
-        self, machine: Machine, actions: Mapping[str, Granted], on_news: Callable[[], None]
+        self, machine: Machine, actions: Mapping[str, GrantedAction], on_news: Callable[[], None]
     ) -> None:
         self._machine = machine
         self._actions = actions

@@ -6,9 +6,9 @@ These are warnings and not errors, because the step may be in a branch that neve
 from collections import ChainMap
 from collections.abc import Iterator
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import unknown
-from perdure.runtime.core.expressions import names_in, split
+from perdure.core.codec import Json
+from perdure.core.errors import unknown
+from perdure.core.expressions.evaluation import names_in, split
 from perdure.runtime.flows.checks import reads_in
 from perdure.runtime.flows.definition import Dag, Flow, Step, Trigger
 from perdure.runtime.flows.options import Listening

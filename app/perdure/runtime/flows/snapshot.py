@@ -10,12 +10,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import LimitExceeded
+from perdure.core.paths import Segments
+from perdure.core.records import Lifecycle
 from perdure.runtime.actions.handlers import Change
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import LimitExceeded
-from perdure.runtime.core.paths import Segments
-from perdure.runtime.core.records import Lifecycle
 from perdure.runtime.flows.limits import MAX_SNAPSHOT_BYTES
 
 SIGNALS_TOPIC = "flow"
@@ -36,7 +36,7 @@ class StepFault:
 
 
 @dataclass
-class Write:
+class RecordedWrite:
     """One of `error.writes`."""
 
     step: str
@@ -66,7 +66,7 @@ class FanOut:
 
 
 @dataclass
-class Try:
+class StepTry:
     """The step that a branch is at."""
 
     number: int = 1
@@ -100,7 +100,7 @@ class FlowBranch:
     scope: str = ""
     """The fan-out item whose joins it feeds."""
     guess: str | None = None
-    current: Try | None = None
+    current: StepTry | None = None
 
 
 @dataclass
@@ -151,7 +151,7 @@ class Speculation:
 
 
 @dataclass
-class Signal:
+class FlowSignalValue:
     name: str
     value: Json
     realm: str | None = None
@@ -176,7 +176,7 @@ class Snapshot:
     ready: deque[str] = field(default_factory=deque)
     listeners: dict[str, list[str]] = field(default_factory=dict)
     """By signal, the branches that wait for it, oldest first."""
-    kept: dict[str, list[Signal]] = field(default_factory=dict)
+    kept: dict[str, list[FlowSignalValue]] = field(default_factory=dict)
     """By name, signals that nothing has taken yet."""
     text: str | None = None
     result: Json = None
@@ -186,12 +186,13 @@ class Snapshot:
     effects: dict[str, FlowEffect] = field(default_factory=dict)
     guesses: dict[str, Speculation] = field(default_factory=dict)
     """By the effect whose fields they are."""
-    writes: dict[str, dict[str, Write]] = field(default_factory=dict)
+    writes: dict[str, dict[str, RecordedWrite]] = field(default_factory=dict)
     """By the open step whose `on_error` may read them, then by call."""
 
     def encode(self) -> str:
         """A part at a time: branches share values in memory, but each has its own copy here."""
-        members, size = [], 0
+        members = []
+        size = 0
         for name, value in vars(self).items():
             parts = []
             for key, part in value.items() if name in _TABLES else ():
@@ -245,7 +246,7 @@ class Called:
     """A call has been begun or has ended. It has no `write` if it changed nothing after all."""
 
     step: str
-    write: Write | None
+    write: RecordedWrite | None
     kind: Literal["called"] = "called"
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import LimitExceeded, StepFailed
 from perdure.runtime.actions.handlers import Change
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import LimitExceeded, StepFailed
 from perdure.runtime.flows.limits import MAX_STATE_BYTES
 
 
-class State:
+class FlowState:
     """Values are shared freely, so none is ever changed, except a list that nobody has seen."""
 
     def __init__(self, values: dict[str, Json]) -> None:
@@ -25,10 +25,12 @@ class State:
     def mark_shared(self) -> None:
         self._unseen.clear()
 
-    def copy_with(self, changes: Iterable[Change]) -> "State":
+    def copy_with(self, changes: Iterable[Change]) -> "FlowState":
         self.mark_shared()
-        other = State({})
-        other._values, other._sizes, other._total = self.peek(), dict(self._sizes), self._total
+        other = FlowState({})
+        other._values = self.peek()
+        other._sizes = dict(self._sizes)
+        other._total = self._total
         for change in changes:
             if change.is_to_state:
                 other.apply(change)
@@ -40,7 +42,8 @@ class State:
         if op == "unset":
             self._values.pop(key, None)
         elif op == "set":
-            self._values[key], size = value, _size(key) + _size(value)
+            self._values[key] = value
+            size = _size(key) + _size(value)
         else:
             size = self._append(key, value)
         if op != "append":

@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.records import Lifecycle, Record
+from perdure.core.codec import Json
+from perdure.core.records import Lifecycle, Record
 from perdure.runtime.flows.index import MAIN
 from perdure.runtime.flows.machine.machine import Machine
 
@@ -28,7 +28,7 @@ class KeptSignal(Record):
     value: Json
 
 
-class Summary(Record):
+class FlowSummary(Record):
     version: int = Field(description="How many inputs the flow had taken.")
     lifecycle: Lifecycle
     state: dict[str, Json]
@@ -38,10 +38,10 @@ class Summary(Record):
     signals: list[KeptSignal] = Field(description="Those that nothing has taken yet.")
 
 
-def summarise(machine: Machine) -> Summary:
+def summarise(machine: Machine) -> FlowSummary:
     snapshot = machine.snapshot
     main = snapshot.realms.get(MAIN)
-    return Summary(
+    return FlowSummary(
         version=snapshot.version,
         lifecycle=snapshot.lifecycle,
         state=main.state if main else {},

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import LimitExceeded, StepFailed
-from perdure.runtime.core.expressions import is_one_expression, split
-from perdure.runtime.core.paths import extend
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import LimitExceeded, StepFailed
+from perdure.core.expressions.evaluation import is_one_expression, split
+from perdure.core.paths import extend
 from perdure.runtime.flows.limits import MAX_VALUE_BYTES
 
 

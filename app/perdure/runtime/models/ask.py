@@ -14,13 +14,13 @@ from datetime import datetime, timedelta
 from itertools import count
 from typing import Protocol
 
-from perdure.runtime.core import clock
-from perdure.runtime.core.backoff import Backoff
-from perdure.runtime.core.errors import ModelFailed
-from perdure.runtime.core.events import ModelWaiting
-from perdure.runtime.core.records import Error
+from perdure.core import clock
+from perdure.core.backoff import Backoff
+from perdure.core.errors import ModelFailed
+from perdure.core.events import ModelWaiting
+from perdure.core.records import Error
 from perdure.runtime.durable.run import SHORT_BACKOFF, Run
-from perdure.runtime.models.attempt import Attempt, Audience, Fault
+from perdure.runtime.models.attempt import AttemptFault, ModelAttempt, StreamSink
 from perdure.runtime.models.budget import Budget
 from perdure.runtime.models.model import MAX_RETRY_AFTER, Model, ModelRequest, Reply
 
@@ -31,26 +31,26 @@ FALLBACK_AFTER = 60.0
 _OF_ONE_ALIAS = (401, 402, 403, 404)
 
 
-class Prompt(Protocol):
+class FittedPrompt(Protocol):
     """What is asked, in a size that suits whichever model is tried."""
 
     async def fit(self, model: Model) -> ModelRequest: ...
 
-    async def shorten(self, model: Model, overflow: Fault) -> bool:
+    async def shorten(self, model: Model, overflow: AttemptFault) -> bool:
         """Make it shorter than the one that was refused. False if that cannot be done."""
 
     def describe_largest_part(self) -> str: ...
 
 
 @dataclass(frozen=True)
-class Asker:
+class ModelCaller:
     run: Run
     budget: Budget
     models: Sequence[Model]
     """The chosen model, then its fallbacks."""
 
     async def ask(
-        self, name: str, prompt: Prompt, audience: Audience, key_id: str | None = None
+        self, name: str, prompt: FittedPrompt, audience: StreamSink, key_id: str | None = None
     ) -> Reply:
         """Get a reply, by that key of a pool if it is still usable. Raises ModelFailed."""
         await self.run.journal.load([name])
@@ -68,7 +68,12 @@ class _Outage:
 
 class _Asking:
     def __init__(
-        self, asker: Asker, name: str, prompt: Prompt, audience: Audience, key_id: str | None
+        self,
+        asker: ModelCaller,
+        name: str,
+        prompt: FittedPrompt,
+        audience: StreamSink,
+        key_id: str | None,
     ) -> None:
         self._run = asker.run
         self._budget = asker.budget
@@ -78,7 +83,7 @@ class _Asking:
         self._audience = audience
         self._key_id = key_id
         self._attempts = 0
-        self._faults: dict[str, Fault] = {}
+        self._faults: dict[str, AttemptFault] = {}
         """The latest of each alias."""
         self._shortened_for: set[str] = set()
         self._down: set[str] = set()
@@ -116,7 +121,7 @@ class _Asking:
         swaps = 0
         while True:
             self._attempts += 1
-            attempt = Attempt(
+            attempt = ModelAttempt(
                 self._run, self._budget, self._name, self._attempts, model, self._audience
             )
             result = await attempt.make(self._prompt.fit, self._key_id)
@@ -134,7 +139,7 @@ class _Asking:
         self._note_fault(model, result)
         return None
 
-    def _note_fault(self, model: Model, fault: Fault) -> None:
+    def _note_fault(self, model: Model, fault: AttemptFault) -> None:
         """Raise ModelFailed if no other model, and no waiting, can mend it."""
         if fault.kind == "outage":
             self._down.add(model.alias)
@@ -146,7 +151,7 @@ class _Asking:
             if fault.status not in _OF_ONE_ALIAS or not any(map(self._waits_for, others)):
                 raise ModelFailed(self._causes())
 
-    async def _shorten(self, model: Model, overflow: Fault) -> None:
+    async def _shorten(self, model: Model, overflow: AttemptFault) -> None:
         if model.alias in self._shortened_for or not await self._prompt.shorten(model, overflow):
             raise ModelFailed(f"{self._causes()} {self._prompt.describe_largest_part()}")
         self._shortened_for.add(model.alias)
@@ -220,5 +225,5 @@ class _Asking:
         return " ".join(fault.message for fault in self._faults.values())
 
 
-def _is_lasting(fault: Fault) -> bool:
+def _is_lasting(fault: AttemptFault) -> bool:
     return not fault.may_pass or fault.kind == "quota"

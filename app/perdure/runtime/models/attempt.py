@@ -19,11 +19,11 @@ from typing import Protocol
 
 from pydantic import BaseModel, Field
 
-from perdure.runtime.core import clock
-from perdure.runtime.core.backoff import Backoff
-from perdure.runtime.core.errors import ModelFailed
-from perdure.runtime.core.events import ModelFinished, ModelStarted
-from perdure.runtime.core.records import Error, Usage
+from perdure.core import clock
+from perdure.core.backoff import Backoff
+from perdure.core.errors import ModelFailed
+from perdure.core.events import ModelFinished, ModelStarted
+from perdure.core.records import Error, Usage
 from perdure.runtime.durable.run import SHORT_BACKOFF, Run
 from perdure.runtime.models.budget import Budget, Reservation
 from perdure.runtime.models.model import (
@@ -31,16 +31,16 @@ from perdure.runtime.models.model import (
     Model,
     ModelFault,
     ModelRequest,
-    Receipt,
+    Permit,
     Reply,
-    Turn,
+    RequestReport,
 )
 from perdure.runtime.models.tokens import estimate_request
 
 _IN_QUEUE = Backoff(first=5.0, longest=50.0, factor=1.4, jitter=(0.01, 1))
 
 
-class Audience(Protocol):
+class StreamSink(Protocol):
     """Where a reply shows while it is being written."""
 
     @property
@@ -55,11 +55,12 @@ class Audience(Protocol):
         """Withdraw the attempt's text. `inherited`: an earlier worker may have shown some."""
 
 
-class Fault(BaseModel):
+class AttemptFault(BaseModel):
     """Why an attempt gave no reply. A stored format."""
 
     message: str
     may_pass: bool = True
+    """Whether it is retryable."""
     counts: bool = True
     """Against `max_attempts`, which a crash does not."""
     retry_after: float | None = None
@@ -73,9 +74,9 @@ class Fault(BaseModel):
     """These two are of an overflow: the prompt's estimated size, and what the provider said."""
 
 
-class Attempt:
+class ModelAttempt:
     def __init__(
-        self, run: Run, budget: Budget, reply: str, number: int, model: Model, audience: Audience
+        self, run: Run, budget: Budget, reply: str, number: int, model: Model, audience: StreamSink
     ) -> None:
         self.name = f"{reply}/attempt/{number}"
         self._run = run
@@ -85,20 +86,20 @@ class Attempt:
         self._number = number
         self._model = model
         self._audience = audience
-        self._receipt = Receipt()
+        self._receipt = RequestReport()
 
     async def make(
         self, prepare: Callable[[Model], Awaitable[ModelRequest]], keep_key: str | None
-    ) -> Reply | Fault:
+    ) -> Reply | AttemptFault:
         """Send the request that `prepare` gives, unless the journal says how that went."""
         journal = self._journal
         if (entry := journal.get(f"{self.name}/fault")) is not None:
-            return Fault.model_validate(entry)
-        result: Reply | Fault
+            return AttemptFault.model_validate(entry)
+        result: Reply | AttemptFault
         if (note := journal.get(self.name)) is not None:
-            result = Fault(message="The worker stopped during the request.", counts=False)
+            result = AttemptFault(message="The worker stopped during the request.", counts=False)
             if journal.get(f"{self.name}/abandoned") is None:
-                self._receipt = Receipt(model=note.get("model"), key_id=note.get("key_id"))
+                self._receipt = RequestReport(model=note.get("model"), key_id=note.get("key_id"))
                 lost = Error(code="worker_lost", message=result.message)
                 self._account(Usage(**note["reserved"] or {}), None, lost)
             self._audience.discard("takeover", inherited=True)
@@ -116,7 +117,7 @@ class Attempt:
             journal.record(f"{self.name}/fault", result, "note")
         return result
 
-    async def _wait_turn(self, request: ModelRequest) -> Turn:
+    async def _wait_turn(self, request: ModelRequest) -> Permit:
         for number in count(1):
             name = f"{self.name}/queue/{number}"
             if self._journal.get(f"{name}/timer") is None:
@@ -130,8 +131,10 @@ class Attempt:
             await self._run.sleep(name, pause, backoff=True)
         raise AssertionError("unreachable")
 
-    async def _request(self, request: ModelRequest) -> Reply | Fault:
-        model, audience, journal = self._model, self._audience, self._journal
+    async def _request(self, request: ModelRequest) -> Reply | AttemptFault:
+        model = self._model
+        audience = self._audience
+        journal = self._journal
         reservation = await self._budget.reserve(model, request)
         asked = {"alias": model.alias, "model": self._receipt.model, "key_id": self._receipt.key_id}
         journal.record(self.name, asked | {"reserved": reservation.most}, "note")
@@ -147,10 +150,11 @@ class Attempt:
             message = f"Model {model.alias!r}: {fault}"
             audience.discard("model_failed")
             self._settle(reservation, started, Error(code=ModelFailed.code, message=message))
-            return Fault(
+            return AttemptFault(
                 message=message,
                 key_id=self._receipt.key_id,
                 prompt_tokens=estimate_request(request) if fault.kind == "overflow" else 0,
+                may_pass=fault.retryable,
                 **vars(fault),
             )
         except asyncio.CancelledError:

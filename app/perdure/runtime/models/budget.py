@@ -11,20 +11,22 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from perdure.runtime.core import codec
-from perdure.runtime.core.declared import Count, Declared, Seconds
-from perdure.runtime.core.errors import LimitExceeded, ModelFailed
-from perdure.runtime.core.records import Usage
-from perdure.runtime.durable.journal import Meter
-from perdure.runtime.models.model import MIN_OUTPUT_TOKENS, Model, ModelRequest, Receipt
+from perdure.core import codec
+from perdure.core.errors import LimitExceeded, ModelFailed
+from perdure.core.models import Count, Seconds, StrictModel
+from perdure.core.records import Usage
+from perdure.runtime.durable.journal import UsageMeter
+from perdure.runtime.models.model import MIN_OUTPUT_TOKENS, Model, ModelRequest, RequestReport
 
 MIN_SHARE_TOKENS = 64
 """Room is not shared with a retry if that would leave each less output than this."""
-MESSAGE_TOKENS, TOOLS_TOKENS, MEDIA_TOKENS = 8, 600, 5000
+MESSAGE_TOKENS = 8
+TOOLS_TOKENS = 600
+MEDIA_TOKENS = 5000
 """Allowances for what providers add around messages and tools, and charge for an image."""
 
 
-class Limits(Declared):
+class Limits(StrictModel):
     max_turns: Count = 20
     max_model_requests: Count | None = None
     max_tokens: Count | None = None
@@ -43,8 +45,9 @@ class Reservation:
 
 
 class Budget:
-    def __init__(self, limits: Limits, meter: Meter) -> None:
-        self._limits, self._meter = limits, meter
+    def __init__(self, limits: Limits, meter: UsageMeter) -> None:
+        self._limits = limits
+        self._meter = meter
         self._held: list[Reservation] = []
         self._settled = asyncio.Event()
         self.is_limited = bool(
@@ -53,7 +56,8 @@ class Budget:
 
     async def reserve(self, model: Model, request: ModelRequest) -> Reservation:
         """Count the request and hold what it may cost. Raises LimitExceeded."""
-        reservation, limits = Reservation(), self._limits
+        reservation = Reservation()
+        limits = self._limits
         if limits.max_tokens or limits.max_cost_usd:
             reservation = await self._fit(model, request)
         most = limits.max_model_requests
@@ -65,7 +69,7 @@ class Budget:
             self._meter.reserved += reservation.most
         return reservation
 
-    def settle(self, reservation: Reservation, model: Model, receipt: Receipt) -> Usage:
+    def settle(self, reservation: Reservation, model: Model, receipt: RequestReport) -> Usage:
         """Charge what was reported or, if work may have been done unreported, what was held."""
         spent = _charge(reservation.most, receipt)
         if spent.tokens:
@@ -88,7 +92,8 @@ class Budget:
             if not request.max_output_tokens or room < wanted:  # a cap that was asked for stands
                 shared_limit, for_two = self._room(model, prompt + prompt)
                 if for_two / 2 >= MIN_SHARE_TOKENS:
-                    limit, room = shared_limit, for_two / 2
+                    limit = shared_limit
+                    room = for_two / 2
             if room >= max(wanted, MIN_OUTPUT_TOKENS) or not self._held:
                 break
             self._settled.clear()  # others hold more than they will use, so wait for the change
@@ -104,7 +109,8 @@ class Budget:
         self, model: Model, prompt: Usage
     ) -> tuple[Literal["max_tokens", "max_cost_usd"], float]:
         """The tighter limit, and how many output tokens it leaves after this prompt."""
-        taken, limits = self._meter.usage + self._meter.reserved, self._limits
+        taken = self._meter.usage + self._meter.reserved
+        limits = self._limits
         by_tokens = by_cost = float("inf")
         if limits.max_tokens:
             by_tokens = limits.max_tokens - taken.tokens - prompt.tokens
@@ -130,7 +136,7 @@ def _most_cost(model: Model, usage: Usage) -> float | None:
     return max(plain, model.cost(written) or 0)
 
 
-def _charge(held: Usage | None, receipt: Receipt) -> Usage:
+def _charge(held: Usage | None, receipt: RequestReport) -> Usage:
     if receipt.usage is None:
         return held.model_copy() if held and receipt.billable else Usage()
     spent = receipt.usage.model_copy()

@@ -6,9 +6,9 @@ from typing import Literal, Protocol
 
 from pydantic import BaseModel
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.messages import Message, Tool
-from perdure.runtime.core.records import Usage
+from perdure.core.codec import Json
+from perdure.core.messages import Message, Tool
+from perdure.core.records import Usage
 
 MAX_RETRY_AFTER = 3600.0
 DEFAULT_OUTPUT_TOKENS = 4096
@@ -75,7 +75,7 @@ class Reply(BaseModel):
 
 
 @dataclass
-class Receipt:
+class RequestReport:
     """The facts of one attempt, filled in as they become known so that a failure has them too."""
 
     model: str | None = None
@@ -93,35 +93,47 @@ is a quota that is used up, but a fallback may have its own. An overflow needs a
 
 
 class ModelFault(Exception):
-    """Unless it says otherwise, one with no HTTP status may pass, as may 408, 429 and 5xx."""
+    """A request failed. By default it is retryable with no HTTP status, or 408, 429 or 5xx."""
 
     def __init__(
         self,
         message: str,
         *,
-        may_pass: bool | None = None,
+        retryable: bool | None = None,
         retry_after: float | None = None,
         status: int | None = None,
         kind: FaultKind | None = None,
+        may_pass: bool | None = None,
     ) -> None:
         super().__init__(message)
-        if may_pass is None:
-            may_pass = status in (None, 408, 429) or (status or 0) >= 500
-        self.may_pass = may_pass
+        if retryable is None:
+            retryable = may_pass
+        if retryable is None:
+            retryable = status in (None, 408, 429) or (status or 0) >= 500
+        self.retryable = retryable
         self.retry_after = retry_after
         self.status = status
-        self.kind = kind or ("outage" if status and may_pass else None)
+        self.kind = kind or ("outage" if status and retryable else None)
         self.share_that_fits: float | None = None
         """Of the prompt, after an overflow, if the provider said."""
         self.spare_keys = 0
         """How many other keys there are, if only this one was refused."""
 
+    @property
+    def may_pass(self) -> bool:
+        """The earlier name of `retryable`, which the constructor also takes."""
+        return self.retryable
 
-Turn = Callable[[Usage | None], None]
+    @may_pass.setter
+    def may_pass(self, retryable: bool) -> None:
+        self.retryable = retryable
+
+
+Permit = Callable[[Usage | None], None]
 """Leave to send one request. Call it exactly once, when that is over, with what it used."""
 
 
-class Hear(Protocol):
+class OnDelta(Protocol):
     async def __call__(self, text: str, reasoning: str, /) -> None:
         """Takes whatever one read from the network brought."""
 
@@ -159,14 +171,14 @@ class Model(Protocol):
     def cost(self, usage: Usage) -> float | None:
         """In USD; None if the model has no known price."""
 
-    async def wait_turn(self, request: ModelRequest) -> Turn | None:
+    async def wait_turn(self, request: ModelRequest) -> Permit | None:
         """Wait until the model's limits allow a request. None if too many wait here already."""
 
     async def admit_retry(self) -> bool:
         """Tell whether a run that waits out an outage may try now, or should leave it to others."""
 
-    async def open_receipt(self, keep_key: str | None) -> Receipt:
+    async def open_receipt(self, keep_key: str | None) -> RequestReport:
         """Choose an attempt's key. `keep_key` is the id of one that a retry should use again."""
 
-    async def complete(self, request: ModelRequest, hear: Hear, receipt: Receipt) -> Reply:
+    async def complete(self, request: ModelRequest, hear: OnDelta, receipt: RequestReport) -> Reply:
         """One attempt, with the receipt's key. Raises ModelFault."""

@@ -3,8 +3,8 @@
 import string
 from collections.abc import Iterable, Sequence
 
-from perdure.runtime.core import codec
-from perdure.runtime.core.messages import Media, Message, Tool
+from perdure.core import codec
+from perdure.core.messages import Media, Message, Tool
 from perdure.runtime.models.model import ModelRequest
 
 BYTES_PER_TOKEN = 3

@@ -5,7 +5,7 @@ A key that one of them looks at must reach validation, or a valid answer could n
 
 from collections.abc import Iterator
 
-from perdure.runtime.core.codec import Json
+from perdure.core.codec import Json
 
 _DEPENDENCIES = ("dependentRequired", "dependentSchemas", "dependencies")
 _FOR_OTHER_KEYS = ("additionalProperties", "unevaluatedProperties")
@@ -37,7 +37,8 @@ def needs_other_keys(schema: dict[str, Json]) -> bool:
     """Tell whether a schema counts on keys that it does not name."""
     if any(schema.get(word) is False for word in _FOR_OTHER_KEYS):
         return False
-    names, least = members_of(schema, "propertyNames"), schema.get("minProperties", 0)
+    names = members_of(schema, "propertyNames")
+    least = schema.get("minProperties", 0)
     is_short = isinstance(least, int | float) and least > len(_as_list(schema.get("required")))
     return is_short or bool(names and not listed_values(names))
 

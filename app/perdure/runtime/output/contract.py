@@ -3,14 +3,15 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from perdure.runtime.core import codec, schemas
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import OutputInvalid
-from perdure.runtime.core.expressions import ExpressionFailed, evaluate
-from perdure.runtime.core.nullable import expand_nullable
-from perdure.runtime.core.paths import parse_path, select
-from perdure.runtime.core.violations import MAX_VIOLATIONS
-from perdure.runtime.output.fields import Reader, Reading
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import OutputInvalid
+from perdure.core.expressions.evaluation import ExpressionFailed, evaluate
+from perdure.core.paths import parse_path, select
+from perdure.core.schemas import validation
+from perdure.core.schemas.nullable import expand_nullable
+from perdure.core.schemas.violations import MAX_VIOLATIONS
+from perdure.runtime.output.fields import OutputReader, ParsedAnswer
 from perdure.runtime.output.formats import FORMATS, best_for
 from perdure.runtime.output.shape import Shape
 from perdure.runtime.output.spec import Check, OutputSpec
@@ -20,12 +21,12 @@ Validator = Callable[[Json], Awaitable[str | None]]
 
 
 @dataclass(frozen=True)
-class Verdict:
-    reading: Reading
+class OutputVerdict:
+    reading: ParsedAnswer
     violations: list[str]
 
 
-class Contract:
+class OutputContract:
     def __init__(self, spec: OutputSpec, validators: Mapping[str, Validator]) -> None:
         self.spec = spec
         self.schema = expand_nullable(spec.as_schema(for_checking=False))
@@ -40,7 +41,7 @@ class Contract:
             lines.append(f"These must not be missing or empty: {', '.join(self.spec.ensure)}.")
         return "\n".join(lines)
 
-    def reader(self) -> Reader:
+    def reader(self) -> OutputReader:
         return FORMATS[self.format].reader(self._shape)
 
     def fall_back(self) -> bool:
@@ -50,32 +51,36 @@ class Contract:
         self.format = "json"
         return True
 
-    async def judge(self, readings: Sequence[Reading]) -> Verdict:
+    async def judge(self, readings: Sequence[ParsedAnswer]) -> OutputVerdict:
         """The last reading must fit the schema, and no other may: either could be a draft."""
         *earlier, last = readings
         if violations := self._misread(last):
-            return Verdict(last, violations)
+            return OutputVerdict(last, violations)
         fitting = [*(reading for reading in earlier if not self._misread(reading)), last]
         if any(reading.data != last.data for reading in fitting):
-            return Verdict(last, ["The answer holds several different values; give only one."])
-        return Verdict(fitting[0], await self._broken_rules(last.data))
+            return OutputVerdict(
+                last, ["The answer holds several different values; give only one."]
+            )
+        return OutputVerdict(fitting[0], await self._broken_rules(last.data))
 
-    async def judge_value(self, value: Json) -> Verdict:
+    async def judge_value(self, value: Json) -> OutputVerdict:
         """For data that no model wrote."""
         extras: list[str] = []
-        reading = Reading(self._shape.declared(value, "", extras), extras=extras)
-        return Verdict(reading, self._misfit(reading) or await self._broken_rules(reading.data))
+        reading = ParsedAnswer(self._shape.declared(value, "", extras), extras=extras)
+        return OutputVerdict(
+            reading, self._misfit(reading) or await self._broken_rules(reading.data)
+        )
 
-    def _misread(self, reading: Reading) -> list[str]:
+    def _misread(self, reading: ParsedAnswer) -> list[str]:
         violations = self._misfit(reading)
         if not violations and reading.data == {} and reading.extras and self._shape.fields:
             return [f"The answer has {reading.extras[0]!r}, but none of the declared fields."]
         return violations
 
-    def _misfit(self, reading: Reading) -> list[str]:
+    def _misfit(self, reading: ParsedAnswer) -> list[str]:
         if reading.problem:
             return [reading.problem]
-        violations = schemas.violations(self._checked, reading.data)
+        violations = validation.violations(self._checked, reading.data)
         if self.spec.extra == "forbid":
             extras = reading.extras[:MAX_VIOLATIONS]
             violations += [f"{path}: is not a declared field" for path in extras]

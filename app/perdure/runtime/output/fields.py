@@ -4,30 +4,30 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.paths import EVERY, Segments, extend
+from perdure.core.codec import Json
+from perdure.core.paths import EVERY, Segments, extend
 
 
-class Place(NamedTuple):
+class FieldPath(NamedTuple):
     path: str = ""
     wildcard_path: str = ""
     segments: Segments = ()
 
-    def child(self, segment: str | int) -> "Place":
+    def child(self, segment: str | int) -> "FieldPath":
         wildcard = extend(self.wildcard_path, segment if isinstance(segment, str) else EVERY)
-        return Place(extend(self.path, segment), wildcard, (*self.segments, segment))
+        return FieldPath(extend(self.path, segment), wildcard, (*self.segments, segment))
 
 
-class Update(NamedTuple):
+class FieldUpdate(NamedTuple):
     """New characters of the string at `place` or, when `done`, its whole value."""
 
-    place: Place
+    place: FieldPath
     done: bool
     value: Json
 
 
 @dataclass
-class Reading:
+class ParsedAnswer:
     """One thing in the text that may be the answer."""
 
     data: Json = None
@@ -39,24 +39,24 @@ class Reading:
     """Whether the reader's updates add up to exactly `data`."""
 
 
-class Reader(Protocol):
+class OutputReader(Protocol):
     """Takes time linear in the text, and gives the same fields however the text is split."""
 
-    def feed(self, text: str) -> list[Update]: ...
+    def feed(self, text: str) -> list[FieldUpdate]: ...
 
-    def close(self) -> list[Update]: ...
+    def close(self) -> list[FieldUpdate]: ...
 
     @property
-    def readings(self) -> list[Reading]:
+    def readings(self) -> list[ParsedAnswer]:
         """After `close`: at least one, in the order written."""
 
 
-def updates_of(value: Json, place: Place) -> Iterator[Update]:
+def updates_of(value: Json, place: FieldPath) -> Iterator[FieldUpdate]:
     """The updates that reading `value` at once would give."""
     if isinstance(value, dict | list):
         for segment, child in value.items() if isinstance(value, dict) else enumerate(value):
             yield from updates_of(child, place.child(segment))
     elif isinstance(value, str) and value and place.segments:
-        yield Update(place, False, value)
+        yield FieldUpdate(place, False, value)
     if place.segments:
-        yield Update(place, True, value)
+        yield FieldUpdate(place, True, value)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from perdure.runtime.output.fields import Reader
+from perdure.runtime.output.fields import OutputReader
 from perdure.runtime.output.json_reader import JsonReader
 from perdure.runtime.output.markdown_reader import MarkdownReader
 from perdure.runtime.output.shape import Shape
@@ -18,7 +18,7 @@ _FITS_A_HEADING = re.compile(r"\w([\w .$/-]{0,198}\w)?")
 
 @dataclass(frozen=True)
 class Format:
-    reader: Callable[[Shape], Reader]
+    reader: Callable[[Shape], OutputReader]
     rule: str
     text_field: str = ""
     other_field: str = ""

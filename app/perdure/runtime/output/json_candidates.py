@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from perdure.runtime.output.fields import Reading
+from perdure.runtime.output.fields import ParsedAnswer
 
 _MARGIN = " \t\r\ufeff`*."
 _OPEN_FENCE = re.compile(r"```([\w-]*)\Z")
@@ -11,7 +11,7 @@ _OPEN_FENCE = re.compile(r"```([\w-]*)\Z")
 
 @dataclass(frozen=True)
 class Candidate:
-    reading: Reading
+    reading: ParsedAnswer
     before: str
     after: str
     """The prose on each side, as far as the next candidate. The reply's ends count as newlines."""
@@ -25,20 +25,21 @@ class Candidates:
     """Takes them in the order written."""
 
     def __init__(self) -> None:
-        self.attempts: list[Reading] = []
+        self.attempts: list[ParsedAnswer] = []
         self._aside: Candidate | None = None
-        self._fences, self._has_fenced = 0, False
+        self._fences = 0
+        self._has_fenced = False
 
     @property
-    def readings(self) -> list[Reading]:
+    def readings(self) -> list[ParsedAnswer]:
         """With no attempt, the likeliest aside is there to say what was wrong."""
         if self.attempts:
             return self.attempts
         if self._aside is None:
-            return [Reading(problem="The answer holds no JSON.")]
+            return [ParsedAnswer(problem="The answer holds no JSON.")]
         if self._aside.reading.problem or self._aside.reading.extras:
             return [self._aside.reading]
-        return [Reading(problem="The answer holds no JSON apart from its prose.")]
+        return [ParsedAnswer(problem="The answer holds no JSON apart from its prose.")]
 
     def add(self, candidate: Candidate) -> None:
         self._fences += candidate.before.count("```")
@@ -46,7 +47,8 @@ class Candidates:
         is_fenced = bool(fence and (fence[1] or self._fences % 2))
         if is_fenced and (candidate.is_expected or candidate.has_syntax):
             if not self._has_fenced:  # what led up to the first fenced value only introduced it
-                self.attempts, self._has_fenced = [], True
+                self.attempts = []
+                self._has_fenced = True
             self.attempts.append(candidate.reading)
         elif _is_attempt(candidate):
             self.attempts.append(candidate.reading)
@@ -55,7 +57,8 @@ class Candidates:
 
 
 def _is_attempt(candidate: Candidate) -> bool:
-    reading, lead = candidate.reading, candidate.before.rstrip(_MARGIN)[-1:]
+    reading = candidate.reading
+    lead = candidate.before.rstrip(_MARGIN)[-1:]
     ends_a_line = candidate.after.lstrip(_MARGIN).startswith("\n")
     stands_alone = lead == "\n" and ends_a_line
     if reading.problem:

@@ -9,9 +9,9 @@ The grammar is ordinary recursive descent.
 import math
 import re
 
-from perdure.runtime.core.codec import MAX_DEPTH, Json
-from perdure.runtime.output.fields import Place, Reading, Update
-from perdure.runtime.output.scanner import REST_OF_LINE, Rule, Scanner
+from perdure.core.codec import MAX_DEPTH, Json
+from perdure.runtime.output.fields import FieldPath, FieldUpdate, ParsedAnswer
+from perdure.runtime.output.scanner import REST_OF_LINE, Scanner, ScanRule
 from perdure.runtime.output.shape import Shape
 
 _SPACE = re.compile(r"[\s\ufeff]*")
@@ -30,9 +30,9 @@ class Broken(Exception):
 class JsonParser(Scanner):
     def __init__(self) -> None:
         super().__init__()
-        self._reading = Reading()
+        self._reading = ParsedAnswer()
         self._depth = 0
-        self._string: tuple[Place, list[str]] | None = None
+        self._string: tuple[FieldPath, list[str]] | None = None
         self._sent = 0
         self._has_syntax = False
         """Whether a quote or a key has been read."""
@@ -40,7 +40,7 @@ class JsonParser(Scanner):
     def _pause(self) -> None:
         self._send_delta()
 
-    def _value(self, shape: Shape | None, place: Place | None) -> Rule[Json]:
+    def _value(self, shape: Shape | None, place: FieldPath | None) -> ScanRule[Json]:
         """Without a `place` it gives no updates; without a `shape` it keeps every key."""
         char = yield from self._peek()
         value: Json
@@ -56,10 +56,10 @@ class JsonParser(Scanner):
         else:
             value = _literal((yield from self._run_of(_WORD)) or char)
         if place and place.segments:
-            self._updates.append(Update(place, True, value))
+            self._updates.append(FieldUpdate(place, True, value))
         return value
 
-    def _object(self, shape: Shape | None, place: Place | None) -> Rule[dict[str, Json]]:
+    def _object(self, shape: Shape | None, place: FieldPath | None) -> ScanRule[dict[str, Json]]:
         members: dict[str, Json] = {}
         while (char := (yield from self._peek())) != "}":
             key = yield from (self._quoted(char, None) if char in _PLAIN else self._run_of(_WORD))
@@ -67,7 +67,8 @@ class JsonParser(Scanner):
                 raise Broken(f"expected a key but found {char!r}")
             if (char := (yield from self._peek())) != ":":
                 raise Broken(f"expected ':' after {key[:40]!r} but found {char!r}")
-            self._at, self._has_syntax = self._at + 1, True
+            self._at = self._at + 1
+            self._has_syntax = True
             child = shape.key(key) if shape else None
             if shape and not child:
                 self._reading.extras.append(place.child(key).path if place else key)
@@ -80,7 +81,7 @@ class JsonParser(Scanner):
         self._at += 1
         return members
 
-    def _array(self, shape: Shape | None, place: Place | None) -> Rule[list[Json]]:
+    def _array(self, shape: Shape | None, place: FieldPath | None) -> ScanRule[list[Json]]:
         items: list[Json] = []
         while (yield from self._peek()) != "]":
             index = len(items)
@@ -90,18 +91,21 @@ class JsonParser(Scanner):
         self._at += 1
         return items
 
-    def _comma_or(self, closer: str) -> Rule[None]:
+    def _comma_or(self, closer: str) -> ScanRule[None]:
         char = yield from self._peek()
         if char == ",":
             self._at += 1
         elif char != closer:
             raise Broken(f"expected ',' or {closer!r} but found {char!r}")
 
-    def _quoted(self, quote: str, place: Place | None) -> Rule[str]:
-        self._at, self._has_syntax = self._at + 1, True
+    def _quoted(self, quote: str, place: FieldPath | None) -> ScanRule[str]:
+        self._at = self._at + 1
+        self._has_syntax = True
         pieces: list[str] = []
-        stray, has_escape = "", False
-        self._string, self._sent = (place, pieces) if place else None, 0
+        stray = ""
+        has_escape = False
+        self._string = (place, pieces) if place else None
+        self._sent = 0
         high = ""  # the first half of a surrogate pair, held until the second is seen
         while True:
             if plain := self._take(_PLAIN[quote]):
@@ -131,7 +135,7 @@ class JsonParser(Scanner):
             raise Broken(f"{stray} is not an escape; write each backslash as \\\\")
         return "".join(pieces)
 
-    def _escape(self) -> Rule[str]:
+    def _escape(self) -> ScanRule[str]:
         """The one character that it stands for or, if it is no escape, what was written."""
         char = yield from self._char()
         if char != "u":
@@ -143,10 +147,10 @@ class JsonParser(Scanner):
         if self._string:
             place, pieces = self._string
             if delta := "".join(pieces[self._sent :]):
-                self._updates.append(Update(place, False, delta))
+                self._updates.append(FieldUpdate(place, False, delta))
             self._sent = len(pieces)
 
-    def _peek(self) -> Rule[str]:
+    def _peek(self) -> ScanRule[str]:
         """The next character that is neither space nor comment."""
         while True:
             if self._at == len(self._text):
@@ -158,7 +162,7 @@ class JsonParser(Scanner):
             else:
                 return char
 
-    def _comment(self) -> Rule[None]:
+    def _comment(self) -> ScanRule[None]:
         self._at += 1
         kind = yield from self._char()
         if kind == "/":
@@ -170,13 +174,13 @@ class JsonParser(Scanner):
         else:
             raise Broken("unexpected '/'")
 
-    def _char(self) -> Rule[str]:
+    def _char(self) -> ScanRule[str]:
         while self._at == len(self._text):
             yield from self._need_more()
         self._at += 1
         return self._text[self._at - 1]
 
-    def _need_more(self) -> Rule[None]:
+    def _need_more(self) -> ScanRule[None]:
         if self._ended:
             raise Broken("it ends before it is complete")
         yield

@@ -3,16 +3,17 @@
 import re
 from contextlib import suppress
 
-from perdure.runtime.output.fields import Place, Reading, Update
+from perdure.runtime.output.fields import FieldPath, FieldUpdate, ParsedAnswer
 from perdure.runtime.output.json_candidates import Candidate, Candidates
 from perdure.runtime.output.json_parser import Broken, JsonParser
-from perdure.runtime.output.scanner import Rule
+from perdure.runtime.output.scanner import ScanRule
 from perdure.runtime.output.shape import Shape
 
 MAX_ATTEMPTS = 50
 _OPENS = {"{": "object", "[": "array"}
 _PROSE = re.compile(r"[^{\[]*")
-_TICKS, _LANGUAGE = re.compile(r"`*"), re.compile(r"[\w-]*")
+_TICKS = re.compile(r"`*")
+_LANGUAGE = re.compile(r"[\w-]*")
 _UNREMARKABLE = re.compile(r'[^{}\[\]"\\`]*')
 _NOTHING = re.compile(r"[\s`]*")
 _FENCE_AND_REMARK = re.compile(r"\s*```++(?!.*(?:```|\n#))", re.DOTALL)
@@ -24,26 +25,28 @@ class JsonReader(JsonParser):
     With a `place`, the text is one field's, and holds one value.
     """
 
-    def __init__(self, shape: Shape, place: Place | None = None) -> None:
+    def __init__(self, shape: Shape, place: FieldPath | None = None) -> None:
         super().__init__()
-        self._shape, self._place = shape, place or Place()
+        self._shape = shape
+        self._place = place or FieldPath()
         self._candidates = Candidates()
-        self._sole: Reading | None = None
+        self._sole: ParsedAnswer | None = None
         self._has_streamed = False
 
-    def feed(self, text: str) -> list[Update]:
+    def feed(self, text: str) -> list[FieldUpdate]:
         updates = super().feed(text)
         self._has_streamed |= bool(updates)
         return updates
 
     @property
-    def readings(self) -> list[Reading]:
+    def readings(self) -> list[ParsedAnswer]:
         if self._sole and not self._candidates.attempts:
             return [self._sole]
         return self._candidates.readings
 
-    def _document(self) -> Rule[None]:
-        types, is_field = self._shape.types, bool(self._place.segments)
+    def _document(self) -> ScanRule[None]:
+        types = self._shape.types
+        is_field = bool(self._place.segments)
         seeks = not is_field and not types.isdisjoint(_OPENS.values())
         before = "\n"
         if is_field or types - {"object", "array"}:
@@ -55,19 +58,19 @@ class JsonReader(JsonParser):
         if seeks:
             yield from self._values_in_prose(before + (yield from self._run_of(_PROSE)))
 
-    def _values_in_prose(self, before: str) -> Rule[None]:
+    def _values_in_prose(self, before: str) -> ScanRule[None]:
         while len(self._candidates.attempts) < MAX_ATTEMPTS and (char := (yield from self._next())):
             is_expected = _OPENS[char] in self._shape.types
             reading = yield from self._read(is_expected=is_expected)
             if not is_expected and not reading.problem:
                 problem = f"The answer is a JSON {_OPENS[char]}, which the schema does not allow."
-                reading = Reading(problem=problem)
+                reading = ParsedAnswer(problem=problem)
             after = (yield from self._skip_the_rest()) + (yield from self._run_of(_PROSE))
             after += "" if (yield from self._next()) else "\n"
             self._candidates.add(Candidate(reading, before, after, is_expected, self._has_syntax))
             before = after
 
-    def _opening_fence(self) -> Rule[str]:
+    def _opening_fence(self) -> ScanRule[str]:
         """Reads as far as the value."""
         fence = ""
         with suppress(Broken):
@@ -77,7 +80,7 @@ class JsonReader(JsonParser):
                 yield from self._peek()
         return fence
 
-    def _sole_value(self, *, is_fenced: bool) -> Rule[str]:
+    def _sole_value(self, *, is_fenced: bool) -> ScanRule[str]:
         """A number, string or null cannot be told from prose, so it must be all there is.
 
         A remark may follow its fence, unless it could be more of the answer. Gives the prose read.
@@ -92,9 +95,9 @@ class JsonReader(JsonParser):
             reading.problem = "The answer is not valid JSON: text follows the value."
         return after
 
-    def _read(self, *, is_expected: bool) -> Rule[Reading]:
+    def _read(self, *, is_expected: bool) -> ScanRule[ParsedAnswer]:
         streams = is_expected and not (self._has_streamed or self._updates)
-        reading = self._reading = Reading(streamed=streams)
+        reading = self._reading = ParsedAnswer(streamed=streams)
         self._has_syntax = False
         try:
             reading.data = yield from self._value(self._shape, self._place if streams else None)
@@ -107,12 +110,13 @@ class JsonReader(JsonParser):
                 earlier.streamed = False
         return reading
 
-    def _skip_the_rest(self) -> Rule[str]:
+    def _skip_the_rest(self) -> ScanRule[str]:
         """To a broken value's last bracket, so that no part of it is taken for the answer.
 
         A fence ends it too, and is given back.
         """
-        quoted, ticks = False, 0
+        quoted = False
+        ticks = 0
         with suppress(Broken):
             while self._depth and (quoted or ticks < 3):
                 if (yield from self._run_of(_UNREMARKABLE)):

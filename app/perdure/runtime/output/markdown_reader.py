@@ -7,7 +7,7 @@ until what follows it shows whether the block ends.
 import re
 from dataclasses import dataclass, field
 
-from perdure.runtime.output.scanner import REST_OF_LINE, Rule
+from perdure.runtime.output.scanner import REST_OF_LINE, ScanRule
 from perdure.runtime.output.sections import SectionReader
 from perdure.runtime.output.shape import Shape
 
@@ -42,7 +42,7 @@ class MarkdownReader(SectionReader):
         self._after_fence: list[str] | None = None
         """If the whole answer is fenced: what follows a fence that may be the last."""
 
-    def _document(self) -> Rule[None]:
+    def _document(self) -> ScanRule[None]:
         yield from self._skip("\ufeff")
         while char := (yield from self._next()):
             if char in "#`~":
@@ -69,7 +69,9 @@ class MarkdownReader(SectionReader):
         if name is None:
             return level == self._level and not self._fence and self._on_undeclared(_bare(title))
         if self._was_title(level):
-            self._body, self._level, self._seen = None, None, set()
+            self._body = None
+            self._level = None
+            self._seen = set()
         if self._level not in (None, level):
             if not self._fence:
                 self._off_level[name] = level
@@ -112,7 +114,8 @@ class MarkdownReader(SectionReader):
             self._close_block()
         elif marks.startswith(self._fence) and self._held:  # a new block, so the last was left open
             self._open_held()
-            self._fence, self._began_in_code = marks, None
+            self._fence = marks
+            self._began_in_code = None
 
     def _close_block(self) -> None:
         if self._began_in_code:
@@ -120,12 +123,17 @@ class MarkdownReader(SectionReader):
         text = self._after_fence or []
         if self._held:
             text += [self._held.line, *self._held.body]
-        self._fence, self._held, self._began_in_code, self._after_fence = "", None, None, None
+        self._fence = ""
+        self._held = None
+        self._began_in_code = None
+        self._after_fence = None
         self._write("".join(text))
 
     def _open_held(self) -> None:
         if held := self._held:
-            self._held, self._after_fence, self._began_in_code = None, None, held.name
+            self._held = None
+            self._after_fence = None
+            self._began_in_code = held.name
             self._open(held.name)
             self._write("".join(held.body))
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.paths import Segments, extend
-from perdure.runtime.core.schema_cost import resolve
+from perdure.core.codec import Json
+from perdure.core.paths import Segments, extend
+from perdure.core.schemas.cost import resolve
 from perdure.runtime.output.conditions import (
     conditions_of,
     listed_values,

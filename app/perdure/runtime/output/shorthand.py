@@ -1,8 +1,8 @@
 """The `fields` shorthand, as JSON Schema."""
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import unknown
-from perdure.runtime.core.paths import extend
+from perdure.core.codec import Json
+from perdure.core.errors import unknown
+from perdure.core.paths import extend
 
 TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "any": None}
 _NEAR_TYPES = {"string", "integer", "number", "boolean"}
@@ -24,7 +24,8 @@ def to_schema(fields: Json, *, for_checking: bool, path: str = "") -> dict[str, 
 
 
 def _object(fields: dict[str, Json], for_checking: bool, path: str) -> dict[str, Json]:
-    properties, required = {}, []
+    properties = {}
+    required = []
     for key, field in fields.items():
         name = key.removesuffix("?")
         if name != key and isinstance(field, str) and not _is_optional(field):

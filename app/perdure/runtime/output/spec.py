@@ -5,11 +5,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared
-from perdure.runtime.core.expressions import check_condition
-from perdure.runtime.core.paths import parse_path
-from perdure.runtime.core.schemas import JsonSchema
+from perdure.core.codec import Json
+from perdure.core.expressions.evaluation import check_condition
+from perdure.core.models import StrictModel
+from perdure.core.paths import parse_path
+from perdure.core.schemas.validation import JsonSchema
 from perdure.runtime.output import shorthand
 from perdure.runtime.output.formats import FormatName, why_only_json
 from perdure.runtime.output.shape import Shape
@@ -20,12 +20,12 @@ def _check_path(path: str) -> str:
     return path
 
 
-class Check(Declared):
+class Check(StrictModel):
     check: Annotated[str, AfterValidator(partial(check_condition, known=["data"]))]
     message: str | None = Field(None, description="What the model is told when the check fails.")
 
 
-class OutputSpec(Declared):
+class OutputSpec(StrictModel):
     json_schema: JsonSchema | None = Field(None, alias="schema")
     fields: Json = Field(None, description='Shorthand: `{"risk": "low|high", "steps": ["str"]}`.')
     format: FormatName | Literal["auto"] = "json"

@@ -6,25 +6,28 @@ A `<field>` inside a value must be closed there, and may not have a declared nam
 
 import re
 
-from perdure.runtime.output.scanner import Rule
+from perdure.runtime.output.scanner import ScanRule
 from perdure.runtime.output.sections import SectionReader
 
 MAX_TAG = 400
-_TEXT, _TAG = re.compile(r"[^<]*"), re.compile(r"[^<>]*")
+_TEXT = re.compile(r"[^<]*")
+_TAG = re.compile(r"[^<>]*")
 _OPENING = re.compile(r"""<field\s(?:[^>]*\s)?name\s*=\s*(?:"([^"]*)"|'([^']*)')[^>]*>""")
 _CLOSING = re.compile(r"</field\s*>")
 
 
 class XmlReader(SectionReader):
-    def _document(self) -> Rule[None]:
+    def _document(self) -> ScanRule[None]:
         # What follows a closing tag, which is part of the value only if another one comes.
         after: list[str] | None = []
-        name, nested = "", 0
+        name = ""
+        nested = 0
         while (yield from self._next()):
             yield from self._pour(_TEXT, self._write if after is None else after.append)
             tag = yield from self._tag()
             if opening := _OPENING.fullmatch(tag):
-                opened, is_empty = opening[1] or opening[2] or "", tag.endswith("/>")
+                opened = opening[1] or opening[2] or ""
+                is_empty = tag.endswith("/>")
                 if after is not None:
                     self._open(name := opened)
                     after = [] if is_empty else None
@@ -50,7 +53,7 @@ class XmlReader(SectionReader):
         else:
             self._shut()
 
-    def _tag(self) -> Rule[str]:
+    def _tag(self) -> ScanRule[str]:
         if not (yield from self._skip("<")):
             return ""
         inside = yield from self._run_of(_TAG, MAX_TAG)

@@ -5,9 +5,9 @@ import re
 from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from perdure.runtime.core import codec, documents
-from perdure.runtime.core.paths import Segments
-from perdure.runtime.output.fields import Place, Reading, Update
+from perdure.core import codec, documents
+from perdure.core.paths import Segments
+from perdure.runtime.output.fields import FieldPath, FieldUpdate, ParsedAnswer
 from perdure.runtime.output.json_reader import JsonReader
 from perdure.runtime.output.shape import Shape
 
@@ -16,25 +16,26 @@ _COMMENT = re.compile(r"[ \t]*#.{0,20}")
 
 
 class YamlBody:
-    def __init__(self, place: Place, shape: Shape) -> None:
-        self._place, self._shape = place, shape
+    def __init__(self, place: FieldPath, shape: Shape) -> None:
+        self._place = place
+        self._shape = shape
         self._written: list[str] = []
 
     @property
     def has_block(self) -> bool:
         return bool(_BLOCK_HEADER.search("".join(self._written)))
 
-    def feed(self, text: str) -> list[Update]:
+    def feed(self, text: str) -> list[FieldUpdate]:
         self._written.append(text)
         return []
 
-    def close(self) -> tuple[list[Update], Reading | None]:
+    def close(self) -> tuple[list[FieldUpdate], ParsedAnswer | None]:
         if not (written := "".join(self._written).replace("\r", "")).strip():
             return [], None
         try:
             value = self._parse(written)
         except ValueError as error:
-            return [], Reading(problem=f"it is not valid YAML: {error}")
+            return [], ParsedAnswer(problem=f"it is not valid YAML: {error}")
         reader = JsonReader(self._shape, self._place)  # which drops undeclared keys
         return reader.feed(codec.dumps(value)) + reader.close(), reader.readings[0]
 

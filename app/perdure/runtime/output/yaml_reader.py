@@ -5,14 +5,15 @@ Text streams as it is written. Any other field is parsed when the next one begin
 
 import re
 
-from perdure.runtime.output.fields import Place
-from perdure.runtime.output.scanner import EVERYTHING, REST_OF_LINE, Rule
+from perdure.runtime.output.fields import FieldPath
+from perdure.runtime.output.scanner import EVERYTHING, REST_OF_LINE, ScanRule
 from perdure.runtime.output.sections import SectionReader, TextBody
 from perdure.runtime.output.shape import Shape
 from perdure.runtime.output.yaml_body import YamlBody
 
 MAX_KEY = 400
-_KEY, _INDENT = re.compile(r"[^:\n]*"), re.compile(r"[ \t]*")
+_KEY = re.compile(r"[^:\n]*")
+_INDENT = re.compile(r"[ \t]*")
 _SPACES = re.compile(r" *")
 _PLAIN_KEY = re.compile(r"[^\W\d][\w.-]*")
 _LITERAL = re.compile(r"\|[+-]?([1-9]?)[+-]?\s*(#.*)?")
@@ -27,7 +28,7 @@ class YamlReader(SectionReader):
         """Of the open literal block; 0 until its first line tells."""
         self._is_plain = self._is_fenced = self._is_over = False
 
-    def _document(self) -> Rule[None]:
+    def _document(self) -> ScanRule[None]:
         yield from self._skip("\ufeff")
         while not self._is_over and (char := (yield from self._next())):
             yield from (self._indented() if char in " \t\r\n" else self._unindented())
@@ -36,7 +37,7 @@ class YamlReader(SectionReader):
             self._write(newline)
         self._shut()
 
-    def _indented(self) -> Rule[None]:
+    def _indented(self) -> ScanRule[None]:
         if self._is_plain:
             yield from self._run_of(_INDENT)
         elif self._indent is not None:
@@ -45,7 +46,7 @@ class YamlReader(SectionReader):
                 self._indent = spaces
             self._write(" " * (spaces - self._indent if self._indent else 0))
 
-    def _unindented(self) -> Rule[None]:
+    def _unindented(self) -> ScanRule[None]:
         start = yield from self._run_of(_KEY, MAX_KEY)
         colon = yield from self._skip(":")
         name = _unquoted(start)
@@ -64,7 +65,7 @@ class YamlReader(SectionReader):
         else:
             self._write(start + colon)
 
-    def _marker(self, marker: str) -> Rule[None]:
+    def _marker(self, marker: str) -> ScanRule[None]:
         """After the first field it ends the document, unless it may be a line of a block."""
         if not self._seen:
             self._is_fenced ^= marker.startswith("```")
@@ -95,11 +96,14 @@ class YamlReader(SectionReader):
         self._fail(f"{self._body[0]}: a line after it is not indented: {line[:40]!r}")
         self._is_over = True
 
-    def _value(self, name: str) -> Rule[None]:
-        shape, place = self._shape.key(name), Place().child(name)
-        self._indent, self._is_plain = None, False
+    def _value(self, name: str) -> ScanRule[None]:
+        shape = self._shape.key(name)
+        place = FieldPath().child(name)
+        self._indent = None
+        self._is_plain = False
         yield from self._run_of(_INDENT)
-        first, header = (yield from self._next()), ""
+        first = yield from self._next()
+        header = ""
         if shape and shape.is_text and first == "|":
             header = yield from self._run_of(REST_OF_LINE, MAX_KEY)
             if literal := _LITERAL.fullmatch(header):

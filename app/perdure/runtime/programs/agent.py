@@ -1,9 +1,9 @@
 """An execution that is a single agent."""
 
+from perdure.core.events import StrategyChosen
+from perdure.core.records import Outcome
 from perdure.runtime.agent.loop import Agent
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core.events import StrategyChosen
-from perdure.runtime.core.records import Outcome
 from perdure.runtime.plan import Plan
 from perdure.runtime.programs.program import Program
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+from perdure.core.events import StrategyChosen
+from perdure.core.records import Error, Execution, Outcome
 from perdure.runtime.actions.policy import Policy
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core.events import StrategyChosen
-from perdure.runtime.core.records import Error, Execution, Outcome
 from perdure.runtime.flows import portable
 from perdure.runtime.flows.driver import FlowDriver
 from perdure.runtime.flows.pinned import PinnedFlow

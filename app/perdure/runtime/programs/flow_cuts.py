@@ -3,8 +3,8 @@
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from perdure.runtime.core.events import StepEvent, StepFailure
-from perdure.runtime.durable.journal import Entry, find_enclosing
+from perdure.core.events import StepEvent, StepFailure
+from perdure.runtime.durable.journal import JournalEntry, find_enclosing
 from perdure.runtime.flows.machine.reducer import apply_input
 from perdure.runtime.flows.snapshot import Done, Signalled
 from perdure.runtime.recording import cut
@@ -83,7 +83,7 @@ def _keep(recording: Recording, chosen: Container[str]) -> Cut:
     return replace(cut.keep(recording, chosen, past), snapshot=at_cut)
 
 
-def _find_failure(effect: str, entries: Sequence[Entry]) -> set[str]:
+def _find_failure(effect: str, entries: Sequence[JournalEntry]) -> set[str]:
     """Name the entries of a step's own call or question, or else of its agent's last answer."""
     own = {e.name for e in entries if effect in (e.name, e.name.rpartition("/")[0])}
     is_question = any(e.name in own and "execution_id" in e.value for e in entries)

@@ -2,12 +2,12 @@
 
 from itertools import zip_longest
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.events import FlowPublished, StepEvent
+from perdure.core.records import ActionRecord
+from perdure.core.redaction import redacted
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.events import FlowPublished, StepEvent
-from perdure.runtime.core.records import ActionRecord
-from perdure.runtime.core.redaction import redacted
 from perdure.runtime.flows.definition import ActionStep, CallStep
 from perdure.runtime.flows.effects import EffectRunner
 from perdure.runtime.flows.machine.reducer import apply_input

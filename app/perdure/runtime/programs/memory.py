@@ -1,9 +1,9 @@
 """The execution that follows a finished turn, to extract facts from it."""
 
+from perdure.core.errors import Conflict
+from perdure.core.records import Outcome
 from perdure.runtime.agent.memory import remember
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core.errors import Conflict
-from perdure.runtime.core.records import Outcome
 from perdure.runtime.plan import Plan
 from perdure.runtime.programs.agent import AgentProgram
 from perdure.runtime.recording.replayer import Replayer

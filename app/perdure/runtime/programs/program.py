@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from perdure.core.events import StrategyChosen
+from perdure.core.records import Error, Execution, Outcome
 from perdure.runtime.actions.policy import Policy
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core.events import StrategyChosen
-from perdure.runtime.core.records import Error, Execution, Outcome
-from perdure.runtime.fork_approvals import Forked
+from perdure.runtime.fork_approvals import ForkOrigin
 from perdure.runtime.plan import Plan
 from perdure.runtime.recording import cut
 from perdure.runtime.recording.cut import Cut
@@ -62,9 +62,9 @@ class Program(ABC):
         names = {entry.name for entry in entries}
         return cut.keep(recording, names - cut.find_last_answer(entries))
 
-    def describe_fork(self, kept: Cut) -> Forked:
+    def describe_fork(self, kept: Cut) -> ForkOrigin:
         """Return what a fork has to know of its original."""
-        return Forked(approvals=kept.approvals, writes=[])
+        return ForkOrigin(approvals=kept.approvals, writes=[])
 
     # Replays
 

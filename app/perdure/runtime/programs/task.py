@@ -2,20 +2,20 @@
 
 from functools import partial
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import Failure
+from perdure.core.records import Error, Execution, Outcome
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Failure
-from perdure.runtime.core.records import Error, Execution, Outcome
 from perdure.runtime.durable.journal import is_under
-from perdure.runtime.fork_approvals import Forked
+from perdure.runtime.fork_approvals import ForkOrigin
 from perdure.runtime.plan import Plan
 from perdure.runtime.programs.program import Program
 from perdure.runtime.recording import cut
 from perdure.runtime.recording.cut import Cut
 from perdure.runtime.recording.recording import Recording, Seed
 from perdure.runtime.recording.replayer import Replayer
-from perdure.runtime.tasks.board import Board, Patch
+from perdure.runtime.tasks.board import Board, BoardPatch
 from perdure.runtime.tasks.cards import CardAttempt
 from perdure.runtime.tasks.state import TaskState
 from perdure.runtime.tasks.task import advance, run_task
@@ -47,16 +47,16 @@ class TaskProgram(Program):
             end = max(patches)
         return cut.keep(recording, {entry.name for entry in entries[:end]} - {"readback/last"})
 
-    def describe_fork(self, kept: Cut) -> Forked:
+    def describe_fork(self, kept: Cut) -> ForkOrigin:
         calls = [entry.value["id"] for entry in kept.kept if entry.is_call]
-        return Forked(approvals=kept.approvals, writes=calls)
+        return ForkOrigin(approvals=kept.approvals, writes=calls)
 
     async def replay(self, replayer: Replayer) -> None:
         """Lead the task through its patches as they came, since cards end in no fixed order."""
         board = Board.of(self.plan.request)
         while encoded := replayer.journal.held.get(f"board/{board.revision + 1}"):
             recorded = codec.loads(encoded)
-            patch = Patch.model_validate(recorded)
+            patch = BoardPatch.model_validate(recorded)
             if patch.phase or any(card.status != "running" for card in patch.cards):
                 await self._check_patch(replayer, board, recorded)
             board.apply(patch)
@@ -64,7 +64,7 @@ class TaskProgram(Program):
 
     async def _check_patch(self, replayer: Replayer, board: Board, recorded: Json) -> None:
         name = f"board/{board.revision + 1}"
-        redo = partial(self._redo, board, Patch.model_validate(recorded))
+        redo = partial(self._redo, board, BoardPatch.model_validate(recorded))
         ended = await replayer.run(redo, must_finish=True)
         if isinstance(ended, Failure):
             replayer.compare(name, "board", recorded, {"error": ended.code})
@@ -72,7 +72,7 @@ class TaskProgram(Program):
         if replayed is not None:
             replayer.compare(name, "board", *_keep_differing(recorded, replayed))
 
-    async def _redo(self, board: Board, patch: Patch, context: ExecutionContext) -> None:
+    async def _redo(self, board: Board, patch: BoardPatch, context: ExecutionContext) -> None:
         """Do what led to the patch, from the board as it was."""
         assert self.plan.effort
         task = TaskState(context, self.plan.request, self.plan.effort, board.model_copy(deep=True))

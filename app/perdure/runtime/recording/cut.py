@@ -8,9 +8,9 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from perdure.runtime.core.errors import Invalid, unknown
-from perdure.runtime.core.records import ActionRecord
-from perdure.runtime.durable.journal import Entry, find_enclosing, is_under
+from perdure.core.errors import Invalid, unknown
+from perdure.core.records import ActionRecord
+from perdure.runtime.durable.journal import JournalEntry, find_enclosing, is_under
 from perdure.runtime.flows.machine.writes import may_have_written
 from perdure.runtime.flows.snapshot import Input
 from perdure.runtime.fork_approvals import PREFIX
@@ -24,7 +24,7 @@ _FIRST_READ = ("session", "session/summarized", "memory")
 
 @dataclass(frozen=True)
 class Cut:
-    kept: list[Entry]
+    kept: list[JournalEntry]
     dropped: list[ActionRecord]
     """The calls that the fork may make again."""
     snapshot: str | None = None
@@ -98,19 +98,19 @@ def find_entries_before(
     return {entry.name for entry in recording.entries[:end]}
 
 
-def find_last_answer(entries: Sequence[Entry]) -> set[str]:
+def find_last_answer(entries: Sequence[JournalEntry]) -> set[str]:
     """Name the entries of an agent's last turn, unless that went on to call actions."""
     turn = next(filter(None, map(_find_turn, reversed(entries))), None)
     own = [entry for entry in entries if turn and is_under(entry.name, turn)]
     return set() if any(entry.is_call for entry in own) else {entry.name for entry in own}
 
 
-def drop_dead_ends(entries: Sequence[Entry]) -> list[Entry]:
+def drop_dead_ends(entries: Sequence[JournalEntry]) -> list[JournalEntry]:
     """Leave out the replies that the budget cut short, and attachments that could not be read."""
     return [entry for entry in entries if not _is_dead_end(entry)]
 
 
-def _is_dead_end(entry: Entry) -> bool:
+def _is_dead_end(entry: JournalEntry) -> bool:
     if re.search(r"(^|/)attachment/\d+$", entry.name):
         return "error" in (entry.value.get("value") or ())
     return entry.value.get("cut") in ("max_tokens", "max_cost_usd")
@@ -122,10 +122,10 @@ def _find_call(name: str, calls: Container[str]) -> str | None:
     return None if step is None or "/@" in name.removeprefix(step) else step
 
 
-def _find_turn(entry: Entry) -> str | None:
+def _find_turn(entry: JournalEntry) -> str | None:
     reply = _REPLY.match(entry.name)
     return reply[1] if reply else None
 
 
-def _is_of_a_step(entry: Entry) -> bool:
+def _is_of_a_step(entry: JournalEntry) -> bool:
     return not entry.input_number and not is_under(entry.name, "board")

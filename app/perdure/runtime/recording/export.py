@@ -5,15 +5,16 @@ from typing import Literal
 
 from pydantic import Field
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import read_as
-from perdure.runtime.core.errors import Invalid
-from perdure.runtime.core.records import Execution, Record
-from perdure.runtime.durable.journal import Entry
+from perdure.core.codec import Json
+from perdure.core.errors import Invalid
+from perdure.core.models import read_as
+from perdure.core.records import Execution, Record
+from perdure.runtime.durable.journal import JournalEntry
 from perdure.runtime.plan import Plan
 from perdure.runtime.recording.recording import Recording
 
-FORMAT, VERSION = "perdure.execution", 1
+FORMAT = "perdure.execution"
+VERSION = 1
 Redaction = Literal["none", "marked", "content"]
 
 
@@ -27,7 +28,7 @@ class ExecutionExport(Record):
     plan: dict[str, Json] = Field(description="The request, with every definition pinned.")
     context_tokens: dict[str, int] = Field(description="By model. A task cuts its evidence to fit.")
     base: dict[str, Json] | None = Field(description="For an imported flow: its oldest snapshot.")
-    journal: list[Entry]
+    journal: list[JournalEntry]
     events: list[dict[str, Json]]
 
     def recording(self) -> Recording:

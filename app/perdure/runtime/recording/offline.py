@@ -9,15 +9,22 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn, cast
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.events import Event
+from perdure.core.records import ActionRecord, Wait
 from perdure.runtime.actions.action import Action, ActionSpec, ResourceUnavailable
 from perdure.runtime.actions.artifacts import READ_ARTIFACT, READER
 from perdure.runtime.actions.handlers import Handler
-from perdure.runtime.actions.policy import Hook, Policy
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.events import Event
-from perdure.runtime.core.records import ActionRecord, Wait
-from perdure.runtime.durable.journal import Drained, EntryKind, Mail, Meter, Staged, StoreEffect
+from perdure.runtime.actions.policy import Policy, PolicyHook
+from perdure.runtime.durable.journal import (
+    Drained,
+    EntryKind,
+    InboundMessage,
+    StagedChange,
+    StoreEffect,
+    UsageMeter,
+)
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.recording.recording import Recording
@@ -33,7 +40,9 @@ class ReplayJournal:
     """A JournalStore that holds the finished steps, hides the verdicts, and notes its use."""
 
     def __init__(self, execution_id: str, recording: Recording) -> None:
-        self.execution_id, self.meter, self._recording = execution_id, Meter(), recording
+        self.execution_id = execution_id
+        self.meter = UsageMeter()
+        self._recording = recording
         self.held = {e.name: codec.dumps(e.value) for e in recording.entries if e.is_finished}
         self.read: set[str] = set()
         self.missed: list[str] = []
@@ -43,7 +52,8 @@ class ReplayJournal:
         pass
 
     async def load_snapshot(self) -> tuple[str | None, list[str]]:
-        base, inputs = self._recording.base, self._recording.inputs()
+        base = self._recording.base
+        inputs = self._recording.inputs()
         return codec.dumps(base) if base else None, [codec.dumps(input) for _, input in inputs]
 
     def get(self, name: str) -> Json:
@@ -70,10 +80,10 @@ class ReplayJournal:
     async def commit(self) -> None:
         pass
 
-    def transact(self, name: str, work: Staged[object], kind: EntryKind) -> Awaitable[Json]:
+    def transact(self, name: str, work: StagedChange[object], kind: EntryKind) -> Awaitable[Json]:
         raise Drained
 
-    async def fetch_mail(self) -> list[Mail]:
+    async def fetch_mail(self) -> list[InboundMessage]:
         return []
 
     async def suspend(self, waiting_on: list[Wait] | None) -> bool:
@@ -109,7 +119,7 @@ class OfflineServices:
     validators: Mapping[str, Validator]
     handlers: Mapping[str, Handler] = field(default_factory=dict)
     policy: Policy = field(default_factory=list)
-    hooks: Sequence[Hook] = ()
+    hooks: Sequence[PolicyHook] = ()
 
     @property
     def workspace(self) -> Workspace:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.records import ActionRecord, Usage
-from perdure.runtime.durable.journal import Entry, SaveSnapshot, SetTimer
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.records import ActionRecord, Usage
+from perdure.runtime.durable.journal import JournalEntry, SaveSnapshot, SetTimer
 from perdure.runtime.flows.machine.machine import Machine
 from perdure.runtime.flows.snapshot import Input, read_input
 from perdure.runtime.plan import Plan
@@ -17,7 +17,7 @@ from perdure.runtime.plan import Plan
 class Seed:
     """What a fork or an imported flow begins with, in place of an empty journal."""
 
-    entries: Sequence[Entry] = ()
+    entries: Sequence[JournalEntry] = ()
     snapshot: SaveSnapshot | None = None
     is_sealed: bool = False
     mail: Sequence[Input] = ()
@@ -28,7 +28,7 @@ class Seed:
 @dataclass(frozen=True)
 class Recording:
     plan: Plan
-    entries: list[Entry]
+    entries: list[JournalEntry]
     """In the order in which they were committed."""
     base: dict[str, Json] | None = None
     """An imported flow lacks its first inputs, so it is followed from this snapshot on."""

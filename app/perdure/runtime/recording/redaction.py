@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.records import ActionRecord, Execution, InboxItem
-from perdure.runtime.core.redaction import HIDDEN, MIN_ECHO, redacted
-from perdure.runtime.durable.journal import Entry
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.records import ActionRecord, Execution, InboxItem
+from perdure.core.redaction import HIDDEN, MIN_ECHO, redacted
+from perdure.runtime.durable.journal import JournalEntry
 from perdure.runtime.recording.export import ExecutionExport
 from perdure.runtime.recording.recording import Recording
 
@@ -76,7 +76,7 @@ def _marks(recording: Recording) -> dict[str, list[str]]:
     return {name: sorted(set(paths)) for name, paths in marks.items() if paths}
 
 
-def _at_paths(entry: Entry, recording: Recording, marks: dict[str, list[str]]) -> Json:
+def _at_paths(entry: JournalEntry, recording: Recording, marks: dict[str, list[str]]) -> Json:
     value = entry.value
     if value.get("redact"):
         record = (ActionRecord if entry.is_call else InboxItem).model_validate(value)

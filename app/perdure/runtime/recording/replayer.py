@@ -11,11 +11,11 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Literal, TypeVar
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import Failure
+from perdure.core.records import Error, Execution, Outcome, Record
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Failure
-from perdure.runtime.core.records import Error, Execution, Outcome, Record
 from perdure.runtime.durable.journal import Drained, is_under
 from perdure.runtime.durable.run import Run
 from perdure.runtime.fork_approvals import PREFIX

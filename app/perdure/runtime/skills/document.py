@@ -5,14 +5,17 @@ import re
 import unicodedata
 from contextlib import suppress
 
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.documents import decode, read_yaml
-from perdure.runtime.core.paths import Segments
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.documents import decode, read_yaml
+from perdure.core.paths import Segments
 from perdure.runtime.skills.commands import patterns_in
-from perdure.runtime.skills.skill import Card, Document
+from perdure.runtime.skills.skill import SkillCard, SkillDocument
 
-MAX_NAME, MAX_DESCRIPTION, MAX_FRONT_MATTER, MAX_SERVERS = 64, 1024, 32_000, 10
+MAX_NAME = 64
+MAX_DESCRIPTION = 1024
+MAX_FRONT_MATTER = 32_000
+MAX_SERVERS = 10
 _OPENING = re.compile(r"[\s\ufeff]*---[ \t]*\n")
 _CLOSING = re.compile(r"^(---|\.\.\.)[^\S\n]*$", re.M)
 _PROSE = re.compile(
@@ -25,7 +28,7 @@ _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f]")
 _SERVER_KEYS = ("mcpservers", "mcp-servers", "mcp")
 
 
-def read_skill_document(data: bytes, folder: str) -> Document:
+def read_skill_document(data: bytes, folder: str) -> SkillDocument:
     """`folder` is the name of the one that holds it. Raises ValueError, with the line."""
     try:
         text = decode(data)
@@ -39,14 +42,14 @@ def read_skill_document(data: bytes, folder: str) -> Document:
     if closing.start() > MAX_FRONT_MATTER:
         raise ValueError(f"line {above}: front matter may have {MAX_FRONT_MATTER} characters")
     matter = _FrontMatter("\n" * above + text[opening.end() : closing.start()], above)
-    card = Card(
+    card = SkillCard(
         name=matter.name(folder),
         description=matter.description(),
         requires=matter.words("requires"),
         computes=matter.words("computes"),
     )
     wants_shell = not {"bash", "shell"}.isdisjoint(map(str.lower, matter.words("allowed-tools")))
-    return Document(
+    return SkillDocument(
         card=card,
         instructions=text[closing.end() :].strip(),
         license=matter.text("license"),
@@ -62,7 +65,8 @@ def read_skill_document(data: bytes, folder: str) -> Document:
 class _FrontMatter:
     def __init__(self, text: str, first_line: int) -> None:
         """`text` keeps the file's line numbers."""
-        self._text, self._first_line = text, first_line
+        self._text = text
+        self._first_line = first_line
         self.warnings: list[str] = []
         fields = _read(text)
         if not isinstance(fields, dict):
@@ -142,7 +146,8 @@ def _read(text: str) -> Json:
 
 def _quoted(entry: re.Match[str]) -> str:
     """Prose is meant as it stands, though YAML finds a mapping in `Use when: x`, or a list."""
-    key, value = entry[1], entry[2]
+    key = entry[1]
+    value = entry[2]
     if value[0] in "|>" or (
         value[0] in "'\"" and value.rstrip()[-1] != value[0] and _is_open(value)
     ):

@@ -4,6 +4,10 @@ from collections.abc import Collection, Mapping
 
 from pydantic import Field
 
+from perdure.core.codec import Json
+from perdure.core.errors import Invalid, unknown
+from perdure.core.models import StrictModel, read_as
+from perdure.core.schemas.validation import schema_for_model
 from perdure.runtime.actions.action import (
     Action,
     ActionFailed,
@@ -11,18 +15,16 @@ from perdure.runtime.actions.action import (
     CallContext,
     ResourceUnavailable,
 )
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared, read_as
-from perdure.runtime.core.errors import Invalid, unknown
-from perdure.runtime.core.schemas import schema_for_model
-from perdure.runtime.skills.skill import Library, Pin, Skill
+from perdure.runtime.skills.skill import PinnedSkill, Skill, SkillLibrary
 from perdure.runtime.workspace.text import read_text
 
 READ_SKILL = "read_skill"
-PAGE_CHARS, MAX_LISTED, FETCH_SECONDS = 20_000, 200, 600
+PAGE_CHARS = 20_000
+MAX_LISTED = 200
+FETCH_SECONDS = 600
 
 
-class _Read(Declared):
+class _Read(StrictModel):
     skill: str
     path: str | None = Field(None, description="One of its files. By default, its instructions.")
     offset: int = Field(0, ge=0, description="In characters, within that file.")
@@ -49,14 +51,20 @@ def body_of(skill: Skill) -> dict[str, Json]:
     }
 
 
-class Reader:
+class SkillReader:
     """One agent's."""
 
     def __init__(
-        self, pins: Mapping[str, Pin], library: Library, in_use: Collection[str], chars: int
+        self,
+        pins: Mapping[str, PinnedSkill],
+        library: SkillLibrary,
+        in_use: Collection[str],
+        chars: int,
     ) -> None:
         """`pins` is by name, and `in_use` grows as the agent goes on."""
-        self._pins, self._library, self._in_use = pins, library, in_use
+        self._pins = pins
+        self._library = library
+        self._in_use = in_use
         self._left = self._left_after_turn = chars
         self.action = Action(_SPEC, self._read)
 

@@ -7,10 +7,10 @@ from typing import Annotated, Literal, Protocol
 
 from pydantic import Field
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.records import Record
 from perdure.runtime.actions.action import Action
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.records import Record
 
 SkillsMode = Literal["model_decision", "required"]
 SkillNames = Annotated[
@@ -25,7 +25,7 @@ SkillChars = Annotated[
 ]
 
 
-class Card(Record):
+class SkillCard(Record):
     name: str
     description: str
     requires: list[str] = Field(default_factory=list, description="Actions that it cannot lack.")
@@ -34,10 +34,10 @@ class Card(Record):
     )
 
 
-class Document(Record):
+class SkillDocument(Record):
     """What SKILL.md says."""
 
-    card: Card
+    card: SkillCard
     instructions: str
     license: str | None = None
     compatibility: str | None = None
@@ -54,7 +54,7 @@ class SkillFile(Record):
     executable: bool = False
 
 
-class Skill(Document):
+class Skill(SkillDocument):
     """A stored format."""
 
     files: dict[str, SkillFile]
@@ -73,10 +73,10 @@ class Skill(Document):
         return sorted(path for path in self.files if path.lower() != "skill.md")
 
 
-class Pin(Record):
+class PinnedSkill(Record):
     """A stored format, as part of the plan."""
 
-    card: Card
+    card: SkillCard
     revision: str
     shelf: str | None = None
     """That of a configured source. By default, the tenant's own."""
@@ -87,7 +87,7 @@ class Pin(Record):
 
 
 @dataclass
-class Kit:
+class SkillToolset:
     """What a skill can run here. Each action asks again, before a try, whether it is trusted."""
 
     actions: dict[str, Action] = field(default_factory=dict)
@@ -98,21 +98,23 @@ class Kit:
     left_out: list[str] = field(default_factory=list)
 
 
-class Library(Protocol):
+class SkillLibrary(Protocol):
     """One tenant's. Every method raises ResourceUnavailable."""
 
-    async def open(self, pin: Pin) -> Skill:
+    async def open(self, pin: PinnedSkill) -> Skill:
         """If it is still trusted. Its files are fetched, unless they have been."""
 
-    async def read(self, pin: Pin, file: SkillFile) -> bytes: ...
+    async def read(self, pin: PinnedSkill, file: SkillFile) -> bytes: ...
 
-    async def kit(self, pin: Pin, *, auto_allow: bool, with_python: bool) -> Kit: ...
+    async def kit(
+        self, pin: PinnedSkill, *, auto_allow: bool, with_python: bool
+    ) -> SkillToolset: ...
 
 
 @dataclass(frozen=True)
-class Skills:
+class ExecutionSkills:
     """An execution's."""
 
-    pins: Mapping[str, Pin]
+    pins: Mapping[str, PinnedSkill]
     """By the references that name them."""
-    library: Library
+    library: SkillLibrary

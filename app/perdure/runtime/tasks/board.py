@@ -10,9 +10,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.records import Criterion, Deliverable, Record, Task
-from perdure.runtime.request import Work
+from perdure.core.codec import Json
+from perdure.core.records import Criterion, Deliverable, Record, Task
+from perdure.runtime.request import ExecutionSpec
 from perdure.runtime.tasks.ledger import Claim, Evidence
 
 Strategy = Literal["direct", "flat", "taskboard"]
@@ -50,7 +50,7 @@ class Guidance(Record):
     author: str | None = None
 
 
-class Patch(Record):
+class BoardPatch(Record):
     """Cards and criteria replace those with their ids; evidence and guidance are added."""
 
     base_revision: int = 0
@@ -85,7 +85,7 @@ class Board(Record):
     answer: Json = Field(None, exclude=True)
 
     @classmethod
-    def of(cls, work: Work, patches: Iterable[Json] = ()) -> Self:
+    def of(cls, work: ExecutionSpec, patches: Iterable[Json] = ()) -> Self:
         texts = enumerate(work.success_criteria or [work.goal or ""], 1)
         board = cls(
             strategy=None if work.strategy == "auto" else work.strategy,
@@ -93,10 +93,10 @@ class Board(Record):
             artifacts=[Deliverable(path=path) for path in dict.fromkeys(work.deliverables)],
         )
         for patch in patches:
-            board.apply(Patch.model_validate(patch))
+            board.apply(BoardPatch.model_validate(patch))
         return board
 
-    def check(self, patch: Patch) -> None:
+    def check(self, patch: BoardPatch) -> None:
         """Raises ValueError."""
         if patch.base_revision != self.revision:
             raise ValueError(f"the board is at revision {self.revision}, not {patch.base_revision}")
@@ -113,7 +113,7 @@ class Board(Record):
                 f"these cards wait for each other: {' -> '.join(error.args[1])}"
             ) from None
 
-    def apply(self, patch: Patch) -> None:
+    def apply(self, patch: BoardPatch) -> None:
         self.check(patch)
         self.revision += 1
         self.round += patch.phase == "working"

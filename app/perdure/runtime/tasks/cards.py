@@ -13,14 +13,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from perdure.runtime.actions.action import Granted
+from perdure.core.codec import Json
+from perdure.core.errors import LimitExceeded, OutputInvalid, OutputTruncated
+from perdure.core.messages import Message
+from perdure.runtime.actions.action import GrantedAction
 from perdure.runtime.actions.names import expand_wildcards
 from perdure.runtime.actions.policy import PolicyCall, Ruling
 from perdure.runtime.agent.hooks import AgentHook, CallResult, Toolset
 from perdure.runtime.agent.recall import retrieve_passages
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import LimitExceeded, OutputInvalid, OutputTruncated
-from perdure.runtime.core.messages import Message
 from perdure.runtime.durable.branches import Branch, cancel_and_wait
 from perdure.runtime.tasks import ledger, reports
 from perdure.runtime.tasks.board import Card
@@ -57,14 +57,17 @@ class CardAttempt(AgentHook):
         if card.status != "running":
             card = card.model_copy(update={"status": "running", "attempts": card.attempts + 1})
             task.change(cards=[card])
-        self._task, self._card, self._name = task, card, f"card/{card.id}/{card.attempts}"
+        self._task = task
+        self._card = card
+        self._name = f"card/{card.id}/{card.attempts}"
         self._gathered: list[Evidence] = []
         self._numbered = sum(e.id.startswith(f"{card.id}.") for e in task.board.evidence)
         self._guided = 0
         self._worker: Toolset | None = None
 
     async def make(self) -> None:
-        task, card = self._task, self._card
+        task = self._task
+        card = self._card
         await task.journal.load([self._name])
         report: Json = None
         try:
@@ -89,7 +92,7 @@ class CardAttempt(AgentHook):
         task.change(cards=[card], evidence=self._gathered, heeded=heeded)
         task.writing = {write: id for write, id in task.writing.items() if id != card.id}
 
-    def wrap_action(self, action: Granted) -> Granted:
+    def wrap_action(self, action: GrantedAction) -> GrantedAction:
         return replace(action, hooks=(*action.hooks, self._ask_before_repeating))
 
     async def on_start(self, toolset: Toolset) -> Mapping[str, str]:
@@ -114,7 +117,9 @@ class CardAttempt(AgentHook):
         return [Message(role="user", text=f"[GUIDANCE]\n{text}") for text in news]
 
     async def _report(self) -> Json:
-        task, card, board = self._task, self._card, self._task.board
+        task = self._task
+        card = self._card
+        board = self._task.board
         guidance = await self._new_guidance(f"{self._name}/start")
         before = self._earlier_cards()
         owners = {card.id, *(each.id for each in before)}
@@ -170,7 +175,8 @@ class CardAttempt(AgentHook):
 
     async def _cited(self, claims: list[Claim]) -> tuple[list[Claim], list[str], str | None]:
         """Whoever repairs a citation has no actions, and so cannot touch the work."""
-        task, evidence = self._task, [*self._task.board.evidence, *self._gathered]
+        task = self._task
+        evidence = [*self._task.board.evidence, *self._gathered]
         evidence = [each for each in evidence if each.kind != "answer"]
         sound, unsound = ledger.bind(claims, evidence)
         withdrawn: list[str] = []
@@ -196,7 +202,8 @@ class CardAttempt(AgentHook):
         return sound, withdrawn, f"Its citations do not hold: {wrong}." if unsound else None
 
     async def _reflected(self, report: Json, problem: str | None) -> str | None:
-        task, card = self._task, self._card
+        task = self._task
+        card = self._card
         will_retry = len(card.setbacks) < task.effort.repairs
         is_wanted = task.effort.reflection == "always" or (
             problem and task.effort.reflection == "setbacks"
@@ -213,7 +220,8 @@ class CardAttempt(AgentHook):
         return problem
 
     async def _research(self) -> list[Json]:
-        task, options = self._task, self._task.work.retrieve
+        task = self._task
+        options = self._task.work.retrieve
         if options is None and task.effort.research == "none":
             return []
         options = options or PromptRetrieve(
@@ -232,12 +240,14 @@ class CardAttempt(AgentHook):
             await self._task.take_guidance()
             return len(self._task.board.guidance)
 
-        start, self._guided = self._guided, await self._task.run.step(name, count, is_local=True)
+        start = self._guided
+        self._guided = await self._task.run.step(name, count, is_local=True)
         return [guidance.text for guidance in self._task.board.guidance[start : self._guided]]
 
     def _earlier_cards(self) -> list[Card]:
         """Those that it builds on: on a board its dependencies and theirs, and otherwise all."""
-        board, card = self._task.board, self._card
+        board = self._task.board
+        card = self._card
         if board.strategy != "taskboard":
             return [other for other in board.cards.values() if other.id != card.id]
         ids = list(card.depends_on)

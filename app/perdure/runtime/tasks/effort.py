@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from perdure.runtime.core.declared import Declared
+from perdure.core.models import StrictModel
 
 
-class Effort(Declared):
+class Effort(StrictModel):
     """A stored format, as part of a plan. The defaults are `medium`."""
 
     research: Literal["none", "retrieve", "card"] = Field(

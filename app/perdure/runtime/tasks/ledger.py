@@ -8,14 +8,15 @@ from typing import Literal
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.records import ActionRecord, Record
-from perdure.runtime.core.redaction import redacted
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.records import ActionRecord, Record
+from perdure.core.redaction import redacted
 
 GUIDANCE = "guidance_"
 """How the ids of guidance's records begin. They are never evidence."""
-MAX_BODY_CHARS, MAX_ITEMS = 24_000, 20
+MAX_BODY_CHARS = 24_000
+MAX_ITEMS = 20
 _SEARCHES = ("workspace_retrieve", "workspace_grep")
 _NAMING = ("path", "id", "url")
 
@@ -77,17 +78,21 @@ def of_call(record: ActionRecord, call_id: str, *, is_atomic: bool) -> list[Evid
     if record.effect == "read":  # a write's path stands for its readback
         named = (source.get(key) for source in (arguments, result) for key in _NAMING)
         names += [name for name in named if isinstance(name, str)]
-    status, body = "ok", codec.as_text(record.result)
+    status = "ok"
+    body = codec.as_text(record.result)
     if record.status != "success":
-        status, body = "failed", f"{record.status}: {record.error.message if record.error else ''}"
+        status = "failed"
+        body = f"{record.status}: {record.error.message if record.error else ''}"
     elif record.action == "workspace_read" and result.get("id", "").startswith(GUIDANCE):
-        status, body = "failed", "Guidance is not evidence."
+        status = "failed"
+        body = "Guidance is not evidence."
     elif result.get("exit_code"):
         status = "failed"
     elif record.action in _SEARCHES or (
         record.effect == "read" and record.result in (None, "", [], {})
     ):
-        status, body = "empty", ""
+        status = "empty"
+        body = ""
     elif record.action in ("workspace_read", "browse", "read_artifact"):
         body = result.get("text", body)
     entry = seen(body, kind="action", status=status, title=title, names=names, write=write)
@@ -116,7 +121,8 @@ def bind(
     claims: Sequence[Claim], ledger: Sequence[Evidence]
 ) -> tuple[list[Claim], list[tuple[Claim, str]]]:
     """The sound claims, now citing ids alone; and the others, each with what is wrong."""
-    sound, unsound = [], []
+    sound = []
+    unsound = []
     for claim in claims:
         try:
             cited = [

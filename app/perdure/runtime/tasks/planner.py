@@ -8,13 +8,13 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
+from perdure.core.codec import Json
+from perdure.core.errors import OutputInvalid, OutputTruncated
+from perdure.core.events import StrategyChosen
+from perdure.core.models import describe
 from perdure.runtime.actions.names import expand_wildcards
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import describe
-from perdure.runtime.core.errors import OutputInvalid, OutputTruncated
-from perdure.runtime.core.events import StrategyChosen
 from perdure.runtime.output.contract import Validator
-from perdure.runtime.tasks.board import Board, Card, Patch, Strategy
+from perdure.runtime.tasks.board import Board, BoardPatch, Card, Strategy
 from perdure.runtime.tasks.state import TaskState
 
 _TEXTS = {"type": "array", "items": {"type": "string"}}
@@ -57,13 +57,15 @@ _BOARD = (
 
 def rounds_allowed(task: TaskState) -> int:
     """Guidance earns a round, or it could come too late to be followed."""
-    effort, board = task.effort, task.board
+    effort = task.effort
+    board = task.board
     usual = {"flat": effort.steps, "taskboard": effort.plans}.get(board.strategy or "", 1)
     return usual + len(board.guidance)
 
 
 async def plan(task: TaskState) -> None:
-    board, heeded = task.board, len(task.board.guidance)
+    board = task.board
+    heeded = len(task.board.guidance)
     cards = None
     with suppress(OutputInvalid, OutputTruncated):
         if board.strategy == "flat":
@@ -102,14 +104,16 @@ def _choose(task: TaskState, cards: list[Card]) -> tuple[Strategy, list[Card]]:
     strategy: Strategy = "taskboard"
     reason = f"The plan has {len(cards)} cards."
     if len(cards) == 1:
-        strategy, reason = "flat", "The plan is a single step."
+        strategy = "flat"
+        reason = "The plan is a single step."
         cards = [cards[0].model_copy(update={"required": False})]
     task.journal.emit(StrategyChosen(strategy=strategy, reason=reason))
     return strategy, cards
 
 
 async def _ask(task: TaskState, instruct: str, schema: Json, check: Validator) -> Json:
-    board, granted = task.board, task.context.actions
+    board = task.board
+    granted = task.context.actions
     names = expand_wildcards(task.work.all_actions, granted)
     said = {"id", "objective", "depends_on", "required", "status", "setbacks", "summary"}
     given = task.brief() | {
@@ -152,7 +156,7 @@ def _cards(board: Board, proposal: Json) -> list[Card]:
 def _problem(task: TaskState, proposal: Json) -> str | None:
     try:
         task.board.check(
-            Patch(base_revision=task.board.revision, cards=_cards(task.board, proposal))
+            BoardPatch(base_revision=task.board.revision, cards=_cards(task.board, proposal))
         )
     except ValueError as error:
         return describe(error.errors()) if isinstance(error, ValidationError) else str(error)

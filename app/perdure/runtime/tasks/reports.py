@@ -1,8 +1,9 @@
 """What a task asks of its workers, and of those who check them."""
 
-from perdure.runtime.core.codec import Json
+from perdure.core.codec import Json
 
-_TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
+_TEXT = {"type": "string"}
+_FLAG = {"type": "boolean"}
 _TEXTS = {"type": "array", "items": _TEXT, "maxItems": 20}
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
+from perdure.core import codec
+from perdure.core.codec import Json
 from perdure.runtime.models.model import Model
 
 DEFAULT_CONTEXT_TOKENS = 64_000

@@ -5,22 +5,22 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from perdure.core import codec
+from perdure.core.backoff import retry_on_outage
+from perdure.core.codec import Json
+from perdure.core.errors import LimitExceeded, NotFound, OutputInvalid
+from perdure.core.events import TaskChanged
+from perdure.core.records import Deliverable, Outcome
 from perdure.runtime.agent.hooks import AgentHook
-from perdure.runtime.agent.loop import Agent, Role
+from perdure.runtime.agent.loop import Agent, AgentRole
 from perdure.runtime.agent.spec import AgentSpec, Stage
 from perdure.runtime.context import ExecutionContext, PromptContext
-from perdure.runtime.core import codec
-from perdure.runtime.core.backoff import retry_on_outage
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import LimitExceeded, NotFound, OutputInvalid
-from perdure.runtime.core.events import TaskChanged
-from perdure.runtime.core.records import Deliverable, Outcome
 from perdure.runtime.durable.journal import SaveTask
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.output.spec import OutputSpec
-from perdure.runtime.request import Work
+from perdure.runtime.request import ExecutionSpec
 from perdure.runtime.tasks import ledger
-from perdure.runtime.tasks.board import Board, Guidance, Patch
+from perdure.runtime.tasks.board import Board, BoardPatch, Guidance
 from perdure.runtime.tasks.effort import Effort
 from perdure.runtime.tasks.ledger import Evidence
 from perdure.runtime.tasks.sizing import DEFAULT_CONTEXT_TOKENS, abridged, task_window
@@ -37,20 +37,24 @@ class TaskState:
     def __init__(
         self,
         context: ExecutionContext,
-        work: Work,
+        work: ExecutionSpec,
         effort: Effort,
         board: Board,
         inherited: Collection[str] = (),
     ) -> None:
         """What the `inherited` action calls wrote counts as this task's own work."""
         self._inherited = inherited
-        self.context, self.work, self.effort, self.board = context, work, effort, board
-        self.run, self.journal = context.run, context.run.journal
+        self.context = context
+        self.work = work
+        self.effort = effort
+        self.board = board
+        self.run = context.run
+        self.journal = context.run.journal
         self.writing: dict[str, str] = {}
         """Writes that are not in the ledger yet, each with the card that is making it."""
 
     def change(self, **changes: Json) -> None:
-        patch = Patch(base_revision=self.board.revision, **changes)
+        patch = BoardPatch(base_revision=self.board.revision, **changes)
         self.board.apply(patch)
         self.journal.record(f"board/{self.board.revision}", patch.model_dump(exclude_defaults=True))
         summary = self.board.summary()
@@ -91,7 +95,8 @@ class TaskState:
         return ledger.shown(evidence, int(self.room(stage) / 2 / bytes_per_char))
 
     def brief(self) -> dict[str, Json]:
-        board, work = self.board, self.work
+        board = self.board
+        work = self.work
         brief = {
             "goal": work.goal,
             "criteria": {criterion.id: criterion.text for criterion in board.criteria.values()},
@@ -116,18 +121,19 @@ class TaskState:
         checks = {"the host": check} if check else {}
         rules = {"validators": list(checks), "max_retries": self.effort.repairs}
         output = OutputSpec.model_validate({"schema": schema} | rules)
-        role = Role(f"{name}/", name, False, stage, checks, hooks)
+        role = AgentRole(f"{name}/", name, False, stage, checks, hooks)
         return (await self.perform(role, instruct, given, output, actions)).data
 
     async def perform(
         self,
-        role: Role,
+        role: AgentRole,
         instruct: str,
         given: Mapping[str, Json],
         output: OutputSpec | None,
         actions: Sequence[str] = (),
     ) -> Outcome:
-        work, context = self.work, self.context
+        work = self.work
+        context = self.context
         job = {name: value for name, value in given.items() if value}
         said_by_models = {name: job[name] for name in job if name not in _UNABRIDGED}
         job |= abridged(said_by_models, self.room(role.stage) // 4)
@@ -151,7 +157,8 @@ class TaskState:
 
     async def own_files(self, name: str) -> list[str]:
         """Those in the ledger that are its workers' doing, and must not pass for sources."""
-        evidence, workspace = self.board.evidence, self.context.workspace
+        evidence = self.board.evidence
+        workspace = self.context.workspace
         reported = {each.copy_of for each in evidence if each.kind == "readback"}
 
         async def is_own(path: str) -> bool:
@@ -180,7 +187,9 @@ class TaskState:
         return [(Deliverable(**file), Evidence(**evidence)) for file, evidence in pairs]
 
     async def _read(self, path: str) -> tuple[Deliverable, Evidence]:
-        workspace, digest, size = self.context.workspace, hashlib.sha256(), 0
+        workspace = self.context.workspace
+        digest = hashlib.sha256()
+        size = 0
         entry = partial(ledger.seen, kind="readback", title=path, names=[path], copy_of=path)
         try:
             file, chunks = await workspace.stream(path)

@@ -10,16 +10,16 @@ Where it stands is all on the board, so resuming replays only the agents that we
 
 from collections.abc import Collection
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import Failure, OutputInvalid, OutputTruncated
+from perdure.core.events import StreamReset
+from perdure.core.records import Error, Outcome
 from perdure.runtime.agent import attachments
 from perdure.runtime.agent.attachments import TextFile
-from perdure.runtime.agent.loop import Role
+from perdure.runtime.agent.loop import AgentRole
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Failure, OutputInvalid, OutputTruncated
-from perdure.runtime.core.events import StreamReset
-from perdure.runtime.core.records import Error, Outcome
-from perdure.runtime.request import Work
+from perdure.runtime.request import ExecutionSpec
 from perdure.runtime.tasks import cards, ledger, planner, reports, verifier
 from perdure.runtime.tasks.board import Board, Card
 from perdure.runtime.tasks.effort import Effort
@@ -31,9 +31,10 @@ _STUDY = "Find out what the goal will need, from what you can read. Change nothi
 
 
 async def run_task(
-    context: ExecutionContext, work: Work, effort: Effort, inherited: Collection[str] = ()
+    context: ExecutionContext, work: ExecutionSpec, effort: Effort, inherited: Collection[str] = ()
 ) -> Outcome:
-    journal, patches = context.run.journal, list[Json]()
+    journal = context.run.journal
+    patches = list[Json]()
     await journal.load(["board"])
     while (patch := journal.get(f"board/{len(patches) + 1}")) is not None:
         patches.append(patch)
@@ -61,7 +62,8 @@ async def advance(task: TaskState) -> None:
 
 
 async def _start(task: TaskState) -> None:
-    work, context = task.work, task.context
+    work = task.work
+    context = task.context
     attached = await attachments.load(context, "", work.attachments)
     said = "\n".join(codec.as_text(slot) for slot in (work.info, work.input) if slot is not None)
     given = [ledger.seen(said, id="input", kind="input", title="what was given")] if said else []
@@ -95,7 +97,8 @@ async def _verify(task: TaskState) -> None:
     fresh = [
         e.model_copy(update={"id": f"file{n}@{board.round}"}) for n, (_, e) in enumerate(files, 1)
     ]
-    obstacles, answer = verifier.guards(board, artifacts), None
+    obstacles = verifier.guards(board, artifacts)
+    answer = None
     if not obstacles:
         try:
             answer = await _answer(task, fresh)
@@ -136,12 +139,13 @@ async def _answer(task: TaskState, files: list[ledger.Evidence]) -> Outcome:
         "obstacles": board.obstacles,
         "evidence": task.evidence_for("finalizer", evidence + files),
     }
-    role = Role(f"{ANSWER}/{board.round}/", ANSWER, stage="finalizer")
+    role = AgentRole(f"{ANSWER}/{board.round}/", ANSWER, stage="finalizer")
     return await task.perform(role, reports.ANSWER, given, task.work.output)
 
 
 def _as_evidence(task: TaskState, answer: Outcome) -> ledger.Evidence:
-    text, id = answer.text or "", f"answer@{task.board.round}"
+    text = answer.text or ""
+    id = f"answer@{task.board.round}"
     return ledger.seen(text, task.most_verified, id=id, kind="answer", title=ANSWER, names=[ANSWER])
 
 

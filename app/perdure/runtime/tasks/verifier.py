@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import OutputInvalid, OutputTruncated
-from perdure.runtime.core.records import Criterion, Deliverable
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import OutputInvalid, OutputTruncated
+from perdure.core.records import Criterion, Deliverable
 from perdure.runtime.tasks import ledger, reports
 from perdure.runtime.tasks.board import Board
 from perdure.runtime.tasks.ledger import Evidence
@@ -40,7 +40,8 @@ async def verify(
     task: TaskState, evidence: list[Evidence]
 ) -> tuple[list[Criterion], dict[str, str]]:
     """New verdicts, for just those criteria whose inputs have changed, and their fingerprints."""
-    board, evidence = task.board, _current(evidence)
+    board = task.board
+    evidence = _current(evidence)
     dirty = {
         id: criterion
         for id, criterion in board.criteria.items()

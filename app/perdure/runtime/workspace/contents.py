@@ -8,13 +8,13 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import Declared
-from perdure.runtime.core.errors import Stale
-from perdure.runtime.core.paths import extend
-from perdure.runtime.core.records import Record
-from perdure.runtime.workspace.names import Label, RecordId, Scope, Sha256, Tags
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import Stale
+from perdure.core.models import StrictModel
+from perdure.core.paths import extend
+from perdure.core.records import Record
+from perdure.runtime.workspace.names import Label, RecordId, RecordScope, Sha256, Tags
 
 MAX_TEXT_BYTES = 4 << 20
 """The most that one write adds to the search index."""
@@ -22,12 +22,12 @@ ARTIFACTS = ".artifacts"
 """The folder for actions' results. They are one execution's business, so no search finds them."""
 
 
-class RecordFields(Declared):
+class RecordFields(StrictModel):
     collection: Label
     content: Json = Field(description="Text, or any JSON.")
     kind: Label | None = None
     tags: Tags = Field(default_factory=list)
-    scope: Scope = Field(default_factory=dict)
+    scope: RecordScope = Field(default_factory=dict)
     source: Json = Field(None, description="Where it came from.")
     expected_sha256: Sha256 | None = Field(
         None, description="Write only over the record whose content has this hash."
@@ -44,7 +44,8 @@ class RecordFields(Declared):
 
         It stops once it is longer than any write may be.
         """
-        lines, room = [], MAX_TEXT_BYTES + 1
+        lines = []
+        room = MAX_TEXT_BYTES + 1
         for line in _lines(self.content, ""):
             lines.append(line)
             if (room := room - len(line) - 1) < 0:
@@ -107,7 +108,7 @@ class FileVersion(Record):
 
 
 @dataclass(frozen=True)
-class Guard:
+class Precondition:
     """What a write expects to find. By default, anything."""
 
     one_of: frozenset[str] | None = None
@@ -115,7 +116,7 @@ class Guard:
     none_of: frozenset[str] = field(default_factory=frozenset)
 
     @classmethod
-    def of(cls, sha256: str | None) -> "Guard":
+    def of(cls, sha256: str | None) -> "Precondition":
         """Exactly that content; with None, nothing at all."""
         return cls(frozenset({sha256})) if sha256 else cls(none_of=frozenset("*"))
 

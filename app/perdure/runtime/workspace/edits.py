@@ -16,7 +16,8 @@ _GIT_HEADER = re.compile(r"^(diff --git |index \w+\.\.|(new|deleted) file mode |
 
 def replace_exactly(text: str, old: str, new: str, *, everywhere: bool) -> str:
     if old not in text:
-        old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+        old = old.replace("\r\n", "\n")
+        new = new.replace("\r\n", "\n")
     if (found := text.count(old)) == 0:
         raise ValueError("The file does not hold `old`. Read it again, and copy the text exactly.")
     if not everywhere and text.find(old, text.find(old) + 1) >= 0:
@@ -61,7 +62,8 @@ def _hunks(diff: str) -> list[_Hunk]:
     hunks: list[_Hunk] = []
     last = ""
     for line in body.strip("\n").split("\n"):
-        mark, rest = line[:1] or " ", line[1:]
+        mark = line[:1] or " "
+        rest = line[1:]
         if header := _HUNK.match(line):
             hunks.append(_Hunk(int(header[1]) if header[1] else None))
         elif not hunks or mark not in " +-\\":
@@ -85,7 +87,8 @@ def _place(lines: list[str], start: int, hunk: _Hunk, number: int) -> int:
     said = (hunk.line or 0) - 1
     if said >= start and lines[said : said + len(hunk.old)] == hunk.old:
         return said
-    rest, wanted = "\n".join(["", *lines[start:], ""]), "\n".join(["", *hunk.old, ""])
+    rest = "\n".join(["", *lines[start:], ""])
+    wanted = "\n".join(["", *hunk.old, ""])
     if (found := rest.find(wanted)) < 0:
         raise ValueError(
             f"Hunk {number} does not match the file, from {hunk.old[0][:80]!r} on. Read it again."

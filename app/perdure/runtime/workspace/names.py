@@ -6,7 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-MAX_PATH_BYTES, MAX_SEGMENT_BYTES = 1024, 255
+MAX_PATH_BYTES = 1024
+MAX_SEGMENT_BYTES = 255
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _GLOB_PART = re.compile(r"\*\*/|\*\*|\[!?[^\]\[]+\]|.", re.S)
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -44,7 +45,8 @@ def folders_of(path: str) -> list[str]:
 
 def glob_pattern(glob: str) -> str:
     """As a regular expression that matches whole paths. Raises ValueError."""
-    parts, depth = [], 0
+    parts = []
+    depth = 0
     for part in _GLOB_PART.findall(unicodedata.normalize("NFC", glob).removeprefix("./")):
         if part in _WILDCARDS:
             parts.append(_WILDCARDS[part])
@@ -82,17 +84,17 @@ def _check_glob(glob: str) -> str:
 
 Label = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_check_label)]
 Tags = Annotated[list[Label], Field(max_length=64)]
-Scope = Annotated[
+RecordScope = Annotated[
     dict[Label, Label], Field(max_length=16, description="Whose it is, such as `{user: u7}`.")
 ]
 FilePath = Annotated[str, AfterValidator(check_path)]
-Folder = Annotated[str, AfterValidator(lambda path: check_path(path.removesuffix("/")))]
+FolderPath = Annotated[str, AfterValidator(lambda path: check_path(path.removesuffix("/")))]
 Glob = Annotated[
     str,
     Field(min_length=1, max_length=200, description="Such as `docs/**/*.{md,txt}`."),
     AfterValidator(_check_glob),
 ]
 RecordId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@+=-]{0,199}$")]
-PlaceName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@+=-]{0,199}$")]
+StoreName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@+=-]{0,199}$")]
 """Of a workspace or a session. Perdure's own begin with `@`, so no caller can name them."""
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]

@@ -4,29 +4,29 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from perdure.runtime.core.declared import Declared
-from perdure.runtime.core.records import Record
-from perdure.runtime.workspace.names import Folder, Glob, Label, Scope, Tags
+from perdure.core.models import StrictModel
+from perdure.core.records import Record
+from perdure.runtime.workspace.names import FolderPath, Glob, Label, RecordScope, Tags
 from perdure.runtime.workspace.passages import storable
 
-Source = Literal["records", "files"]
+SourceKind = Literal["records", "files"]
 MAX_QUERY_CHARS = 8000
 _AS_STORED = BeforeValidator(lambda text: storable(text) if isinstance(text, str) else text)
 Query = Annotated[str, Field(min_length=1, max_length=MAX_QUERY_CHARS), _AS_STORED]
 
 
-class Filters(Declared):
+class Filters(StrictModel):
     """All that are given must hold."""
 
     collection: Label | None = None
     kind: Label | None = None
     tags: Tags = Field(default_factory=list)
-    scope: Scope = Field(default_factory=dict)
-    folder: Folder | None = Field(None, description="Files in this folder, at any depth.")
+    scope: RecordScope = Field(default_factory=dict)
+    folder: FolderPath | None = Field(None, description="Files in this folder, at any depth.")
 
 
-class Selection(Declared):
-    sources: list[Source] = Field(default=["records", "files"], min_length=1)
+class Selection(StrictModel):
+    sources: list[SourceKind] = Field(default=["records", "files"], min_length=1)
     tags: Tags = Field(default_factory=list, description="It must have all of them.")
     filters: Filters = Filters()
 
@@ -41,7 +41,7 @@ class Selection(Declared):
         return self.filters.model_copy(update={"tags": [*self.tags, *self.filters.tags]})
 
 
-class CharBudget(Declared):
+class CharBudget(StrictModel):
     chars: int = Field(12_000, ge=1, le=1_000_000)
 
 
@@ -72,13 +72,13 @@ class Grep(Selection):
 Absent = Annotated[str | None, Field(exclude_if=lambda value: value is None)]
 
 
-class Place(Record):
+class PassageLocation(Record):
     id: Absent = Field(None, description="Of a record.")
     path: Absent = Field(None, description="Of a file.")
     line: int = Field(description="Where it starts in the searched text, from 1.")
 
 
-class Passage(Place):
+class Passage(PassageLocation):
     text: str
     score: float
     truncated: bool = False
@@ -86,7 +86,7 @@ class Passage(Place):
     sha256: str = Field(description="Of the whole record or file.")
 
 
-class Omission(Place):
+class Omission(PassageLocation):
     score: float
     chars: int
     reason: Literal["budget", "limit"]
@@ -105,7 +105,7 @@ class Retrieved(Record):
     notes: list[Note] = Field(description="Why it did less than it was asked to.")
 
 
-class Match(Place):
+class Match(PassageLocation):
     text: str = Field(description="The line, or the part of a long one around the match.")
 
 

@@ -47,7 +47,8 @@ def pack(ranked: Sequence[Passage], asked: Retrieve) -> tuple[list[Passage], lis
 
 def _excerpt(passage: Passage, query: str, chars: int) -> Passage:
     """From the sentence that has most of the query's terms."""
-    text, wanted = passage.text, query_terms(query).keys()
+    text = passage.text
+    wanted = query_terms(query).keys()
     starts = [0, *(match.start() for match in _SENTENCE_START.finditer(text))]
     best, _ = max(
         zip(starts, [*starts[1:], len(text)], strict=True),

@@ -15,7 +15,9 @@ import Stemmer
 
 MAX_WORD = 64
 _HAN = "\u3005\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
-_HIRAGANA, _KATAKANA, _HANGUL = "\u3041-\u309f", "\u30a1-\u30fa\u30fc-\u30ff", "\uac00-\ud7af"
+_HIRAGANA = "\u3041-\u309f"
+_KATAKANA = "\u30a1-\u30fa\u30fc-\u30ff"
+_HANGUL = "\uac00-\ud7af"
 _THAI_AND_NEIGHBOURS = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
 _UNSPACED = (_HAN, _HIRAGANA, _KATAKANA, _HANGUL, _THAI_AND_NEIGHBOURS)
 _INDIC = "\u0900-\u0963\u0966-\u0dff"
@@ -35,7 +37,8 @@ this those through to too until us ve very was we were what when where which whi
 why will with would you your yours"""
 COMMON = frozenset(_COMMON.split())
 
-_stemmer, _stemming = Stemmer.Stemmer("english", 0), Lock()
+_stemmer = Stemmer.Stemmer("english", 0)
+_stemming = Lock()
 
 
 class Terms(NamedTuple):
@@ -45,7 +48,8 @@ class Terms(NamedTuple):
 
 
 def index_terms(text: str) -> Terms:
-    counts, length = Counter[str](), 0
+    counts = Counter[str]()
+    length = 0
     for run, word in _tokens(text):
         if word:
             counts[_stem(word)] += 1
@@ -58,7 +62,8 @@ def index_terms(text: str) -> Terms:
 
 def query_terms(query: str) -> Counter[str]:
     """Common words and particles count only in a query that has nothing else."""
-    telling, common = Counter[str](), Counter[str]()
+    telling = Counter[str]()
+    common = Counter[str]()
     for run, word in _tokens(query):
         if word:
             (common if word in COMMON else telling)[_stem(word)] += 1

@@ -53,7 +53,8 @@ def read_text(data: bytes, charset: str | None = None) -> Text | None:
 
 
 def _encoding_of(sample: bytes, data: bytes, charset: str | None) -> str:
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
+    even = sample[::2].count(0)
+    odd = sample[1::2].count(0)
     if max(even, odd) > len(sample) // 8 and min(even, odd) * 10 < max(even, odd):
         return "utf-16-be" if even > odd else "utf-16-le"
     as_utf8 = codecs.getincrementaldecoder("utf-8")("replace").decode(data, len(data) < _SAMPLE)

@@ -19,7 +19,7 @@ class RetrievalFault(Exception):
 
 
 @dataclass(frozen=True)
-class Shelf:
+class VectorNamespace:
     """One workspace's vectors from one model."""
 
     tenant: str
@@ -49,10 +49,10 @@ class Nearest:
 class VectorStore(Protocol):
     """A call may be repeated after a crash. What it finds is checked against Postgres."""
 
-    async def put(self, shelf: Shelf, vectors: Sequence[Embedded]) -> None: ...
+    async def put(self, shelf: VectorNamespace, vectors: Sequence[Embedded]) -> None: ...
 
-    async def delete(self, shelf: Shelf, passages: Sequence[int] | None) -> None:
+    async def delete(self, shelf: VectorNamespace, passages: Sequence[int] | None) -> None:
         """With None, all that is on the shelf."""
 
-    async def nearest(self, shelf: Shelf, asked: Nearest) -> Ranking:
+    async def nearest(self, shelf: VectorNamespace, asked: Nearest) -> Ranking:
         """Passages with their cosine similarities, best first."""

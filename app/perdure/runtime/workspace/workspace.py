@@ -4,9 +4,14 @@ from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.durable.journal import Staged
-from perdure.runtime.workspace.contents import Guard, NewRecord, WorkspaceFile, WorkspaceRecord
+from perdure.core.codec import Json
+from perdure.runtime.durable.journal import StagedChange
+from perdure.runtime.workspace.contents import (
+    NewRecord,
+    Precondition,
+    WorkspaceFile,
+    WorkspaceRecord,
+)
 from perdure.runtime.workspace.queries import Grep, Matches, Retrieve, Retrieved
 
 
@@ -32,15 +37,15 @@ class Workspace(Protocol):
         """Wait behind this process's other writers. Commit what was staged inside it."""
 
     async def stage_records(
-        self, records: Sequence[tuple[NewRecord, Guard]], deleting: Sequence[str] = ()
-    ) -> Staged[list[WorkspaceRecord]]:
+        self, records: Sequence[tuple[NewRecord, Precondition]], deleting: Sequence[str] = ()
+    ) -> StagedChange[list[WorkspaceRecord]]:
         """Do the slow part of a write. Nothing shows until the rest is run in a transaction."""
 
     async def stage_file(
         self,
         path: str,
         content: bytes | AsyncIterable[bytes],
-        guard: Guard,
+        guard: Precondition,
         source: Json,
         scope: dict[str, str] | None = None,
-    ) -> Staged[WorkspaceFile]: ...
+    ) -> StagedChange[WorkspaceFile]: ...

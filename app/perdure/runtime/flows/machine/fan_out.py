@@ -1,8 +1,8 @@
 """A step's own branches: which there are, when each starts, and what they add up to."""
 
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import LimitExceeded
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import LimitExceeded
 from perdure.runtime.flows.definition import BatchStep, Dag, DagStep, ForEachStep, MatchStep, Step
 from perdure.runtime.flows.index import PLANS
 from perdure.runtime.flows.limits import MAX_ITEMS, MAX_VALUE_BYTES

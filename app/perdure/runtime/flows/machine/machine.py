@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from perdure.runtime.core import codec, expressions
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import LimitExceeded, StepFailed
-from perdure.runtime.core.events import Event
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import LimitExceeded, StepFailed
+from perdure.core.events import Event
+from perdure.core.expressions import evaluation
 from perdure.runtime.flows import templates
 from perdure.runtime.flows.definition import Step
-from perdure.runtime.flows.index import FlowIndex, Wiring
+from perdure.runtime.flows.index import FlowIndex, TriggerTable
 from perdure.runtime.flows.limits import MAX_BRANCHES, MAX_NAME_LENGTH, MAX_PUBLISHED_BYTES
 from perdure.runtime.flows.snapshot import (
     EffectKind,
@@ -19,7 +20,7 @@ from perdure.runtime.flows.snapshot import (
     Snapshot,
     Speculation,
 )
-from perdure.runtime.flows.state import State
+from perdure.runtime.flows.state import FlowState
 from perdure.runtime.models.budget import Limits
 
 _AUXILIARY_EFFECTS = ("backoff", "timeout", "expiry", "plan", "settle")
@@ -27,7 +28,7 @@ _AUXILIARY_EFFECTS = ("backoff", "timeout", "expiry", "plan", "settle")
 
 
 @dataclass
-class Output:
+class MachineOutput:
     """What one input gave."""
 
     events: list[Event] = field(default_factory=list)
@@ -51,9 +52,9 @@ class Machine:
         self.input = input
         self.can_write = can_write
         self.snapshot = snapshot
-        self.output = Output()
-        self.states = {name: State(flow.state) for name, flow in snapshot.realms.items()}
-        self.speculative_states: dict[str, State] = {}
+        self.output = MachineOutput()
+        self.states = {name: FlowState(flow.state) for name, flow in snapshot.realms.items()}
+        self.speculative_states: dict[str, FlowState] = {}
         self.to_review: dict[str, None] = {}
         """Items that may have come to wait. It is empty between inputs."""
         self.is_abandoned = False
@@ -75,7 +76,7 @@ class Machine:
         number = branch.current.number if branch.current else 1
         return self.step_name(branch) + (f"/@retry/{number}" if number > 1 else "")
 
-    def wiring(self, flow: str) -> Wiring:
+    def wiring(self, flow: str) -> TriggerTable:
         """Return what the running flow of that name listens to."""
         return self.index.wirings[self.snapshot.realms[flow].place]
 
@@ -92,7 +93,7 @@ class Machine:
         """Return the speculation that the branch is part of, while that is undecided."""
         return self.snapshot.guesses.get(branch.guess or "")
 
-    def state_of(self, branch: FlowBranch) -> State:
+    def state_of(self, branch: FlowBranch) -> FlowState:
         """Return the state as the branch sees it: its flow's, under its speculation's changes."""
         speculation = self.speculation_of(branch)
         if speculation is None:
@@ -157,7 +158,7 @@ class Machine:
         if self.is_abandoned:
             raise Abandoned
         flow = self.snapshot.realms[branch.realm]
-        used = expressions.names_in(text)
+        used = evaluation.names_in(text)
         names = {"input": flow.input, "value": branch.value}
         lineage = list(self.lineage(branch))[::-1]
         for each in lineage:
@@ -170,7 +171,7 @@ class Machine:
         if state:
             names["state"] = state.peek()
         names |= more
-        value = expressions.evaluate(text, {name: names[name] for name in used & names.keys()})
+        value = evaluation.evaluate(text, {name: names[name] for name in used & names.keys()})
         if state and isinstance(value, dict | list):
             state.mark_shared()
         return value

@@ -1,22 +1,29 @@
 """Taking one input, and running the steps that are then ready."""
 
-from perdure.runtime.core.errors import LimitExceeded
-from perdure.runtime.core.events import FlowSealed, StepStarted
+from perdure.core.errors import LimitExceeded
+from perdure.core.events import FlowSealed, StepStarted
 from perdure.runtime.flows import snapshot as inputs
 from perdure.runtime.flows.index import MAIN
 from perdure.runtime.flows.machine import signals, speculation, steps, transitions, waiting, writes
-from perdure.runtime.flows.machine.machine import Machine, Output
+from perdure.runtime.flows.machine.machine import Machine, MachineOutput
 from perdure.runtime.flows.machine.stopping import withdraw_speculation
-from perdure.runtime.flows.snapshot import FlowBranch, FlowInstance, Input, Signal, StepFault, Try
+from perdure.runtime.flows.snapshot import (
+    FlowBranch,
+    FlowInstance,
+    FlowSignalValue,
+    Input,
+    StepFault,
+    StepTry,
+)
 
 SLICE = 100
 SLICE_BYTES = 16 << 20
 """One input runs steps up to either. Replay depends on them, so they are a stored format."""
 
 
-def apply_input(machine: Machine, input: Input) -> Output:
+def apply_input(machine: Machine, input: Input) -> MachineOutput:
     """Move the machine on by one input, and return what to announce, start and stop."""
-    machine.output = Output()
+    machine.output = MachineOutput()
     machine.snapshot.version += 1
     if isinstance(input, inputs.Called):  # it runs no step, so it always takes just a moment
         writes.note(machine.snapshot, input.step, input.write)
@@ -67,7 +74,7 @@ def _take(machine: Machine, input: Input) -> None:
         case inputs.Withdrawn(effect):
             withdraw_speculation(machine, effect)
         case inputs.Signalled(name, value):
-            signals.send(machine, Signal(name, value))
+            signals.send(machine, FlowSignalValue(name, value))
         case inputs.Seal():
             snapshot.lifecycle = "sealed"
             machine.output.events.append(FlowSealed())
@@ -88,10 +95,10 @@ def _advance(machine: Machine) -> None:
         if branch.at >= len(machine.index.blocks[branch.block]):
             transitions.end_branch(machine, branch)
         elif not (speculation.hold_step(machine, branch) or waiting.hold_step(machine, branch)):
-            _begin_try(machine, branch, Try())
+            _begin_try(machine, branch, StepTry())
 
 
-def _begin_try(machine: Machine, branch: FlowBranch, current: Try) -> None:
+def _begin_try(machine: Machine, branch: FlowBranch, current: StepTry) -> None:
     machine.snapshot.steps += 1
     if machine.snapshot.steps > machine.limits.max_steps:
         raise LimitExceeded("max_steps", machine.limits.max_steps)
@@ -119,7 +126,7 @@ def _end_effect(machine: Machine, done: inputs.Done) -> None:
         transitions.fail(machine, branch, done.fault)
     elif effect.kind == "backoff":
         waiting.take_slots(machine, branch)
-        _begin_try(machine, branch, Try(branch.current.number + 1))
+        _begin_try(machine, branch, StepTry(branch.current.number + 1))
     elif effect.kind == "settle":
         error = effect.details | {"writes": writes.stop_keeping(machine, branch)}
         transitions.open_fan_out(machine, branch, [error])

@@ -4,16 +4,16 @@ A signal goes to every trigger that listens for it, and to one waiting step. If 
 for it, or if it came from outside and nothing took it, it is kept.
 """
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import LimitExceeded
+from perdure.core.events import FlowPublished, FlowSignal
+from perdure.core.paths import select
 from perdure.runtime.actions.handlers import Change
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import LimitExceeded
-from perdure.runtime.core.events import FlowPublished, FlowSignal
-from perdure.runtime.core.paths import select
 from perdure.runtime.flows.index import DAG, MAIN, WiredTrigger
 from perdure.runtime.flows.machine.machine import Machine
 from perdure.runtime.flows.machine.stopping import drop_kept_signal, finish
-from perdure.runtime.flows.snapshot import FlowBranch, Signal
+from perdure.runtime.flows.snapshot import FlowBranch, FlowSignalValue
 
 
 def fire(
@@ -54,7 +54,7 @@ def commit_change(machine: Machine, flow: str, step: str, scope: str, change: Ch
         machine.count_published(value)
         machine.output.events.append(FlowPublished(step=step, value=value))
     elif op == "emit":
-        send(machine, Signal(key, value, flow, scope), step)
+        send(machine, FlowSignalValue(key, value, flow, scope), step)
     elif op == "fields":
         fire_fields(machine, flow, scope, key, value, {})
     else:
@@ -76,7 +76,7 @@ def fire_fields(
                 fire(machine, flow, trigger, value, scope)
 
 
-def send(machine: Machine, signal: Signal, step: str | None = None) -> None:
+def send(machine: Machine, signal: FlowSignalValue, step: str | None = None) -> None:
     """Deliver a signal to its triggers and to one waiting step, or keep it."""
     snapshot = machine.snapshot
     snapshot.signals += 1
@@ -133,7 +133,7 @@ def deliver_kept(machine: Machine, flow: str) -> None:
                     drop_kept_signal(machine, signal)
 
 
-def _fire_triggers(machine: Machine, flow: str, signal: Signal) -> bool:
+def _fire_triggers(machine: Machine, flow: str, signal: FlowSignalValue) -> bool:
     """Pass the signal to that flow's triggers, and tell whether any listens for it."""
     triggers = machine.wiring(flow).on_signal.get(signal.name, ())
     for trigger in triggers:
@@ -145,7 +145,7 @@ def _fire_triggers(machine: Machine, flow: str, signal: Signal) -> bool:
     return bool(triggers)
 
 
-def _join(machine: Machine, flow: str, trigger: WiredTrigger, signal: Signal) -> None:
+def _join(machine: Machine, flow: str, trigger: WiredTrigger, signal: FlowSignalValue) -> None:
     """Add the signal to the trigger's join, and fire it once one of each has come."""
     joins = machine.snapshot.realms[flow].joins
     key = f"{trigger.label} {signal.scope}"
@@ -162,7 +162,7 @@ def _may_any_flow_await(machine: Machine, name: str) -> bool:
     return any(wiring.may_await(name) for wiring in machine.index.wirings.values())
 
 
-def _is_for(signal: Signal, listener: FlowBranch) -> bool:
+def _is_for(signal: FlowSignalValue, listener: FlowBranch) -> bool:
     """Tell whether the listener may take it: not from another item, unless one holds the other."""
     outer, inner = sorted((signal.scope, listener.scope), key=len)
     is_in_scope = not outer or f"{inner}/".startswith(f"{outer}/")

@@ -4,11 +4,11 @@ It all belongs to one speculation. Until the output is accepted its changes are 
 failures are held, and the driver holds back its writes. If the output is withdrawn, it vanishes.
 """
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import StepFailed
+from perdure.core.paths import Segments, matches, select
 from perdure.runtime.actions.handlers import Change
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import StepFailed
-from perdure.runtime.core.paths import Segments, matches, select
 from perdure.runtime.flows.index import PLANS, WiredTrigger
 from perdure.runtime.flows.machine import signals
 from perdure.runtime.flows.machine.machine import Machine

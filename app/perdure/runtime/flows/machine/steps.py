@@ -1,10 +1,10 @@
 """What each kind of step does when it begins, and when its effect is done."""
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import LimitExceeded, StepFailed
+from perdure.core.models import TEN_YEARS
 from perdure.runtime.actions.handlers import Change
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.declared import TEN_YEARS
-from perdure.runtime.core.errors import LimitExceeded, StepFailed
 from perdure.runtime.flows import definition as kinds
 from perdure.runtime.flows.definition import Step
 from perdure.runtime.flows.limits import MAX_NESTING

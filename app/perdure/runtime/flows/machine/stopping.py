@@ -1,13 +1,13 @@
 """Ending a step's work, and cancelling branches with all that is under them."""
 
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.events import StepCancelled, StepFinished, StreamReset
 from perdure.runtime.actions.handlers import Change
-from perdure.runtime.core import codec
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.events import StepCancelled, StepFinished, StreamReset
 from perdure.runtime.flows.limits import MAX_SHOWN_OUTPUT_BYTES
 from perdure.runtime.flows.machine import writes
 from perdure.runtime.flows.machine.machine import Machine
-from perdure.runtime.flows.snapshot import FlowBranch, Signal
+from perdure.runtime.flows.snapshot import FlowBranch, FlowSignalValue
 
 
 def finish(machine: Machine, branch: FlowBranch, value: Json) -> None:
@@ -77,7 +77,7 @@ def withdraw_speculation(machine: Machine, effect: str) -> None:
     machine.speculative_states.pop(effect, None)
 
 
-def drop_kept_signal(machine: Machine, signal: Signal) -> None:
+def drop_kept_signal(machine: Machine, signal: FlowSignalValue) -> None:
     kept = machine.snapshot.kept[signal.name]
     del kept[next(index for index, each in enumerate(kept) if each is signal)]
     if not kept:

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from perdure.core.codec import Json
+from perdure.core.errors import Failure, LimitExceeded
+from perdure.core.events import StepFailure
+from perdure.core.expressions import evaluation
+from perdure.core.records import Error
 from perdure.runtime.actions.handlers import Change
-from perdure.runtime.core import expressions
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.errors import Failure, LimitExceeded
-from perdure.runtime.core.events import StepFailure
-from perdure.runtime.core.records import Error
 from perdure.runtime.flows import templates
 from perdure.runtime.flows.definition import FlowStep
 from perdure.runtime.flows.index import MAIN
@@ -21,7 +21,7 @@ from perdure.runtime.flows.machine import fan_out, signals, speculation, waiting
 from perdure.runtime.flows.machine.machine import Machine
 from perdure.runtime.flows.machine.stopping import cancel, end_step, finish, stop_work
 from perdure.runtime.flows.snapshot import FlowBranch, FlowInstance, StepFault
-from perdure.runtime.flows.state import State
+from perdure.runtime.flows.state import FlowState
 
 # Steps and branches
 
@@ -134,7 +134,7 @@ def _advance_fan_out(machine: Machine, branch: FlowBranch) -> None:
 def open_flow(machine: Machine, name: str, flow: FlowInstance) -> None:
     """Start the main flow or a sub-flow."""
     machine.snapshot.realms[name] = flow
-    machine.states[name] = State(flow.state)
+    machine.states[name] = FlowState(flow.state)
     for trigger in machine.wiring(name).on_start:
         signals.fire(machine, name, trigger, flow.input)
     signals.deliver_kept(machine, name)
@@ -204,4 +204,4 @@ def _evaluate_result(machine: Machine, name: str) -> Json:
     flow = machine.snapshot.realms[name]
     names = {"input": flow.input, "state": machine.states[name].peek(), "steps": dict(flow.outputs)}
     template = machine.wiring(name).flow.result
-    return templates.render(template, lambda text: expressions.evaluate(text, names))[0]
+    return templates.render(template, lambda text: evaluation.evaluate(text, names))[0]

@@ -6,10 +6,10 @@ name lies under, so its result still finds its place after its branch has been c
 
 from collections.abc import Iterator
 
-from perdure.runtime.core.codec import Json
-from perdure.runtime.core.records import ActionRecord
+from perdure.core.codec import Json
+from perdure.core.records import ActionRecord
 from perdure.runtime.flows.machine.machine import Machine
-from perdure.runtime.flows.snapshot import FlowBranch, Snapshot, Write
+from perdure.runtime.flows.snapshot import FlowBranch, RecordedWrite, Snapshot
 
 
 def may_have_written(call: ActionRecord) -> bool:
@@ -20,13 +20,13 @@ def may_have_written(call: ActionRecord) -> bool:
     return call.effect != "read" and call.tries > 0 and not was_refused
 
 
-def as_write(call: ActionRecord, *, is_atomic: bool) -> Write | None:
+def as_write(call: ActionRecord, *, is_atomic: bool) -> RecordedWrite | None:
     """Describe the call as `error.writes` does, or return None if it has changed nothing."""
     if not may_have_written(call) or (is_atomic and call.status == "cancelled"):
         return None
     if call.status == "success":
-        return Write(call.step, call.action, call.arguments, "success", call.result)
-    return Write(call.step, call.action, call.arguments, "unknown", None)
+        return RecordedWrite(call.step, call.action, call.arguments, "success", call.result)
+    return RecordedWrite(call.step, call.action, call.arguments, "unknown", None)
 
 
 def start_keeping(machine: Machine, branch: FlowBranch) -> None:
@@ -41,7 +41,7 @@ def stop_keeping(machine: Machine, branch: FlowBranch) -> list[Json]:
     return [dict(vars(write)) for write in kept.values()]
 
 
-def note(snapshot: Snapshot, call: str, write: Write | None) -> None:
+def note(snapshot: Snapshot, call: str, write: RecordedWrite | None) -> None:
     for kept in _find_lists(snapshot, call):
         if write:
             kept[call] = write
@@ -49,11 +49,11 @@ def note(snapshot: Snapshot, call: str, write: Write | None) -> None:
             kept.pop(call, None)
 
 
-def is_news(snapshot: Snapshot, call: str, write: Write | None) -> bool:
+def is_news(snapshot: Snapshot, call: str, write: RecordedWrite | None) -> bool:
     return any(kept.get(call) != write for kept in _find_lists(snapshot, call))
 
 
-def _find_lists(snapshot: Snapshot, name: str) -> Iterator[dict[str, Write]]:
+def _find_lists(snapshot: Snapshot, name: str) -> Iterator[dict[str, RecordedWrite]]:
     while name:
         if name in snapshot.writes:
             yield snapshot.writes[name]

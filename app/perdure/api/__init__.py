@@ -1,1 +1,0 @@
-"""HTTP: one router per resource. Start at `app.py`, then `executions.py`."""

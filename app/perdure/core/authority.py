@@ -1,0 +1,48 @@
+"""Scopes say what a caller may do. Roles, with `Approvers`, say what it may approve."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal, TypedDict
+
+from pydantic import Field
+
+from perdure.core.models import Name, StrictModel
+from perdure.core.records import InboxItem
+
+Scope = Literal["read", "run", "approve", "define", "metrics", "admin"]
+Roles = Annotated[list[Name], Field(max_length=100)]
+
+
+class Approvers(StrictModel):
+    """What it takes to approve, besides the scope."""
+
+    role: Name | None = None
+    not_requester: bool = Field(False, description="Not the key or person that started it.")
+
+
+ApproversIfAny = Annotated[Approvers | None, Field(exclude_if=lambda given: given is None)]
+"""Left out when there are none, so that a definition is stored as earlier releases stored it."""
+
+
+class ApprovalRequirements(TypedDict, total=False):
+    """As on an inbox item."""
+
+    required_roles: list[str]
+    not_requester: bool
+
+
+def demands_of(rules: Iterable[Approvers | None]) -> ApprovalRequirements:
+    """Every rule holds, so none can loosen another."""
+    given = [rule for rule in rules if rule]
+    return {
+        "required_roles": sorted({rule.role for rule in given if rule.role}),
+        "not_requester": any(rule.not_requester for rule in given),
+    }
+
+
+def shortfall(approved: InboxItem) -> str | None:
+    """Why its approver is not one that it demands."""
+    if lacking := [r for r in approved.required_roles if r not in approved.resolved_by_roles]:
+        return f"It must be approved by someone with the role {lacking[0]!r}."
+    if approved.not_requester and approved.resolved_by_requester:
+        return "It must be approved by someone other than whoever started the execution."
+    return None

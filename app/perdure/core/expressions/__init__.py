@@ -1,0 +1,1 @@
+"""`{{ expressions }}` in definitions. Start at `evaluation.py`."""

@@ -1,0 +1,65 @@
+"""Making `<` and its kin fail on values of different types.
+
+MiniJinja orders any two values, so to it `"500" < 0` is simply false, and an approval rule would
+let the call through. It has no hook for operators, so they are rewritten as calls of `ordered`.
+"""
+
+import operator
+import re
+from collections.abc import Iterator
+
+from perdure.core.caching import cached_by_text
+
+OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[<>=!]=|\.?\w+|\s+|.""", re.DOTALL)
+_LOOSER = frozenset({"and", "or", "if", "else", ",", ":", "="})
+"""What binds less tightly than a comparison. So does a leading `not`."""
+_KINDS = {int: "a number", float: "a number", str: "text", bool: "a boolean", type(None): "null"}
+
+
+class Unordered(ValueError):
+    def __init__(self, left: object, right: object) -> None:
+        one, other = (_KINDS.get(type(side), "a collection") for side in (left, right))
+        super().__init__(f"{one} cannot be ordered against {other}")
+        self.has_null = left is None or right is None
+
+
+def ordered(left: object, *rest: object) -> bool:
+    """`ordered(1, "<", n, "<=", 9)`"""
+    for symbol, right in zip(rest[::2], rest[1::2], strict=True):
+        if {_KINDS.get(type(left)), _KINDS.get(type(right))} not in ({"a number"}, {"text"}):
+            raise Unordered(left, right)
+        if not OPERATORS[str(symbol)](left, right):  # type: ignore[arg-type]
+            return False
+        left = right
+    return True
+
+
+@cached_by_text
+def with_strict_order(expression: str) -> str:
+    """The expression's syntax must have been checked."""
+    has_order = "<" in expression or ">" in expression
+    return _group(iter(_TOKEN.findall(expression))) if has_order else expression
+
+
+def _group(tokens: Iterator[str]) -> str:
+    """Up to and including the bracket that closes it."""
+    done = ""
+    run = list[str]()
+    for token in tokens:
+        if token in ("(", "[", "{"):
+            run.append(token + _group(tokens))
+        elif token in (")", "]", "}"):
+            return done + _comparison(run) + token
+        elif token in _LOOSER or (token == "not" and not "".join(run).strip()):
+            done = done + _comparison(run) + token
+            run = []
+        else:
+            run.append(token)
+    return done + _comparison(run)
+
+
+def _comparison(run: list[str]) -> str:
+    if OPERATORS.keys().isdisjoint(run):
+        return "".join(run)
+    return f" _ordered({''.join(f', {t!r}, ' if t in OPERATORS else t for t in run)}) "

@@ -1,0 +1,207 @@
+"""What the API shows and events carry: executions, action records and inbox items."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from perdure.core.codec import Json
+
+Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
+ENDED = frozenset({"completed", "failed", "cancelled"})
+Lifecycle = Literal["open", "sealed", "closed"]
+Effect = Literal["read", "idempotent", "write"]
+InboxKind = Literal["approval", "decision", "clarification", "control", "guidance", "ack", "call"]
+InboxStatus = Literal["pending", "approved", "denied", "answered", "expired", "cancelled"]
+ActionStatus = Literal[
+    "waiting", "running", "success", "error", "denied", "expired", "unknown", "cancelled"
+]
+Warnings = Annotated[list[str], Field(exclude_if=lambda found: not found)]
+"""What was accepted, but will not work as it reads. The field is left out if there are none."""
+
+
+class Record(BaseModel):
+    """Every field is always sent, so the API's schema lists each as required."""
+
+    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
+
+
+class Error(Record):
+    code: str
+    message: str
+
+
+class Usage(Record):
+    """Counts that no provider reported, and costs of models with no known price, are null."""
+
+    model_requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int | None = Field(None, description="The part of the input read from a cache.")
+    cache_write_tokens: int | None = Field(None, description="The part that was put in a cache.")
+    reasoning_tokens: int | None = Field(None, description="The part of the output that reasoned.")
+    cost_usd: float | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        theirs = vars(other)
+        return Usage(
+            **{
+                name: mine if theirs[name] is None else (mine or 0) + theirs[name]
+                for name, mine in vars(self).items()
+            }
+        )
+
+
+class Wait(Record):
+    """One thing that a waiting execution waits for."""
+
+    kind: InboxKind | Literal["sleep", "signal", "close"]
+    step: str | None
+    inbox_id: str | None = None
+    signal: str | None = None
+    until: datetime | None = None
+
+
+class Criterion(Record):
+    id: str
+    text: str
+    status: Literal["open", "met", "unmet"] = Field("open", description="Open until it is judged.")
+    reason: str | None = None
+    evidence: list[str] = Field(default_factory=list, description="Ids in the task's ledger.")
+    quote: str | None = Field(None, description="From that evidence; the host has found it there.")
+
+
+class Deliverable(Record):
+    """A file, as the host last read it back."""
+
+    path: str
+    status: Literal["missing", "empty", "untouched", "written"] = "missing"
+    bytes: int | None = None
+    sha256: str | None = None
+
+
+class Task(Record):
+    accepted: bool
+    artifact_status: Literal["none", "partial", "degraded", "accepted"] = Field(
+        description="`degraded`: accepted, though an optional card failed."
+    )
+    strategy: str | None
+    progress: float = Field(description="The share of the criteria that are met.")
+    criteria: list[Criterion]
+    artifacts: list[Deliverable]
+    obstacles: list[str] = Field(description="What kept it from being accepted.")
+
+
+class Outcome(Record):
+    """What an execution leaves behind."""
+
+    text: str | None = None
+    data: Json = None
+    data_is_private: bool = Field(False, description="A flow's is, unless `output` declares it.")
+    reasoning: str | None = None
+    error: Error | None = None
+    task: Task | None = None
+
+
+class Execution(Outcome):
+    id: str
+    status: Status
+    usage: Usage
+    waiting_on: list[Wait] = Field(default_factory=list)
+    agent: str | None = None
+    agent_revision: int | None = None
+    flow: str | None = None
+    flow_revision: int | None = None
+    lifecycle: Lifecycle | None = Field(None, description="Of a flow or a DAG.")
+    session: str | None = None
+    workspace: str | None = None
+    last_event_id: int
+    metadata: dict[str, Json]
+    created_at: datetime
+    start_at: datetime | None = Field(None, description="If its start was delayed: until when.")
+    ended_at: datetime | None = None
+    warnings: Warnings = Field(
+        default_factory=list, description="Only in the reply that creates it."
+    )
+
+
+class Isolation(Record):
+    """The walls that a probe, run inside the sandbox, could not get through."""
+
+    provider: str
+    files: bool = Field(description="The host's files, apart from its programs.")
+    network: bool
+    unix_sockets: bool
+    processes: bool = Field(description="The host's can be neither signalled nor inspected.")
+    privileges: bool = Field(description="It is not root, and cannot become it.")
+    syscalls: bool = Field(description="The host kernel's riskier calls are out of reach.")
+
+
+class Artifact(Record):
+    path: str = Field(description="In the execution's workspace.")
+    media_type: str
+    bytes: int
+    sha256: str
+
+
+class ActionRecord(Record):
+    id: str = Field(description="Also the call's Idempotency-Key.")
+    step: str
+    action: str
+    arguments: Json
+    effect: Effect | None = None
+    status: ActionStatus
+    result: Json = None
+    error: Error | None = None
+    tries: int = 0
+    started_at: datetime | None = None
+    deadline: datetime | None = Field(None, description="When the latest try times out.")
+    ended_at: datetime | None = None
+    approved_by: str | None = Field(None, description="The name of the key that approved it.")
+    approved_by_id: str | None = None
+    isolation: Isolation | None = None
+    artifacts: list[Artifact] = Field(default_factory=list)
+    redact: list[str] = Field(default_factory=list, description="The paths that are not shown.")
+
+
+class InboxItem(Record):
+    id: str
+    execution_id: str
+    kind: InboxKind
+    status: InboxStatus = "pending"
+    step: str
+    action: str | None = None
+    arguments: Json = None
+    original_arguments: Json = Field(None, description="As asked, before any edit.")
+    prompt: str | None = None
+    response_schema: dict[str, Json] | None = None
+    value: Json = Field(None, description="The answer.")
+    retry_after: datetime | None = Field(
+        None, description="For an unknown outcome: when its try times out and `retry` is allowed."
+    )
+    late_result: Json = Field(
+        None, description="For an unknown outcome: what the try gave after all, if it came in late."
+    )
+    required_roles: list[str] = Field(default_factory=list, description="To approve, all of them.")
+    not_requester: bool = Field(False, description="Whoever started it may not approve it.")
+    effect: Effect | None = Field(None, description="Of a `call`.")
+    claimed_by: str | None = Field(None, description="For a `call`: the program that took it.")
+    claimed_until: datetime | None = None
+    created_at: datetime
+    expires_at: datetime | None = None
+    resolved_by: str | None = None
+    resolved_by_id: str | None = None
+    resolved_by_roles: list[str] = Field(default_factory=list)
+    resolved_by_requester: bool = False
+    resolved_at: datetime | None = None
+    reason: str | None = None
+    redact: list[str] = Field(default_factory=list, description="As on its action's record.")
+
+    @property
+    def is_claimed_write(self) -> bool:
+        """It may have taken effect, so nobody else may take it. An old item has no `effect`."""
+        return self.claimed_by is not None and self.effect in (None, "write")

@@ -1,0 +1,102 @@
+"""Hiding marked values, and their echoes, in what is shown of an action call."""
+
+from collections.abc import Sequence
+from typing import Annotated, TypeVar
+
+from pydantic import AfterValidator, BaseModel
+
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.paths import EVERY, Segments, parse_path
+
+R = TypeVar("R", bound=BaseModel)
+
+HIDDEN = "[redacted]"
+MIN_ECHO = 4
+"""A shorter value is hidden only at its path, since it would turn up everywhere."""
+_ROOTS = {
+    "arguments": "arguments",
+    "original_arguments": "arguments",
+    "result": "result",
+    "value": "result",
+}
+"""Fields of records and inbox items, and what paths call them."""
+_SAID_BY_A_TOOL = ("prompt", "response_schema")
+_CUT_SHORT = {"truncated", "start"}
+"""The keys of what stands in for a result that is too large."""
+
+
+def _check_path(path: str) -> str:
+    if parse_path(path)[0] not in ("arguments", "result"):
+        raise ValueError(f"{path!r} must begin with `arguments` or `result`")
+    return path
+
+
+RedactPath = Annotated[str, AfterValidator(_check_path)]
+
+
+def redacted(shown: R) -> R:
+    """A copy of an action record or an inbox item, without what its `redact` paths mark."""
+    fields = vars(shown)
+    if not fields["redact"]:
+        return shown
+    patterns = [parse_path(path) for path in fields["redact"]]
+    secrets = set[str]()
+    changes = {
+        name: _hide(fields[name], [p[1:] for p in patterns if p[0] == root], secrets)
+        for name, root in _ROOTS.items()
+        if fields.get(name) is not None and not (name == "value" and fields["kind"] != "call")
+    }
+    if fields.get("late_result") or (fields.get("kind") == "decision" and fields["value"]):
+        for name in ("late_result", "value"):  # each holds a result under that key
+            changes[name] = _hide(fields[name], [p for p in patterns if p[0] == "result"], secrets)
+    echoes = sorted((s for s in secrets if len(s) >= MIN_ECHO), key=len, reverse=True)
+    changes = _scrub(changes, echoes)
+    for name in _SAID_BY_A_TOOL if fields.get("kind") == "clarification" else ["prompt"]:
+        if fields.get(name):
+            changes[name] = _scrub(fields[name], echoes)
+    if error := fields.get("error"):
+        changes["error"] = error.model_copy(update={"message": _scrub(error.message, echoes)})
+    return shown.model_copy(update=changes)
+
+
+def _hide(value: Json, patterns: Sequence[Segments], secrets: set[str]) -> Json:
+    if not patterns or value is None:
+        return value
+    # Text where a path goes on is JSON that was not parsed, and may hold the value anywhere.
+    if () in patterns or isinstance(value, str):
+        _collect(value, secrets)
+        return HIDDEN
+    if isinstance(value, dict) and value.keys() == _CUT_SHORT:
+        return value | {"start": HIDDEN}
+    if isinstance(value, dict):
+        return {
+            key: _hide(child, [p[1:] for p in patterns if p[0] == key], secrets)
+            for key, child in value.items()
+        }
+    if isinstance(value, list):
+        return [
+            _hide(child, [p[1:] for p in patterns if p[0] in (index, EVERY)], secrets)
+            for index, child in enumerate(value)
+        ]
+    return value
+
+
+def _collect(value: Json, secrets: set[str]) -> None:
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            _collect(child, secrets)
+    elif not isinstance(value, bool | None) and value != HIDDEN and len(secrets) < 200:
+        secrets.update((codec.as_text(value), codec.dumps(value).strip('"')))
+
+
+def _scrub(value: Json, secrets: Sequence[str]) -> Json:
+    if isinstance(value, dict):
+        return {key: _scrub(child, secrets) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_scrub(child, secrets) for child in value]
+    if not isinstance(value, str):
+        return HIDDEN if codec.dumps(value) in secrets else value
+    for secret in secrets:
+        value = value.replace(secret, HIDDEN)
+    return value

@@ -1,0 +1,1 @@
+"""JSON Schema: checking values, explaining violations, and bounding the cost of both."""

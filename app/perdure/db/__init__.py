@@ -1,0 +1,1 @@
+"""Postgres itself: connections, outages, migrations and backups. Start at `database.py`."""

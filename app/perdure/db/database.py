@@ -1,0 +1,228 @@
+"""Connections to Postgres, and the one place where their errors become `Unavailable`."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+import asyncpg
+from sqlalchemy import Executable, RowMapping, exc
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from perdure.core.backoff import retry_on_outage
+from perdure.core.errors import Unavailable
+from perdure.db.connecting import DatabaseAddress, is_relayed, reach
+from perdure.db.connecting import Session as Session
+from perdure.db.endpoint import STATEMENT_SECONDS, Endpoint, is_read_only
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
+    Pool: TypeAlias = asyncpg.Pool[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+    Pool = asyncpg.Pool
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+DISK_FULL_SECONDS = 5
+"""A full disk has room for some writes, so it counts as full for this long after it refused one."""
+DISK_PROBE_SECONDS = 5
+"""How long a disk that had room for a probe counts as having room."""
+OUTAGES = (
+    OSError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.PostgresSystemError,
+    asyncpg.LockNotAvailableError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.InternalClientError,
+    exc.TimeoutError,
+)
+# Every statement here is a lookup by key, whatever the table's size when it was first planned.
+PLANNER = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"}
+
+
+class Database:
+    def __init__(self, url: str, direct_url: str | None = None, lease_seconds: float = 10) -> None:
+        self._url = url
+        self._direct_url = direct_url
+        self._shared = self._direct = Endpoint(DatabaseAddress.of(url))
+        if direct_url not in (None, url):
+            self._shared = Endpoint(DatabaseAddress.of(url).pooled())
+            self._direct = Endpoint(DatabaseAddress.of(direct_url))
+        # A worker that freezes inside a transaction must not keep its row locks.
+        idle_ms = int((lease_seconds + 1) * 1000)
+        self._begin = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {idle_ms}"
+        self._pools: list[Pool] = []
+        self.last_outage = 0.0
+        """On the monotonic clock."""
+        self._disk_full_at = -math.inf
+        self._disk_probed_at = -math.inf
+        self._engine = create_async_engine(
+            "postgresql+asyncpg://",
+            async_creator=self._shared.connect,
+            isolation_level="AUTOCOMMIT",
+            pool_size=4,
+            max_overflow=4,
+            pool_timeout=STATEMENT_SECONDS,
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+
+    async def open(self) -> None:
+        if self._direct_url is None and await self._leads_to_a_pooler():
+            self._shared.address = self._shared.address.pooled()
+            log.warning(
+                "PERDURE_DATABASE_URL leads to a pooler or proxy. If wake-ups do not pass it, work "
+                "starts up to a second late. Set PERDURE_DATABASE_DIRECT_URL to Postgres itself."
+            )
+        if self._shared.address.is_pooled:
+            # There each statement is planned anew, for its values and for the table as it is.
+            self._begin += "; SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+        self._pool = await self._new_pool(self._shared, 10)
+
+    async def close(self) -> None:
+        for pool in self._pools:
+            pool.terminate()
+        await self._engine.dispose()
+
+    async def watch(self) -> None:
+        """Replace sessions that have gone silent or were left read-only, until cancelled."""
+        await asyncio.gather(*(endpoint.watch() for endpoint in {self._shared, self._direct}))
+
+    async def require_writable(self) -> None:
+        """Raise Unavailable unless the database can take writes."""
+        with self.translating():
+            was_read_only = await self._shared.drop_read_only_sessions()
+        async with self.connection() as connection:
+            if was_read_only or await is_read_only(connection):
+                raise Unavailable("The database is read-only.")
+            if time.monotonic() - self._disk_full_at < DISK_FULL_SECONDS:
+                raise Unavailable("The database's disk is full.")
+            if time.monotonic() - self._disk_probed_at >= DISK_PROBE_SECONDS:
+                await _use_new_space(connection)
+                self._disk_probed_at = time.monotonic()
+
+    async def direct_pool(self, size: int, *, lazy_commits: bool = False) -> Pool:
+        """Connections of their own, past any pooler. Lazy commits do not wait for the disk."""
+        return await self._new_pool(self._direct, size, lazy_commits)
+
+    @property
+    def direct_address(self) -> DatabaseAddress:
+        return self._direct.address
+
+    async def direct_session(self) -> Session:
+        return await self._direct.connect()
+
+    @asynccontextmanager
+    async def connection(self, pool: Pool | None = None) -> AsyncIterator[Connection]:
+        with self.translating():
+            async with (pool or self._pool).acquire(timeout=STATEMENT_SECONDS) as connection:
+                try:
+                    yield connection
+                except TimeoutError:
+                    connection.terminate()  # or releasing it would wait on a frozen server again
+                    raise
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Connection]:
+        async with self.connection() as connection:
+            try:
+                await connection.execute(self._begin)
+                yield connection
+                await connection.execute("COMMIT")
+            except BaseException as error:
+                if not isinstance(error, TimeoutError):  # which ends the session
+                    await connection.execute("ROLLBACK")
+                raise
+
+    async def query(self, statement: Executable) -> Sequence[RowMapping]:
+        with self.translating():
+            async with self._engine.connect() as connection:
+                result = await connection.execute(statement)
+                return result.mappings().all() if result.returns_rows else []
+
+    async def retry_on_outage(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Call `work` until the database is available, taking the driver's errors for outages."""
+
+        async def attempt() -> T:
+            with self.translating():
+                return await work()
+
+        return await retry_on_outage(attempt)
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not _is_outage(error):
+                raise
+            if time.monotonic() - self.last_outage > 10:
+                log.warning("The database is unavailable: %s", str(error) or type(error).__name__)
+            self.last_outage = time.monotonic()
+            if isinstance(_driver_error(error), asyncpg.DiskFullError):
+                self._disk_full_at = self.last_outage
+                self._disk_probed_at = -math.inf
+            raise Unavailable("The database is unavailable. Try again shortly.") from error
+
+    async def _leads_to_a_pooler(self) -> bool:
+        session = await reach(self._url)
+        try:
+            return self._shared.address.is_pooled or await is_relayed(session)
+        finally:
+            await session.close()
+
+    async def _new_pool(self, endpoint: Endpoint, size: int, lazy_commits: bool = False) -> Pool:
+        pool = await asyncpg.create_pool(
+            connect=endpoint.connect,
+            min_size=0,
+            max_size=size,
+            init=None if endpoint.address.is_pooled else partial(_tune, lazy_commits),
+            reset=_keep,
+        )
+        self._pools.append(pool)
+        return pool
+
+
+async def _use_new_space(connection: Connection) -> None:
+    """Write a page of a new file, which a full disk refuses, and remove it."""
+    with suppress(asyncpg.InsufficientPrivilegeError):
+        await connection.execute("CREATE TEMPORARY TABLE probe ON COMMIT DROP AS SELECT 1")
+
+
+async def _tune(lazy_commits: bool, session: Session) -> None:
+    """Not as start-up parameters, which a pooler refuses even in session mode."""
+    settings = PLANNER
+    # A pooler that was taken for the direct URL could lend this session to a write's intent.
+    if lazy_commits and not await is_relayed(session):
+        settings = PLANNER | {"synchronous_commit": "off"}
+    await session.execute("; ".join(f"SET {name} = {value}" for name, value in settings.items()))
+
+
+async def _keep(connection: object) -> None:
+    """Nothing here changes a session, so releasing a connection needs no round trip."""
+
+
+def _driver_error(error: BaseException) -> BaseException:
+    """Give asyncpg's own error, where SQLAlchemy has wrapped one."""
+    if isinstance(error, exc.DBAPIError) and error.orig and error.orig.__cause__:
+        return error.orig.__cause__
+    return error
+
+
+def _is_outage(error: BaseException) -> bool:
+    if isinstance(error, exc.DBAPIError) and error.connection_invalidated:
+        return True
+    error = _driver_error(error)
+    if isinstance(error, asyncpg.InterfaceError):
+        return not isinstance(error, ValueError)  # a closed connection, and not a bad argument
+    return isinstance(error, OUTAGES)

@@ -1,0 +1,103 @@
+"""Bringing a database's schema up to this version, and refusing one that does not match."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import asyncpg
+from sqlalchemy import Connection, NullPool, text
+from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+
+import perdure
+from perdure.core.errors import StartupError
+from perdure.db.connecting import Session, reach
+
+OLDEST_POSTGRES = 15
+_LOCK = int.from_bytes(b"perdure")
+
+
+def migrations_folder() -> Path:
+    """Inside the package in a wheel; beside `app/` in a checkout."""
+    package = Path(perdure.__file__).parent
+    installed = package / "migrations"
+    return installed if installed.is_dir() else package.parent.parent / "migrations"
+
+
+def known_revisions() -> list[str]:
+    """From the files' names, since importing Alembic would slow every start."""
+    return sorted(path.name[:4] for path in (migrations_folder() / "versions").glob("[0-9]*.py"))
+
+
+async def is_current(url: str) -> bool:
+    """Raises StartupError if the database cannot be used at all."""
+    return await revision_of(url) == known_revisions()[-1]
+
+
+async def revision_of(url: str) -> str | None:
+    """None if it has no schema yet. Raises StartupError if it cannot be used at all."""
+    session = await reach(url)
+    try:
+        if (major := session.get_server_version().major) < OLDEST_POSTGRES:
+            raise StartupError(f"Postgres {major} is too old: use {OLDEST_POSTGRES} or newer.")
+        if (encoding := await session.fetchval("SHOW server_encoding")) != "UTF8":
+            raise StartupError(f"The database's encoding is {encoding}: create it with UTF8.")
+        revision: str | None = await session.fetchval("SELECT version_num FROM perdure_version")
+    except asyncpg.UndefinedTableError:
+        return None
+    finally:
+        await session.close()
+    if revision is not None and revision not in known_revisions():
+        raise StartupError(
+            f"The database's schema ({revision}) is newer than this Perdure. Upgrade Perdure."
+        )
+    return revision
+
+
+async def upgrade(url: str) -> bool:
+    """Whether there was anything to do. Safe to run twice at once."""
+    if await is_current(url):
+        return False
+    async with migrating(url, "The migration") as migration:
+        await migration.advance()
+    return True
+
+
+@dataclass(frozen=True)
+class Migration:
+    """One transaction, which no other migration runs beside."""
+
+    _connection: AsyncConnection
+    session: Session
+
+    async def advance(self, revision: str = "head") -> None:
+        await self._connection.run_sync(_run_alembic, revision)
+
+
+@asynccontextmanager
+async def migrating(url: str, what: str) -> AsyncIterator[Migration]:
+    session = await reach(url)
+
+    async def connect() -> Session:
+        return session
+
+    engine = create_async_engine("postgresql+asyncpg://", async_creator=connect, poolclass=NullPool)
+    try:
+        async with engine.begin() as connection:
+            await connection.execute(text(f"SELECT pg_advisory_xact_lock({_LOCK})"))
+            yield Migration(connection, session)
+    except StartupError:
+        raise
+    except Exception as error:
+        cause = str(getattr(error, "orig", error)).rpartition(">: ")[2]
+        raise StartupError(f"{what} failed, and nothing was changed: {cause}") from error
+    finally:
+        await engine.dispose()
+
+
+def _run_alembic(connection: Connection, revision: str) -> None:
+    from alembic import command, config
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(migrations_folder()).replace("%", "%%"))
+    command.upgrade(settings, revision)

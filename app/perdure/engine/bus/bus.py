@@ -1,0 +1,101 @@
+"""Telling readers that a log grew, and workers that an execution of theirs has news."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from perdure.core import codec
+from perdure.core.errors import Unavailable
+from perdure.core.events import LoggedEvent
+from perdure.db.database import Database
+from perdure.db.listener import Listener
+from perdure.engine.bus.feeds import Feeds
+
+if TYPE_CHECKING:
+    from perdure.engine.bus.redis import RedisLink
+
+log = logging.getLogger(__name__)
+
+CHANNEL = "perdure"
+PACE_SECONDS = 0.02
+"""The first notice goes at once; those that follow within this time share a message."""
+NOTICES_PER_MESSAGE = 150
+"""NOTIFY takes at most 8,000 bytes."""
+
+
+class Bus:
+    """Notices go by Redis when it is there and up, and otherwise by NOTIFY."""
+
+    def __init__(self, database: Database, listener: Listener, redis: "RedisLink | None") -> None:
+        self._database = database
+        self._redis = redis
+        self.feeds = Feeds(database)
+        self.on_poke: list[Callable[[str], None]] = []
+        self.on_publish: list[Callable[[str, list[LoggedEvent]], None]] = []
+        """Observers of what this process commits. Each must return at once."""
+        self._origin = os.urandom(8).hex()
+        self._outgoing: set[tuple[str, str]] = set()
+        self._wake = asyncio.Event()
+        listener.add(CHANNEL, self._receive)
+
+    def publish(self, execution_id: str, events: list[LoggedEvent]) -> None:
+        """Readers here get the events themselves; those elsewhere are told to look."""
+        self.feeds.push(execution_id, events)
+        self._announce("log", execution_id)
+        for observe in self.on_publish:
+            try:
+                observe(execution_id, events)
+            except Exception:  # the caller may be the log writer, which every execution needs
+                log.exception("An observer failed on execution %s", execution_id)
+
+    def announce_endings(self, ended: Mapping[str, list[LoggedEvent]]) -> None:
+        """Publish the last events of executions that were ended from outside, and stop them."""
+        for execution_id, events in ended.items():
+            self.publish(execution_id, events)
+            self.poke(execution_id)
+
+    def poke(self, execution_id: str) -> None:
+        """It has mail, or was taken from its worker."""
+        self._poke_here(execution_id)
+        self._announce("poke", execution_id)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.feeds.poll())
+            if self._redis:
+                tasks.create_task(self._redis.listen(CHANNEL, self._receive))
+            while True:
+                await self._wake.wait()
+                self._wake.clear()
+                notices = list(self._outgoing)
+                self._outgoing = set()
+                for start in range(0, len(notices), NOTICES_PER_MESSAGE):
+                    await self._send(notices[start : start + NOTICES_PER_MESSAGE])
+                await asyncio.sleep(PACE_SECONDS)
+
+    def _announce(self, kind: str, execution_id: str) -> None:
+        self._outgoing.add((kind, execution_id))
+        self._wake.set()
+
+    async def _send(self, notices: list[tuple[str, str]]) -> None:
+        message = codec.dumps([self._origin, notices])
+        if self._redis:
+            sent = await self._redis.attempt(lambda client: client.publish(CHANNEL, message))
+            if sent is not None:
+                return
+        with suppress(Unavailable):
+            async with self._database.connection() as connection:
+                await connection.execute("SELECT pg_notify($1, $2)", CHANNEL, message)
+
+    def _receive(self, message: str | bytes) -> None:
+        with suppress(ValueError, TypeError):  # anyone can write to a channel
+            origin, notices = codec.loads(message)
+            for kind, execution_id in notices if origin != self._origin else ():
+                (self._poke_here if kind == "poke" else self.feeds.refresh)(execution_id)
+
+    def _poke_here(self, execution_id: str) -> None:
+        for callback in self.on_poke:
+            callback(execution_id)

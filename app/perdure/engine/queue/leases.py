@@ -1,0 +1,70 @@
+"""Renewing the leases of a worker's jobs from a thread, which a busy event loop cannot hold up."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from uuid import UUID
+
+from perdure.db.connecting import DatabaseAddress, Session
+from perdure.db.endpoint import SILENCE_SECONDS, Endpoint
+from perdure.engine.queue.jobs import RENEW_LEASES_SQL
+
+RENEWALS_PER_LEASE = 4
+LONGEST_PAUSE = 0.5
+# A job that is locked is being acknowledged or taken over. The commit need not wait for the disk.
+
+
+class LeaseKeeper:
+    """Renews leases from its own thread, where it calls `held_jobs` and `is_alive`."""
+
+    def __init__(
+        self,
+        address: DatabaseAddress,
+        lease_seconds: float,
+        consumer_id: UUID,
+        held_jobs: Callable[[], Collection[int]],
+        is_alive: Callable[[], bool],
+    ) -> None:
+        self._endpoint = Endpoint(address)
+        self._interval = lease_seconds / RENEWALS_PER_LEASE
+        self._consumer_id = consumer_id
+        self._held_jobs = held_jobs
+        self._is_alive = is_alive
+        self._session: Session | None = None
+        self._is_stopped = False
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        threading.Thread(target=asyncio.run, args=[self._run()], name="leases", daemon=True).start()
+        try:
+            yield
+        finally:
+            self._is_stopped = True
+
+    async def _run(self) -> None:
+        due = 0.0
+        while not self._is_stopped:
+            if self._is_alive() and (now := time.monotonic()) >= due and await self._renew():
+                due = now + self._interval
+            await asyncio.sleep(min(self._interval / 4, LONGEST_PAUSE))
+        self._disconnect()
+
+    async def _renew(self) -> bool:
+        """Tell whether it succeeded. An idle worker connects too, while connections can be had."""
+        with suppress(Exception):  # the worker's other statements report the outage
+            if self._session is None or self._session.is_closed():
+                self._session = await self._endpoint.connect()
+            if jobs := self._held_jobs():
+                timeout = max(self._interval, SILENCE_SECONDS)
+                await self._session.execute(
+                    RENEW_LEASES_SQL, jobs, self._consumer_id, timeout=timeout
+                )
+            return True
+        self._disconnect()
+        return False
+
+    def _disconnect(self) -> None:
+        if self._session:
+            self._session.terminate()

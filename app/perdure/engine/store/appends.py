@@ -1,0 +1,131 @@
+"""One commit of one execution, and the statement that stores many of them at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from perdure.core.events import LoggedEvent
+from perdure.db.database import Connection
+from perdure.engine.queue import jobs
+from perdure.engine.store import executions, inbox, mailbox, outbox, snapshots, tenants
+from perdure.runtime.durable.journal import (
+    ClearTimer,
+    Fenced,
+    OpenItem,
+    SaveSnapshot,
+    SaveTask,
+    SetTimer,
+    StoreEffect,
+    TakeMessage,
+    WithdrawItem,
+)
+
+
+class RowUpdate(NamedTuple):
+    """The columns of `given` below, in order."""
+
+    id: str
+    job_id: int
+    version: int
+    """The one it follows."""
+    last_event_id: int
+    batch: str | None
+    usage: str
+    reserved: str
+    seconds: float
+    progress: bool
+    outcome: str | None
+    """With `ended_at`, it completes the execution."""
+    ended_at: datetime | None
+    tokens: int
+    """With `cost_usd`, what it has spent since the commit before."""
+    cost_usd: float
+
+
+@dataclass(frozen=True)
+class Append:
+    change: RowUpdate
+    events: list[LoggedEvent]
+    entries: list[tuple[str, str, str]]
+    """Name, kind and encoded value."""
+    effects: list[StoreEffect]
+    needs_transaction: bool
+
+
+_STORE = f"""
+WITH given AS (
+    SELECT * FROM unnest($1::text[], $2::bigint[], $3::int[], $4::int[], $5::text[], $6::text[],
+                         $7::text[], $8::float8[], $9::bool[], $10::text[], $11::timestamptz[],
+                         $12::bigint[], $13::float8[])
+    AS given (id, job_id, version, last_event_id, batch, usage, reserved, seconds, progress,
+              outcome, ended_at, tokens, cost_usd)
+), owned AS (
+    SELECT given.* FROM given, LATERAL (
+        SELECT FROM executions e
+        WHERE e.id = given.id AND e.job_id + 0 = given.job_id AND e.version = given.version
+        FOR UPDATE SKIP LOCKED
+    ) AS locked
+), moved AS (
+    UPDATE executions e SET
+        version = o.version + 1, last_event_id = o.last_event_id,
+        usage = o.usage, reserved = o.reserved, seconds = o.seconds,
+        strikes = CASE WHEN o.progress THEN 0 ELSE e.strikes END,
+        status = CASE WHEN o.outcome IS NULL THEN e.status ELSE 'completed' END,
+        job_id = CASE WHEN o.outcome IS NULL THEN e.job_id END,
+        claimed = o.outcome IS NULL, outcome = o.outcome, ended_at = o.ended_at
+    FROM owned o WHERE e.id = ANY($1) AND e.id = o.id
+    RETURNING e.id, e.tenant, o.last_event_id, o.batch, o.tokens, o.cost_usd
+), charged AS (
+    {tenants.charge_sql("moved")}
+), logged AS (
+    INSERT INTO events (execution_id, last_id, tenant, batch)
+    SELECT id, last_event_id, tenant, batch FROM moved WHERE batch IS NOT NULL
+), journaled AS (
+    INSERT INTO steps (execution_id, name, tenant, kind, value)
+    SELECT id, name, tenant, kind, value
+    FROM unnest($14::text[], $15::text[], $16::text[], $17::text[])
+        WITH ORDINALITY AS entry (id, name, kind, value, ordinal)
+    JOIN moved USING (id) ORDER BY ordinal
+)
+SELECT id FROM moved
+"""
+
+
+async def store_together(connection: Connection, appends: Sequence[Append]) -> set[str]:
+    """The ids of those stored. It waits for no lock, and skips a row that is locked or fenced."""
+    changes = zip(*(append.change for append in appends), strict=True)
+    entries = [(append.change.id, *entry) for append in appends for entry in append.entries]
+    rows = await connection.fetch(_STORE, *changes, *(list(zip(*entries, strict=True)) or [()] * 4))
+    return {row["id"] for row in rows}
+
+
+async def store_alone(connection: Connection, append: Append) -> None:
+    """In a transaction, with its effects. Safe to repeat. Raises Fenced."""
+    change = append.change
+    row = await executions.lock(connection, change.id)
+    if row is None:
+        raise Fenced
+    is_ours = row["job_id"] == change.job_id
+    has_ended_it = change.ended_at is not None and row["ended_at"] == change.ended_at
+    if (is_ours or has_ended_it) and row["version"] > change.version:
+        return  # an earlier try stored it, and its answer was lost
+    if not await store_together(connection, [append]):
+        raise Fenced  # or a failover has lost the commit that it follows, which is as final
+    await outbox.announce(connection, row, append.events)
+    for effect in append.effects:
+        match effect:
+            case OpenItem(item):
+                await inbox.insert(connection, row["tenant"], item)
+            case WithdrawItem(item):
+                await inbox.resolve(connection, item)
+            case SetTimer(topic, at):
+                await jobs.enqueue_timer(connection, change.id, topic, at)
+            case ClearTimer(topic):
+                await jobs.cancel_timer(connection, change.id, topic)
+            case SaveSnapshot(version, encoded):
+                await snapshots.save(connection, row["tenant"], change.id, version, encoded)
+            case SaveTask(encoded):
+                await executions.save_task(connection, change.id, encoded)
+    if taken := [effect.number for effect in append.effects if isinstance(effect, TakeMessage)]:
+        await mailbox.take(connection, change.id, taken)

@@ -1,0 +1,155 @@
+"""Ending an execution, whoever ends it and whatever it was in the middle of."""
+
+from perdure.core import clock, codec
+from perdure.core.events import (
+    ActionFinished,
+    Event,
+    InboxOpened,
+    InboxResolved,
+    LoggedEvent,
+    last_event,
+)
+from perdure.core.records import ActionRecord, Execution, InboxItem, Outcome, Status, Usage
+from perdure.core.redaction import redacted
+from perdure.db.database import Connection
+from perdure.engine.queue import jobs
+from perdure.engine.store import (
+    event_log,
+    executions,
+    inbox,
+    mailbox,
+    outbox,
+    sessions,
+    steps,
+    tenants,
+)
+from perdure.engine.store.executions import Row
+from perdure.runtime.agent import history
+from perdure.runtime.calls.unknown import as_unknown, decision_for
+from perdure.runtime.flows.snapshot import SIGNALS_TOPIC
+
+
+def as_ended(row: Row, status: Status, outcome: Outcome, usage: Usage, event_id: int) -> Execution:
+    ending: dict[str, object] = {
+        "status": status,
+        "usage": usage,
+        "last_event_id": event_id,
+        "ended_at": clock.now(),
+    }
+    ending |= {"waiting_on": [], "lifecycle": row["lifecycle"] and "closed"}
+    return executions.as_execution(row).model_copy(update=vars(outcome) | ending)
+
+
+async def lock(connection: Connection, execution: Row) -> Row | None:
+    """For one that may be ended, which frees its session."""
+    if execution["session"]:
+        await sessions.lock_existing(connection, execution["tenant"], execution["session"])
+    return await executions.lock(connection, execution["id"])
+
+
+async def end(
+    connection: Connection, row: Row, status: Status, outcome: Outcome
+) -> tuple[Execution, list[LoggedEvent]]:
+    """Under `lock`: fence the worker, close what is open, and write the last event."""
+    id = row["id"]
+    events = await _close_inbox(connection, id, status) + await _close_calls(connection, row)
+    if status != "completed":
+        outcome = outcome.model_copy(update={"text": await _text_so_far(connection, id)})
+    if row["task"] and not outcome.task:
+        outcome = outcome.model_copy(update={"task": executions.as_execution(row).task})
+    reserved = Usage(**codec.loads(row["reserved"]))
+    usage = Usage(**codec.loads(row["usage"])) + reserved
+    execution = as_ended(row, status, outcome, usage, row["last_event_id"] + len(events) + 1)
+    logged = event_log.number(id, row["last_event_id"], [*events, last_event(execution)])
+    await event_log.append(connection, id, logged)
+    await outbox.announce(connection, row, logged)
+    await tenants.charge(connection, row["tenant"], reserved)
+    await jobs.cancel_all_timers(connection, [id])
+    await connection.execute(
+        """UPDATE executions SET status = $2, outcome = $3, usage = $4, ended_at = $5,
+               reserved = '{}', job_id = NULL, claimed = false, held = false, waiting_on = NULL
+           WHERE id = $1""",
+        id,
+        status,
+        codec.dumps(outcome),
+        codec.dumps(usage),
+        execution.ended_at,
+    )
+    if row["session"]:
+        # Only the calls of the execution's own agent, and none of a step's or a card's.
+        records = await steps.action_records(connection, id, "turn/")
+        await sessions.end_turn(
+            connection, row, list(map(redacted, records)), history.answer_of(status, outcome)
+        )
+    return execution, logged
+
+
+async def _close_inbox(connection: Connection, execution_id: str, status: Status) -> list[Event]:
+    _, unread = await mailbox.fetch(connection, execution_id, 0)
+    if status == "cancelled":  # a flow's accepted signals go with its export
+        unread = [mail for mail in unread if mail.topic != SIGNALS_TOPIC]
+    await mailbox.take(connection, execution_id, [mail.number for mail in unread])
+    unannounced = {mail.topic for mail in unread}
+    events: list[Event] = []
+    for item in await inbox.of_execution(connection, execution_id):
+        if item.status == "pending" and item.retry_after is None:  # unknown outcomes stay open
+            item = item.model_copy(update={"status": "cancelled", "resolved_at": clock.now()})
+            await inbox.resolve(connection, item)
+        elif item.id not in unannounced:
+            continue
+        events.append(InboxResolved(step=item.step, item=item))
+    return events
+
+
+async def _close_calls(connection: Connection, row: Row) -> list[Event]:
+    events: list[Event] = []
+    for record in await steps.action_records(connection, row["id"]):
+        has_just_committed = record.status == "success" and record.ended_at is None
+        taken = await _taken(connection, row, record)
+        if has_just_committed or taken or record.status in ("running", "waiting"):
+            if record.status == "running" and record.effect == "write":
+                record = as_unknown(record, "The execution ended while the action ran.")
+            elif taken and taken.status == "answered":
+                record.status = "success"
+                record.result = taken.value
+            elif taken:
+                record = as_unknown(record, "The call was abandoned while a program had it.")
+                record.deadline = taken.claimed_until
+            elif not has_just_committed:
+                record.status = "cancelled"
+            record.ended_at = clock.now()
+            await steps.put_action_record(connection, row["tenant"], row["id"], record)
+            events.append(ActionFinished(step=record.step, record=record))
+        if record.status == "unknown" and record.effect == "write":
+            decision = decision_for(row["id"], record)
+            if await inbox.insert(connection, row["tenant"], decision):
+                events.append(InboxOpened(step=record.step, item=decision))
+    return events
+
+
+async def _taken(connection: Connection, row: Row, record: ActionRecord) -> InboxItem | None:
+    """The latest try of a `client` write, if a program took it and the record does not say so.
+
+    The record is `cancelled` if its branch ended before the execution did.
+    """
+    if record.effect != "write" or record.status not in ("waiting", "cancelled"):
+        return None
+    items = await inbox.of_execution(connection, row["id"])
+    tries = [item for item in items if (item.kind, item.step) == ("call", record.step)]
+    is_taken = tries and tries[-1].is_claimed_write and tries[-1].status != "denied"
+    return tries[-1] if is_taken else None
+
+
+async def _text_so_far(connection: Connection, execution_id: str) -> str | None:
+    """What a client shows: the latest answer step's deltas since its last reset."""
+    texts: dict[str, list[str]] = {}
+    step = ""
+    async for logged in event_log.read_all(connection, execution_id):
+        if logged.type in ("text.delta", "stream.reset"):
+            event = codec.loads(logged.data)
+            if event["answer"] and logged.type == "text.delta":
+                step = event["step"]
+                texts.setdefault(step, []).append(event["delta"])
+            elif event["answer"]:
+                texts.pop(event["step"], None)
+    return "".join(texts.get(step, ())) or None

@@ -1,0 +1,219 @@
+"""Storing new executions. Those that come together share one statement and one commit."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple, Protocol
+from uuid import UUID
+
+from perdure.core import codec
+from perdure.core.errors import Unavailable
+from perdure.core.events import LoggedEvent
+from perdure.core.records import Execution
+from perdure.db.database import Connection, Database
+from perdure.engine.queue import jobs
+from perdure.engine.store import admission, event_log
+from perdure.engine.store.executions import COLUMNS, Row
+
+START = "@start"
+"""The topic of the timer that ends a delay."""
+AT_ONCE = 32
+SHARED_CHARS = 64 << 10
+"""A longer plan goes by itself, so that others need not wait for it."""
+
+
+@dataclass(frozen=True)
+class NewExecution:
+    execution: Execution
+    tenant: str
+    key_id: str
+    plan: str
+    first_event: LoggedEvent
+    idempotency_key: str | None = None
+    request_hash: bytes | None = None
+    webhook: str | None = None
+
+
+class _Given(NamedTuple):
+    """The columns of `given` below, in order."""
+
+    id: str
+    tenant: str
+    key_id: str
+    agent: str | None
+    flow: str | None
+    lifecycle: str | None
+    session: str | None
+    workspace: str | None
+    idempotency_key: str | None
+    plan: str
+    metadata: str
+    task: str | None
+    webhook: str | None
+    agent_revision: int | None
+    flow_revision: int | None
+    request_hash: bytes | None
+    created_at: datetime
+    start_at: datetime | None
+    # The rest are not stored with it.
+    first_event: str
+    job_payload: bytes
+    is_ready: bool
+    taker: UUID | None
+
+
+_TYPES = [
+    *["text"] * 13,
+    "int",
+    "int",
+    "bytea",
+    "timestamptz",
+    "timestamptz",
+    "text",
+    "bytea",
+    "bool",
+    "uuid",
+]
+_STORED = ", ".join(_Given._fields[:-4])
+_ADMIT = f"""
+WITH given AS (
+    SELECT * FROM unnest({", ".join(f"${n}::{type}[]" for n, type in enumerate(_TYPES, 1))})
+    AS given ({", ".join(_Given._fields)})
+), verdicts AS MATERIALIZED (
+    SELECT name, held FROM (SELECT DISTINCT tenant AS name FROM given WHERE is_ready) AS tenants,
+        LATERAL ({admission.verdict_sql("name")}) AS verdict
+), judged AS (
+    SELECT given.*, held, (NOT held AND taker IS NOT NULL) IS TRUE AS is_taken
+    FROM given LEFT JOIN verdicts ON name = tenant AND is_ready
+), jobs (job_id, job_payload) AS (
+    {jobs.enqueue_run_sql("job_payload FROM judged WHERE NOT held", "taker")}
+), inserted AS (
+    INSERT INTO executions ({_STORED}, job_id, held, claimed, status, last_event_id)
+    SELECT {_STORED}, job_id, held IS TRUE, is_taken,
+        CASE WHEN is_taken THEN 'running' ELSE 'queued' END, 1
+    FROM judged LEFT JOIN jobs USING (job_payload)
+    ON CONFLICT (tenant, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
+    RETURNING {COLUMNS}
+), logged AS (
+    INSERT INTO events (execution_id, last_id, tenant, batch)
+    SELECT id, 1, tenant, first_event FROM given WHERE id = ANY(ARRAY(SELECT id FROM inserted))
+)
+SELECT * FROM inserted
+"""
+
+
+async def admit(connection: Connection, new: NewExecution) -> bool:
+    """Store a queued execution. False if another has its idempotency key.
+
+    The same statement gives it a job or holds it, unless it must wait for its session's turn or its
+    time, which takes a transaction. A job whose execution was not stored is stale, and harmless.
+    """
+    is_stored = bool(await _admit_together(connection, [new], None))
+    if is_stored and new.execution.start_at:
+        await jobs.enqueue_timer(connection, new.execution.id, START, new.execution.start_at)
+    return is_stored
+
+
+class LocalWorker(Protocol):
+    """A worker in this process. Claiming for it as they are stored spares executions the queue."""
+
+    def offer(self, count: int) -> UUID | None:
+        """Its consumer's id, if it would take so many now."""
+
+    def take(self, claimed: Row) -> None: ...
+
+
+class Intake:
+    """While one statement is on its way, the next fills up. Nothing waits for company."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.takers: list[LocalWorker] = []
+        self._waiting: list[tuple[NewExecution, asyncio.Future[bool | None]]] = []
+        self._sending: asyncio.Task[None] | None = None
+
+    async def admit(self, new: NewExecution) -> bool:
+        """As `admit`, for one that has neither a session nor a delay."""
+        if len(new.plan) <= SHARED_CHARS:
+            result: asyncio.Future[bool | None] = asyncio.get_running_loop().create_future()
+            self._waiting.append((new, result))
+            if self._sending is None or self._sending.done():
+                self._sending = asyncio.create_task(self._send())
+            if (is_stored := await result) is not None:
+                return is_stored
+        async with self._database.connection() as connection:
+            return await admit(connection, new)
+
+    async def finish(self) -> None:
+        """Until every offer made so far has been taken up or has failed."""
+        if self._sending:
+            await asyncio.wait([self._sending])
+
+    async def _send(self) -> None:
+        while batch := self._waiting[:AT_ONCE]:
+            del self._waiting[:AT_ONCE]
+            stored = None
+            outage = None
+            try:
+                stored = await self._store([new for new, _ in batch])
+            except Unavailable as error:  # which those behind would only meet one batch at a time
+                batch = batch + self._waiting
+                self._waiting = []
+                outage = error
+            except Exception:  # each tries again alone, so that only the offender fails
+                pass
+            for new, result in batch:
+                if outage and not result.done():
+                    result.set_exception(Unavailable(outage.message))
+                elif not result.done():
+                    result.set_result(None if stored is None else new.execution.id in stored)
+
+    async def _store(self, batch: Sequence[NewExecution]) -> dict[str, Row]:
+        async with self._database.connection() as connection:
+            offers = ((taker, id) for taker in self.takers if (id := taker.offer(len(batch))))
+            taker, consumer_id = next(offers, (None, None))
+            stored = await _admit_together(connection, batch, consumer_id)
+            for new in batch:
+                if taker and (row := stored.get(new.execution.id)) and row["claimed"]:
+                    taker.take({**row, "plan": new.plan})
+        return stored
+
+
+async def _admit_together(
+    connection: Connection, batch: Sequence[NewExecution], taker: UUID | None
+) -> dict[str, Row]:
+    # In the order of their keys, so that two statements never wait for each other.
+    ordered = sorted(batch, key=lambda new: (new.tenant, new.idempotency_key or ""))
+    rows = await connection.fetch(
+        _ADMIT, *zip(*(_given(new, taker) for new in ordered), strict=True)
+    )
+    return {row["id"]: dict(row) for row in rows}
+
+
+def _given(new: NewExecution, taker: UUID | None) -> _Given:
+    execution = new.execution
+    return _Given(
+        id=execution.id,
+        tenant=new.tenant,
+        key_id=new.key_id,
+        agent=execution.agent,
+        flow=execution.flow,
+        lifecycle=execution.lifecycle,
+        session=execution.session,
+        workspace=None if execution.workspace == execution.id else execution.workspace,
+        idempotency_key=new.idempotency_key,
+        plan=new.plan,
+        metadata=codec.dumps(execution.metadata),
+        task=codec.dumps(execution.task) if execution.task else None,
+        webhook=new.webhook,
+        agent_revision=execution.agent_revision,
+        flow_revision=execution.flow_revision,
+        request_hash=new.request_hash,
+        created_at=execution.created_at,
+        start_at=execution.start_at,
+        first_event=event_log.as_batch([new.first_event]),
+        job_payload=jobs.run_payload(execution.id),
+        is_ready=not (execution.session or execution.start_at),
+        taker=taker,
+    )

@@ -1,0 +1,144 @@
+"""Webhook deliveries, each stored by the commit that stores its event, and their secrets."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+
+from sqlalchemy import select
+
+from perdure.core import codec
+from perdure.core.events import LoggedEvent
+from perdure.core.ids import new_id
+from perdure.db.database import Connection, Database
+from perdure.engine.store.executions import Row
+from perdure.engine.store.tenant_tables import deliveries
+
+CHANNEL = "perdure_outbox"
+
+
+def wanted(execution: Row, events: Sequence[LoggedEvent]) -> list[LoggedEvent]:
+    if execution["webhook"] is None:
+        return []
+    types = codec.loads(execution["webhook"])["events"]
+    return [event for event in events if event.type in types]
+
+
+async def announce(connection: Connection, execution: Row, events: Sequence[LoggedEvent]) -> None:
+    """In the transaction that logs them."""
+    for event in wanted(execution, events):
+        await connection.execute(
+            f"""INSERT INTO deliveries
+                    (id, tenant, execution_id, event_id, event_type, url, due_at, created_at)
+                VALUES ($1, $2, $3, $4, $5, $6, now(), now())
+                RETURNING pg_notify('{CHANNEL}', '')""",
+            new_id("msg"),
+            execution["tenant"],
+            execution["id"],
+            event.id,
+            event.type,
+            codec.loads(execution["webhook"])["url"],
+        )
+
+
+async def owed(connection: Connection, execution_ids: Sequence[str]) -> set[str]:
+    """Those of the executions that have a delivery pending."""
+    sql = """SELECT execution_id FROM deliveries
+             WHERE execution_id = ANY($1::text[]) AND status || '' = 'pending'"""
+    return {row[0] for row in await connection.fetch(sql, execution_ids)}
+
+
+async def claim(
+    connection: Connection, most: int, but_not: Collection[str], lease_seconds: float
+) -> list[Row]:
+    """Those that are due, apart from these tenants'. They are due again when the lease ends."""
+    rows = await connection.fetch(
+        """UPDATE deliveries SET claims = claims + 1, due_at = now() + make_interval(secs => $3)
+           WHERE id = ANY(ARRAY(
+               SELECT id FROM deliveries WHERE due_at <= now() AND tenant <> ALL($2::text[])
+               ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED))
+           RETURNING *""",
+        most,
+        list(but_not),
+        lease_seconds,
+    )
+    return list(map(dict, rows))
+
+
+async def renew(connection: Connection, claimed: Row, lease_seconds: float) -> None:
+    await connection.execute(
+        """UPDATE deliveries SET due_at = now() + make_interval(secs => $3)
+           WHERE id = $1 AND claims = $2""",
+        claimed["id"],
+        claimed["claims"],
+        lease_seconds,
+    )
+
+
+async def settle(
+    connection: Connection, claimed: Row, status: str, attempts: str, pause: float | None
+) -> None:
+    """Does nothing if it has been claimed or redelivered since. So it is safe to repeat."""
+    await connection.execute(
+        """UPDATE deliveries SET status = $3, attempts = $4, claims = claims + 1,
+               failures = failures + ($3 <> 'delivered')::int,
+               due_at = now() + make_interval(secs => $5)
+           WHERE id = $1 AND claims = $2""",
+        claimed["id"],
+        claimed["claims"],
+        status,
+        attempts,
+        pause,
+    )
+
+
+async def start_over(connection: Connection, tenant: str, id: str) -> Row | None:
+    row = await connection.fetchrow(
+        f"""UPDATE deliveries
+            SET status = 'pending', due_at = now(), failures = 0, claims = claims + 1
+            WHERE id = $1 AND tenant = $2 RETURNING *, pg_notify('{CHANNEL}', '')""",
+        id,
+        tenant,
+    )
+    return dict(row) if row else None
+
+
+async def search(
+    database: Database,
+    tenant: str,
+    filters: Mapping[str, str | None],
+    before: str | None,
+    limit: int,
+) -> Sequence[Row]:
+    column = deliveries.c
+    statement = select(deliveries).where(column.tenant == tenant)
+    statement = statement.where(*(column[n] == value for n, value in filters.items() if value))
+    if before:
+        statement = statement.where(column.id < before)
+    return await database.query(statement.order_by(column.id.desc()).limit(limit))
+
+
+async def secrets(connection: Connection, tenant: str) -> list[str]:
+    """Sealed: the current one, then the one before it while that still signs."""
+    row = await connection.fetchrow(
+        """SELECT sealed, CASE WHEN previous_until > now() THEN previous END
+           FROM webhook_secrets WHERE tenant = $1""",
+        tenant,
+    )
+    return [sealed for sealed in row or () if sealed]
+
+
+async def add_first_secret(connection: Connection, tenant: str, sealed: str) -> None:
+    sql = "INSERT INTO webhook_secrets (tenant, sealed) VALUES ($1, $2) ON CONFLICT DO NOTHING"
+    await connection.execute(sql, tenant, sealed)
+
+
+async def replace_secret(
+    connection: Connection, tenant: str, sealed: str, overlap_until: datetime
+) -> None:
+    await connection.execute(
+        """INSERT INTO webhook_secrets AS kept (tenant, sealed) VALUES ($1, $2)
+           ON CONFLICT (tenant)
+           DO UPDATE SET sealed = $2, previous = kept.sealed, previous_until = $3""",
+        tenant,
+        sealed,
+        overlap_until,
+    )

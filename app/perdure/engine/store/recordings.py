@@ -1,0 +1,30 @@
+"""Reading an execution whole."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from perdure.core import codec
+from perdure.db.database import Connection, Database
+from perdure.engine.store import executions, snapshots, steps
+from perdure.runtime.durable.journal import JournalEntry
+from perdure.runtime.plan import Plan
+from perdure.runtime.recording.recording import Recording
+
+
+@asynccontextmanager
+async def at_one_moment(database: Database) -> AsyncIterator[Connection]:
+    """All reads see the same commits, and hold up no worker."""
+    async with database.transaction() as connection:
+        await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        yield connection
+
+
+async def read(connection: Connection, id: str) -> Recording:
+    plan = await executions.plan_of(connection, id)
+    base = await snapshots.base(connection, id)
+    rows = await steps.read_all(connection, id)
+    return Recording(
+        Plan.decode(plan),
+        [JournalEntry(row["name"], row["kind"], codec.loads(row["value"])) for row in rows],
+        codec.loads(base) if base else None,
+    )

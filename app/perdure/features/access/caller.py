@@ -1,0 +1,70 @@
+"""Who is calling, and what they may do."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from perdure.core.authority import Scope as Scope
+from perdure.core.errors import Forbidden
+from perdure.core.models import Name, StrictModel
+from perdure.runtime.workspace.names import StoreName
+
+Named = Literal["sessions", "workspaces"]
+DEFAULT_TENANT = "default"
+
+
+class Bounds(StrictModel):
+    """A key that lists agents or flows starts only those. Prefixes bound the names it may use."""
+
+    agents: list[Name] | None = Field(None, max_length=1000)
+    flows: list[Name] | None = Field(None, max_length=1000)
+    sessions: list[StoreName] | None = Field(None, max_length=100, description="Prefixes.")
+    workspaces: list[StoreName] | None = Field(None, max_length=100, description="Prefixes.")
+
+    @property
+    def apply(self) -> bool:
+        """To what it starts."""
+        return self.agents is not None or self.flows is not None
+
+    def prefixes(self, kind: Named) -> list[str]:
+        listed = self.sessions if kind == "sessions" else self.workspaces
+        return [""] if listed is None else listed
+
+    def allows(self, kind: Named, name: str) -> bool:
+        return name.startswith(tuple(self.prefixes(kind)))
+
+    def require(self, kind: Named, name: str | None) -> None:
+        if name is not None and not self.allows(kind, name):
+            listed = ", ".join(self.prefixes(kind)) or "none"
+            message = f"This key may use only {kind} whose names begin with one of: {listed}."
+            raise Forbidden(message, code="out_of_bounds")
+
+
+@dataclass(frozen=True)
+class Caller:
+    key_id: str
+    name: str
+    tenant: str
+    scopes: frozenset[str]
+    bounds: Bounds = Bounds()  # noqa: RUF009 (immutable)
+    traceparent: str | None = None
+    """Of the request in hand. What it starts joins that trace."""
+    roles: frozenset[str] = frozenset()
+    expires_at: datetime | None = None
+    is_revocable: bool = False
+    """True of a stored key, and of its browser tokens."""
+
+    def has(self, *any_of: Scope) -> bool:
+        return "admin" in self.scopes or not self.scopes.isdisjoint(any_of)
+
+    def require(self, *any_of: Scope) -> None:
+        if not self.has(*any_of):
+            wanted = " or ".join(repr(scope) for scope in any_of)
+            raise Forbidden(f"This key lacks the scope {wanted}.", code="missing_scope")
+
+    def tenant_for(self, named: str | None) -> str:
+        if named not in (None, self.tenant) and self.tenant != DEFAULT_TENANT:
+            raise Forbidden("Only an admin of the tenant 'default' may name another tenant.")
+        return named or self.tenant

@@ -1,0 +1,206 @@
+"""Telling who calls: by an API key, an operator's token, or a browser's for one execution."""
+
+import hashlib
+import hmac
+import secrets
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import AwareDatetime, Field, model_validator
+
+from perdure.core import clock, codec
+from perdure.core.authority import Roles
+from perdure.core.errors import NotFound, Unauthenticated
+from perdure.core.ids import derived_id, new_id
+from perdure.core.models import TEN_YEARS, Name, Seconds
+from perdure.core.records import Record
+from perdure.features.access import store
+from perdure.features.access.caller import DEFAULT_TENANT, Bounds, Caller, Scope
+from perdure.features.access.stream_guard import StreamGuard
+from perdure.features.audit import store as audit_store
+from perdure.services import Services
+
+if TYPE_CHECKING:
+    from perdure.features.access.oidc_operators import Operators
+
+REMEMBER_SECONDS = 2.0
+"""How long a revoked key may go on working in another process."""
+MAX_REMEMBERED = 50_000
+
+
+class KeyRequest(Bounds):
+    name: Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")]
+    scopes: list[Scope] = Field(min_length=1)
+    tenant: Name | None = None
+    roles: Roles = Field(default_factory=list, description="For approvals that require one.")
+    expires_in: Seconds | None = Field(None, description="In seconds.")
+    expires_at: AwareDatetime | None = None
+
+    @model_validator(mode="after")
+    def _expires_once_and_later(self) -> Self:
+        if self.expires_at and self.expires_in:
+            raise ValueError("give either expires_in or expires_at")
+        if self.expires_at and not clock.now() < self.expires_at < clock.after(TEN_YEARS):
+            raise ValueError("expires_at must lie within the next ten years")
+        return self
+
+    @model_validator(mode="after")
+    def _bounds_would_hold(self) -> Self:
+        is_bounded = any(getattr(self, name) is not None for name in Bounds.model_fields)
+        if is_bounded and {"admin", "define"} & set(self.scopes):
+            raise ValueError("a key with bounds cannot have admin or define, which would lift them")
+        return self
+
+
+class KeyInfo(Record):
+    id: str
+    name: str
+    tenant: str
+    scopes: list[Scope]
+    roles: list[str]
+    agents: list[str] | None = None
+    flows: list[str] | None = None
+    sessions: list[str] | None = None
+    workspaces: list[str] | None = None
+    created_at: datetime
+    expires_at: datetime | None
+
+
+class NewKey(KeyInfo):
+    key: str = Field(description="Shown this once.")
+
+
+class Token(Record):
+    token: str
+    expires_at: datetime
+
+
+class KeyService:
+    def __init__(self, services: Services, admin_key: str) -> None:
+        self._database = services.database
+        self._admin_digest = _digest(admin_key)
+        # Its id follows from the key, so changing the key ends its browser tokens.
+        admin_id = derived_id("key", self._admin_digest.hex())
+        self._admin = Caller(admin_id, "admin", DEFAULT_TENANT, frozenset({"admin"}))
+        self._remembered: dict[bytes, tuple[float, Caller]] = {}
+        self.holds = StreamGuard(services.database, services.settings.max_streams_per_key)
+        self.operators: Operators | None = None
+        if config := services.catalog.config.oidc:
+            from perdure.features.access import oidc_operators  # slow to import, and optional
+
+            self.operators = oidc_operators.Operators(config, services.catalog.outbound)
+
+    async def authenticate(self, key: str) -> Caller:
+        digest = _digest(key)
+        if hmac.compare_digest(digest, self._admin_digest):
+            return self._admin
+        if (known := self._remembered.get(digest)) and known[0] > time.monotonic():
+            return known[1]
+        self._remembered.pop(digest, None)
+        if self.operators and key.count(".") == 2:
+            caller = await self.operators.identify(key)
+        elif row := await store.find_key(self._database, "digest", digest):
+            caller = _as_caller(row)
+        else:
+            raise Unauthenticated("The API key is not valid.")
+        self._remember(digest, _unless_expired(caller))
+        return caller
+
+    async def create(self, caller: Caller, request: KeyRequest) -> NewKey:
+        key = f"pk_{secrets.token_urlsafe(32)}"
+        tenant = caller.tenant_for(request.tenant)
+        bounds = request.model_dump(include=set(Bounds.model_fields), exclude_none=True)
+        until = clock.after(request.expires_in) if request.expires_in else request.expires_at
+        told = {
+            "name": request.name,
+            "scopes": sorted(set(request.scopes)),
+            "roles": sorted(set(request.roles)),
+            "expires_at": until,
+        }
+        async with self._database.transaction() as connection:
+            row = await store.insert_key(
+                connection,
+                id=new_id("key"),
+                tenant=tenant,
+                digest=_digest(key),
+                bounds=codec.dumps(bounds) if bounds else None,
+                **told,
+            )
+            await audit_store.record(connection, tenant, caller, "key.created", row["id"], **told)
+        return NewKey(key=key, **vars(_info(row)))
+
+    async def search(
+        self, caller: Caller, tenant: str | None, after: str, limit: int
+    ) -> list[KeyInfo]:
+        rows = await store.list_keys(self._database, caller.tenant_for(tenant), after, limit)
+        return [_info(row) for row in rows]
+
+    async def revoke(self, caller: Caller, id: str) -> KeyInfo:
+        row = await store.find_key(self._database, "id", id)
+        if row is None or caller.tenant not in (row["tenant"], DEFAULT_TENANT):
+            raise NotFound(f"There is no key {id}.")
+        async with self._database.transaction() as connection:
+            if await store.revoke_key(connection, id):
+                tenant = row["tenant"]
+                name = row["name"]
+                await audit_store.record(connection, tenant, caller, "key.revoked", id, name=name)
+        self._remembered.pop(row["digest"], None)
+        return _info(row)
+
+    async def issue_token(self, caller: Caller, execution_id: str, seconds: float) -> Token:
+        token = f"pt_{secrets.token_urlsafe(32)}"
+        until = clock.after(seconds)
+        until = min(until, caller.expires_at or until)
+        await store.insert_token(
+            self._database, _digest(token), caller.tenant, execution_id, caller.key_id, until
+        )
+        return Token(token=token, expires_at=until)
+
+    async def authenticate_browser(self, token: str, execution_id: str) -> Caller:
+        """It has no scope, and stands for the key that made the token."""
+        row = await store.find_token(self._database, _digest(token))
+        if row and row["execution_id"] == execution_id:
+            id = row["key_id"]
+            until = row["expires_at"]
+            is_stored = id.startswith("key_") and id != self._admin.key_id
+            if not is_stored or await store.unrevoked_among(self._database, [id]):
+                return Caller(
+                    id, "", row["tenant"], frozenset(), expires_at=until, is_revocable=is_stored
+                )
+        raise Unauthenticated("The token has expired, or is not for this execution.")
+
+    def _remember(self, digest: bytes, caller: Caller) -> None:
+        if len(self._remembered) >= MAX_REMEMBERED:  # operators' tokens come and go
+            self._remembered.clear()
+        left = clock.seconds_until(caller.expires_at) if caller.expires_at else REMEMBER_SECONDS
+        self._remembered[digest] = time.monotonic() + min(left, REMEMBER_SECONDS), caller
+
+
+def _as_caller(row: Mapping[Any, Any]) -> Caller:
+    return Caller(
+        key_id=row["id"],
+        name=row["name"],
+        tenant=row["tenant"],
+        scopes=frozenset(row["scopes"]),
+        bounds=Bounds(**codec.loads(row["bounds"] or "{}")),
+        roles=frozenset(row["roles"]),
+        expires_at=row["expires_at"],
+        is_revocable=True,
+    )
+
+
+def _unless_expired(caller: Caller) -> Caller:
+    if caller.expires_at and caller.expires_at <= clock.now():
+        raise Unauthenticated(f"The key or token expired at {caller.expires_at:%F %TZ}.")
+    return caller
+
+
+def _digest(secret: str) -> bytes:
+    """No salt or stretching: what Perdure issues has 256 random bits."""
+    return hashlib.sha256(secret.encode(errors="surrogatepass")).digest()
+
+
+def _info(row: Mapping[Any, Any]) -> KeyInfo:
+    return KeyInfo.model_validate(dict(row) | codec.loads(row["bounds"] or "{}"))

@@ -1,0 +1,80 @@
+"""Streams and long waits, which outlive the check of their key and must end when it dies."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+from perdure.core import clock
+from perdure.core.errors import Throttled, Unauthenticated, Unavailable
+from perdure.db.database import Database
+from perdure.features.access import store
+from perdure.features.access.caller import Caller
+
+POLL_SECONDS = 1.0
+RETRY_SECONDS = 5
+
+
+class StreamGuard:
+    """Those of one process. One query a second watches all their keys."""
+
+    def __init__(self, database: Database, max_streams_per_key: int) -> None:
+        self._database = database
+        self._max_streams = max_streams_per_key
+        self._streams = Counter[str]()
+        self._held: dict[asyncio.Timeout, Caller] = {}
+        self._watching: asyncio.Task[None] | None = None
+
+    @contextmanager
+    def stream_slot(self, caller: Caller) -> Iterator[None]:
+        if self._streams[caller.key_id] >= self._max_streams:
+            message = f"This key has {self._max_streams} streams open, which is the limit."
+            raise Throttled(message, retry_after=RETRY_SECONDS, code="too_many_streams")
+        self._streams[caller.key_id] += 1
+        try:
+            yield
+        finally:
+            self._streams[caller.key_id] -= 1
+            if not self._streams[caller.key_id]:
+                del self._streams[caller.key_id]
+
+    @asynccontextmanager
+    async def while_valid(self, caller: Caller) -> AsyncIterator[None]:
+        """Cancels its body and raises Unauthenticated when the key expires or is revoked."""
+        if self._watching is None or self._watching.done():
+            self._watching = asyncio.create_task(self._watch())
+        try:
+            async with asyncio.timeout(None) as hold:
+                self._held[hold] = caller
+                try:
+                    yield
+                finally:
+                    del self._held[hold]
+        except TimeoutError:
+            if not hold.expired():
+                raise
+            message = "The key has expired or been revoked. What it started goes on."
+            raise Unauthenticated(message) from None
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            if not self._held:
+                return
+            self._end_expired()
+            with suppress(Unavailable):
+                await self._end_revoked()
+
+    def _end_expired(self) -> None:
+        now = clock.now()
+        self._end(lambda caller: caller.expires_at is not None and caller.expires_at <= now)
+
+    async def _end_revoked(self) -> None:
+        if ids := {caller.key_id for caller in self._held.values() if caller.is_revocable}:
+            revoked = ids - await store.unrevoked_among(self._database, ids)
+            self._end(lambda caller: caller.key_id in revoked)
+
+    def _end(self, is_dead: Callable[[Caller], bool]) -> None:
+        for hold, caller in self._held.items():
+            if is_dead(caller) and not hold.expired():
+                hold.reschedule(0)

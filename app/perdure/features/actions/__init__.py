@@ -1,0 +1,1 @@
+"""Actions that a tenant defines over the API."""

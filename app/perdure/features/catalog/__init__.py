@@ -1,0 +1,1 @@
+"""The models, actions, agents and flows that the configuration and its plugins define."""

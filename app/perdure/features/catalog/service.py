@@ -1,0 +1,149 @@
+"""The models, actions, agents and flows that the configuration and its plugins offer."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.config.models import ModelConfig, Shared
+from perdure.config.schema import AgentConfig, Config, FlowConfig
+from perdure.config.settings import Settings
+from perdure.core.errors import ModelFailed, StartupError
+from perdure.core.models import read_as
+from perdure.features.catalog.models import Models
+from perdure.features.skills.configured import ConfiguredSource
+from perdure.features.workspaces.service.embedding import RetrievalModels
+from perdure.integrations.outbound.downloads import download
+from perdure.integrations.outbound.egress import Egress
+from perdure.integrations.outbound.http import Outbound
+from perdure.integrations.providers.counters import Counters
+from perdure.integrations.readers.readers import FileReaders
+from perdure.integrations.tools.mcp.server import McpServer
+from perdure.integrations.tools.pool import ResourcePool
+from perdure.integrations.tools.toolbox import ConfiguredTools
+from perdure.plugins import load_plugins
+from perdure.runtime.actions.action import Action, ActionSpec, ResourceUnavailable
+from perdure.runtime.actions.context import ActionContext
+from perdure.runtime.actions.handlers import Handler
+from perdure.runtime.actions.names import SEPARATOR, server_of
+from perdure.runtime.actions.policy import Policy, PolicyHook
+from perdure.runtime.context import Download
+from perdure.runtime.models.model import Model
+from perdure.runtime.output.contract import Validator
+from perdure.runtime.tasks.effort import EFFORTS, Effort
+
+
+class Catalog:
+    def __init__(self, config: Config, folder: Path, settings: Settings, counters: Counters):
+        """`folder` is the configuration's. Raises StartupError."""
+        self.config = config
+        self.outbound = (outbound := Outbound())
+        self._plugins = plugins = load_plugins(config.plugins, folder)
+        self.event_hooks = plugins.event_hooks
+        self.counters = counters
+        self.egress = Egress(config.egress.allow, outbound)
+        self.models = Models(config, folder, settings, outbound, counters, plugins.providers)
+        self.retrieval = RetrievalModels(
+            config.retrieval, plugins, outbound, folder, settings.cache_dir
+        )
+        self.readers = FileReaders(plugins.readers)
+        self.exporters = plugins.exporters
+        self.toolbox = ConfiguredTools(
+            config, folder, outbound, self.egress, self.readers, plugins.search_engines
+        )
+        self.toolbox.add(Shared(), plugins.actions)
+        self.skills = config.skills
+        self.cors = config.cors
+        self.skill_sources = [ConfiguredSource(each, folder) for each in config.skills.sources]
+        if twice := sorted(config.flows.keys() & plugins.flows.keys()):
+            raise StartupError(f"flows.{twice[0]}: a plugin defines this flow too.")
+        built = {name: read_as(FlowConfig, flow.written()) for name, flow in plugins.flows.items()}
+        self.flows = config.flows | built
+        self._offers: dict[str, TenantConfig] = {}
+
+    def offer(self, tenant: str) -> "TenantConfig":
+        if tenant not in self._offers:
+            config = self.config
+            toolbox = self.toolbox
+            servers = {n: each for n, each in toolbox.servers.items() if each.config.serves(tenant)}
+            self._offers[tenant] = TenantConfig(
+                default_model=config.default_model,
+                profiles={alias: m for alias, m in config.models.items() if m.serves(tenant)},
+                all_models=self.models.by_alias,
+                actions=TenantActions(toolbox.actions_for(tenant), servers),
+                agents={n: agent for n, agent in config.agents.items() if agent.serves(tenant)},
+                flows={name: flow for name, flow in self.flows.items() if flow.serves(tenant)},
+                handlers=self._plugins.handlers,
+                validators=self._plugins.validators,
+                policy=[rule for rule in config.policy if rule.serves(tenant)],
+                hooks=list(self._plugins.policies.values()),
+                efforts=EFFORTS | self._plugins.efforts,
+                egress=self.egress,
+                pool=toolbox.pool,
+            )
+        return self._offers[tenant]
+
+    async def close(self) -> None:
+        await self.toolbox.pool.close()
+        await self.models.close()
+        await self.outbound.close()
+
+
+@dataclass(frozen=True)
+class TenantActions(Mapping[str, Action]):
+    """It takes any tool of an MCP server to exist, since only the server knows better."""
+
+    named: Mapping[str, Action]
+    servers: Mapping[str, McpServer]
+
+    def __getitem__(self, name: str) -> Action:
+        server = self.servers.get(server_of(name)) if SEPARATOR in name else None
+        return server.action(name) if server else self.named[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.named)
+
+    def __len__(self) -> int:
+        return len(self.named)
+
+
+@dataclass(frozen=True)
+class TenantConfig:
+    """The part of the catalog that one tenant may use. It is the runtime's TenantCatalog."""
+
+    default_model: str | None
+    profiles: Mapping[str, ModelConfig]
+    all_models: Mapping[str, Model]
+    actions: TenantActions
+    agents: Mapping[str, AgentConfig]
+    flows: Mapping[str, FlowConfig]
+    handlers: Mapping[str, Handler]
+    validators: Mapping[str, Validator]
+    policy: Policy
+    hooks: Sequence[PolicyHook]
+    efforts: Mapping[str, Effort]
+    egress: Egress
+    pool: ResourcePool
+
+    async def tools(self, server: str, action_context: ActionContext) -> Mapping[str, ActionSpec]:
+        if (found := self.actions.servers.get(server)) is None:
+            raise ResourceUnavailable(f"The MCP server {server} is gone.", "Configure it again.")
+        return found.specs(await self.pool.ready(found, action_context))
+
+    async def fetch(self, url: str) -> Download:
+        return await download(self.egress, url)
+
+    def action(self, name: str) -> Action | None:
+        return self.actions.get(name)
+
+    def models(self, alias: str | None) -> Sequence[Model]:
+        return [self.all_models[name] for name in self.chain(alias)]
+
+    def chain(self, alias: str | None) -> list[str]:
+        """An alias and its fallbacks, theirs included, each once."""
+        if alias is None or alias not in self.profiles:
+            raise ModelFailed(f"The model {alias!r} is no longer configured.")
+        chain = [alias]
+        for name in chain:
+            others = self.profiles[name].fallback
+            chain += [o for o in dict.fromkeys(others) if o in self.profiles and o not in chain]
+        return chain

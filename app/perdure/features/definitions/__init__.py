@@ -1,0 +1,1 @@
+"""Stored agents and flows, and their revisions."""

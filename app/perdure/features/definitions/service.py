@@ -1,0 +1,120 @@
+"""Named definitions: those of the configuration, and those that a tenant stored."""
+
+import re
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import Conflict, Invalid, NotFound, unknown
+from perdure.core.models import NAME_PATTERN, StrictModel
+from perdure.core.records import Record, Warnings
+from perdure.db.database import Database
+from perdure.features.access.caller import Caller
+from perdure.features.definitions.store import DefinitionStore
+from perdure.integrations.tools.secrets import origin_only
+
+_REFERENCE = re.compile(rf"({NAME_PATTERN[1:-1]})(?:@([0-9]{{1,9}}))?")
+
+
+class Definition(Record):
+    name: str
+    revision: int | None = Field(None, description="Null for one that the configuration defines.")
+    source: Literal["built_in", "configuration", "api"]
+    definition: dict[str, Json]
+    created_at: datetime | None = None
+    retired_at: datetime | None = None
+    warnings: Warnings = Field(default_factory=list, description="Only in the reply to a PUT.")
+
+
+class DefinitionService:
+    """Of one kind, such as agents."""
+
+    def __init__(
+        self, database: Database, kind: str, configured: Callable[[str], Mapping[str, StrictModel]]
+    ) -> None:
+        self._database = database
+        self._kind = kind
+        self._configured = configured
+
+    async def put(self, caller: Caller, name: str, definition: StrictModel) -> Definition:
+        self._require_changeable(caller.tenant, name)
+        body = codec.dumps(definition.written())
+        return _stored(await self._shelf(caller.tenant).put(name, body, caller))
+
+    async def get(self, tenant: str, reference: str) -> Definition:
+        """By `name` or `name@revision`. A retired one can still be read by its revision."""
+        found = await self._find(tenant, reference)
+        if found is None or (found.retired_at and "@" not in reference):
+            raise NotFound(f"There is no {self._kind} {reference!r}.")
+        return _shown(found)
+
+    async def resolve(self, tenant: str, reference: str) -> Definition:
+        """For a new execution."""
+        found = await self._find(tenant, reference)
+        if found is None:
+            known = [definition.name for definition in await self.search(tenant, "", 500)]
+            raise Invalid(unknown(self._kind, reference, known), code=f"unknown_{self._kind}")
+        if found.retired_at:
+            raise Invalid(
+                f"The {self._kind} {reference!r} is retired.", code=f"retired_{self._kind}"
+            )
+        return found
+
+    async def search(self, tenant: str, after: str, limit: int) -> list[Definition]:
+        found = {
+            row["name"]: _stored(row) for row in await self._shelf(tenant).latest(after, limit)
+        }
+        for name, definition in self._configured(tenant).items():
+            if name > after:
+                found[name] = _shown(_configured(name, definition))
+        return [found[name] for name in sorted(found)[:limit]]
+
+    async def retire(self, caller: Caller, name: str) -> Definition:
+        """Executions that have pinned it go on. Repeating it is harmless."""
+        self._require_changeable(tenant := caller.tenant, name)
+        await self._shelf(tenant).retire(name, caller)
+        if (row := await self._shelf(tenant).find(name)) is None:
+            raise NotFound(f"There is no {self._kind} {name!r}.")
+        return _stored(row)
+
+    async def _find(self, tenant: str, reference: str) -> Definition | None:
+        if (match := _REFERENCE.fullmatch(reference)) is None:
+            return None
+        name = match[1]
+        revision = int(match[2]) if match[2] else None
+        if revision is None and (configured := self._configured(tenant).get(name)):
+            return _configured(name, configured)
+        row = await self._shelf(tenant).find(name, revision)
+        return _stored(row) if row else None
+
+    def _require_changeable(self, tenant: str, name: str) -> None:
+        if name in self._configured(tenant):
+            raise Conflict(
+                f"The configuration defines the {self._kind} {name!r}; change it there.",
+                code="defined_in_configuration",
+            )
+
+    def _shelf(self, tenant: str) -> DefinitionStore:
+        return DefinitionStore(self._database, tenant, self._kind)
+
+
+def _configured(name: str, definition: StrictModel) -> Definition:
+    written = definition.written()
+    written.pop("tenants", None)
+    return Definition(name=name, source="configuration", definition=written)
+
+
+def _shown(found: Definition) -> Definition:
+    """Hide a configured webhook's URL, which is the operator's and may hold a credential."""
+    if found.source != "configuration" or not (webhook := found.definition.get("webhook")):
+        return found
+    hidden = {"webhook": webhook | {"url": origin_only(webhook["url"])}}
+    return found.model_copy(update={"definition": found.definition | hidden})
+
+
+def _stored(row: Mapping[Any, Any]) -> Definition:
+    return Definition(source="api", definition=codec.loads(row["body"]), **row)

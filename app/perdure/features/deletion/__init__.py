@@ -1,0 +1,1 @@
+"""Deleting executions, sessions and tenants, on request or past their age."""

@@ -1,0 +1,169 @@
+"""Deleting for good. The tables come from the schema, so that a new one cannot be forgotten."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from functools import cache
+
+from sqlalchemy import Table
+
+from perdure.core import codec
+from perdure.core.ids import id_at
+from perdure.db.database import Connection
+from perdure.db.tables import load_schema
+from perdure.engine.queue import jobs
+from perdure.engine.store import sessions
+from perdure.engine.store.executions import COLUMNS, Row
+from perdure.features.deletion.tables import OF_WORK
+from perdure.features.workspaces import tables as workspace_tables
+
+ROWS_AT_ONCE = 2000
+_OF_WORKSPACES = {each.name for each in vars(workspace_tables).values() if isinstance(each, Table)}
+"""A workspace's job empties these, because it must reach the vector store too."""
+
+
+@cache
+def tables_with(column: str) -> list[str]:
+    known = load_schema().tables
+    return [name for name in known if column in known[name].c and name not in _OF_WORKSPACES]
+
+
+async def lock(connection: Connection, ids: Sequence[str], *, wait: bool = True) -> list[Row]:
+    sql = f"""SELECT {COLUMNS} FROM executions WHERE id = ANY($1::text[])
+              ORDER BY id FOR UPDATE {"" if wait else "SKIP LOCKED"}"""
+    return list(map(dict, await connection.fetch(sql, ids)))
+
+
+async def undecided(connection: Connection, ids: Sequence[str]) -> set[str]:
+    """Those with an inbox item that is still open. After an ending, it is an unknown outcome."""
+    sql = """SELECT execution_id FROM inbox
+             WHERE execution_id = ANY($1::text[]) AND status || '' = 'pending'"""
+    return {row[0] for row in await connection.fetch(sql, ids)}
+
+
+async def pinned(connection: Connection, ids: Sequence[str]) -> set[str]:
+    """Those that are pinned, or that have a pinned call or a pin in their private workspace."""
+    rows = await connection.fetch(
+        """WITH calls AS MATERIALIZED (
+               SELECT tenant, pin FROM pins
+               WHERE target > 'action_call:' AND target < 'action_call;')
+           SELECT id FROM executions e WHERE id = ANY($1::text[]) AND (
+               EXISTS (SELECT FROM pins WHERE target = 'execution:' || e.id AND tenant = e.tenant)
+               OR EXISTS (SELECT FROM calls WHERE tenant = e.tenant AND strpos(pin, e.id) > 0)
+               OR EXISTS (SELECT FROM pins WHERE workspace = (
+                   SELECT id FROM workspaces WHERE tenant = e.tenant AND name = e.id)))""",
+        ids,
+    )
+    return {row[0] for row in rows}
+
+
+async def erase(connection: Connection, ids: Sequence[str], sparing: Sequence[str] = ()) -> None:
+    """Under their locks, once they have ended. `sparing` names tables."""
+    await jobs.cancel_all_timers(connection, ids)
+    await _unlink(connection, ids)
+    if "turns" not in sparing:
+        await sessions.forget_summaries(connection, ids)
+    for table in tables_with("execution_id"):
+        if table not in sparing:
+            sql = f"DELETE FROM {table} WHERE execution_id = ANY($1::text[])"
+            await connection.execute(sql, ids)
+    await connection.execute("DELETE FROM executions WHERE id = ANY($1::text[])", ids)
+
+
+async def _unlink(connection: Connection, ids: Sequence[str]) -> None:
+    """A fork's kept calls have its original's ids, so a link must name the execution too."""
+    source = OF_WORK.format("source")
+    target = OF_WORK.format("target")
+    await connection.execute(
+        f"""WITH handles AS (
+                SELECT 'execution:' || id AS handle, id FROM unnest($1::text[]) AS id
+                UNION SELECT 'action_call:' || split_part(left(value, 100), '"', 4), execution_id
+                FROM steps WHERE execution_id = ANY($1) AND kind IN ('action', 'action_note'))
+            DELETE FROM links WHERE ctid = ANY(ARRAY(
+                SELECT found.ctid FROM handles, LATERAL (
+                    SELECT ctid, link FROM links WHERE source = handle AND {source}
+                    UNION ALL
+                    SELECT ctid, link FROM links WHERE target = handle AND {target}
+                ) AS found WHERE strpos(link, id) > 0))""",
+        ids,
+    )
+
+
+async def extractions_of(connection: Connection, execution: Row) -> list[str]:
+    """Of memories. Each holds the question and the answer, and was made as its turn ended."""
+    if not (execution["session"] or execution["workspace"]) or execution["status"] != "completed":
+        return []
+    ended = execution["ended_at"]
+    leeway = timedelta(minutes=10)
+    rows = await connection.fetch(
+        """SELECT id FROM executions WHERE tenant = $1 AND id > $2 AND id < $3 AND metadata = $4
+               AND key_id = $5""",
+        execution["tenant"],
+        max(execution["id"], id_at("ex", ended - timedelta(hours=1))),
+        id_at("ex", ended + leeway),
+        codec.dumps({"memory_of": execution["id"]}),
+        execution["key_id"],
+    )
+    return [row[0] for row in rows]
+
+
+async def ids_of(connection: Connection, tenant: str, session: str | None, limit: int) -> list[str]:
+    """Newest first, so that cancelling one gives no later turn its job."""
+    only = "AND session = $3" if session else "AND $3::text IS NULL"
+    sql = f"SELECT id FROM executions WHERE tenant = $1 {only} ORDER BY id DESC LIMIT $2"
+    return [row[0] for row in await connection.fetch(sql, tenant, limit, session)]
+
+
+async def older(connection: Connection, cutoff: datetime, after: str, limit: int) -> list[Row]:
+    """The next that began before the cutoff, and whether each also ended before it."""
+    sql = """SELECT id, last_event_id, ended_at < $1 AS is_past FROM executions
+             WHERE id > $2 AND id < $3 ORDER BY id LIMIT $4"""
+    return list(map(dict, await connection.fetch(sql, cutoff, after, id_at("ex", cutoff), limit)))
+
+
+async def idle_sessions(
+    connection: Connection, cutoff: datetime, after: tuple[str, str], limit: int
+) -> list[Row]:
+    """The next sessions, and whether each has begun no turn since the cutoff."""
+    sql = """SELECT tenant, name, updated_at < $1 AS is_past FROM sessions
+             WHERE (tenant, name) > ($2, $3) ORDER BY tenant, name LIMIT $4"""
+    return list(map(dict, await connection.fetch(sql, cutoff, *after, limit)))
+
+
+async def prune_audit(connection: Connection, cutoff: datetime) -> bool:
+    """Whether there may be more. It skips from tenant to tenant along the primary key."""
+    status = await connection.execute(
+        f"""WITH RECURSIVE tenants AS (
+                SELECT min(tenant) AS name FROM audit_log
+                UNION ALL SELECT (SELECT min(tenant) FROM audit_log WHERE tenant > name)
+                FROM tenants WHERE name IS NOT NULL)
+            DELETE FROM audit_log WHERE ctid = ANY(ARRAY(
+                SELECT old.ctid FROM tenants, LATERAL (
+                    SELECT ctid FROM audit_log WHERE tenant = name AND id < $1
+                    LIMIT {ROWS_AT_ONCE} FOR UPDATE SKIP LOCKED) AS old LIMIT {ROWS_AT_ONCE}))""",
+        id_at("au", cutoff),
+    )
+    return status == f"DELETE {ROWS_AT_ONCE}"
+
+
+async def prune_late_results(connection: Connection) -> None:
+    """A fenced worker may attach one after its execution was deleted."""
+    await connection.execute(
+        """DELETE FROM late_results l
+           WHERE NOT EXISTS (SELECT FROM executions WHERE id = l.execution_id OFFSET 0)"""
+    )
+
+
+async def shut_out(connection: Connection, tenant: str) -> bool:
+    """Nothing new starts in its name. Whether it had keys."""
+    await connection.execute("DELETE FROM schedules WHERE tenant = $1", tenant)
+    return await connection.execute("DELETE FROM api_keys WHERE tenant = $1", tenant) != "DELETE 0"
+
+
+async def erase_some_of(connection: Connection, tenant: str, table: str) -> int:
+    """Gives how many rows it deleted."""
+    status = await connection.execute(
+        f"""DELETE FROM {table} WHERE ctid = ANY(ARRAY(
+                SELECT ctid FROM {table} WHERE tenant = $1 LIMIT {ROWS_AT_ONCE}))""",
+        tenant,
+    )
+    return int(status.removeprefix("DELETE "))

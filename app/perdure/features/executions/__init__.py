@@ -1,0 +1,4 @@
+"""Starting, following and cancelling executions.
+
+A request goes from `api.py` through `service.py` and `planning.py` to `launch.py`.
+"""

@@ -1,0 +1,120 @@
+"""What a key with bounds may ask for. Each check raises Forbidden."""
+
+from collections.abc import Collection, Mapping
+
+from perdure.core.errors import Forbidden
+from perdure.features.access.caller import Bounds
+from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.flows.options import AgentCall
+from perdure.runtime.plan import Plan
+from perdure.runtime.request import AgentDefinition, ExecutionRequest, ExecutionSpec
+
+ALWAYS_SETTABLE = frozenset(
+    {
+        "input",
+        "info",
+        "attachments",
+        "metadata",
+        "session",
+        "workspace",
+        "start_at",
+        "start_in",
+        "actions",
+        "skills",
+        "limits",
+    }
+)
+"""The last three can only narrow."""
+
+
+def require_listed(bounds: Bounds, request: ExecutionRequest) -> None:
+    """Refuse an agent or a flow that the key does not list."""
+    if not bounds.apply:
+        return
+    if request.agent is not None:
+        is_listed = request.agent.partition("@")[0] in (bounds.agents or ())
+    else:
+        is_listed = isinstance(request.flow, str) and request.flow.partition("@")[0] in (
+            bounds.flows or ()
+        )
+    if not is_listed:
+        names = ", ".join([*(bounds.agents or ()), *(bounds.flows or ())]) or "none"
+        raise _out_of_bounds(f"This key may start only these agents and flows: {names}.")
+
+
+def require_own_places(bounds: Bounds, request: ExecutionRequest, work: ExecutionSpec) -> None:
+    """Refuse a session or a workspace outside the key's prefixes.
+
+    An agent may bring any of its own, as long as the key cannot choose what is read there.
+    """
+    bounds.require("sessions", request.session)
+    bounds.require("workspaces", request.workspace)
+    chooses_files = any(attachment.path for attachment in request.attachments)
+    sets_task = request.goal or request.success_criteria or request.deliverables
+    if chooses_files or sets_task or request.retrieve or request.flow or request.dag:
+        bounds.require("workspaces", work.workspace)
+
+
+def require_settable(fields: Collection[str], overridable: Collection[str]) -> None:
+    """Refuse a field that is neither always settable nor marked overridable."""
+    if refused := sorted(set(fields) - ALWAYS_SETTABLE - set(overridable)):
+        raise _out_of_bounds(
+            f"This key may not set {refused[0]!r}, which is not marked overridable."
+        )
+
+
+def require_within_agent(asked: AgentSpec | AgentCall, agent: AgentDefinition) -> None:
+    """Refuse a request or a step that changes more of a stored agent than it may."""
+    require_settable(asked.model_fields_set - {"agent"}, agent.overridable)
+    is_fixed = agent.skills_mode == "required" and "skills" not in agent.overridable
+    if is_fixed and "skills" in asked.model_fields_set:
+        for name in agent.skills:
+            if name not in asked.skills:
+                raise _out_of_bounds(f"This key may not drop the required skill {name!r}.")
+
+
+def require_own_flow_within(
+    bounds: Bounds,
+    agent: AgentDefinition,
+    plan: Plan,
+    calls: Collection[AgentCall],
+    stored: Mapping[str, AgentDefinition],
+) -> None:
+    """Refuse a flow, sent in place of the agent's, that does more than the key may."""
+    for kind, used, listed in (
+        ("handler", plan.handlers, None),
+        ("agent", plan.agents, bounds.agents),
+        ("flow", plan.flows, bounds.flows),
+    ):
+        for reference in used:
+            if reference.partition("@")[0] not in (listed or ()):
+                raise _out_of_bounds(
+                    f"This key may not use the {kind} {reference!r} in a flow of its own."
+                )
+    for call in calls:
+        if call.agent:
+            require_within_agent(call, stored[call.agent])
+        else:
+            _require_plain_step_within(call, plan.request, agent.overridable)
+
+
+def _require_plain_step_within(
+    call: AgentCall, work: ExecutionSpec, overridable: list[str]
+) -> None:
+    """Refuse a step that picks its own model, options or skills. It may write its own prompt."""
+    differs = {
+        "model": call.model not in (None, work.model_for("executor")),
+        "options": work.options | call.options != work.options,
+        "compaction": call.compaction not in (None, work.compaction),
+    }
+    require_settable([name for name in differs if differs[name]], overridable)
+    most_turns = work.limits.max_turns
+    if call.limits and call.limits.max_turns > most_turns and "limits" not in overridable:
+        raise _out_of_bounds(f"This key may not raise max_turns above {most_turns}.")
+    for name in call.skills:
+        if name not in work.skills:
+            raise _out_of_bounds(f"This key may not use the skill {name!r}.")
+
+
+def _out_of_bounds(message: str) -> Forbidden:
+    return Forbidden(message, code="out_of_bounds")

@@ -1,0 +1,46 @@
+"""The execution that follows a completed one which has `memory`, to extract its facts."""
+
+from perdure.core.ids import new_id
+from perdure.core.records import Outcome, Usage
+from perdure.engine.store.executions import Row
+from perdure.engine.store.intake import NewExecution
+from perdure.features.access.caller import Caller
+from perdure.features.executions.launch import ExecutionDraft, build_execution
+from perdure.runtime.agent import history
+from perdure.runtime.agent.memory import MAX_SAID_CHARS, RememberedTurn
+from perdure.runtime.models.budget import Limits
+from perdure.runtime.plan import Plan
+from perdure.runtime.request import ExecutionSpec
+
+
+def extraction_after(
+    row: Row, work: ExecutionSpec, outcome: Outcome, spent: Usage
+) -> NewExecution | None:
+    if work.memory is None or outcome.error or (limits := _left(work.limits, spent)) is None:
+        return None
+    exchange = RememberedTurn(
+        execution_id=row["id"],
+        session=work.session if work.memory.scope == "session" else None,
+        question=history.question_of(work)[:MAX_SAID_CHARS],
+        answer=history.answer_of("completed", outcome)[:MAX_SAID_CHARS],
+    )
+    request = ExecutionSpec(
+        model=work.memory.model or work.model_for("executor"),
+        workspace=work.workspace,
+        limits=limits,
+        metadata={"memory_of": row["id"]},
+    )
+    caller = Caller(row["key_id"], "", row["tenant"], frozenset())
+    plan = Plan(request=request, actions={}, remembers=exchange)
+    return build_execution(caller, new_id("ex"), ExecutionDraft(plan))
+
+
+def _left(limits: Limits, spent: Usage) -> Limits | None:
+    """Spending limits are hard, so they hold for the two together. None if one is used up."""
+    used = {
+        "max_model_requests": spent.model_requests,
+        "max_tokens": spent.tokens,
+        "max_cost_usd": spent.cost_usd or 0,
+    }
+    left = {name: most - used[name] for name in used if (most := getattr(limits, name))}
+    return Limits(**left) if all(room > 0 for room in left.values()) else None

@@ -1,0 +1,254 @@
+"""Finding everything that a flow or a DAG names, checking it, and pinning it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+from perdure.core.errors import Invalid, unknown
+from perdure.core.paths import path_of
+from perdure.core.threads import in_thread
+from perdure.features.catalog.service import TenantConfig
+from perdure.features.definitions.service import DefinitionService
+from perdure.features.executions import unused
+from perdure.features.executions.checks import check_agent, check_skills, require_known
+from perdure.features.skills.service import SkillService
+from perdure.runtime.actions.action import ActionSpec
+from perdure.runtime.actions.names import is_among
+from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.flows import definition as steps
+from perdure.runtime.flows.definition import Dag, Flow, Step, walk
+from perdure.runtime.flows.limits import MAX_DEFINED_STEPS
+from perdure.runtime.flows.options import AgentCall, Listening
+from perdure.runtime.flows.pinned import agent_spec
+from perdure.runtime.flows.references import undefined_in_dag, undefined_in_flow
+from perdure.runtime.output.shape import Shape
+from perdure.runtime.plan import Plan
+from perdure.runtime.request import AgentDefinition, ExecutionSpec
+from perdure.runtime.skills.skill import PinnedSkill
+
+MAX_WARNINGS = 20
+MAX_STEPS_ON_LOOP = 50
+
+
+@contextmanager
+def located(place: str, separator: str = ".") -> Iterator[None]:
+    try:
+        yield
+    except Invalid as error:
+        raise Invalid(
+            f"{place}{separator}{error}" if place else str(error), code=error.code
+        ) from None
+
+
+class Pinning:
+    def __init__(
+        self,
+        tenant: str,
+        offer: TenantConfig,
+        agents: DefinitionService,
+        flows: DefinitionService,
+        skills: SkillService,
+        work: ExecutionSpec,
+        is_configured: bool = False,
+    ) -> None:
+        """With `is_configured`, a step that cannot run is a warning, so that the server starts."""
+        self._is_configured = is_configured
+        self._tenant = tenant
+        self._offer = offer
+        self._work = work
+        self._stored_agents = agents
+        self._stored_flows = flows
+        self._stored_skills = skills
+        self.skills = dict[str, PinnedSkill]()
+        self._actions: dict[str, ActionSpec] = {}
+        self._handlers: dict[str, ActionSpec] = {}
+        self._agents: dict[str, AgentSpec] = {}
+        self._flows: dict[str, Flow] = {}
+        self._unchecked: list[tuple[str, Flow]] = []
+        self._count = 0
+        self._is_for_execution = False
+        self._is_inline = True
+        self.inline_calls: list[AgentCall] = []
+        """The agent steps that were written here, and not in a stored flow."""
+        self.agent_definitions: dict[str, AgentDefinition] = {}
+        """By reference, each stored agent that a step names."""
+        self.revisions: dict[str, tuple[str, int | None]] = {}
+        """By reference, each stored flow's name and revision."""
+        self.warnings: list[str] = []
+        self._places: list[str] = []
+
+    def warn(self, found: Iterable[str]) -> None:
+        """Keep the first warnings, each with the place that is being checked."""
+        place = "".join(self._places)
+        self.warnings += [place + each for each in islice(found, MAX_WARNINGS - len(self.warnings))]
+
+    async def _warn_of_names(self, found: Iterator[str]) -> None:
+        """Finding them compiles every expression, so a large flow's are found off the loop."""
+        if self._count > MAX_STEPS_ON_LOOP:
+            await in_thread(lambda: self.warn(found))
+        else:
+            self.warn(found)
+
+    @contextmanager
+    def _at(self, place: str, separator: str = ".") -> Iterator[None]:
+        """Give the errors and the warnings within it their place."""
+        self._places.append(place + separator)
+        with located(place, separator):
+            yield
+        self._places.pop()
+
+    async def plan(self) -> Plan:
+        """Raises Invalid, with the place."""
+        self._is_for_execution = True
+        await self.check()
+        return Plan(
+            request=self._work,
+            actions=self._actions,
+            flows=self._flows,
+            agents=self._agents,
+            handlers=self._handlers,
+            skills=self.skills,
+        )
+
+    async def check(self) -> None:
+        work = self._work
+        await self.pin_skills(work, work.actions)
+        if work.dag:
+            with self._at("dag"):
+                self._dag(work.dag, work.actions)
+                await self._steps(work.dag.tasks, "tasks")
+                await self._warn_of_names(undefined_in_dag(work.dag))
+        else:
+            await self._subflow(work.flow or "")
+        await self._check_the_rest()
+
+    async def check_named(self, name: str, flow: Flow) -> None:
+        self._flows[name] = flow
+        await self._flow(flow)
+        await self._check_the_rest()
+
+    async def pin_skills(self, spec: AgentSpec, actions: list[str]) -> None:
+        new = [reference for reference in spec.skills if reference not in self.skills]
+        self.skills |= await self._stored_skills.pin(self._tenant, new)
+        check_skills([self.skills[reference] for reference in spec.skills], actions, self._offer)
+
+    async def _check_the_rest(self) -> None:
+        self._is_inline = False
+        while self._unchecked:
+            reference, flow = self._unchecked.pop()
+            with self._at(f"In the flow {reference!r}", ", "):
+                await self._flow(flow)
+
+    async def _subflow(self, flow: str | Flow) -> None:
+        if isinstance(flow, Flow):
+            with self._at("flow"):
+                await self._flow(flow)
+        elif flow not in self._flows:
+            with located("flow", ": "):
+                stored = await self._stored_flows.resolve(self._tenant, flow)
+            self._flows[flow] = Flow.model_validate(stored.definition)
+            self.revisions[flow] = stored.name, stored.revision
+            self._unchecked.append((flow, self._flows[flow]))
+
+    async def _flow(self, flow: Flow) -> None:
+        found: list[Step] = []
+        for index, trigger in enumerate(flow.triggers):
+            found += await self._steps(trigger.steps, f"triggers[{index}].steps")
+        for index, trigger in enumerate(flow.triggers):
+            if isinstance(trigger.when, Listening) and trigger.when.field:
+                with located(f"triggers[{index}].when.field", ": "):
+                    self._field(trigger.when, found)
+        if self._is_inline:  # a stored flow had these warnings when it was stored
+            await self._warn_of_names(undefined_in_flow(flow))
+
+    async def _steps(self, block: list[Step], place: str) -> list[Step]:
+        found = list(walk(block, place))
+        self._count += len(found)
+        if self._count > MAX_DEFINED_STEPS:
+            raise Invalid(f"{place}: with its sub-flows it has over {MAX_DEFINED_STEPS} steps.")
+        for here, step in found:
+            with self._at(here):
+                await self._step(step)
+        return [step for _, step in found]
+
+    async def _step(self, step: Step) -> None:
+        match step:
+            case steps.ActionStep():
+                if step.action.endswith("*"):
+                    raise Invalid("action: name one tool.", code="unknown_action")
+                self._grant("action", [step.action])
+            case steps.CallStep():
+                require_known("call", "handler", [step.call], self._offer.handlers)
+                self._handlers[step.call] = self._offer.handlers[step.call].spec
+            case steps.AgentStep():
+                await self._agent(step.agent)
+            case steps.FlowStep():
+                await self._subflow(step.flow)
+            case steps.DagStep():
+                with located("dag"):
+                    self._dag(step.dag, [])
+
+    def _dag(self, dag: Dag, default_actions: list[str]) -> None:
+        if dag.plan:
+            self._grant("actions", default_actions if dag.actions is None else dag.actions)
+            self._require_model(self._work)
+
+    async def _agent(self, call: AgentCall) -> None:
+        if call.agent and call.agent not in self._agents:
+            with located("agent", ": "):
+                stored = await self._stored_agents.resolve(self._tenant, call.agent)
+                agent = AgentDefinition.model_validate(stored.definition)
+                if agent.flow or agent.dag:
+                    raise Invalid(f"{call.agent!r} runs a flow or a DAG. Use a step of that kind.")
+            self.agent_definitions[call.agent] = agent
+            said = agent.model_fields_set & AgentSpec.model_fields.keys()
+            self._agents[call.agent] = AgentSpec(**{name: getattr(agent, name) for name in said})
+        with located("agent"):
+            spec = agent_spec(self._work, self._agents, call, {})
+            check_agent(spec.model_copy(update={"limits": self._work.limits}), self._offer)
+            self._grant("actions", spec.actions)
+            self._require_model(spec)
+            await self.pin_skills(spec, spec.actions)
+        if call.agent:
+            with self._at(f"agent: {call.agent!r}", ": "):
+                self._check_stored_agent(self.agent_definitions[call.agent], call, spec)
+        if self._is_inline:
+            self.inline_calls.append(call)
+
+    def _check_stored_agent(self, agent: AgentDefinition, call: AgentCall, spec: AgentSpec) -> None:
+        """Refuse what the step cannot honour, and warn of what it merely ignores."""
+        uses_workspace = unused.may_use_workspace(call, spec, self._offer)
+        unsupported = list(unused.unsupported_in_step(agent))
+        unmatched = list(unused.unmatched_in_step(agent, self._work, uses_workspace))
+        # Until there is an execution, its request may yet bring what the agent needs.
+        refused = unsupported + unmatched if self._is_for_execution else unsupported
+        if refused and not self._is_configured:
+            raise Invalid(refused[0], code="unsupported_in_step")
+        self.warn([*unsupported, *unmatched])
+        self.warn(unused.unused_in_step(agent, self._work, uses_workspace))
+
+    def _require_model(self, spec: AgentSpec) -> None:
+        if self._is_for_execution and spec.model_for("executor") is None:
+            raise Invalid("model: name one, since there is no default_model.", code="unknown_model")
+
+    def _grant(self, place: str, names: list[str]) -> None:
+        require_known(place, "action", names, self._offer.actions)
+        for name in names:
+            if "actions" in self._work.model_fields_set and not is_among(name, self._work.actions):
+                message = f"{place}: {name!r} is not among the request's actions."
+                raise Invalid(message, code="action_not_listed")
+            self._actions[name] = self._offer.actions[name].spec
+
+    def _field(self, listening: Listening, found: list[Step]) -> None:
+        id, path = listening.source()
+        agents = [step for step in found if isinstance(step, steps.AgentStep) and step.id]
+        if not (sources := [step.agent for step in agents if step.id == id]):
+            raise Invalid(unknown("agent step", id, [step.id or "" for step in agents]))
+        for call in sources:
+            output = agent_spec(self._work, self._agents, call, {}).output
+            if not (
+                output
+                and output.is_data
+                and Shape.of(output.as_schema(for_checking=False)).at(path)
+            ):
+                raise Invalid(f"The output of {id!r} declares no {path_of(path)!r}.")

@@ -1,0 +1,206 @@
+"""From a request to a plan: checked, with every definition that it uses pinned."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from perdure.config.schema import AgentConfig, FlowConfig
+from perdure.core.codec import Json
+from perdure.core.errors import Forbidden, Invalid
+from perdure.core.models import Count, Name, StrictModel, read_as
+from perdure.features.access.caller import DEFAULT_TENANT, Caller
+from perdure.features.actions.service import ActionService
+from perdure.features.catalog.service import TenantConfig
+from perdure.features.definitions.service import DefinitionService
+from perdure.features.executions import bounds
+from perdure.features.executions.checks import (
+    check_agent,
+    check_memory,
+    check_task,
+    check_tools,
+    require_known,
+)
+from perdure.features.executions.pinning import Pinning, located
+from perdure.features.executions.unused import unused_in_request
+from perdure.features.skills.service import SkillService
+from perdure.features.webhooks.service import WebhookService
+from perdure.runtime.agent import narrowing
+from perdure.runtime.agent.prompt import SLOTS
+from perdure.runtime.flows.definition import Flow
+from perdure.runtime.flows.options import AgentCall
+from perdure.runtime.models.budget import Limits
+from perdure.runtime.plan import Plan
+from perdure.runtime.request import AgentDefinition, ExecutionRequest, ExecutionSpec
+from perdure.runtime.tasks.effort import Effort
+
+logger = logging.getLogger(__name__)
+
+
+class Origin(StrictModel):
+    """The stored definitions that an execution came from."""
+
+    agent: Name | None = None
+    agent_revision: Count | None = None
+    flow: Name | None = None
+    flow_revision: Count | None = None
+
+
+class Planned(NamedTuple):
+    plan: Plan
+    origin: Origin
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Planner:
+    actions: ActionService
+    agents: DefinitionService
+    flows: DefinitionService
+    skills: SkillService
+    webhooks: WebhookService
+
+    async def plan(self, caller: Caller, request: ExecutionRequest) -> Planned:
+        bounds.require_listed(caller.bounds, request)
+        _require_admin_to_allow(caller, [request])
+        offer = await self.actions.offer(caller.tenant, needed=())
+        try:
+            planned = await self._plan(caller, request, offer)
+        except Invalid as error:
+            if error.code != "unknown_action":
+                raise
+            # Only now are the tenant's own looked up, which most requests are spared.
+            planned = await self._plan(caller, request, await self.actions.offer(caller.tenant))
+        plan = planned.plan
+        await self.skills.require_trusted(caller.tenant, plan.skills.values())
+        await check_tools(caller.tenant, plan.actions, offer)
+        if plan.request.webhook:
+            self.webhooks.check(plan.request.webhook)
+        return planned
+
+    async def _plan(
+        self, caller: Caller, request: ExecutionRequest, offer: TenantConfig
+    ) -> Planned:
+        origin: dict[str, Json] = {}
+        if request.agent is None:
+            given = request.model_fields_set & ExecutionSpec.model_fields.keys()
+            fields = {name: getattr(request, name) for name in given}
+        else:
+            stored = await self.agents.resolve(caller.tenant, request.agent)
+            agent = AgentDefinition.model_validate(stored.definition)
+            origin |= {"agent": stored.name, "agent_revision": stored.revision}
+            fields = narrowing.combine(agent, request)
+            if caller.bounds.apply:
+                bounds.require_within_agent(request, agent)
+                if request.flow or request.dag:  # overridable, but with no more than its actions
+                    fields.setdefault("actions", [])
+        if fields.get("model") is None:
+            fields["model"] = offer.default_model
+        work = read_as(ExecutionSpec, fields)
+        check_agent(work, offer)
+        check_memory(work, offer)
+        check_task(work, offer)
+        bounds.require_own_places(caller.bounds, request, work)
+        pinning = self._pinning(caller.tenant, offer, work)
+        pinning.warn(unused_in_request(request, work))
+        if work.flow is None and work.dag is None:
+            _require_a_question(work)
+            actions = {name: offer.actions[name].spec for name in work.all_actions}
+            plan = Plan(request=work, actions=actions)
+            if work.skills:
+                await pinning.pin_skills(work, work.all_actions)
+                plan.skills = pinning.skills
+            if work.goal:  # in full, so that a later release's defaults change nothing
+                plan.effort = Effort(**vars(offer.efforts[work.effort]))
+            return Planned(plan, Origin(**origin), pinning.warnings)
+        plan = await pinning.plan()
+        if request.flow or request.dag:
+            _require_admin_to_allow(caller, pinning.inline_calls)
+        if caller.bounds.apply and request.agent and (request.flow or request.dag):
+            bounds.require_own_flow_within(
+                caller.bounds, agent, plan, pinning.inline_calls, pinning.agent_definitions
+            )
+        if isinstance(work.flow, str):
+            name, revision = pinning.revisions[work.flow]
+            origin |= {"flow": name, "flow_revision": revision}
+            if caller.bounds.apply and request.agent is None:
+                overridable = plan.flows[work.flow].overridable
+                bounds.require_settable(request.model_fields_set - {"flow"}, overridable)
+                if "limits" not in overridable:
+                    narrowing.narrowed(Limits(), request.limits)
+        return Planned(plan, Origin(**origin), pinning.warnings)
+
+    async def check_agent(
+        self,
+        tenant: str,
+        agent: AgentDefinition,
+        author: Caller | None = None,
+        *,
+        is_configured: bool = False,
+    ) -> list[str]:
+        """Check an agent, and return its warnings. One from a file has no `author`."""
+        check_agent(agent, offer := await self.actions.offer(tenant))
+        require_known("effort", "effort", [agent.effort], offer.efforts)
+        if agent.memory and agent.memory.model:
+            require_known("memory.model", "model", [agent.memory.model], offer.profiles)
+        if agent.webhook:
+            self.webhooks.check(agent.webhook)
+        pinning = self._pinning(tenant, offer, agent, is_configured)
+        if agent.flow or agent.dag:
+            await pinning.check()
+        else:
+            await pinning.pin_skills(agent, agent.all_actions)
+        _require_admin_to_allow(author, [agent, *pinning.inline_calls])
+        return pinning.warnings
+
+    async def check_flow(
+        self,
+        tenant: str,
+        name: str,
+        flow: Flow,
+        author: Caller | None = None,
+        *,
+        is_configured: bool = False,
+    ) -> list[str]:
+        """Check a flow, and return its warnings. It may name itself, though it is not stored."""
+        pinning = self._pinning(
+            tenant, await self.actions.offer(tenant), ExecutionSpec(), is_configured
+        )
+        await pinning.check_named(name, flow)
+        _require_admin_to_allow(author, pinning.inline_calls)
+        return pinning.warnings
+
+    async def check_configured(
+        self, agents: Mapping[str, AgentConfig], flows: Mapping[str, FlowConfig]
+    ) -> None:
+        for name, agent in agents.items():
+            for tenant in agent.tenants or [DEFAULT_TENANT]:
+                with located(f"agents.{name}"):
+                    for warning in await self.check_agent(tenant, agent, is_configured=True):
+                        logger.warning("agents.%s: %s", name, warning)
+        for name, flow in flows.items():
+            for tenant in flow.tenants or [DEFAULT_TENANT]:
+                with located(f"flows.{name}"):
+                    for warning in await self.check_flow(tenant, name, flow, is_configured=True):
+                        logger.warning("flows.%s: %s", name, warning)
+
+    def _pinning(
+        self, tenant: str, offer: TenantConfig, work: ExecutionSpec, is_configured: bool = False
+    ) -> Pinning:
+        return Pinning(tenant, offer, self.agents, self.flows, self.skills, work, is_configured)
+
+
+def _require_admin_to_allow(
+    author: Caller | None, written: Iterable[ExecutionSpec | AgentCall]
+) -> None:
+    if author and not author.has("admin") and any(each.auto_allow for each in written):
+        raise Forbidden("auto_allow needs a key with the scope 'admin'.", code="missing_scope")
+
+
+def _require_a_question(work: ExecutionSpec) -> None:
+    if work.model_for("executor") is None:
+        raise Invalid("model: name one, since there is no default_model.", code="unknown_model")
+    if not (work.goal or work.history or work.attachments) and all(
+        getattr(work, s) is None for s in SLOTS
+    ):
+        raise Invalid("There is nothing to ask the model. Give an `input`.")

@@ -1,0 +1,150 @@
+"""Starting, inspecting and cancelling executions."""
+
+import asyncio
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from perdure.core.errors import NotFound, Unavailable
+from perdure.core.events import LAST_EVENTS, LoggedEvent
+from perdure.core.ids import new_id
+from perdure.core.records import ENDED, ActionRecord, Execution, Outcome
+from perdure.core.redaction import redacted
+from perdure.db.database import Database
+from perdure.engine.bus.bus import Bus
+from perdure.engine.bus.feeds import Feed, Stopping
+from perdure.engine.store import endings, event_log, executions, steps
+from perdure.engine.store.executions import Row
+from perdure.features.access.caller import Caller
+from perdure.features.executions.launch import ExecutionDraft, Idempotency, Launcher
+from perdure.features.executions.planning import Planner
+from perdure.features.sessions.turns import start_delayed
+from perdure.runtime.request import ExecutionRequest
+
+PAGE_BYTES = 8 << 20
+"""A page of any list ends with the item that takes it past this."""
+_WITH_REVISION = re.compile(r"([^@]+)@0*([1-9][0-9]{0,8})")
+_SETTLING = LAST_EVENTS | {"execution.waiting"}
+
+
+@dataclass(frozen=True)
+class ExecutionService:
+    database: Database
+    bus: Bus
+    planner: Planner
+    launcher: Launcher
+
+    async def start(
+        self, caller: Caller, request: ExecutionRequest, idempotency_key: str | None, id: str = ""
+    ) -> Execution:
+        """Start an execution with that id, or return the one that the key has started."""
+
+        async def make_draft() -> ExecutionDraft:
+            plan, origin, warnings = await self.planner.plan(caller, request)
+            return ExecutionDraft(plan, origin, request.delayed_until(), warnings)
+
+        idempotency = Idempotency.of(idempotency_key, request.written)
+        return await self.launcher.launch(caller, id or new_id("ex"), idempotency, make_draft)
+
+    async def end_delay(self, id: str) -> None:
+        """Its time has come, and only now does it join its session. Safe to repeat."""
+        async with self.database.transaction() as connection:
+            ended = await start_delayed(connection, id)
+        self.bus.announce_endings(ended)
+
+    async def get(self, tenant: str, id: str) -> Execution:
+        async with self.database.connection() as connection:
+            return executions.as_execution(
+                require_found(await executions.find(connection, tenant, id), id)
+            )
+
+    async def settled(
+        self, tenant: str, id: str, seconds: float, known: Execution | None = None
+    ) -> Execution:
+        """As soon as it has ended or waits, or as it is when the time is up.
+
+        If the database goes away, it gives what is `known`: to a caller whose execution was
+        accepted, a 503 would say that it was not.
+        """
+        try:
+            with self.bus.feeds.open(id) as feed:
+                known = await self.get(tenant, id)
+                with suppress(TimeoutError, Stopping):  # or a caller could not tell it was accepted
+                    async with asyncio.timeout(seconds):
+                        while not is_settled(known):
+                            await _until_settling(feed, known.last_event_id)
+                            known = await self.get(tenant, id)
+                        return known
+            return await self.get(tenant, id)
+        except Unavailable:
+            if known is None:
+                raise
+            return known
+
+    async def search(
+        self, tenant: str, filters: dict[str, str | int | None], before: str | None, limit: int
+    ) -> list[Execution]:
+        """Give up to `limit`, but only one more than a page of PAGE_BYTES can hold."""
+        most_bytes = 2 * PAGE_BYTES  # as stored, which need not be quite as shown
+        return await executions.search(self.database, tenant, filters, before, limit, most_bytes)
+
+    async def cancel(self, tenant: str, id: str) -> Execution:
+        """Needs no worker. One that has ended stays as it ended."""
+        async with self.database.transaction() as connection:
+            row = require_found(await executions.find(connection, tenant, id), id)
+            row = require_found(await endings.lock(connection, row), id)
+            if row["status"] in ENDED:
+                return executions.as_execution(row)
+            execution, events = await endings.end(connection, row, "cancelled", Outcome())
+        self.bus.announce_endings({id: events})
+        return execution
+
+    async def events(self, tenant: str, id: str, after: int, limit: int) -> list[LoggedEvent]:
+        """Give up to `limit`, but not many more than a page of PAGE_BYTES can hold."""
+        events: list[LoggedEvent] = []
+        size = 0
+        async with self.database.connection() as connection:
+            require_found(await executions.find(connection, tenant, id), id)
+            while len(events) < limit and (page := await event_log.read(connection, id, after)):
+                events += page
+                if size > 2 * PAGE_BYTES:
+                    break
+                size += sum(len(event.data) for event in page)
+                after = page[-1].id
+        return events[:limit]
+
+    async def action_records(self, tenant: str, id: str) -> list[ActionRecord]:
+        async with self.database.connection() as connection:
+            require_found(await executions.find(connection, tenant, id), id)
+            return list(map(redacted, await steps.action_records(connection, id)))
+
+
+async def _until_settling(feed: Feed, after: int) -> None:
+    feed.advance(after)
+    while events := await feed.read(after):
+        if any(event.type in _SETTLING for event in events):
+            return
+        after = events[-1].id
+
+
+def execution_filters(
+    status: str | None, agent: str | None, flow: str | None, session: str | None
+) -> dict[str, str | int | None]:
+    """Return the columns to match. An agent or a flow is `name` or `name@revision`."""
+    filters: dict[str, str | int | None] = {"status": status, "session": session}
+    for kind, reference in (("agent", agent), ("flow", flow)):
+        if revised := _WITH_REVISION.fullmatch(reference or ""):
+            filters |= {kind: revised[1], f"{kind}_revision": int(revised[2])}
+        else:
+            filters[kind] = reference
+    return filters
+
+
+def is_settled(execution: Execution) -> bool:
+    return execution.status in ENDED or execution.status == "waiting"
+
+
+def require_found(row: Row | None, id: str) -> Row:
+    if row is None:
+        raise NotFound(f"There is no execution {id}.")
+    return row

@@ -1,0 +1,1 @@
+"""Exporting an execution as one file."""

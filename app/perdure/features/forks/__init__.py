@@ -1,0 +1,1 @@
+"""Forking an execution from a step, and retrying one that failed."""

@@ -1,0 +1,1 @@
+"""Looking back: searching executions, adding up usage, and outlining what one was asked."""

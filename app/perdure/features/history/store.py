@@ -1,0 +1,109 @@
+"""Looking back over many executions. Nothing is written for it, so each query has a bound."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from sqlalchemy import func, literal_column, or_, select
+
+from perdure.db.database import Connection, Database
+from perdure.engine.store import tables
+from perdure.engine.store.executions import Row
+
+Grouping = Literal["agent", "model", "route"]
+Interval = Literal["hour", "day"]
+HEAD_CHARS = 32_000
+"""How much of a plan, an outcome or the metadata a search reads."""
+
+# Payloads may hold NUL, which Postgres's JSON operators refuse, so patterns pick them apart.
+# A quote within a JSON string is escaped, so no text can pass for one of these keys.
+_ROUTE = """CASE WHEN lifecycle IS NOT NULL THEN 'flow' WHEN task IS NULL THEN 'direct'
+            ELSE coalesce(substring(task FROM '"strategy":"([a-z]+)"'), 'auto') END"""
+_SPENDING: dict[Grouping, str] = {
+    "agent": "SELECT id, created_at, coalesce(agent, flow) AS name, usage::jsonb FROM chosen",
+    "route": f"SELECT id, created_at, {_ROUTE} AS name, usage::jsonb FROM chosen",
+    "model": r"""
+        SELECT id, created_at, substring(line FROM '"alias":"([^"]*)"') AS name,
+            substring(line FROM '"usage":(\{[^}]*\})')::jsonb AS usage
+        FROM chosen, LATERAL (
+            SELECT batch FROM events WHERE execution_id = chosen.id
+                AND strpos(batch, '"type":"model.finished"') > 0 OFFSET 0) AS batches,
+            string_to_table(batch, E'\n') AS line
+        WHERE line ~ '^\{"id":\d+,"type":"model\.finished"'""",
+}
+
+
+async def first_beyond(
+    connection: Connection, tenant: str, ids: tuple[str, str], executions: int, events: int | None
+) -> str | None:
+    """Going back from the newest between `ids`, the first that would pass one of these counts."""
+    id: str | None = await connection.fetchval(
+        """SELECT max(id) FROM (
+               SELECT id, count(*) OVER newer AS executions, sum(last_event_id) OVER newer AS events
+               FROM executions WHERE tenant = $1 AND id > $2 AND id < $3
+               WINDOW newer AS (ORDER BY id DESC ROWS UNBOUNDED PRECEDING)
+               ORDER BY id DESC LIMIT $4::int + 1) AS counted
+           WHERE executions > $4 OR events > $5""",
+        tenant,
+        *ids,
+        executions,
+        events,
+    )
+    return id
+
+
+async def spending(
+    connection: Connection, tenant: str, ids: tuple[str, str], by: Grouping, interval: Interval
+) -> list[Row]:
+    rows = await connection.fetch(
+        f"""WITH chosen AS NOT MATERIALIZED (
+                SELECT * FROM executions WHERE tenant = $1 AND id > $2 AND id < $3),
+            spent AS MATERIALIZED ({_SPENDING[by]})
+            SELECT date_trunc($4, created_at, 'UTC') AS start, name,
+                count(DISTINCT id) AS executions,
+                coalesce(sum((usage -> 'model_requests')::bigint), 0) AS model_requests,
+                coalesce(sum((usage -> 'input_tokens')::numeric), 0) AS input_tokens,
+                coalesce(sum((usage -> 'output_tokens')::numeric), 0) AS output_tokens,
+                sum((usage ->> 'cost_usd')::float8) AS cost_usd
+            FROM spent GROUP BY 1, 2 ORDER BY 1, 2""",
+        tenant,
+        *ids,
+        interval,
+    )
+    return list(map(dict, rows))
+
+
+async def candidates(
+    database: Database,
+    tenant: str,
+    ids: tuple[str, str],
+    filters: Mapping[str, str | int | None],
+    encoded: str,
+    *,
+    scan: int,
+    limit: int,
+) -> Sequence[Row]:
+    """Of the newest `scan` that pass the filters, those that hold `encoded` anywhere.
+
+    The last one scanned comes too, whatever it holds, with `is_last`: it is where to go on from.
+    """
+    column = tables.executions.c
+    names = [column[name] for name in ("id", "agent", "flow", "session")]
+    heads = [
+        func.substr(column[name], 1, HEAD_CHARS).label(name)
+        for name in ("plan", "outcome", "metadata")
+    ]
+    scanned = (
+        select(*names, *heads, column.status, column.usage, column.created_at, column.ended_at)
+        .add_columns(literal_column(_ROUTE).label("route"))
+        .add_columns((func.row_number().over(order_by=column.id.desc()) == scan).label("is_last"))
+        .where(column.tenant == tenant, column.id > ids[0], column.id < ids[1])
+        .where(*(column[name] == value for name, value in filters.items() if value))
+        .order_by(column.id.desc())
+        .limit(scan)
+        .subquery()
+    )
+    text = func.concat_ws(" ", *(scanned.c[part.name] for part in [*names, *heads]))
+    # The names' collation is bytewise, and would fold the case of ASCII letters alone.
+    holds = text.collate("default").icontains(encoded, autoescape=True)
+    found = select(scanned).where(or_(holds, scanned.c.is_last)) if encoded else select(scanned)
+    return await database.query(found.order_by(scanned.c.id.desc()).limit(limit))

@@ -1,0 +1,1 @@
+"""The inbox: approvals, questions, unknown outcomes, and calls for client programs."""

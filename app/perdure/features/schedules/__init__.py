@@ -1,0 +1,1 @@
+"""Starting executions on cron schedules."""

@@ -1,0 +1,137 @@
+"""Reading and deleting sessions, and what an execution sees of its own."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import cast
+
+from pydantic import Field
+
+from perdure.core.errors import Conflict, NotFound
+from perdure.core.messages import Message
+from perdure.core.records import Record, Status
+from perdure.db.database import Connection, Database
+from perdure.engine.store import sessions
+from perdure.features.access.caller import Caller
+from perdure.features.audit import store as audit_store
+from perdure.features.workspaces.service.workspace import OpenWorkspace
+from perdure.features.workspaces.service.workspaces import WorkspaceService
+from perdure.features.workspaces.store import workspaces
+from perdure.runtime.context import SessionHistory
+
+
+class Session(Record):
+    name: str
+    turns: int
+    open_executions: list[str] = Field(description="The first holds the session; others queue.")
+    created_at: datetime
+    updated_at: datetime
+
+
+class Turn(Record):
+    execution_id: str
+    status: Status | None
+    messages: list[Message] = Field(description="Only the question, until the execution ends.")
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class SessionService:
+    database: Database
+    workspaces: WorkspaceService
+
+    async def search(self, caller: Caller, after: str | None, limit: int) -> list[Session]:
+        prefixes = caller.bounds.prefixes("sessions")
+        first = f"{after} " if after else ""
+        async with self.database.connection() as connection:
+            rows = await sessions.search(connection, caller.tenant, prefixes, first, limit)
+        return [Session(**row) for row in rows]
+
+    async def get(self, caller: Caller, name: str) -> Session:
+        async with self.database.connection() as connection:
+            return await _find(connection, caller, name)
+
+    async def turns(
+        self, caller: Caller, name: str, after: int, limit: int
+    ) -> list[tuple[int, Turn]]:
+        """Oldest first, each with its place in that order."""
+        async with self.database.connection() as connection:
+            await _find(connection, caller, name)
+            rows = await sessions.turns(connection, caller.tenant, name, after, limit)
+        return [(r["position"], Turn(**{**r, "messages": sessions.messages_of(r)})) for r in rows]
+
+    async def delete(self, caller: Caller, name: str) -> Session:
+        """With its history and its memories. Its executions stay."""
+        async with self.database.transaction() as connection:
+            await sessions.lock_existing(connection, caller.tenant, name)
+            if (session := await _find(connection, caller, name)).open_executions:
+                raise busy(name, session.open_executions[0])
+            await _erase(connection, caller.tenant, name)
+            await audit_store.record(connection, caller.tenant, caller, "session.deleted", name)
+        return session
+
+    async def expire(self, actor: Caller, tenant: str, name: str, cutoff: datetime) -> None:
+        """Delete it, unless it is busy or has begun a turn since."""
+        async with self.database.transaction() as connection:
+            await sessions.lock_existing(connection, tenant, name)
+            for row in await sessions.search(connection, tenant, [""], name, 1):
+                if (
+                    row["name"] == name
+                    and row["updated_at"] < cutoff
+                    and not row["open_executions"]
+                ):
+                    await _erase(connection, tenant, name)
+                    await audit_store.record(connection, tenant, actor, "session.expired", name)
+
+    async def memory(self, caller: Caller, name: str) -> OpenWorkspace:
+        await self.get(caller, name)
+        return self.workspaces.of(caller.tenant, _memory(name))
+
+
+@dataclass(frozen=True)
+class TenantSessions:
+    """One tenant's sessions, as the runtime's SessionAccess."""
+
+    sessions: SessionService
+    tenant: str
+
+    def memory_of(self, session: str, turn: str | None = None) -> OpenWorkspace:
+        async def require_turn(connection: Connection) -> None:
+            if turn and not await sessions.keep_turn(connection, turn):
+                raise NotFound(f"The session {session!r} was deleted, so nothing is remembered.")
+
+        return self.sessions.workspaces.of(self.tenant, _memory(session), require_turn)
+
+    async def turns(self, session: str, chars: int, *, since_summary: bool) -> SessionHistory:
+        async with self.sessions.database.connection() as connection:
+            return await sessions.latest(connection, self.tenant, session, chars, since_summary)
+
+    async def save_summary(
+        self, past: SessionHistory, turns: int, summary: str, transaction: object
+    ) -> None:
+        covered = list(past.turns)[:turns]
+        connection = cast(Connection, transaction)
+        await sessions.save_summary(connection, past.summary_turn, covered, summary)
+
+
+def busy(name: str, holder: str) -> Conflict:
+    return Conflict(f"The session {name!r} is busy with {holder}.", code="session_busy")
+
+
+async def _erase(connection: Connection, tenant: str, name: str) -> None:
+    await sessions.delete(connection, tenant, name)
+    memory = await workspaces.lock(connection, tenant, _memory(name), make=False)
+    if memory is not workspaces.NOWHERE:
+        await workspaces.erase(connection, memory)
+
+
+async def _find(connection: Connection, caller: Caller, name: str) -> Session:
+    caller.bounds.require("sessions", name)
+    rows = await sessions.search(connection, caller.tenant, [""], name, 1)
+    if not rows or rows[0]["name"] != name:
+        raise NotFound(f"There is no session {name!r}.")
+    return Session(**rows[0])
+
+
+def _memory(session: str) -> str:
+    """A workspace that no caller can name, so one user's facts stay out of another's searches."""
+    return f"@session/{session}"

@@ -1,0 +1,1 @@
+"""Sending signals to a running flow, and closing it."""

@@ -1,0 +1,1 @@
+"""Skills: installing and trusting them, and running their scripts and servers."""

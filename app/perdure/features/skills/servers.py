@@ -1,0 +1,94 @@
+"""A skill's MCP servers. Its author is no operator, so they get the sandbox or the egress guard."""
+
+import hashlib
+import re
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import TypeAdapter, ValidationError
+
+from perdure.config.resources import McpServerConfig, McpServers
+from perdure.core.models import describe
+from perdure.core.threads import in_thread
+from perdure.integrations.outbound.egress import Egress, EgressDenied
+from perdure.integrations.outbound.http import Unreachable
+from perdure.integrations.tools.mcp.server import McpServer
+from perdure.integrations.tools.pool import OnProgress, ResourcePool
+from perdure.integrations.tools.processes.spawning import Launch
+from perdure.runtime.actions.action import ResourceUnavailable
+from perdure.runtime.skills.skill import SkillDocument
+
+if TYPE_CHECKING:
+    from perdure.integrations.tools.mcp.connection import McpConnection
+
+Confine = Callable[[McpServerConfig], AbstractAsyncContextManager[Launch]]
+
+_SERVERS: TypeAdapter[dict[str, McpServerConfig]] = TypeAdapter(McpServers)
+_HOW_TO_REACH = {"type", "transport", "url", "serverUrl", "httpUrl", "headers", "disabled"}
+_HOW_TO_REACH |= {"command", "args", "env"}
+
+
+def server_configs(document: SkillDocument) -> Mapping[str, McpServerConfig]:
+    """A skill has no say in its tools' effects or approvals. Raises ValueError."""
+    said = {
+        name: {key: entry[key] for key in entry.keys() & _HOW_TO_REACH} | {"scope": "execution"}
+        for name, entry in document.servers.items()
+    }
+    try:
+        return _SERVERS.validate_python(said)
+    except ValidationError as error:
+        raise ValueError(f"mcpServers: {describe(error.errors())}") from None
+
+
+def short_name(name: str, most: int) -> str:
+    """For a part of an action's name. A hash keeps apart those that had to be changed."""
+    if (plain := re.sub(r"[^A-Za-z0-9-]", "-", name)) == name and len(name) <= most:
+        return name
+    return f"{plain[: most - 7]}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+class SkillServer(McpServer):
+    def __init__(
+        self,
+        prefix: str,
+        revision: str,
+        config: McpServerConfig,
+        pool: ResourcePool,
+        egress: Egress,
+        confine: Confine,
+    ) -> None:
+        super().__init__(prefix, config, Path(), pool)
+        self.name = f"{self.name}@{revision[:12]}"
+        self._egress = egress
+        self._confine = confine
+
+    @asynccontextmanager
+    async def open(self, progress: OnProgress) -> AsyncIterator["McpConnection"]:
+        await in_thread(partial(__import__, "perdure.integrations.tools.mcp.connection"))
+        from perdure.integrations.tools.mcp.connection import connected
+        from perdure.integrations.tools.mcp.guarded import GuardedTransport
+
+        config = self.config
+        async with AsyncExitStack() as stack:
+            if config.url:
+                await self._require_reachable(config.url)
+                guard = GuardedTransport(self._egress)
+                connecting = connected(self.prefix, config, Path(), guard=guard)
+            else:
+                launch = await stack.enter_async_context(self._confine(config))
+                connecting = connected(self.prefix, config, Path(), launch=launch)
+            try:
+                connection = await stack.enter_async_context(connecting)
+            except ResourceUnavailable as error:
+                raise ResourceUnavailable(error.cause, "Check the skill's mcpServers.") from None
+            yield connection
+
+    async def _require_reachable(self, url: str) -> None:
+        """Only for a clear message: the transport checks every request."""
+        try:
+            await self._egress.addresses(url)
+        except (EgressDenied, Unreachable) as error:
+            raise ResourceUnavailable(str(error), "The MCP server was not contacted.") from None

@@ -1,0 +1,239 @@
+"""A skill's scripts, shell and MCP servers, as actions."""
+
+import shlex
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+from pydantic import Field
+
+from perdure.config.resources import CommandArgument, McpServerConfig
+from perdure.core.codec import Json
+from perdure.core.errors import unknown
+from perdure.core.models import StrictModel
+from perdure.core.schemas.validation import schema_for_model
+from perdure.core.threads import in_thread
+from perdure.features.skills.servers import SkillServer, server_configs, short_name
+from perdure.features.skills.sources.packages import MAX_BYTES
+from perdure.integrations.outbound.egress import Egress
+from perdure.integrations.tools.built_in import parse
+from perdure.integrations.tools.pool import ResourcePool
+from perdure.integrations.tools.processes import spawning
+from perdure.integrations.tools.processes.scratch import scratch
+from perdure.integrations.tools.sandbox.actions import (
+    CodeActions,
+    RunArguments,
+    not_allowed,
+    plain_words,
+)
+from perdure.integrations.tools.sandbox.provider import SandboxJob, SandboxProvider
+from perdure.runtime.actions.action import Action, ActionFailed, ActionSpec, CallContext, Invoke
+from perdure.runtime.actions.context import ActionContext
+from perdure.runtime.skills.commands import is_allowed
+from perdure.runtime.skills.skill import Skill, SkillToolset
+
+MAX_TOOLS = 128
+_MANNER = (
+    "The working folder holds the workspace's files, and those that change are stored back. "
+    "The skill's own files are in $SKILL_DIR."
+)
+
+
+class _Script(RunArguments):
+    script: str = Field(description="Its path in the skill, such as `scripts/report.py`.")
+    args: list[CommandArgument] = Field(default_factory=list, max_length=200)
+    stdin: str = ""
+
+
+class _Command(RunArguments):
+    command: CommandArgument
+
+
+@dataclass(frozen=True)
+class SkillEnvironment:
+    """What one tenant's skills may run on."""
+
+    pool: ResourcePool
+    egress: Egress
+    code: CodeActions | None
+    compute: Action | None
+
+
+@dataclass(frozen=True)
+class SkillToolsetBuilder:
+    """For one skill."""
+
+    workshop: SkillEnvironment
+    skill: Skill
+    auto_allow: bool
+    require_trust: Callable[[], Awaitable[object]]
+    """Raises ResourceUnavailable."""
+    contents: Callable[[], Awaitable[Mapping[str, bytes]]]
+    """By digest."""
+
+    def kit(self, *, with_python: bool) -> SkillToolset:
+        kit = SkillToolset()
+        skill = self.skill
+        code = self.workshop.code
+        prefix = f"skill_{short_name(skill.card.name, 26)}"
+        name = skill.card.name
+        if with_python and self.workshop.compute:
+            kit.actions["compute"] = self._trusted(self.workshop.compute)
+        elif with_python and code:
+            kit.actions["python"] = self._approved(code.actions()["python"])
+        if code and self._scripts:
+            about = f"Run a script of the skill {name}."
+            kit.actions[f"{prefix}__run"] = self._sandboxed(about, _Script, self._run_script)
+        if code and skill.wants_shell:
+            about = f"Run a shell command for the skill {name}."
+            if skill.shell_commands is not None:
+                listed = ", ".join(skill.shell_commands)
+                about += f" Only these run, with no pipes, redirection or variables: {listed}."
+            kit.actions[f"{prefix}__shell"] = self._sandboxed(about, _Command, self._run_command)
+        if not code and (self._scripts or skill.wants_shell):
+            kit.left_out.append("Its scripts and shell need a sandbox, and none is configured.")
+        for server_name, config in server_configs(skill).items():
+            if config.command and not code:
+                kit.left_out.append(f"Its MCP server {server_name} needs a sandbox.")
+            else:
+                self._add_server(kit, prefix, short_name(server_name, 14), config)
+        return kit
+
+    # Who may
+
+    def _trusted(self, action: Action) -> Action:
+        async def prepare(action_context: ActionContext) -> None:
+            await self.require_trust()
+            if action.prepare:
+                await action.prepare(action_context)
+
+        return replace(action, prepare=prepare)
+
+    def _approved(self, action: Action) -> Action:
+        if not self.auto_allow:
+            action = replace(action, spec=action.spec.model_copy(update={"approval": "always"}))
+        return self._trusted(action)
+
+    # Scripts and shell
+
+    @property
+    def _code(self) -> CodeActions:
+        assert self.workshop.code
+        return self.workshop.code
+
+    @property
+    def _scripts(self) -> dict[str, list[str]]:
+        """By path, what runs each."""
+        config = self.workshop.code.sandbox.config if self.workshop.code else None
+        python, node = (config.python, config.node) if config else ("", "")
+        by_suffix = {".py": python, ".sh": "bash", ".js": node, ".mjs": node, ".cjs": node}
+        scripts = {}
+        for path, file in self.skill.files.items():
+            if (suffix := PurePosixPath(path).suffix) in by_suffix:
+                scripts[path] = [by_suffix[suffix]]
+            elif file.executable and path.startswith("scripts/"):
+                scripts[path] = []
+        return scripts
+
+    def _sandboxed(self, about: str, arguments: type[StrictModel], invoke: Invoke) -> Action:
+        """With the rules, the limits and the manner of the sandbox's own actions."""
+        own = self._code.actions()["shell"]
+        said = {"description": f"{about} {_MANNER}", "parameters": schema_for_model(arguments)}
+        return self._approved(replace(own, spec=own.spec.model_copy(update=said), invoke=invoke))
+
+    async def _run_script(self, arguments: dict[str, Json], call: CallContext) -> Json:
+        asked = parse(_Script, arguments)
+        scripts = self._scripts
+        if (path := asked.script.removeprefix("./")) not in scripts:
+            raise ActionFailed(unknown("script", path, scripts))
+        return await self._run(
+            call, asked, lambda home: [*scripts[path], f"{home}/{path}", *asked.args], asked.stdin
+        )
+
+    async def _run_command(self, arguments: dict[str, Json], call: CallContext) -> Json:
+        asked = parse(_Command, arguments)
+        command = self._code.allowed(asked.command) or ["sh", "-c", asked.command]
+        if (patterns := self.skill.shell_commands) is not None:
+            command = plain_words(asked.command)  # with no shell, it cannot run a second command
+            if not is_allowed(command, patterns):
+                raise not_allowed(patterns)
+        return await self._run(call, asked, lambda home: command, "")
+
+    async def _run(
+        self,
+        call: CallContext,
+        asked: RunArguments,
+        command: Callable[[str], Sequence[str]],
+        stdin: str,
+    ) -> Json:
+        contents = await self.contents()
+
+        def set_up(provider: SandboxProvider, folder: Path) -> list[str]:
+            self._unpack(contents, folder / "tmp" / "skill")
+            home = f"{provider.inside(folder, 'tmp')}/skill"
+            return _as_words(["env", f"SKILL_DIR={home}", f"PYTHONPATH={home}", *command(home)])
+
+        return await self._code.run(call, asked.files, set_up, stdin.encode(errors="replace"))
+
+    def _unpack(self, contents: Mapping[str, bytes], folder: Path) -> None:
+        for path, file in self.skill.files.items():
+            content = contents[file.digest]
+            if path.endswith(".sh") or (file.executable and content.startswith(b"#!")):
+                content = content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+            (target := folder / path).parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(content)
+            target.chmod(0o700 if file.executable else 0o600)
+
+    # MCP
+
+    def _add_server(
+        self, kit: SkillToolset, prefix: str, name: str, config: McpServerConfig
+    ) -> None:
+        pool = self.workshop.pool
+        egress = self.workshop.egress
+        revision = self.skill.revision
+        server = SkillServer(f"{prefix}_{name}", revision, config, pool, egress, self._confined)
+
+        async def list_tools(arguments: dict[str, Json], call: CallContext) -> Json:
+            async with pool.use(server, call.action_context) as connection:
+                specs = list(server.specs(connection).items())
+            return {tool: spec.written() for tool, spec in specs[:MAX_TOOLS]}
+
+        about = f"the MCP server {name} of the skill {self.skill.card.name}"
+        spec = ActionSpec(kind="built_in", description=f"Connect to {about}.", effect="read")
+        if config.command:
+            about = f"Start {about}, in the sandbox: {shlex.join([config.command, *config.args])}"
+            shell = self._code.actions()["shell"].spec
+            shared = ("effect", "atomic", "approval", "approval_timeout", "approvers")
+            rules = {name: getattr(shell, name) for name in shared}
+            spec = spec.model_copy(update=rules | {"description": about})
+        action = Action(spec, list_tools, prepare=partial(pool.ready, server))
+        connector = f"{prefix}__connect_{name}"
+        kit.connectors[connector] = (self._approved if config.command else self._trusted)(action)
+        kit.tools[connector] = lambda tool: self._trusted(server.action(tool))
+
+    @asynccontextmanager
+    async def _confined(self, config: McpServerConfig) -> AsyncIterator[spawning.Launch]:
+        """Its working folder is a copy of the skill. It does not see the workspace."""
+        sandbox = self._code.sandbox
+        contents = await self.contents()
+        provider = (await self.workshop.pool.shared(sandbox, "")).provider
+        async with scratch() as folder:
+
+            def launch() -> spawning.Launch:
+                self._unpack(contents, folder / "work")
+                env = config.environment() | {"SKILL_DIR": provider.inside(folder, "work")}
+                command = ["env", "--", *map("=".join, env.items()), config.command or ""]
+                disk = MAX_BYTES + (sandbox.config.limits.disk_mb << 20)
+                return provider.launch(
+                    SandboxJob(_as_words([*command, *config.args]), folder, disk)
+                )
+
+            yield await spawning.uninterrupted(in_thread(launch))
+
+
+def _as_words(command: Sequence[str]) -> list[str]:
+    """A lone surrogate cannot be passed to a program."""
+    return [word.encode(errors="replace").decode() for word in command]

@@ -1,0 +1,1 @@
+"""Reading a flow's snapshots, and moving one to another installation."""

@@ -1,0 +1,1 @@
+"""Looking into a task's board and evidence, and guiding it."""

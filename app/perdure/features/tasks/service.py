@@ -1,0 +1,87 @@
+"""Looking into a task, and guiding it."""
+
+from dataclasses import dataclass
+
+from perdure.core import codec
+from perdure.core.errors import Conflict
+from perdure.core.ids import derived_id, new_id
+from perdure.core.records import ENDED, Execution
+from perdure.db.database import Connection, Database
+from perdure.engine.bus.bus import Bus
+from perdure.engine.store import executions, mailbox, steps
+from perdure.engine.store.executions import Row
+from perdure.features.access.caller import Caller
+from perdure.features.executions.launch import hash_request
+from perdure.features.executions.service import require_found
+from perdure.features.workspaces.service.workspaces import WorkspaceService
+from perdure.runtime.plan import Plan
+from perdure.runtime.tasks.board import Board, Guidance
+from perdure.runtime.tasks.ledger import GUIDANCE, Evidence
+from perdure.runtime.tasks.state import GUIDANCE_TOPIC
+from perdure.runtime.workspace.contents import NewRecord, Precondition
+
+MAX_GUIDANCE = 100
+
+
+@dataclass(frozen=True)
+class TaskService:
+    database: Database
+    bus: Bus
+    workspaces: WorkspaceService
+
+    async def board(self, tenant: str, id: str) -> Board:
+        async with self.database.connection() as connection:
+            await _find(connection, tenant, id)
+            plan = Plan.decode(await executions.plan_of(connection, id))
+            entries = await steps.load(connection, id, ["board"])
+        return Board.of(plan.request, (codec.loads(entry["value"]) for entry in entries))
+
+    async def evidence(self, tenant: str, id: str) -> list[Evidence]:
+        board = await self.board(tenant, id)
+        return [each.model_copy(update={"write": None}) for each in board.evidence]
+
+    async def guide(
+        self, caller: Caller, id: str, text: str, author: str | None, key: str | None
+    ) -> Execution:
+        """Its record and its mail commit together."""
+        async with self.database.connection() as connection:
+            execution = executions.as_execution(await _find(connection, caller.tenant, id))
+        workspace = await self.workspaces.open(caller, execution.workspace or id)
+        prefix = GUIDANCE.removesuffix("_")
+        digest = hash_request([text, author])
+        guidance = Guidance(
+            id=derived_id(prefix, id, key) if key else new_id(prefix), text=text, author=author
+        )
+        record = NewRecord(
+            id=guidance.id,
+            collection=prefix,
+            content=text,
+            scope={"execution": id},
+            source={"author": author},
+        )
+        staged = await workspace.stage_records([(record, Precondition())])
+        async with workspace.queued(), self.database.transaction() as connection:
+            row = require_found(await executions.lock(connection, id), id)
+            if earlier := await mailbox.earlier_signal(connection, id, guidance.id):
+                if earlier != digest:
+                    message = "This Idempotency-Key was used with different guidance."
+                    raise Conflict(message, code="idempotency_conflict")
+                return executions.as_execution(row)
+            if row["status"] in ENDED:
+                raise Conflict(f"The task has {row['status']}.", code="execution_ended")
+            if await mailbox.count_signals(connection, id) >= MAX_GUIDANCE:
+                raise Conflict(
+                    f"A task takes guidance {MAX_GUIDANCE} times.", code="too_much_guidance"
+                )
+            await staged(connection)
+            await mailbox.note_signal(connection, row, guidance.id, digest)
+            await mailbox.post(connection, row, GUIDANCE_TOPIC, guidance)
+            row = require_found(await executions.lock(connection, id), id)
+        self.bus.poke(id)
+        return executions.as_execution(row)
+
+
+async def _find(connection: Connection, tenant: str, id: str) -> Row:
+    if (row := require_found(await executions.find(connection, tenant, id), id))["task"] is None:
+        raise Conflict("This execution has no goal.", code="not_a_task")
+    return row

@@ -1,0 +1,1 @@
+"""Tenants' limits and spending."""

@@ -1,0 +1,1 @@
+"""Announcing executions' events to a caller's URL."""

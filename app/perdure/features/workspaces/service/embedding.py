@@ -1,0 +1,173 @@
+"""The installation's embedding model, vector store and reranker, with their answers checked."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from perdure.config.retrieval import EmbeddingConfig, RerankConfig, RetrievalConfig
+from perdure.core.errors import StartupError, Unavailable, unknown
+from perdure.db.database import Database
+from perdure.embedded.embeddings import LocalEmbedder
+from perdure.features.workspaces.store.vectors import PgVectors
+from perdure.features.workspaces.store.workspaces import WorkspaceRow
+from perdure.integrations.outbound.http import Outbound
+from perdure.integrations.providers.retrieval import HttpEmbedder, HttpReranker
+from perdure.plugins import Plugin
+from perdure.runtime.workspace.queries import Note
+from perdure.runtime.workspace.ranking import Ranking
+from perdure.runtime.workspace.vectors import (
+    Embed,
+    Nearest,
+    Rerank,
+    RetrievalFault,
+    Vector,
+    VectorNamespace,
+    VectorStore,
+)
+
+T = TypeVar("T")
+SHORTEST_TRY = 100
+
+
+class RetrievalModels:
+    """What needs no database, so that a mistake in it stops the start early."""
+
+    def __init__(
+        self,
+        config: RetrievalConfig,
+        plugins: Plugin,
+        outbound: Outbound,
+        folder: Path,
+        cache: Path,
+    ) -> None:
+        self.config = config
+        self.embed: Embed | None = None
+        self.rerank: Rerank | None = None
+        self.store: VectorStore | None = None
+        if (embedding := config.embedding) and embedding.provider == "openai":
+            self.embed = HttpEmbedder(embedding, outbound)
+        elif embedding and embedding.provider == "local":
+            self.embed = LocalEmbedder(embedding, folder, cache)
+        elif embedding:
+            place = "embedding.provider"
+            known = ["openai", "local"]
+            self.embed = _plugged_in(place, embedding.provider, plugins.embedders, known)
+        if (rerank := config.rerank) and rerank.provider == "http":
+            self.rerank = HttpReranker(rerank, outbound)
+        elif rerank:
+            self.rerank = _plugged_in(
+                "rerank.provider", rerank.provider, plugins.rerankers, ["http"]
+            )
+        if (name := config.vector_store) != "pgvector":
+            self.store = _plugged_in("vector_store", name, plugins.vector_stores, ["pgvector"])
+
+
+class EmbeddingService:
+    """Whatever goes wrong with one of its parts is raised as a RetrievalFault."""
+
+    def __init__(self, models: RetrievalModels, database: Database) -> None:
+        self._models = models
+        self._pgvector = PgVectors(database)
+        self.embedding: EmbeddingConfig | None = models.config.embedding
+        self.reranking: RerankConfig | None = models.config.rerank
+        self.space = models.config.space() or ""
+        self.store: VectorStore = models.store or self._pgvector
+        self.is_on = self.embedding is not None
+        """As `obstacle` last found."""
+
+    async def obstacle(self) -> Note | None:
+        """Why there are no vectors, if there are none."""
+        if self.embedding is None:
+            return Note(code="no_embedding_model", message="No embedding model is configured.")
+        problem = await self._pgvector.problem() if self.store is self._pgvector else None
+        self.is_on = problem is None
+        return Note(code="no_pgvector", message=problem) if problem else None
+
+    def shelf(self, workspace: WorkspaceRow) -> VectorNamespace:
+        return VectorNamespace(workspace.tenant, workspace.id, workspace.space)
+
+    async def nearest(
+        self,
+        shelf: VectorNamespace,
+        query: str,
+        limit: int,
+        labels: list[int],
+        among: list[int] | None,
+    ) -> Ranking:
+        config = self.embedding
+        assert config
+        [vector] = await self._embed([config.query_prefix + query], config.search_timeout)
+        if vector is None:
+            return []
+        asking = self.store.nearest(shelf, Nearest(vector, limit, labels, among))
+        found = await guarded("The vector store", asking, config.search_timeout)
+        return [(passage, score) for passage, score in found if score >= config.min_similarity]
+
+    async def embed_passages(self, texts: list[str]) -> list[Vector | None]:
+        """A text that is refused is shortened, and at last left out, so it blocks no other."""
+        config = self.embedding
+        assert config
+        try:
+            return await self._embed([config.passage_prefix + t for t in texts], config.timeout)
+        except RetrievalFault as fault:
+            if not fault.blames_input:
+                raise
+        await self._embed(["Perdure"], config.timeout)  # if even this fails, no text is to blame
+        return [await self._embed_alone(config, text) for text in texts]
+
+    async def rerank(self, query: str, texts: list[str]) -> list[float]:
+        assert self.reranking
+        assert self._models.rerank
+        asking = self._models.rerank(query, texts)
+        scores = await guarded("The reranker", asking, self.reranking.search_timeout)
+        if not _are_numbers(scores) or len(scores) != len(texts):
+            raise RetrievalFault("The reranker did not give one number for each text.")
+        return scores
+
+    async def _embed_alone(self, config: EmbeddingConfig, text: str) -> Vector | None:
+        try:
+            return (await self._embed([config.passage_prefix + text], config.timeout))[0]
+        except RetrievalFault as fault:
+            if not fault.blames_input:
+                raise
+        if len(text) > SHORTEST_TRY:
+            return await self._embed_alone(config, text[: len(text) // 2])
+        await self._embed(["Perdure"], config.timeout)
+        return None
+
+    async def _embed(self, texts: list[str], seconds: float) -> list[Vector | None]:
+        assert self._models.embed
+        vectors = await guarded("The embedding model", self._models.embed(texts), seconds)
+        if not isinstance(vectors, list) or len(vectors) != len(texts):
+            raise RetrievalFault("The embedding model did not give one vector for each text.")
+        if not all(map(_are_numbers, vectors)) or len(set(map(len, vectors))) > 1:
+            raise RetrievalFault("The embedding model gave something other than vectors.")
+        return [[x / size for x in v] if (size := math.hypot(*v)) else None for v in vectors]
+
+
+async def guarded(who: str, work: Awaitable[T], seconds: float) -> T:
+    try:
+        async with asyncio.timeout(seconds):
+            return await work
+    except TimeoutError:
+        raise RetrievalFault(f"{who} did not answer within {seconds:g} s.") from None
+    except RetrievalFault as fault:
+        raise RetrievalFault(f"{who} failed. {fault}", blames_input=fault.blames_input) from None
+    except Unavailable:
+        raise
+    except Exception as error:
+        raise RetrievalFault(f"{who} raised {type(error).__name__}: {error}"[:500]) from error
+
+
+def _are_numbers(values: object) -> bool:
+    return isinstance(values, list) and all(
+        isinstance(value, int | float) and math.isfinite(value) for value in values
+    )
+
+
+def _plugged_in(place: str, name: str, offered: Mapping[str, T], built_in: list[str]) -> T:
+    if name not in offered:
+        raise StartupError(f"retrieval.{place}: {unknown('name', name, [*built_in, *offered])}")
+    return offered[name]

@@ -1,0 +1,195 @@
+"""Uploading, reading, listing and deleting files."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from perdure.core.codec import Json
+from perdure.core.errors import Conflict, Invalid, NotFound, unknown
+from perdure.core.threads import in_thread
+from perdure.db.database import Connection
+from perdure.engine.store.executions import Row
+from perdure.features.workspaces.service.handle import WorkspaceHandle, require_unpinned
+from perdure.features.workspaces.store import blobs, documents, index, search
+from perdure.features.workspaces.store.documents import DocumentDraft, Where
+from perdure.features.workspaces.store.workspaces import WorkspaceRow
+from perdure.integrations.readers.readers import (
+    MAX_PARSED_BYTES,
+    Exporter,
+    FileReaders,
+    media_type_of,
+)
+from perdure.runtime.durable.journal import StagedChange
+from perdure.runtime.workspace.contents import (
+    MAX_TEXT_BYTES,
+    FileVersion,
+    Precondition,
+    WorkspaceFile,
+)
+from perdure.runtime.workspace.names import folders_of
+from perdure.runtime.workspace.queries import Filters
+from perdure.runtime.workspace.text import read_text
+
+LATEST = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Upload:
+    path: str
+    chunks: AsyncIterable[bytes]
+    guard: Precondition
+    media_type: str | None = None
+    source: Json = None
+    tags: list[str] | None = None
+    scope: dict[str, str] | None = None
+    """Unless they are given, the tags and the scope stay as they were."""
+
+    def facets_over(self, earlier: WorkspaceFile | None) -> Filters:
+        return Filters(
+            tags=(earlier.tags if earlier else []) if self.tags is None else self.tags,
+            scope=(earlier.scope if earlier else {}) if self.scope is None else self.scope,
+        )
+
+
+@dataclass(frozen=True)
+class WorkspaceFiles:
+    site: WorkspaceHandle
+    readers: FileReaders
+    exporters: Mapping[str, Exporter]
+    max_bytes: int
+
+    async def put(self, upload: Upload) -> WorkspaceFile:
+        return await self.site.commit(await self.stage(upload))
+
+    async def stage(self, upload: Upload) -> StagedChange[WorkspaceFile]:
+        database = self.site.database
+        path = upload.path
+        blob = await blobs.upload(database, self.site.tenant, upload.chunks, self.max_bytes)
+        async with self.site.reading() as (connection, workspace):
+            earlier = await _current(connection, workspace, path)
+        upload.guard.check(path, earlier.sha256 if earlier else None)  # spares the reading
+        media_type = media_type_of(
+            path, upload.media_type or (earlier.media_type if earlier else None)
+        )
+        load = partial(blobs.read, database, blob.id)
+        if not upload.media_type and "charset=" in media_type:
+            media_type = await _still_true(media_type, await load(min(blob.bytes, MAX_TEXT_BYTES)))
+        text, extraction = await self.readers.extract(path, media_type, blob.bytes, load)
+        prepared = await in_thread(partial(index.prepare, text, path))
+        body = {"media_type": media_type, "extraction": extraction}
+
+        async def commit(connection: Connection) -> WorkspaceFile:
+            workspace = await self.site.lock(connection, make=True)
+            await _require_a_tree(connection, workspace, path)
+            facets = upload.facets_over(await _current(connection, workspace, path))
+            passages = index.labelled(prepared, "file", facets, path)
+            draft = DocumentDraft(
+                path, facets, upload.source, body, blob.sha256, blob.bytes, passages, upload.guard
+            )
+            [row] = await documents.put(connection, workspace, "file", [draft])
+            await blobs.add_version(connection, row, blob, media_type)
+            await self.site.index_changed(connection, workspace)
+            return documents.as_file(row)
+
+        return commit
+
+    async def open(
+        self, path: str, version: int | None = None
+    ) -> tuple[WorkspaceFile, FileVersion, int]:
+        """The file as it is now, that version of it, and that version's blob."""
+        async with self.site.reading() as (connection, workspace):
+            row = await _find(connection, workspace, path)
+            wanted = version or row["version"]
+            found = await blobs.versions(connection, row, wanted, 1)
+        if not found or found[0][1].version != wanted:
+            raise NotFound(f"{path!r} has no version {wanted}.")
+        return documents.as_file(row), found[0][1], found[0][0]
+
+    def download(self, blob: int, start: int, end: int) -> AsyncIterator[bytes]:
+        return blobs.download(self.site.database, blob, start, end)
+
+    async def read(self, path: str, most_bytes: int) -> tuple[WorkspaceFile, bytes | None]:
+        file, _, blob = await self.open(path)
+        if file.bytes > most_bytes:
+            return file, None
+        return file, await blobs.read(self.site.database, blob, file.bytes)
+
+    async def searched_text(self, path: str) -> str:
+        async with self.site.reading() as (connection, workspace):
+            key = (await _find(connection, workspace, path))["key"]
+            return (await search.texts(connection, [key], "")).get(key, b"").decode()
+
+    async def export(self, path: str, version: int | None, format: str) -> tuple[bytes, str]:
+        """The bytes, and their media type."""
+        if format != "text" and format not in self.exporters:
+            raise Invalid(f"as: {unknown('format', format, ['text', *self.exporters])}")
+        file, stored, blob = await self.open(path, version)
+        load = partial(blobs.read, self.site.database, blob)
+        if exporter := self.exporters.get(format):
+            if stored.bytes > MAX_PARSED_BYTES:
+                raise Invalid(
+                    f"Files are exported up to {MAX_PARSED_BYTES} bytes.", code="not_exported"
+                )
+            return await exporter.export(await load(stored.bytes)), exporter.media_type
+        if stored.version == file.version:
+            text = await self.searched_text(path)
+            extraction = file.extraction
+        else:
+            text, extraction = await self.readers.extract(
+                path, stored.media_type, stored.bytes, load
+            )
+        if extraction.status == "none":
+            raise Invalid(f"{path!r} has no text. {extraction.reason}", code="not_exported")
+        return text.encode(), "text/plain; charset=utf-8"
+
+    async def versions(self, path: str, before: int | None, limit: int) -> list[FileVersion]:
+        async with self.site.reading() as (connection, workspace):
+            row = await _find(connection, workspace, path)
+            found = await blobs.versions(connection, row, before - 1 if before else LATEST, limit)
+        return [version for _, version in found]
+
+    async def search(
+        self, filters: Filters, glob: str | None, after: str, limit: int
+    ) -> list[WorkspaceFile]:
+        async with self.site.reading() as (connection, workspace):
+            where = Where(workspace, "file", filters).matching(glob).add("name > ?", after)
+            return [documents.as_file(row) for row in await where.select(connection, "name", limit)]
+
+    async def delete(self, path: str, guard: Precondition) -> WorkspaceFile:
+        async with self.site.writing(make=False) as (connection, workspace):
+            row = await _find(connection, workspace, path)
+            guard.check(path, row["sha256"])
+            await require_unpinned(connection, workspace, documents.handle_of(row))
+            await documents.delete(connection, workspace, [row])
+            await self.site.index_changed(connection, workspace)
+        return documents.as_file(row)
+
+
+async def _still_true(media_type: str, content: bytes) -> str:
+    """The earlier version's type, without a charset that this one has left for UTF-8."""
+    text = await in_thread(partial(read_text, content))
+    is_utf8 = text is not None and text.encoding == "utf-8"
+    return f"{media_type.partition(';')[0]}; charset=utf-8" if is_utf8 else media_type
+
+
+async def _current(
+    connection: Connection, workspace: WorkspaceRow, path: str
+) -> WorkspaceFile | None:
+    row = (await documents.named(connection, workspace, "file", [path])).get(path)
+    return documents.as_file(row) if row else None
+
+
+async def _find(connection: Connection, workspace: WorkspaceRow, path: str) -> Row:
+    if not (row := (await documents.named(connection, workspace, "file", [path])).get(path)):
+        raise NotFound(f"There is no file {path!r}.")
+    return row
+
+
+async def _require_a_tree(connection: Connection, workspace: WorkspaceRow, path: str) -> None:
+    """So that the files could be laid out on a disk."""
+    under = Where(workspace, "file").under(path)
+    above = await documents.named(connection, workspace, "file", folders_of(path))
+    if clashes := [*above.values(), *await under.select(connection, "name", 1)]:
+        other = clashes[0]["name"]
+        message = f"{path!r} clashes with the file {other!r}: a file cannot be a folder too."
+        raise Conflict(message, code="path_conflict")

@@ -1,0 +1,74 @@
+"""One tenant's workspace of one name, and the ways into it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from perdure.core.errors import Conflict, Unavailable
+from perdure.db.database import Connection, Database
+from perdure.features.workspaces.service.embedding import EmbeddingService
+from perdure.features.workspaces.store import links, workspaces
+from perdure.features.workspaces.store.workspaces import NOWHERE, WorkspaceRow
+from perdure.runtime.durable.journal import StagedChange
+
+T = TypeVar("T")
+QUEUE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class WorkspaceHandle:
+    database: Database
+    semantics: EmbeddingService
+    tenant: str
+    name: str
+    writers: asyncio.Lock
+    """This process's writers queue here. Waiting for the row lock would use up its connections."""
+    precondition: Callable[[Connection], Awaitable[None]] | None = None
+    """Of every write."""
+
+    @asynccontextmanager
+    async def reading(self) -> AsyncIterator[tuple[Connection, WorkspaceRow]]:
+        async with self.database.connection() as connection:
+            yield connection, await workspaces.find(connection, self.tenant, self.name)
+
+    @asynccontextmanager
+    async def writing(self, *, make: bool) -> AsyncIterator[tuple[Connection, WorkspaceRow]]:
+        """A transaction that holds the workspace's lock."""
+        async with self._transaction() as connection:
+            yield connection, await self.lock(connection, make=make)
+
+    async def lock(self, connection: Connection, *, make: bool) -> WorkspaceRow:
+        if self.precondition:
+            await self.precondition(connection)
+        return await workspaces.lock(connection, self.tenant, self.name, make=make)
+
+    async def commit(self, staged: StagedChange[T]) -> T:
+        async with self._transaction() as connection:
+            return await staged(connection)
+
+    async def index_changed(self, connection: Connection, workspace: WorkspaceRow) -> None:
+        """Under the lock: see that its vectors will follow."""
+        if self.semantics.is_on and workspace is not NOWHERE and workspace.job_id is None:
+            await workspaces.schedule(connection, workspace.id)
+
+    @asynccontextmanager
+    async def _transaction(self) -> AsyncIterator[Connection]:
+        try:
+            async with asyncio.timeout(QUEUE_SECONDS):
+                await self.writers.acquire()
+        except TimeoutError:
+            message = f"Other writes to the workspace took over {QUEUE_SECONDS} s. Try again."
+            raise Unavailable(message, code="workspace_busy") from None
+        try:
+            async with self.database.transaction() as connection:
+                yield connection
+        finally:
+            self.writers.release()
+
+
+async def require_unpinned(connection: Connection, workspace: WorkspaceRow, handle: str) -> None:
+    if await links.pinned(connection, workspace, [handle]):
+        type, _, name = handle.partition(":")
+        raise Conflict(f"The {type} {name!r} is pinned. Delete its pins first.", code="pinned")

@@ -1,0 +1,89 @@
+"""The ASGI application."""
+
+from functools import cache, partial
+
+from fastapi import FastAPI
+
+from perdure import __version__
+from perdure.features.access import api as access_api
+from perdure.features.access.service import KeyService
+from perdure.features.actions import api as actions_api
+from perdure.features.audit import api as audit_api
+from perdure.features.definitions import api as definitions_api
+from perdure.features.deletion import api as deletion_api
+from perdure.features.executions import api as executions_api
+from perdure.features.exports import api as exports_api
+from perdure.features.forks import api as forks_api
+from perdure.features.history import api as history_api
+from perdure.features.inbox import api as inbox_api
+from perdure.features.schedules import api as schedules_api
+from perdure.features.sessions import api as sessions_api
+from perdure.features.signals import api as signals_api
+from perdure.features.skills import api as skills_api
+from perdure.features.snapshots import api as snapshots_api
+from perdure.features.tasks import api as tasks_api
+from perdure.features.tenants import api as tenants_api
+from perdure.features.webhooks import api as webhooks_api
+from perdure.features.workspaces.api import coordination, files, records, relations, workspaces
+from perdure.http import console, cors, health, metrics, problems
+from perdure.http.locations import PrefixedLocations
+from perdure.http.openapi import describe_api
+from perdure.http.protocols import ag_ui, chat, mcp
+from perdure.services import Services
+
+
+def build_app() -> FastAPI:
+    """Routes only, which is enough to describe the API."""
+    app = FastAPI(
+        title="Perdure",
+        summary="Runs AI agents and workflows durably.",
+        version=__version__,
+        docs_url=None,  # Swagger's page loads from a CDN
+        redoc_url=None,
+        # FastAPI's own traces would record URLs, and so browsers' tokens.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    for resource in (
+        executions_api,
+        signals_api,
+        snapshots_api,
+        tasks_api,
+        inbox_api,
+        actions_api,
+        skills_api,
+        access_api,
+        health,
+    ):
+        app.include_router(resource.router)
+    for resource in (sessions_api, workspaces, records, files, relations, coordination):
+        app.include_router(resource.router)
+    for resource in (history_api, console):
+        app.include_router(resource.router)
+    for resource in (
+        forks_api,
+        exports_api,
+        deletion_api,
+        schedules_api,
+        webhooks_api,
+        tenants_api,
+        audit_api,
+    ):
+        app.include_router(resource.router)
+    for door in (chat, mcp, ag_ui):
+        app.include_router(door.router)
+    app.include_router(metrics.router)
+    app.include_router(definitions_api.agents)
+    app.include_router(definitions_api.flows)
+    problems.install(app)
+    app.openapi = cache(partial(describe_api, app))  # type: ignore[method-assign]
+    return app
+
+
+def create_app(services: Services, admin_key: str) -> FastAPI:
+    app = build_app()
+    app.state.services = services
+    app.state.keys = KeyService(services, admin_key)
+    app.add_middleware(PrefixedLocations, prefix=services.settings.path_prefix)
+    cors.install(app, services.catalog.cors)
+    return app

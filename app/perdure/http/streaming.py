@@ -1,0 +1,170 @@
+"""Server-sent events. A stream holds no database connection, and closing it cancels nothing."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Self
+
+from fastapi import Response
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.types import Receive, Scope, Send
+
+from perdure.core.errors import Invalid, Unauthenticated
+from perdure.core.events import LAST_EVENTS, LoggedEvent
+from perdure.core.records import ENDED, Execution
+from perdure.engine.bus.buffers import SMALL_BYTES, ReaderBuffer
+from perdure.engine.bus.feeds import Stopping
+from perdure.http import views
+from perdure.http.routing import LongLivedResponse
+from perdure.http.views import View
+from perdure.services import Services
+
+LastWords = Callable[[str, str], bytes]
+"""Makes an error frame of a code and a message, for clients that cannot resume."""
+_KEEP_ALIVE = ServerSentEvent(comment="keep-alive", sep="\n").encode()
+
+
+class Stream:
+    """Follows an execution's feed from before its row is read, until the response has ended."""
+
+    def __init__(self, services: Services, execution_id: str) -> None:
+        self._services = services
+        self._held = ExitStack()
+        self._feed = self._held.enter_context(services.bus.feeds.open(execution_id))
+        self._reader = ReaderBuffer(services.bus.feeds.buffers)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    def respond(
+        self, execution: Execution, after: int, view: View, public: bool = False
+    ) -> Response:
+        if execution.status in ENDED and after >= execution.last_event_id:
+            return Response(status_code=204)  # which stops a browser from reconnecting
+        if after > execution.last_event_id:
+            raise Invalid(f"There is no event {after}. The latest is {execution.last_event_id}.")
+        self._feed.advance(execution.last_event_id)
+
+        def choose(events: list[LoggedEvent]) -> list[LoggedEvent]:
+            events = views.in_view(events, view)
+            return views.public(events) if public else events
+
+        return self.send(execution, _frames(self._batches(after), choose))
+
+    def replay(self) -> AsyncIterator[list[LoggedEvent]]:
+        """The whole log, for a stream that was opened after the execution's row was read."""
+        self._feed.refresh()
+        return self._batches(0)
+
+    async def _batches(self, after: int) -> AsyncIterator[list[LoggedEvent]]:
+        while events := await self._feed.read(after, self._reader):
+            after = events[-1].id
+            is_last = events[-1].type in LAST_EVENTS
+            yield events
+            events.clear()  # whoever still refers to it must not keep a large batch in memory
+            self._reader.release()
+            if is_last:
+                return
+
+    def send(
+        self, execution: Execution, frames: AsyncGenerator[bytes], if_cut: LastWords | None = None
+    ) -> Response:
+        """`if_cut` makes the last frame if the server stops, or the key dies, before the end."""
+        headers = {"location": f"/v1/executions/{execution.id}"}
+        headers["cache-control"] = "no-store, no-transform"  # a proxy that compresses also buffers
+        response = _Response(
+            frames, headers=headers, ping=self._services.settings.keep_alive_seconds
+        )
+        response.held = self._held.pop_all()
+        response.frames = frames
+        response.reader = self._reader
+        response.execution_id = execution.id
+        response.if_cut = if_cut
+        return response
+
+
+class _Response(EventSourceResponse, LongLivedResponse):
+    """It sends by itself. The library's four tasks and their scopes take 25 KB a stream."""
+
+    frames: AsyncGenerator[bytes]
+    reader: ReaderBuffer
+    execution_id: str
+    if_cut: LastWords | None
+    _is_mid_frame = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self.held:
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            last = b""
+            try:
+                await self._send_frames(receive, send)
+            except Stopping:
+                cause = f"The server is stopping. The execution {self.execution_id} goes on."
+                last = self.if_cut("server_stopping", cause) if self.if_cut else b""
+            except Unauthenticated as error:  # others reconnect, and are told then
+                last = self.if_cut(error.code, error.message) if self.if_cut else b""
+            # A client discards a frame that the stream ends in, and resumes from the one before.
+            await send({"type": "http.response.body", "body": b"" if self._is_mid_frame else last})
+
+    async def _send_frames(self, receive: Receive, send: Send) -> None:
+        """Until they end, or the client goes."""
+        try:
+            async with self.call.while_valid(), asyncio.timeout(None) as gone:
+                watching = asyncio.create_task(self._watch(receive, send, gone))
+                self.reader.drop = partial(_expire, gone)
+                try:
+                    async for frame in self.frames:
+                        await self._send_frame(frame, send)
+                        del frame
+                finally:
+                    self.reader.release()
+                    watching.cancel()
+                    await self.frames.aclose()
+        except TimeoutError:
+            if not gone.expired():
+                raise
+
+    async def _send_frame(self, frame: bytes, send: Send) -> None:
+        """Send it in slices, since the transport would buffer all that it is given."""
+        self._is_mid_frame = True
+        for start in range(0, len(frame), SMALL_BYTES):
+            part = frame[start : start + SMALL_BYTES]
+            await send({"type": "http.response.body", "body": part, "more_body": True})
+            self.reader.note_sent(len(part))
+        self._is_mid_frame = False
+
+    async def _watch(self, receive: Receive, send: Send, gone: asyncio.Timeout) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(self.ping_interval):
+                    if (await receive())["type"] == "http.disconnect":
+                        return _expire(gone)
+            except TimeoutError:
+                if not self._is_mid_frame:
+                    await send(
+                        {"type": "http.response.body", "body": _KEEP_ALIVE, "more_body": True}
+                    )
+
+
+def _expire(timeout: asyncio.Timeout) -> None:
+    if not timeout.expired():
+        timeout.reschedule(0)
+
+
+async def _frames(
+    batches: AsyncIterator[list[LoggedEvent]],
+    choose: Callable[[list[LoggedEvent]], list[LoggedEvent]],
+) -> AsyncGenerator[bytes]:
+    async for events in batches:
+        if chosen := choose(events):
+            yield b"".join(
+                [
+                    b"id: %d\nevent: %s\ndata: %s\n\n" % (id, t.encode(), data)
+                    for id, t, data in chosen
+                ]
+            )
+            chosen.clear()

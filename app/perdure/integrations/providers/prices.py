@@ -1,0 +1,71 @@
+"""What tokens cost: by the alias's `price`, or else by the data that genai-prices bundles."""
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING
+
+from perdure.config.models import ModelConfig, Price
+from perdure.core.records import Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+
+def cost(config: ModelConfig, usage: Usage) -> float | None:
+    """In USD; None if the model has no known price."""
+    read = min(usage.cached_tokens or 0, usage.input_tokens)
+    written = min(usage.cache_write_tokens or 0, usage.input_tokens - read)
+    if config.price:
+        return _by_price(config.price, usage, read, written)
+    if config.provider == "local" or config.model is None:
+        return None
+    if (listed := _listed(config.model, config.base_url)) is None:
+        return None
+    import genai_prices
+
+    provider, model = listed
+    tokens = genai_prices.Usage(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+    )
+    return float(model.calc_price(tokens, provider).total_price)
+
+
+def find_listed_window(config: ModelConfig) -> int | None:
+    """Give the window that a hosted provider lists. A name alone says nothing of a server's."""
+    if config.model is None or config.base_url is None:
+        return None
+    listed = _listed(config.model, config.base_url)
+    if listed is None or not re.match(listed[0].api_pattern, config.base_url):
+        return None
+    return listed[1].context_window
+
+
+def _by_price(price: Price, usage: Usage, read: int, written: int) -> float:
+    parts = [
+        (usage.input_tokens - read - written, price.input),
+        (read, price.input if price.cached_input is None else price.cached_input),
+        (written, price.input if price.cache_write is None else price.cache_write),
+        (usage.output_tokens, price.output),
+    ]
+    return sum(tokens * each for tokens, each in parts) / 1e6
+
+
+@cache
+def _listed(model: str, base_url: str | None) -> "tuple[Provider, ModelInfo] | None":
+    """By the server's address if that is known, or else, as behind a gateway, by the name."""
+    from genai_prices.data_snapshot import get_snapshot  # slow to import
+
+    prices = get_snapshot()
+    provider = None
+    try:
+        provider = prices.find_provider(None, None, base_url)
+    except LookupError:
+        if ":" in model and not model.startswith("ft:"):  # a tag like `:7b`, so it is self-hosted
+            return None
+    try:
+        return prices.find_provider_model(model, provider, None, None)
+    except LookupError:
+        return None

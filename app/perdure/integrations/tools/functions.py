@@ -1,0 +1,127 @@
+"""Python functions as actions, with a schema made from their type hints."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast, get_type_hints
+
+import aiohttp
+import httpx
+from pydantic import ConfigDict, Field, ValidationError, create_model
+
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.models import describe
+from perdure.core.schemas.validation import schema_for_model
+from perdure.core.threads import in_thread
+from perdure.runtime.actions.action import (
+    MAX_RESULT_BYTES,
+    ActionFailed,
+    CallContext,
+    NotSent,
+    OutcomeUnknown,
+    too_large,
+)
+from perdure.runtime.actions.policy import STRICTNESS, PolicyCall, Ruling
+
+log = logging.getLogger(__name__)
+
+HOOK_SECONDS = 10
+_NETWORK_ERRORS = (OSError, httpx.TransportError, aiohttp.ClientError)
+
+
+class FunctionEndpoint:
+    """A parameter annotated `CallContext` gets the call's context; no model sees it."""
+
+    def __init__(self, function: Callable[..., object], *, writes: bool) -> None:
+        self._function = function
+        self._writes = writes
+        hints = get_type_hints(function, include_extras=True)
+        fields: dict[str, Any] = {}
+        self._context_names = []
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"{name!r} cannot be passed by name")
+            if hints.get(name) is CallContext:
+                self._context_names.append(name)
+                continue
+            default = ... if parameter.default is parameter.empty else parameter.default
+            # Under an alias, so that a parameter may be called `schema` or `json`.
+            fields[f"p_{name}"] = (hints.get(name, Any), Field(default, alias=name))
+        self._arguments = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+        self.parameters = schema_for_model(self._arguments, lean=False)
+
+    async def __call__(self, arguments: dict[str, Json], context: CallContext, /) -> Json:
+        try:
+            typed = self._arguments.model_validate(arguments)
+        except ValidationError as error:
+            raise ActionFailed(describe(error.errors())) from None
+        named = {name.removeprefix("p_"): value for name, value in typed}
+        named |= dict.fromkeys(self._context_names, context)
+        return await attempt(partial(self._function, **named), context, writes=self._writes)
+
+
+async def attempt(function: Callable[[], object], context: CallContext, *, writes: bool) -> Json:
+    """One try of a user's function. Raises ActionFailed, NotSent or OutcomeUnknown."""
+    try:
+        result = await call(function)
+    except (ActionFailed, NotSent, OutcomeUnknown):
+        raise
+    except Exception as error:
+        may_quote = not context.action_context.record.redact
+        log.warning("A function raised, at step %s", context.step, exc_info=may_quote)
+        # A write that crashed may have crashed after its effect.
+        unsure = writes or isinstance(error, _NETWORK_ERRORS)
+        cause = f"The function raised {type(error).__name__}: {error}"[:1000]
+        raise (OutcomeUnknown if unsure else ActionFailed)(cause) from None
+    return as_json(result)
+
+
+async def consult(hook: Callable[..., object], asked: PolicyCall) -> Ruling:
+    """A hook that fails, or takes too long, denies."""
+    try:
+        copy = replace(asked, arguments=codec.loads(codec.encode(asked.arguments)))
+        said = await asyncio.wait_for(call(hook, copy), HOOK_SECONDS)
+        ruling = (
+            said
+            if isinstance(said, Ruling)
+            else Ruling(cast(Any, "allow" if said is None else said))
+        )
+        if ruling.verdict not in STRICTNESS:
+            raise TypeError("it gave no verdict")
+        return ruling
+    except Exception as error:
+        log.warning("A policy hook failed, for %s: %s", asked.action, type(error).__name__)
+        return Ruling("deny", f"its hook failed ({type(error).__name__}).")
+
+
+async def call(function: Callable[..., object], /, *positional: object, **named: object) -> object:
+    """Await an async function. Run any other in a thread."""
+    if inspect.iscoroutinefunction(function):
+        try:
+            return await function(*positional, **named)
+        except SystemExit as error:
+            raise RuntimeError("the function called sys.exit") from error
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise RuntimeError("the function awaited something that was cancelled") from error
+    result = await in_thread(lambda: function(*positional, **named))
+    return await result if inspect.isawaitable(result) else result
+
+
+def as_json(result: object) -> Json:
+    """As a replay will see it. What JSON cannot hold becomes text: the work itself is done."""
+    try:
+        encoded = codec.encode(result)
+        if len(encoded) > MAX_RESULT_BYTES:
+            return too_large(encoded)
+        return codec.loads_untrusted(encoded)
+    except (ValueError, TypeError, RecursionError):
+        with suppress(ValueError, RecursionError):
+            return repr(result)[:16_000]
+        return f"<{type(result).__name__}: too long or too deeply nested to show>"

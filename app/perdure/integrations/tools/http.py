@@ -1,0 +1,131 @@
+"""An `http` action: the arguments make a request, and the reply is the result."""
+
+import re
+from contextlib import AbstractAsyncContextManager
+from urllib.parse import quote, urlencode
+
+import httpx
+
+from perdure.config.actions import PLACEHOLDER, ActionDefinition
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.integrations.outbound.egress import Egress, EgressDenied
+from perdure.integrations.outbound.http import Interrupted, Outbound, Response, Unreachable
+from perdure.integrations.outbound.retry_after import parse_retry_after
+from perdure.integrations.outbound.secrets import redact
+from perdure.integrations.outbound.signatures import signed
+from perdure.integrations.tools.secrets import certain_secrets, possible_secrets
+from perdure.runtime.actions.action import (
+    MAX_RESULT_BYTES,
+    ActionFailed,
+    CallContext,
+    NotSent,
+    OutcomeUnknown,
+    RateLimited,
+    too_large,
+)
+
+
+class HttpEndpoint:
+    def __init__(self, way: Outbound | Egress, action: ActionDefinition) -> None:
+        """What the configuration did not define goes by way of the egress guard."""
+        self._way = way
+        self._url = action.url or ""
+        self._method = action.method
+        self._headers = {n.lower(): value.get_secret_value() for n, value in action.headers.items()}
+        self._signing_secret = action.signing_secret
+        self._writes = action.effect == "write"
+        self._in_url = action.url_arguments
+        self._hidden_in_results = [
+            secret.encode(errors="replace") for secret in certain_secrets(self._url)
+        ]
+
+    async def __call__(self, arguments: dict[str, Json], context: CallContext, /) -> Json:
+        try:
+            async with self._send(arguments, context) as response:
+                body, whole = await response.read_up_to(MAX_RESULT_BYTES)
+        except EgressDenied as denied:
+            raise ActionFailed(str(denied)) from None
+        except httpx.InvalidURL as error:
+            raise ActionFailed(f"The arguments do not fit in a URL: {error}.") from None
+        except Unreachable as error:
+            raise NotSent(str(error)) from None
+        except Interrupted as error:
+            raise OutcomeUnknown(str(error)) from None
+        if not response.is_success:
+            raise self._fault(response, body, context)
+        for secret in self._hidden_in_results:  # as in a link to the next page
+            body = body.replace(secret, b"[redacted]")
+        if not whole:
+            return too_large(body)
+        try:
+            return codec.loads_untrusted(body) if body else None
+        except ValueError:
+            return response.decode(body)
+
+    def _send(
+        self, arguments: dict[str, Json], context: CallContext
+    ) -> AbstractAsyncContextManager[Response]:
+        url = _filled(self._url, self._in_url, arguments) if self._in_url else self._url
+        rest = {k: v for k, v in arguments.items() if k not in self._in_url}
+        body = None
+        if self._method not in ("GET", "DELETE"):
+            body = codec.encode(rest)
+        elif query := _query(rest, url):
+            url += f"{'&' if '?' in url else '?'}{query}"
+        key = context.idempotency_key
+        headers = {**self._headers, "idempotency-key": key}
+        if context.traceparent:
+            headers["traceparent"] = context.traceparent
+        if self._signing_secret:
+            headers |= signed([self._signing_secret.get_secret_value()], key, body or b"")
+        if isinstance(self._way, Egress):
+            return self._way.send(url, headers, body, method=self._method)
+        return self._way.send(url, headers, body, method=self._method, reuse=not self._writes)
+
+    def _fault(self, response: Response, body: bytes, context: CallContext) -> Exception:
+        status = response.status_code
+        retry_after = parse_retry_after(response.headers)
+        secrets = [*self._headers.values(), *possible_secrets(self._url)]
+        text = redact(body[:40_000].decode(errors="replace"), secrets)[:1000]
+        message = f"The action answered {status}: {text}".removesuffix(": ")
+        if status == 429:
+            return RateLimited(message, retry_after=retry_after)
+        if self._leaves_doubt(status, context):
+            return OutcomeUnknown(message, retry_after=retry_after)
+        return ActionFailed(message)
+
+    def _leaves_doubt(self, status: int, context: CallContext) -> bool:
+        is_done_elsewhere = self._writes and status in (302, 303)  # how many servers say "done"
+        is_in_progress = status == 409 and context.try_number > 1
+        return status >= 500 or is_done_elsewhere or is_in_progress
+
+
+def _filled(template: str, names: set[str], arguments: dict[str, Json]) -> str:
+    """Whatever an argument holds, it stays within its own segment or value."""
+
+    def escaped(match: re.Match[str]) -> str:
+        if match[1] not in names:
+            return match[0]
+        value = arguments.get(match[1])
+        is_in_path = "?" not in template[: match.start()]
+        text = "" if value is None else codec.as_text(value)
+        if is_in_path and not text.strip("."):
+            raise ActionFailed(
+                f"{match[1]}: it goes in a path, so it cannot be empty or only dots."
+            )
+        return quote(text, safe="", errors="replace")
+
+    return PLACEHOLDER.sub(escaped, template)
+
+
+def _query(arguments: dict[str, Json], url: str) -> str:
+    """A list repeats its name. No argument can override what the URL itself says."""
+    fixed = httpx.URL(url).params
+    pairs = [
+        (name, codec.as_text(each))
+        for name, value in arguments.items()
+        for each in (value if isinstance(value, list) else [value])
+        if each is not None and name not in fixed
+    ]
+    return urlencode(pairs, quote_via=quote, errors="replace")

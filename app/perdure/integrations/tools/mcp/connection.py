@@ -1,0 +1,255 @@
+"""A live connection to an MCP server, through the official SDK."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import httpx2
+from mcp import Client, StdioServerParameters, types
+from mcp.client.sse import sse_client
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from perdure import __version__
+from perdure.config.resources import McpServerConfig
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.integrations.outbound.secrets import redact
+from perdure.integrations.tools.mcp.results import answer_to, result_of
+from perdure.integrations.tools.processes.spawning import Launch, with_basics
+from perdure.integrations.tools.secrets import possible_secrets, secrets_of_program
+from perdure.runtime.actions.action import (
+    DAY,
+    MAX_RESULT_BYTES,
+    ActionFailed,
+    NotSent,
+    OutcomeUnknown,
+    ResourceUnavailable,
+)
+from perdure.runtime.actions.context import ActionContext
+
+CHECK_SECONDS = 5
+RELIST_SECONDS = 60
+MAX_PAGES = 200
+MAX_MESSAGE_BYTES = 8 * MAX_RESULT_BYTES
+_NOT_RUN = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+"""Not PARSE_ERROR or INVALID_REQUEST, which the SDK also makes of an answer that it cannot read."""
+_calling: ContextVar[ActionContext | None] = ContextVar("calling", default=None)
+
+# Its log quotes URLs and whole messages. What matters of that reaches the execution's events.
+for _name in ("mcp", "client"):
+    logging.getLogger(_name).setLevel(logging.CRITICAL)
+
+
+class McpConnection:
+    client: Client
+
+    def __init__(self, config: McpServerConfig) -> None:
+        self._config = config
+        self.tools: list[types.Tool] = []
+        self.is_broken = False
+        self.last_words = b""
+        self.last_status = 0
+        self._desks: list[ActionContext] = []
+        self._listed_at = 0.0
+
+    async def list_tools(self) -> None:
+        tools = list[types.Tool]()
+        cursor = None
+        for _ in range(MAX_PAGES if self.client.server_capabilities.tools is not None else 0):
+            page = await self.client.list_tools(cursor=cursor)
+            tools += [tool for tool in page.tools if tool.name not in self._config.disabled_tools]
+            if not (cursor := page.next_cursor):
+                break
+        self.tools = tools
+        self._listed_at = time.monotonic()
+
+    async def is_healthy(self) -> bool:
+        """Asked before a call, so that a server which died while idle leaves no doubt about it."""
+        with suppress(Exception):
+            async with asyncio.timeout(CHECK_SECONDS):
+                if time.monotonic() - self._listed_at > RELIST_SECONDS:
+                    await self.list_tools()
+                else:
+                    await self.client.list_tools()  # newer protocols have no ping
+            return not self.is_broken
+        return False
+
+    async def call(
+        self, tool: str, arguments: dict[str, Json], action_context: ActionContext
+    ) -> Json:
+        token = _calling.set(action_context)
+        self._desks.append(action_context)
+        try:
+            meta: Any = {"perdure/idempotency_key": action_context.record.id}
+            if action_context.traceparent:
+                meta["traceparent"] = action_context.traceparent
+            result = await self.client.call_tool(
+                tool, codec.without_surrogates(arguments), meta=meta
+            )
+        except SessionNotFoundError:
+            self.is_broken = True
+            raise NotSent("The server had forgotten the session.") from None
+        except ConnectionClosedError as error:
+            self.is_broken = True
+            if _never_left(error.__cause__):
+                raise NotSent("The server cannot be reached.") from None
+            raise OutcomeUnknown(
+                f"The server went away during the call. {self.told()}".strip()
+            ) from None
+        except MCPError as error:
+            is_refusal = error.code in _NOT_RUN or action_context.record.effect == "read"
+            cause = f"The server answered with an error: {self.safe(error.message)}"
+            raise (ActionFailed if is_refusal else OutcomeUnknown)(cause) from None
+        except Exception as error:
+            raise OutcomeUnknown(
+                f"The server's answer is unusable: {self.explain(error)}"
+            ) from None
+        finally:
+            self._desks.remove(action_context)
+            _calling.reset(token)
+        return await result_of(result, action_context, self.safe)
+
+    async def elicit(
+        self, context: object, params: types.ElicitRequestParams
+    ) -> types.ElicitResult:
+        """An older server does not say which call asks, so all must be one execution's."""
+        action_context = _calling.get()
+        if action_context is None and len({each.execution_id for each in self._desks}) == 1:
+            action_context = self._desks[-1]
+        if action_context is None:
+            return types.ElicitResult(action="cancel")
+        return await answer_to(params, action_context, self._config.question_timeout)
+
+    def told(self) -> str:
+        lines = self.last_words.decode(errors="replace").strip().splitlines()
+        return self.safe(" ".join(lines[-3:]))
+
+    def explain(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if self.last_status >= 400:
+            return f"It answered {self.last_status}."
+        if isinstance(error, httpx2.HTTPStatusError):  # whose message quotes the URL
+            return f"It answered {error.response.status_code}."
+        return self.told() or self.safe(str(error.__cause__ or error)) or type(error).__name__
+
+    def safe(self, text: str) -> str:
+        config = self._config
+        secrets = [each.get_secret_value() for each in config.headers.values()]
+        if config.url:
+            secrets += [config.url, *possible_secrets(config.url)]
+        secrets += secrets_of_program(config.args, config.environment().values())
+        return redact(text, secrets)[:2000]
+
+
+@asynccontextmanager
+async def connected(
+    name: str,
+    config: McpServerConfig,
+    folder: Path,
+    *,
+    launch: Launch | None = None,
+    guard: httpx2.AsyncBaseTransport | None = None,
+) -> AsyncIterator[McpConnection]:
+    """`launch` stands in for the command, and `guard` carries the requests to the URL."""
+    connection = McpConnection(config)
+    suspects = "command and env" if config.command else "url and headers"
+    remedy = f"Check mcp_servers.{name}: its {suspects}."
+    is_up = False
+    try:
+        async with asyncio.timeout(config.start_timeout) as starting, AsyncExitStack() as stack:
+            client = Client(
+                await _transport(connection, config, folder, stack, launch, guard),
+                client_info=types.Implementation(name="perdure", version=__version__),
+                elicitation_callback=connection.elicit,
+                mode="legacy" if config.type == "sse" else "auto",
+                validate_tool_results=False,
+                cache=None,
+            )
+            connection.client = await stack.enter_async_context(client)
+            await connection.list_tools()
+            starting.reschedule(None)
+            is_up = True
+            yield connection
+    except Exception as error:
+        if not is_up:
+            cause = connection.explain(error).rstrip(".")
+            if starting.expired():
+                cause = f"It did not answer within {config.start_timeout:g} s"
+            raise ResourceUnavailable(
+                f"The MCP server {name} did not start: {cause}.", remedy
+            ) from None
+    finally:
+        connection.is_broken = True
+
+
+def _never_left(cause: BaseException | None) -> bool:
+    """A GET resumes the answer to a call that did arrive."""
+    return isinstance(cause, httpx2.ConnectError) and cause.request.method == "POST"
+
+
+async def _transport(
+    connection: McpConnection,
+    config: McpServerConfig,
+    folder: Path,
+    stack: AsyncExitStack,
+    launch: Launch | None,
+    guard: httpx2.AsyncBaseTransport | None,
+) -> Any:
+    if config.command:
+        launch = launch or Launch([config.command, *config.args], with_basics(config.environment()))
+        (program, *arguments) = launch.kept()
+        env = dict(launch.env)
+        cwd = launch.cwd or folder / os.path.expanduser(config.cwd or ".")
+        server = StdioServerParameters(command=program, args=arguments, env=env, cwd=cwd)
+        return stdio_client(server, _error_log(connection, stack))
+    url = config.url or ""
+    headers = {n: v.get_secret_value() for n, v in config.headers.items()}
+    if config.type == "sse":
+        own: Any = (
+            {"httpx_client_factory": partial(httpx2.AsyncClient, transport=guard)} if guard else {}
+        )
+        return sse_client(
+            url, headers, sse_read_timeout=DAY, max_sse_event_size=MAX_MESSAGE_BYTES, **own
+        )
+
+    async def note(response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            connection.last_status = response.status_code
+
+    timeout = httpx2.Timeout(30, read=None)
+    http = httpx2.AsyncClient(
+        headers=headers, timeout=timeout, event_hooks={"response": [note]}, transport=guard
+    )
+    return streamable_http_client(
+        url,
+        http_client=await stack.enter_async_context(http),
+        max_sse_event_size=MAX_MESSAGE_BYTES,
+        keep_open_on_network_error=True,
+    )
+
+
+def _error_log(connection: McpConnection, stack: AsyncExitStack) -> Any:
+    """Only its end is kept, to explain a failure: a server may log the arguments that it gets."""
+    loop = asyncio.get_running_loop()
+    (reading, writing) = os.pipe()
+    os.set_blocking(reading, False)
+
+    def keep() -> None:
+        with suppress(BlockingIOError):
+            connection.last_words = (connection.last_words + os.read(reading, 1 << 16))[-2000:]
+
+    loop.add_reader(reading, keep)
+    stack.callback(os.close, reading)
+    stack.callback(loop.remove_reader, reading)
+    stack.callback(keep)
+    return stack.enter_context(os.fdopen(writing, "w"))

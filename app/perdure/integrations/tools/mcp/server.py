@@ -1,0 +1,118 @@
+"""One configured MCP server: a resource, and the source of its tools' actions."""
+
+import hashlib
+import logging
+import re
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from perdure.config.resources import McpServerConfig, McpTool
+from perdure.core.codec import Json
+from perdure.core.errors import unknown
+from perdure.core.threads import in_thread
+from perdure.integrations.tools.pool import OnProgress, Resource, ResourcePool
+from perdure.runtime.actions.action import (
+    Action,
+    ActionFailed,
+    ActionSpec,
+    CallContext,
+    NotSent,
+    OutcomeUnknown,
+    ResourceUnavailable,
+)
+from perdure.runtime.actions.names import EVERY, SEPARATOR
+
+if TYPE_CHECKING:
+    from perdure.integrations.tools.mcp.connection import McpConnection
+
+log = logging.getLogger(__name__)
+
+MAX_NAME = 64
+MAX_DESCRIPTION = 4000
+
+
+class McpServer(Resource["McpConnection"]):
+    def __init__(
+        self, prefix: str, config: McpServerConfig, folder: Path, pool: ResourcePool
+    ) -> None:
+        self.prefix = prefix
+        self.config = config
+        self._folder = folder
+        self._pool = pool
+        self.name = f"mcp:{prefix}"
+        self.scope = config.scope
+        self.seen_tools: set[str] = set()
+        self._overrides = {self.action_name(tool): own for tool, own in config.tools.items()}
+
+    def action_name(self, tool: str) -> str:
+        """One that every provider accepts. A hash keeps apart those that had to be changed."""
+        name = f"{self.prefix}{SEPARATOR}{tool}"
+        if (plain := re.sub(r"[^A-Za-z0-9_-]", "_", name)) == name and len(name) <= MAX_NAME:
+            return name
+        digest = hashlib.sha256(tool.encode(errors="replace")).hexdigest()
+        return f"{plain[: MAX_NAME - 7]}_{digest[:6]}"
+
+    def action(self, name: str) -> Action:
+        """As far as the configuration knows it. The server's own hints are not trusted."""
+        own = self._overrides.get(name)
+        said = {field: getattr(self.config, field) for field in McpTool.model_fields}
+        if own:
+            said |= own.written()
+        elif name.endswith(EVERY):  # any of the tools that it stands for may write
+            said["effect"] = "write"
+        spec = ActionSpec.model_validate(said | {"kind": "mcp"})
+        prepare = partial(self._pool.ready, self)
+        return Action(spec, partial(self._call, name), prepare=prepare, holds_resource=True)
+
+    def specs(self, connection: "McpConnection") -> Mapping[str, ActionSpec]:
+        specs = {}
+        for tool in connection.tools:
+            name = self.action_name(tool.name)
+            description = (tool.description or "")[:MAX_DESCRIPTION]
+            listed = {"description": description, "parameters": tool.input_schema}
+            try:
+                specs[name] = ActionSpec.model_validate(self.action(name).spec.written() | listed)
+            except ValidationError:
+                log.warning("%s is left out: its input schema is not valid JSON Schema", name)
+        self.seen_tools = set(specs)
+        return specs
+
+    @asynccontextmanager
+    async def open(self, progress: OnProgress) -> AsyncIterator["McpConnection"]:
+        await in_thread(partial(__import__, "perdure.integrations.tools.mcp.connection"))
+        from perdure.integrations.tools.mcp.connection import connected
+
+        async with connected(self.prefix, self.config, self._folder) as connection:
+            offered = [tool.name for tool in connection.tools]
+            stray = sorted(self.config.tools.keys() - {*offered, *self.config.disabled_tools})
+            if not stray:
+                yield connection
+        if stray:  # or the tool that was meant would run without its approval
+            raise ResourceUnavailable(
+                f"mcp_servers.{self.prefix}.tools: {unknown('tool', stray[0], offered)}",
+                "Use the server's own name for it.",
+            )
+
+    async def is_healthy(self, handle: "McpConnection") -> bool:
+        return await handle.is_healthy()
+
+    def describe(self, handle: "McpConnection") -> str:
+        specs = self.specs(handle)
+        return f"{len(specs)} tools: {', '.join(specs)}"
+
+    async def _call(self, name: str, arguments: dict[str, Json], call: CallContext) -> Json:
+        async with self._pool.use(self, call.action_context) as connection:
+            tools = (tool.name for tool in connection.tools if self.action_name(tool.name) == name)
+            if (tool := next(tools, None)) is None:
+                raise ActionFailed(f"The server no longer has {name}.")
+            try:
+                return await connection.call(tool, arguments, call.action_context)
+            except (NotSent, OutcomeUnknown):
+                if connection.is_broken:
+                    self._pool.discard(connection)
+                raise

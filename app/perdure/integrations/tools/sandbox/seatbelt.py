@@ -1,0 +1,45 @@
+"""macOS's sandbox. Paths reach its profile as parameters, never as text."""
+
+import os
+
+from perdure.integrations.tools.processes.spawning import Launch
+from perdure.integrations.tools.sandbox.provider import SandboxJob, SandboxProvider, hand_over
+
+PROGRAM = "/usr/bin/sandbox-exec"
+_SYSTEM = (
+    "/System",
+    "/Library/Frameworks",
+    "/Library/Developer",
+    "/opt/homebrew",
+    "/private/var/db/timezone",
+)
+_PROFILE = """(version 1)
+(deny default)
+(allow process-exec process-fork sysctl-read file-read-metadata)
+(allow signal process-info* (target same-sandbox))
+(allow file-read* (literal "/") (literal "/dev/random") (literal "/dev/urandom"))
+(allow file-read* file-write* (literal "/dev/null"))
+(allow file-read* file-write* (subpath (param "WORK")) (subpath (param "TMP")))
+"""
+_NETWORK = """(allow system-socket)
+(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
+"""
+
+
+class Seatbelt(SandboxProvider):
+    name = "seatbelt"
+    platform = "darwin"
+    remedy = "List the folders that your python needs under sandbox.read_only."
+
+    def launch(self, job: SandboxJob) -> Launch:
+        readable = {
+            f"READ{n}": os.path.realpath(p) for n, p in enumerate([*_SYSTEM, *self.readable])
+        }
+        profile = _PROFILE + _NETWORK if self.config.network else _PROFILE
+        profile += "".join(f'(allow file-read* (subpath (param "{name}")))\n' for name in readable)
+        command = [PROGRAM, "-p", profile]
+        writable = {"WORK": job.folder / "work", "TMP": job.folder / "tmp"}
+        for name, path in (readable | writable).items():
+            command += ["-D", f"{name}={path}"]
+        command += ["--", self.find(job.command[0]), *job.command[1:]]
+        return self.confined(job, command, user=hand_over(job.folder))

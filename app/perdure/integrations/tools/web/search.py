@@ -1,0 +1,122 @@
+"""`search`: the configured engine's results, in one shape."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from urllib.parse import urlencode
+
+from pydantic import Field
+
+from perdure.config.resources import SearchConfig
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.errors import StartupError, unknown
+from perdure.core.models import StrictModel
+from perdure.integrations.outbound.http import Interrupted, Outbound, Unreachable
+from perdure.integrations.outbound.retry_after import parse_retry_after
+from perdure.integrations.tools.built_in import built_in, parse
+from perdure.runtime.actions.action import (
+    MAX_RESULT_BYTES,
+    Action,
+    ActionFailed,
+    CallContext,
+    NotSent,
+)
+
+SearchEngine = Callable[[str, int], Awaitable[Json]]
+"""From a query and a count to results, each with a `title`, a `url` and a `snippet`."""
+
+BRAVE = "https://api.search.brave.com/res/v1/web/search"
+TAVILY = "https://api.tavily.com/search"
+MAX_FIELD_CHARS = 2000
+
+
+class _Query(StrictModel):
+    query: str = Field(min_length=1, max_length=400)
+    limit: int = Field(8, ge=1, le=20)
+
+
+class WebSearch:
+    def __init__(
+        self, config: SearchConfig, outbound: Outbound, plugged_in: Mapping[str, SearchEngine]
+    ):
+        self._config = config
+        self._outbound = outbound
+        self._key = config.api_key.get_secret_value() if config.api_key else ""
+        engines = {
+            "searxng": self._searxng,
+            "brave": self._brave,
+            "tavily": self._tavily,
+            **plugged_in,
+        }
+        if config.engine not in engines:
+            raise StartupError(f"search.engine: {unknown('engine', config.engine, engines)}")
+        self._engine = engines[config.engine]
+
+    def action(self) -> Action:
+        config = self._config
+        return built_in(
+            config, "Search the web.", _Query, self._call, effect="read", timeout=config.timeout
+        )
+
+    async def results(self, query: str, limit: int) -> list[dict[str, str]]:
+        """Raises ActionFailed or NotSent."""
+        try:
+            return [
+                {
+                    name: str(found.get(name) or "")[:MAX_FIELD_CHARS]
+                    for name in ("title", "url", "snippet")
+                }
+                for found in (await self._engine(query, limit))[:limit]
+            ]
+        except (ActionFailed, NotSent):
+            raise
+        except Exception as error:
+            raise ActionFailed(
+                f"The engine's answer is unusable ({type(error).__name__})."
+            ) from None
+
+    async def _call(self, arguments: dict[str, Json], call: CallContext) -> Json:
+        asked = parse(_Query, arguments)
+        return {"results": await self.results(asked.query, asked.limit)}
+
+    async def _searxng(self, query: str, limit: int) -> Json:
+        url = f"{(self._config.url or '').rstrip('/').removesuffix('/search')}/search"
+        reply = await self._ask(f"{url}?{urlencode({'q': query, 'format': 'json'})}", {}, None)
+        if not reply["results"] and reply.get("unresponsive_engines"):
+            raise NotSent(
+                f"SearXNG's engines did not answer: {reply['unresponsive_engines']}"[:500]
+            )
+        return [found | {"snippet": found.get("content")} for found in reply["results"]]
+
+    async def _brave(self, query: str, limit: int) -> Json:
+        url = f"{self._config.url or BRAVE}?{urlencode({'q': query, 'count': limit})}"
+        reply = await self._ask(url, {"x-subscription-token": self._key}, None)
+        results = reply.get("web", {}).get("results", [])
+        return [found | {"snippet": found.get("description")} for found in results]
+
+    async def _tavily(self, query: str, limit: int) -> Json:
+        body = codec.encode({"query": query, "max_results": limit})
+        reply = await self._ask(
+            self._config.url or TAVILY, {"authorization": f"Bearer {self._key}"}, body
+        )
+        return [found | {"snippet": found.get("content")} for found in reply["results"]]
+
+    async def _ask(self, url: str, headers: dict[str, str], body: bytes | None) -> Json:
+        own = {
+            name.lower(): value.get_secret_value() for name, value in self._config.headers.items()
+        }
+        try:
+            async with self._outbound.send(
+                url, {"accept": "application/json"} | headers | own, body
+            ) as response:
+                content, _ = await response.read_up_to(MAX_RESULT_BYTES)
+        except (Unreachable, Interrupted) as error:
+            raise NotSent(str(error)) from None
+        if not response.is_success:
+            status = response.status_code
+            cause = f"The engine answered {status}."
+            if status == 403 and self._config.engine == "searxng":
+                cause += " Add json to its search.formats."
+            if status == 429 or status >= 500:
+                raise NotSent(cause, retry_after=parse_retry_after(response.headers))
+            raise ActionFailed(cause)
+        return codec.loads(content)

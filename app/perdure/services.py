@@ -1,0 +1,64 @@
+"""Everything that the API and the worker share in one process."""
+
+from perdure.config.settings import Settings
+from perdure.db.database import Database
+from perdure.engine.bus.bus import Bus
+from perdure.features.access.vault import Vault
+from perdure.features.actions.service import ActionService
+from perdure.features.audit.service import AuditService
+from perdure.features.catalog.service import Catalog
+from perdure.features.definitions.service import DefinitionService
+from perdure.features.deletion.service import DeletionService
+from perdure.features.executions.launch import Launcher
+from perdure.features.executions.planning import Planner
+from perdure.features.executions.service import ExecutionService
+from perdure.features.exports.service import ExportService
+from perdure.features.forks.service import ForkService
+from perdure.features.history.outlines import OutlineService
+from perdure.features.history.service import HistoryService
+from perdure.features.inbox.service import InboxService
+from perdure.features.schedules.service import ScheduleService
+from perdure.features.sessions.service import SessionService
+from perdure.features.signals.service import SignalService
+from perdure.features.skills.service import SkillService
+from perdure.features.snapshots.service import SnapshotService
+from perdure.features.tasks.service import TaskService
+from perdure.features.tenants.service import TenantService
+from perdure.features.webhooks.service import WebhookService
+from perdure.features.workspaces.service.workspaces import WorkspaceService
+from perdure.observability.metrics import Metrics
+
+
+class Services:
+    def __init__(self, settings: Settings, catalog: Catalog, database: Database, bus: Bus) -> None:
+        self.settings = settings
+        self.catalog = catalog
+        self.database = database
+        self.bus = bus
+        self.audit = AuditService(database)
+        self.metrics = Metrics(database)
+        self.agents = DefinitionService(
+            database, "agent", lambda tenant: catalog.offer(tenant).agents
+        )
+        self.flows = DefinitionService(database, "flow", lambda tenant: catalog.offer(tenant).flows)
+        vault = Vault(settings.secret_key)
+        self.actions = ActionService(database, catalog, vault)
+        self.tenants = TenantService(database, catalog.counters)
+        urls = {agent.webhook.url for agent in catalog.config.agents.values() if agent.webhook}
+        self.webhooks = WebhookService(database, vault, catalog.egress, urls)
+        self.skills = SkillService(database, catalog)
+        self.planner = Planner(self.actions, self.agents, self.flows, self.skills, self.webhooks)
+        self.launcher = Launcher(database, bus, self.tenants)
+        self.executions = ExecutionService(database, bus, self.planner, self.launcher)
+        self.signals = SignalService(database, bus)
+        self.snapshots = SnapshotService(database, self.launcher, self.actions, self.skills)
+        self.history = HistoryService(database)
+        self.outlines = OutlineService(database)
+        self.inbox = InboxService(database, bus)
+        self.workspaces = WorkspaceService(database, catalog, settings.max_file_bytes)
+        self.tasks = TaskService(database, bus, self.workspaces)
+        self.sessions = SessionService(database, self.workspaces)
+        self.forks = ForkService(database, self.launcher, self.planner, self.workspaces)
+        self.schedules = ScheduleService(database, self.executions)
+        self.deletion = DeletionService(database, self.executions, self.sessions)
+        self.exports = ExportService(database, catalog)

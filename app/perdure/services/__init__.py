@@ -1,1 +1,0 @@
-"""Use cases, one transaction each. `services.py` gathers them; `executions.py` is the main one."""

@@ -1,1 +1,0 @@
-"""Operators' tokens from an OpenID Connect provider. Start at `operators.py`."""

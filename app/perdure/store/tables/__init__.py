@@ -1,1 +1,0 @@
-"""The schema, with `workspace/tables.py`. `alembic check` keeps the migrations equal to it."""
