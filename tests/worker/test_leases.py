@@ -1,7 +1,11 @@
 """A worker whose event loop a plugin blocks, beside another that would take its jobs."""
 
+import asyncio
+
+import asyncpg
 import pytest
 
+from perdure.db.connecting import reach
 from tests.rig import until
 from tests.rig.flows import charge, flow
 from tests.rig.storage import sql
@@ -54,3 +58,19 @@ def test_a_worker_that_stays_blocked_gives_up_its_leases(block):
     server, rival = block(PERDURE_MAX_BLOCKED_SECONDS=1)
     assert [wait["kind"] for wait in rival.api.settle(server.write)["waiting_on"]] == ["decision"]
     assert "gives up its executions" in server.log
+
+
+async def test_a_session_that_stalls_within_a_statement_loses_its_locks(spawn):
+    server = await asyncio.to_thread(spawn(PERDURE_LEASE_SECONDS=1).start)
+    ours = await reach(server.database)
+    foreign = await asyncpg.connect(server.database)
+    for key, session in enumerate((foreign, ours)):
+        await session.execute("BEGIN; SET LOCAL idle_in_transaction_session_timeout = 1000")
+        await session.execute(f"SELECT pg_advisory_xact_lock({key})")
+        await session.prepare("SELECT 2")  # which stops that time-out's clock
+    try:
+        until(lambda: sql(server.database, "SELECT pg_try_advisory_xact_lock(1)")[0][0])
+        assert await foreign.fetchval("SELECT 3") == 3
+    finally:
+        ours.terminate()
+        foreign.terminate()

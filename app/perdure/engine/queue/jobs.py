@@ -22,6 +22,7 @@ PRUNED_AT_ONCE = 5000
 FIRST_POSTPONEMENT = 0.25
 LONGEST_POSTPONEMENT = 30.0
 POSTPONEMENTS_PER_WARNING = 100
+# A job that is locked is being acknowledged or taken over. The commit need not wait for the disk.
 RENEW_LEASES_SQL = """UPDATE pgqueuer SET heartbeat = now() WHERE id = ANY(ARRAY(
                 SELECT id FROM pgqueuer WHERE id = ANY($1::bigint[]) AND queue_manager_id = $2
                 FOR UPDATE SKIP LOCKED))

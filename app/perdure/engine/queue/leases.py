@@ -1,19 +1,33 @@
-"""Renewing the leases of a worker's jobs from a thread, which a busy event loop cannot hold up."""
+"""Renewing the leases of a worker's jobs from a thread, which a busy event loop cannot hold up.
+
+The same thread ends the sessions of lost processes, whose locks would outlast their leases.
+"""
 
 import asyncio
+import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from uuid import UUID
 
+import asyncpg
+
 from perdure.db.connecting import DatabaseAddress, Session
 from perdure.db.endpoint import SILENCE_SECONDS, Endpoint
 from perdure.engine.queue.jobs import RENEW_LEASES_SQL
 
+log = logging.getLogger(__name__)
+
 RENEWALS_PER_LEASE = 4
+SWEEP_SECONDS = 1.0
 LONGEST_PAUSE = 0.5
-# A job that is locked is being acknowledged or taken over. The commit need not wait for the disk.
+# Between a statement's Parse and its Bind a session is not idle, so no time-out of Postgres 15
+# ends it, however long its client is frozen or cut off.
+_END_STALLED = """SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
+                  WHERE datname = current_database() AND application_name = 'perdure'
+                      AND state = 'active' AND wait_event = 'ClientRead'
+                      AND state_change < now() - make_interval(secs => $1)"""
 
 
 class LeaseKeeper:
@@ -28,6 +42,7 @@ class LeaseKeeper:
         is_alive: Callable[[], bool],
     ) -> None:
         self._endpoint = Endpoint(address)
+        self._lease_seconds = lease_seconds
         self._interval = lease_seconds / RENEWALS_PER_LEASE
         self._consumer_id = consumer_id
         self._held_jobs = held_jobs
@@ -45,9 +60,13 @@ class LeaseKeeper:
 
     async def _run(self) -> None:
         due = 0.0
+        sweep_due = 0.0
         while not self._is_stopped:
             if self._is_alive() and (now := time.monotonic()) >= due and await self._renew():
                 due = now + self._interval
+            if (now := time.monotonic()) >= sweep_due:
+                await self._end_stalled_sessions()
+                sweep_due = now + SWEEP_SECONDS
             await asyncio.sleep(min(self._interval / 4, LONGEST_PAUSE))
         self._disconnect()
 
@@ -64,6 +83,22 @@ class LeaseKeeper:
             return True
         self._disconnect()
         return False
+
+    async def _end_stalled_sessions(self) -> None:
+        """End Perdure's sessions that have waited a whole lease for the rest of a statement."""
+        if self._session is None or self._session.is_closed():
+            return
+        try:
+            ended = await self._session.fetchval(
+                _END_STALLED, self._lease_seconds, timeout=SILENCE_SECONDS
+            )
+        except asyncpg.InsufficientPrivilegeError:
+            return  # they last until the server's TCP keep-alives end them
+        except Exception:
+            self._disconnect()
+            return
+        if ended:
+            log.warning("Ended %d database sessions that had stalled within a statement", ended)
 
     def _disconnect(self) -> None:
         if self._session:
