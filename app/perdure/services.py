@@ -30,6 +30,8 @@ from perdure.observability.metrics import Metrics
 
 
 class Services:
+    """The services of one process, wired together."""
+
     def __init__(self, settings: Settings, catalog: Catalog, database: Database, bus: Bus) -> None:
         self.settings = settings
         self.catalog = catalog
@@ -38,9 +40,11 @@ class Services:
         self.audit = AuditService(database)
         self.metrics = Metrics(database)
         self.agents = DefinitionService(
-            database, "agent", lambda tenant: catalog.offer(tenant).agents
+            database, "agent", lambda tenant: catalog.get_tenant_config(tenant).agents
         )
-        self.flows = DefinitionService(database, "flow", lambda tenant: catalog.offer(tenant).flows)
+        self.flows = DefinitionService(
+            database, "flow", lambda tenant: catalog.get_tenant_config(tenant).flows
+        )
         vault = Vault(settings.secret_key)
         self.actions = ActionService(database, catalog, vault)
         self.tenants = TenantService(database, catalog.counters)

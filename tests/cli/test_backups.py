@@ -185,4 +185,4 @@ async def test_a_restore_that_fails_leaves_the_database_empty(backup, cluster, f
     other_key = settings(PERDURE_DATABASE_URL=url, PERDURE_SECRET_KEY="another" * 4)
     with pytest.raises(StartupError, match="not the backup's"):
         await archives.restore(other_key, backup.file)
-    assert await migrate.revision_of(url) is None
+    assert await migrate.read_revision(url) is None

@@ -60,7 +60,7 @@ async def test_a_hosts_url_works_as_it_is_handed_out(hosted, url, query, monkeyp
     async with opened(url) as database, database.transaction() as connection:
         assert await connection.fetchval(IS_ENCRYPTED)
         assert await database.query(text(IS_ENCRYPTED)) == [{"ssl": True}]
-        assert await (await database.direct_pool(1)).fetchval(IS_ENCRYPTED)
+        assert await (await database.open_direct_pool(1)).fetchval(IS_ENCRYPTED)
 
 
 @pytest.mark.parametrize(
@@ -108,8 +108,8 @@ async def test_nothing_is_left_in_a_poolers_sessions(spawn, pooler, told):
 async def test_a_pooler_in_session_mode_serves_as_the_direct_url(spawn, pooler):
     with closing(PgBouncer(spawn.database, mode="session")) as whole:
         async with opened(pooler.url, whole.url) as database:
-            heard, queue = asyncio.Queue(), await database.direct_pool(1)
-            session = await database.direct_session()
+            heard, queue = asyncio.Queue(), await database.open_direct_pool(1)
+            session = await database.open_direct_session()
             await session.add_listener("bell", lambda *notice: heard.put_nowait(notice[-1]))
             await queue.execute("NOTIFY bell, 'rung'")
             assert await asyncio.wait_for(heard.get(), 60) == "rung"
@@ -120,10 +120,10 @@ async def test_a_pooler_in_session_mode_serves_as_the_direct_url(spawn, pooler):
 async def test_the_queues_lazy_commits_never_spread_through_a_pooler(spawn, pooler):
     """A pooler in transaction mode, which was wrongly given as the direct URL too."""
     async with opened(spawn.database) as database:
-        queue = await database.direct_pool(1, lazy_commits=True)
+        queue = await database.open_direct_pool(1, lazy_commits=True)
         assert await queue.fetchval("SHOW synchronous_commit") == "off"
     async with opened(pooler.url, pooler.url) as database:
-        await (await database.direct_pool(1, lazy_commits=True)).execute("SELECT 1")
+        await (await database.open_direct_pool(1, lazy_commits=True)).execute("SELECT 1")
         async with database.connection() as connection:
             for _ in range(4):
                 await connection.execute(

@@ -52,7 +52,7 @@ async def test_jobs_that_are_a_workers_only_in_name_do_not_fill_it(database, wor
             """INSERT INTO pgqueuer (priority, status, queue_manager_id, entrypoint, payload)
                VALUES (0, 'picked', $1, 'run', $2)""",
             worker.consumer.id,
-            queue_jobs.run_payload(f"unheard of {number}"),
+            queue_jobs.encode_run_payload(f"unheard of {number}"),
         )
     await enqueue(database, "next")
     assert (await worker.begun())[0] == "next"

@@ -20,7 +20,7 @@ def new(tenant="t", plan="{}", key=None):
         id=id, status="queued", usage=Usage(), last_event_id=1, metadata={}, created_at=clock.now()
     )
     return NewExecution(
-        execution, tenant, "k", plan, *event_log.number(id, 0, [ExecutionQueued()]), key
+        execution, tenant, "k", plan, *event_log.encode_numbered(id, 0, [ExecutionQueued()]), key
     )
 
 
@@ -47,8 +47,8 @@ async def test_only_the_offender_of_a_rejected_batch_fails(database):
 async def test_a_worker_nearby_is_given_all_but_the_held_and_no_other_can_claim_them(database):
     consumer_id, taken = uuid4(), []
     database.sql("INSERT INTO tenant_limits VALUES ('capped', '{}', true)")
-    (intake := Intake(database)).takers.append(
-        SimpleNamespace(offer=lambda count: consumer_id, take=taken.append)
+    (intake := Intake(database)).local_workers.append(
+        SimpleNamespace(find_consumer_id=lambda count: consumer_id, accept=taken.append)
     )
     await together(intake, free := new(plan='{"a": 1}'), new("capped"))
     [row] = taken

@@ -86,14 +86,14 @@ async def test_a_statement_on_a_silent_connection_does_not_wait_for_its_time_out
         database = Database(network.url, network.url)
         await database.open()
         watching = asyncio.create_task(database.watch())
-        pool = await database.direct_pool(1)
+        pool = await database.open_direct_pool(1)
         await database.query(text("SELECT 2"))
         probed = "SELECT FROM pg_stat_activity WHERE query = 'SELECT 1' AND datname = $1"
         async with asyncio.timeout(30):
             while not await pool.fetch(probed, await pool.fetchval("SELECT current_database()")):
                 await asyncio.sleep(0.01)
             network.black_hole()
-            with pytest.raises(Unavailable), database.translating():
+            with pytest.raises(Unavailable), database.translate_errors():
                 await pool.execute("SELECT 2")
             assert await database.query(text("SELECT 2"))
         watching.cancel()
@@ -113,7 +113,7 @@ async def test_a_slow_statement_is_not_taken_for_silence(database, monkeypatch):
 
 async def test_the_kernel_probes_an_idle_connection(cluster):
     with closing(Network(cluster.url)) as network:
-        session = await Database(network.url).direct_session()
+        session = await Database(network.url).open_direct_session()
         link = session._transport.get_extra_info("socket")
         assert link.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
         await session.close()

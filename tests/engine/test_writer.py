@@ -29,7 +29,7 @@ async def claimed(writer):
         id=id, status="queued", usage=Usage(), last_event_id=1, metadata={}, created_at=clock.now()
     )
     new = intake.NewExecution(
-        execution, "t", "k", "{}", *event_log.number(id, 0, [ExecutionQueued()])
+        execution, "t", "k", "{}", *event_log.encode_numbered(id, 0, [ExecutionQueued()])
     )
     async with writer.database.connection() as connection:
         await intake.admit(connection, new)

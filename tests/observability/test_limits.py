@@ -4,9 +4,9 @@ import pytest
 
 from perdure.core.events import TextDelta
 from perdure.core.trace import Trace, is_traceparent
-from perdure.engine.store.event_log import number
+from perdure.engine.store.event_log import encode_numbered
 from perdure.observability import hooks
-from perdure.observability.metrics import MAX_LABEL_VALUES, OTHER, Bounded
+from perdure.observability.metrics import MAX_LABEL_VALUES, OTHER, BoundedLabel
 from perdure.plugins import Plugin
 
 
@@ -17,7 +17,7 @@ async def test_a_slow_hook_loses_what_its_queue_cannot_hold_and_no_other_hook_do
     plugin.on_event("text.*", name="slow")(lambda e: (gate.wait(), slow.append(e["id"])))
     plugin.on_event("text.*", name="quick")(lambda e: (quick.append(e["id"]), turn.release()))
     running = hooks.Hooks(plugin.event_hooks, dropped.append)
-    for event in number("ex_1", 0, [TextDelta(delta="x" * 900) for _ in range(5)]):
+    for event in encode_numbered("ex_1", 0, [TextDelta(delta="x" * 900) for _ in range(5)]):
         running.observe("ex_1", [event])
         assert turn.acquire(timeout=30)
     gate.set()
@@ -31,7 +31,7 @@ def test_a_hook_on_no_known_event_is_refused():
 
 
 def test_a_label_takes_only_so_many_values():
-    label = Bounded()
+    label = BoundedLabel()
     values = {label(str(n)) for n in range(3 * MAX_LABEL_VALUES)}
     assert (len(values), label("0"), label("new")) == (MAX_LABEL_VALUES + 1, "0", OTHER)
 

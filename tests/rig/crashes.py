@@ -48,8 +48,8 @@ class Crashing:
         async with services.database.connection() as connection:
             job = (await executions.find(connection, "default", id))["job_id"]
             row = (await claims.claim(connection, {job: id}))[job]
-        stretch = ExecutionRunner(row, self.writer, services)
-        journal, cut = stretch.journal, stretch.journal.cut
+        runner = ExecutionRunner(row, self.writer, services)
+        journal, cut = runner.journal, runner.journal.take_append
 
         def cut_or_crash():
             if append := cut():
@@ -58,9 +58,9 @@ class Crashing:
                     return journal.settle(Fenced())
             return append
 
-        journal.cut = cut_or_crash
+        journal.take_append = cut_or_crash
         with suppress(Fenced):
-            await stretch.play()
+            await runner.run()
         await self.writer.finish()
         await take_over(services.database, services.bus, id, job)
 

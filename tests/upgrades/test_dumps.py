@@ -31,7 +31,7 @@ async def load(dump, url, age=timedelta(hours=1)):
     session = await asyncpg.connect(url)
     await session.execute(aged(dump.read_text(), age))
     await session.close()
-    assert await migrate.revision_of(url) == dump.stem
+    assert await migrate.read_revision(url) == dump.stem
 
 
 def serve_upgraded(url, spawn):

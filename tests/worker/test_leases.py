@@ -5,7 +5,7 @@ import asyncio
 import asyncpg
 import pytest
 
-from perdure.db.connecting import reach
+from perdure.db.connecting import connect_at_startup
 from tests.rig import until
 from tests.rig.flows import charge, flow
 from tests.rig.storage import sql
@@ -62,7 +62,7 @@ def test_a_worker_that_stays_blocked_gives_up_its_leases(block):
 
 async def test_a_session_that_stalls_within_a_statement_loses_its_locks(spawn):
     server = await asyncio.to_thread(spawn(PERDURE_LEASE_SECONDS=1).start)
-    ours = await reach(server.database)
+    ours = await connect_at_startup(server.database)
     foreign = await asyncpg.connect(server.database)
     for key, session in enumerate((foreign, ours)):
         await session.execute("BEGIN; SET LOCAL idle_in_transaction_session_timeout = 1000")

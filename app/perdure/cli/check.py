@@ -45,7 +45,7 @@ def _misspelt_rules(catalog: Catalog) -> Iterator[str]:
     for name, agent in config.agents.items():
         policies += [(f"agents.{name}.policy", policy) for policy in agent.policy]
     for tenant in dict.fromkeys([DEFAULT_TENANT, *named]):
-        for name, action in catalog.offer(tenant).actions.named.items():
+        for name, action in catalog.get_tenant_config(tenant).actions.named.items():
             rules = [(f"actions.{name}.approval", action.spec.approval)]
             rules += [
                 (f"{place}[{index}].when", rule.when)

@@ -70,7 +70,7 @@ class _Printer:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._started[id].acquire(), CATCH_UP_SECONDS)
         async with self.database.connection() as connection:
-            mask = Mask(await steps.action_records(connection, id), request.messages)
+            mask = Mask(await steps.read_action_records(connection, id), request.messages)
         for message in request.messages:
             self.ticker.line(f"{_tag(id)} to {alias}, {message.role}", _contents(message, mask))
         if self.in_detail:

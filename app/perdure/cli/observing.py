@@ -26,9 +26,9 @@ async def observing(services: Services) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         observers.append(services.metrics.observe)
         if settings.log_format == "json":
-            observers.append(logs.narrate)
+            observers.append(logs.log_status_changes)
         if services.catalog.event_hooks:
-            hooks = Hooks(services.catalog.event_hooks, services.metrics.dropped)
+            hooks = Hooks(services.catalog.event_hooks, services.metrics.count_dropped)
             stack.push_async_callback(hooks.close)
             observers.append(hooks.observe)
         if settings.otlp_traces_url:
@@ -39,7 +39,9 @@ async def observing(services: Services) -> AsyncIterator[None]:
                     "PERDURE_OTLP_TRACES_URL needs Perdure's extra `tracing`. "
                     "From a clone: pip install '.[tracing]'"
                 ) from None
-            traces = Traces(services.database, settings.otlp_traces_url, services.metrics.dropped)
+            traces = Traces(
+                services.database, settings.otlp_traces_url, services.metrics.count_dropped
+            )
             stack.push_async_callback(traces.close)
             observers.append(traces.observe)
         if settings.metrics_port is not None:

@@ -16,12 +16,14 @@ from pydantic import BaseModel, ValidationError
 from perdure.core import clock
 from perdure.core.errors import StartupError
 from perdure.db import migrate
-from perdure.db.connecting import Session, reach
+from perdure.db.connecting import Session, connect_at_startup
 
 MANIFEST = "manifest.json"
 
 
-class Table(BaseModel):
+class BackupTable(BaseModel):
+    """One table in a backup, and how to load it."""
+
     name: str
     columns: list[str]
     rows: int = 0
@@ -35,10 +37,12 @@ class Table(BaseModel):
 
 
 class Manifest(BaseModel):
+    """The contents of a backup's `manifest.json`."""
+
     format: Literal[1] = 1
     revision: str
     made_at: datetime
-    tables: list[Table]
+    tables: list[BackupTable]
     """Each after those that it refers to."""
     sequences: dict[str, int]
 
@@ -48,14 +52,15 @@ class Manifest(BaseModel):
 
 
 async def dump(url: str, archive: ZipFile) -> Manifest:
-    """From one snapshot, so the database may be in use."""
-    if (revision := await migrate.revision_of(url)) is None:
+    """Write a backup into the archive. It reads one snapshot, so the database may be in use."""
+    revision = await migrate.read_revision(url)
+    if revision is None:
         raise StartupError("The database is empty, so there is nothing to back up.")
-    session = await reach(url)
+    session = await connect_at_startup(url)
     try:
         async with session.transaction(isolation="repeatable_read", readonly=True):
             made_at = clock.now()
-            tables = await _tables(session)
+            tables = await _list_tables(session)
             for table in tables:
                 await _dump_table(session, table, archive)
             # Sequences ignore snapshots. Read last, they are past every row that was copied.
@@ -68,11 +73,12 @@ async def dump(url: str, archive: ZipFile) -> Manifest:
 
 
 def read_manifest(archive: ZipFile) -> Manifest:
+    """Read a backup's manifest. Raises StartupError if this release cannot load it."""
     try:
         manifest = Manifest.model_validate_json(archive.read(MANIFEST))
     except (KeyError, ValidationError):
         raise StartupError(f"{archive.filename} is not a backup that this Perdure knows.") from None
-    if manifest.revision not in migrate.known_revisions():
+    if manifest.revision not in migrate.list_revisions():
         raise StartupError(
             f"The backup's schema ({manifest.revision}) is newer than this Perdure. Upgrade it."
         )
@@ -82,9 +88,9 @@ def read_manifest(archive: ZipFile) -> Manifest:
 async def load(
     url: str, archive: ZipFile, manifest: Manifest, before_commit: Callable[[], None]
 ) -> None:
-    """Into a database that Perdure has never used, in one transaction."""
-    await migrate.revision_of(url)  # which refuses a Postgres that is too old
-    async with migrate.migrating(url, "The restore") as migration:
+    """Restore a backup, in one transaction, into a database that Perdure has never used."""
+    await migrate.read_revision(url)  # which refuses a Postgres that is too old
+    async with migrate.begin_migration(url, "The restore") as migration:
         session = migration.session
         if await session.fetchval("SELECT to_regclass('perdure_version')::text"):
             raise StartupError(
@@ -94,7 +100,7 @@ async def load(
         if any(table.before for table in manifest.tables):
             await _enable_vectors(session)
         await migration.advance(manifest.revision)
-        made = [_quoted(table.name) for table in manifest.tables if not table.before]
+        made = [_quote(table.name) for table in manifest.tables if not table.before]
         await session.execute(f"TRUNCATE {', '.join(made)}")  # of what migrations put there
         for table in manifest.tables:
             await _load_table(session, table, archive)
@@ -129,10 +135,12 @@ FROM pg_index LEFT JOIN pg_constraint key ON conindid = indexrelid AND contype =
 WHERE indrelid = $1::text::regclass"""
 
 
-async def _tables(session: Session) -> list[Table]:
+async def _list_tables(session: Session) -> list[BackupTable]:
     found = {row["name"]: row for row in await session.fetch(_TABLES)}
     order = TopologicalSorter({name: row["refers_to"] for name, row in found.items()})
-    tables = [Table(name=name, columns=found[name]["columns"]) for name in order.static_order()]
+    tables = [
+        BackupTable(name=name, columns=found[name]["columns"]) for name in order.static_order()
+    ]
     for table in tables:
         if table.name.startswith("vectors_"):
             table.before = [await session.fetchval(_CREATION, table.name)]
@@ -140,16 +148,16 @@ async def _tables(session: Session) -> list[Table]:
     return tables
 
 
-async def _dump_table(session: Session, table: Table, archive: ZipFile) -> None:
+async def _dump_table(session: Session, table: BackupTable, archive: ZipFile) -> None:
     with archive.open(table.member, "w", force_zip64=True) as member:
         output = cast(BinaryIO, member)
         done = await session.copy_from_table(table.name, columns=table.columns, output=output)
     table.rows = int(done.removeprefix("COPY "))
 
 
-async def _load_table(session: Session, table: Table, archive: ZipFile) -> None:
-    """With its triggers off, since what they once did is in the backup too."""
-    name = _quoted(table.name)
+async def _load_table(session: Session, table: BackupTable, archive: ZipFile) -> None:
+    """Load one table with its triggers off, since what they once did is in the backup too."""
+    name = _quote(table.name)
     await session.execute("; ".join([*table.before, f"ALTER TABLE {name} DISABLE TRIGGER USER"]))
     with archive.open(table.member) as member:
         source = cast(BinaryIO, member)
@@ -170,5 +178,5 @@ async def _enable_vectors(session: Session) -> None:
         ) from None
 
 
-def _quoted(name: str) -> str:
+def _quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'

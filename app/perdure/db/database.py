@@ -15,7 +15,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from perdure.core.backoff import retry_on_outage
 from perdure.core.errors import Unavailable
-from perdure.db.connecting import DatabaseAddress, is_relayed, reach
+from perdure.db.connecting import DatabaseAddress, connect_at_startup, is_behind_pooler
 from perdure.db.connecting import Session as Session
 from perdure.db.endpoint import STATEMENT_SECONDS, Endpoint, is_read_only
 
@@ -51,13 +51,16 @@ PLANNER = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "ji
 
 
 class Database:
+    """A process's connection pools, and its transactions and queries on them."""
+
     def __init__(self, url: str, direct_url: str | None = None, lease_seconds: float = 10) -> None:
         self._url = url
         self._direct_url = direct_url
-        self._shared = self._direct = Endpoint(DatabaseAddress.of(url))
+        self._shared = Endpoint(DatabaseAddress.parse(url))
+        self._direct = self._shared
         if direct_url not in (None, url):
-            self._shared = Endpoint(DatabaseAddress.of(url).pooled())
-            self._direct = Endpoint(DatabaseAddress.of(direct_url))
+            self._shared = Endpoint(DatabaseAddress.parse(url).as_pooled())
+            self._direct = Endpoint(DatabaseAddress.parse(direct_url))
         # A worker that freezes inside a transaction must not keep its row locks.
         idle_ms = int((lease_seconds + 1) * 1000)
         self._begin = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {idle_ms}"
@@ -79,7 +82,7 @@ class Database:
 
     async def open(self) -> None:
         if self._direct_url is None and await self._leads_to_a_pooler():
-            self._shared.address = self._shared.address.pooled()
+            self._shared.address = self._shared.address.as_pooled()
             log.warning(
                 "PERDURE_DATABASE_URL leads to a pooler or proxy. If wake-ups do not pass it, work "
                 "starts up to a second late. Set PERDURE_DATABASE_DIRECT_URL to Postgres itself."
@@ -87,7 +90,7 @@ class Database:
         if self._shared.address.is_pooled:
             # There each statement is planned anew, for its values and for the table as it is.
             self._begin += "; SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
-        self._pool = await self._new_pool(self._shared, 10)
+        self._pool = await self._open_pool(self._shared, 10)
 
     async def close(self) -> None:
         for pool in self._pools:
@@ -100,7 +103,7 @@ class Database:
 
     async def require_writable(self) -> None:
         """Raise Unavailable unless the database can take writes."""
-        with self.translating():
+        with self.translate_errors():
             was_read_only = await self._shared.drop_read_only_sessions()
         async with self.connection() as connection:
             if was_read_only or await is_read_only(connection):
@@ -108,23 +111,24 @@ class Database:
             if time.monotonic() - self._disk_full_at < DISK_FULL_SECONDS:
                 raise Unavailable("The database's disk is full.")
             if time.monotonic() - self._disk_probed_at >= DISK_PROBE_SECONDS:
-                await _use_new_space(connection)
+                await _probe_disk(connection)
                 self._disk_probed_at = time.monotonic()
 
-    async def direct_pool(self, size: int, *, lazy_commits: bool = False) -> Pool:
-        """Connections of their own, past any pooler. Lazy commits do not wait for the disk."""
-        return await self._new_pool(self._direct, size, lazy_commits)
+    async def open_direct_pool(self, size: int, *, lazy_commits: bool = False) -> Pool:
+        """Open a pool that bypasses any pooler. Lazy commits do not wait for the disk."""
+        return await self._open_pool(self._direct, size, lazy_commits)
 
     @property
     def direct_address(self) -> DatabaseAddress:
         return self._direct.address
 
-    async def direct_session(self) -> Session:
+    async def open_direct_session(self) -> Session:
         return await self._direct.connect()
 
     @asynccontextmanager
     async def connection(self, pool: Pool | None = None) -> AsyncIterator[Connection]:
-        with self.translating():
+        """Borrow a connection, with no transaction."""
+        with self.translate_errors():
             async with (pool or self._pool).acquire(timeout=STATEMENT_SECONDS) as connection:
                 try:
                     yield connection
@@ -134,6 +138,7 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
+        """Borrow a connection in a transaction, which commits unless the body raises."""
         async with self.connection() as connection:
             try:
                 await connection.execute(self._begin)
@@ -145,7 +150,8 @@ class Database:
                 raise
 
     async def query(self, statement: Executable) -> Sequence[RowMapping]:
-        with self.translating():
+        """Run one SQLAlchemy statement, and return its rows."""
+        with self.translate_errors():
             async with self._engine.connect() as connection:
                 result = await connection.execute(statement)
                 return result.mappings().all() if result.returns_rows else []
@@ -154,13 +160,14 @@ class Database:
         """Call `work` until the database is available, taking the driver's errors for outages."""
 
         async def attempt() -> T:
-            with self.translating():
+            with self.translate_errors():
                 return await work()
 
         return await retry_on_outage(attempt)
 
     @contextmanager
-    def translating(self) -> Iterator[None]:
+    def translate_errors(self) -> Iterator[None]:
+        """Raise Unavailable in place of the driver's errors that mean an outage."""
         try:
             yield
         except Exception as error:
@@ -169,51 +176,51 @@ class Database:
             if time.monotonic() - self.last_outage > 10:
                 log.warning("The database is unavailable: %s", str(error) or type(error).__name__)
             self.last_outage = time.monotonic()
-            if isinstance(_driver_error(error), asyncpg.DiskFullError):
+            if isinstance(_unwrap_driver_error(error), asyncpg.DiskFullError):
                 self._disk_full_at = self.last_outage
                 self._disk_probed_at = -math.inf
             raise Unavailable("The database is unavailable. Try again shortly.") from error
 
     async def _leads_to_a_pooler(self) -> bool:
-        session = await reach(self._url)
+        session = await connect_at_startup(self._url)
         try:
-            return self._shared.address.is_pooled or await is_relayed(session)
+            return self._shared.address.is_pooled or await is_behind_pooler(session)
         finally:
             await session.close()
 
-    async def _new_pool(self, endpoint: Endpoint, size: int, lazy_commits: bool = False) -> Pool:
+    async def _open_pool(self, endpoint: Endpoint, size: int, lazy_commits: bool = False) -> Pool:
         pool = await asyncpg.create_pool(
             connect=endpoint.connect,
             min_size=0,
             max_size=size,
-            init=None if endpoint.address.is_pooled else partial(_tune, lazy_commits),
-            reset=_keep,
+            init=None if endpoint.address.is_pooled else partial(_configure_session, lazy_commits),
+            reset=_skip_reset,
         )
         self._pools.append(pool)
         return pool
 
 
-async def _use_new_space(connection: Connection) -> None:
+async def _probe_disk(connection: Connection) -> None:
     """Write a page of a new file, which a full disk refuses, and remove it."""
     with suppress(asyncpg.InsufficientPrivilegeError):
         await connection.execute("CREATE TEMPORARY TABLE probe ON COMMIT DROP AS SELECT 1")
 
 
-async def _tune(lazy_commits: bool, session: Session) -> None:
-    """Not as start-up parameters, which a pooler refuses even in session mode."""
+async def _configure_session(lazy_commits: bool, session: Session) -> None:
+    """Apply Perdure's settings. A pooler would refuse them as start-up parameters."""
     settings = PLANNER
     # A pooler that was taken for the direct URL could lend this session to a write's intent.
-    if lazy_commits and not await is_relayed(session):
+    if lazy_commits and not await is_behind_pooler(session):
         settings = PLANNER | {"synchronous_commit": "off"}
     await session.execute("; ".join(f"SET {name} = {value}" for name, value in settings.items()))
 
 
-async def _keep(connection: object) -> None:
-    """Nothing here changes a session, so releasing a connection needs no round trip."""
+async def _skip_reset(connection: object) -> None:
+    """Do nothing on release, to save a round trip. Nothing here changes a session."""
 
 
-def _driver_error(error: BaseException) -> BaseException:
-    """Give asyncpg's own error, where SQLAlchemy has wrapped one."""
+def _unwrap_driver_error(error: BaseException) -> BaseException:
+    """Return asyncpg's own error, where SQLAlchemy has wrapped one."""
     if isinstance(error, exc.DBAPIError) and error.orig and error.orig.__cause__:
         return error.orig.__cause__
     return error
@@ -222,7 +229,7 @@ def _driver_error(error: BaseException) -> BaseException:
 def _is_outage(error: BaseException) -> bool:
     if isinstance(error, exc.DBAPIError) and error.connection_invalidated:
         return True
-    error = _driver_error(error)
+    error = _unwrap_driver_error(error)
     if isinstance(error, asyncpg.InterfaceError):
         return not isinstance(error, ValueError)  # a closed connection, and not a bad argument
     return isinstance(error, OUTAGES)

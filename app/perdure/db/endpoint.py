@@ -23,6 +23,8 @@ KEEP_ALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 5, "TCP_USER
 
 
 class Endpoint:
+    """One database address, with every session that this process has opened there."""
+
     def __init__(self, address: DatabaseAddress) -> None:
         self.address = address
         self._sessions: WeakSet[Session] = WeakSet()
@@ -53,15 +55,17 @@ class Endpoint:
             with suppress(Exception):  # whoever needs the database reports the outage
                 await self._probe_until_lost()
             self._connected.clear()
-            await _wait_a_round(self._connected)  # so that no other session goes unwatched
+            await _wait_for_next_probe(self._connected)  # so that no other session goes unwatched
 
     async def drop_read_only_sessions(self) -> bool:
-        """Drop them if a new one could write. Tell whether the database is still read-only.
+        """Drop read-only sessions if a new one could write, and tell whether none can.
 
         A session stays read-only after its database's setting is reset, or its name has moved to
         another server. Until then it is kept, because it can serve reads.
         """
-        read_only = [session for session in self._open_sessions() if _reports_read_only(session)]
+        read_only = [
+            session for session in self._list_open_sessions() if _reports_read_only(session)
+        ]
         if not read_only:
             return False
         fresh = await self.connect()
@@ -80,17 +84,17 @@ class Endpoint:
         closed = asyncio.Event()
         try:
             sentinel.add_termination_listener(lambda _: closed.set())
-            while await self._answers(sentinel):
+            while await self._is_answering(sentinel):
                 with suppress(ConnectionError):
                     await self.drop_read_only_sessions()
-                await _wait_a_round(closed)
+                await _wait_for_next_probe(closed)
             log.warning("The database has gone silent, so its connections are being replaced")
-            for session in self._open_sessions():
+            for session in self._list_open_sessions():
                 _drop(session)
         finally:
             sentinel.terminate()
 
-    async def _answers(self, sentinel: Session) -> bool:
+    async def _is_answering(self, sentinel: Session) -> bool:
         """Tell a lost session from a slow server or a busy process, which delay a new one too."""
         probe = asyncio.create_task(sentinel.execute("SELECT 1"))
         try:
@@ -110,7 +114,7 @@ class Endpoint:
             finally:
                 fresh.terminate()
 
-    def _open_sessions(self) -> list[Session]:
+    def _list_open_sessions(self) -> list[Session]:
         return [session for session in self._sessions if not session.is_closed()]
 
 
@@ -118,26 +122,26 @@ async def is_read_only(session: "Session | asyncpg.pool.PoolConnectionProxy[Any]
     return bool(await session.fetchval("SHOW transaction_read_only") == "on")
 
 
-async def _wait_a_round(unless: asyncio.Event) -> None:
+async def _wait_for_next_probe(unless: asyncio.Event) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(PROBE_SECONDS):
             await unless.wait()
 
 
 def _reports_read_only(session: Session) -> bool:
-    """Tell by what the server has announced, which takes no round trip."""
+    """Tell whether the server has announced that it is read-only. This takes no round trip."""
     settings = session.get_settings()
     names = ("default_transaction_read_only", "in_hot_standby")
     return any(getattr(settings, name, None) == "on" for name in names)
 
 
 def _drop(session: Session) -> None:
-    """Break it as a network would. `terminate` is not safe while another task uses the session."""
-    _transport(session).abort()
+    """Break a session as a network would. `terminate` is not safe while another task uses it."""
+    _get_transport(session).abort()
 
 
 def _keep_alive(session: Session) -> None:
-    link = _transport(session).get_extra_info("socket")
+    link = _get_transport(session).get_extra_info("socket")
     if link is None or link.family == socket.AF_UNIX:
         return
     with suppress(OSError):
@@ -147,5 +151,5 @@ def _keep_alive(session: Session) -> None:
                 link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
-def _transport(session: Session) -> asyncio.Transport:
+def _get_transport(session: Session) -> asyncio.Transport:
     return cast(asyncio.Transport, cast(Any, session)._transport)  # asyncpg has no public way

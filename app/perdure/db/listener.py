@@ -11,7 +11,10 @@ PROBE_SECONDS = 5
 
 
 class Listener:
-    """Notifications sent while it reconnects are lost, so everything that listens also polls."""
+    """A subscription to Postgres notifications that reconnects by itself.
+
+    Notifications sent while it reconnects are lost, so everything that listens also polls.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -30,7 +33,7 @@ class Listener:
             await self._database.retry_on_outage(self._listen)
 
     async def _listen(self) -> None:
-        session = await self._database.direct_session()
+        session = await self._database.open_direct_session()
         try:
             session.add_termination_listener(lambda _: self._changed.set())
             await self._keep_listening(session)

@@ -11,43 +11,50 @@ from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 import perdure
 from perdure.core.errors import StartupError
-from perdure.db.connecting import Session, reach
+from perdure.db.connecting import Session, connect_at_startup
 
 OLDEST_POSTGRES = 15
 _LOCK = int.from_bytes(b"perdure")
 
 
-def migrations_folder() -> Path:
-    """Inside the package in a wheel; beside `app/` in a checkout."""
+def find_migrations_folder() -> Path:
+    """Return the folder: inside the package in a wheel, and beside `app/` in a checkout."""
     package = Path(perdure.__file__).parent
     installed = package / "migrations"
     return installed if installed.is_dir() else package.parent.parent / "migrations"
 
 
-def known_revisions() -> list[str]:
-    """From the files' names, since importing Alembic would slow every start."""
-    return sorted(path.name[:4] for path in (migrations_folder() / "versions").glob("[0-9]*.py"))
+def list_revisions() -> list[str]:
+    """List the revisions by their files' names, since importing Alembic would slow every start."""
+    return sorted(
+        path.name[:4] for path in (find_migrations_folder() / "versions").glob("[0-9]*.py")
+    )
 
 
 async def is_current(url: str) -> bool:
-    """Raises StartupError if the database cannot be used at all."""
-    return await revision_of(url) == known_revisions()[-1]
+    """Tell whether the schema is the latest. Raises StartupError if the database is unusable."""
+    return await read_revision(url) == list_revisions()[-1]
 
 
-async def revision_of(url: str) -> str | None:
-    """None if it has no schema yet. Raises StartupError if it cannot be used at all."""
-    session = await reach(url)
+async def read_revision(url: str) -> str | None:
+    """Return the schema's revision, or None if it has none.
+
+    Raises StartupError if it is unusable.
+    """
+    session = await connect_at_startup(url)
     try:
-        if (major := session.get_server_version().major) < OLDEST_POSTGRES:
+        major = session.get_server_version().major
+        if major < OLDEST_POSTGRES:
             raise StartupError(f"Postgres {major} is too old: use {OLDEST_POSTGRES} or newer.")
-        if (encoding := await session.fetchval("SHOW server_encoding")) != "UTF8":
+        encoding = await session.fetchval("SHOW server_encoding")
+        if encoding != "UTF8":
             raise StartupError(f"The database's encoding is {encoding}: create it with UTF8.")
         revision: str | None = await session.fetchval("SELECT version_num FROM perdure_version")
     except asyncpg.UndefinedTableError:
         return None
     finally:
         await session.close()
-    if revision is not None and revision not in known_revisions():
+    if revision is not None and revision not in list_revisions():
         raise StartupError(
             f"The database's schema ({revision}) is newer than this Perdure. Upgrade Perdure."
         )
@@ -55,10 +62,10 @@ async def revision_of(url: str) -> str | None:
 
 
 async def upgrade(url: str) -> bool:
-    """Whether there was anything to do. Safe to run twice at once."""
+    """Migrate to the latest schema, and tell whether anything changed. Two may run at once."""
     if await is_current(url):
         return False
-    async with migrating(url, "The migration") as migration:
+    async with begin_migration(url, "The migration") as migration:
         await migration.advance()
     return True
 
@@ -75,8 +82,9 @@ class Migration:
 
 
 @asynccontextmanager
-async def migrating(url: str, what: str) -> AsyncIterator[Migration]:
-    session = await reach(url)
+async def begin_migration(url: str, what: str) -> AsyncIterator[Migration]:
+    """Open a migration's transaction. `what` names it in an error."""
+    session = await connect_at_startup(url)
 
     async def connect() -> Session:
         return session
@@ -99,5 +107,5 @@ def _run_alembic(connection: Connection, revision: str) -> None:
     from alembic import command, config
 
     settings = config.Config(attributes={"connection": connection})
-    settings.set_main_option("script_location", str(migrations_folder()).replace("%", "%%"))
+    settings.set_main_option("script_location", str(find_migrations_folder()).replace("%", "%%"))
     command.upgrade(settings, revision)

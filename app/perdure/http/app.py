@@ -33,7 +33,7 @@ from perdure.services import Services
 
 
 def build_app() -> FastAPI:
-    """Routes only, which is enough to describe the API."""
+    """Build the app with its routes only, which is enough to describe the API."""
     app = FastAPI(
         title="Perdure",
         summary="Runs AI agents and workflows durably.",
@@ -70,8 +70,8 @@ def build_app() -> FastAPI:
         audit_api,
     ):
         app.include_router(resource.router)
-    for door in (chat, mcp, ag_ui):
-        app.include_router(door.router)
+    for protocol in (chat, mcp, ag_ui):
+        app.include_router(protocol.router)
     app.include_router(metrics.router)
     app.include_router(definitions_api.agents)
     app.include_router(definitions_api.flows)
@@ -81,6 +81,7 @@ def build_app() -> FastAPI:
 
 
 def create_app(services: Services, admin_key: str) -> FastAPI:
+    """Build the app, and connect it to a process's services."""
     app = build_app()
     app.state.services = services
     app.state.keys = KeyService(services, admin_key)

@@ -45,7 +45,7 @@ _HEADERS = {
 @router.get("/")
 @router.get("/console")
 async def enter_console() -> Response:
-    """Relative, like every address in the console, so that it works under a proxy's prefix."""
+    """Redirect to a relative address, so that it works under a proxy's prefix."""
     return RedirectResponse("console/")
 
 
@@ -60,7 +60,8 @@ async def get_reference(request: Request) -> Response:
 
 
 def _serve(request: Request, name: str) -> Response:
-    if (content := _files().get(name)) is None:
+    content = _load_files().get(name)
+    if content is None:
         raise NotFound("The console has no such file.")
     headers = _HEADERS | {"etag": f'"{hashlib.sha256(content).hexdigest()}"'}
     if headers["etag"] in request.headers.get("if-none-match", ""):
@@ -69,7 +70,7 @@ def _serve(request: Request, name: str) -> Response:
 
 
 @cache
-def _files() -> dict[str, bytes]:
-    """By name, so that no path from a request ever reaches the file system."""
+def _load_files() -> dict[str, bytes]:
+    """Load the files by name, so that no path from a request ever reaches the file system."""
     found = (path for path in _FOLDER.rglob("*") if path.suffix in _MEDIA_TYPES)
     return {path.relative_to(_FOLDER).as_posix(): path.read_bytes() for path in found}

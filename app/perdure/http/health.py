@@ -14,13 +14,13 @@ READY_SECONDS = 2
 
 @router.get("/healthz")
 async def healthz() -> dict[str, str]:
-    """The process is alive."""
+    """Report that the process is alive."""
     return {"status": "ok"}
 
 
 @router.get("/readyz")
 async def readyz(request: Request) -> dict[str, str]:
-    """It can take work: the database answers."""
+    """Report that the process can take work, because the database answers."""
     services: Services = request.app.state.services
     # In a task, because cancelling a statement waits for the server that is not answering.
     check = asyncio.create_task(services.database.require_writable())

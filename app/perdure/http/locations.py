@@ -10,7 +10,10 @@ from perdure.config.settings import PATH_PREFIX
 
 
 class PrefixedLocations:
-    """The prefix is the configured one, or else the one that `X-Forwarded-Prefix` gives."""
+    """Middleware that puts `Location` under the path prefix.
+
+    The prefix is the configured one, or else the one that `X-Forwarded-Prefix` gives.
+    """
 
     def __init__(self, app: ASGIApp, prefix: str | None) -> None:
         self._app = app

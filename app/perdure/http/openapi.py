@@ -15,7 +15,7 @@ _PUBLISHED_NAMES = {
     "Claim": "Claim-Output",
     "JournalEntry": "perdure__runtime__recording__recording__Entry",
 }
-"""By the name that FastAPI derives from a class."""
+"""Published names, by the name that FastAPI derives from a class."""
 _EXPORTED_ENTRY = "perdure__runtime__flows__portable__Entry"
 _FRAME = {
     "description": "One of a stream's server-sent events.",
@@ -34,6 +34,7 @@ _FRAME = {
 
 
 def describe_api(app: FastAPI) -> dict[str, Any]:
+    """Build the OpenAPI document."""
     document = get_openapi(
         title=app.title, version=app.version, summary=app.summary, routes=app.routes
     )
@@ -45,11 +46,11 @@ def describe_api(app: FastAPI) -> dict[str, Any]:
     schemas["Problem"] = problems.Problem.model_json_schema(mode="serialization")
     events = schemas["EventPage"]["properties"]["items"]
     schemas["Event"] = events["items"]
-    events["items"] = _reference("Event")
+    events["items"] = _refer_to("Event")
     schemas["Frame"] = _FRAME
     problem: dict[str, Any] = {
         "description": "A problem, with a stable `code`.",
-        "content": {problems.MEDIA_TYPE: {"schema": _reference("Problem")}},
+        "content": {problems.MEDIA_TYPE: {"schema": _refer_to("Problem")}},
     }
     for operations in document["paths"].values():
         for operation in operations.values():
@@ -78,9 +79,9 @@ def _use_published_names(document: dict[str, Any]) -> dict[str, Any]:
     # One class was published twice, once for each direction.
     schemas = renamed["components"]["schemas"]
     schemas[_EXPORTED_ENTRY] = schemas["Entry-Input"]
-    schemas["Export-Output"]["properties"]["entries"]["items"] = _reference(_EXPORTED_ENTRY)
+    schemas["Export-Output"]["properties"]["entries"]["items"] = _refer_to(_EXPORTED_ENTRY)
     return renamed
 
 
-def _reference(name: str) -> dict[str, str]:
+def _refer_to(name: str) -> dict[str, str]:
     return {"$ref": f"#/components/schemas/{name}"}

@@ -35,42 +35,45 @@ class Problem(Record):
     detail: str = Field(description="The cause, for people.")
 
 
-def problem(status: int, code: str, detail: str) -> Response:
+def build_problem(status: int, code: str, detail: str) -> Response:
+    """Build a problem+json response."""
     body = Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=detail)
     return Response(codec.encode(body), status, _HEADERS.get(status), MEDIA_TYPE)
 
 
-def status_of(error: errors.PerdureError) -> int:
+def get_status(error: errors.PerdureError) -> int:
     return next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
 
 
-def headers_of(error: errors.PerdureError) -> dict[str, str]:
+def get_headers(error: errors.PerdureError) -> dict[str, str]:
     if isinstance(error, errors.Throttled):
         return {"retry-after": str(max(1, math.ceil(error.retry_after)))}
     return {}
 
 
 def as_invalid(error: RequestValidationError) -> errors.Invalid:
-    # The first part of a place is `body` or `query`, which says little unless it is all.
+    # The first part of a location is `body` or `query`, which says little unless it is all.
     found = [issue | {"loc": issue["loc"][1:] or issue["loc"]} for issue in error.errors()]
     return errors.Invalid(describe(found))
 
 
 def install(app: FastAPI) -> None:
+    """Install the handlers that turn every error into a problem."""
+
     @app.exception_handler(errors.PerdureError)
     async def on_error(request: Request, error: errors.PerdureError) -> Response:
-        response = problem(status_of(error), error.code, error.message)
-        response.headers.update(headers_of(error))
+        response = build_problem(get_status(error), error.code, error.message)
+        response.headers.update(get_headers(error))
         return response
 
     @app.exception_handler(RequestValidationError)
     async def on_invalid(request: Request, error: RequestValidationError) -> Response:
-        return problem(422, errors.Invalid.code, as_invalid(error).message)
+        return build_problem(422, errors.Invalid.code, as_invalid(error).message)
 
     @app.exception_handler(HTTPException)
     async def on_unrouted(request: Request, error: HTTPException) -> Response:
         code = HTTPStatus(error.status_code).name.lower()
-        response = problem(
+        response = build_problem(
             error.status_code, code, f"{error.detail}: {request.method} {request.url.path}"
         )
         response.headers.update(error.headers or {})
@@ -78,4 +81,4 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(Exception)
     async def on_bug(request: Request, error: Exception) -> Response:
-        return problem(500, "internal_error", "The server's log has the details.")
+        return build_problem(500, "internal_error", "The server's log has the details.")

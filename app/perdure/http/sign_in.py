@@ -16,7 +16,7 @@ from perdure.core.models import StrictModel, read_as
 from perdure.http.routing import AuthedRequest, read_bytes, reply
 
 if TYPE_CHECKING:
-    from perdure.features.access.oidc_operators import Operators
+    from perdure.features.access.oidc_operators import OperatorVerifier
 
 router = APIRouter(prefix="/console/sign-in")
 
@@ -24,7 +24,7 @@ MAX_BODY_BYTES = 32 << 10
 _Printable = Annotated[str, Field(pattern=r"^[ -~]+$")]
 
 
-class _Code(StrictModel):
+class _AuthorizationCode(StrictModel):
     code: _Printable
     code_verifier: _Printable
     redirect_uri: _Printable
@@ -32,21 +32,26 @@ class _Code(StrictModel):
 
 @router.get("")
 async def describe_sign_in(request: Request) -> Response:
-    """Null unless the console is registered with a provider."""
-    if (found := _registration(AuthedRequest(request.scope))) is None:
+    """Describe how to sign in. It is null unless the console is registered with a provider."""
+    found = _find_registration(AuthedRequest(request.scope))
+    if found is None:
         return reply(None)
     operators, client = found
-    endpoint = (await operators.issuer.discovery()).authorization_endpoint
+    endpoint = (await operators.issuer.discover()).authorization_endpoint
     return reply(endpoint and client.model_dump(include={"client_id", "scope"}) | {"url": endpoint})
 
 
 @router.post("")
 async def redeem_code(request: Request) -> Response:
-    if (found := _registration(call := AuthedRequest(request.scope, request.receive))) is None:
+    authed = AuthedRequest(request.scope, request.receive)
+    found = _find_registration(authed)
+    if found is None:
         raise NotFound("The configuration has no oidc.console.")
     operators, client = found
     try:
-        code = read_as(_Code, codec.loads_untrusted(await read_bytes(call, MAX_BODY_BYTES)))
+        code = read_as(
+            _AuthorizationCode, codec.loads_untrusted(await read_bytes(authed, MAX_BODY_BYTES))
+        )
     except ValueError:
         raise Malformed("The body is not valid JSON.") from None
     tokens = await operators.issuer.redeem(client, **code.model_dump())
@@ -59,6 +64,6 @@ async def redeem_code(request: Request) -> Response:
     return response
 
 
-def _registration(call: AuthedRequest) -> "tuple[Operators, ConsoleClient] | None":
-    operators = call.api_keys.operators
+def _find_registration(request: AuthedRequest) -> "tuple[OperatorVerifier, ConsoleClient] | None":
+    operators = request.api_keys.operators
     return (operators, operators.config.console) if operators and operators.config.console else None

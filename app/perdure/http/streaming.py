@@ -20,13 +20,13 @@ from perdure.http.routing import LongLivedResponse
 from perdure.http.views import View
 from perdure.services import Services
 
-LastWords = Callable[[str, str], bytes]
-"""Makes an error frame of a code and a message, for clients that cannot resume."""
+EncodeError = Callable[[str, str], bytes]
+"""A function that makes an error frame of a code and a message, for clients that cannot resume."""
 _KEEP_ALIVE = ServerSentEvent(comment="keep-alive", sep="\n").encode()
 
 
 class Stream:
-    """Follows an execution's feed from before its row is read, until the response has ended."""
+    """One reader of an execution's feed, from before its row is read until the response ends."""
 
     def __init__(self, services: Services, execution_id: str) -> None:
         self._services = services
@@ -43,6 +43,7 @@ class Stream:
     def respond(
         self, execution: Execution, after: int, view: View, public: bool = False
     ) -> Response:
+        """Respond with the events after that id, as server-sent events."""
         if execution.status in ENDED and after >= execution.last_event_id:
             return Response(status_code=204)  # which stops a browser from reconnecting
         if after > execution.last_event_id:
@@ -50,17 +51,17 @@ class Stream:
         self._feed.advance(execution.last_event_id)
 
         def choose(events: list[LoggedEvent]) -> list[LoggedEvent]:
-            events = views.in_view(events, view)
-            return views.public(events) if public else events
+            events = views.select_view(events, view)
+            return views.select_public(events) if public else events
 
-        return self.send(execution, _frames(self._batches(after), choose))
+        return self.send(execution, _encode_frames(self._read_batches(after), choose))
 
     def replay(self) -> AsyncIterator[list[LoggedEvent]]:
-        """The whole log, for a stream that was opened after the execution's row was read."""
+        """Read the whole log, for a stream that was opened after the execution's row was read."""
         self._feed.refresh()
-        return self._batches(0)
+        return self._read_batches(0)
 
-    async def _batches(self, after: int) -> AsyncIterator[list[LoggedEvent]]:
+    async def _read_batches(self, after: int) -> AsyncIterator[list[LoggedEvent]]:
         while events := await self._feed.read(after, self._reader):
             after = events[-1].id
             is_last = events[-1].type in LAST_EVENTS
@@ -71,29 +72,38 @@ class Stream:
                 return
 
     def send(
-        self, execution: Execution, frames: AsyncGenerator[bytes], if_cut: LastWords | None = None
+        self,
+        execution: Execution,
+        frames: AsyncGenerator[bytes],
+        encode_error: EncodeError | None = None,
     ) -> Response:
-        """`if_cut` makes the last frame if the server stops, or the key dies, before the end."""
+        """Respond with these frames.
+
+        `encode_error` makes the last one if the server stops, or the key dies, before the end.
+        """
         headers = {"location": f"/v1/executions/{execution.id}"}
         headers["cache-control"] = "no-store, no-transform"  # a proxy that compresses also buffers
-        response = _Response(
+        response = _StreamResponse(
             frames, headers=headers, ping=self._services.settings.keep_alive_seconds
         )
         response.held = self._held.pop_all()
         response.frames = frames
         response.reader = self._reader
         response.execution_id = execution.id
-        response.if_cut = if_cut
+        response.encode_error = encode_error
         return response
 
 
-class _Response(EventSourceResponse, LongLivedResponse):
-    """It sends by itself. The library's four tasks and their scopes take 25 KB a stream."""
+class _StreamResponse(EventSourceResponse, LongLivedResponse):
+    """A response that sends by itself.
+
+    The library's four tasks and their scopes take 25 KB a stream.
+    """
 
     frames: AsyncGenerator[bytes]
     reader: ReaderBuffer
     execution_id: str
-    if_cut: LastWords | None
+    encode_error: EncodeError | None
     _is_mid_frame = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -104,16 +114,16 @@ class _Response(EventSourceResponse, LongLivedResponse):
                 await self._send_frames(receive, send)
             except Stopping:
                 cause = f"The server is stopping. The execution {self.execution_id} goes on."
-                last = self.if_cut("server_stopping", cause) if self.if_cut else b""
+                last = self.encode_error("server_stopping", cause) if self.encode_error else b""
             except Unauthenticated as error:  # others reconnect, and are told then
-                last = self.if_cut(error.code, error.message) if self.if_cut else b""
+                last = self.encode_error(error.code, error.message) if self.encode_error else b""
             # A client discards a frame that the stream ends in, and resumes from the one before.
             await send({"type": "http.response.body", "body": b"" if self._is_mid_frame else last})
 
     async def _send_frames(self, receive: Receive, send: Send) -> None:
-        """Until they end, or the client goes."""
+        """Send the frames until they end, or the client goes."""
         try:
-            async with self.call.while_valid(), asyncio.timeout(None) as gone:
+            async with self.request.while_valid(), asyncio.timeout(None) as gone:
                 watching = asyncio.create_task(self._watch(receive, send, gone))
                 self.reader.drop = partial(_expire, gone)
                 try:
@@ -155,7 +165,7 @@ def _expire(timeout: asyncio.Timeout) -> None:
         timeout.reschedule(0)
 
 
-async def _frames(
+async def _encode_frames(
     batches: AsyncIterator[list[LoggedEvent]],
     choose: Callable[[list[LoggedEvent]], list[LoggedEvent]],
 ) -> AsyncGenerator[bytes]:

@@ -26,7 +26,7 @@ _ENVELOPE = ("id", "type", "execution_id", "at", "step")
 _EXECUTION = ("id", "status", "text", "last_event_id", "created_at", "ended_at")
 
 
-def in_view(events: list[LoggedEvent], view: View) -> list[LoggedEvent]:
+def select_view(events: list[LoggedEvent], view: View) -> list[LoggedEvent]:
     if view == "delta":
         return [event for event in events if event.type in _DELTA]
     if view == "instant":
@@ -34,14 +34,14 @@ def in_view(events: list[LoggedEvent], view: View) -> list[LoggedEvent]:
     return events
 
 
-def public(events: list[LoggedEvent]) -> list[LoggedEvent]:
-    """An allow-list, of events and of the fields within them."""
-    shown = ((event, _public(codec.loads(event.data))) for event in events)
+def select_public(events: list[LoggedEvent]) -> list[LoggedEvent]:
+    """Keep only the events, and the fields within them, that a browser may see."""
+    shown = ((event, _as_public(codec.loads(event.data))) for event in events)
     return [event._replace(data=codec.encode(part)) for event, part in shown if part]
 
 
-def _public(event: dict[str, Json]) -> dict[str, Json] | None:
-    envelope = _only(event, *_ENVELOPE)
+def _as_public(event: dict[str, Json]) -> dict[str, Json] | None:
+    envelope = _pick(event, *_ENVELOPE)
     match event["type"]:
         case "text.delta" | "field.delta" | "field.done" | "stream.reset":
             return event if event["answer"] else None
@@ -50,22 +50,22 @@ def _public(event: dict[str, Json]) -> dict[str, Json] | None:
         case "execution.queued" | "execution.started" | "execution.resumed":
             return envelope
         case "model.waiting":
-            return envelope | _only(event, "until", "gives_up_at")
+            return envelope | _pick(event, "until", "gives_up_at")
         case "execution.waiting":
             return envelope | {
-                "waiting_on": [_only(w, "kind", "step") for w in event["waiting_on"]]
+                "waiting_on": [_pick(w, "kind", "step") for w in event["waiting_on"]]
             }
         case "execution.completed" | "execution.failed" | "execution.cancelled":
             execution = event["execution"]
             # An error's message may quote a provider, a prompt or an action.
-            error = execution["error"] and _only(execution["error"], "code")
+            error = execution["error"] and _pick(execution["error"], "code")
             data = None if execution.get("data_is_private") else execution["data"]
-            shown = _only(execution, *_EXECUTION) | {"data": data, "error": error}
+            shown = _pick(execution, *_EXECUTION) | {"data": data, "error": error}
             return envelope | {"execution": shown}
         case "action.started" | "action.finished":
-            return envelope | {"record": _only(event["record"], "id", "step", "action", "status")}
+            return envelope | {"record": _pick(event["record"], "id", "step", "action", "status")}
     return None
 
 
-def _only(source: dict[str, Json], *keys: str) -> dict[str, Json]:
+def _pick(source: dict[str, Json], *keys: str) -> dict[str, Json]:
     return {key: source[key] for key in keys}

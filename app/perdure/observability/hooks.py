@@ -24,35 +24,41 @@ CLOSE_SECONDS = 2
 
 
 class Hooks:
-    def __init__(self, hooks: Mapping[str, EventHook], dropped: Callable[[str], None]) -> None:
-        self._dropped = dropped
-        self._lanes = [_Lane(name, hook) for name, hook in hooks.items()]
-        self._lanes_for = cache(lambda kind: [lane for lane in self._lanes if lane.wants(kind)])
+    """An observer that hands events to plugins' hooks."""
+
+    def __init__(self, hooks: Mapping[str, EventHook], on_drop: Callable[[str], None]) -> None:
+        self._on_drop = on_drop
+        self._threads = [_HookThread(name, hook) for name, hook in hooks.items()]
+        self._find_threads = cache(
+            lambda kind: [thread for thread in self._threads if thread.wants(kind)]
+        )
 
     def observe(self, execution_id: str, events: list[LoggedEvent]) -> None:
         for event in events:
-            for lane in self._lanes_for(event.type):
-                if not lane.offer(event.data):
-                    self._dropped(f"hook:{lane.name}")
+            for thread in self._find_threads(event.type):
+                if not thread.try_enqueue(event.data):
+                    self._on_drop(f"hook:{thread.name}")
 
     async def close(self) -> None:
-        """Gives them a moment for what is queued."""
-        await asyncio.gather(*(in_thread(lane.finish) for lane in self._lanes))
+        """Give the hooks a moment for what is queued."""
+        await asyncio.gather(*(in_thread(thread.finish) for thread in self._threads))
 
 
-class _Lane:
+class _HookThread:
     def __init__(self, name: str, hook: EventHook) -> None:
         self.name = name
         self._hook = hook
         self._queue: SimpleQueue[bytes] = SimpleQueue()
-        self._put = self._taken = 0  # in bytes. Each has one writer, so neither needs a lock
+        # In bytes. Each has one writer, so neither needs a lock.
+        self._put = 0
+        self._taken = 0
         self._thread = threading.Thread(target=self._run, name=f"hook:{name}", daemon=True)
         self._thread.start()
 
     def wants(self, kind: str) -> bool:
         return any(fnmatchcase(kind, pattern) for pattern in self._hook.patterns)
 
-    def offer(self, data: bytes) -> bool:
+    def try_enqueue(self, data: bytes) -> bool:
         if self._put - self._taken >= MAX_QUEUED_BYTES:
             return False
         self._put += len(data)
@@ -69,12 +75,13 @@ class _Lane:
                 event = codec.loads(data)
                 current_execution.set(event["execution_id"])
                 try:
-                    if inspect.iscoroutine(result := self._hook.function(event)):
+                    result = self._hook.function(event)
+                    if inspect.iscoroutine(result):
                         runner.run(result, context=copy_context())
                 except BaseException as error:  # not its message, which may quote the event
                     frame = traceback.extract_tb(error.__traceback__)[-1]
-                    place = f"{frame.filename}, line {frame.lineno}"
+                    location = f"{frame.filename}, line {frame.lineno}"
                     log.warning(
-                        "The hook %s raised %s (%s)", self.name, type(error).__name__, place
+                        "The hook %s raised %s (%s)", self.name, type(error).__name__, location
                     )
                 self._taken += len(data)

@@ -13,10 +13,12 @@ log = logging.getLogger(__name__)
 current_execution: ContextVar[str | None] = ContextVar("current_execution", default=None)
 """Lines that are logged on its behalf carry its id, whoever logs them."""
 
-_TURNS = frozenset({"execution.started", "execution.waiting", "execution.resumed"})
+_STATUS_EVENTS = frozenset({"execution.started", "execution.waiting", "execution.resumed"})
 
 
 class JsonFormatter(logging.Formatter):
+    """A formatter that writes each record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat().replace("+00:00", "Z"),
@@ -36,10 +38,13 @@ def use_json() -> None:
         handler.setFormatter(JsonFormatter())
 
 
-def narrate(execution_id: str, events: list[LoggedEvent]) -> None:
-    """A line for each change of status. An error's message may quote a prompt, so only its code."""
+def log_status_changes(execution_id: str, events: list[LoggedEvent]) -> None:
+    """Log each change of status.
+
+    An error's message may quote a prompt, so only its code is logged.
+    """
     for _, kind, data in events:
-        if kind in _TURNS:
+        if kind in _STATUS_EVENTS:
             log.info(kind, extra={"perdure": {"execution_id": execution_id}})
         elif kind in LAST_EVENTS:
             execution = codec.loads(data)["execution"]

@@ -31,7 +31,7 @@ _BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200, 86_400
 _EMPTY = BacklogGroup(0, None)
 
 
-class Bounded:
+class BoundedLabel:
     """A label whose values tenants choose. Those past the first so many share one."""
 
     def __init__(self) -> None:
@@ -44,20 +44,24 @@ class Bounded:
 
 
 class Metrics:
+    """A process's Prometheus registry, which observes its events."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._registry = CollectorRegistry()
-        self._agent = Bounded()
-        self._action = Bounded()
+        self._agent = BoundedLabel()
+        self._action = BoundedLabel()
         ProcessCollector(registry=self._registry)
-        count = self._counter
-        time = self._histogram
+        count = self._make_counter
+        time = self._make_histogram
         self._started = count("executions_started", "Executions taken up for the first time.")
         self._ended = count("executions_ended", "Executions that ended.", "agent", "status")
-        self._lasted = time("executions_duration", "From creation to the end.", "agent")
+        self._execution_seconds = time("executions_duration", "From creation to the end.", "agent")
         self._requests = count("model_requests", "Attempts at a reply.", "model", "status")
-        self._replied = time("model_duration", "Of one attempt.", "model")
-        self._first = time("model_first_token", "Until a reply's first event.", "model")
+        self._model_seconds = time("model_duration", "Of one attempt.", "model")
+        self._first_token_seconds = time(
+            "model_first_token", "Until a reply's first event.", "model"
+        )
         self._tokens = count("model_tokens", "Tokens spent.", "model", "type")
         self._cost = count("model_cost_usd", "Where the price is known.", "model")
         self._calls = count("action_calls", "Outcomes of action calls.", "action", "status")
@@ -80,16 +84,18 @@ class Metrics:
             elif kind in LAST_EVENTS:
                 self._on_end(codec.loads(data)["execution"])
 
-    def dropped(self, observer: str) -> None:
+    def count_dropped(self, observer: str) -> None:
         self._dropped.labels(observer).inc()
 
     async def render(self) -> bytes:
-        """The counters come even when the database does not answer."""
+        """Render the metrics as text. The counters come even when the database does not answer."""
         try:
             async with asyncio.timeout(GAUGE_SECONDS), self._database.connection() as connection:
-                executions = await backlog.open_executions(connection)
-                items = await backlog.pending_items(connection)
-                gauges = _Gauges((executions, items, await backlog.wanting_a_worker(connection)))
+                executions = await backlog.count_open_executions(connection)
+                items = await backlog.count_pending_items(connection)
+                gauges = _Gauges(
+                    (executions, items, await backlog.count_awaiting_worker(connection))
+                )
         except (Unavailable, TimeoutError):
             gauges = _Gauges(None)
         return generate_latest(self._registry) + generate_latest(gauges)
@@ -99,9 +105,9 @@ class Metrics:
         usage = event["usage"]
         self._requests.labels(model, "error" if event["error"] else "success").inc()
         if event["seconds"] is not None:
-            self._replied.labels(model).observe(event["seconds"])
+            self._model_seconds.labels(model).observe(event["seconds"])
         if event["first_event_seconds"] is not None:
-            self._first.labels(model).observe(event["first_event_seconds"])
+            self._first_token_seconds.labels(model).observe(event["first_event_seconds"])
         for kind in ("input", "output", "cached", "reasoning"):
             if tokens := usage[f"{kind}_tokens"]:
                 self._tokens.labels(model, kind).inc(tokens)
@@ -110,48 +116,53 @@ class Metrics:
 
     def _on_end(self, execution: Json) -> None:
         agent = self._agent(execution["agent"] or execution["flow"] or "")
-        began, ended = (datetime.fromisoformat(execution[at]) for at in ("created_at", "ended_at"))
+        began = datetime.fromisoformat(execution["created_at"])
+        ended = datetime.fromisoformat(execution["ended_at"])
         self._ended.labels(agent, execution["status"]).inc()
-        self._lasted.labels(agent).observe((ended - began).total_seconds())
+        self._execution_seconds.labels(agent).observe((ended - began).total_seconds())
 
-    def _counter(self, name: str, about: str, *labels: str) -> Counter:
+    def _make_counter(self, name: str, about: str, *labels: str) -> Counter:
         return Counter(f"perdure_{name}", about, labels, registry=self._registry)
 
-    def _histogram(self, name: str, about: str, *labels: str) -> Histogram:
+    def _make_histogram(self, name: str, about: str, *labels: str) -> Histogram:
         name = f"perdure_{name}_seconds"
         return Histogram(name, about, labels, registry=self._registry, buckets=_BUCKETS)
 
 
 class _Gauges:
     def __init__(
-        self, piles: tuple[dict[str, BacklogGroup], dict[str, BacklogGroup], int] | None
+        self, backlogs: tuple[dict[str, BacklogGroup], dict[str, BacklogGroup], int] | None
     ) -> None:
-        self._piles = piles
+        self._backlogs = backlogs
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        is_up = self._piles is not None
+        is_up = self._backlogs is not None
         yield GaugeMetricFamily("perdure_database_up", "It answered this scrape.", int(is_up))
-        if self._piles is None:
+        if self._backlogs is None:
             return
-        executions, items, depth = self._piles
+        executions, items, depth = self._backlogs
         yield GaugeMetricFamily("perdure_queue_depth", "Executions that lack only a worker.", depth)
-        age = _age(executions.get("queued", _EMPTY))
+        age = _measure_age(executions.get("queued", _EMPTY))
         yield GaugeMetricFamily("perdure_queue_age_seconds", "Of the oldest queued execution.", age)
         statuses = {s: executions.get(s, _EMPTY).size for s in ("queued", "running", "waiting")}
-        yield _family("executions_open", "Executions that have not ended.", "status", statuses)
+        yield _build_family(
+            "executions_open", "Executions that have not ended.", "status", statuses
+        )
         kinds = {kind: items.get(kind, _EMPTY) for kind in get_args(InboxKind)}
-        sizes = {kind: pile.size for kind, pile in kinds.items()}
-        ages = {kind: _age(pile) for kind, pile in kinds.items()}
-        yield _family("inbox_pending", "Items that await an answer.", "kind", sizes)
-        yield _family("inbox_age_seconds", "Of the oldest pending item.", "kind", ages)
+        sizes = {kind: group.size for kind, group in kinds.items()}
+        ages = {kind: _measure_age(group) for kind, group in kinds.items()}
+        yield _build_family("inbox_pending", "Items that await an answer.", "kind", sizes)
+        yield _build_family("inbox_age_seconds", "Of the oldest pending item.", "kind", ages)
 
 
-def _family(name: str, about: str, label: str, values: Mapping[str, float]) -> GaugeMetricFamily:
+def _build_family(
+    name: str, about: str, label: str, values: Mapping[str, float]
+) -> GaugeMetricFamily:
     family = GaugeMetricFamily(f"perdure_{name}", about, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
     return family
 
 
-def _age(pile: BacklogGroup) -> float:
-    return max(0, (clock.now() - pile.since).total_seconds()) if pile.since else 0
+def _measure_age(group: BacklogGroup) -> float:
+    return max(0, (clock.now() - group.since).total_seconds()) if group.since else 0

@@ -10,11 +10,13 @@ from perdure.core.codec import Json
 from perdure.core.events import LAST_EVENTS
 
 ENDING_EVENTS = LAST_EVENTS | {"model.finished", "action.finished", "inbox.resolved"}
-_at = datetime.fromisoformat
+_parse_time = datetime.fromisoformat
 
 
 @dataclass(frozen=True)
 class Span:
+    """A finished span, before it is put into OpenTelemetry's types."""
+
     key: str
     """Its id is derived from this. That of the execution's own span is the execution's id."""
     name: str
@@ -25,18 +27,18 @@ class Span:
     is_client: bool = False
 
 
-def span_of(event: Json) -> Span:
+def build_span(event: Json) -> Span:
     match event["type"]:
         case "model.finished":
-            return _reply(event)
+            return _build_model_span(event)
         case "action.finished":
-            return _call(event, event["record"])
+            return _build_action_span(event, event["record"])
         case "inbox.resolved":
-            return _wait(event, event["item"])
-    return _execution(event["execution"])
+            return _build_wait_span(event, event["item"])
+    return _build_execution_span(event["execution"])
 
 
-def _execution(execution: Json) -> Span:
+def _build_execution_span(execution: Json) -> Span:
     operation = "invoke_workflow" if execution["lifecycle"] else "invoke_agent"
     attributes = {
         "gen_ai.operation.name": operation,
@@ -45,13 +47,13 @@ def _execution(execution: Json) -> Span:
         "perdure.status": execution["status"],
     }
     name = f"{operation} {execution['agent'] or execution['flow'] or ''}".rstrip()
-    times = _at(execution["created_at"]), _at(execution["ended_at"])
-    return Span(execution["id"], name, *times, attributes, _code(execution))
+    times = _parse_time(execution["created_at"]), _parse_time(execution["ended_at"])
+    return Span(execution["id"], name, *times, attributes, _get_error_code(execution))
 
 
-def _reply(event: Json) -> Span:
+def _build_model_span(event: Json) -> Span:
     usage = event["usage"]
-    end = _at(event["at"])
+    end = _parse_time(event["at"])
     attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": event["provider"].removesuffix("-responses"),
@@ -67,10 +69,12 @@ def _reply(event: Json) -> Span:
     }
     start = end - timedelta(seconds=event["seconds"] or 0)
     name = f"chat {event['alias']}"
-    return Span(_key(event), name, start, end, attributes, _code(event), is_client=True)
+    return Span(
+        _derive_key(event), name, start, end, attributes, _get_error_code(event), is_client=True
+    )
 
 
-def _call(event: Json, record: Json) -> Span:
+def _build_action_span(event: Json, record: Json) -> Span:
     action = record["effect"] and record["action"]  # or else it is whatever a model wrote
     attributes = {
         "gen_ai.operation.name": "execute_tool",
@@ -80,20 +84,22 @@ def _call(event: Json, record: Json) -> Span:
         "perdure.tries": record["tries"],
     }
     # A call whose outcome is unknown finishes again, once that is decided.
-    key = _key(event) if record["status"] == "unknown" else record["id"]
-    times = _at(record["started_at"] or event["at"]), _at(event["at"])
-    return Span(key, f"execute_tool {action or ''}".rstrip(), *times, attributes, _code(record))
+    key = _derive_key(event) if record["status"] == "unknown" else record["id"]
+    times = _parse_time(record["started_at"] or event["at"]), _parse_time(event["at"])
+    return Span(
+        key, f"execute_tool {action or ''}".rstrip(), *times, attributes, _get_error_code(record)
+    )
 
 
-def _wait(event: Json, item: Json) -> Span:
+def _build_wait_span(event: Json, item: Json) -> Span:
     attributes = {"perdure.inbox.id": item["id"], "perdure.status": item["status"]}
-    times = _at(item["created_at"]), _at(item["resolved_at"] or event["at"])
-    return Span(_key(event), f"wait {item['kind']}", *times, attributes)
+    times = _parse_time(item["created_at"]), _parse_time(item["resolved_at"] or event["at"])
+    return Span(_derive_key(event), f"wait {item['kind']}", *times, attributes)
 
 
-def _key(event: Json) -> str:
+def _derive_key(event: Json) -> str:
     return f"{event['execution_id']}/{event['id']}"
 
 
-def _code(ended: Json) -> str | None:
+def _get_error_code(ended: Json) -> str | None:
     return ended["error"]["code"] if ended["error"] else None

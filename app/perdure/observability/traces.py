@@ -23,7 +23,7 @@ from perdure.core.threads import in_thread
 from perdure.core.trace import Trace, span_id
 from perdure.db.database import Database
 from perdure.engine.store import executions
-from perdure.observability.spans import ENDING_EVENTS, span_of
+from perdure.observability.spans import ENDING_EVENTS, build_span
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +34,11 @@ _SCOPE = InstrumentationScope("perdure", __version__)
 
 
 class Traces:
-    def __init__(self, database: Database, url: str, dropped: Callable[[str], None]) -> None:
+    """An observer that exports a span for each event that ends one."""
+
+    def __init__(self, database: Database, url: str, on_drop: Callable[[str], None]) -> None:
         self._database = database
-        self._dropped = dropped
+        self._on_drop = on_drop
         self._processor = BatchSpanProcessor(OTLPSpanExporter(endpoint=url))
         name = os.environ.get("OTEL_SERVICE_NAME") or "perdure"
         self._resource = Resource.create({"service.name": name, "service.version": __version__})
@@ -50,7 +52,7 @@ class Traces:
                 try:
                     self._queue.put_nowait(event.data)
                 except asyncio.QueueFull:
-                    self._dropped("traces")
+                    self._on_drop("traces")
 
     async def close(self) -> None:
         with suppress(TimeoutError):
@@ -63,28 +65,28 @@ class Traces:
         while True:
             event = codec.loads(await self._queue.get())
             try:
-                trace = await self._trace_of(event["execution_id"])
+                trace = await self._find_trace(event["execution_id"])
                 if trace and trace.has_spans:
-                    self._processor.on_end(self._readable(trace, event))
+                    self._processor.on_end(self._as_readable_span(trace, event))
             except Exception as error:
                 log.warning("A span could not be made: %s", type(error).__name__)
             self._queue.task_done()
 
-    async def _trace_of(self, execution_id: str) -> Trace | None:
-        """From the stored plan, since any process may be the one that ends an execution."""
+    async def _find_trace(self, execution_id: str) -> Trace | None:
+        """Find the trace in the stored plan, since any process may end an execution."""
         if execution_id not in self._traces:
-            plan = await self._database.retry_on_outage(partial(self._plan_of, execution_id))
+            plan = await self._database.retry_on_outage(partial(self._read_plan, execution_id))
             self._traces[execution_id] = Trace.of(execution_id, plan.get("traceparent"), True)
             if len(self._traces) > MAX_REMEMBERED:
                 self._traces.popitem(last=False)
         return self._traces[execution_id]
 
-    async def _plan_of(self, execution_id: str) -> Json:
+    async def _read_plan(self, execution_id: str) -> Json:
         async with self._database.connection() as connection:
-            return codec.loads(await executions.plan_of(connection, execution_id))
+            return codec.loads(await executions.read_plan(connection, execution_id))
 
-    def _readable(self, trace: Trace, event: Json) -> ReadableSpan:
-        span = span_of(event)
+    def _as_readable_span(self, trace: Trace, event: Json) -> ReadableSpan:
+        span = build_span(event)
         execution_id = event["execution_id"]
         parent = trace.parent if span.key == execution_id else span_id(execution_id)
         attributes = span.attributes | {

@@ -11,10 +11,10 @@ from perdure.core.models import describe
 from perdure.core.records import Error, Outcome
 from perdure.core.trace import Trace
 from perdure.engine.queue.jobs import POSTPONEMENTS_PER_WARNING
-from perdure.engine.store.executions import Row
 from perdure.engine.store.journal import PostgresJournal
+from perdure.engine.store.rows import ClaimedRow
 from perdure.engine.store.writer import LogWriter
-from perdure.features.executions.follow_up import extraction_after
+from perdure.features.executions.follow_up import build_memory_extraction
 from perdure.features.sessions.service import TenantSessions
 from perdure.observability.logs import current_execution
 from perdure.runtime.context import ExecutionContext
@@ -41,33 +41,35 @@ class _Unreadable(Exception):
 
 
 class ExecutionRunner:
-    def __init__(self, row: Row, writer: LogWriter, services: Services) -> None:
+    """One job's run of a claimed execution."""
+
+    def __init__(self, row: ClaimedRow, writer: LogWriter, services: Services) -> None:
         self._row = row
         self._services = services
         self.journal = PostgresJournal(writer, row)
-        self.run = Run(self.journal)
-        self.journal.on_error = self.run.stop
-        self.hear(row["job_id"], row["mail_count"])
+        self.durable_run = Run(self.journal)
+        self.journal.on_error = self.durable_run.stop
+        self.on_row_changed(row["job_id"], row["mail_count"])
 
-    def hear(self, job_id: int | None, mail_count: int) -> None:
-        """What the execution's row says now."""
+    def on_row_changed(self, job_id: int | None, mail_count: int) -> None:
+        """Stop if the job was fenced, or tell the run of new mail."""
         if job_id != self.journal.job_id:
             self.journal.close(Fenced())
-            self.run.stop(Fenced())
+            self.durable_run.stop(Fenced())
         elif mail_count > self.journal.mail_seen:
-            self.run.notify_mail()
+            self.durable_run.notify_mail()
 
-    async def play(self) -> None:
-        """Raises Fenced."""
+    async def run(self) -> None:
+        """Run the execution until it ends, suspends or is handed over. Raises Fenced."""
         journal = self.journal
         current_execution.set(journal.execution_id)  # each job has a task of its own
         try:
             try:
                 program = find_program(self._read_plan())
-                self._announce(program)
+                self._emit_start(program)
                 outcome = await self._execute(program)
                 request = program.plan.request
-                follower = extraction_after(self._row, request, outcome, journal.meter.usage)
+                follower = build_memory_extraction(self._row, request, outcome, journal.meter.usage)
                 await journal.end(outcome, follower)
             except _Unreadable as unreadable:
                 await self._leave_for_another_worker(str(unreadable))
@@ -88,9 +90,9 @@ class ExecutionRunner:
         except ValidationError as error:
             raise _Unreadable(f"its plan ({describe(error.errors())})") from None
 
-    def _announce(self, program: Program) -> None:
+    def _emit_start(self, program: Program) -> None:
         if not self.journal.is_fresh:
-            self.journal.open_with(ExecutionResumed())  # its journal may yet prove unreadable
+            self.journal.emit_first(ExecutionResumed())  # its journal may yet prove unreadable
             return
         self.journal.emit(ExecutionStarted())
         if choice := program.explain_strategy():
@@ -107,14 +109,16 @@ class ExecutionRunner:
         tenant = row["tenant"]
         exports_spans = services.settings.otlp_traces_url is not None
         return ExecutionContext(
-            run=self.run,
+            run=self.durable_run,
             budget=Budget(plan.request.limits, self.journal.meter),
             tenant=tenant,
             agent=row["agent"],
-            workspace=services.workspaces.of(tenant, row["workspace"] or row["id"]),
+            workspace=services.workspaces.open_unchecked(tenant, row["workspace"] or row["id"]),
             sessions=TenantSessions(services.sessions, tenant),
-            catalog=await retry_on_outage(lambda: services.actions.offer(tenant, plan.actions)),
-            skills=ExecutionSkills(plan.skills, services.skills.library(tenant)),
+            catalog=await retry_on_outage(
+                lambda: services.actions.load_tenant_config(tenant, plan.actions)
+            ),
+            skills=ExecutionSkills(plan.skills, services.skills.open_library(tenant)),
             trace=Trace.of(row["id"], plan.traceparent, exports_spans),
         )
 

@@ -14,7 +14,7 @@ FRAMES = 12
 
 
 class Watchdog:
-    """Measures how long the event loop is blocked. Create it in that loop's thread."""
+    """A measure of how long the event loop is blocked. Create it in that loop's thread."""
 
     def __init__(self, max_blocked_seconds: float) -> None:
         self._max_blocked_seconds = max_blocked_seconds
@@ -26,7 +26,8 @@ class Watchdog:
 
     def check(self) -> bool:
         """Tell whether the loop still counts as alive. Call it often, from one other thread."""
-        if (asked_at := self._asked_at) is None:
+        asked_at = self._asked_at
+        if asked_at is None:
             self._asked_at = time.monotonic()
             self._logged_level = logging.NOTSET
             self._loop.call_soon_threadsafe(self._answer)

@@ -1,4 +1,4 @@
-"""A worker: takes jobs from the queue, and runs each as a stretch."""
+"""The worker, which takes jobs from the queue and gives each run to an ExecutionRunner."""
 
 import asyncio
 import logging
@@ -15,8 +15,8 @@ from perdure.core.threads import in_thread
 from perdure.db.listener import Listener
 from perdure.engine.queue.consumer import Consumer, Handlers, Postponed
 from perdure.engine.store import claims
-from perdure.engine.store.executions import Row
 from perdure.engine.store.intake import START
+from perdure.engine.store.rows import ClaimedRow
 from perdure.engine.store.writer import LogWriter
 from perdure.features.deletion import jobs as deletion_jobs
 from perdure.features.schedules import jobs as schedules_jobs
@@ -33,12 +33,14 @@ from perdure.worker.watchdog import Watchdog
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 1.0
-HOUSEKEEPING_SECONDS = 30.0
+MAINTENANCE_SECONDS = 30.0
 HAND_OVER_SECONDS = 3.0
 """After the drain's deadline. What is not handed over by then is taken over when its lease ends."""
 
 
 class Worker:
+    """The handlers of a process's jobs, and the background loops that go with them."""
+
     def __init__(self, services: Services, listener: Listener) -> None:
         self._services = services
         self._database = services.database
@@ -47,29 +49,31 @@ class Worker:
         self._consumer = Consumer(
             self._database, listener, settings.lease_seconds, settings.worker_capacity
         )
-        self._upkeep = WorkspaceIndexer(self._database, services.workspaces.semantics)
-        self._courier = WebhookSender(services.webhooks, listener)
+        self._indexer = WorkspaceIndexer(self._database, services.workspaces.embeddings)
+        self._webhook_sender = WebhookSender(services.webhooks, listener)
         self._dispatcher = Dispatcher(
             self._database, listener, self._consumer, settings.worker_capacity
         )
-        self._stretches: set[ExecutionRunner] = set()
-        self._poked: set[str] = set()
-        self._poke = asyncio.Event()
+        self._runners: set[ExecutionRunner] = set()
+        self._woken_ids: set[str] = set()
+        self._woken = asyncio.Event()
         self._quarantine = asyncio.Lock()
-        self._claiming: tuple[dict[int, str], asyncio.Task[dict[int, Row]]] | None = None
+        self._claiming: tuple[dict[int, str], asyncio.Task[dict[int, ClaimedRow]]] | None = None
         self._draining = False
-        self._brought: dict[int, Row] = {}
-        services.bus.on_poke.append(self._on_poke)
-        services.launcher.intake.takers.append(self)
+        self._accepted: dict[int, ClaimedRow] = {}
+        services.bus.on_wake.append(self._on_wake)
+        services.launcher.intake.local_workers.append(self)
 
     async def run(self) -> None:
-        """Returns once drained. Never cancel it: that would delete the jobs in flight."""
+        """Take jobs until drained. Never cancel it: that would delete the jobs in flight."""
         async with asyncio.TaskGroup() as tasks:
-            chores = [self._writer.run(), self._watch(), self._keep_house()]
-            chores += [self._courier.run(), self._dispatcher.run()]
-            chores += [schedules_jobs.run(self._services), deletion_jobs.run(self._services)]
-            running = [tasks.create_task(chore) for chore in chores]
-            handlers = Handlers(self._on_run, self._on_timer, self._on_upkeep, self._give_up)
+            loops = [self._writer.run(), self._watch(), self._run_maintenance()]
+            loops += [self._webhook_sender.run(), self._dispatcher.run()]
+            loops += [schedules_jobs.run(self._services), deletion_jobs.run(self._services)]
+            running = [tasks.create_task(loop) for loop in loops]
+            handlers = Handlers(
+                self._on_run, self._on_timer, self._on_index_workspace, self._give_up
+            )
             watchdog = Watchdog(self._services.settings.max_blocked_seconds)
             await self._consumer.run(handlers, watchdog.check)
             await self._writer.finish()
@@ -81,37 +85,39 @@ class Worker:
         self._draining = True
         self._consumer.stop()
         self._dispatcher.stop()
-        for stretch in self._stretches:
-            stretch.run.drain()
-        self._writer.in_background(self._hand_over_brought())
+        for runner in self._runners:
+            runner.durable_run.drain()
+        self._writer.run_in_background(self._hand_over_accepted())
         asyncio.get_running_loop().call_later(self._services.settings.drain_seconds, self._abandon)
 
-    def offer(self, count: int) -> UUID | None:
-        """Only while it has little to do. After that the queue spreads work over all workers."""
-        has_room = self._dispatcher.is_nearly_idle_with(len(self._brought) + count)
+    def find_consumer_id(self, count: int) -> UUID | None:
+        """Return the consumer's id while nearly idle. After that, the queue spreads the work."""
+        has_room = self._dispatcher.is_nearly_idle_with(len(self._accepted) + count)
         return self._consumer.id if has_room else None
 
-    def take(self, claimed: Row) -> None:
-        self._brought[claimed["job_id"]] = claimed
-        self._consumer.bring(claimed["id"], claimed["job_id"])
+    def accept(self, claimed: ClaimedRow) -> None:
+        """Run an execution that this process's intake stored as already claimed."""
+        assert claimed["job_id"] is not None
+        self._accepted[claimed["job_id"]] = claimed
+        self._consumer.add_claimed_run(claimed["id"], claimed["job_id"])
 
-    async def _hand_over_brought(self) -> None:
-        """Those claimed on an offer from before the drain, which the consumer no longer starts."""
+    async def _hand_over_accepted(self) -> None:
+        """Hand over those accepted before the drain, which the consumer no longer starts."""
         await self._services.launcher.intake.finish()
-        while self._brought:
-            _, row = self._brought.popitem()
-            await self._play(ExecutionRunner(row, self._writer, self._services))
+        while self._accepted:
+            _, row = self._accepted.popitem()
+            await self._run_execution(ExecutionRunner(row, self._writer, self._services))
 
     def _abandon(self) -> None:
-        for stretch in self._stretches:
-            stretch.run.stop(Drained())
+        for runner in self._runners:
+            runner.durable_run.stop(Drained())
 
     async def _on_timer(self, execution_id: str, topic: str) -> None:
         if topic == START:
-            ring = partial(self._end_delay, execution_id)
+            fire = partial(self._end_delay, execution_id)
         else:
-            ring = partial(self._services.inbox.ring, execution_id, topic)
-        await self._database.retry_on_outage(ring)
+            fire = partial(self._services.inbox.fire_timer, execution_id, topic)
+        await self._database.retry_on_outage(fire)
 
     async def _end_delay(self, execution_id: str) -> None:
         try:
@@ -122,110 +128,115 @@ class Worker:
                 f"read its plan ({describe(error.errors())})"
             ) from None
 
-    async def _on_upkeep(self, workspace_id: int, job_id: int) -> None:
-        await self._database.retry_on_outage(partial(self._upkeep.run, workspace_id, job_id))
+    async def _on_index_workspace(self, workspace_id: int, job_id: int) -> None:
+        await self._database.retry_on_outage(partial(self._indexer.run, workspace_id, job_id))
 
     async def _give_up(self, execution_id: str, job_id: int | None) -> None:
         fail = partial(give_up, self._database, self._services.bus, execution_id, job_id)
         await self._database.retry_on_outage(fail)
 
     async def _on_run(self, execution_id: str, job_id: int, suspect: bool) -> None:
-        with self._dispatcher.place(job_id):
+        with self._dispatcher.occupy_slot(job_id):
             await self._run_job(execution_id, job_id, suspect)
 
     async def _run_job(self, execution_id: str, job_id: int, suspect: bool) -> None:
-        async with AsyncExitStack() as alone:
+        async with AsyncExitStack() as quarantine:
             if suspect:
-                # Suspects take turns, unclaimed, until each has finished a step. So the one that
-                # kills workers gathers its last strikes alone.
+                # Executions that have lost workers run one at a time, and stay unclaimed until
+                # their turn, until each has finished a step. So the one that kills workers does
+                # not bring others to the limit with it.
                 await self._quarantine.acquire()
-                alone.callback(self._quarantine.release)
+                quarantine.callback(self._quarantine.release)
             claim = partial(self._claim, execution_id, job_id)
-            row = self._brought.pop(job_id, None) or await self._database.retry_on_outage(claim)
+            row = self._accepted.pop(job_id, None) or await self._database.retry_on_outage(claim)
             if row is None:
                 return
-            stretch = ExecutionRunner(row, self._writer, self._services)
+            runner = ExecutionRunner(row, self._writer, self._services)
             if suspect:
-                stretch.journal.on_progress = lambda: self._writer.in_background(alone.aclose())
-            await self._play(stretch)
+                runner.journal.on_progress = lambda: self._writer.run_in_background(
+                    quarantine.aclose()
+                )
+            await self._run_execution(runner)
 
-    async def _claim(self, execution_id: str, job_id: int) -> Row | None:
-        """Jobs that were delivered together are claimed in one statement."""
+    async def _claim(self, execution_id: str, job_id: int) -> ClaimedRow | None:
+        """Claim an execution. Jobs that were delivered together are claimed in one statement."""
         if self._claiming is None:
             self._claiming = {}, asyncio.create_task(self._claim_together())
         jobs, claiming = self._claiming
         jobs[job_id] = execution_id
-        if (row := (await claiming).get(job_id)) is None:
+        row = (await claiming).get(job_id)
+        if row is None:
             await take_over(self._database, self._services.bus, execution_id, job_id)
         return row
 
-    async def _claim_together(self) -> dict[int, Row]:
+    async def _claim_together(self) -> dict[int, ClaimedRow]:
         assert self._claiming
-        (jobs, _) = self._claiming
+        jobs, _ = self._claiming
         self._claiming = None
         async with self._database.connection() as connection:
             return await claims.claim(connection, jobs)
 
-    async def _play(self, stretch: ExecutionRunner) -> None:
-        self._stretches.add(stretch)
+    async def _run_execution(self, runner: ExecutionRunner) -> None:
+        self._runners.add(runner)
         if self._draining:
-            stretch.run.drain()
+            runner.durable_run.drain()
         try:
-            await stretch.play()
+            await runner.run()
         except Fenced:
-            if self._database.last_outage > stretch.journal.claimed_at:
+            if self._database.last_outage > runner.journal.claimed_at:
                 with suppress(Unavailable):
                     async with self._database.connection() as connection:
-                        await claims.pardon(connection, stretch.journal.execution_id)
+                        await claims.discount_lost_worker(connection, runner.journal.execution_id)
         finally:
-            self._stretches.discard(stretch)
+            self._runners.discard(runner)
 
-    def _on_poke(self, execution_id: str) -> None:
-        if self._stretches:
-            self._poked.add(execution_id)
-            self._poke.set()
+    def _on_wake(self, execution_id: str) -> None:
+        if self._runners:
+            self._woken_ids.add(execution_id)
+            self._woken.set()
 
     async def _watch(self) -> None:
-        """Tells stretches of mail and of lost fences: when poked, and all of them now and then."""
+        """Tell runners of mail and of lost fences: at a wake-up, and all of them now and then."""
         loop = asyncio.get_running_loop()
         next_round = loop.time()
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(next_round):
-                    await self._poke.wait()
-            self._poke.clear()
-            poked = self._poked
-            self._poked = set()
-            stretches = list(self._stretches)
+                    await self._woken.wait()
+            self._woken.clear()
+            woken_ids = self._woken_ids
+            self._woken_ids = set()
+            runners = list(self._runners)
             if loop.time() < next_round - 0.01:
-                stretches = [s for s in stretches if s.journal.execution_id in poked]
+                runners = [runner for runner in runners if runner.journal.execution_id in woken_ids]
             else:
                 next_round = loop.time() + WATCH_SECONDS
             with suppress(Unavailable):
-                await self._look_up(stretches)
-                await self._pause_overspent(stretches)
+                await self._check_rows(runners)
+                await self._pause_overspent(runners)
 
-    async def _look_up(self, stretches: list[ExecutionRunner]) -> None:
-        if stretches:
+    async def _check_rows(self, runners: list[ExecutionRunner]) -> None:
+        if runners:
             async with self._database.connection() as connection:
-                owners = await claims.owners(
-                    connection, [s.journal.execution_id for s in stretches]
+                owners = await claims.read_owners(
+                    connection, [runner.journal.execution_id for runner in runners]
                 )
-            for stretch in stretches:
-                stretch.hear(*owners.get(stretch.journal.execution_id, (None, 0)))
+            for runner in runners:
+                job_id, mail_count = owners.get(runner.journal.execution_id, (None, 0))
+                runner.on_row_changed(job_id, mail_count)
 
-    async def _pause_overspent(self, stretches: list[ExecutionRunner]) -> None:
-        """They are handed over as in a drain, and then held while their tenant is paused."""
-        tenants = {stretch.journal.tenant for stretch in stretches}
+    async def _pause_overspent(self, runners: list[ExecutionRunner]) -> None:
+        """Drain the runs of paused tenants, which are then held while the pause lasts."""
+        tenants = {runner.journal.tenant for runner in runners}
         paused = {tenant for tenant in tenants if await self._services.tenants.is_paused(tenant)}
-        for stretch in stretches:
-            if stretch.journal.tenant in paused:
-                stretch.run.drain()
+        for runner in runners:
+            if runner.journal.tenant in paused:
+                runner.durable_run.drain()
 
-    async def _keep_house(self) -> None:
+    async def _run_maintenance(self) -> None:
         while True:
             await in_thread(scratch.sweep)
             with suppress(Unavailable):
                 await run_maintenance(self._database, self._services.bus)
-                await self._upkeep.keep_house()
-            await asyncio.sleep(HOUSEKEEPING_SECONDS * random.uniform(0.8, 1.2))
+                await self._indexer.run_maintenance()
+            await asyncio.sleep(MAINTENANCE_SECONDS * random.uniform(0.8, 1.2))

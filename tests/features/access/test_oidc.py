@@ -11,7 +11,7 @@ from perdure.config.oidc import OidcConfig
 from perdure.core.errors import Invalid, Unauthenticated, Unavailable
 from perdure.core.models import read_as
 from perdure.features.access import oidc_issuer as pacing
-from perdure.features.access.oidc_operators import Operators
+from perdure.features.access.oidc_operators import OperatorVerifier
 from perdure.integrations.outbound.http import Outbound
 from tests.features.access.issuer import CLIENT, PUBLIC_CLIENT, Issuer
 
@@ -26,7 +26,7 @@ def issuer():
 @pytest.fixture
 async def trusting(issuer):
     outbound = Outbound()
-    yield lambda **more: Operators(OidcConfig(**issuer.config(**more)), outbound)
+    yield lambda **more: OperatorVerifier(OidcConfig(**issuer.config(**more)), outbound)
     await outbound.close()
 
 
@@ -82,7 +82,7 @@ async def test_known_keys_outlast_an_outage_for_a_while(issuer, trusting, monkey
     issuer.is_down = True
     for name in ("PAUSE_SECONDS", "FRESH_SECONDS"):
         monkeypatch.setattr(pacing, name, 0)
-    assert (await operators.identify(issuer.token())).has("approve")
+    assert (await operators.identify(issuer.token())).has_scope("approve")
     monkeypatch.setattr(pacing, "STALE_SECONDS", 0)
     with pytest.raises(Unavailable, match="identity provider"):
         await operators.identify(issuer.token())

@@ -75,7 +75,7 @@ async def test_one_call_looks_only_so_far_back(own, tenant, world, server, monke
         [needle], cursor = await past.search(tenant, "needle", {}, always, ids[1], 10)
         assert (needle.id, cursor) == (ids[0], None)
         for by, counted in (("agent", 2), ("model", 1)):
-            report = await past.usage(tenant, always, by, "day")
+            report = await past.report_usage(tenant, always, by, "day")
             assert (sum(row.executions for row in report.items), report.truncated) == (
                 counted,
                 True,

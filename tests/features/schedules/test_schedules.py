@@ -3,7 +3,7 @@ from datetime import datetime
 
 import pytest
 
-from perdure.features.schedules.cron import next_after
+from perdure.features.schedules.cron import find_next_firing
 from tests.rig import until
 from tests.rig.flows import flow, keep
 from tests.rig.processes import Process
@@ -49,7 +49,7 @@ def fall_due(server, api, name, since):
     ],
 )
 def test_daylight_saving(cron, after, expected):
-    found = next_after(cron, "Europe/Berlin", datetime.fromisoformat(after))
+    found = find_next_firing(cron, "Europe/Berlin", datetime.fromisoformat(after))
     assert found == datetime.fromisoformat(expected)
 
 

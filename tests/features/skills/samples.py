@@ -9,7 +9,7 @@ import zipfile
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from perdure.features.skills.sources.packages import Package, packages_in
+from perdure.features.skills.sources.packages import Package, read_packages
 
 
 def document(name, more="", body=None):
@@ -60,7 +60,7 @@ def commit(root, files):
 
 async def found_in(tree, subpath="", **options):
     """The skills by name, and the problems by file."""
-    found = [each async for each in packages_in(tree, "here", subpath, **options)]
+    found = [each async for each in read_packages(tree, "here", subpath, **options)]
     skills = {each.skill.card.name: each for each in found if isinstance(each, Package)}
     return skills, {each.file: each.message for each in found if not isinstance(each, Package)}
 

@@ -150,7 +150,7 @@ async def test_without_a_sandbox_no_program_is_offered():
     more = "allowed-tools: Bash\nmcp: {local: {command: sh}}\n"
     skills, _ = await found_in(Archive(zipped({"SKILL.md": document("a", more), "x.py": ""})))
     workshop = SkillEnvironment(ResourcePool(), Egress([], Outbound()), code=None, compute=None)
-    kit = SkillToolsetBuilder(workshop, skills["a"].skill, True, None, None).kit(with_python=True)
+    kit = SkillToolsetBuilder(workshop, skills["a"].skill, True, None, None).build(with_python=True)
     assert kit.actions == kit.connectors == {}
     assert ["a sandbox" in cause for cause in kit.left_out] == [True, True]
 
@@ -180,7 +180,9 @@ async def test_auto_allow_leaves_a_stdio_server_the_sandboxs_own_approval():
     skills, _ = await found_in(Archive(zipped(files)))
     code = CodeActions(SandboxConfig(approval="always"), pool := ResourcePool())
     workshop = SkillEnvironment(pool, Egress([], Outbound()), code, compute=None)
-    kit = SkillToolsetBuilder(workshop, skills["a"].skill, True, None, None).kit(with_python=False)
+    kit = SkillToolsetBuilder(workshop, skills["a"].skill, True, None, None).build(
+        with_python=False
+    )
     assert kit.connectors["skill_a__connect_local"].spec.needs_approval({})
     assert kit.connectors["skill_a__connect_local"].spec.effect == "write"
 

@@ -12,7 +12,7 @@ from perdure.core.models import read_as
 from perdure.features.skills.configured import ConfiguredSource
 from perdure.features.skills.sources.archive import Archive
 from perdure.features.skills.sources.folder import FolderTree
-from perdure.features.skills.sources.git import commit_of
+from perdure.features.skills.sources.git import fetch_commit
 from perdure.features.skills.sources.packages import MAX_BYTES, SourceFailed
 from perdure.integrations.outbound.egress import Egress
 from perdure.integrations.outbound.http import Outbound
@@ -70,7 +70,7 @@ async def test_no_link_is_followed(tmp_path):
     trees = [FolderTree(root, ""), Archive(zipped(FILES | {link: str(outside / "secret")}))]
     for kind in (tarfile.SYMTYPE, tarfile.LNKTYPE):
         trees.append(Archive(tarred(FILES, [("a/leak", str(outside / "secret"), kind)])))
-    async with commit_of(str(root), None, None) as committed:
+    async with fetch_commit(str(root), None, None) as committed:
         for tree in [*trees, committed]:
             [package] = (await found_in(tree))[0].values()
             assert package.skill.resources == ["references/x.md"]
@@ -107,7 +107,7 @@ async def test_git_gives_the_cards_first_and_later_the_files_of_that_commit(tmp_
     with git_host(tmp_path, BASIC) as host:
         url = f"{host.url.replace('//', '//me:hush-hush@')}/repo"
         source = ConfiguredSource(SourceConfig(source=url, subpath="skills"), tmp_path)
-        [package] = [each async for each in source.packages()]
+        [package] = [each async for each in source.read_packages()]
         assert host.sent < len(large) / 10
         assert (package.skill.commit, package.skill.source) == (first, f"{host.url}/repo")
         commit(tmp_path / "repo", {"skills/a/big": "changed"})
@@ -124,7 +124,7 @@ async def test_a_callers_git_url_is_guarded_and_its_credentials_are_not_echoed(t
             ("repo", "me:mistaken", opened, r"Not Basic \[redacted\]"),
         ]:
             with pytest.raises(SourceFailed, match=problem):
-                async with commit_of(f"{host.url}/{path}", None, credentials, egress):
+                async with fetch_commit(f"{host.url}/{path}", None, credentials, egress):
                     pass
         assert host.sent == 0
 

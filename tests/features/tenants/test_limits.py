@@ -11,9 +11,9 @@ from perdure.db.listener import Listener
 from perdure.engine.bus.counters import SharedCounters
 from perdure.engine.bus.redis import RedisLink
 from perdure.engine.store import tenants
-from perdure.engine.store.admission import FREE_PLACES, TenantQueue
+from perdure.engine.store.admission import BUSY_JOBS, TenantQueue
 from perdure.integrations.providers.counters import Counters
-from perdure.worker.dispatcher import Dispatcher, share
+from perdure.worker.dispatcher import Dispatcher, share_slots
 from tests.rig import until
 from tests.rig.storage import sql
 from tests.rig.world import Reply, calls, end, pieces, says
@@ -64,12 +64,16 @@ def test_starts_are_limited_and_a_repeated_request_is_not_a_start(api, tenant, w
 async def test_processes_share_a_rate_through_redis_and_count_alone_without_it(redis):
     links = [RedisLink(redis.url), RedisLink(redis.url)]
     one, other = (SharedCounters(link, 2) for link in links)
-    waits = await asyncio.gather(*(each.pace("n", 600, 1800) for each in [one, other] * 3))
+    waits = await asyncio.gather(*(each.try_acquire("n", 600, 1800) for each in [one, other] * 3))
     assert sorted(map(bool, waits)) == [False] * 3 + [True] * 3
     assert 500 < max(waits) <= 600
     redis.stop()
     for alone in (one, Counters()):
-        assert [bool(await alone.pace("m", 600, 1200)) for _ in range(3)] == [False, False, True]
+        assert [bool(await alone.try_acquire("m", 600, 1200)) for _ in range(3)] == [
+            False,
+            False,
+            True,
+        ]
     redis.start()
     await asyncio.gather(*(link.close() for link in links))
 
@@ -135,7 +139,7 @@ async def test_folding_past_days_changes_no_total(cluster):
 def test_a_tenant_that_floods_the_queue_keeps_no_other_waiting(api, tenant, world):
     gate = world.gate()
     world.always = lambda seen: held_back(gate) if "flood" in seen.text else says("at once")
-    flood = [tenant.create(input="flood") for _ in range(CAPACITY + FREE_PLACES)]
+    flood = [tenant.create(input="flood") for _ in range(CAPACITY + BUSY_JOBS)]
     until(lambda: len(world.requests) >= CAPACITY * 0.9)
     assert len(world.requests) == tenant.standing()["running"] == CAPACITY * 0.9
     assert f"perdure_queue_depth {len(flood) - len(world.requests)}.0" in api.get("/metrics").text
@@ -185,9 +189,9 @@ def test_places_go_to_whoever_runs_the_fewest_and_the_last_to_none_who_is_busy()
         TenantQueue("c", 2, 0),
         TenantQueue("d", 0, 0),
     ]
-    assert share(lines, free=15, reserve=3) == {"c": 2, "b": 8, "a": 2}
-    assert share(lines, free=3, reserve=3) == {"c": 2}
-    assert share(lines, free=-1, reserve=3) == {}
+    assert share_slots(lines, free=15, reserve=3) == {"c": 2, "b": 8, "a": 2}
+    assert share_slots(lines, free=3, reserve=3) == {"c": 2}
+    assert share_slots(lines, free=-1, reserve=3) == {}
 
 
 def test_everyones_limits_hold_for_a_tenant_that_has_none_and_only_default_sets_any(api, tenant):

@@ -237,7 +237,7 @@ async def test_listing_a_folder_reads_no_file_outside_it(space, server):
         workspace = await workspaces.find(connection, "default", space.name)
         for where in (
             Where(workspace, "file", Filters(folder="b")),
-            Where(workspace, "file").matching("b/*"),
+            Where(workspace, "file").match_glob("b/*"),
         ):
             assert len(await where.select(connection, "name", 100)) == 1
         read = await connection.fetchval(fetched)

@@ -105,13 +105,13 @@ async def assert_one_set_of_counters(one, other):
     assert [await each.count("n") for each in (one, other, one)] == [1, 2, 3]
     chosen = [await one.use_least_used("u", "b"), await other.use_least_used("u", "ba")]
     assert chosen == ["b", "a"]
-    await one.rest("r", 100)
-    await other.rest("r", 1)
-    await other.rest("r", 50, extend=True)
-    assert await one.resting(["r", "s"]) == [pytest.approx(150, abs=20), 0]
-    assert await other.start_rests({"s": 100, "r": 1}) > 100
-    await one.rest("r", -1000, extend=True)
-    assert await other.start_rests({"s": 100, "r": 1}) == 0
+    await one.cool_down("r", 100)
+    await other.cool_down("r", 1)
+    await other.cool_down("r", 50, extend=True)
+    assert await one.read_cool_downs(["r", "s"]) == [pytest.approx(150, abs=20), 0]
+    assert await other.try_start_cool_downs({"s": 100, "r": 1}) > 100
+    await one.cool_down("r", -1000, extend=True)
+    assert await other.try_start_cool_downs({"s": 100, "r": 1}) == 0
     assert [await one.hold("h", "a", 1), await other.hold("h", "b", 1)] == [True, False]
     await one.release("h", "a")
     assert await other.hold("h", "b", 1)

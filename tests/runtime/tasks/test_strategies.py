@@ -281,7 +281,9 @@ async def test_a_task_killed_at_any_commit_repeats_no_finished_model_call_or_car
                 e["step"] for e in of_type(events, "model.finished") if not e["error"]
             )
             revisions = [event["revision"] for event in of_type(events, "task.changed")]
-            _, report = await services.workspaces.of("default", execution.id).read("report.md", 99)
+            _, report = await services.workspaces.open_unchecked("default", execution.id).read(
+                "report.md", 99
+            )
             outcome = execution.task, finished, revisions, report
             assert outcome == (undisturbed := undisturbed or outcome), (
                 f"after a crash at commit {commit}"

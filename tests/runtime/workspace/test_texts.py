@@ -111,7 +111,7 @@ def test_grep_out_of_time_resumes_without_losing_a_match(at):
         Pattern(Grep(pattern="needle")),
     )
     lines, position, rounds = [], 0, 0
-    while found := list(pattern.lines(text, position, deadline=0)):
+    while found := list(pattern.find_lines(text, position, deadline=0)):
         lines += [each.line for each in found if each.text]
         position, rounds = found[-1].resume_at, rounds + 1
     assert (lines, rounds > 1) == ([at + 1, at + 2], True)

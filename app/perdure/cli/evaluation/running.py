@@ -102,14 +102,16 @@ async def _trials(services: Services, case: EvalCase, base: Path, options: Optio
 async def _run(services: Services, trial: Trial, seconds: float) -> Result:
     name = new_id("eval")
     executions = services.executions
-    workspace = services.workspaces.of(DEFAULT_TENANT, name)
+    workspace = services.workspaces.open_unchecked(DEFAULT_TENANT, name)
     for path, content in trial.files.items():
-        await workspace.site.commit(await workspace.stage_file(path, content, Precondition(), None))
+        await workspace.handle.commit(
+            await workspace.stage_file(path, content, Precondition(), None)
+        )
     began = time.monotonic()
     own = {"workspace": name, "session": name if trial.request.session else None}
     request = trial.request.model_copy(update=own)
     id = (await executions.start(CALLER, request, None)).id
-    execution = await executions.settled(DEFAULT_TENANT, id, seconds)
+    execution = await executions.wait_until_settled(DEFAULT_TENANT, id, seconds)
     if execution.status not in ENDED:
         failure: str | None = (
             "it waits for an answer" if execution.waiting_on else "it took too long"

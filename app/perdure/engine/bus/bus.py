@@ -20,29 +20,34 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 CHANNEL = "perdure"
-PACE_SECONDS = 0.02
+BATCH_SECONDS = 0.02
 """The first notice goes at once; those that follow within this time share a message."""
+_WAKE_NOTICE = "poke"
+"""The name of a wake-up between processes, which earlier releases send and expect."""
 NOTICES_PER_MESSAGE = 150
 """NOTIFY takes at most 8,000 bytes."""
 
 
 class Bus:
-    """Notices go by Redis when it is there and up, and otherwise by NOTIFY."""
+    """The channel for notices between processes.
+
+    Notices go by Redis when it is there and up, and otherwise by NOTIFY.
+    """
 
     def __init__(self, database: Database, listener: Listener, redis: "RedisLink | None") -> None:
         self._database = database
         self._redis = redis
         self.feeds = Feeds(database)
-        self.on_poke: list[Callable[[str], None]] = []
+        self.on_wake: list[Callable[[str], None]] = []
         self.on_publish: list[Callable[[str, list[LoggedEvent]], None]] = []
         """Observers of what this process commits. Each must return at once."""
         self._origin = os.urandom(8).hex()
         self._outgoing: set[tuple[str, str]] = set()
-        self._wake = asyncio.Event()
+        self._has_outgoing = asyncio.Event()
         listener.add(CHANNEL, self._receive)
 
     def publish(self, execution_id: str, events: list[LoggedEvent]) -> None:
-        """Readers here get the events themselves; those elsewhere are told to look."""
+        """Hand committed events to the readers here, and tell those elsewhere to look."""
         self.feeds.push(execution_id, events)
         self._announce("log", execution_id)
         for observe in self.on_publish:
@@ -55,12 +60,12 @@ class Bus:
         """Publish the last events of executions that were ended from outside, and stop them."""
         for execution_id, events in ended.items():
             self.publish(execution_id, events)
-            self.poke(execution_id)
+            self.wake(execution_id)
 
-    def poke(self, execution_id: str) -> None:
-        """It has mail, or was taken from its worker."""
-        self._poke_here(execution_id)
-        self._announce("poke", execution_id)
+    def wake(self, execution_id: str) -> None:
+        """Tell an execution's worker that it has a message, or was taken from that worker."""
+        self._wake_here(execution_id)
+        self._announce(_WAKE_NOTICE, execution_id)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -68,17 +73,17 @@ class Bus:
             if self._redis:
                 tasks.create_task(self._redis.listen(CHANNEL, self._receive))
             while True:
-                await self._wake.wait()
-                self._wake.clear()
+                await self._has_outgoing.wait()
+                self._has_outgoing.clear()
                 notices = list(self._outgoing)
                 self._outgoing = set()
                 for start in range(0, len(notices), NOTICES_PER_MESSAGE):
                     await self._send(notices[start : start + NOTICES_PER_MESSAGE])
-                await asyncio.sleep(PACE_SECONDS)
+                await asyncio.sleep(BATCH_SECONDS)
 
     def _announce(self, kind: str, execution_id: str) -> None:
         self._outgoing.add((kind, execution_id))
-        self._wake.set()
+        self._has_outgoing.set()
 
     async def _send(self, notices: list[tuple[str, str]]) -> None:
         message = codec.dumps([self._origin, notices])
@@ -93,9 +98,14 @@ class Bus:
     def _receive(self, message: str | bytes) -> None:
         with suppress(ValueError, TypeError):  # anyone can write to a channel
             origin, notices = codec.loads(message)
-            for kind, execution_id in notices if origin != self._origin else ():
-                (self._poke_here if kind == "poke" else self.feeds.refresh)(execution_id)
+            if origin == self._origin:
+                return
+            for kind, execution_id in notices:
+                if kind == _WAKE_NOTICE:
+                    self._wake_here(execution_id)
+                else:
+                    self.feeds.refresh(execution_id)
 
-    def _poke_here(self, execution_id: str) -> None:
-        for callback in self.on_poke:
+    def _wake_here(self, execution_id: str) -> None:
+        for callback in self.on_wake:
             callback(execution_id)

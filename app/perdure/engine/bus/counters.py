@@ -17,16 +17,16 @@ end
 redis.call('HINCRBY', KEYS[1], best, 1)
 if redis.call('TTL', KEYS[1]) < 0 then redis.call('EXPIRE', KEYS[1], ARGV[1]) end
 return best"""
-# A rest is a key that expires when it is over, so every process reads Redis's clock.
-_REST = """
+# A cool-down is a key that expires when it is over, so every process reads Redis's clock.
+_COOL_DOWN = """
 local left = math.max(0, redis.call('PTTL', KEYS[1]))
 left = ARGV[2] == '1' and left + ARGV[1] or math.max(left, ARGV[1])
 if left > 0 then redis.call('SET', KEYS[1], '', 'PX', left) else redis.call('DEL', KEYS[1]) end"""
-_RESTING = """
+_READ_COOL_DOWNS = """
 local left = {}
 for i, key in ipairs(KEYS) do left[i] = math.max(0, redis.call('PTTL', key)) end
 return left"""
-_START_RESTS = """
+_START_COOL_DOWNS = """
 local left = 0
 for _, key in ipairs(KEYS) do left = math.max(left, redis.call('PTTL', key)) end
 if left == 0 then
@@ -34,14 +34,14 @@ if left == 0 then
 end
 return left"""
 # In microseconds, since one start may cost less than a millisecond.
-_PACE = """
+_TRY_ACQUIRE = """
 local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 local left = math.max(0, (redis.call('GET', KEYS[1]) or 0) - now) + ARGV[1]
 if left > tonumber(ARGV[2]) then return left - ARGV[2] end
 redis.call('SET', KEYS[1], string.format('%.0f', now + left), 'PX', math.floor(left / 1000) + 1)
 return 0"""
-# Each holder is scored by when its lease ends, so a dead process's places come free.
+# Each holder is scored by when its lease ends, so a dead process's slots come free.
 _HOLD = """
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -54,10 +54,12 @@ _RELEASE = "redis.call('ZREM', KEYS[1], ARGV[1])"
 
 
 class SharedCounters(Counters):
+    """Counters in Redis, which fall back on this process's own."""
+
     def __init__(self, redis: RedisLink, lease_seconds: float) -> None:
         super().__init__()
         self._redis = redis
-        self._lease = _milliseconds(lease_seconds)
+        self._lease = _to_milliseconds(lease_seconds)
 
     async def count(self, name: str) -> int:
         return int(await self._run(_COUNT, [name]) or await super().count(name))
@@ -66,27 +68,33 @@ class SharedCounters(Counters):
         chosen: bytes | None = await self._run(_LEAST_USED, [name], USES_SECONDS, *choices)
         return chosen.decode() if chosen else await super().use_least_used(name, choices)
 
-    async def rest(self, name: str, seconds: float, *, extend: bool = False) -> None:
-        await super().rest(name, seconds, extend=extend)
-        await self._run(_REST, [name], _milliseconds(seconds), int(extend))
+    async def cool_down(self, name: str, seconds: float, *, extend: bool = False) -> None:
+        await super().cool_down(name, seconds, extend=extend)
+        await self._run(_COOL_DOWN, [name], _to_milliseconds(seconds), int(extend))
 
-    async def resting(self, names: Sequence[str]) -> list[float]:
-        left = await self._run(_RESTING, names)
-        return await super().resting(names) if left is None else [ms / 1000 for ms in left]
+    async def read_cool_downs(self, names: Sequence[str]) -> list[float]:
+        left = await self._run(_READ_COOL_DOWNS, names)
+        return await super().read_cool_downs(names) if left is None else [ms / 1000 for ms in left]
 
-    async def start_rests(self, rests: dict[str, float]) -> float:
-        left = await self._run(_START_RESTS, list(rests), *map(_milliseconds, rests.values()))
-        return await super().start_rests(rests) if left is None else float(left) / 1000
+    async def try_start_cool_downs(self, cool_downs: dict[str, float]) -> float:
+        left = await self._run(
+            _START_COOL_DOWNS, list(cool_downs), *map(_to_milliseconds, cool_downs.values())
+        )
+        return (
+            await super().try_start_cool_downs(cool_downs) if left is None else float(left) / 1000
+        )
 
-    async def pace(self, name: str, cost: float, credit: float) -> float:
-        excess = await self._run(_PACE, [name], int(cost * 1e6), int(credit * 1e6))
-        return await super().pace(name, cost, credit) if excess is None else float(excess) / 1e6
+    async def try_acquire(self, name: str, cost: float, credit: float) -> float:
+        excess = await self._run(_TRY_ACQUIRE, [name], int(cost * 1e6), int(credit * 1e6))
+        return (
+            await super().try_acquire(name, cost, credit) if excess is None else float(excess) / 1e6
+        )
 
     async def hold(self, name: str, holder: str, most: int) -> bool:
-        keeps = holder in self._holders[name]
+        is_renewal = holder in self._holders[name]
         if not await super().hold(name, holder, most):
             return False
-        if await self._run(_HOLD, [name], holder, most, self._lease, int(keeps)) == 0:
+        if await self._run(_HOLD, [name], holder, most, self._lease, int(is_renewal)) == 0:
             await super().release(name, holder)
             return False
         return True
@@ -100,5 +108,5 @@ class SharedCounters(Counters):
         return await self._redis.attempt(lambda r: r.eval(script, len(keys), *keys, *arguments))
 
 
-def _milliseconds(seconds: float) -> int:
+def _to_milliseconds(seconds: float) -> int:
     return math.ceil(seconds * 1000)

@@ -20,11 +20,14 @@ POLL_SECONDS = 1.0
 
 
 class Stopping(Exception):
-    """The process is, so no reader waits for more. They resume elsewhere."""
+    """The process is stopping, so no reader waits for more events. They resume elsewhere."""
 
 
 class Feed:
-    """Keeps only the last few batches. A reader that falls behind them reads from the log."""
+    """One execution's newest events, for all of its readers in this process.
+
+    It keeps only the last few batches. A reader that falls behind them reads from the log.
+    """
 
     def __init__(self, database: Database, execution_id: str) -> None:
         self._database = database
@@ -35,13 +38,15 @@ class Feed:
         self._recent: deque[tuple[list[LoggedEvent], int]] = deque()
         self._recent_bytes = 0
         self._changed = asyncio.Event()
-        self._next_in_line = asyncio.Lock()
-        """So that one execution's many readers take only one place in the line for room."""
-        self._stale = self._stopped = self._is_deleted = False
+        self._reserving = asyncio.Lock()
+        """So that one execution's many readers join the queue for buffer space one at a time."""
+        self._stale = False
+        self._stopped = False
+        self._is_deleted = False
         self._refreshing: asyncio.Task[None] | None = None
 
     async def read(self, after: int, reader: ReaderBuffer | None = None) -> list[LoggedEvent]:
-        """Give the next events, once there are any; none if the execution has been deleted.
+        """Return the next events, once there are any, or none if the execution has been deleted.
 
         A large batch first waits for room in the `reader`'s buffer. It waits out an outage too.
         Raises Stopping.
@@ -52,27 +57,28 @@ class Feed:
             if self._stopped:
                 raise Stopping
             await self._changed.wait()
-        found = self._recent_after(after)
+        found = self._read_recent(after)
         if found is None:
             found = await self._query(event_log.read_small, after, SMALL_BYTES)
         if isinstance(found, list):
             return found
         if reader:
-            async with self._next_in_line:
+            async with self._reserving:
                 await reader.reserve(found)
-        recent = self._recent_after(after, most_bytes=found)
-        return (
-            recent if isinstance(recent, list) else await self._query(event_log.read_batch, after)
-        )
+        recent = self._read_recent(after, most_bytes=found)
+        if isinstance(recent, list):
+            return recent
+        return await self._query(event_log.read_batch, after)
 
-    def _recent_after(
+    def _read_recent(
         self, after: int, most_bytes: int = SMALL_BYTES
     ) -> list[LoggedEvent] | int | None:
-        """Give those events if they are kept here; or only their size, if that is too large."""
+        """Return those events if they are kept here, or only their size if that is too large."""
         if not self._recent or self._recent[0][0][0].id > after + 1:
             return None
         newer = [*takewhile(lambda kept: kept[0][-1].id > after, reversed(self._recent))]
-        if (size := sum(size for _, size in newer)) > most_bytes:
+        size = sum(size for _, size in newer)
+        if size > most_bytes:
             return size
         return [event for batch, _ in reversed(newer) for event in batch if event.id > after]
 
@@ -84,6 +90,7 @@ class Feed:
         return await self._database.retry_on_outage(attempt)
 
     def push(self, batch: list[LoggedEvent]) -> None:
+        """Add a batch of committed events, and wake the readers."""
         if batch[0].id <= self.head:
             batch = [event for event in batch if event.id > self.head]
         if not batch:
@@ -94,28 +101,28 @@ class Feed:
         self._recent_bytes += size
         while self._recent_bytes - size > RECENT_BYTES:
             self._recent_bytes -= self._recent.popleft()[1]
-        self._move(batch[-1].id)
+        self._set_head(batch[-1].id)
 
     def advance(self, head: int) -> None:
         """Learn that the log has got this far, without its events."""
         if head > self.head:
             self._recent.clear()
             self._recent_bytes = 0
-            self._move(head)
+            self._set_head(head)
 
     def refresh(self) -> None:
-        """Another process wrote. One query serves every reader."""
+        """Fetch what another process wrote. One query serves every reader."""
         self._stale = True
         if self._refreshing is None or self._refreshing.done():
             self._refreshing = asyncio.create_task(self._catch_up())
 
     def stop(self) -> None:
         self._stopped = True
-        self._move(self.head)
+        self._set_head(self.head)
 
     def note_deleted(self) -> None:
         self._is_deleted = True
-        self._move(self.head)
+        self._set_head(self.head)
 
     async def _catch_up(self) -> None:
         with suppress(Unavailable):  # the poll will try again
@@ -129,13 +136,15 @@ class Feed:
         async with self._database.connection() as connection:
             return await event_log.read(connection, self._execution_id, after)
 
-    def _move(self, head: int) -> None:
+    def _set_head(self, head: int) -> None:
         self.head = head
         self._changed.set()
         self._changed.clear()
 
 
 class Feeds:
+    """A process's open feeds, by execution."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self.buffers = ReaderBuffers()
@@ -144,7 +153,7 @@ class Feeds:
 
     @contextmanager
     def open(self, execution_id: str) -> Iterator[Feed]:
-        """Open it, read the execution's row, then `advance` it: so no commit is missed."""
+        """Open a feed. To miss no commit, read the execution's row next, then call `advance`."""
         if execution_id not in self._feeds:
             self._feeds[execution_id] = Feed(self._database, execution_id)
         feed = self._feeds[execution_id]
@@ -172,20 +181,21 @@ class Feeds:
             feed.stop()
 
     async def poll(self) -> None:
-        """The net under lost wake-ups: one query for all open feeds."""
+        """Check all open feeds with one query a second, in case a wake-up was lost."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
             if self._feeds:
                 with suppress(Unavailable):
-                    await self._look_up()
+                    await self._check_heads()
 
-    async def _look_up(self) -> None:
+    async def _check_heads(self) -> None:
         # A feed is opened before its execution is stored, so one with no events proves nothing.
         begun = {id: feed for id, feed in self._feeds.items() if feed.head}
         async with self._database.connection() as connection:
-            heads = await event_log.heads(connection, list(self._feeds))
+            heads = await event_log.read_last_ids(connection, list(self._feeds))
         for execution_id, head in heads.items():
-            if (feed := self._feeds.get(execution_id)) and head > feed.head:
+            feed = self._feeds.get(execution_id)
+            if feed and head > feed.head:
                 feed.refresh()
         for execution_id in begun.keys() - heads.keys():
             begun[execution_id].note_deleted()

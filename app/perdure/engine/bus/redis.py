@@ -17,10 +17,12 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 1.0
-REST_SECONDS = 2.0
+COOL_DOWN_SECONDS = 2.0
 
 
 class RedisLink:
+    """A Redis client whose failures are logged and never raised."""
+
     def __init__(self, url: str) -> None:
         try:
             self._client = Redis.from_url(
@@ -37,8 +39,11 @@ class RedisLink:
         self._failed_at: float | None = None
 
     async def attempt(self, command: Callable[[Redis], Awaitable[T]]) -> T | None:
-        """None if Redis is down. It is then left alone for a moment, so that nobody waits on it."""
-        if self._failed_at and time.monotonic() - self._failed_at < REST_SECONDS:
+        """Run a command, or return None if Redis is down.
+
+        It is then left alone for a moment, so that nobody waits on it.
+        """
+        if self._failed_at and time.monotonic() - self._failed_at < COOL_DOWN_SECONDS:
             return None
         try:
             result = await command(self._client)
@@ -59,7 +64,7 @@ class RedisLink:
                             callback(message["data"])
             except (RedisError, OSError) as error:
                 self._note_failure(error)
-                await asyncio.sleep(REST_SECONDS)
+                await asyncio.sleep(COOL_DOWN_SECONDS)
 
     async def close(self) -> None:
         await self._client.aclose()

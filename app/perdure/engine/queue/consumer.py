@@ -11,39 +11,42 @@ from uuid import UUID
 from pgqueuer import Job, RetryRequested
 
 from perdure.core import codec
+from perdure.core.backoff import Backoff
 from perdure.db.database import Database
 from perdure.db.listener import Listener
 from perdure.engine.queue import jobs as queue
-from perdure.engine.queue.leases import LeaseKeeper
+from perdure.engine.queue.leases import LeaseRenewer
 from perdure.engine.queue.pgqueuer_internals import POLL, LazyQueries, Manager, ReconnectingDriver
 
 log = logging.getLogger(__name__)
 
 BATCH = 16
 MAX_DELIVERIES = 10
-"""Of a job that raises. The pauses between them double from FIRST_RETRY."""
+"""How often a job that raises is delivered. The pauses between them double from FIRST_RETRY."""
 FIRST_RETRY = timedelta(seconds=1)
 LAST_RESORT_RETRY = timedelta(hours=1)
 
 
 class Postponed(Exception):
-    """Raised by a handler that leaves its job for a newer worker, however long that takes."""
+    """A handler's request to leave its job for a newer worker, however long that takes."""
 
 
 @dataclass(frozen=True)
 class Handlers:
+    """What a worker does with each kind of job."""
+
     run: Callable[[str, int, bool], Awaitable[None]]
     """Takes the execution's id, the job's id, and whether it is suspected of killing workers."""
     timer: Callable[[str, str], Awaitable[None]]
     """Takes the execution's id and the timer's topic."""
-    upkeep: Callable[[int, int], Awaitable[None]]
+    index_workspace: Callable[[int, int], Awaitable[None]]
     """Takes the workspace's id and the job's id."""
     give_up: Callable[[str, int | None], Awaitable[None]]
     """Takes the id of an execution whose job keeps raising, and that job's id if it is a run."""
 
 
 class Consumer:
-    """Hands jobs to a worker until `stop`."""
+    """The queue's client, which hands jobs to a worker until `stop`."""
 
     def __init__(
         self, database: Database, listener: Listener, lease_seconds: float, capacity: int
@@ -57,17 +60,15 @@ class Consumer:
 
     @property
     def id(self) -> UUID | None:
-        """Under which it holds jobs. None unless it is taking them."""
-        return (
-            self._manager.queue_manager_id
-            if self._manager and not self._shutdown.is_set()
-            else None
-        )
+        """The id under which it holds jobs, or None unless it is taking them."""
+        if self._manager is None or self._shutdown.is_set():
+            return None
+        return self._manager.queue_manager_id
 
-    def bring(self, execution_id: str, job_id: int) -> None:
-        """A run that was enqueued as already this consumer's. It is then like any that it took."""
+    def add_claimed_run(self, execution_id: str, job_id: int) -> None:
+        """Run a job that was enqueued as already this consumer's, like any that it dequeued."""
         assert self._manager
-        self._manager.hand_in(job_id, queue.run_payload(execution_id))
+        self._manager.add_claimed(job_id, queue.encode_run_payload(execution_id))
 
     def stop(self) -> None:
         """Take no more jobs. `run` returns when the handlers have; cancelling it deletes jobs."""
@@ -78,21 +79,22 @@ class Consumer:
         # A pool of its own, so that a busy API cannot delay the queue.
         # Its commits need not wait for the disk: losing one only delivers a job again, and nothing
         # is done with a job before a commit that does wait, and so flushes those before it.
-        pool = await self._database.direct_pool(3, lazy_commits=True)
+        pool = await self._database.open_direct_pool(3, lazy_commits=True)
         driver = ReconnectingDriver(self._database, pool, self._listener)
-        manager = self._manager = Manager(LazyQueries(driver, self._room))
+        manager = Manager(LazyQueries(driver, self._count_free_slots))
+        self._manager = manager
         manager.shutdown = self._shutdown
 
-        for kind in ("run", "timer", "upkeep"):
+        for kind in ("run", "timer", queue.INDEX_ENTRYPOINT):
             manager.entrypoint(kind, on_failure="hold")(partial(_deliver, handlers))
-        leases = LeaseKeeper(
+        leases = LeaseRenewer(
             self._database.direct_address,
             self._lease.total_seconds(),
             manager.queue_manager_id,
             lambda: manager.running_jobs,
             is_alive,
         )
-        with leases.running():
+        with leases.run_in_thread():
             await manager.run(
                 dequeue_timeout=POLL,
                 batch_size=max(1, min(BATCH, self._capacity // 2)),
@@ -100,8 +102,10 @@ class Consumer:
                 log_aggregation_interval=timedelta(0),
             )
 
-    def _room(self) -> int:
-        """By what runs here. PgQueuer's own limit counts the rows that bear this consumer's id.
+    def _count_free_slots(self) -> int:
+        """Return the capacity less the jobs that are running here.
+
+        PgQueuer's own limit counts the rows that bear this consumer's id.
 
         After a lost answer or a crash of Postgres, some of those are running nowhere. If they
         filled it, it would never dequeue again, and so never take even them back.
@@ -121,7 +125,8 @@ async def _deliver(handlers: Handlers, job: Job) -> None:
         deliveries = job.attempts + 1
         log.exception("The %s job %d failed at delivery %d", job.entrypoint, job.id, deliveries)
         if deliveries < MAX_DELIVERIES:
-            raise RetryRequested(FIRST_RETRY * 2**job.attempts) from error
+            pause = Backoff(FIRST_RETRY.total_seconds()).pause_after(deliveries)
+            raise RetryRequested(timedelta(seconds=pause)) from error
         if not await _give_up(handlers, job):
             raise RetryRequested(LAST_RESORT_RETRY) from error
 
@@ -133,12 +138,12 @@ async def _handle(handlers: Handlers, job: Job) -> None:
     elif job.entrypoint == "timer":
         await handlers.timer(payload[0], payload[1])
     else:
-        await handlers.upkeep(payload, job.id)
+        await handlers.index_workspace(payload, job.id)
 
 
 async def _give_up(handlers: Handlers, job: Job) -> bool:
     """Fail the job's execution. False if it has none or that fails too, so the job must stay."""
-    if job.entrypoint == "upkeep":
+    if job.entrypoint == queue.INDEX_ENTRYPOINT:
         return False
     try:
         execution_id = codec.loads(job.payload or b"")[0]

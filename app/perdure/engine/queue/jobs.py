@@ -18,6 +18,8 @@ from perdure.core.backoff import Backoff
 from perdure.core.ids import derived_id
 from perdure.db.database import Connection
 
+INDEX_ENTRYPOINT = "upkeep"
+"""The stored name of the job that embeds a workspace's passages, or purges a deleted one."""
 PRUNED_AT_ONCE = 5000
 FIRST_POSTPONEMENT = 0.25
 LONGEST_POSTPONEMENT = 30.0
@@ -29,24 +31,24 @@ RENEW_LEASES_SQL = """UPDATE pgqueuer SET heartbeat = now() WHERE id = ANY(ARRAY
             RETURNING set_config('synchronous_commit', 'off', true)"""
 
 
-def run_payload(execution_id: str, *, suspect: bool = False) -> bytes:
+def encode_run_payload(execution_id: str, *, suspect: bool = False) -> bytes:
     return codec.encode([execution_id, suspect])
 
 
-def enqueue_run_sql(payload: str, taker: str = "NULL::uuid") -> str:
-    """To use in a larger statement, which saves a transaction's round trips. It gives an `id`.
+def enqueue_run_sql(payload: str, consumer_id: str = "NULL::uuid") -> str:
+    """Return SQL that enqueues a run and returns its `id`, to use in a larger statement.
 
-    `payload` ends a select list, and so may go on with FROM and WHERE. Where `taker` gives
-    a consumer's id, the job is that one's at once, and it must be told (`Consumer.bring`).
+    `payload` ends a select list, and so may go on with FROM and WHERE. Where `consumer_id` is not
+    null, the job is that consumer's at once, and it must be told (`Consumer.add_claimed_run`).
     """
-    status = f"CASE WHEN {taker} IS NULL THEN 'queued' ELSE 'picked' END::pgqueuer_status"
+    status = f"CASE WHEN {consumer_id} IS NULL THEN 'queued' ELSE 'picked' END::pgqueuer_status"
     return f"""INSERT INTO pgqueuer (priority, status, queue_manager_id, entrypoint, payload)
-               SELECT 0, {status}, {taker}, 'run', {payload} RETURNING id, payload"""
+               SELECT 0, {status}, {consumer_id}, 'run', {payload} RETURNING id, payload"""
 
 
 async def enqueue_runs(connection: Connection, suspected: Mapping[str, bool]) -> dict[str, int]:
-    """From executions' ids to their jobs'."""
-    ids = {run_payload(id, suspect=suspect): id for id, suspect in suspected.items()}
+    """Enqueue a run for each execution, and return the jobs' ids by the executions'."""
+    ids = {encode_run_payload(id, suspect=suspect): id for id, suspect in suspected.items()}
     rows = await connection.fetch(enqueue_run_sql("unnest($1::bytea[])"), list(ids))
     return {ids[row["payload"]]: row["id"] for row in rows}
 
@@ -71,7 +73,7 @@ async def postpone(connection: Connection, job_id: int, earlier_job_id: int) -> 
     return earlier + 1
 
 
-async def coming_runs(
+async def list_upcoming_runs(
     connection: Connection, consumer_id: UUID | None, begun: Collection[int], most: int
 ) -> set[int]:
     """Return the jobs that are due, and those on their way from it to this consumer's worker.
@@ -97,7 +99,10 @@ async def coming_runs(
 async def enqueue_timer(
     connection: Connection, execution_id: str, topic: str, at: datetime
 ) -> None:
-    """Not by PgQueuer's `enqueue`, which counts from the transaction's start and so rings early."""
+    """Enqueue a timer that fires at that time.
+
+    PgQueuer's `enqueue` counts from the transaction's start, and so would fire early.
+    """
     await connection.execute(
         """INSERT INTO pgqueuer (priority, status, entrypoint, payload, dedupe_key, execute_after)
            VALUES (1, 'queued', 'timer', $1, $2, clock_timestamp() + $3)""",
@@ -108,13 +113,13 @@ async def enqueue_timer(
 
 
 async def cancel_timer(connection: Connection, execution_id: str, topic: str) -> None:
-    """One that is ringing already goes on, which is harmless."""
+    """Cancel a timer. One that is firing already goes on, which is harmless."""
     sql = "DELETE FROM pgqueuer WHERE dedupe_key = $1 AND status = 'queued'"
     await connection.execute(sql, derived_id("timer", execution_id, topic))
 
 
 async def cancel_all_timers(connection: Connection, execution_ids: Collection[str]) -> None:
-    """Delete them by their payloads, `["ID","TOPIC"]`, which an index holds in this form."""
+    """Delete timers by their payloads, `["ID","TOPIC"]`, which an index holds in this form."""
     await connection.execute(
         """DELETE FROM pgqueuer WHERE entrypoint = 'timer' AND status = 'queued'
                AND split_part(encode(payload, 'escape'), '"', 2) = ANY($1::text[])""",
@@ -122,10 +127,12 @@ async def cancel_all_timers(connection: Connection, execution_ids: Collection[st
     )
 
 
-async def enqueue_upkeep(connection: Connection, workspace_id: int, seconds: float) -> int:
+async def enqueue_indexing(connection: Connection, workspace_id: int, seconds: float) -> int:
     payload = codec.encode(workspace_id)
     delay = timedelta(seconds=seconds)
-    [job_id] = await _queries(connection).enqueue("upkeep", payload, -1, execute_after=delay)
+    [job_id] = await _make_queries(connection).enqueue(
+        INDEX_ENTRYPOINT, payload, -1, execute_after=delay
+    )
     return job_id
 
 
@@ -133,8 +140,8 @@ def job_exists_sql(job_id: str) -> str:
     return f"EXISTS (SELECT FROM pgqueuer job WHERE job.id = {job_id})"
 
 
-async def orphans(connection: Connection) -> list[tuple[str, int]]:
-    """Executions whose job is gone, with that job's id."""
+async def find_orphans(connection: Connection) -> list[tuple[str, int]]:
+    """Return the executions whose job is gone, each with that job's id."""
     rows = await connection.fetch(
         f"""SELECT id, job_id FROM executions e
             WHERE job_id IS NOT NULL AND NOT {job_exists_sql("e.job_id")}"""
@@ -142,9 +149,9 @@ async def orphans(connection: Connection) -> list[tuple[str, int]]:
     return [(row["id"], row["job_id"]) for row in rows]
 
 
-async def tidy(connection: Connection) -> None:
+async def requeue_and_prune(connection: Connection) -> None:
     """Requeue jobs that PgQueuer set aside, and prune its log, which it never does."""
-    queries = _queries(connection)
+    queries = _make_queries(connection)
     if held := await queries.list_failed_jobs():
         await queries.requeue_jobs([job.id for job in held])
     prune = f"""DELETE FROM pgqueuer_log WHERE id = ANY(ARRAY(
@@ -154,5 +161,5 @@ async def tidy(connection: Connection) -> None:
         pass
 
 
-def _queries(connection: Connection) -> Queries:
+def _make_queries(connection: Connection) -> Queries:
     return Queries(AsyncpgDriver(cast(Any, connection)))

@@ -30,8 +30,8 @@ _END_STALLED = """SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
                       AND state_change < now() - make_interval(secs => $1)"""
 
 
-class LeaseKeeper:
-    """Renews leases from its own thread, where it calls `held_jobs` and `is_alive`."""
+class LeaseRenewer:
+    """A thread that renews leases. It calls `held_jobs` and `is_alive` from there."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class LeaseKeeper:
         self._is_stopped = False
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def run_in_thread(self) -> Iterator[None]:
         threading.Thread(target=asyncio.run, args=[self._run()], name="leases", daemon=True).start()
         try:
             yield
@@ -62,16 +62,21 @@ class LeaseKeeper:
         due = 0.0
         sweep_due = 0.0
         while not self._is_stopped:
-            if self._is_alive() and (now := time.monotonic()) >= due and await self._renew():
+            now = time.monotonic()
+            if self._is_alive() and now >= due and await self._renew():
                 due = now + self._interval
-            if (now := time.monotonic()) >= sweep_due:
+            now = time.monotonic()
+            if now >= sweep_due:
                 await self._end_stalled_sessions()
                 sweep_due = now + SWEEP_SECONDS
             await asyncio.sleep(min(self._interval / 4, LONGEST_PAUSE))
         self._disconnect()
 
     async def _renew(self) -> bool:
-        """Tell whether it succeeded. An idle worker connects too, while connections can be had."""
+        """Renew the leases, and tell whether that succeeded.
+
+        An idle worker connects too, while connections can be had.
+        """
         with suppress(Exception):  # the worker's other statements report the outage
             if self._session is None or self._session.is_closed():
                 self._session = await self._endpoint.connect()

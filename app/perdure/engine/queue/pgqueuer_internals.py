@@ -32,13 +32,15 @@ _NOTICE = """{"type": "table_changed_event", "channel": "", "operation": "insert
 
 
 class Manager(QueueManager):
+    """PgQueuer's manager, without its heartbeats and health checks."""
+
     queries: "LazyQueries"
 
     @property
     def running_jobs(self) -> list[int]:
         return list(self.job_context)
 
-    def hand_in(self, job_id: int, payload: bytes) -> None:
+    def add_claimed(self, job_id: int, payload: bytes) -> None:
         """Run a job that was inserted as already this manager's, without asking Postgres for it."""
         times = dict.fromkeys(("created", "updated", "heartbeat", "execute_after"), clock.now())
         job = {
@@ -50,25 +52,30 @@ class Manager(QueueManager):
             "payload": payload,
             "queue_manager_id": self.queue_manager_id,
         }
-        self.queries.handed_in.append(Job.model_validate(job | times))
+        self.queries.claimed.append(Job.model_validate(job | times))
         self.queries.driver.wake()
 
     async def _effective_dequeue_timeout(self, dequeue_timeout: timedelta) -> timedelta:
-        return timedelta(seconds=await self.queries.until_next_look(list(self.entrypoint_registry)))
+        return timedelta(
+            seconds=await self.queries.seconds_until_poll(list(self.entrypoint_registry))
+        )
 
     async def _dispatch(
         self, job: Job, jbuff: Any, hbuff: Any, heartbeat_timeout: timedelta
     ) -> None:
-        """Send no heartbeats from the event loop. The LeaseKeeper does, from its thread."""
+        """Send no heartbeats from the event loop. The LeaseRenewer does, from its thread."""
         await super()._dispatch(job, jbuff, hbuff, timedelta(0))
 
     async def _run_periodic_health_check(self, interval: timedelta = POLL) -> None:
-        """The Listener probes its own connection, and without a commit."""
+        """Do nothing. The Listener probes its own connection, and without a commit."""
 
 
 @dataclass
-class _Outcomes(buffers.JobStatusLogBuffer):
-    """Written soon after a job ends. PgQueuer's own looks ten times a second, even when idle."""
+class _OutcomeBuffer(buffers.JobStatusLogBuffer):
+    """A buffer that writes a job's outcome soon after it ends.
+
+    PgQueuer's own looks ten times a second, even when idle.
+    """
 
     timeout: timedelta = field(default=timedelta(seconds=5), kw_only=True)
     """Its own look only repeats a write that failed."""
@@ -86,37 +93,44 @@ class _Outcomes(buffers.JobStatusLogBuffer):
         await self.flush()
 
 
-buffers.JobStatusLogBuffer = _Outcomes  # type: ignore[misc]  # the manager takes no other
+buffers.JobStatusLogBuffer = _OutcomeBuffer  # type: ignore[misc]  # the manager takes no other
 
 
 class LazyQueries(Queries):
-    """Asks Postgres only when there is news, or a job is due. PgQueuer asks five times a job."""
+    """Queries that ask Postgres only when there is news or a job is due.
+
+    PgQueuer asks five times a job.
+    """
 
     driver: "ReconnectingDriver"
 
-    def __init__(self, driver: "ReconnectingDriver", room: Callable[[], int]) -> None:
+    def __init__(self, driver: "ReconnectingDriver", count_free_slots: Callable[[], int]) -> None:
         super().__init__(driver)
-        self._room = room
-        self.handed_in: list[Job] = []
-        self._next_look = 0.0
+        self._count_free_slots = count_free_slots
+        self.claimed: list[Job] = []
+        self._next_poll = 0.0
         self._is_busy = False
 
     async def dequeue(self, batch_size: int, *others: Any, **named: Any) -> list[Job]:
-        jobs = self.handed_in
-        self.handed_in = []
-        if not jobs and (self.driver.has_news or self._next_look <= time.monotonic()):
+        jobs = self.claimed
+        self.claimed = []
+        if not jobs and (self.driver.has_news or self._next_poll <= time.monotonic()):
             if self._is_busy:
                 await asyncio.sleep(GATHER_SECONDS)
             self.driver.has_news = False
-            if (wanted := min(batch_size, self._room())) > 0:
+            wanted = min(batch_size, self._count_free_slots())
+            if wanted > 0:
                 jobs = await super().dequeue(wanted, *others, **named)
-            self._next_look = 0 if len(jobs) == batch_size else math.inf
+            self._next_poll = 0 if len(jobs) == batch_size else math.inf
             self._is_busy = 1 < len(jobs) < batch_size
         return jobs
 
-    async def until_next_look(self, kinds: list[str]) -> float:
-        """At most POLL, since nothing announces a job whose worker has gone silent."""
-        if self._next_look == math.inf:
+    async def seconds_until_poll(self, kinds: list[str]) -> float:
+        """Return how long to wait.
+
+        It is at most POLL, since nothing announces a job whose worker has gone silent.
+        """
+        if self._next_poll == math.inf:
             [row] = await self.driver.fetch(
                 """SELECT min(first) - now() AS due_in FROM unnest($1::text[]) AS kind, LATERAL (
                        SELECT min(execute_after) AS first FROM pgqueuer
@@ -124,13 +138,16 @@ class LazyQueries(Queries):
                 kinds,
             )
             due_in = POLL if row["due_in"] is None else cast(timedelta, row["due_in"])
-            self._next_look = time.monotonic() + min(POLL, max(due_in, LEAST_POLL)).total_seconds()
-        has_work = self.handed_in or self.driver.has_news
-        return 0 if has_work else max(0.001, self._next_look - time.monotonic())
+            self._next_poll = time.monotonic() + min(POLL, max(due_in, LEAST_POLL)).total_seconds()
+        has_work = self.claimed or self.driver.has_news
+        return 0 if has_work else max(0.001, self._next_poll - time.monotonic())
 
 
 class ReconnectingDriver:
-    """PgQueuer's own drivers end its loop at the first lost connection, and never LISTEN again."""
+    """A PgQueuer driver that outlasts a lost connection.
+
+    PgQueuer's own drivers end its loop at the first lost connection, and never LISTEN again.
+    """
 
     def __init__(self, database: Database, pool: Pool, listener: Listener) -> None:
         self._database = database
@@ -147,13 +164,13 @@ class ReconnectingDriver:
             callback(_NOTICE)
 
     async def fetch(self, query: str, *args: object) -> list[dict[str, object]]:
-        rows = await self._ask(lambda connection: connection.fetch(query, *args))
+        rows = await self._run_statement(lambda connection: connection.fetch(query, *args))
         return [dict(row) for row in rows]
 
     async def execute(self, query: str, *args: object) -> str:
-        return await self._ask(lambda connection: connection.execute(query, *args))
+        return await self._run_statement(lambda connection: connection.execute(query, *args))
 
-    async def _ask(self, statement: Callable[[Connection], Awaitable[T]]) -> T:
+    async def _run_statement(self, statement: Callable[[Connection], Awaitable[T]]) -> T:
         async def attempt() -> T:
             async with self._database.connection(self._pool) as connection:
                 return await statement(connection)
@@ -165,7 +182,10 @@ class ReconnectingDriver:
 
     async def add_listener(self, channel: str, callback: Callable[[str], None]) -> None:
         def forward(payload: str) -> None:
-            """PgQueuer dequeues once for each notice, however many have piled up."""
+            """Pass on only the first notice of new jobs.
+
+            PgQueuer dequeues once for each notice, however many have piled up.
+            """
             if "table_changed_event" not in payload:
                 callback(payload)
             elif not self.has_news:

@@ -23,12 +23,12 @@ from perdure.runtime.durable.journal import (
 
 
 class RowUpdate(NamedTuple):
-    """The columns of `given` below, in order."""
+    """A commit's changes to an execution's row: the columns of `given` below, in order."""
 
     id: str
     job_id: int
     version: int
-    """The one it follows."""
+    """The version that this commit follows."""
     last_event_id: int
     batch: str | None
     usage: str
@@ -45,6 +45,8 @@ class RowUpdate(NamedTuple):
 
 @dataclass(frozen=True)
 class Append:
+    """Everything that one commit of one execution stores."""
+
     change: RowUpdate
     events: list[LoggedEvent]
     entries: list[tuple[str, str, str]]
@@ -93,15 +95,19 @@ SELECT id FROM moved
 
 
 async def store_together(connection: Connection, appends: Sequence[Append]) -> set[str]:
-    """The ids of those stored. It waits for no lock, and skips a row that is locked or fenced."""
+    """Store appends in one statement, and return the ids of those stored.
+
+    It waits for no lock, and skips a row that is locked or fenced.
+    """
     changes = zip(*(append.change for append in appends), strict=True)
     entries = [(append.change.id, *entry) for append in appends for entry in append.entries]
-    rows = await connection.fetch(_STORE, *changes, *(list(zip(*entries, strict=True)) or [()] * 4))
+    entry_columns = zip(*entries, strict=True) if entries else ((), (), (), ())
+    rows = await connection.fetch(_STORE, *changes, *entry_columns)
     return {row["id"] for row in rows}
 
 
 async def store_alone(connection: Connection, append: Append) -> None:
-    """In a transaction, with its effects. Safe to repeat. Raises Fenced."""
+    """Store one append with its effects, in a transaction. Safe to repeat. Raises Fenced."""
     change = append.change
     row = await executions.lock(connection, change.id)
     if row is None:
@@ -112,13 +118,13 @@ async def store_alone(connection: Connection, append: Append) -> None:
         return  # an earlier try stored it, and its answer was lost
     if not await store_together(connection, [append]):
         raise Fenced  # or a failover has lost the commit that it follows, which is as final
-    await outbox.announce(connection, row, append.events)
+    await outbox.enqueue_deliveries(connection, row, append.events)
     for effect in append.effects:
         match effect:
             case OpenItem(item):
                 await inbox.insert(connection, row["tenant"], item)
             case WithdrawItem(item):
-                await inbox.resolve(connection, item)
+                await inbox.update_pending(connection, item)
             case SetTimer(topic, at):
                 await jobs.enqueue_timer(connection, change.id, topic, at)
             case ClearTimer(topic):
@@ -127,5 +133,6 @@ async def store_alone(connection: Connection, append: Append) -> None:
                 await snapshots.save(connection, row["tenant"], change.id, version, encoded)
             case SaveTask(encoded):
                 await executions.save_task(connection, change.id, encoded)
-    if taken := [effect.number for effect in append.effects if isinstance(effect, TakeMessage)]:
+    taken = [effect.number for effect in append.effects if isinstance(effect, TakeMessage)]
+    if taken:
         await mailbox.take(connection, change.id, taken)

@@ -17,12 +17,17 @@ _TENANTS = """WITH RECURSIVE tenants(name) AS (
 
 
 class BacklogGroup(NamedTuple):
+    """A count of open things, and since when the oldest has been open."""
+
     size: int
     since: datetime | None
 
 
-async def open_executions(connection: Connection) -> dict[str, BacklogGroup]:
-    """By status. One that waits for its time or its session's turn has no part in `since`."""
+async def count_open_executions(connection: Connection) -> dict[str, BacklogGroup]:
+    """Count open executions by status.
+
+    One that waits for its time or its session's turn has no part in `since`.
+    """
     rows = await connection.fetch(
         f"""{_TENANTS} SELECT status, sum(size)::bigint, min(since) FROM tenants, LATERAL (
                 SELECT status, count(*) AS size,
@@ -35,8 +40,8 @@ async def open_executions(connection: Connection) -> dict[str, BacklogGroup]:
     return {status: BacklogGroup(size, since) for status, size, since in rows}
 
 
-async def wanting_a_worker(connection: Connection) -> int:
-    """Those that more workers would start. Not those that a tenant's cap may be keeping back."""
+async def count_awaiting_worker(connection: Connection) -> int:
+    """Count those that more workers would start, and not those that a tenant's cap may hold."""
     is_capped = f"coalesce(({tenants.limits_sql('is_capped', 'name')}), false)"
     count = await connection.fetchval(
         f"""{_TENANTS} SELECT coalesce(sum(
@@ -48,8 +53,8 @@ async def wanting_a_worker(connection: Connection) -> int:
     return int(count)
 
 
-async def pending_items(connection: Connection) -> dict[str, BacklogGroup]:
-    """By kind."""
+async def count_pending_items(connection: Connection) -> dict[str, BacklogGroup]:
+    """Count pending inbox items by kind."""
     rows = await connection.fetch(
         f"""{_TENANTS} SELECT kind, size, (SELECT item FROM inbox
                 WHERE tenant = name AND status = 'pending' AND position = first)
@@ -57,9 +62,9 @@ async def pending_items(connection: Connection) -> dict[str, BacklogGroup]:
                 SELECT kind, count(*) AS size, min(position) AS first
                 FROM inbox WHERE tenant = name AND status = 'pending' GROUP BY kind) piles"""
     )
-    piles: dict[str, BacklogGroup] = {}
+    groups: dict[str, BacklogGroup] = {}
     for kind, size, oldest in rows:
         since = InboxItem.model_validate(codec.loads(oldest)).created_at
-        others = piles.get(kind, BacklogGroup(0, since))
-        piles[kind] = BacklogGroup(others.size + size, min(since, others.since or since))
-    return piles
+        others = groups.get(kind, BacklogGroup(0, since))
+        groups[kind] = BacklogGroup(others.size + size, min(since, others.since or since))
+    return groups

@@ -23,13 +23,16 @@ from perdure.engine.store import (
     steps,
     tenants,
 )
-from perdure.engine.store.executions import Row
+from perdure.engine.store.rows import ExecutionRow
 from perdure.runtime.agent import history
 from perdure.runtime.calls.unknown import as_unknown, decision_for
 from perdure.runtime.flows.snapshot import SIGNALS_TOPIC
 
 
-def as_ended(row: Row, status: Status, outcome: Outcome, usage: Usage, event_id: int) -> Execution:
+def as_ended(
+    row: ExecutionRow, status: Status, outcome: Outcome, usage: Usage, event_id: int
+) -> Execution:
+    """Return the execution as it is once it has ended in that way."""
     ending: dict[str, object] = {
         "status": status,
         "usage": usage,
@@ -40,29 +43,29 @@ def as_ended(row: Row, status: Status, outcome: Outcome, usage: Usage, event_id:
     return executions.as_execution(row).model_copy(update=vars(outcome) | ending)
 
 
-async def lock(connection: Connection, execution: Row) -> Row | None:
-    """For one that may be ended, which frees its session."""
+async def lock(connection: Connection, execution: ExecutionRow) -> ExecutionRow | None:
+    """Lock an execution that may be ended, and first its session, which an ending frees."""
     if execution["session"]:
         await sessions.lock_existing(connection, execution["tenant"], execution["session"])
     return await executions.lock(connection, execution["id"])
 
 
 async def end(
-    connection: Connection, row: Row, status: Status, outcome: Outcome
+    connection: Connection, row: ExecutionRow, status: Status, outcome: Outcome
 ) -> tuple[Execution, list[LoggedEvent]]:
-    """Under `lock`: fence the worker, close what is open, and write the last event."""
+    """Fence the worker, close what is open, and write the last event. Call it under `lock`."""
     id = row["id"]
     events = await _close_inbox(connection, id, status) + await _close_calls(connection, row)
     if status != "completed":
-        outcome = outcome.model_copy(update={"text": await _text_so_far(connection, id)})
+        outcome = outcome.model_copy(update={"text": await _read_partial_text(connection, id)})
     if row["task"] and not outcome.task:
         outcome = outcome.model_copy(update={"task": executions.as_execution(row).task})
     reserved = Usage(**codec.loads(row["reserved"]))
     usage = Usage(**codec.loads(row["usage"])) + reserved
     execution = as_ended(row, status, outcome, usage, row["last_event_id"] + len(events) + 1)
-    logged = event_log.number(id, row["last_event_id"], [*events, last_event(execution)])
+    logged = event_log.encode_numbered(id, row["last_event_id"], [*events, last_event(execution)])
     await event_log.append(connection, id, logged)
-    await outbox.announce(connection, row, logged)
+    await outbox.enqueue_deliveries(connection, row, logged)
     await tenants.charge(connection, row["tenant"], reserved)
     await jobs.cancel_all_timers(connection, [id])
     await connection.execute(
@@ -77,7 +80,7 @@ async def end(
     )
     if row["session"]:
         # Only the calls of the execution's own agent, and none of a step's or a card's.
-        records = await steps.action_records(connection, id, "turn/")
+        records = await steps.read_action_records(connection, id, "turn/")
         await sessions.end_turn(
             connection, row, list(map(redacted, records)), history.answer_of(status, outcome)
         )
@@ -91,21 +94,21 @@ async def _close_inbox(connection: Connection, execution_id: str, status: Status
     await mailbox.take(connection, execution_id, [mail.number for mail in unread])
     unannounced = {mail.topic for mail in unread}
     events: list[Event] = []
-    for item in await inbox.of_execution(connection, execution_id):
+    for item in await inbox.list_for_execution(connection, execution_id):
         if item.status == "pending" and item.retry_after is None:  # unknown outcomes stay open
             item = item.model_copy(update={"status": "cancelled", "resolved_at": clock.now()})
-            await inbox.resolve(connection, item)
+            await inbox.update_pending(connection, item)
         elif item.id not in unannounced:
             continue
         events.append(InboxResolved(step=item.step, item=item))
     return events
 
 
-async def _close_calls(connection: Connection, row: Row) -> list[Event]:
+async def _close_calls(connection: Connection, row: ExecutionRow) -> list[Event]:
     events: list[Event] = []
-    for record in await steps.action_records(connection, row["id"]):
+    for record in await steps.read_action_records(connection, row["id"]):
         has_just_committed = record.status == "success" and record.ended_at is None
-        taken = await _taken(connection, row, record)
+        taken = await _find_claimed_try(connection, row, record)
         if has_just_committed or taken or record.status in ("running", "waiting"):
             if record.status == "running" and record.effect == "write":
                 record = as_unknown(record, "The execution ended while the action ran.")
@@ -127,21 +130,23 @@ async def _close_calls(connection: Connection, row: Row) -> list[Event]:
     return events
 
 
-async def _taken(connection: Connection, row: Row, record: ActionRecord) -> InboxItem | None:
-    """The latest try of a `client` write, if a program took it and the record does not say so.
+async def _find_claimed_try(
+    connection: Connection, row: ExecutionRow, record: ActionRecord
+) -> InboxItem | None:
+    """Return the last try of a `client` write, if a program took it and the record lacks that.
 
     The record is `cancelled` if its branch ended before the execution did.
     """
     if record.effect != "write" or record.status not in ("waiting", "cancelled"):
         return None
-    items = await inbox.of_execution(connection, row["id"])
+    items = await inbox.list_for_execution(connection, row["id"])
     tries = [item for item in items if (item.kind, item.step) == ("call", record.step)]
     is_taken = tries and tries[-1].is_claimed_write and tries[-1].status != "denied"
     return tries[-1] if is_taken else None
 
 
-async def _text_so_far(connection: Connection, execution_id: str) -> str | None:
-    """What a client shows: the latest answer step's deltas since its last reset."""
+async def _read_partial_text(connection: Connection, execution_id: str) -> str | None:
+    """Return what a client shows: the latest answer step's deltas since its last reset."""
     texts: dict[str, list[str]] = {}
     step = ""
     async for logged in event_log.read_all(connection, execution_id):

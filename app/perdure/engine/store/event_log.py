@@ -11,7 +11,8 @@ PAGE_ROWS = 64
 PAGE_BYTES = 256 << 10
 
 
-def number(execution_id: str, last_id: int, events: Sequence[Event]) -> list[LoggedEvent]:
+def encode_numbered(execution_id: str, last_id: int, events: Sequence[Event]) -> list[LoggedEvent]:
+    """Number the events on from `last_id`, and encode them."""
     logged = []
     for id, event in enumerate(events, last_id + 1):
         vars(event).update(id=id, execution_id=execution_id)
@@ -24,7 +25,7 @@ def as_batch(events: Sequence[LoggedEvent]) -> str:
 
 
 async def append(connection: Connection, execution_id: str, events: Sequence[LoggedEvent]) -> None:
-    """For a caller that holds the row lock and has numbered them from the row's last id."""
+    """Store events. The caller holds the row lock, and has numbered them from the row's last id."""
     await connection.execute(
         """WITH moved AS (UPDATE executions SET last_event_id = $2 WHERE id = $1 RETURNING tenant)
            INSERT INTO events (execution_id, last_id, tenant, batch)
@@ -36,7 +37,7 @@ async def append(connection: Connection, execution_id: str, events: Sequence[Log
 
 
 async def read(connection: Connection, execution_id: str, after: int) -> list[LoggedEvent]:
-    """The next page of events; empty at the end."""
+    """Read the next page of events, which is empty at the end."""
     rows = await connection.fetch(
         f"""SELECT last_id, batch FROM (
                 SELECT last_id, batch, sum(octet_length(batch)) OVER (
@@ -53,7 +54,7 @@ async def read(connection: Connection, execution_id: str, after: int) -> list[Lo
 async def read_small(
     connection: Connection, execution_id: str, after: int, most_bytes: int
 ) -> list[LoggedEvent] | int:
-    """Read the next events, within that size. If the next batch alone is larger, give its size."""
+    """Read the next events, within that size, or return the next batch's size if it is larger."""
     rows = await connection.fetch(
         f"""SELECT last_id, CASE WHEN size <= $3 THEN batch END, size FROM (
                 SELECT last_id, batch, octet_length(batch) AS size,
@@ -90,11 +91,12 @@ def _decode(rows: Sequence[Any], after: int) -> list[LoggedEvent]:
 
 
 def is_full(page: Sequence[LoggedEvent]) -> bool:
-    """If not, it reached the end of the log."""
+    """Tell whether a page is full. If not, it reached the end of the log."""
     return len(page) >= PAGE_ROWS or sum(len(event.data) + 1 for event in page) >= PAGE_BYTES
 
 
 async def find(connection: Connection, execution_id: str, id: int) -> bytes | None:
+    """Return one encoded event."""
     row = await connection.fetchrow(
         """SELECT last_id, batch FROM events WHERE execution_id = $1 AND last_id >= $2
            ORDER BY last_id LIMIT 1""",
@@ -112,8 +114,8 @@ async def read_all(connection: Connection, execution_id: str) -> AsyncIterator[L
         after = page[-1].id
 
 
-async def heads(connection: Connection, execution_ids: Sequence[str]) -> dict[str, int]:
-    """Each execution's last event id."""
+async def read_last_ids(connection: Connection, execution_ids: Sequence[str]) -> dict[str, int]:
+    """Return each execution's last event id."""
     rows = await connection.fetch(
         "SELECT id, last_event_id FROM executions WHERE id = ANY($1::text[])", execution_ids
     )

@@ -1,7 +1,7 @@
 """Finding, locking and amending executions' rows. `intake.py` stores new ones."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import cast
 
 from sqlalchemy import func, select
 
@@ -9,38 +9,43 @@ from perdure.core import codec
 from perdure.core.records import ENDED, Execution, Usage
 from perdure.db.database import Connection, Database
 from perdure.engine.store import tables
-
-Row = Mapping[Any, Any]
+from perdure.engine.store.rows import ExecutionRow
 
 _COLUMNS = [column for column in tables.executions.columns if column.name != "plan"]
 COLUMNS = ", ".join(column.name for column in _COLUMNS)
 """All but the plan, which may be large."""
 
 
-async def find(connection: Connection, tenant: str, id: str) -> Row | None:
-    row = await peek(connection, id)
+async def find(connection: Connection, tenant: str, id: str) -> ExecutionRow | None:
+    """Return a tenant's execution."""
+    row = await find_in_any_tenant(connection, id)
     return row if row and row["tenant"] == tenant else None
 
 
-async def peek(connection: Connection, id: str) -> Row | None:
-    """Whichever tenant's it is."""
-    return await _row(connection, f"SELECT {COLUMNS} FROM executions WHERE id = $1", id)
+async def find_in_any_tenant(connection: Connection, id: str) -> ExecutionRow | None:
+    """Return an execution, whichever tenant's it is."""
+    return await _fetch_row(connection, f"SELECT {COLUMNS} FROM executions WHERE id = $1", id)
 
 
-async def find_by_idempotency_key(connection: Connection, tenant: str, key: str) -> Row | None:
+async def find_by_idempotency_key(
+    connection: Connection, tenant: str, key: str
+) -> ExecutionRow | None:
     sql = f"SELECT {COLUMNS} FROM executions WHERE tenant = $1 AND idempotency_key = $2"
-    return await _row(connection, sql, tenant, key)
+    return await _fetch_row(connection, sql, tenant, key)
 
 
-async def lock(connection: Connection, id: str) -> Row | None:
-    return await _row(connection, f"SELECT {COLUMNS} FROM executions WHERE id = $1 FOR UPDATE", id)
+async def lock(connection: Connection, id: str) -> ExecutionRow | None:
+    return await _fetch_row(
+        connection, f"SELECT {COLUMNS} FROM executions WHERE id = $1 FOR UPDATE", id
+    )
 
 
-async def plan_of(connection: Connection, id: str) -> str:
+async def read_plan(connection: Connection, id: str) -> str:
     return str(await connection.fetchval("SELECT plan FROM executions WHERE id = $1", id))
 
 
 async def seal(connection: Connection, id: str) -> None:
+    """Mark a flow as taking no more signals."""
     await connection.execute("UPDATE executions SET lifecycle = 'sealed' WHERE id = $1", id)
 
 
@@ -48,8 +53,8 @@ async def save_task(connection: Connection, id: str, encoded: str) -> None:
     await connection.execute("UPDATE executions SET task = $2 WHERE id = $1", id, encoded)
 
 
-async def inherit(connection: Connection, id: str, usage: Usage) -> None:
-    """For one that begins with a journal and with what that cost."""
+async def mark_seeded(connection: Connection, id: str, usage: Usage) -> None:
+    """Note that an execution begins with a journal, and with what that cost."""
     sql = "UPDATE executions SET version = 1, usage = $2 WHERE id = $1"
     await connection.execute(sql, id, codec.dumps(usage))
 
@@ -75,10 +80,13 @@ async def search(
     ahead = func.sum(size).over(order_by=column.id.desc(), rows=(None, -2)).label("ahead")
     found = statement.add_columns(ahead).order_by(column.id.desc()).limit(limit).subquery()
     within = select(found).where(func.coalesce(found.c.ahead, 0) < most_bytes)
-    return [as_execution(row) for row in await database.query(within.order_by(found.c.id.desc()))]
+    rows = await database.query(within.order_by(found.c.id.desc()))
+    return [as_execution(cast(ExecutionRow, row)) for row in rows]
 
 
-def as_execution(row: Row) -> Execution:
+def as_execution(row: ExecutionRow) -> Execution:
+    task = codec.loads(row["task"]) if row["task"] else None
+    outcome = {"task": task} | codec.loads(row["outcome"] or "{}")
     return Execution(
         id=row["id"],
         status=row["status"],
@@ -96,10 +104,10 @@ def as_execution(row: Row) -> Execution:
         created_at=row["created_at"],
         start_at=row["start_at"],
         ended_at=row["ended_at"],
-        **{"task": row["task"] and codec.loads(row["task"])} | codec.loads(row["outcome"] or "{}"),
+        **outcome,
     )
 
 
-async def _row(connection: Connection, sql: str, *arguments: object) -> Row | None:
+async def _fetch_row(connection: Connection, sql: str, *arguments: object) -> ExecutionRow | None:
     row = await connection.fetchrow(sql, *arguments)
-    return dict(row) if row else None
+    return cast(ExecutionRow, dict(row)) if row else None

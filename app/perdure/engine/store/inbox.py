@@ -10,7 +10,7 @@ from perdure.engine.store.tables import inbox, late_results
 
 
 async def insert(connection: Connection, tenant: str, item: InboxItem) -> bool:
-    """False if it is there already."""
+    """Store an item and set its timer. Return False if it is there already."""
     inserted = await connection.fetchval(
         """INSERT INTO inbox (id, tenant, execution_id, kind, status, item)
            VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING true""",
@@ -26,8 +26,8 @@ async def insert(connection: Connection, tenant: str, item: InboxItem) -> bool:
     return bool(inserted)
 
 
-async def resolve(connection: Connection, item: InboxItem) -> None:
-    """Or claim: it stores the item as it is now, unless the stored one is resolved."""
+async def update_pending(connection: Connection, item: InboxItem) -> None:
+    """Store the item as it is now, resolved or claimed, unless the stored one is resolved."""
     if (item.kind, item.status, item.claimed_by) == ("call", "cancelled", None):
         # A worker withdraws the item as it opened it, and knows of no claim.
         sql = "SELECT item FROM inbox WHERE id = $1"
@@ -53,7 +53,7 @@ async def find(connection: Connection, tenant: str, id: str) -> InboxItem | None
     return _as_item(row["item"], row["result"]) if row and row["tenant"] == tenant else None
 
 
-async def of_execution(connection: Connection, execution_id: str) -> list[InboxItem]:
+async def list_for_execution(connection: Connection, execution_id: str) -> list[InboxItem]:
     sql = "SELECT item FROM inbox WHERE execution_id = $1 ORDER BY position"
     return [_as_item(row["item"], None) for row in await connection.fetch(sql, execution_id)]
 
@@ -61,7 +61,7 @@ async def of_execution(connection: Connection, execution_id: str) -> list[InboxI
 async def search(
     database: Database, tenant: str, filters: dict[str, str | None], after: int, limit: int
 ) -> list[tuple[int, InboxItem]]:
-    """Oldest first, each with its position."""
+    """List items, oldest first, each with its position."""
     rows = await database.query(
         select(inbox.c.position, inbox.c.item, late_results.c.result)
         .outerjoin(late_results, late_results.c.item_id == inbox.c.id)
@@ -73,9 +73,10 @@ async def search(
     return [(row["position"], _as_item(row["item"], row["result"])) for row in rows]
 
 
-async def attach_late(
+async def attach_late_result(
     connection: Connection, tenant: str, execution_id: str, item_id: str, record: ActionRecord
 ) -> None:
+    """Keep a result that came after its outcome was declared unknown, for a person to read."""
     await connection.execute(
         """INSERT INTO late_results (item_id, tenant, execution_id, result)
            VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING""",

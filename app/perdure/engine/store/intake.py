@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 from uuid import UUID
 
 from perdure.core import codec
@@ -14,7 +14,8 @@ from perdure.core.records import Execution
 from perdure.db.database import Connection, Database
 from perdure.engine.queue import jobs
 from perdure.engine.store import admission, event_log
-from perdure.engine.store.executions import COLUMNS, Row
+from perdure.engine.store.executions import COLUMNS
+from perdure.engine.store.rows import ClaimedRow, ExecutionRow
 
 START = "@start"
 """The topic of the timer that ends a delay."""
@@ -25,6 +26,8 @@ SHARED_CHARS = 64 << 10
 
 @dataclass(frozen=True)
 class NewExecution:
+    """An execution that is ready to be stored, with its plan and its first event."""
+
     execution: Execution
     tenant: str
     key_id: str
@@ -35,8 +38,8 @@ class NewExecution:
     webhook: str | None = None
 
 
-class _Given(NamedTuple):
-    """The columns of `given` below, in order."""
+class _InsertValues(NamedTuple):
+    """One new execution's values: the columns of `given` below, in order."""
 
     id: str
     tenant: str
@@ -60,7 +63,7 @@ class _Given(NamedTuple):
     first_event: str
     job_payload: bytes
     is_ready: bool
-    taker: UUID | None
+    consumer_id: UUID | None
 
 
 _TYPES = [
@@ -75,19 +78,19 @@ _TYPES = [
     "bool",
     "uuid",
 ]
-_STORED = ", ".join(_Given._fields[:-4])
+_STORED = ", ".join(_InsertValues._fields[:-4])
 _ADMIT = f"""
 WITH given AS (
     SELECT * FROM unnest({", ".join(f"${n}::{type}[]" for n, type in enumerate(_TYPES, 1))})
-    AS given ({", ".join(_Given._fields)})
+    AS given ({", ".join(_InsertValues._fields)})
 ), verdicts AS MATERIALIZED (
     SELECT name, held FROM (SELECT DISTINCT tenant AS name FROM given WHERE is_ready) AS tenants,
-        LATERAL ({admission.verdict_sql("name")}) AS verdict
+        LATERAL ({admission.must_hold_sql("name")}) AS verdict
 ), judged AS (
-    SELECT given.*, held, (NOT held AND taker IS NOT NULL) IS TRUE AS is_taken
+    SELECT given.*, held, (NOT held AND consumer_id IS NOT NULL) IS TRUE AS is_taken
     FROM given LEFT JOIN verdicts ON name = tenant AND is_ready
 ), jobs (job_id, job_payload) AS (
-    {jobs.enqueue_run_sql("job_payload FROM judged WHERE NOT held", "taker")}
+    {jobs.enqueue_run_sql("job_payload FROM judged WHERE NOT held", "consumer_id")}
 ), inserted AS (
     INSERT INTO executions ({_STORED}, job_id, held, claimed, status, last_event_id)
     SELECT {_STORED}, job_id, held IS TRUE, is_taken,
@@ -104,7 +107,7 @@ SELECT * FROM inserted
 
 
 async def admit(connection: Connection, new: NewExecution) -> bool:
-    """Store a queued execution. False if another has its idempotency key.
+    """Store a queued execution, or return False if another has its idempotency key.
 
     The same statement gives it a job or holds it, unless it must wait for its session's turn or its
     time, which takes a transaction. A job whose execution was not stored is stale, and harmless.
@@ -118,35 +121,40 @@ async def admit(connection: Connection, new: NewExecution) -> bool:
 class LocalWorker(Protocol):
     """A worker in this process. Claiming for it as they are stored spares executions the queue."""
 
-    def offer(self, count: int) -> UUID | None:
-        """Its consumer's id, if it would take so many now."""
+    def find_consumer_id(self, count: int) -> UUID | None:
+        """Return its consumer's id, if it would take so many executions now."""
 
-    def take(self, claimed: Row) -> None: ...
+    def accept(self, claimed: ClaimedRow) -> None:
+        """Run an execution that was stored as already claimed by this worker."""
 
 
 class Intake:
-    """While one statement is on its way, the next fills up. Nothing waits for company."""
+    """A batcher of new executions.
+
+    While one statement is on its way, the next fills up. None is delayed to fill a batch.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.takers: list[LocalWorker] = []
+        self.local_workers: list[LocalWorker] = []
         self._waiting: list[tuple[NewExecution, asyncio.Future[bool | None]]] = []
         self._sending: asyncio.Task[None] | None = None
 
     async def admit(self, new: NewExecution) -> bool:
-        """As `admit`, for one that has neither a session nor a delay."""
+        """Store an execution that has neither a session nor a delay, as `admit` does."""
         if len(new.plan) <= SHARED_CHARS:
             result: asyncio.Future[bool | None] = asyncio.get_running_loop().create_future()
             self._waiting.append((new, result))
             if self._sending is None or self._sending.done():
                 self._sending = asyncio.create_task(self._send())
-            if (is_stored := await result) is not None:
+            is_stored = await result
+            if is_stored is not None:
                 return is_stored
         async with self._database.connection() as connection:
             return await admit(connection, new)
 
     async def finish(self) -> None:
-        """Until every offer made so far has been taken up or has failed."""
+        """Wait until each execution that is being stored has reached its worker or has failed."""
         if self._sending:
             await asyncio.wait([self._sending])
 
@@ -169,31 +177,37 @@ class Intake:
                 elif not result.done():
                     result.set_result(None if stored is None else new.execution.id in stored)
 
-    async def _store(self, batch: Sequence[NewExecution]) -> dict[str, Row]:
+    async def _store(self, batch: Sequence[NewExecution]) -> dict[str, ExecutionRow]:
         async with self._database.connection() as connection:
-            offers = ((taker, id) for taker in self.takers if (id := taker.offer(len(batch))))
-            taker, consumer_id = next(offers, (None, None))
+            worker, consumer_id = self._find_local_worker(len(batch))
             stored = await _admit_together(connection, batch, consumer_id)
             for new in batch:
-                if taker and (row := stored.get(new.execution.id)) and row["claimed"]:
-                    taker.take({**row, "plan": new.plan})
+                row = stored.get(new.execution.id)
+                if worker and row and row["claimed"]:
+                    worker.accept({**row, "plan": new.plan})
         return stored
+
+    def _find_local_worker(self, count: int) -> tuple[LocalWorker | None, UUID | None]:
+        for worker in self.local_workers:
+            if consumer_id := worker.find_consumer_id(count):
+                return worker, consumer_id
+        return None, None
 
 
 async def _admit_together(
-    connection: Connection, batch: Sequence[NewExecution], taker: UUID | None
-) -> dict[str, Row]:
+    connection: Connection, batch: Sequence[NewExecution], consumer_id: UUID | None
+) -> dict[str, ExecutionRow]:
     # In the order of their keys, so that two statements never wait for each other.
     ordered = sorted(batch, key=lambda new: (new.tenant, new.idempotency_key or ""))
     rows = await connection.fetch(
-        _ADMIT, *zip(*(_given(new, taker) for new in ordered), strict=True)
+        _ADMIT, *zip(*(_as_insert_values(new, consumer_id) for new in ordered), strict=True)
     )
-    return {row["id"]: dict(row) for row in rows}
+    return {row["id"]: cast(ExecutionRow, dict(row)) for row in rows}
 
 
-def _given(new: NewExecution, taker: UUID | None) -> _Given:
+def _as_insert_values(new: NewExecution, consumer_id: UUID | None) -> _InsertValues:
     execution = new.execution
-    return _Given(
+    return _InsertValues(
         id=execution.id,
         tenant=new.tenant,
         key_id=new.key_id,
@@ -213,7 +227,7 @@ def _given(new: NewExecution, taker: UUID | None) -> _Given:
         created_at=execution.created_at,
         start_at=execution.start_at,
         first_event=event_log.as_batch([new.first_event]),
-        job_payload=jobs.run_payload(execution.id),
+        job_payload=jobs.encode_run_payload(execution.id),
         is_ready=not (execution.session or execution.start_at),
-        taker=taker,
+        consumer_id=consumer_id,
     )

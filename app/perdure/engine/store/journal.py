@@ -24,8 +24,8 @@ from perdure.engine.store import (
     steps,
 )
 from perdure.engine.store.appends import Append, RowUpdate
-from perdure.engine.store.executions import Row
 from perdure.engine.store.intake import NewExecution
+from perdure.engine.store.rows import ExecutionRow
 from perdure.engine.store.writer import LogWriter
 from perdure.runtime.durable.journal import (
     EntryKind,
@@ -46,11 +46,14 @@ BATCHED = 0.045
 
 
 class PostgresJournal:
-    def __init__(self, writer: LogWriter, row: Row) -> None:
+    """One claimed execution's pending writes, which the log writer commits."""
+
+    def __init__(self, writer: LogWriter, row: ExecutionRow) -> None:
         self._writer = writer
         self._database = writer.database
         self._row = row
         self.execution_id: str = row["id"]
+        assert row["job_id"] is not None
         self.job_id: int = row["job_id"]
         self.is_fresh = row["version"] == 0
         self.tenant: str = row["tenant"]
@@ -73,7 +76,7 @@ class PostgresJournal:
         self._outcome: Outcome | None = None
         self._in_flight: tuple[Append, list[asyncio.Future[None]]] | None = None
         self._overdue = False
-        self._may_have_loose_ends = not self.is_fresh or row["session"] is not None
+        self._may_have_open_items = not self.is_fresh or row["session"] is not None
         self._closed: BaseException | None = None
 
     # For the runtime
@@ -103,7 +106,7 @@ class PostgresJournal:
 
     def apply(self, effect: StoreEffect) -> None:
         self._effects.append(effect)
-        self._may_have_loose_ends = True
+        self._may_have_open_items = True
         self._writer.schedule(self, SOON)
 
     def before_commit(self, flush: Callable[[], None]) -> None:
@@ -121,9 +124,10 @@ class PostgresJournal:
     def transact(self, name: str, work: StagedChange[object], kind: EntryKind) -> Awaitable[Json]:
         async def attempt() -> Json:
             async with self._database.transaction() as connection:
-                row = self._if_ours(await executions.lock(connection, self.execution_id))
+                row = self._require_ours(await executions.lock(connection, self.execution_id))
                 # It is there already after a commit whose fate was unknown.
-                if (entry := await steps.find(connection, self.execution_id, name)) is None:
+                entry = await steps.find(connection, self.execution_id, name)
+                if entry is None:
                     entry = codec.dumps(await work(connection))
                     await steps.insert(connection, row["tenant"], row["id"], [(name, kind, entry)])
             return codec.loads(entry)
@@ -144,7 +148,7 @@ class PostgresJournal:
         return mail
 
     async def suspend(self, waiting_on: list[Wait] | None) -> bool:
-        async def let_go(connection: Connection, row: Row) -> list[LoggedEvent] | None:
+        async def release(connection: Connection, row: ExecutionRow) -> list[LoggedEvent] | None:
             if row["mail_count"] != self.mail_seen:  # under the lock, so no wake-up is lost
                 return None
             await connection.execute(
@@ -157,17 +161,18 @@ class PostgresJournal:
             if waiting_on is None:
                 return []
             waiting = ExecutionWaiting(waiting_on=waiting_on)
-            logged = event_log.number(self.execution_id, row["last_event_id"], [waiting])
+            logged = event_log.encode_numbered(self.execution_id, row["last_event_id"], [waiting])
             await event_log.append(connection, self.execution_id, logged)
-            await outbox.announce(connection, row, logged)
+            await outbox.enqueue_deliveries(connection, row, logged)
             return logged
 
         await self.commit()
-        return await self._give_up(let_go)
+        return await self._release_with(release)
 
     async def seal(self) -> bool:
         sealing = (self.execution_id, self.job_id, self.mail_seen)
-        if (was_sealed := await self._read(lambda c: mailbox.seal(c, *sealing))) is None:
+        was_sealed = await self._read(lambda c: mailbox.seal(c, *sealing))
+        if was_sealed is None:
             raise Fenced
         return was_sealed
 
@@ -177,52 +182,57 @@ class PostgresJournal:
             tenant = self.tenant
             if late.status != "unknown":
                 await self._read(
-                    lambda c: inbox.attach_late(c, tenant, self.execution_id, item_id, late)
+                    lambda c: inbox.attach_late_result(c, tenant, self.execution_id, item_id, late)
                 )
 
-        self._writer.in_background(attach())
+        self._writer.run_in_background(attach())
 
     # For the worker
 
-    def open_with(self, event: Event) -> None:
+    def emit_first(self, event: Event) -> None:
         """Put an event first in the next commit, without asking for one."""
         self._opening = [event]
 
     @property
     def has_only_read(self) -> bool:
-        """Tell whether nothing has been added or committed since `open_with`."""
+        """Tell whether nothing has been added or committed since `emit_first`."""
         return bool(self._opening) and not (self._events or self._entries or self._effects)
 
     async def end(self, outcome: Outcome, follower: NewExecution | None = None) -> None:
-        """The `follower` is admitted by the same commit."""
+        """End the execution. The same commit admits the `follower`."""
 
-        async def close_up(connection: Connection, row: Row) -> list[LoggedEvent]:
+        async def store_ending(connection: Connection, row: ExecutionRow) -> list[LoggedEvent]:
             if follower:
                 await intake.admit(connection, follower)
             status: Status = "failed" if outcome.error else "completed"
-            return (await endings.end(connection, row, status, outcome))[1]
+            _, events = await endings.end(connection, row, status, outcome)
+            return events
 
-        if not (outcome.error or follower or self._may_have_loose_ends):
+        if not (outcome.error or follower or self._may_have_open_items):
             self._outcome = outcome  # nothing to close, so it rides on an ordinary commit
             await self.commit()
             return
         if not isinstance(self._closed, Exception):  # else a commit was rejected: end without it
             await self.commit()
-        await self._give_up(close_up)
+        await self._release_with(store_ending)
 
     async def hand_over(self) -> None:
-        async def requeue(connection: Connection, row: Row) -> list[LoggedEvent]:
-            await admission.enter(connection, self.tenant, self.execution_id, row["strikes"])
+        """Commit what is pending, and queue the execution for another worker."""
+
+        async def requeue(connection: Connection, row: ExecutionRow) -> list[LoggedEvent]:
+            await admission.enqueue_or_hold(
+                connection, self.tenant, self.execution_id, row["strikes"]
+            )
             return []
 
         await self.commit()
-        await self._give_up(requeue)
+        await self._release_with(requeue)
 
     async def postpone(self) -> int:
         """Leave the execution as it was found, for a later job. Return the count of such jobs."""
         times = 0
 
-        async def requeue(connection: Connection, row: Row) -> list[LoggedEvent]:
+        async def requeue(connection: Connection, row: ExecutionRow) -> list[LoggedEvent]:
             nonlocal times
             job_id = await admission.requeue(connection, self.execution_id, row["strikes"])
             times = await jobs.postpone(connection, job_id, self.job_id)
@@ -232,11 +242,11 @@ class PostgresJournal:
             return []
 
         self.close(Fenced())
-        await self._give_up(requeue)
+        await self._release_with(requeue)
         return times
 
     def close(self, reason: BaseException) -> None:
-        """Nothing more will be written."""
+        """Refuse all further writes, and fail those who wait for a commit."""
         self._closed = self._closed or reason
         waiters = self._waiters
         self._waiters = []
@@ -244,7 +254,8 @@ class PostgresJournal:
 
     # For the log writer
 
-    def cut(self) -> Append | None:
+    def take_append(self) -> Append | None:
+        """Return what is pending as one append, unless an earlier one is still in flight."""
         self._overdue = self._in_flight is not None
         if self._overdue or self._closed:
             return None
@@ -262,8 +273,9 @@ class PostgresJournal:
         return append
 
     def settle(self, error: BaseException | None) -> None:
+        """Learn how the append in flight has ended, and wake those who wait for it."""
         assert self._in_flight
-        (append, waiters) = self._in_flight
+        append, waiters = self._in_flight
         self._in_flight = None
         _resolve(waiters, error)
         if error:
@@ -288,7 +300,7 @@ class PostgresJournal:
             self._events.append(last_event(ended))
         if not (self._events or self._entries or self._effects):
             return None
-        events = event_log.number(self.execution_id, self._last_event_id, self._events)
+        events = event_log.encode_numbered(self.execution_id, self._last_event_id, self._events)
         self._last_event_id += len(events)
         usage = self.meter.usage
         charged = self._charged
@@ -308,7 +320,7 @@ class PostgresJournal:
             tokens=usage.tokens - charged.tokens,
             cost_usd=(usage.cost_usd or 0) - (charged.cost_usd or 0),
         )
-        needs_transaction = bool(self._effects or outbox.wanted(self._row, events))
+        needs_transaction = bool(self._effects or outbox.select_subscribed(self._row, events))
         append = Append(change, events, self._entries, self._effects, needs_transaction)
         self._events = []
         self._entries = []
@@ -321,14 +333,14 @@ class PostgresJournal:
         if self.on_error:
             self.on_error(error)
 
-    async def _give_up(
-        self, change: Callable[[Connection, Row], Awaitable[list[LoggedEvent] | None]]
+    async def _release_with(
+        self, change: Callable[[Connection, ExecutionRow], Awaitable[list[LoggedEvent] | None]]
     ) -> bool:
-        """Make a last change under the fence and the row lock, unless it gives None."""
+        """Make a last change under the fence and the row lock, unless that returns None."""
 
         async def transact() -> list[LoggedEvent] | None:
             async with self._database.transaction() as connection:
-                row = self._if_ours(await endings.lock(connection, self._row))
+                row = self._require_ours(await endings.lock(connection, self._row))
                 return await change(connection, row)
 
         logged = await self._database.retry_on_outage(transact)
@@ -339,7 +351,7 @@ class PostgresJournal:
             self._writer.publish(self.execution_id, logged)
         return True
 
-    def _if_ours(self, row: Row | None) -> Row:
+    def _require_ours(self, row: ExecutionRow | None) -> ExecutionRow:
         if row is None or row["job_id"] != self.job_id:
             raise Fenced
         return row

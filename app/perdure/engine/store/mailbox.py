@@ -4,12 +4,15 @@ from perdure.core import codec
 from perdure.core.records import ENDED
 from perdure.db.database import Connection
 from perdure.engine.store import admission
-from perdure.engine.store.executions import Row
+from perdure.engine.store.rows import ExecutionRow
 from perdure.runtime.durable.journal import InboundMessage
 
 
-async def post(connection: Connection, execution: Row, topic: str, body: object) -> None:
-    """Under the row lock. Only a suspended execution gets a job: a new one would fence an owner."""
+async def post(connection: Connection, execution: ExecutionRow, topic: str, body: object) -> None:
+    """Store a message for a locked execution, and queue the execution if it is suspended.
+
+    A new job for any other would fence its owner.
+    """
     if execution["status"] in ENDED:
         return
     await connection.execute(
@@ -23,15 +26,15 @@ async def post(connection: Connection, execution: Row, topic: str, body: object)
         topic,
         codec.dumps(body),
     )
-    is_in_line = execution["held"] or execution["status"] == "queued"
-    if execution["job_id"] is None and not is_in_line:
-        await admission.enter(connection, execution["tenant"], execution["id"])
+    is_queued = execution["held"] or execution["status"] == "queued"
+    if execution["job_id"] is None and not is_queued:
+        await admission.enqueue_or_hold(connection, execution["tenant"], execution["id"])
 
 
 async def fetch(
     connection: Connection, execution_id: str, after: int
 ) -> tuple[int, list[InboundMessage]]:
-    """How much mail there has ever been, and what is left of it past `after`."""
+    """Return how many messages there have ever been, and the unread ones past `after`."""
     rows = await connection.fetch(
         """SELECT mail_count, number, topic, body FROM executions e
            LEFT JOIN mail ON execution_id = e.id AND number > $2 WHERE e.id = $1 ORDER BY number""",
@@ -45,7 +48,7 @@ async def fetch(
 
 
 async def seal(connection: Connection, execution_id: str, job_id: int, seen: int) -> bool | None:
-    """Unless it has had more mail than was `seen`. None if the job has been fenced."""
+    """Seal a flow unless it has had more mail than was `seen`. Return None if the job is fenced."""
     sealed: bool | None = await connection.fetchval(
         """UPDATE executions
            SET lifecycle = CASE mail_count WHEN $3 THEN 'sealed' ELSE lifecycle END
@@ -68,8 +71,8 @@ async def measure_unread(connection: Connection, execution_id: str, topic: str) 
     return count, size
 
 
-async def earlier_signal(connection: Connection, execution_id: str, key: str) -> bytes | None:
-    """The digest of the signal that was sent under this idempotency key."""
+async def find_signal_digest(connection: Connection, execution_id: str, key: str) -> bytes | None:
+    """Return the digest of the signal that was sent under this idempotency key."""
     sql = "SELECT digest FROM signal_keys WHERE execution_id = $1 AND key = $2"
     digest: bytes | None = await connection.fetchval(sql, execution_id, key)
     return digest
@@ -80,12 +83,15 @@ async def count_signals(connection: Connection, execution_id: str) -> int:
     return int(await connection.fetchval(sql, execution_id))
 
 
-async def note_signal(connection: Connection, execution: Row, key: str, digest: bytes) -> None:
+async def save_signal_digest(
+    connection: Connection, execution: ExecutionRow, key: str, digest: bytes
+) -> None:
     sql = "INSERT INTO signal_keys (execution_id, key, tenant, digest) VALUES ($1, $2, $3, $4)"
     await connection.execute(sql, execution["id"], key, execution["tenant"], digest)
 
 
 async def take(connection: Connection, execution_id: str, numbers: list[int]) -> None:
+    """Delete the messages that a worker has consumed."""
     await connection.execute(
         "DELETE FROM mail WHERE execution_id = $1 AND number = ANY($2::int[])",
         execution_id,

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from typing import cast
 
 from sqlalchemy import select
 
@@ -9,22 +10,26 @@ from perdure.core import codec
 from perdure.core.events import LoggedEvent
 from perdure.core.ids import new_id
 from perdure.db.database import Connection, Database
-from perdure.engine.store.executions import Row
+from perdure.engine.store.rows import DeliveryRow, ExecutionRow
 from perdure.engine.store.tenant_tables import deliveries
 
 CHANNEL = "perdure_outbox"
 
 
-def wanted(execution: Row, events: Sequence[LoggedEvent]) -> list[LoggedEvent]:
+def select_subscribed(execution: ExecutionRow, events: Sequence[LoggedEvent]) -> list[LoggedEvent]:
+    """Return the events that the execution's webhook asks for."""
     if execution["webhook"] is None:
         return []
     types = codec.loads(execution["webhook"])["events"]
     return [event for event in events if event.type in types]
 
 
-async def announce(connection: Connection, execution: Row, events: Sequence[LoggedEvent]) -> None:
-    """In the transaction that logs them."""
-    for event in wanted(execution, events):
+async def enqueue_deliveries(
+    connection: Connection, execution: ExecutionRow, events: Sequence[LoggedEvent]
+) -> None:
+    """Store a delivery for each subscribed event, in the transaction that logs them."""
+    for event in select_subscribed(execution, events):
+        assert execution["webhook"]
         await connection.execute(
             f"""INSERT INTO deliveries
                     (id, tenant, execution_id, event_id, event_type, url, due_at, created_at)
@@ -39,17 +44,17 @@ async def announce(connection: Connection, execution: Row, events: Sequence[Logg
         )
 
 
-async def owed(connection: Connection, execution_ids: Sequence[str]) -> set[str]:
-    """Those of the executions that have a delivery pending."""
+async def find_with_pending(connection: Connection, execution_ids: Sequence[str]) -> set[str]:
+    """Return those of the executions that have a delivery pending."""
     sql = """SELECT execution_id FROM deliveries
              WHERE execution_id = ANY($1::text[]) AND status || '' = 'pending'"""
     return {row[0] for row in await connection.fetch(sql, execution_ids)}
 
 
 async def claim(
-    connection: Connection, most: int, but_not: Collection[str], lease_seconds: float
-) -> list[Row]:
-    """Those that are due, apart from these tenants'. They are due again when the lease ends."""
+    connection: Connection, most: int, except_tenants: Collection[str], lease_seconds: float
+) -> list[DeliveryRow]:
+    """Lease deliveries that are due. They are due again when the lease ends."""
     rows = await connection.fetch(
         """UPDATE deliveries SET claims = claims + 1, due_at = now() + make_interval(secs => $3)
            WHERE id = ANY(ARRAY(
@@ -57,13 +62,14 @@ async def claim(
                ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED))
            RETURNING *""",
         most,
-        list(but_not),
+        list(except_tenants),
         lease_seconds,
     )
-    return list(map(dict, rows))
+    return [cast(DeliveryRow, dict(row)) for row in rows]
 
 
-async def renew(connection: Connection, claimed: Row, lease_seconds: float) -> None:
+async def renew(connection: Connection, claimed: DeliveryRow, lease_seconds: float) -> None:
+    """Extend the lease of a claimed delivery."""
     await connection.execute(
         """UPDATE deliveries SET due_at = now() + make_interval(secs => $3)
            WHERE id = $1 AND claims = $2""",
@@ -74,9 +80,12 @@ async def renew(connection: Connection, claimed: Row, lease_seconds: float) -> N
 
 
 async def settle(
-    connection: Connection, claimed: Row, status: str, attempts: str, pause: float | None
+    connection: Connection, claimed: DeliveryRow, status: str, attempts: str, pause: float | None
 ) -> None:
-    """Does nothing if it has been claimed or redelivered since. So it is safe to repeat."""
+    """Store an attempt's outcome.
+
+    It does nothing if the delivery has been claimed or redelivered since, so it is safe to repeat.
+    """
     await connection.execute(
         """UPDATE deliveries SET status = $3, attempts = $4, claims = claims + 1,
                failures = failures + ($3 <> 'delivered')::int,
@@ -90,7 +99,8 @@ async def settle(
     )
 
 
-async def start_over(connection: Connection, tenant: str, id: str) -> Row | None:
+async def redeliver(connection: Connection, tenant: str, id: str) -> DeliveryRow | None:
+    """Make a delivery due now, with all its retries."""
     row = await connection.fetchrow(
         f"""UPDATE deliveries
             SET status = 'pending', due_at = now(), failures = 0, claims = claims + 1
@@ -98,7 +108,7 @@ async def start_over(connection: Connection, tenant: str, id: str) -> Row | None
         id,
         tenant,
     )
-    return dict(row) if row else None
+    return cast(DeliveryRow, dict(row)) if row else None
 
 
 async def search(
@@ -107,17 +117,18 @@ async def search(
     filters: Mapping[str, str | None],
     before: str | None,
     limit: int,
-) -> Sequence[Row]:
+) -> Sequence[DeliveryRow]:
     column = deliveries.c
     statement = select(deliveries).where(column.tenant == tenant)
     statement = statement.where(*(column[n] == value for n, value in filters.items() if value))
     if before:
         statement = statement.where(column.id < before)
-    return await database.query(statement.order_by(column.id.desc()).limit(limit))
+    rows = await database.query(statement.order_by(column.id.desc()).limit(limit))
+    return cast(Sequence[DeliveryRow], rows)
 
 
-async def secrets(connection: Connection, tenant: str) -> list[str]:
-    """Sealed: the current one, then the one before it while that still signs."""
+async def read_secrets(connection: Connection, tenant: str) -> list[str]:
+    """Return the sealed secrets: the current one, then the one before while that still signs."""
     row = await connection.fetchrow(
         """SELECT sealed, CASE WHEN previous_until > now() THEN previous END
            FROM webhook_secrets WHERE tenant = $1""",

@@ -12,16 +12,17 @@ from perdure.runtime.recording.recording import Recording
 
 
 @asynccontextmanager
-async def at_one_moment(database: Database) -> AsyncIterator[Connection]:
-    """All reads see the same commits, and hold up no worker."""
+async def read_consistently(database: Database) -> AsyncIterator[Connection]:
+    """Open a transaction whose reads all see the same commits, and hold up no worker."""
     async with database.transaction() as connection:
         await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         yield connection
 
 
 async def read(connection: Connection, id: str) -> Recording:
-    plan = await executions.plan_of(connection, id)
-    base = await snapshots.base(connection, id)
+    """Read an execution's plan and its whole journal."""
+    plan = await executions.read_plan(connection, id)
+    base = await snapshots.find_base(connection, id)
     rows = await steps.read_all(connection, id)
     return Recording(
         Plan.decode(plan),

@@ -4,13 +4,14 @@ Whatever begins or ends a turn takes the session's row lock first.
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 from perdure.core import codec
 from perdure.core.messages import Message
 from perdure.core.records import ActionRecord
 from perdure.db.database import Connection
 from perdure.engine.store import admission
-from perdure.engine.store.executions import Row
+from perdure.engine.store.rows import ExecutionRow, SessionRow, TurnRow
 from perdure.runtime.agent import history
 from perdure.runtime.context import SessionHistory
 
@@ -20,7 +21,7 @@ _OPEN_TURNS = """SELECT execution_id FROM turns
 
 
 async def lock(connection: Connection, tenant: str, name: str) -> None:
-    """It is made on first use."""
+    """Lock a session, making it on first use."""
     await connection.execute(
         """INSERT INTO sessions (tenant, name) VALUES ($1, $2)
            ON CONFLICT (tenant, name) DO UPDATE SET updated_at = now()""",
@@ -34,22 +35,24 @@ async def lock_existing(connection: Connection, tenant: str, name: str) -> None:
     await connection.execute(sql, tenant, name)
 
 
-async def open_turns(connection: Connection, tenant: str, name: str) -> list[str]:
-    """Their executions' ids, in order."""
+async def list_open_turns(connection: Connection, tenant: str, name: str) -> list[str]:
+    """List the executions whose turns have not ended, in order."""
     return [row[0] for row in await connection.fetch(_OPEN_TURNS, tenant, name)]
 
 
 async def begin_turn(
     connection: Connection, tenant: str, name: str, execution_id: str, question: str
 ) -> None:
+    """Add an execution's turn to the session, and start it if it is the earliest open one."""
     sql = "INSERT INTO turns (tenant, session, execution_id, question) VALUES ($1, $2, $3, $4)"
     await connection.execute(sql, tenant, name, execution_id, codec.dumps(question))
-    await _start_holder(connection, tenant, name)
+    await _start_earliest_turn(connection, tenant, name)
 
 
 async def end_turn(
-    connection: Connection, execution: Row, records: Sequence[ActionRecord], answer: str
+    connection: Connection, execution: ExecutionRow, records: Sequence[ActionRecord], answer: str
 ) -> None:
+    """Store a turn's messages, and start the next turn."""
     sql = "SELECT question FROM turns WHERE execution_id = $1"
     if question := await connection.fetchval(sql, execution["id"]):
         turn = history.turn_of(codec.loads(question), records, answer)
@@ -59,20 +62,21 @@ async def end_turn(
             codec.dumps([message.model_dump(exclude_defaults=True) for message in turn]),
             history.size_of(turn),
         )
-    await _start_holder(connection, execution["tenant"], execution["session"])
+    assert execution["session"]
+    await _start_earliest_turn(connection, execution["tenant"], execution["session"])
 
 
 async def drop_turn(connection: Connection, execution_id: str) -> None:
     await connection.execute("DELETE FROM turns WHERE execution_id = $1", execution_id)
 
 
-async def keep_turn(connection: Connection, execution_id: str) -> bool:
-    """Whether it exists. If so, it cannot be deleted until this transaction ends."""
+async def share_lock_turn(connection: Connection, execution_id: str) -> bool:
+    """Tell whether a turn exists. If so, it cannot be deleted until this transaction ends."""
     sql = "SELECT true FROM turns WHERE execution_id = $1 FOR SHARE"
     return bool(await connection.fetchval(sql, execution_id))
 
 
-async def latest(
+async def read_history(
     connection: Connection, tenant: str, name: str, chars: int, since_summary: bool
 ) -> SessionHistory:
     """Read the turns before the holder's. One behind it may have been cancelled already."""
@@ -99,7 +103,7 @@ async def latest(
         summarized["position"] if summarized else 0,
     )
     return SessionHistory(
-        turns={row["execution_id"]: messages_of(dict(row)) for row in rows},
+        turns={row["execution_id"]: decode_messages(cast(TurnRow, row)) for row in rows},
         earlier_turns=rows[0]["all_turns"] - len(rows) if rows else 0,
         earlier_chars=rows[0]["all_chars"] - rows[0]["newer"] - rows[0]["chars"] if rows else 0,
         summary=codec.loads(summarized["summary"]) if summarized else None,
@@ -140,9 +144,9 @@ async def forget_summaries(connection: Connection, execution_ids: Sequence[str])
     )
 
 
-async def turns(
+async def list_turns(
     connection: Connection, tenant: str, name: str, after: int, limit: int
-) -> list[Row]:
+) -> list[TurnRow]:
     rows = await connection.fetch(
         """SELECT *, (SELECT status FROM executions WHERE id = execution_id) FROM turns
            WHERE tenant = $1 AND session = $2 AND position > $3 ORDER BY position LIMIT $4""",
@@ -151,13 +155,13 @@ async def turns(
         after,
         limit,
     )
-    return list(map(dict, rows))
+    return [cast(TurnRow, dict(row)) for row in rows]
 
 
 async def search(
     connection: Connection, tenant: str, prefixes: list[str], first: str, limit: int
-) -> list[Row]:
-    """From the name `first` on."""
+) -> list[SessionRow]:
+    """List sessions from the name `first` on."""
     rows = await connection.fetch(
         """SELECT s.*, counted.* FROM sessions s, LATERAL (
                SELECT count(*) AS turns, coalesce(array_agg(execution_id ORDER BY position)
@@ -169,7 +173,7 @@ async def search(
         prefixes,
         limit,
     )
-    return list(map(dict, rows))
+    return [cast(SessionRow, dict(row)) for row in rows]
 
 
 async def delete(connection: Connection, tenant: str, name: str) -> None:
@@ -177,14 +181,15 @@ async def delete(connection: Connection, tenant: str, name: str) -> None:
     await connection.execute("DELETE FROM sessions WHERE tenant = $1 AND name = $2", tenant, name)
 
 
-def messages_of(turn: Row) -> list[Message]:
+def decode_messages(turn: TurnRow) -> list[Message]:
     if turn["messages"] is None:
+        assert turn["question"]
         return [Message(role="user", text=codec.loads(turn["question"]))]
     return [Message.model_validate(message) for message in codec.loads(turn["messages"])]
 
 
-async def _start_holder(connection: Connection, tenant: str, name: str) -> None:
+async def _start_earliest_turn(connection: Connection, tenant: str, name: str) -> None:
     sql = f"""SELECT id FROM executions WHERE id = ({_OPEN_TURNS} LIMIT 1)
               AND status = 'queued' AND job_id IS NULL AND NOT held FOR UPDATE"""
     if id := await connection.fetchval(sql, tenant, name):
-        await admission.enter(connection, tenant, id)
+        await admission.enqueue_or_hold(connection, tenant, id)

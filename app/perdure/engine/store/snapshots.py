@@ -26,7 +26,7 @@ async def save(
 
 
 async def load(connection: Connection, execution_id: str) -> tuple[str | None, list[str]]:
-    """The latest, and the inputs that followed it."""
+    """Return the latest snapshot, and the inputs that followed it."""
     latest = await connection.fetchrow(
         "SELECT version, snapshot FROM snapshots WHERE execution_id = $1 ORDER BY 1 DESC LIMIT 1",
         execution_id,
@@ -47,8 +47,8 @@ async def find(connection: Connection, execution_id: str, version: int) -> str |
     return encoded
 
 
-async def base(connection: Connection, execution_id: str) -> str | None:
-    """The oldest, if the journal lacks the first input, as an imported flow's does."""
+async def find_base(connection: Connection, execution_id: str) -> str | None:
+    """Return the oldest snapshot, if the journal lacks the first input, as an import's does."""
     encoded: str | None = await connection.fetchval(
         """SELECT snapshot FROM snapshots WHERE execution_id = $1
                AND NOT EXISTS (SELECT FROM steps WHERE execution_id = $1 AND name = $2)
@@ -59,8 +59,10 @@ async def base(connection: Connection, execution_id: str) -> str | None:
     return encoded
 
 
-async def versions(connection: Connection, execution_id: str) -> list[tuple[int, int, datetime]]:
-    """Newest first, each with its size and when it was stored."""
+async def list_versions(
+    connection: Connection, execution_id: str
+) -> list[tuple[int, int, datetime]]:
+    """List the versions, newest first, each with its size and when it was stored."""
     rows = await connection.fetch(
         """SELECT version, octet_length(snapshot), created_at FROM snapshots
            WHERE execution_id = $1 ORDER BY 1 DESC""",
@@ -69,8 +71,8 @@ async def versions(connection: Connection, execution_id: str) -> list[tuple[int,
     return [(row[0], row[1], row[2]) for row in rows]
 
 
-async def written_plans(connection: Connection, execution_id: str, limit: int) -> list[str]:
-    """The first inputs in which a planner handed in its tasks."""
+async def read_planner_outputs(connection: Connection, execution_id: str, limit: int) -> list[str]:
+    """Return the first inputs in which a planner handed in its tasks."""
     rows = await connection.fetch(
         """SELECT value FROM steps WHERE execution_id = $1 AND name > $2 AND name <= $3
                AND value ~ '^[{]"effect":"[^"]*/@plan","value":[{]"dag":'

@@ -1,15 +1,16 @@
 """The journal's entries: reading them, and the few that the log writer does not store."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from perdure.core import codec
 from perdure.core.records import ActionRecord
 from perdure.db.database import Connection
-from perdure.engine.store.executions import Row
+from perdure.engine.store.rows import StepRow
 
 
-async def load(connection: Connection, execution_id: str, paths: Sequence[str]) -> list[Row]:
-    """The entries at and under those paths, oldest first. `0` is the character after `/`."""
+async def load(connection: Connection, execution_id: str, paths: Sequence[str]) -> list[StepRow]:
+    """Read the entries at and under those paths, oldest first. `0` is the character after `/`."""
     rows = await connection.fetch(
         """SELECT name, kind, value FROM unnest($2::text[]) AS path, LATERAL (
                SELECT name, kind, value, position FROM steps
@@ -18,13 +19,13 @@ async def load(connection: Connection, execution_id: str, paths: Sequence[str]) 
         execution_id,
         paths,
     )
-    return list(map(dict, rows))
+    return [cast(StepRow, dict(row)) for row in rows]
 
 
-async def read_all(connection: Connection, execution_id: str) -> list[Row]:
-    """Oldest first."""
+async def read_all(connection: Connection, execution_id: str) -> list[StepRow]:
+    """Read every entry, oldest first."""
     sql = "SELECT name, kind, value FROM steps WHERE execution_id = $1 ORDER BY position"
-    return list(map(dict, await connection.fetch(sql, execution_id)))
+    return [cast(StepRow, dict(row)) for row in await connection.fetch(sql, execution_id)]
 
 
 async def find(connection: Connection, execution_id: str, name: str) -> str | None:
@@ -36,14 +37,14 @@ async def find(connection: Connection, execution_id: str, name: str) -> str | No
 async def insert(
     connection: Connection, tenant: str, execution_id: str, entries: Sequence[tuple[str, str, str]]
 ) -> None:
-    """Names, kinds and encoded values. Under the execution's row lock."""
+    """Store entries, each a name, a kind and an encoded value, under the execution's row lock."""
     await connection.executemany(
         "INSERT INTO steps (execution_id, tenant, name, kind, value) VALUES ($1, $2, $3, $4, $5)",
         [(execution_id, tenant, *entry) for entry in entries],
     )
 
 
-async def action_records(
+async def read_action_records(
     connection: Connection, execution_id: str, prefix: str = ""
 ) -> list[ActionRecord]:
     """Read the latest record of each call whose step has that prefix, in the order they began."""
@@ -60,7 +61,7 @@ async def action_records(
 async def put_action_record(
     connection: Connection, tenant: str, execution_id: str, record: ActionRecord
 ) -> None:
-    """The last word on a call of an execution that has ended."""
+    """Store the final record of a call of an execution that has ended."""
     await connection.execute(
         """INSERT INTO steps (execution_id, name, tenant, kind, value)
            VALUES ($1, $2, $3, 'action', $4)

@@ -44,7 +44,7 @@ executions = Table(
     # The fence: only the worker that claimed this job may write. Null when suspended or ended.
     Column("job_id", BigInteger),
     Column("claimed", Boolean, nullable=False, server_default="false"),
-    # Ready to run, but with no job until a dispatcher lets it through. See `store/admission.py`.
+    # Ready to run, but with no job until a dispatcher lets it through. See `admission.py`.
     Column("held", Boolean, nullable=False, server_default="false"),
     # Workers lost since the last finished step.
     Column("strikes", Integer, nullable=False, server_default="0"),

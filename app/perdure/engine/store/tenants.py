@@ -13,6 +13,8 @@ _ADDING = """ON CONFLICT (tenant, day, writer) DO UPDATE SET
 
 
 class Spent(NamedTuple):
+    """What a tenant has spent today and this month, in UTC."""
+
     tokens_today: int
     cost_usd_today: float
     tokens_this_month: int
@@ -20,13 +22,13 @@ class Spent(NamedTuple):
 
 
 def limits_sql(columns: str, tenant: str) -> str:
-    """From the tenant's own row, or else from everyone's."""
+    """Return SQL that selects from the tenant's own limits, or else from everyone's."""
     return f"""SELECT {columns} FROM tenant_limits WHERE tenant IN ({tenant}, '{EVERYONE}')
                ORDER BY tenant DESC LIMIT 1"""
 
 
-async def limits(connection: Connection, tenant: str) -> tuple[str, bool]:
-    """Encoded, and whether they are its own."""
+async def read_limits(connection: Connection, tenant: str) -> tuple[str, bool]:
+    """Return a tenant's encoded limits, and whether they are its own."""
     row = await connection.fetchrow(limits_sql("limits, tenant", "$1"), tenant)
     return (row["limits"], row["tenant"] == tenant) if row else ("{}", False)
 
@@ -45,15 +47,15 @@ async def drop_limits(connection: Connection, tenant: str) -> None:
     await connection.execute("DELETE FROM tenant_limits WHERE tenant = $1", tenant)
 
 
-async def count(connection: Connection, tenant: str, condition: str, most: int) -> int:
-    """Its executions that meet an SQL condition, counted no further than `most`."""
+async def count_executions(connection: Connection, tenant: str, condition: str, most: int) -> int:
+    """Count a tenant's executions that meet an SQL condition, no further than `most`."""
     sql = f"""SELECT count(*) FROM (
                   SELECT FROM executions WHERE tenant = $1 AND {condition} LIMIT $2) AS counted"""
     return int(await connection.fetchval(sql, tenant, most))
 
 
 def charge_sql(charges: str) -> str:
-    """To use in a larger statement. `charges` gives rows of `tenant`, `tokens` and `cost_usd`."""
+    """Return SQL that adds `charges`, rows of `tenant`, `tokens` and `cost_usd`, to the ledger."""
     return f"""INSERT INTO spending (tenant, day, writer, tokens, cost_usd)
                SELECT tenant, {_TODAY}, pg_backend_pid(), sum(tokens), sum(cost_usd)
                FROM {charges} WHERE tokens > 0 OR cost_usd > 0 GROUP BY tenant {_ADDING}"""
@@ -65,7 +67,7 @@ async def charge(connection: Connection, tenant: str, usage: Usage) -> None:
         await connection.execute(charge_sql(one), tenant, usage.tokens, usage.cost_usd or 0)
 
 
-async def spent(connection: Connection, tenant: str) -> Spent:
+async def read_spending(connection: Connection, tenant: str) -> Spent:
     [row] = await connection.fetch(
         f"""SELECT coalesce(sum(tokens) FILTER (WHERE day = {_TODAY}), 0)::bigint,
                 coalesce(sum(cost_usd) FILTER (WHERE day = {_TODAY}), 0),

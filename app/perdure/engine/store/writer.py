@@ -23,17 +23,21 @@ GATHER_SECONDS = 0.004
 """After a statement that several shared: most of its cost is fixed, so the next should be full."""
 
 Publish = Callable[[str, list[LoggedEvent]], None]
-"""Is handed an execution's events once they are committed."""
+"""A callback that is handed an execution's events once they are committed."""
 
 
 class AppendSource(Protocol):
-    def cut(self) -> Append | None:
-        """Hand over what is pending. Gives None again until that is settled."""
+    """A journal, as the log writer sees it."""
+
+    def take_append(self) -> Append | None:
+        """Return what is pending, or None until the last append is settled."""
 
     def settle(self, error: BaseException | None) -> None: ...
 
 
 class LogWriter:
+    """The group commit of all of a worker's journals."""
+
     def __init__(self, database: Database, publish: Publish) -> None:
         self.database = database
         self.publish = publish
@@ -43,7 +47,10 @@ class LogWriter:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def schedule(self, source: AppendSource, within: float) -> None:
-        """Sources that allow the same delay share one timer, and so one statement."""
+        """Commit a source within so many seconds.
+
+        Sources that allow the same delay share one timer, and so one statement.
+        """
         if not within:
             self._ready.add(source)
             self._wake.set()
@@ -53,12 +60,13 @@ class LogWriter:
             self._later[within] = {source}
             asyncio.get_running_loop().call_later(within, self._release, within)
 
-    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+    def run_in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     async def finish(self) -> None:
+        """Wait for all background work."""
         while self._tasks:
             await asyncio.wait(self._tasks)
 
@@ -68,13 +76,14 @@ class LogWriter:
             self._wake.clear()
             sources = self._ready
             self._ready = set()
-            cut = [(source, append) for source in sources if (append := source.cut())]
-            stored = await self._store_together([a for _, a in cut if not a.needs_transaction])
-            for source, append in cut:
+            pending = [(source, append) for source in sources if (append := source.take_append())]
+            batch = [append for _, append in pending if not append.needs_transaction]
+            stored = await self._store_together(batch)
+            for source, append in pending:
                 if append.change.id in stored and not append.needs_transaction:
-                    self._stored(source, append)
+                    self._on_stored(source, append)
                 else:
-                    self.in_background(self._store_alone(source, append))
+                    self.run_in_background(self._store_alone(source, append))
             if len(stored) > 1:
                 await asyncio.sleep(GATHER_SECONDS)
 
@@ -83,7 +92,7 @@ class LogWriter:
         self._wake.set()
 
     async def _store_together(self, batch: list[Append]) -> set[str]:
-        # A fenced stretch and its successor can both be here, and one id must name one append.
+        # A fenced run and its successor can both be here, and one id must name one append.
         if not batch or len({append.change.id for append in batch}) < len(batch):
             return set()
         try:
@@ -100,13 +109,13 @@ class LogWriter:
         except (Fenced, Exception) as error:
             source.settle(error)
         else:
-            self._stored(source, append)
+            self._on_stored(source, append)
 
     async def _transact(self, append: Append) -> None:
         async with self.database.transaction() as connection:
             await appends.store_alone(connection, append)
 
-    def _stored(self, source: AppendSource, append: Append) -> None:
+    def _on_stored(self, source: AppendSource, append: Append) -> None:
         if append.events:
             self.publish(append.change.id, append.events)
         source.settle(None)

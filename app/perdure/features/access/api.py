@@ -2,26 +2,34 @@
 
 from fastapi import APIRouter, Response
 
+from perdure.core.paging import build_page
 from perdure.features.access.service import KeyInfo, KeyRequest, NewKey
-from perdure.http.routing import AuthedRequest, AuthedRoute, Limit, Page, needs, page, reply
+from perdure.http.routing import (
+    AuthedRequest,
+    AuthedRoute,
+    Limit,
+    Page,
+    reply,
+    requires_scope,
+)
 
 router = APIRouter(prefix="/v1/keys", tags=["keys"], route_class=AuthedRoute)
 
 
-@router.post("", response_model=NewKey, openapi_extra=needs("admin"))
-async def create_key(call: AuthedRequest, request: KeyRequest) -> Response:
-    return reply(await call.api_keys.create(call.caller, request))
+@router.post("", response_model=NewKey, openapi_extra=requires_scope("admin"))
+async def create_key(request: AuthedRequest, body: KeyRequest) -> Response:
+    return reply(await request.api_keys.create(request.caller, body))
 
 
-@router.get("", response_model=Page[KeyInfo], openapi_extra=needs("admin"))
+@router.get("", response_model=Page[KeyInfo], openapi_extra=requires_scope("admin"))
 async def list_keys(
-    call: AuthedRequest, tenant: str | None = None, cursor: str = "", limit: Limit = 100
+    request: AuthedRequest, tenant: str | None = None, cursor: str = "", limit: Limit = 100
 ) -> Response:
-    found = await call.api_keys.search(call.caller, tenant, cursor, limit + 1)
-    return reply(page(found, limit, lambda key: key.id))
+    found = await request.api_keys.search(request.caller, tenant, cursor, limit + 1)
+    return reply(build_page([(key.id, key) for key in found], limit))
 
 
-@router.delete("/{id}", response_model=KeyInfo, openapi_extra=needs("admin"))
-async def revoke_key(call: AuthedRequest, id: str) -> Response:
-    """Its browser tokens, open streams and waits end with it."""
-    return reply(await call.api_keys.revoke(call.caller, id))
+@router.delete("/{id}", response_model=KeyInfo, openapi_extra=requires_scope("admin"))
+async def revoke_key(request: AuthedRequest, id: str) -> Response:
+    """Revoke a key. Its browser tokens, open streams and waits end with it."""
+    return reply(await request.api_keys.revoke(request.caller, id))

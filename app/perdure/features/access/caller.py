@@ -11,12 +11,15 @@ from perdure.core.errors import Forbidden
 from perdure.core.models import Name, StrictModel
 from perdure.runtime.workspace.names import StoreName
 
-Named = Literal["sessions", "workspaces"]
+BoundedKind = Literal["sessions", "workspaces"]
 DEFAULT_TENANT = "default"
 
 
 class Bounds(StrictModel):
-    """A key that lists agents or flows starts only those. Prefixes bound the names it may use."""
+    """The limits of a key.
+
+    A key that lists agents or flows starts only those. Prefixes bound the names it may use.
+    """
 
     agents: list[Name] | None = Field(None, max_length=1000)
     flows: list[Name] | None = Field(None, max_length=1000)
@@ -24,47 +27,50 @@ class Bounds(StrictModel):
     workspaces: list[StoreName] | None = Field(None, max_length=100, description="Prefixes.")
 
     @property
-    def apply(self) -> bool:
-        """To what it starts."""
+    def limits_starts(self) -> bool:
+        """Whether the key may start only the agents and flows that it lists."""
         return self.agents is not None or self.flows is not None
 
-    def prefixes(self, kind: Named) -> list[str]:
+    def get_prefixes(self, kind: BoundedKind) -> list[str]:
         listed = self.sessions if kind == "sessions" else self.workspaces
         return [""] if listed is None else listed
 
-    def allows(self, kind: Named, name: str) -> bool:
-        return name.startswith(tuple(self.prefixes(kind)))
+    def allows(self, kind: BoundedKind, name: str) -> bool:
+        return name.startswith(tuple(self.get_prefixes(kind)))
 
-    def require(self, kind: Named, name: str | None) -> None:
+    def require(self, kind: BoundedKind, name: str | None) -> None:
         if name is not None and not self.allows(kind, name):
-            listed = ", ".join(self.prefixes(kind)) or "none"
+            listed = ", ".join(self.get_prefixes(kind)) or "none"
             message = f"This key may use only {kind} whose names begin with one of: {listed}."
             raise Forbidden(message, code="out_of_bounds")
 
 
 @dataclass(frozen=True)
 class Caller:
+    """The key, operator or browser behind a request."""
+
     key_id: str
     name: str
     tenant: str
     scopes: frozenset[str]
     bounds: Bounds = Bounds()  # noqa: RUF009 (immutable)
     traceparent: str | None = None
-    """Of the request in hand. What it starts joins that trace."""
+    """The trace header of the request in hand. What it starts joins that trace."""
     roles: frozenset[str] = frozenset()
     expires_at: datetime | None = None
     is_revocable: bool = False
     """True of a stored key, and of its browser tokens."""
 
-    def has(self, *any_of: Scope) -> bool:
+    def has_scope(self, *any_of: Scope) -> bool:
         return "admin" in self.scopes or not self.scopes.isdisjoint(any_of)
 
     def require(self, *any_of: Scope) -> None:
-        if not self.has(*any_of):
+        if not self.has_scope(*any_of):
             wanted = " or ".join(repr(scope) for scope in any_of)
             raise Forbidden(f"This key lacks the scope {wanted}.", code="missing_scope")
 
-    def tenant_for(self, named: str | None) -> str:
+    def resolve_tenant(self, named: str | None) -> str:
+        """Return the tenant that a request names, or else the caller's. Raises Forbidden."""
         if named not in (None, self.tenant) and self.tenant != DEFAULT_TENANT:
             raise Forbidden("Only an admin of the tenant 'default' may name another tenant.")
         return named or self.tenant

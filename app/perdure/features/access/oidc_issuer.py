@@ -32,6 +32,8 @@ MAX_BYTES = 1 << 20
 
 
 class Discovery(BaseModel):
+    """The parts of an OpenID configuration that Perdure uses."""
+
     issuer: str
     jwks_uri: SecureUrl
     authorization_endpoint: SecureUrl | None = None
@@ -43,33 +45,38 @@ class _KeySet(BaseModel):
 
 
 class Issuer:
-    """Nothing is fetched before the first token, so a server starts while its provider is down."""
+    """A client of the identity provider.
+
+    Nothing is fetched before the first token, so a server starts while its provider is down.
+    """
 
     def __init__(self, url: str, outbound: Outbound) -> None:
         self._url = url
         self._outbound = outbound
         self._discovery: Discovery | None = None
         self._keys: list[dict[str, Json]] = []
-        self._fetched_at = self._tried_at = -math.inf
+        self._fetched_at = -math.inf
+        self._tried_at = -math.inf
         self._fetching = asyncio.Lock()
 
-    async def discovery(self) -> Discovery:
+    async def discover(self) -> Discovery:
         if time.monotonic() - self._fetched_at > FRESH_SECONDS:
             await self._refresh()
         if self._discovery is None or time.monotonic() - self._fetched_at > STALE_SECONDS:
             raise _unavailable("The server's log has the cause.")
         return self._discovery
 
-    async def signing_keys(self, id: str | None, algorithm: str) -> list[jwt.PyJWK]:
-        """Those that may have signed a token with this header."""
-        await self.discovery()
-        if not self._matching(id, algorithm):  # the provider may have rotated its keys
+    async def find_signing_keys(self, id: str | None, algorithm: str) -> list[jwt.PyJWK]:
+        """Return the keys that may have signed a token with this header."""
+        await self.discover()
+        if not self._match_keys(id, algorithm):  # the provider may have rotated its keys
             await self._refresh()
-        return self._matching(id, algorithm)
+        return self._match_keys(id, algorithm)
 
     async def redeem(self, client: ConsoleClient, **grant: str) -> dict[str, Json]:
-        """The tokens for an authorization code."""
-        if (endpoint := (await self.discovery()).token_endpoint) is None:
+        """Exchange an authorization code for its tokens."""
+        endpoint = (await self.discover()).token_endpoint
+        if endpoint is None:
             raise _unavailable("It has no token endpoint.")
         form = {"grant_type": "authorization_code"} | grant
         headers = {"content-type": "application/x-www-form-urlencoded"}
@@ -86,7 +93,7 @@ class Issuer:
             raise Unauthenticated(f"The identity provider refused the sign-in: {cause}.")
         return reply
 
-    def _matching(self, id: str | None, algorithm: str) -> list[jwt.PyJWK]:
+    def _match_keys(self, id: str | None, algorithm: str) -> list[jwt.PyJWK]:
         found = []
         for key in self._keys:
             is_for_this = key.get("use", "sig") == "sig" and key.get("alg", algorithm) == algorithm
@@ -135,7 +142,8 @@ class Issuer:
         except (Unreachable, Interrupted, TimeoutError) as error:
             raise _unavailable(str(error) or f"No answer within {TIMEOUT_SECONDS} s.") from None
         with suppress(ValueError):
-            if isinstance(reply := codec.loads(content), dict):
+            reply = codec.loads(content)
+            if isinstance(reply, dict):
                 return response.status_code, reply
         raise _unavailable(f"{url} answered {response.status_code}, with no JSON object.")
 

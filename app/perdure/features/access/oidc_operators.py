@@ -20,37 +20,41 @@ SKEW_SECONDS = 60
 """How far the provider's clock may run ahead. An expiry is taken at its word."""
 
 
-class Operators:
+class OperatorVerifier:
+    """The check of operators' OIDC tokens."""
+
     def __init__(self, config: OidcConfig, outbound: Outbound) -> None:
         self.config = config
         self.issuer = Issuer(config.issuer, outbound)
 
     async def identify(self, token: str) -> Caller:
+        """Return the caller that a token stands for. Raises Unauthenticated."""
         try:
-            claims = await self._verified(token)
+            claims = await self._verify(token)
         except (jwt.PyJWTError, UnicodeError) as error:
             raise _invalid(str(error)[:200]) from None
         config = self.config
-        groups = _claim(claims, config.groups_claim)
+        groups = _read_claim(claims, config.groups_claim)
         groups = groups if isinstance(groups, list) else [groups]
         grants = [grant for group, grant in config.groups.items() if group in groups]
-        name = str(_claim(claims, config.name_claim) or claims["sub"])
+        name = str(_read_claim(claims, config.name_claim) or claims["sub"])
         until = min(int(claims["exp"]), clock.after(TEN_YEARS).timestamp())
         return Caller(
             key_id=derived_id("op", config.issuer, codec.dumps(claims["sub"])),
             name="".join(filter(str.isprintable, name))[:200],
-            tenant=self._tenant(claims),
+            tenant=self._read_tenant(claims),
             scopes=frozenset(scope for grant in grants for scope in grant.scopes),
             roles=frozenset(role for grant in grants for role in grant.roles),
             expires_at=datetime.fromtimestamp(until, UTC),
         )
 
-    async def _verified(self, token: str) -> dict[str, Json]:
+    async def _verify(self, token: str) -> dict[str, Json]:
         config = self.config
         header = jwt.get_unverified_header(token)
-        if (algorithm := header.get("alg")) not in config.algorithms:
+        algorithm = header.get("alg")
+        if algorithm not in config.algorithms:
             raise _invalid(f"its algorithm is not {' or '.join(config.algorithms)}")
-        for key in await self.issuer.signing_keys(header.get("kid"), algorithm):
+        for key in await self.issuer.find_signing_keys(header.get("kid"), algorithm):
             with suppress(jwt.InvalidSignatureError):
                 return jwt.decode(
                     token,
@@ -63,17 +67,18 @@ class Operators:
                 )
         raise _invalid("no key of the issuer signed it")
 
-    def _tenant(self, claims: dict[str, Json]) -> str:
-        if (claim := self.config.tenant_claim) is None:
+    def _read_tenant(self, claims: dict[str, Json]) -> str:
+        claim = self.config.tenant_claim
+        if claim is None:
             return self.config.tenant
-        tenant = _claim(claims, claim)
+        tenant = _read_claim(claims, claim)
         if not (isinstance(tenant, str) and re.fullmatch(NAME_PATTERN, tenant)):
             raise _invalid(f"its claim {claim!r} does not name a tenant")
         return tenant
 
 
-def _claim(claims: dict[str, Json], name: str) -> Json:
-    """By its name, which may be a URL; or else by a path, such as `realm_access.roles`."""
+def _read_claim(claims: dict[str, Json], name: str) -> Json:
+    """Read a claim by its name, which may be a URL, or by a path such as `realm_access.roles`."""
     if name in claims:
         return claims[name]
     found: Json = claims

@@ -4,9 +4,8 @@ import hashlib
 import hmac
 import secrets
 import time
-from collections.abc import Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
@@ -18,12 +17,13 @@ from perdure.core.models import TEN_YEARS, Name, Seconds
 from perdure.core.records import Record
 from perdure.features.access import store
 from perdure.features.access.caller import DEFAULT_TENANT, Bounds, Caller, Scope
+from perdure.features.access.store import ApiKeyRow
 from perdure.features.access.stream_guard import StreamGuard
 from perdure.features.audit import store as audit_store
 from perdure.services import Services
 
 if TYPE_CHECKING:
-    from perdure.features.access.oidc_operators import Operators
+    from perdure.features.access.oidc_operators import OperatorVerifier
 
 REMEMBER_SECONDS = 2.0
 """How long a revoked key may go on working in another process."""
@@ -78,25 +78,29 @@ class Token(Record):
 
 
 class KeyService:
+    """Authentication, and the making and revoking of keys and browsers' tokens."""
+
     def __init__(self, services: Services, admin_key: str) -> None:
         self._database = services.database
-        self._admin_digest = _digest(admin_key)
+        self._admin_digest = _hash_secret(admin_key)
         # Its id follows from the key, so changing the key ends its browser tokens.
         admin_id = derived_id("key", self._admin_digest.hex())
         self._admin = Caller(admin_id, "admin", DEFAULT_TENANT, frozenset({"admin"}))
         self._remembered: dict[bytes, tuple[float, Caller]] = {}
-        self.holds = StreamGuard(services.database, services.settings.max_streams_per_key)
-        self.operators: Operators | None = None
+        self.stream_guard = StreamGuard(services.database, services.settings.max_streams_per_key)
+        self.operators: OperatorVerifier | None = None
         if config := services.catalog.config.oidc:
             from perdure.features.access import oidc_operators  # slow to import, and optional
 
-            self.operators = oidc_operators.Operators(config, services.catalog.outbound)
+            self.operators = oidc_operators.OperatorVerifier(config, services.catalog.outbound)
 
     async def authenticate(self, key: str) -> Caller:
-        digest = _digest(key)
+        """Return the caller behind a key or an operator's token. Raises Unauthenticated."""
+        digest = _hash_secret(key)
         if hmac.compare_digest(digest, self._admin_digest):
             return self._admin
-        if (known := self._remembered.get(digest)) and known[0] > time.monotonic():
+        known = self._remembered.get(digest)
+        if known and known[0] > time.monotonic():
             return known[1]
         self._remembered.pop(digest, None)
         if self.operators and key.count(".") == 2:
@@ -105,15 +109,15 @@ class KeyService:
             caller = _as_caller(row)
         else:
             raise Unauthenticated("The API key is not valid.")
-        self._remember(digest, _unless_expired(caller))
+        self._remember(digest, _require_unexpired(caller))
         return caller
 
     async def create(self, caller: Caller, request: KeyRequest) -> NewKey:
         key = f"pk_{secrets.token_urlsafe(32)}"
-        tenant = caller.tenant_for(request.tenant)
+        tenant = caller.resolve_tenant(request.tenant)
         bounds = request.model_dump(include=set(Bounds.model_fields), exclude_none=True)
         until = clock.after(request.expires_in) if request.expires_in else request.expires_at
-        told = {
+        fields = {
             "name": request.name,
             "scopes": sorted(set(request.scopes)),
             "roles": sorted(set(request.roles)),
@@ -124,18 +128,18 @@ class KeyService:
                 connection,
                 id=new_id("key"),
                 tenant=tenant,
-                digest=_digest(key),
+                digest=_hash_secret(key),
                 bounds=codec.dumps(bounds) if bounds else None,
-                **told,
+                **fields,
             )
-            await audit_store.record(connection, tenant, caller, "key.created", row["id"], **told)
-        return NewKey(key=key, **vars(_info(row)))
+            await audit_store.record(connection, tenant, caller, "key.created", row["id"], **fields)
+        return NewKey(key=key, **vars(_as_key_info(row)))
 
     async def search(
         self, caller: Caller, tenant: str | None, after: str, limit: int
     ) -> list[KeyInfo]:
-        rows = await store.list_keys(self._database, caller.tenant_for(tenant), after, limit)
-        return [_info(row) for row in rows]
+        rows = await store.list_keys(self._database, caller.resolve_tenant(tenant), after, limit)
+        return [_as_key_info(row) for row in rows]
 
     async def revoke(self, caller: Caller, id: str) -> KeyInfo:
         row = await store.find_key(self._database, "id", id)
@@ -147,25 +151,25 @@ class KeyService:
                 name = row["name"]
                 await audit_store.record(connection, tenant, caller, "key.revoked", id, name=name)
         self._remembered.pop(row["digest"], None)
-        return _info(row)
+        return _as_key_info(row)
 
     async def issue_token(self, caller: Caller, execution_id: str, seconds: float) -> Token:
         token = f"pt_{secrets.token_urlsafe(32)}"
         until = clock.after(seconds)
         until = min(until, caller.expires_at or until)
         await store.insert_token(
-            self._database, _digest(token), caller.tenant, execution_id, caller.key_id, until
+            self._database, _hash_secret(token), caller.tenant, execution_id, caller.key_id, until
         )
         return Token(token=token, expires_at=until)
 
     async def authenticate_browser(self, token: str, execution_id: str) -> Caller:
-        """It has no scope, and stands for the key that made the token."""
-        row = await store.find_token(self._database, _digest(token))
+        """Return a caller with no scope, who stands for the key that made the token."""
+        row = await store.find_token(self._database, _hash_secret(token))
         if row and row["execution_id"] == execution_id:
             id = row["key_id"]
             until = row["expires_at"]
             is_stored = id.startswith("key_") and id != self._admin.key_id
-            if not is_stored or await store.unrevoked_among(self._database, [id]):
+            if not is_stored or await store.filter_unrevoked(self._database, [id]):
                 return Caller(
                     id, "", row["tenant"], frozenset(), expires_at=until, is_revocable=is_stored
                 )
@@ -178,7 +182,7 @@ class KeyService:
         self._remembered[digest] = time.monotonic() + min(left, REMEMBER_SECONDS), caller
 
 
-def _as_caller(row: Mapping[Any, Any]) -> Caller:
+def _as_caller(row: ApiKeyRow) -> Caller:
     return Caller(
         key_id=row["id"],
         name=row["name"],
@@ -191,16 +195,16 @@ def _as_caller(row: Mapping[Any, Any]) -> Caller:
     )
 
 
-def _unless_expired(caller: Caller) -> Caller:
+def _require_unexpired(caller: Caller) -> Caller:
     if caller.expires_at and caller.expires_at <= clock.now():
         raise Unauthenticated(f"The key or token expired at {caller.expires_at:%F %TZ}.")
     return caller
 
 
-def _digest(secret: str) -> bytes:
-    """No salt or stretching: what Perdure issues has 256 random bits."""
+def _hash_secret(secret: str) -> bytes:
+    """Hash a secret, with no salt or stretching: what Perdure issues has 256 random bits."""
     return hashlib.sha256(secret.encode(errors="surrogatepass")).digest()
 
 
-def _info(row: Mapping[Any, Any]) -> KeyInfo:
+def _as_key_info(row: ApiKeyRow) -> KeyInfo:
     return KeyInfo.model_validate(dict(row) | codec.loads(row["bounds"] or "{}"))

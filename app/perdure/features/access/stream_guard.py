@@ -16,17 +16,17 @@ RETRY_SECONDS = 5
 
 
 class StreamGuard:
-    """Those of one process. One query a second watches all their keys."""
+    """One process's open streams and waits. One query a second watches all their keys."""
 
     def __init__(self, database: Database, max_streams_per_key: int) -> None:
         self._database = database
         self._max_streams = max_streams_per_key
         self._streams = Counter[str]()
-        self._held: dict[asyncio.Timeout, Caller] = {}
+        self._timeouts: dict[asyncio.Timeout, Caller] = {}
         self._watching: asyncio.Task[None] | None = None
 
     @contextmanager
-    def stream_slot(self, caller: Caller) -> Iterator[None]:
+    def take_stream_slot(self, caller: Caller) -> Iterator[None]:
         if self._streams[caller.key_id] >= self._max_streams:
             message = f"This key has {self._max_streams} streams open, which is the limit."
             raise Throttled(message, retry_after=RETRY_SECONDS, code="too_many_streams")
@@ -40,18 +40,18 @@ class StreamGuard:
 
     @asynccontextmanager
     async def while_valid(self, caller: Caller) -> AsyncIterator[None]:
-        """Cancels its body and raises Unauthenticated when the key expires or is revoked."""
+        """Cancel the body and raise Unauthenticated when the key expires or is revoked."""
         if self._watching is None or self._watching.done():
             self._watching = asyncio.create_task(self._watch())
         try:
-            async with asyncio.timeout(None) as hold:
-                self._held[hold] = caller
+            async with asyncio.timeout(None) as timeout:
+                self._timeouts[timeout] = caller
                 try:
                     yield
                 finally:
-                    del self._held[hold]
+                    del self._timeouts[timeout]
         except TimeoutError:
-            if not hold.expired():
+            if not timeout.expired():
                 raise
             message = "The key has expired or been revoked. What it started goes on."
             raise Unauthenticated(message) from None
@@ -59,7 +59,7 @@ class StreamGuard:
     async def _watch(self) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            if not self._held:
+            if not self._timeouts:
                 return
             self._end_expired()
             with suppress(Unavailable):
@@ -70,11 +70,11 @@ class StreamGuard:
         self._end(lambda caller: caller.expires_at is not None and caller.expires_at <= now)
 
     async def _end_revoked(self) -> None:
-        if ids := {caller.key_id for caller in self._held.values() if caller.is_revocable}:
-            revoked = ids - await store.unrevoked_among(self._database, ids)
+        if ids := {caller.key_id for caller in self._timeouts.values() if caller.is_revocable}:
+            revoked = ids - await store.filter_unrevoked(self._database, ids)
             self._end(lambda caller: caller.key_id in revoked)
 
     def _end(self, is_dead: Callable[[Caller], bool]) -> None:
-        for hold, caller in self._held.items():
-            if is_dead(caller) and not hold.expired():
-                hold.reschedule(0)
+        for timeout, caller in self._timeouts.items():
+            if is_dead(caller) and not timeout.expired():
+                timeout.reschedule(0)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Vault:
-    """AES-SIV, so the same secret in the same place looks the same, and opens nowhere else."""
+    """AES-SIV, so a secret in the same context looks the same, and opens in no other."""
 
     def __init__(self, key: str | None) -> None:
         self._key = key
@@ -23,16 +23,16 @@ class Vault:
     def has_key(self) -> bool:
         return bool(self._key)
 
-    def seal(self, secret: Json, *place: str) -> str:
-        sealed = self._cipher.encrypt(codec.encode(secret), [codec.encode(place)])
+    def seal(self, secret: Json, *context: str) -> str:
+        sealed = self._cipher.encrypt(codec.encode(secret), [codec.encode(context)])
         return base64.b64encode(sealed).decode()
 
-    def open(self, sealed: str, *place: str) -> Json:
+    def open(self, sealed: str, *context: str) -> Json:
         from cryptography.exceptions import InvalidTag
 
         try:
             return codec.loads(
-                self._cipher.decrypt(base64.b64decode(sealed), [codec.encode(place)])
+                self._cipher.decrypt(base64.b64decode(sealed), [codec.encode(context)])
             )
         except InvalidTag:
             message = "Its secrets were stored under another PERDURE_SECRET_KEY. Store it again."

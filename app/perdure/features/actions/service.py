@@ -1,6 +1,6 @@
-"""Actions that a tenant defines over the API, beside those that are on offer anyway."""
+"""Actions that a tenant defines over the API, beside the built-in and configured ones."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from perdure.features.access.caller import Caller
 from perdure.features.access.vault import Vault
 from perdure.features.catalog.service import Catalog, TenantConfig
 from perdure.features.definitions.service import Definition
-from perdure.features.definitions.store import DefinitionStore
+from perdure.features.definitions.store import DefinitionRow, DefinitionStore
 from perdure.integrations.outbound.egress import EgressDenied
 from perdure.integrations.tools.http import HttpEndpoint
 from perdure.runtime.actions.action import Action, ActionFailed, ActionSpec, CallContext, NotSent
@@ -24,7 +24,10 @@ MAX_STORED = 1000
 
 
 class ActionService:
-    """A stored body is `{spec}` with `sealed`, or with `address` if that holds no secret."""
+    """A tenant's stored actions.
+
+    A stored body is `{spec}` with `sealed`, or with `address` if that holds no secret.
+    """
 
     def __init__(self, database: Database, catalog: Catalog, vault: Vault) -> None:
         self._database = database
@@ -32,7 +35,8 @@ class ActionService:
         self._vault = vault
 
     async def put(self, caller: Caller, name: str, action: ActionDefinition) -> Definition:
-        self._require_changeable(tenant := caller.tenant, name)
+        tenant = caller.tenant
+        self._require_changeable(tenant, name)
         body: dict[str, Json] = {"spec": action.spec().model_dump()}
         if action.url:
             try:
@@ -52,57 +56,79 @@ class ActionService:
             else:
                 body["address"] = address
         others = [
-            row for row in await self._shelf(tenant).latest("", MAX_STORED) if row["name"] != name
+            row
+            for row in await self._get_store(tenant).list_latest("", MAX_STORED)
+            if row["name"] != name
         ]
         if len(others) >= MAX_STORED:
             raise Conflict(f"A tenant can store {MAX_STORED} actions.", code="too_many_actions")
-        stored = _shown(await self._shelf(tenant).put(name, codec.dumps(body), caller))
-        return stored.model_copy(update={"warnings": _warnings_for(action)})
+        stored = _describe_stored(
+            await self._get_store(tenant).put(name, codec.dumps(body), caller)
+        )
+        return stored.model_copy(update={"warnings": _list_warnings(action)})
 
     async def get(self, tenant: str, name: str) -> Definition:
-        if action := self._catalog.offer(tenant).actions.named.get(name):
-            return _offered(name, action)
-        if (row := await self._shelf(tenant).find(name)) is None or row["retired_at"]:
+        if action := self._catalog.get_tenant_config(tenant).actions.named.get(name):
+            return _describe_configured(name, action)
+        row = await self._get_store(tenant).find(name)
+        if row is None or row["retired_at"]:
             raise NotFound(f"There is no action {name!r}.")
-        return _shown(row)
+        return _describe_stored(row)
 
     async def search(self, tenant: str, after: str, limit: int) -> list[Definition]:
-        found = {row["name"]: _shown(row) for row in await self._shelf(tenant).latest(after, limit)}
-        offer = self._catalog.offer(tenant)
+        found = {
+            row["name"]: _describe_stored(row)
+            for row in await self._get_store(tenant).list_latest(after, limit)
+        }
+        tenant_config = self._catalog.get_tenant_config(tenant)
         every_tool = {
             f"{name}__*": server.action(f"{name}__*")
-            for name, server in offer.actions.servers.items()
+            for name, server in tenant_config.actions.servers.items()
         }
-        offered = {**offer.actions.named, **every_tool}
-        found |= {name: _offered(name, action) for name, action in offered.items() if name > after}
+        configured = {**tenant_config.actions.named, **every_tool}
+        found |= {
+            name: _describe_configured(name, action)
+            for name, action in configured.items()
+            if name > after
+        }
         return [found[name] for name in sorted(found)[:limit]]
 
     async def retire(self, caller: Caller, name: str) -> Definition:
-        self._require_changeable(tenant := caller.tenant, name)
-        await self._shelf(tenant).retire(name, caller)
-        if (row := await self._shelf(tenant).find(name)) is None:
+        tenant = caller.tenant
+        self._require_changeable(tenant, name)
+        await self._get_store(tenant).retire(name, caller)
+        row = await self._get_store(tenant).find(name)
+        if row is None:
             raise NotFound(f"There is no action {name!r}.")
-        return _shown(row)
+        return _describe_stored(row)
 
-    async def offer(self, tenant: str, needed: Collection[str] | None = None) -> TenantConfig:
-        """With the tenant's own. They are not looked up if all that is `needed` is there anyway."""
-        offer = self._catalog.offer(tenant)
-        if needed is not None and all(name in offer.actions for name in needed):
-            return offer
+    async def load_tenant_config(
+        self, tenant: str, needed: Collection[str] | None = None
+    ) -> TenantConfig:
+        """Return the configuration with the tenant's stored actions added.
+
+        They are not looked up if all that is `needed` is there anyway.
+        """
+        tenant_config = self._catalog.get_tenant_config(tenant)
+        if needed is not None and all(name in tenant_config.actions for name in needed):
+            return tenant_config
         stored = {}
-        for row in await self._shelf(tenant).latest("", MAX_STORED):
+        for row in await self._get_store(tenant).list_latest("", MAX_STORED):
             spec = ActionSpec.model_validate(codec.loads(row["body"])["spec"])
             stored[row["name"]] = Action(
                 spec, partial(self._call, row["name"]) if spec.kind == "http" else None
             )
         return replace(
-            offer, actions=replace(offer.actions, named=stored | dict(offer.actions.named))
+            tenant_config,
+            actions=replace(
+                tenant_config.actions, named=stored | dict(tenant_config.actions.named)
+            ),
         )
 
     async def _call(self, name: str, arguments: dict[str, Json], call: CallContext) -> Json:
-        """Its address and its secrets are read for each try."""
+        """Call a stored action. Its address and its secrets are read for each try."""
         try:
-            row = await self._shelf(call.tenant).find(name)
+            row = await self._get_store(call.tenant).find(name)
             body = codec.loads(row["body"]) if row and not row["retired_at"] else {}
             address = (
                 self._vault.open(body["sealed"], call.tenant, name)
@@ -123,15 +149,15 @@ class ActionService:
         return await HttpEndpoint(self._catalog.egress, action)(arguments, call)
 
     def _require_changeable(self, tenant: str, name: str) -> None:
-        if name in self._catalog.offer(tenant).actions:
+        if name in self._catalog.get_tenant_config(tenant).actions:
             message = f"The action {name!r} is built in, or the configuration defines it."
             raise Conflict(message, code="defined_in_configuration")
 
-    def _shelf(self, tenant: str) -> DefinitionStore:
+    def _get_store(self, tenant: str) -> DefinitionStore:
         return DefinitionStore(self._database, tenant, "action")
 
 
-def _warnings_for(action: ActionDefinition) -> list[str]:
+def _list_warnings(action: ActionDefinition) -> list[str]:
     unfilled = [
         f"headers.{name}: only the configuration reads variables, so it is sent as it stands."
         for name, value in action.headers.items()
@@ -140,11 +166,11 @@ def _warnings_for(action: ActionDefinition) -> list[str]:
     return action.url_warnings() + unfilled
 
 
-def _shown(row: Mapping[Any, Any]) -> Definition:
+def _describe_stored(row: DefinitionRow) -> Definition:
     return Definition(source="api", definition=codec.loads(row["body"])["spec"], **row)
 
 
-def _offered(name: str, action: Action) -> Definition:
+def _describe_configured(name: str, action: Action) -> Definition:
     is_own = action.spec.kind in ("workspace", "question", "built_in")
     source: Any = "built_in" if is_own else "configuration"
     return Definition(name=name, source=source, definition=action.spec.model_dump())

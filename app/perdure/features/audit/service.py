@@ -26,6 +26,8 @@ class AuditEntry(Record):
 
 @dataclass(frozen=True)
 class AuditService:
+    """The read side of the audit log."""
+
     database: Database
 
     async def search(

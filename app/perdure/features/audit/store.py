@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypedDict, cast
 
-from sqlalchemy import RowMapping, select
+from sqlalchemy import select
 
 from perdure.core import codec
 from perdure.core.codec import Json
@@ -13,8 +13,21 @@ from perdure.db.database import Connection, Database
 from perdure.features.audit.tables import audit_log
 
 
+class AuditRow(TypedDict):
+    """A row of `audit_log`."""
+
+    tenant: str
+    id: str
+    at: datetime
+    actor: str
+    actor_id: str
+    action: str
+    subject: str
+    details: str
+
+
 class Actor(Protocol):
-    """A `services.access.Caller` is one."""
+    """Whoever makes a change. A `Caller` is one."""
 
     @property
     def name(self) -> str: ...
@@ -25,7 +38,9 @@ class Actor(Protocol):
 async def record(
     connection: Connection, tenant: str, actor: Actor, action: str, subject: str, /, **details: Json
 ) -> None:
-    """Call it inside the change's transaction. `action` is dotted, such as `key.created`.
+    """Add an entry, inside the change's transaction.
+
+    `action` is dotted, such as `key.created`.
 
     `details` are a few names and numbers, never a secret or a payload: entries outlive both.
     """
@@ -43,6 +58,8 @@ async def record(
 
 
 class AuditFilter(NamedTuple):
+    """What entries to list. A field that is None matches all."""
+
     action: str | None
     """One such as `key` stands for all that begin with it and a dot."""
     subject: str | None
@@ -52,7 +69,7 @@ class AuditFilter(NamedTuple):
 
 async def search(
     database: Database, tenant: str, filter: AuditFilter, before: str | None, limit: int
-) -> Sequence[RowMapping]:
+) -> Sequence[AuditRow]:
     """Read a tenant's entries, newest first."""
     entry = audit_log.c
     wanted = [entry.tenant == tenant]
@@ -66,6 +83,7 @@ async def search(
         wanted.append(entry.id > id_at("au", filter.since))
     if before:
         wanted.append(entry.id < before)
-    return await database.query(
+    rows = await database.query(
         select(audit_log).where(*wanted).order_by(entry.id.desc()).limit(limit)
     )
+    return cast(Sequence[AuditRow], rows)

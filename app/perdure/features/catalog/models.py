@@ -29,11 +29,13 @@ from perdure.integrations.providers.provider import Provider
 from perdure.integrations.providers.throttle import Throttle
 from perdure.runtime.models.model import Model
 
-LINE_SHARE = 10
+QUEUE_SHARE = 10
 """Requests that wait for one model may take a tenth of a worker's capacity."""
 
 
 class Models:
+    """Every configured model, by alias."""
+
     def __init__(
         self,
         config: Config,
@@ -52,14 +54,14 @@ class Models:
         self._servers: list[LlamaServer] = []
         self._tokens: dict[CloudCredentials, TokenCache] = {}
         pools = {name: RotatingKeys(name, p, counters) for name, p in config.key_pools.items()}
-        line = max(1, settings.worker_capacity // LINE_SHARE)
+        max_waiting = max(1, settings.worker_capacity // QUEUE_SHARE)
         self.by_alias: dict[str, Model] = {
             alias: ProvidedModel(
                 alias,
                 model,
-                self._provider(alias, model),
-                pools[model.key_pool] if model.key_pool else self._own_keys(alias, model),
-                Throttle(alias, model.limits, counters, line, settings.lease_seconds),
+                self._build_provider(alias, model),
+                pools[model.key_pool] if model.key_pool else self._build_own_keys(alias, model),
+                Throttle(alias, model.limits, counters, max_waiting, settings.lease_seconds),
                 Health(alias, model, counters),
             )
             for alias, model in config.models.items()
@@ -76,15 +78,15 @@ class Models:
         for server in self._servers:
             await server.stop()
 
-    def _own_keys(self, alias: str, config: ModelConfig) -> KeyPool:
-        """Give an alias's one key, or the token that it shares with those of the same identity."""
+    def _build_own_keys(self, alias: str, config: ModelConfig) -> KeyPool:
+        """Return an alias's one key, or the token that it shares with those of one identity."""
         if config.credentials is None:
             return KeyPool(config.own_key)
         require_extra(alias, config.credentials.cloud)
         credentials = with_defaults(config.credentials, config)
         return self._tokens.setdefault(credentials, TokenCache(partial(fetch_token, credentials)))
 
-    def _provider(self, alias: str, config: ModelConfig) -> Provider:
+    def _build_provider(self, alias: str, config: ModelConfig) -> Provider:
         name = config.provider
         if name == "local":
             server = LlamaServer(config, self._folder, self._settings, self._outbound)

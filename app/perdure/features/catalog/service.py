@@ -33,11 +33,15 @@ from perdure.runtime.tasks.effort import EFFORTS, Effort
 
 
 class Catalog:
+    """Everything that the configuration and its plugins define, for all tenants."""
+
     def __init__(self, config: Config, folder: Path, settings: Settings, counters: Counters):
-        """`folder` is the configuration's. Raises StartupError."""
+        """Build it from the configuration, which lies in `folder`. Raises StartupError."""
         self.config = config
-        self.outbound = (outbound := Outbound())
-        self._plugins = plugins = load_plugins(config.plugins, folder)
+        outbound = Outbound()
+        self.outbound = outbound
+        plugins = load_plugins(config.plugins, folder)
+        self._plugins = plugins
         self.event_hooks = plugins.event_hooks
         self.counters = counters
         self.egress = Egress(config.egress.allow, outbound)
@@ -58,14 +62,15 @@ class Catalog:
             raise StartupError(f"flows.{twice[0]}: a plugin defines this flow too.")
         built = {name: read_as(FlowConfig, flow.written()) for name, flow in plugins.flows.items()}
         self.flows = config.flows | built
-        self._offers: dict[str, TenantConfig] = {}
+        self._tenant_configs: dict[str, TenantConfig] = {}
 
-    def offer(self, tenant: str) -> "TenantConfig":
-        if tenant not in self._offers:
+    def get_tenant_config(self, tenant: str) -> "TenantConfig":
+        """Return the part that one tenant may use."""
+        if tenant not in self._tenant_configs:
             config = self.config
             toolbox = self.toolbox
             servers = {n: each for n, each in toolbox.servers.items() if each.config.serves(tenant)}
-            self._offers[tenant] = TenantConfig(
+            self._tenant_configs[tenant] = TenantConfig(
                 default_model=config.default_model,
                 profiles={alias: m for alias, m in config.models.items() if m.serves(tenant)},
                 all_models=self.models.by_alias,
@@ -80,7 +85,7 @@ class Catalog:
                 egress=self.egress,
                 pool=toolbox.pool,
             )
-        return self._offers[tenant]
+        return self._tenant_configs[tenant]
 
     async def close(self) -> None:
         await self.toolbox.pool.close()
@@ -90,7 +95,10 @@ class Catalog:
 
 @dataclass(frozen=True)
 class TenantActions(Mapping[str, Action]):
-    """It takes any tool of an MCP server to exist, since only the server knows better."""
+    """A tenant's actions, by name.
+
+    It takes any tool of an MCP server to exist, since only the server knows better.
+    """
 
     named: Mapping[str, Action]
     servers: Mapping[str, McpServer]
@@ -125,7 +133,8 @@ class TenantConfig:
     pool: ResourcePool
 
     async def tools(self, server: str, action_context: ActionContext) -> Mapping[str, ActionSpec]:
-        if (found := self.actions.servers.get(server)) is None:
+        found = self.actions.servers.get(server)
+        if found is None:
             raise ResourceUnavailable(f"The MCP server {server} is gone.", "Configure it again.")
         return found.specs(await self.pool.ready(found, action_context))
 
@@ -136,10 +145,10 @@ class TenantConfig:
         return self.actions.get(name)
 
     def models(self, alias: str | None) -> Sequence[Model]:
-        return [self.all_models[name] for name in self.chain(alias)]
+        return [self.all_models[name] for name in self.list_fallback_chain(alias)]
 
-    def chain(self, alias: str | None) -> list[str]:
-        """An alias and its fallbacks, theirs included, each once."""
+    def list_fallback_chain(self, alias: str | None) -> list[str]:
+        """Return an alias and its fallbacks, theirs included, each once."""
         if alias is None or alias not in self.profiles:
             raise ModelFailed(f"The model {alias!r} is no longer configured.")
         chain = [alias]

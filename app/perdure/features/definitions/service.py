@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -14,7 +14,7 @@ from perdure.core.models import NAME_PATTERN, StrictModel
 from perdure.core.records import Record, Warnings
 from perdure.db.database import Database
 from perdure.features.access.caller import Caller
-from perdure.features.definitions.store import DefinitionStore
+from perdure.features.definitions.store import DefinitionRow, DefinitionStore
 from perdure.integrations.tools.secrets import origin_only
 
 _REFERENCE = re.compile(rf"({NAME_PATTERN[1:-1]})(?:@([0-9]{{1,9}}))?")
@@ -31,7 +31,7 @@ class Definition(Record):
 
 
 class DefinitionService:
-    """Of one kind, such as agents."""
+    """The definitions of one kind, such as agents."""
 
     def __init__(
         self, database: Database, kind: str, configured: Callable[[str], Mapping[str, StrictModel]]
@@ -43,17 +43,20 @@ class DefinitionService:
     async def put(self, caller: Caller, name: str, definition: StrictModel) -> Definition:
         self._require_changeable(caller.tenant, name)
         body = codec.dumps(definition.written())
-        return _stored(await self._shelf(caller.tenant).put(name, body, caller))
+        return _describe_stored(await self._get_store(caller.tenant).put(name, body, caller))
 
     async def get(self, tenant: str, reference: str) -> Definition:
-        """By `name` or `name@revision`. A retired one can still be read by its revision."""
+        """Return one by `name` or `name@revision`.
+
+        A retired one can still be read by its revision.
+        """
         found = await self._find(tenant, reference)
         if found is None or (found.retired_at and "@" not in reference):
             raise NotFound(f"There is no {self._kind} {reference!r}.")
-        return _shown(found)
+        return _hide_webhook_url(found)
 
     async def resolve(self, tenant: str, reference: str) -> Definition:
-        """For a new execution."""
+        """Return one for a new execution. Raises Invalid if it is unknown or retired."""
         found = await self._find(tenant, reference)
         if found is None:
             known = [definition.name for definition in await self.search(tenant, "", 500)]
@@ -66,30 +69,34 @@ class DefinitionService:
 
     async def search(self, tenant: str, after: str, limit: int) -> list[Definition]:
         found = {
-            row["name"]: _stored(row) for row in await self._shelf(tenant).latest(after, limit)
+            row["name"]: _describe_stored(row)
+            for row in await self._get_store(tenant).list_latest(after, limit)
         }
         for name, definition in self._configured(tenant).items():
             if name > after:
-                found[name] = _shown(_configured(name, definition))
+                found[name] = _hide_webhook_url(_describe_configured(name, definition))
         return [found[name] for name in sorted(found)[:limit]]
 
     async def retire(self, caller: Caller, name: str) -> Definition:
-        """Executions that have pinned it go on. Repeating it is harmless."""
-        self._require_changeable(tenant := caller.tenant, name)
-        await self._shelf(tenant).retire(name, caller)
-        if (row := await self._shelf(tenant).find(name)) is None:
+        """Retire a definition. Executions that have pinned it go on. Repeating it is harmless."""
+        tenant = caller.tenant
+        self._require_changeable(tenant, name)
+        await self._get_store(tenant).retire(name, caller)
+        row = await self._get_store(tenant).find(name)
+        if row is None:
             raise NotFound(f"There is no {self._kind} {name!r}.")
-        return _stored(row)
+        return _describe_stored(row)
 
     async def _find(self, tenant: str, reference: str) -> Definition | None:
-        if (match := _REFERENCE.fullmatch(reference)) is None:
+        match = _REFERENCE.fullmatch(reference)
+        if match is None:
             return None
         name = match[1]
         revision = int(match[2]) if match[2] else None
         if revision is None and (configured := self._configured(tenant).get(name)):
-            return _configured(name, configured)
-        row = await self._shelf(tenant).find(name, revision)
-        return _stored(row) if row else None
+            return _describe_configured(name, configured)
+        row = await self._get_store(tenant).find(name, revision)
+        return _describe_stored(row) if row else None
 
     def _require_changeable(self, tenant: str, name: str) -> None:
         if name in self._configured(tenant):
@@ -98,17 +105,17 @@ class DefinitionService:
                 code="defined_in_configuration",
             )
 
-    def _shelf(self, tenant: str) -> DefinitionStore:
+    def _get_store(self, tenant: str) -> DefinitionStore:
         return DefinitionStore(self._database, tenant, self._kind)
 
 
-def _configured(name: str, definition: StrictModel) -> Definition:
+def _describe_configured(name: str, definition: StrictModel) -> Definition:
     written = definition.written()
     written.pop("tenants", None)
     return Definition(name=name, source="configuration", definition=written)
 
 
-def _shown(found: Definition) -> Definition:
+def _hide_webhook_url(found: Definition) -> Definition:
     """Hide a configured webhook's URL, which is the operator's and may hold a credential."""
     if found.source != "configuration" or not (webhook := found.definition.get("webhook")):
         return found
@@ -116,5 +123,5 @@ def _shown(found: Definition) -> Definition:
     return found.model_copy(update={"definition": found.definition | hidden})
 
 
-def _stored(row: Mapping[Any, Any]) -> Definition:
+def _describe_stored(row: DefinitionRow) -> Definition:
     return Definition(source="api", definition=codec.loads(row["body"]), **row)

@@ -1,10 +1,11 @@
 """Stored definitions. A revision never changes once it is written."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from datetime import datetime
+from typing import TypedDict, cast
 
-from sqlalchemy import ColumnElement, RowMapping, select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.dialects.postgresql import distinct_on
 
 from perdure.db.database import Database
@@ -19,6 +20,18 @@ _RETIRE = """UPDATE definitions SET retired_at = now()
              WHERE tenant = $1 AND kind = $2 AND name = $3 AND retired_at IS NULL RETURNING 1"""
 
 
+class DefinitionRow(TypedDict):
+    """A row of `definitions`."""
+
+    tenant: str
+    kind: str
+    name: str
+    revision: int
+    body: str
+    created_at: datetime
+    retired_at: datetime | None
+
+
 @dataclass(frozen=True)
 class DefinitionStore:
     """One tenant's definitions of one kind."""
@@ -27,8 +40,8 @@ class DefinitionStore:
     tenant: str
     kind: str
 
-    async def put(self, name: str, body: str, by: Actor) -> Mapping[Any, Any]:
-        """The same body again keeps its revision."""
+    async def put(self, name: str, body: str, by: Actor) -> DefinitionRow:
+        """Store a new revision. The same body again keeps its revision."""
         tenant = self.tenant
         kind = self.kind
         while True:
@@ -43,24 +56,25 @@ class DefinitionStore:
                     await audit_store.record(
                         connection, tenant, by, action, name, revision=revision
                     )
-                    return dict(row)
+                    return cast(DefinitionRow, dict(row))
 
-    async def find(self, name: str, revision: int | None = None) -> RowMapping | None:
-        """That revision or the latest, retired or not."""
+    async def find(self, name: str, revision: int | None = None) -> DefinitionRow | None:
+        """Return that revision or the latest, retired or not."""
         statement = select(definitions).where(self._mine, _column.name == name)
         if revision is not None:
             statement = statement.where(_column.revision == revision)
         rows = await self.database.query(statement.order_by(_column.revision.desc()).limit(1))
-        return rows[0] if rows else None
+        return cast(DefinitionRow, rows[0]) if rows else None
 
-    async def latest(self, after: str, limit: int) -> Sequence[RowMapping]:
-        return await self.database.query(
+    async def list_latest(self, after: str, limit: int) -> Sequence[DefinitionRow]:
+        rows = await self.database.query(
             select(definitions)
             .where(self._mine, _column.name > after, _column.retired_at.is_(None))
             .ext(distinct_on(_column.name))
             .order_by(_column.name, _column.revision.desc())
             .limit(limit)
         )
+        return cast(Sequence[DefinitionRow], rows)
 
     async def retire(self, name: str, by: Actor) -> None:
         async with self.database.transaction() as connection:

@@ -12,11 +12,11 @@ from perdure.core import clock
 from perdure.core.errors import Unavailable
 from perdure.db.database import Connection
 from perdure.engine.store import outbox
-from perdure.engine.store.executions import Row
+from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import Caller
 from perdure.features.audit import store as audit_store
 from perdure.features.deletion import store
-from perdure.features.deletion.service import AT_ONCE, obstacles
+from perdure.features.deletion.service import AT_ONCE, find_obstacles
 from perdure.services import Services
 
 log = logging.getLogger(__name__)
@@ -26,14 +26,14 @@ DAY = 86_400
 MOST_SECONDS = 600.0
 LEAST_SECONDS = 0.5
 """Between sweeps, which is otherwise a tenth of the shortest age."""
-REST_SECONDS = 0.05
+BATCH_PAUSE_SECONDS = 0.05
 """Between batches, so that a backlog does not crowd out executions."""
 SCANNED_AT_ONCE = 500
 EVENTS_AT_ONCE = 20_000
 
 
 async def run(services: Services) -> None:
-    """On every worker, until it is cancelled."""
+    """Delete what has expired, on every worker, until cancelled."""
     config = services.catalog.config.retention
     sweeps = [
         (_sweep_executions, config.execution_days),
@@ -58,22 +58,26 @@ async def _sweep_executions(services: Services, cutoff: datetime) -> None:
     after = ""
     while True:
         async with services.database.connection() as connection:
-            if not (scanned := await store.older(connection, cutoff, after, SCANNED_AT_ONCE)):
-                return
+            scanned = await store.scan_old_executions(connection, cutoff, after, SCANNED_AT_ONCE)
+        if not scanned:
+            return
         after = scanned[-1]["id"]
-        for ids in _batches([row for row in scanned if row["is_past"]]):
+        for ids in _split_into_batches([row for row in scanned if row["is_past"]]):
             async with services.database.transaction() as connection:
                 rows = await store.lock(connection, ids, wait=False)
-                held = {*await obstacles(connection, rows), *await outbox.owed(connection, ids)}
+                held = {
+                    *await find_obstacles(connection, rows),
+                    *await outbox.find_with_pending(connection, ids),
+                }
                 if free := [row for row in rows if row["id"] not in held]:
                     # A turn is its session's history, which has an age of its own.
                     await services.deletion.erase(connection, free, sparing=["turns"])
-                    await _account_for(connection, free)
-            await asyncio.sleep(REST_SECONDS)
+                    await _audit_expiry(connection, free)
+            await asyncio.sleep(BATCH_PAUSE_SECONDS)
 
 
-async def _account_for(connection: Connection, rows: Sequence[Row]) -> None:
-    """One entry for each tenant, whose subject is the last of its executions."""
+async def _audit_expiry(connection: Connection, rows: Sequence[ExecutionRow]) -> None:
+    """Add one audit entry for each tenant, whose subject is the last of its executions."""
     last = {row["tenant"]: row["id"] for row in rows}
     for tenant, count in Counter(row["tenant"] for row in rows).items():
         await audit_store.record(
@@ -81,8 +85,8 @@ async def _account_for(connection: Connection, rows: Sequence[Row]) -> None:
         )
 
 
-def _batches(rows: Sequence[Row]) -> Iterator[list[str]]:
-    ids = list[str]()
+def _split_into_batches(rows: Sequence[store.ExecutionAgeRow]) -> Iterator[list[str]]:
+    ids: list[str] = []
     events = 0
     for row in rows:
         if ids and (len(ids) == AT_ONCE or events + row["last_event_id"] > EVENTS_AT_ONCE):
@@ -99,14 +103,14 @@ async def _sweep_sessions(services: Services, cutoff: datetime) -> None:
     after = "", ""
     while True:
         async with services.database.connection() as connection:
-            scanned = await store.idle_sessions(connection, cutoff, after, SCANNED_AT_ONCE)
+            scanned = await store.scan_sessions(connection, cutoff, after, SCANNED_AT_ONCE)
         if not scanned:
             return
         after = scanned[-1]["tenant"], scanned[-1]["name"]
         for row in scanned:
             if row["is_past"]:
                 await services.sessions.expire(ACTOR, row["tenant"], row["name"], cutoff)
-        await asyncio.sleep(REST_SECONDS)
+        await asyncio.sleep(BATCH_PAUSE_SECONDS)
 
 
 async def _sweep_audit(services: Services, cutoff: datetime) -> None:
@@ -114,4 +118,4 @@ async def _sweep_audit(services: Services, cutoff: datetime) -> None:
         async with services.database.connection() as connection:
             if not await store.prune_audit(connection, cutoff):
                 return
-        await asyncio.sleep(REST_SECONDS)
+        await asyncio.sleep(BATCH_PAUSE_SECONDS)

@@ -13,12 +13,12 @@ from perdure.core.errors import Conflict, Forbidden, NotFound
 from perdure.core.records import ENDED, Execution, Record
 from perdure.db.database import Connection, Database
 from perdure.engine.store import endings, executions
-from perdure.engine.store.executions import Row
+from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import DEFAULT_TENANT, Caller
 from perdure.features.audit import store as audit_store
 from perdure.features.deletion import store
 from perdure.features.executions.service import ExecutionService, require_found
-from perdure.features.sessions.service import Session, SessionService, busy
+from perdure.features.sessions.service import Session, SessionService, build_busy_error
 from perdure.features.workspaces.service.records import delete_unpinned
 from perdure.features.workspaces.store import blobs, workspaces
 from perdure.features.workspaces.store.documents import Where
@@ -39,30 +39,32 @@ class DeletedTenant(Record):
 
 @dataclass(frozen=True)
 class DeletionService:
+    """The deletions that a caller may ask for."""
+
     database: Database
     executions: ExecutionService
     sessions: SessionService
 
-    async def execution(self, caller: Caller, id: str) -> Execution:
-        """With its turn in its session."""
+    async def delete_execution(self, caller: Caller, id: str) -> Execution:
+        """Delete an execution, with its turn in its session."""
         async with self.database.connection() as connection:
             row = require_found(await executions.find(connection, caller.tenant, id), id)
-            await _require_free(connection, [row])
-            extractions = await store.extractions_of(connection, row)
+            await _require_deletable(connection, [row])
+            extractions = await store.find_memory_extractions(connection, row)
         await self._cancel(caller.tenant, extractions)
         async with self.database.transaction() as connection:
             row = require_found(await endings.lock(connection, row), id)
             rows = [row, *await store.lock(connection, extractions)]
-            await _require_free(connection, rows)
+            await _require_deletable(connection, rows)
             await self.erase(connection, rows)
             await audit_store.record(connection, caller.tenant, caller, "execution.deleted", id)
         return executions.as_execution(row)
 
-    async def session(self, caller: Caller, name: str) -> Session:
-        """Nothing is deleted if any of its executions must stay. The session itself goes last."""
+    async def delete_session(self, caller: Caller, name: str) -> Session:
+        """Delete a session's executions and then the session, or nothing if any must stay."""
         caller.require("admin")
         async with self.database.connection() as connection:
-            ids = await store.ids_of(connection, caller.tenant, name, ALL)
+            ids = await store.list_execution_ids(connection, caller.tenant, name, ALL)
         try:
             session = await self.sessions.get(caller, name)
         except NotFound:
@@ -70,15 +72,15 @@ class DeletionService:
                 raise
             session = None  # it was deleted earlier, without them
         if session and session.open_executions:
-            raise busy(name, session.open_executions[0])
+            raise build_busy_error(name, session.open_executions[0])
         for start in range(0, len(ids), AT_ONCE):
             async with self.database.transaction() as connection:
                 rows = await store.lock(connection, ids[start : start + AT_ONCE])
-                await _require_free(connection, rows)
+                await _require_deletable(connection, rows)
         deleted = []
         for id in ids:
             with suppress(NotFound):
-                deleted.append(await self.execution(caller, id))
+                deleted.append(await self.delete_execution(caller, id))
         if session:
             await self.sessions.delete(caller, name)
             return session
@@ -87,55 +89,61 @@ class DeletionService:
             name=name, turns=0, open_executions=[], created_at=min(times), updated_at=max(times)
         )
 
-    async def tenant(self, caller: Caller, tenant: str, key_lag: float) -> DeletedTenant:
-        """Whatever runs, waits or is pinned. Its keys may work elsewhere for `key_lag` seconds."""
+    async def delete_tenant(self, caller: Caller, tenant: str, key_lag: float) -> DeletedTenant:
+        """Delete a tenant, whatever runs, waits or is pinned.
+
+        Its keys may work elsewhere for `key_lag` seconds.
+        """
         if caller.tenant != DEFAULT_TENANT:
             raise Forbidden("Only an admin of the tenant 'default' may delete a tenant.")
         if tenant == DEFAULT_TENANT:
             raise Conflict("The tenant 'default' cannot be deleted.", code="default_tenant")
         async with self.database.transaction() as connection:
-            had_keys = await store.shut_out(connection, tenant)
+            had_keys = await store.delete_keys_and_schedules(connection, tenant)
             await audit_store.record(connection, caller.tenant, caller, "tenant.deleted", tenant)
-        shut_by = time.monotonic() + key_lag * had_keys
+        shut_by = time.monotonic() + (key_lag if had_keys else 0)
         count = await self._erase_executions(tenant)
         await asyncio.sleep(shut_by - time.monotonic())
         count += await self._erase_executions(tenant)
         cleared = await self._erase_workspaces(tenant)
-        for table in set(store.tables_with("tenant")) - _ONLY_BY_EXECUTION:
+        for table in set(store.list_tables_with("tenant")) - _ONLY_BY_EXECUTION:
             async with self.database.connection() as connection:
-                while await store.erase_some_of(connection, tenant, table):
+                while await store.erase_batch(connection, tenant, table):
                     pass
         return DeletedTenant(tenant=tenant, executions=count, workspaces=cleared)
 
     async def erase(
-        self, connection: Connection, rows: Sequence[Row], sparing: Sequence[str] = ()
+        self, connection: Connection, rows: Sequence[ExecutionRow], sparing: Sequence[str] = ()
     ) -> None:
-        """Under their locks: their rows, their private workspaces and their artifacts."""
+        """Erase locked executions: their rows, their private workspaces and their artifacts."""
         await store.erase(connection, [row["id"] for row in rows], sparing)
         for row in sorted(rows, key=lambda row: (row["tenant"], row["workspace"] or "")):
             if row["workspace"]:
                 await self._erase_artifacts(connection, row)
             private = await workspaces.lock(connection, row["tenant"], row["id"], make=False)
-            if private is not workspaces.NOWHERE:
+            if private is not workspaces.UNWRITTEN:
                 await workspaces.erase(connection, private)
 
-    async def _erase_artifacts(self, connection: Connection, row: Row) -> None:
-        site = self.sessions.workspaces.of(row["tenant"], row["workspace"]).site
-        workspace = await workspaces.find(connection, site.tenant, site.name)
+    async def _erase_artifacts(self, connection: Connection, row: ExecutionRow) -> None:
+        assert row["workspace"]
+        handle = self.sessions.workspaces.open_unchecked(row["tenant"], row["workspace"]).handle
+        workspace = await workspaces.find(connection, handle.tenant, handle.name)
         where = Where(workspace, "file", Filters(folder=folder_of(row["id"]).rstrip("/")))
         if await where.select(connection, "name", 1, "key"):
-            workspace = await site.lock(connection, make=False)
+            workspace = await handle.lock(connection, make=False)
             files = await where.select(connection, "name", ALL, "key, type, name")
-            held = await blobs.of_files(connection, workspace, [file["key"] for file in files])
+            held = await blobs.list_for_files(
+                connection, workspace, [file["key"] for file in files]
+            )
             await delete_unpinned(connection, workspace, files)
             await blobs.erase_unclaimed(connection, held)
-            await site.index_changed(connection, workspace)
+            await handle.schedule_embedding(connection, workspace)
 
     async def _erase_executions(self, tenant: str) -> int:
         count = 0
         while True:
             async with self.database.transaction() as connection:
-                ids = await store.ids_of(connection, tenant, None, AT_ONCE)
+                ids = await store.list_execution_ids(connection, tenant, None, AT_ONCE)
                 rows = await store.lock(connection, ids)
                 ended = [row["id"] for row in rows if row["status"] in ENDED]
                 await store.erase(connection, ended)
@@ -148,7 +156,8 @@ class DeletionService:
         count = 0
         while True:
             async with self.database.transaction() as connection:
-                if not (some := await workspaces.lock_some(connection, tenant, AT_ONCE)):
+                some = await workspaces.lock_some(connection, tenant, AT_ONCE)
+                if not some:
                     break
                 for workspace in some:
                     await workspaces.erase(connection, workspace)
@@ -165,13 +174,15 @@ class DeletionService:
                 await self.executions.cancel(tenant, id)
 
 
-async def obstacles(connection: Connection, rows: Sequence[Row]) -> dict[str, Conflict]:
-    """Why each of these must stay, for those that must."""
+async def find_obstacles(
+    connection: Connection, rows: Sequence[ExecutionRow]
+) -> dict[str, Conflict]:
+    """Return why each of these must stay, for those that must."""
     ids = [row["id"] for row in rows]
     reasons = {
-        "pinned": (await store.pinned(connection, ids), "has pins. Delete them first"),
+        "pinned": (await store.find_pinned(connection, ids), "has pins. Delete them first"),
         "decision_open": (
-            await store.undecided(connection, ids),
+            await store.find_undecided(connection, ids),
             "has a write whose outcome is unknown. Answer its decision first",
         ),
         "not_ended": (
@@ -186,6 +197,6 @@ async def obstacles(connection: Connection, rows: Sequence[Row]) -> dict[str, Co
     }
 
 
-async def _require_free(connection: Connection, rows: Sequence[Row]) -> None:
-    for obstacle in (await obstacles(connection, rows)).values():
+async def _require_deletable(connection: Connection, rows: Sequence[ExecutionRow]) -> None:
+    for obstacle in (await find_obstacles(connection, rows)).values():
         raise obstacle

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import cache
+from typing import TypedDict, cast
 
 from sqlalchemy import Table
 
@@ -12,7 +13,8 @@ from perdure.db.database import Connection
 from perdure.db.tables import load_schema
 from perdure.engine.queue import jobs
 from perdure.engine.store import sessions
-from perdure.engine.store.executions import COLUMNS, Row
+from perdure.engine.store.executions import COLUMNS
+from perdure.engine.store.rows import ExecutionRow
 from perdure.features.deletion.tables import OF_WORK
 from perdure.features.workspaces import tables as workspace_tables
 
@@ -21,27 +23,45 @@ _OF_WORKSPACES = {each.name for each in vars(workspace_tables).values() if isins
 """A workspace's job empties these, because it must reach the vector store too."""
 
 
+class ExecutionAgeRow(TypedDict):
+    """An execution, and whether it ended before a cutoff. That is None if it has not ended."""
+
+    id: str
+    last_event_id: int
+    is_past: bool | None
+
+
+class SessionAgeRow(TypedDict):
+    """A session, and whether it has begun no turn since a cutoff."""
+
+    tenant: str
+    name: str
+    is_past: bool
+
+
 @cache
-def tables_with(column: str) -> list[str]:
+def list_tables_with(column: str) -> list[str]:
     known = load_schema().tables
     return [name for name in known if column in known[name].c and name not in _OF_WORKSPACES]
 
 
-async def lock(connection: Connection, ids: Sequence[str], *, wait: bool = True) -> list[Row]:
+async def lock(
+    connection: Connection, ids: Sequence[str], *, wait: bool = True
+) -> list[ExecutionRow]:
     sql = f"""SELECT {COLUMNS} FROM executions WHERE id = ANY($1::text[])
               ORDER BY id FOR UPDATE {"" if wait else "SKIP LOCKED"}"""
-    return list(map(dict, await connection.fetch(sql, ids)))
+    return [cast(ExecutionRow, dict(row)) for row in await connection.fetch(sql, ids)]
 
 
-async def undecided(connection: Connection, ids: Sequence[str]) -> set[str]:
-    """Those with an inbox item that is still open. After an ending, it is an unknown outcome."""
+async def find_undecided(connection: Connection, ids: Sequence[str]) -> set[str]:
+    """Return those with an open inbox item. After an ending, that is an unknown outcome."""
     sql = """SELECT execution_id FROM inbox
              WHERE execution_id = ANY($1::text[]) AND status || '' = 'pending'"""
     return {row[0] for row in await connection.fetch(sql, ids)}
 
 
-async def pinned(connection: Connection, ids: Sequence[str]) -> set[str]:
-    """Those that are pinned, or that have a pinned call or a pin in their private workspace."""
+async def find_pinned(connection: Connection, ids: Sequence[str]) -> set[str]:
+    """Return those that are pinned, or have a pinned call or a pin in their private workspace."""
     rows = await connection.fetch(
         """WITH calls AS MATERIALIZED (
                SELECT tenant, pin FROM pins
@@ -57,12 +77,12 @@ async def pinned(connection: Connection, ids: Sequence[str]) -> set[str]:
 
 
 async def erase(connection: Connection, ids: Sequence[str], sparing: Sequence[str] = ()) -> None:
-    """Under their locks, once they have ended. `sparing` names tables."""
+    """Delete the rows of locked executions that have ended. `sparing` names tables to leave."""
     await jobs.cancel_all_timers(connection, ids)
     await _unlink(connection, ids)
     if "turns" not in sparing:
         await sessions.forget_summaries(connection, ids)
-    for table in tables_with("execution_id"):
+    for table in list_tables_with("execution_id"):
         if table not in sparing:
             sql = f"DELETE FROM {table} WHERE execution_id = ANY($1::text[])"
             await connection.execute(sql, ids)
@@ -70,7 +90,10 @@ async def erase(connection: Connection, ids: Sequence[str], sparing: Sequence[st
 
 
 async def _unlink(connection: Connection, ids: Sequence[str]) -> None:
-    """A fork's kept calls have its original's ids, so a link must name the execution too."""
+    """Delete the links to executions and their calls.
+
+    A fork's kept calls have its original's ids, so a link must name the execution too.
+    """
     source = OF_WORK.format("source")
     target = OF_WORK.format("target")
     await connection.execute(
@@ -88,11 +111,15 @@ async def _unlink(connection: Connection, ids: Sequence[str]) -> None:
     )
 
 
-async def extractions_of(connection: Connection, execution: Row) -> list[str]:
-    """Of memories. Each holds the question and the answer, and was made as its turn ended."""
+async def find_memory_extractions(connection: Connection, execution: ExecutionRow) -> list[str]:
+    """Return the executions that extract memories from this one.
+
+    Each holds the question and the answer, and was made as its turn ended.
+    """
     if not (execution["session"] or execution["workspace"]) or execution["status"] != "completed":
         return []
     ended = execution["ended_at"]
+    assert ended
     leeway = timedelta(minutes=10)
     rows = await connection.fetch(
         """SELECT id FROM executions WHERE tenant = $1 AND id > $2 AND id < $3 AND metadata = $4
@@ -106,31 +133,40 @@ async def extractions_of(connection: Connection, execution: Row) -> list[str]:
     return [row[0] for row in rows]
 
 
-async def ids_of(connection: Connection, tenant: str, session: str | None, limit: int) -> list[str]:
-    """Newest first, so that cancelling one gives no later turn its job."""
+async def list_execution_ids(
+    connection: Connection, tenant: str, session: str | None, limit: int
+) -> list[str]:
+    """List ids newest first, so that cancelling one gives no later turn its job."""
     only = "AND session = $3" if session else "AND $3::text IS NULL"
     sql = f"SELECT id FROM executions WHERE tenant = $1 {only} ORDER BY id DESC LIMIT $2"
     return [row[0] for row in await connection.fetch(sql, tenant, limit, session)]
 
 
-async def older(connection: Connection, cutoff: datetime, after: str, limit: int) -> list[Row]:
-    """The next that began before the cutoff, and whether each also ended before it."""
+async def scan_old_executions(
+    connection: Connection, cutoff: datetime, after: str, limit: int
+) -> list[ExecutionAgeRow]:
+    """Return the next that began before the cutoff, and whether each also ended before it."""
     sql = """SELECT id, last_event_id, ended_at < $1 AS is_past FROM executions
              WHERE id > $2 AND id < $3 ORDER BY id LIMIT $4"""
-    return list(map(dict, await connection.fetch(sql, cutoff, after, id_at("ex", cutoff), limit)))
+    rows = await connection.fetch(sql, cutoff, after, id_at("ex", cutoff), limit)
+    return [cast(ExecutionAgeRow, dict(row)) for row in rows]
 
 
-async def idle_sessions(
+async def scan_sessions(
     connection: Connection, cutoff: datetime, after: tuple[str, str], limit: int
-) -> list[Row]:
-    """The next sessions, and whether each has begun no turn since the cutoff."""
+) -> list[SessionAgeRow]:
+    """Return the next sessions, and whether each has begun no turn since the cutoff."""
     sql = """SELECT tenant, name, updated_at < $1 AS is_past FROM sessions
              WHERE (tenant, name) > ($2, $3) ORDER BY tenant, name LIMIT $4"""
-    return list(map(dict, await connection.fetch(sql, cutoff, *after, limit)))
+    rows = await connection.fetch(sql, cutoff, *after, limit)
+    return [cast(SessionAgeRow, dict(row)) for row in rows]
 
 
 async def prune_audit(connection: Connection, cutoff: datetime) -> bool:
-    """Whether there may be more. It skips from tenant to tenant along the primary key."""
+    """Delete some old entries, and tell whether there may be more.
+
+    It skips from tenant to tenant along the primary key.
+    """
     status = await connection.execute(
         f"""WITH RECURSIVE tenants AS (
                 SELECT min(tenant) AS name FROM audit_log
@@ -146,21 +182,21 @@ async def prune_audit(connection: Connection, cutoff: datetime) -> bool:
 
 
 async def prune_late_results(connection: Connection) -> None:
-    """A fenced worker may attach one after its execution was deleted."""
+    """Delete the results that fenced workers attached after their executions were deleted."""
     await connection.execute(
         """DELETE FROM late_results l
            WHERE NOT EXISTS (SELECT FROM executions WHERE id = l.execution_id OFFSET 0)"""
     )
 
 
-async def shut_out(connection: Connection, tenant: str) -> bool:
-    """Nothing new starts in its name. Whether it had keys."""
+async def delete_keys_and_schedules(connection: Connection, tenant: str) -> bool:
+    """Let nothing new start in a tenant's name, and tell whether it had keys."""
     await connection.execute("DELETE FROM schedules WHERE tenant = $1", tenant)
     return await connection.execute("DELETE FROM api_keys WHERE tenant = $1", tenant) != "DELETE 0"
 
 
-async def erase_some_of(connection: Connection, tenant: str, table: str) -> int:
-    """Gives how many rows it deleted."""
+async def erase_batch(connection: Connection, tenant: str, table: str) -> int:
+    """Delete some of a tenant's rows from a table, and return how many."""
     status = await connection.execute(
         f"""DELETE FROM {table} WHERE ctid = ANY(ARRAY(
                 SELECT ctid FROM {table} WHERE tenant = $1 LIMIT {ROWS_AT_ONCE}))""",

@@ -29,7 +29,7 @@ ALWAYS_SETTABLE = frozenset(
 
 def require_listed(bounds: Bounds, request: ExecutionRequest) -> None:
     """Refuse an agent or a flow that the key does not list."""
-    if not bounds.apply:
+    if not bounds.limits_starts:
         return
     if request.agent is not None:
         is_listed = request.agent.partition("@")[0] in (bounds.agents or ())
@@ -42,7 +42,9 @@ def require_listed(bounds: Bounds, request: ExecutionRequest) -> None:
         raise _out_of_bounds(f"This key may start only these agents and flows: {names}.")
 
 
-def require_own_places(bounds: Bounds, request: ExecutionRequest, work: ExecutionSpec) -> None:
+def require_own_session_and_workspace(
+    bounds: Bounds, request: ExecutionRequest, execution_spec: ExecutionSpec
+) -> None:
     """Refuse a session or a workspace outside the key's prefixes.
 
     An agent may bring any of its own, as long as the key cannot choose what is read there.
@@ -52,7 +54,7 @@ def require_own_places(bounds: Bounds, request: ExecutionRequest, work: Executio
     chooses_files = any(attachment.path for attachment in request.attachments)
     sets_task = request.goal or request.success_criteria or request.deliverables
     if chooses_files or sets_task or request.retrieve or request.flow or request.dag:
-        bounds.require("workspaces", work.workspace)
+        bounds.require("workspaces", execution_spec.workspace)
 
 
 def require_settable(fields: Collection[str], overridable: Collection[str]) -> None:
@@ -63,13 +65,13 @@ def require_settable(fields: Collection[str], overridable: Collection[str]) -> N
         )
 
 
-def require_within_agent(asked: AgentSpec | AgentCall, agent: AgentDefinition) -> None:
+def require_within_agent(override: AgentSpec | AgentCall, agent: AgentDefinition) -> None:
     """Refuse a request or a step that changes more of a stored agent than it may."""
-    require_settable(asked.model_fields_set - {"agent"}, agent.overridable)
+    require_settable(override.model_fields_set - {"agent"}, agent.overridable)
     is_fixed = agent.skills_mode == "required" and "skills" not in agent.overridable
-    if is_fixed and "skills" in asked.model_fields_set:
+    if is_fixed and "skills" in override.model_fields_set:
         for name in agent.skills:
-            if name not in asked.skills:
+            if name not in override.skills:
                 raise _out_of_bounds(f"This key may not drop the required skill {name!r}.")
 
 
@@ -99,20 +101,20 @@ def require_own_flow_within(
 
 
 def _require_plain_step_within(
-    call: AgentCall, work: ExecutionSpec, overridable: list[str]
+    call: AgentCall, execution_spec: ExecutionSpec, overridable: list[str]
 ) -> None:
     """Refuse a step that picks its own model, options or skills. It may write its own prompt."""
     differs = {
-        "model": call.model not in (None, work.model_for("executor")),
-        "options": work.options | call.options != work.options,
-        "compaction": call.compaction not in (None, work.compaction),
+        "model": call.model not in (None, execution_spec.model_for("executor")),
+        "options": execution_spec.options | call.options != execution_spec.options,
+        "compaction": call.compaction not in (None, execution_spec.compaction),
     }
     require_settable([name for name in differs if differs[name]], overridable)
-    most_turns = work.limits.max_turns
+    most_turns = execution_spec.limits.max_turns
     if call.limits and call.limits.max_turns > most_turns and "limits" not in overridable:
         raise _out_of_bounds(f"This key may not raise max_turns above {most_turns}.")
     for name in call.skills:
-        if name not in work.skills:
+        if name not in execution_spec.skills:
             raise _out_of_bounds(f"This key may not use the skill {name!r}.")
 
 

@@ -1,4 +1,4 @@
-"""Whether what an agent names is on offer."""
+"""Checking that the tenant has every model, action and validator that an agent names."""
 
 import asyncio
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -18,59 +18,68 @@ from perdure.runtime.skills.skill import PinnedSkill
 LISTING_SECONDS = 5
 
 
-def check_agent(spec: AgentSpec, offer: TenantConfig) -> None:
-    """Raise Invalid for whatever it names that is not on offer."""
-    require_known("actions", "action", spec.actions, offer.actions)
+def check_agent(spec: AgentSpec, tenant_config: TenantConfig) -> None:
+    """Raise Invalid for whatever the agent names that the tenant does not have."""
+    require_known("actions", "action", spec.actions, tenant_config.actions)
     if spec.output:
         named = [rule for rule in spec.output.validators if isinstance(rule, str)]
-        require_known("output.validators", "validator", named, offer.validators)
+        require_known("output.validators", "validator", named, tenant_config.validators)
     for index, attachment in enumerate(spec.attachments):
         if attachment.is_remote:
             try:
-                offer.egress.check(attachment.url or "")
+                tenant_config.egress.check(attachment.url or "")
             except EgressDenied as denied:
                 raise Invalid(f"attachments[{index}]: {denied}", code="egress_denied") from None
     aliases = {f"stage_models.{stage}": alias for stage, alias in spec.stage_models.items()}
-    if (alias := spec.model if spec.model is not None else offer.default_model) is not None:
+    alias = spec.model if spec.model is not None else tenant_config.default_model
+    if alias is not None:
         aliases["model"] = alias
     if spec.compaction and spec.compaction.model is not None:
         aliases["compaction.model"] = spec.compaction.model
-    for place, alias in aliases.items():
-        require_known(place, "model", [alias], offer.profiles)
-        _check_price(spec, alias, offer)
+    for location, alias in aliases.items():
+        require_known(location, "model", [alias], tenant_config.profiles)
+        _check_price(spec, alias, tenant_config)
     if alias := aliases.get("stage_models.executor") or aliases.get("model"):
-        _check_options(spec, alias, offer)
+        _check_options(spec, alias, tenant_config)
 
 
-def check_task(work: ExecutionSpec, offer: TenantConfig) -> None:
-    """Of a whole request: a stored agent may leave the goal to its callers."""
-    if work.goal:
-        require_known("effort", "effort", [work.effort], offer.efforts)
-    elif work.success_criteria or work.deliverables or work.strategy in ("flat", "taskboard"):
+def check_task(execution_spec: ExecutionSpec, tenant_config: TenantConfig) -> None:
+    """Check a whole request's goal and effort. A stored agent may leave the goal to its callers."""
+    if execution_spec.goal:
+        require_known("effort", "effort", [execution_spec.effort], tenant_config.efforts)
+    elif (
+        execution_spec.success_criteria
+        or execution_spec.deliverables
+        or execution_spec.strategy in ("flat", "taskboard")
+    ):
         raise Invalid("goal: criteria, deliverables, flat and taskboard all need one.")
 
 
-def check_memory(work: ExecutionSpec, offer: TenantConfig) -> None:
-    if work.memory is None:
+def check_memory(execution_spec: ExecutionSpec, tenant_config: TenantConfig) -> None:
+    if execution_spec.memory is None:
         return
-    needed = "session" if work.memory.scope == "session" else "workspace"
-    if getattr(work, needed) is None:
-        raise Invalid(f"memory: with the scope {work.memory.scope!r}, name a {needed}.")
-    if (alias := work.memory.model or work.model_for("executor")) is None:
+    needed = "session" if execution_spec.memory.scope == "session" else "workspace"
+    if getattr(execution_spec, needed) is None:
+        raise Invalid(f"memory: with the scope {execution_spec.memory.scope!r}, name a {needed}.")
+    alias = execution_spec.memory.model or execution_spec.model_for("executor")
+    if alias is None:
         raise Invalid(
             "memory.model: name one, since there is no default_model.", code="unknown_model"
         )
-    require_known("memory.model", "model", [alias], offer.profiles)
-    _check_price(work, alias, offer)
+    require_known("memory.model", "model", [alias], tenant_config.profiles)
+    _check_price(execution_spec, alias, tenant_config)
 
 
 def check_skills(
-    pins: Sequence[PinnedSkill], actions: Collection[str], offer: TenantConfig
+    pins: Sequence[PinnedSkill], actions: Collection[str], tenant_config: TenantConfig
 ) -> None:
-    """A skill is given no action that its agent lacks, except one that runs the model's code."""
+    """Check that the agent has the actions that its skills need.
+
+    A skill is given no action that its agent lacks, except one that runs the model's code.
+    """
     if pins and READ_SKILL in actions:
         raise Invalid(f"actions: with skills, the name {READ_SKILL} is taken.")
-    can_compute = "compute" in offer.actions or "python" in offer.actions
+    can_compute = "compute" in tenant_config.actions or "python" in tenant_config.actions
     for index, pin in enumerate(pins):
         if any(other.name == pin.name for other in pins[:index]):
             raise Invalid(f"skills: {pin.name!r} is named twice.")
@@ -81,34 +90,39 @@ def check_skills(
                 raise Invalid(message, code="missing_capability")
 
 
-async def check_tools(tenant: str, actions: Mapping[str, ActionSpec], offer: TenantConfig) -> None:
-    """If a server does not answer in time, the request is accepted, and its worker will check."""
+async def check_tools(
+    tenant: str, actions: Mapping[str, ActionSpec], tenant_config: TenantConfig
+) -> None:
+    """Check that the MCP servers have the tools named.
+
+    If a server does not answer in time, the request is accepted, and its worker will check.
+    """
     names = [n for n, spec in actions.items() if spec.kind == "mcp" and not n.endswith(EVERY)]
     for prefix in dict.fromkeys(map(server_of, names)):
-        server = offer.actions.servers[prefix]
+        server = tenant_config.actions.servers[prefix]
         wanted = [n for n in names if server_of(n) == prefix]
         if not server.seen_tools.issuperset(wanted):
             with suppress(ResourceUnavailable, TimeoutError):
                 connection = await asyncio.wait_for(
-                    offer.pool.shared(server, tenant), LISTING_SECONDS
+                    tenant_config.pool.shared(server, tenant), LISTING_SECONDS
                 )
                 require_known("actions", "action", wanted, server.specs(connection))
 
 
-def _check_options(spec: AgentSpec, alias: str, offer: TenantConfig) -> None:
+def _check_options(spec: AgentSpec, alias: str, tenant_config: TenantConfig) -> None:
     for option in spec.options:
-        if not offer.profiles[alias].allows(option):
+        if not tenant_config.profiles[alias].allows(option):
             raise Invalid(f"options.{option}: it is not among the allowed_options of {alias!r}.")
 
 
-def _check_price(spec: AgentSpec, alias: str, offer: TenantConfig) -> None:
-    for model in offer.models(alias) if spec.limits.max_cost_usd else ():
+def _check_price(spec: AgentSpec, alias: str, tenant_config: TenantConfig) -> None:
+    for model in tenant_config.models(alias) if spec.limits.max_cost_usd else ():
         if model.cost(Usage()) is None:
             message = f"limits.max_cost_usd: the model {model.alias!r} has no known price."
             raise Invalid(message, code="unpriced_model")
 
 
-def require_known(place: str, what: str, names: Iterable[str], known: Collection[str]) -> None:
+def require_known(location: str, what: str, names: Iterable[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:
-            raise Invalid(f"{place}: {unknown(what, name, known)}", code=f"unknown_{what}")
+            raise Invalid(f"{location}: {unknown(what, name, known)}", code=f"unknown_{what}")

@@ -2,8 +2,8 @@
 
 from perdure.core.ids import new_id
 from perdure.core.records import Outcome, Usage
-from perdure.engine.store.executions import Row
 from perdure.engine.store.intake import NewExecution
+from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import Caller
 from perdure.features.executions.launch import ExecutionDraft, build_execution
 from perdure.runtime.agent import history
@@ -13,20 +13,24 @@ from perdure.runtime.plan import Plan
 from perdure.runtime.request import ExecutionSpec
 
 
-def extraction_after(
-    row: Row, work: ExecutionSpec, outcome: Outcome, spent: Usage
+def build_memory_extraction(
+    row: ExecutionRow, execution_spec: ExecutionSpec, outcome: Outcome, spent: Usage
 ) -> NewExecution | None:
-    if work.memory is None or outcome.error or (limits := _left(work.limits, spent)) is None:
+    """Build the execution that extracts memories, if the request asks and has budget left."""
+    if execution_spec.memory is None or outcome.error:
+        return None
+    limits = _subtract_spent(execution_spec.limits, spent)
+    if limits is None:
         return None
     exchange = RememberedTurn(
         execution_id=row["id"],
-        session=work.session if work.memory.scope == "session" else None,
-        question=history.question_of(work)[:MAX_SAID_CHARS],
+        session=execution_spec.session if execution_spec.memory.scope == "session" else None,
+        question=history.question_of(execution_spec)[:MAX_SAID_CHARS],
         answer=history.answer_of("completed", outcome)[:MAX_SAID_CHARS],
     )
     request = ExecutionSpec(
-        model=work.memory.model or work.model_for("executor"),
-        workspace=work.workspace,
+        model=execution_spec.memory.model or execution_spec.model_for("executor"),
+        workspace=execution_spec.workspace,
         limits=limits,
         metadata={"memory_of": row["id"]},
     )
@@ -35,8 +39,11 @@ def extraction_after(
     return build_execution(caller, new_id("ex"), ExecutionDraft(plan))
 
 
-def _left(limits: Limits, spent: Usage) -> Limits | None:
-    """Spending limits are hard, so they hold for the two together. None if one is used up."""
+def _subtract_spent(limits: Limits, spent: Usage) -> Limits | None:
+    """Return the limits that are left, or None if one is used up.
+
+    Spending limits are hard, so they hold for the two executions together.
+    """
     used = {
         "max_model_requests": spent.model_requests,
         "max_tokens": spent.tokens,

@@ -36,7 +36,7 @@ class Idempotency(NamedTuple):
     request_hash: bytes
 
     @classmethod
-    def of(cls, key: str | None, describe: Callable[[], Json]) -> "Idempotency | None":
+    def from_key(cls, key: str | None, describe: Callable[[], Json]) -> "Idempotency | None":
         return cls(key, hash_request(describe())) if key else None
 
 
@@ -57,6 +57,8 @@ class ExecutionDraft:
 
 
 class Launcher:
+    """The step from a draft to a stored, queued execution."""
+
     def __init__(self, database: Database, bus: Bus, tenants: TenantService) -> None:
         self.intake = Intake(database)
         self._database = database
@@ -75,7 +77,7 @@ class Launcher:
             if idempotency and (earlier := await self._find_earlier(caller, idempotency)):
                 return earlier
             draft = await make_draft()
-            await self._tenants.let_in(caller.tenant)
+            await self._tenants.admit(caller.tenant)
             new = build_execution(caller, id, draft, idempotency)
             if await self._store(new, draft):  # or else a request alongside used the key first
                 self._bus.feeds.push(id, [new.first_event])
@@ -139,7 +141,7 @@ def build_execution(
         **vars(draft.origin),
     )
     find_program(plan).initialize(execution, draft.seed or Seed())
-    [queued] = event_log.number(id, 0, [ExecutionQueued(warnings=execution.warnings)])
+    [queued] = event_log.encode_numbered(id, 0, [ExecutionQueued(warnings=execution.warnings)])
     webhook = draft.webhook
     if plan.request.webhook:  # a plan is exported, and a URL may hold a credential
         webhook = codec.dumps(plan.request.webhook)
@@ -157,7 +159,7 @@ def hash_request(body: Json) -> bytes:
 
 async def _store_seed(connection: Connection, new: NewExecution, seed: Seed) -> None:
     id = new.execution.id
-    await executions.inherit(connection, id, seed.usage)
+    await executions.mark_seeded(connection, id, seed.usage)
     entries = [(entry.name, entry.kind, codec.dumps(entry.value)) for entry in seed.entries]
     await steps.insert(connection, new.tenant, id, entries)
     if seed.snapshot and seed.snapshot.version:

@@ -31,35 +31,41 @@ MAX_STEPS_ON_LOOP = 50
 
 
 @contextmanager
-def located(place: str, separator: str = ".") -> Iterator[None]:
+def locate_errors(location: str, separator: str = ".") -> Iterator[None]:
+    """Prefix an Invalid that is raised within with where it was found."""
     try:
         yield
     except Invalid as error:
         raise Invalid(
-            f"{place}{separator}{error}" if place else str(error), code=error.code
+            f"{location}{separator}{error}" if location else str(error), code=error.code
         ) from None
 
 
 class Pinning:
+    """One walk through a flow or a DAG, which collects and checks what it names."""
+
     def __init__(
         self,
         tenant: str,
-        offer: TenantConfig,
+        tenant_config: TenantConfig,
         agents: DefinitionService,
         flows: DefinitionService,
         skills: SkillService,
-        work: ExecutionSpec,
+        execution_spec: ExecutionSpec,
         is_configured: bool = False,
     ) -> None:
-        """With `is_configured`, a step that cannot run is a warning, so that the server starts."""
+        """Prepare the walk.
+
+        With `is_configured`, a step that cannot run is a warning, so that the server starts.
+        """
         self._is_configured = is_configured
         self._tenant = tenant
-        self._offer = offer
-        self._work = work
+        self._tenant_config = tenant_config
+        self._execution_spec = execution_spec
         self._stored_agents = agents
         self._stored_flows = flows
         self._stored_skills = skills
-        self.skills = dict[str, PinnedSkill]()
+        self.skills: dict[str, PinnedSkill] = {}
         self._actions: dict[str, ActionSpec] = {}
         self._handlers: dict[str, ActionSpec] = {}
         self._agents: dict[str, AgentSpec] = {}
@@ -75,34 +81,39 @@ class Pinning:
         self.revisions: dict[str, tuple[str, int | None]] = {}
         """By reference, each stored flow's name and revision."""
         self.warnings: list[str] = []
-        self._places: list[str] = []
+        self._locations: list[str] = []
 
     def warn(self, found: Iterable[str]) -> None:
-        """Keep the first warnings, each with the place that is being checked."""
-        place = "".join(self._places)
-        self.warnings += [place + each for each in islice(found, MAX_WARNINGS - len(self.warnings))]
+        """Keep the first warnings, each with the location that is being checked."""
+        location = "".join(self._locations)
+        self.warnings += [
+            location + each for each in islice(found, MAX_WARNINGS - len(self.warnings))
+        ]
 
     async def _warn_of_names(self, found: Iterator[str]) -> None:
-        """Finding them compiles every expression, so a large flow's are found off the loop."""
+        """Keep warnings.
+
+        Finding them compiles every expression, so a large flow's are found off the event loop.
+        """
         if self._count > MAX_STEPS_ON_LOOP:
             await in_thread(lambda: self.warn(found))
         else:
             self.warn(found)
 
     @contextmanager
-    def _at(self, place: str, separator: str = ".") -> Iterator[None]:
-        """Give the errors and the warnings within it their place."""
-        self._places.append(place + separator)
-        with located(place, separator):
+    def _locate(self, location: str, separator: str = ".") -> Iterator[None]:
+        """Give the errors and the warnings within it their location."""
+        self._locations.append(location + separator)
+        with locate_errors(location, separator):
             yield
-        self._places.pop()
+        self._locations.pop()
 
-    async def plan(self) -> Plan:
-        """Raises Invalid, with the place."""
+    async def build_plan(self) -> Plan:
+        """Check everything, and return the plan. Raises Invalid, with the location."""
         self._is_for_execution = True
         await self.check()
         return Plan(
-            request=self._work,
+            request=self._execution_spec,
             actions=self._actions,
             flows=self._flows,
             agents=self._agents,
@@ -111,141 +122,148 @@ class Pinning:
         )
 
     async def check(self) -> None:
-        work = self._work
-        await self.pin_skills(work, work.actions)
-        if work.dag:
-            with self._at("dag"):
-                self._dag(work.dag, work.actions)
-                await self._steps(work.dag.tasks, "tasks")
-                await self._warn_of_names(undefined_in_dag(work.dag))
+        execution_spec = self._execution_spec
+        await self.pin_skills(execution_spec, execution_spec.actions)
+        if execution_spec.dag:
+            with self._locate("dag"):
+                self._pin_dag(execution_spec.dag, execution_spec.actions)
+                await self._pin_steps(execution_spec.dag.tasks, "tasks")
+                await self._warn_of_names(undefined_in_dag(execution_spec.dag))
         else:
-            await self._subflow(work.flow or "")
-        await self._check_the_rest()
+            await self._pin_subflow(execution_spec.flow or "")
+        await self._check_stored_flows()
 
     async def check_named(self, name: str, flow: Flow) -> None:
         self._flows[name] = flow
-        await self._flow(flow)
-        await self._check_the_rest()
+        await self._pin_flow(flow)
+        await self._check_stored_flows()
 
     async def pin_skills(self, spec: AgentSpec, actions: list[str]) -> None:
         new = [reference for reference in spec.skills if reference not in self.skills]
         self.skills |= await self._stored_skills.pin(self._tenant, new)
-        check_skills([self.skills[reference] for reference in spec.skills], actions, self._offer)
+        check_skills(
+            [self.skills[reference] for reference in spec.skills], actions, self._tenant_config
+        )
 
-    async def _check_the_rest(self) -> None:
+    async def _check_stored_flows(self) -> None:
         self._is_inline = False
         while self._unchecked:
             reference, flow = self._unchecked.pop()
-            with self._at(f"In the flow {reference!r}", ", "):
-                await self._flow(flow)
+            with self._locate(f"In the flow {reference!r}", ", "):
+                await self._pin_flow(flow)
 
-    async def _subflow(self, flow: str | Flow) -> None:
+    async def _pin_subflow(self, flow: str | Flow) -> None:
         if isinstance(flow, Flow):
-            with self._at("flow"):
-                await self._flow(flow)
+            with self._locate("flow"):
+                await self._pin_flow(flow)
         elif flow not in self._flows:
-            with located("flow", ": "):
+            with locate_errors("flow", ": "):
                 stored = await self._stored_flows.resolve(self._tenant, flow)
             self._flows[flow] = Flow.model_validate(stored.definition)
             self.revisions[flow] = stored.name, stored.revision
             self._unchecked.append((flow, self._flows[flow]))
 
-    async def _flow(self, flow: Flow) -> None:
+    async def _pin_flow(self, flow: Flow) -> None:
         found: list[Step] = []
         for index, trigger in enumerate(flow.triggers):
-            found += await self._steps(trigger.steps, f"triggers[{index}].steps")
+            found += await self._pin_steps(trigger.steps, f"triggers[{index}].steps")
         for index, trigger in enumerate(flow.triggers):
             if isinstance(trigger.when, Listening) and trigger.when.field:
-                with located(f"triggers[{index}].when.field", ": "):
-                    self._field(trigger.when, found)
+                with locate_errors(f"triggers[{index}].when.field", ": "):
+                    self._check_field(trigger.when, found)
         if self._is_inline:  # a stored flow had these warnings when it was stored
             await self._warn_of_names(undefined_in_flow(flow))
 
-    async def _steps(self, block: list[Step], place: str) -> list[Step]:
-        found = list(walk(block, place))
+    async def _pin_steps(self, block: list[Step], location: str) -> list[Step]:
+        found = list(walk(block, location))
         self._count += len(found)
         if self._count > MAX_DEFINED_STEPS:
-            raise Invalid(f"{place}: with its sub-flows it has over {MAX_DEFINED_STEPS} steps.")
+            raise Invalid(f"{location}: with its sub-flows it has over {MAX_DEFINED_STEPS} steps.")
         for here, step in found:
-            with self._at(here):
-                await self._step(step)
+            with self._locate(here):
+                await self._pin_step(step)
         return [step for _, step in found]
 
-    async def _step(self, step: Step) -> None:
+    async def _pin_step(self, step: Step) -> None:
         match step:
             case steps.ActionStep():
                 if step.action.endswith("*"):
                     raise Invalid("action: name one tool.", code="unknown_action")
                 self._grant("action", [step.action])
             case steps.CallStep():
-                require_known("call", "handler", [step.call], self._offer.handlers)
-                self._handlers[step.call] = self._offer.handlers[step.call].spec
+                require_known("call", "handler", [step.call], self._tenant_config.handlers)
+                self._handlers[step.call] = self._tenant_config.handlers[step.call].spec
             case steps.AgentStep():
-                await self._agent(step.agent)
+                await self._pin_agent(step.agent)
             case steps.FlowStep():
-                await self._subflow(step.flow)
+                await self._pin_subflow(step.flow)
             case steps.DagStep():
-                with located("dag"):
-                    self._dag(step.dag, [])
+                with locate_errors("dag"):
+                    self._pin_dag(step.dag, [])
 
-    def _dag(self, dag: Dag, default_actions: list[str]) -> None:
+    def _pin_dag(self, dag: Dag, default_actions: list[str]) -> None:
         if dag.plan:
             self._grant("actions", default_actions if dag.actions is None else dag.actions)
-            self._require_model(self._work)
+            self._require_model(self._execution_spec)
 
-    async def _agent(self, call: AgentCall) -> None:
+    async def _pin_agent(self, call: AgentCall) -> None:
         if call.agent and call.agent not in self._agents:
-            with located("agent", ": "):
+            with locate_errors("agent", ": "):
                 stored = await self._stored_agents.resolve(self._tenant, call.agent)
                 agent = AgentDefinition.model_validate(stored.definition)
                 if agent.flow or agent.dag:
                     raise Invalid(f"{call.agent!r} runs a flow or a DAG. Use a step of that kind.")
             self.agent_definitions[call.agent] = agent
-            said = agent.model_fields_set & AgentSpec.model_fields.keys()
-            self._agents[call.agent] = AgentSpec(**{name: getattr(agent, name) for name in said})
-        with located("agent"):
-            spec = agent_spec(self._work, self._agents, call, {})
-            check_agent(spec.model_copy(update={"limits": self._work.limits}), self._offer)
+            given = agent.model_fields_set & AgentSpec.model_fields.keys()
+            self._agents[call.agent] = AgentSpec(**{name: getattr(agent, name) for name in given})
+        with locate_errors("agent"):
+            spec = agent_spec(self._execution_spec, self._agents, call, {})
+            check_agent(
+                spec.model_copy(update={"limits": self._execution_spec.limits}), self._tenant_config
+            )
             self._grant("actions", spec.actions)
             self._require_model(spec)
             await self.pin_skills(spec, spec.actions)
         if call.agent:
-            with self._at(f"agent: {call.agent!r}", ": "):
+            with self._locate(f"agent: {call.agent!r}", ": "):
                 self._check_stored_agent(self.agent_definitions[call.agent], call, spec)
         if self._is_inline:
             self.inline_calls.append(call)
 
     def _check_stored_agent(self, agent: AgentDefinition, call: AgentCall, spec: AgentSpec) -> None:
         """Refuse what the step cannot honour, and warn of what it merely ignores."""
-        uses_workspace = unused.may_use_workspace(call, spec, self._offer)
-        unsupported = list(unused.unsupported_in_step(agent))
-        unmatched = list(unused.unmatched_in_step(agent, self._work, uses_workspace))
+        uses_workspace = unused.may_use_workspace(call, spec, self._tenant_config)
+        unsupported = list(unused.find_unsupported_in_step(agent))
+        unmatched = list(unused.find_unmatched_in_step(agent, self._execution_spec, uses_workspace))
         # Until there is an execution, its request may yet bring what the agent needs.
         refused = unsupported + unmatched if self._is_for_execution else unsupported
         if refused and not self._is_configured:
             raise Invalid(refused[0], code="unsupported_in_step")
         self.warn([*unsupported, *unmatched])
-        self.warn(unused.unused_in_step(agent, self._work, uses_workspace))
+        self.warn(unused.find_unused_in_step(agent, self._execution_spec, uses_workspace))
 
     def _require_model(self, spec: AgentSpec) -> None:
         if self._is_for_execution and spec.model_for("executor") is None:
             raise Invalid("model: name one, since there is no default_model.", code="unknown_model")
 
-    def _grant(self, place: str, names: list[str]) -> None:
-        require_known(place, "action", names, self._offer.actions)
+    def _grant(self, location: str, names: list[str]) -> None:
+        require_known(location, "action", names, self._tenant_config.actions)
         for name in names:
-            if "actions" in self._work.model_fields_set and not is_among(name, self._work.actions):
-                message = f"{place}: {name!r} is not among the request's actions."
+            if "actions" in self._execution_spec.model_fields_set and not is_among(
+                name, self._execution_spec.actions
+            ):
+                message = f"{location}: {name!r} is not among the request's actions."
                 raise Invalid(message, code="action_not_listed")
-            self._actions[name] = self._offer.actions[name].spec
+            self._actions[name] = self._tenant_config.actions[name].spec
 
-    def _field(self, listening: Listening, found: list[Step]) -> None:
+    def _check_field(self, listening: Listening, found: list[Step]) -> None:
         id, path = listening.source()
         agents = [step for step in found if isinstance(step, steps.AgentStep) and step.id]
-        if not (sources := [step.agent for step in agents if step.id == id]):
+        sources = [step.agent for step in agents if step.id == id]
+        if not sources:
             raise Invalid(unknown("agent step", id, [step.id or "" for step in agents]))
         for call in sources:
-            output = agent_spec(self._work, self._agents, call, {}).output
+            output = agent_spec(self._execution_spec, self._agents, call, {}).output
             if not (
                 output
                 and output.is_data

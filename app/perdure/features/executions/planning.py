@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from perdure.config.schema import AgentConfig, FlowConfig
 from perdure.core.codec import Json
 from perdure.core.errors import Forbidden, Invalid
 from perdure.core.models import Count, Name, StrictModel, read_as
+from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import DEFAULT_TENANT, Caller
 from perdure.features.actions.service import ActionService
 from perdure.features.catalog.service import TenantConfig
@@ -21,8 +22,8 @@ from perdure.features.executions.checks import (
     check_tools,
     require_known,
 )
-from perdure.features.executions.pinning import Pinning, located
-from perdure.features.executions.unused import unused_in_request
+from perdure.features.executions.pinning import Pinning, locate_errors
+from perdure.features.executions.unused import find_unused_in_request
 from perdure.features.skills.service import SkillService
 from perdure.features.webhooks.service import WebhookService
 from perdure.runtime.agent import narrowing
@@ -45,8 +46,19 @@ class Origin(StrictModel):
     flow: Name | None = None
     flow_revision: Count | None = None
 
+    @classmethod
+    def from_row(cls, row: ExecutionRow) -> Self:
+        return cls(
+            agent=row["agent"],
+            agent_revision=row["agent_revision"],
+            flow=row["flow"],
+            flow_revision=row["flow_revision"],
+        )
+
 
 class Planned(NamedTuple):
+    """A plan, with where it came from and what its author should be warned of."""
+
     plan: Plan
     origin: Origin
     warnings: list[str]
@@ -54,6 +66,8 @@ class Planned(NamedTuple):
 
 @dataclass(frozen=True)
 class Planner:
+    """The checks and look-ups that turn a request into a plan."""
+
     actions: ActionService
     agents: DefinitionService
     flows: DefinitionService
@@ -61,25 +75,28 @@ class Planner:
     webhooks: WebhookService
 
     async def plan(self, caller: Caller, request: ExecutionRequest) -> Planned:
+        """Check a request, and pin all that it uses. Raises Invalid or Forbidden."""
         bounds.require_listed(caller.bounds, request)
         _require_admin_to_allow(caller, [request])
-        offer = await self.actions.offer(caller.tenant, needed=())
+        tenant_config = await self.actions.load_tenant_config(caller.tenant, needed=())
         try:
-            planned = await self._plan(caller, request, offer)
+            planned = await self._plan(caller, request, tenant_config)
         except Invalid as error:
             if error.code != "unknown_action":
                 raise
             # Only now are the tenant's own looked up, which most requests are spared.
-            planned = await self._plan(caller, request, await self.actions.offer(caller.tenant))
+            planned = await self._plan(
+                caller, request, await self.actions.load_tenant_config(caller.tenant)
+            )
         plan = planned.plan
         await self.skills.require_trusted(caller.tenant, plan.skills.values())
-        await check_tools(caller.tenant, plan.actions, offer)
+        await check_tools(caller.tenant, plan.actions, tenant_config)
         if plan.request.webhook:
             self.webhooks.check(plan.request.webhook)
         return planned
 
     async def _plan(
-        self, caller: Caller, request: ExecutionRequest, offer: TenantConfig
+        self, caller: Caller, request: ExecutionRequest, tenant_config: TenantConfig
     ) -> Planned:
         origin: dict[str, Json] = {}
         if request.agent is None:
@@ -90,41 +107,43 @@ class Planner:
             agent = AgentDefinition.model_validate(stored.definition)
             origin |= {"agent": stored.name, "agent_revision": stored.revision}
             fields = narrowing.combine(agent, request)
-            if caller.bounds.apply:
+            if caller.bounds.limits_starts:
                 bounds.require_within_agent(request, agent)
                 if request.flow or request.dag:  # overridable, but with no more than its actions
                     fields.setdefault("actions", [])
         if fields.get("model") is None:
-            fields["model"] = offer.default_model
-        work = read_as(ExecutionSpec, fields)
-        check_agent(work, offer)
-        check_memory(work, offer)
-        check_task(work, offer)
-        bounds.require_own_places(caller.bounds, request, work)
-        pinning = self._pinning(caller.tenant, offer, work)
-        pinning.warn(unused_in_request(request, work))
-        if work.flow is None and work.dag is None:
-            _require_a_question(work)
-            actions = {name: offer.actions[name].spec for name in work.all_actions}
-            plan = Plan(request=work, actions=actions)
-            if work.skills:
-                await pinning.pin_skills(work, work.all_actions)
+            fields["model"] = tenant_config.default_model
+        execution_spec = read_as(ExecutionSpec, fields)
+        check_agent(execution_spec, tenant_config)
+        check_memory(execution_spec, tenant_config)
+        check_task(execution_spec, tenant_config)
+        bounds.require_own_session_and_workspace(caller.bounds, request, execution_spec)
+        pinning = self._make_pinning(caller.tenant, tenant_config, execution_spec)
+        pinning.warn(find_unused_in_request(request, execution_spec))
+        if execution_spec.flow is None and execution_spec.dag is None:
+            _require_a_question(execution_spec)
+            actions = {
+                name: tenant_config.actions[name].spec for name in execution_spec.all_actions
+            }
+            plan = Plan(request=execution_spec, actions=actions)
+            if execution_spec.skills:
+                await pinning.pin_skills(execution_spec, execution_spec.all_actions)
                 plan.skills = pinning.skills
-            if work.goal:  # in full, so that a later release's defaults change nothing
-                plan.effort = Effort(**vars(offer.efforts[work.effort]))
+            if execution_spec.goal:  # in full, so that a later release's defaults change nothing
+                plan.effort = Effort(**vars(tenant_config.efforts[execution_spec.effort]))
             return Planned(plan, Origin(**origin), pinning.warnings)
-        plan = await pinning.plan()
+        plan = await pinning.build_plan()
         if request.flow or request.dag:
             _require_admin_to_allow(caller, pinning.inline_calls)
-        if caller.bounds.apply and request.agent and (request.flow or request.dag):
+        if caller.bounds.limits_starts and request.agent and (request.flow or request.dag):
             bounds.require_own_flow_within(
                 caller.bounds, agent, plan, pinning.inline_calls, pinning.agent_definitions
             )
-        if isinstance(work.flow, str):
-            name, revision = pinning.revisions[work.flow]
+        if isinstance(execution_spec.flow, str):
+            name, revision = pinning.revisions[execution_spec.flow]
             origin |= {"flow": name, "flow_revision": revision}
-            if caller.bounds.apply and request.agent is None:
-                overridable = plan.flows[work.flow].overridable
+            if caller.bounds.limits_starts and request.agent is None:
+                overridable = plan.flows[execution_spec.flow].overridable
                 bounds.require_settable(request.model_fields_set - {"flow"}, overridable)
                 if "limits" not in overridable:
                     narrowing.narrowed(Limits(), request.limits)
@@ -139,13 +158,14 @@ class Planner:
         is_configured: bool = False,
     ) -> list[str]:
         """Check an agent, and return its warnings. One from a file has no `author`."""
-        check_agent(agent, offer := await self.actions.offer(tenant))
-        require_known("effort", "effort", [agent.effort], offer.efforts)
+        tenant_config = await self.actions.load_tenant_config(tenant)
+        check_agent(agent, tenant_config)
+        require_known("effort", "effort", [agent.effort], tenant_config.efforts)
         if agent.memory and agent.memory.model:
-            require_known("memory.model", "model", [agent.memory.model], offer.profiles)
+            require_known("memory.model", "model", [agent.memory.model], tenant_config.profiles)
         if agent.webhook:
             self.webhooks.check(agent.webhook)
-        pinning = self._pinning(tenant, offer, agent, is_configured)
+        pinning = self._make_pinning(tenant, tenant_config, agent, is_configured)
         if agent.flow or agent.dag:
             await pinning.check()
         else:
@@ -163,8 +183,8 @@ class Planner:
         is_configured: bool = False,
     ) -> list[str]:
         """Check a flow, and return its warnings. It may name itself, though it is not stored."""
-        pinning = self._pinning(
-            tenant, await self.actions.offer(tenant), ExecutionSpec(), is_configured
+        pinning = self._make_pinning(
+            tenant, await self.actions.load_tenant_config(tenant), ExecutionSpec(), is_configured
         )
         await pinning.check_named(name, flow)
         _require_admin_to_allow(author, pinning.inline_calls)
@@ -175,32 +195,44 @@ class Planner:
     ) -> None:
         for name, agent in agents.items():
             for tenant in agent.tenants or [DEFAULT_TENANT]:
-                with located(f"agents.{name}"):
+                with locate_errors(f"agents.{name}"):
                     for warning in await self.check_agent(tenant, agent, is_configured=True):
                         logger.warning("agents.%s: %s", name, warning)
         for name, flow in flows.items():
             for tenant in flow.tenants or [DEFAULT_TENANT]:
-                with located(f"flows.{name}"):
+                with locate_errors(f"flows.{name}"):
                     for warning in await self.check_flow(tenant, name, flow, is_configured=True):
                         logger.warning("flows.%s: %s", name, warning)
 
-    def _pinning(
-        self, tenant: str, offer: TenantConfig, work: ExecutionSpec, is_configured: bool = False
+    def _make_pinning(
+        self,
+        tenant: str,
+        tenant_config: TenantConfig,
+        execution_spec: ExecutionSpec,
+        is_configured: bool = False,
     ) -> Pinning:
-        return Pinning(tenant, offer, self.agents, self.flows, self.skills, work, is_configured)
+        return Pinning(
+            tenant,
+            tenant_config,
+            self.agents,
+            self.flows,
+            self.skills,
+            execution_spec,
+            is_configured,
+        )
 
 
 def _require_admin_to_allow(
     author: Caller | None, written: Iterable[ExecutionSpec | AgentCall]
 ) -> None:
-    if author and not author.has("admin") and any(each.auto_allow for each in written):
+    if author and not author.has_scope("admin") and any(each.auto_allow for each in written):
         raise Forbidden("auto_allow needs a key with the scope 'admin'.", code="missing_scope")
 
 
-def _require_a_question(work: ExecutionSpec) -> None:
-    if work.model_for("executor") is None:
+def _require_a_question(execution_spec: ExecutionSpec) -> None:
+    if execution_spec.model_for("executor") is None:
         raise Invalid("model: name one, since there is no default_model.", code="unknown_model")
-    if not (work.goal or work.history or work.attachments) and all(
-        getattr(work, s) is None for s in SLOTS
+    if not (execution_spec.goal or execution_spec.history or execution_spec.attachments) and all(
+        getattr(execution_spec, s) is None for s in SLOTS
     ):
         raise Invalid("There is nothing to ask the model. Give an `input`.")

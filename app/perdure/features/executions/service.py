@@ -8,27 +8,28 @@ from dataclasses import dataclass
 from perdure.core.errors import NotFound, Unavailable
 from perdure.core.events import LAST_EVENTS, LoggedEvent
 from perdure.core.ids import new_id
+from perdure.core.paging import READ_BYTES
 from perdure.core.records import ENDED, ActionRecord, Execution, Outcome
 from perdure.core.redaction import redacted
 from perdure.db.database import Database
 from perdure.engine.bus.bus import Bus
 from perdure.engine.bus.feeds import Feed, Stopping
 from perdure.engine.store import endings, event_log, executions, steps
-from perdure.engine.store.executions import Row
+from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import Caller
 from perdure.features.executions.launch import ExecutionDraft, Idempotency, Launcher
 from perdure.features.executions.planning import Planner
 from perdure.features.sessions.turns import start_delayed
 from perdure.runtime.request import ExecutionRequest
 
-PAGE_BYTES = 8 << 20
-"""A page of any list ends with the item that takes it past this."""
 _WITH_REVISION = re.compile(r"([^@]+)@0*([1-9][0-9]{0,8})")
 _SETTLING = LAST_EVENTS | {"execution.waiting"}
 
 
 @dataclass(frozen=True)
 class ExecutionService:
+    """The use cases of one execution: start, read, wait for and cancel."""
+
     database: Database
     bus: Bus
     planner: Planner
@@ -43,11 +44,11 @@ class ExecutionService:
             plan, origin, warnings = await self.planner.plan(caller, request)
             return ExecutionDraft(plan, origin, request.delayed_until(), warnings)
 
-        idempotency = Idempotency.of(idempotency_key, request.written)
+        idempotency = Idempotency.from_key(idempotency_key, request.written)
         return await self.launcher.launch(caller, id or new_id("ex"), idempotency, make_draft)
 
     async def end_delay(self, id: str) -> None:
-        """Its time has come, and only now does it join its session. Safe to repeat."""
+        """Start a delayed execution, which only now joins its session. Safe to repeat."""
         async with self.database.transaction() as connection:
             ended = await start_delayed(connection, id)
         self.bus.announce_endings(ended)
@@ -58,12 +59,12 @@ class ExecutionService:
                 require_found(await executions.find(connection, tenant, id), id)
             )
 
-    async def settled(
+    async def wait_until_settled(
         self, tenant: str, id: str, seconds: float, known: Execution | None = None
     ) -> Execution:
-        """As soon as it has ended or waits, or as it is when the time is up.
+        """Return the execution as soon as it has ended or waits, or as it is when the time is up.
 
-        If the database goes away, it gives what is `known`: to a caller whose execution was
+        If the database goes away, it returns what is `known`: to a caller whose execution was
         accepted, a 503 would say that it was not.
         """
         try:
@@ -72,7 +73,7 @@ class ExecutionService:
                 with suppress(TimeoutError, Stopping):  # or a caller could not tell it was accepted
                     async with asyncio.timeout(seconds):
                         while not is_settled(known):
-                            await _until_settling(feed, known.last_event_id)
+                            await _wait_for_settling_event(feed, known.last_event_id)
                             known = await self.get(tenant, id)
                         return known
             return await self.get(tenant, id)
@@ -84,12 +85,11 @@ class ExecutionService:
     async def search(
         self, tenant: str, filters: dict[str, str | int | None], before: str | None, limit: int
     ) -> list[Execution]:
-        """Give up to `limit`, but only one more than a page of PAGE_BYTES can hold."""
-        most_bytes = 2 * PAGE_BYTES  # as stored, which need not be quite as shown
-        return await executions.search(self.database, tenant, filters, before, limit, most_bytes)
+        """List up to `limit`, but only one more than a page's bytes can hold."""
+        return await executions.search(self.database, tenant, filters, before, limit, READ_BYTES)
 
     async def cancel(self, tenant: str, id: str) -> Execution:
-        """Needs no worker. One that has ended stays as it ended."""
+        """Cancel an execution, which needs no worker. One that has ended stays as it ended."""
         async with self.database.transaction() as connection:
             row = require_found(await executions.find(connection, tenant, id), id)
             row = require_found(await endings.lock(connection, row), id)
@@ -99,27 +99,27 @@ class ExecutionService:
         self.bus.announce_endings({id: events})
         return execution
 
-    async def events(self, tenant: str, id: str, after: int, limit: int) -> list[LoggedEvent]:
-        """Give up to `limit`, but not many more than a page of PAGE_BYTES can hold."""
+    async def list_events(self, tenant: str, id: str, after: int, limit: int) -> list[LoggedEvent]:
+        """List up to `limit`, but not many more than a page's bytes can hold."""
         events: list[LoggedEvent] = []
         size = 0
         async with self.database.connection() as connection:
             require_found(await executions.find(connection, tenant, id), id)
             while len(events) < limit and (page := await event_log.read(connection, id, after)):
                 events += page
-                if size > 2 * PAGE_BYTES:
+                if size > READ_BYTES:
                     break
                 size += sum(len(event.data) for event in page)
                 after = page[-1].id
         return events[:limit]
 
-    async def action_records(self, tenant: str, id: str) -> list[ActionRecord]:
+    async def list_action_records(self, tenant: str, id: str) -> list[ActionRecord]:
         async with self.database.connection() as connection:
             require_found(await executions.find(connection, tenant, id), id)
-            return list(map(redacted, await steps.action_records(connection, id)))
+            return list(map(redacted, await steps.read_action_records(connection, id)))
 
 
-async def _until_settling(feed: Feed, after: int) -> None:
+async def _wait_for_settling_event(feed: Feed, after: int) -> None:
     feed.advance(after)
     while events := await feed.read(after):
         if any(event.type in _SETTLING for event in events):
@@ -127,7 +127,7 @@ async def _until_settling(feed: Feed, after: int) -> None:
         after = events[-1].id
 
 
-def execution_filters(
+def build_execution_filters(
     status: str | None, agent: str | None, flow: str | None, session: str | None
 ) -> dict[str, str | int | None]:
     """Return the columns to match. An agent or a flow is `name` or `name@revision`."""
@@ -144,7 +144,7 @@ def is_settled(execution: Execution) -> bool:
     return execution.status in ENDED or execution.status == "waiting"
 
 
-def require_found(row: Row | None, id: str) -> Row:
+def require_found(row: ExecutionRow | None, id: str) -> ExecutionRow:
     if row is None:
         raise NotFound(f"There is no execution {id}.")
     return row

@@ -20,19 +20,24 @@ _OF_AN_EXECUTION = ("effort", "on_busy", "max_history_chars", "webhook")
 _WITHOUT_FILES = ("http", "client", "mcp", "question")
 
 
-def unused_in_request(request: ExecutionRequest, work: ExecutionSpec) -> Iterator[str]:
-    """Describe each field that is ignored. `work` is the request on top of its stored agent."""
-    said = request.model_fields_set | (work.model_fields_set & {"effort"})
+def find_unused_in_request(
+    request: ExecutionRequest, execution_spec: ExecutionSpec
+) -> Iterator[str]:
+    """Describe each field that is ignored.
+
+    `execution_spec` is the request on top of its stored agent.
+    """
+    given = request.model_fields_set | (execution_spec.model_fields_set & {"effort"})
     for name, needed in _NEEDS.items():
-        if name in said and not getattr(work, needed):
+        if name in given and not getattr(execution_spec, needed):
             yield f"{name}: it has no effect without `{needed}`."
-    if work.flow or (work.dag and not work.dag.plan):
+    if execution_spec.flow or (execution_spec.dag and not execution_spec.dag.plan):
         for name in _OF_ONE_AGENT:
-            if getattr(work, name):
+            if getattr(execution_spec, name):
                 yield f"{name}: agent steps do not inherit it. Give it to the steps that need it."
 
 
-def unsupported_in_step(agent: AgentDefinition) -> Iterator[str]:
+def find_unsupported_in_step(agent: AgentDefinition) -> Iterator[str]:
     """Describe each field of a stored agent that no step can honour."""
     names = [name for name in _OF_A_TASK if getattr(agent, name)]
     if agent.strategy in ("flat", "taskboard"):
@@ -41,46 +46,46 @@ def unsupported_in_step(agent: AgentDefinition) -> Iterator[str]:
         yield f"its `{name}` makes it a task, which a step cannot run. Start it as an execution."
 
 
-def unmatched_in_step(
-    agent: AgentDefinition, work: ExecutionSpec, uses_workspace: bool
+def find_unmatched_in_step(
+    agent: AgentDefinition, execution_spec: ExecutionSpec, uses_workspace: bool
 ) -> Iterator[str]:
     """Describe each field that the step's result depends on, and that the execution lacks."""
     needed = ["session", "memory"]
     if uses_workspace:
         needed.append("workspace")
     for name in needed:
-        if getattr(agent, name) not in (None, getattr(work, name)):
+        if getattr(agent, name) not in (None, getattr(execution_spec, name)):
             yield f"its `{name}` is not the execution's, which steps use. Set it in the request."
 
 
-def unused_in_step(
-    agent: AgentDefinition, work: ExecutionSpec, uses_workspace: bool
+def find_unused_in_step(
+    agent: AgentDefinition, execution_spec: ExecutionSpec, uses_workspace: bool
 ) -> Iterator[str]:
     """Describe each field of a stored agent that is ignored, though the step's result is right."""
     names = [
         name
         for name in _OF_AN_EXECUTION
         if name in agent.model_fields_set
-        and getattr(agent, name) not in (None, getattr(work, name))
+        and getattr(agent, name) not in (None, getattr(execution_spec, name))
     ]
-    if agent.workspace not in (None, work.workspace) and not uses_workspace:
+    if agent.workspace not in (None, execution_spec.workspace) and not uses_workspace:
         names.append("workspace")
-    if agent.metadata.keys() - work.metadata.keys():
+    if agent.metadata.keys() - execution_spec.metadata.keys():
         names.append("metadata")
     for name, most in agent.limits.written().items():
-        allowed = getattr(work.limits, name)
+        allowed = getattr(execution_spec.limits, name)
         if name != "max_turns" and most is not None and (allowed is None or allowed > most):
             names.append(f"limits.{name}")
     for name in names:
         yield f"its `{name}` has no effect in a step, where the execution's applies."
 
 
-def may_use_workspace(call: AgentCall, step: AgentSpec, offer: TenantConfig) -> bool:
+def may_use_workspace(call: AgentCall, step: AgentSpec, tenant_config: TenantConfig) -> bool:
     """Return whether the step's result may depend on which workspace it has."""
     reads_files = (
         call.retrieve or call.attachments or any(attachment.path for attachment in step.attachments)
     )
     may_act_there = any(
-        offer.actions[name].spec.kind not in _WITHOUT_FILES for name in step.actions
+        tenant_config.actions[name].spec.kind not in _WITHOUT_FILES for name in step.actions
     )
     return bool(step.retrieve or step.skills or reads_files or may_act_there)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from perdure.http.routing import AuthedRequest, AuthedRoute, needs, reply
+from perdure.http.routing import AuthedRequest, AuthedRoute, reply, requires_scope
 from perdure.runtime.recording.export import ExecutionExport, Redaction
 
 router = APIRouter(prefix="/v1", tags=["exports"], route_class=AuthedRoute)
@@ -15,10 +15,12 @@ Redact = Annotated[
 ]
 
 
-@router.get("/executions/{id}/export", response_model=ExecutionExport, openapi_extra=needs("read"))
-async def export_execution(call: AuthedRequest, id: str, redact: Redact = "none") -> Response:
-    """Its plan, journal and events as one file, which `perdure replay` reads."""
-    export = await call.services.exports.export(call.caller, id, redact)
+@router.get(
+    "/executions/{id}/export", response_model=ExecutionExport, openapi_extra=requires_scope("read")
+)
+async def export_execution(request: AuthedRequest, id: str, redact: Redact = "none") -> Response:
+    """Export its plan, journal and events as one file, which `perdure replay` reads."""
+    export = await request.services.exports.export(request.caller, id, redact)
     response = reply(export)
     response.headers["content-disposition"] = f'attachment; filename="{export.execution.id}.json"'
     return response

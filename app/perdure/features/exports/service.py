@@ -20,21 +20,23 @@ from perdure.runtime.tasks.sizing import task_window
 
 @dataclass(frozen=True)
 class ExportService:
+    """The export of an execution, redacted as asked."""
+
     database: Database
     catalog: Catalog
 
     async def export(self, caller: Caller, id: str, redact: Redaction) -> ExecutionExport:
-        """As it is now, whether or not it has ended."""
-        async with recordings.at_one_moment(self.database) as connection:
+        """Export an execution as it is now, whether or not it has ended."""
+        async with recordings.read_consistently(self.database) as connection:
             row = require_found(await executions.find(connection, caller.tenant, id), id)
             recording = await recordings.read(connection, id)
             events = [codec.loads(event.data) async for event in event_log.read_all(connection, id)]
-        if redact == "none" and redaction.has_marks(recording) and not caller.has("admin"):
+        if redact == "none" and redaction.has_marks(recording) and not caller.has_scope("admin"):
             message = "Its actions mark values to hide. Ask for redact=marked, or use an admin key."
             raise Forbidden(message, code="missing_scope")
-        offer = self.catalog.offer(caller.tenant)
+        tenant_config = self.catalog.get_tenant_config(caller.tenant)
         request = recording.plan.request
-        aliases = {request.model, *request.stage_models.values()} & offer.profiles.keys()
+        aliases = {request.model, *request.stage_models.values()} & tenant_config.profiles.keys()
         export = ExecutionExport(
             format="perdure.execution",
             version=1,
@@ -43,7 +45,7 @@ class ExportService:
             redaction="none",
             execution=executions.as_execution(row),
             plan=codec.loads(recording.plan.encode()),
-            context_tokens={alias: task_window(offer.models(alias)) for alias in aliases},
+            context_tokens={alias: task_window(tenant_config.models(alias)) for alias in aliases},
             base=recording.base,
             journal=recording.entries,
             events=events,

@@ -4,7 +4,8 @@ from functools import partial
 
 from fastapi import APIRouter, Response
 
-from perdure.features.executions.api import STARTS, WaitSeconds, answer_start
+from perdure.core.paging import build_page
+from perdure.features.executions.api import START_ROUTE, WaitSeconds, answer_start
 from perdure.features.forks.service import Fork, ForkRequest, RetryRequest
 from perdure.http.routing import (
     AuthedRequest,
@@ -12,58 +13,58 @@ from perdure.http.routing import (
     ExecutionCursor,
     IdempotencyKey,
     Limit,
+    OptionalBody,
     Page,
-    needs,
-    page,
     reply,
+    requires_scope,
 )
 from perdure.http.views import View
 
 router = APIRouter(prefix="/v1/executions/{id}", tags=["forks"], route_class=AuthedRoute)
 
 
-@router.post("/fork", **STARTS)
+@router.post("/fork", **START_ROUTE)
 async def fork_execution(
-    call: AuthedRequest,
+    request: AuthedRequest,
     id: str,
-    request: ForkRequest,
+    body: ForkRequest,
     wait: WaitSeconds = 0,
     type: View = "all",
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
-    """A new execution that keeps the steps committed before that one started."""
-    start = partial(call.services.forks.start, call.caller, id, request, idempotency_key)
-    return await answer_start(call, start, wait, type)
+    """Start a new execution that keeps the steps committed before that one started."""
+    start = partial(request.services.forks.start, request.caller, id, body, idempotency_key)
+    return await answer_start(request, start, wait, type)
 
 
-@router.post("/retry", **STARTS)
+@router.post("/retry", **START_ROUTE)
 async def retry_execution(
-    call: AuthedRequest,
+    request: AuthedRequest,
     id: str,
-    request: RetryRequest | None = None,
+    body: OptionalBody[RetryRequest] = None,
     wait: WaitSeconds = 0,
     type: View = "all",
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
-    """A fork of a failed execution, which keeps all that was finished."""
-    asked = request or RetryRequest()
-    start = partial(call.services.forks.start, call.caller, id, asked, idempotency_key)
-    return await answer_start(call, start, wait, type)
+    """Start a fork of a failed execution, which keeps all that was finished."""
+    retry = body or RetryRequest()
+    start = partial(request.services.forks.start, request.caller, id, retry, idempotency_key)
+    return await answer_start(request, start, wait, type)
 
 
-@router.get("/forks", response_model=Page[Fork], openapi_extra=needs("read"))
+@router.get("/forks", response_model=Page[Fork], openapi_extra=requires_scope("read"))
 async def list_forks(
-    call: AuthedRequest,
+    request: AuthedRequest,
     id: str,
     cursor: ExecutionCursor = None,
     limit: Limit = 100,
 ) -> Response:
-    """Oldest first, with its retries."""
-    found = await call.services.forks.search(call.caller.tenant, id, cursor or "", limit + 1)
-    return reply(page(found, limit, lambda fork: fork.execution_id))
+    """List an execution's forks and retries, oldest first."""
+    found = await request.services.forks.search(request.caller.tenant, id, cursor or "", limit + 1)
+    return reply(build_page([(fork.execution_id, fork) for fork in found], limit))
 
 
-@router.get("/origin", response_model=Fork, openapi_extra=needs("read", "run"))
-async def get_origin(call: AuthedRequest, id: str) -> Response:
-    """404 unless it is a fork."""
-    return reply(await call.services.forks.origin(call.caller.tenant, id))
+@router.get("/origin", response_model=Fork, openapi_extra=requires_scope("read", "run"))
+async def get_origin(request: AuthedRequest, id: str) -> Response:
+    """Return what an execution was forked from. 404 unless it is a fork."""
+    return reply(await request.services.forks.get_origin(request.caller.tenant, id))

@@ -15,7 +15,7 @@ from perdure.core.records import ENDED, ActionRecord, Execution, InboxItem, Reco
 from perdure.core.threads import in_thread
 from perdure.db.database import Connection, Database
 from perdure.engine.store import executions, inbox, recordings
-from perdure.engine.store.executions import Row
+from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import Bounds, Caller
 from perdure.features.audit import store as audit_store
 from perdure.features.executions.checks import check_agent
@@ -23,7 +23,7 @@ from perdure.features.executions.launch import ExecutionDraft, Idempotency, Laun
 from perdure.features.executions.planning import Origin, Planner
 from perdure.features.executions.service import require_found
 from perdure.features.forks import store
-from perdure.features.workspaces.service.copies import Copy
+from perdure.features.workspaces.service.copies import WorkspaceCopy
 from perdure.features.workspaces.service.workspaces import WorkspaceService
 from perdure.runtime.actions.artifacts import folder_of
 from perdure.runtime.calls.unknown import decision_for
@@ -55,35 +55,46 @@ class Fork(Record):
 
 @dataclass(frozen=True)
 class ForkService:
+    """Forks and retries: starting them, and looking them up."""
+
     database: Database
     launcher: Launcher
     planner: Planner
     workspaces: WorkspaceService
 
     async def start(
-        self, caller: Caller, of: str, asked: RetryRequest, idempotency_key: str | None, id: str
+        self,
+        caller: Caller,
+        original_id: str,
+        fork_request: RetryRequest,
+        idempotency_key: str | None,
+        id: str,
     ) -> Execution:
         """Start a fork, or for a plain RetryRequest a retry, unless the key has started one."""
-        idempotency = Idempotency.of(idempotency_key, lambda: [of, asked.model_dump()])
-        make_draft = partial(self._make_draft, caller, of, asked, id)
+        idempotency = Idempotency.from_key(
+            idempotency_key, lambda: [original_id, fork_request.model_dump()]
+        )
+        make_draft = partial(self._make_draft, caller, original_id, fork_request, id)
         return await self.launcher.launch(caller, id, idempotency, make_draft)
 
     async def _make_draft(
-        self, caller: Caller, of: str, asked: RetryRequest, id: str
+        self, caller: Caller, original_id: str, fork_request: RetryRequest, id: str
     ) -> ExecutionDraft:
-        async with recordings.at_one_moment(self.database) as connection:
-            original = require_found(await executions.find(connection, caller.tenant, of), of)
-            recording = await recordings.read(connection, of)
-            items = await inbox.of_execution(connection, of)
-        await self._require_allowed(caller, original, recording.plan, asked)
+        async with recordings.read_consistently(self.database) as connection:
+            original = require_found(
+                await executions.find(connection, caller.tenant, original_id), original_id
+            )
+            recording = await recordings.read(connection, original_id)
+            items = await inbox.list_for_execution(connection, original_id)
+        await self._require_allowed(caller, original, recording.plan, fork_request)
         if original["status"] in ENDED:
-            recording = _as_decided(recording, of, items)
-        cut = await in_thread(partial(_cut, original, recording, asked))
-        plan = await self._plan(caller.tenant, recording.plan, asked, cut)
-        copy = Copy(
-            self.workspaces.of(caller.tenant, original["workspace"] or of),
-            self.workspaces.of(caller.tenant, original["workspace"] or id),
-            of,
+            recording = _apply_late_decisions(recording, original_id, items)
+        cut = await in_thread(partial(_cut_recording, original, recording, fork_request))
+        plan = await self._plan_fork(caller.tenant, recording.plan, fork_request, cut)
+        copy = WorkspaceCopy(
+            self.workspaces.open_unchecked(caller.tenant, original["workspace"] or original_id),
+            self.workspaces.open_unchecked(caller.tenant, original["workspace"] or id),
+            original_id,
             id,
             {call.id for call in cut.dropped},
         )
@@ -91,79 +102,97 @@ class ForkService:
 
         async def lock_original(connection: Connection) -> None:
             """Keep it from being deleted, or retried twice at once."""
-            require_found(await executions.lock(connection, of), of)
+            require_found(await executions.lock(connection, original_id), original_id)
 
         async def link_to_original(connection: Connection) -> None:
-            await _link(connection, original, id, asked)
-            if asked.repeat_writes:
+            await _link(connection, original, id, fork_request)
+            if fork_request.repeat_writes:
                 details = {"fork": id, "dropped_writes": len(cut.writes)}
                 await audit_store.record(
-                    connection, caller.tenant, caller, "execution.repeated", of, **details
+                    connection, caller.tenant, caller, "execution.repeated", original_id, **details
                 )
             for commit in copies:
                 await commit(connection)
 
         return ExecutionDraft(
             plan,
-            Origin(**{name: original[name] for name in Origin.model_fields}),
-            seed=await in_thread(partial(_make_seed, cut, of, id)),
+            Origin.from_row(original),
+            seed=await in_thread(partial(_make_seed, cut, original_id, id)),
             # Whoever heard of the failure awaits the retry's outcome.
-            webhook=None if isinstance(asked, ForkRequest) else original["webhook"],
+            webhook=None if isinstance(fork_request, ForkRequest) else original["webhook"],
             before_insert=lock_original,
             after_insert=link_to_original,
         )
 
-    async def origin(self, tenant: str, id: str) -> Fork:
+    async def get_origin(self, tenant: str, id: str) -> Fork:
         async with self.database.connection() as connection:
             require_found(await executions.find(connection, tenant, id), id)
-            if (row := await store.origin(connection, id)) is None:
+            row = await store.find(connection, id)
+            if row is None:
                 raise NotFound(f"The execution {id} is not a fork.", code="not_a_fork")
         return Fork(**row)
 
-    async def search(self, tenant: str, of: str, after: str, limit: int) -> list[Fork]:
+    async def search(self, tenant: str, original_id: str, after: str, limit: int) -> list[Fork]:
         async with self.database.connection() as connection:
-            require_found(await executions.find(connection, tenant, of), of)
-            return [Fork(**row) for row in await store.of(connection, of, after, limit)]
+            require_found(await executions.find(connection, tenant, original_id), original_id)
+            return [
+                Fork(**row) for row in await store.list_forks(connection, original_id, after, limit)
+            ]
 
     async def _require_allowed(
-        self, caller: Caller, original: Row, plan: Plan, asked: RetryRequest
+        self, caller: Caller, original: ExecutionRow, plan: Plan, fork_request: RetryRequest
     ) -> None:
-        """Another key's request may have set what this one could not."""
+        """Refuse a fork that this key may not start.
+
+        Another key's request may have set what this one could not.
+        """
         if original["key_id"] != caller.key_id:
             if caller.bounds != Bounds():
                 message = "A key with bounds may fork only the executions that it started."
                 raise Forbidden(message, code="out_of_bounds")
-            if not caller.has("admin") and _auto_allows(plan.model_dump(exclude_unset=True)):
+            if not caller.has_scope("admin") and _uses_auto_allow(
+                plan.model_dump(exclude_unset=True)
+            ):
                 message = "It uses auto_allow, so only its own key or an admin may fork it."
                 raise Forbidden(message, code="missing_scope")
-        if caller.bounds.apply:
-            kind = "agent" if original["agent"] else "flow"
-            name = original[kind]
-            revision = original[f"{kind}_revision"]
-            stored = self.planner.agents if original["agent"] else self.planner.flows
+        if caller.bounds.limits_starts:
+            if original["agent"]:
+                stored = self.planner.agents
+                name = original["agent"]
+                revision = original["agent_revision"]
+            else:
+                stored = self.planner.flows
+                name = str(original["flow"])
+                revision = original["flow_revision"]
             now = await stored.resolve(caller.tenant, f"{name}@{revision}" if revision else name)
-            if asked.model is not None and "model" not in now.definition.get("overridable", ()):
+            if fork_request.model is not None and "model" not in now.definition.get(
+                "overridable", ()
+            ):
                 message = "This key may not set 'model', which is not marked overridable."
                 raise Forbidden(message, code="out_of_bounds")
 
-    async def _plan(self, tenant: str, plan: Plan, asked: RetryRequest, cut: Cut) -> Plan:
-        work = {name: getattr(plan.request, name) for name in plan.request.model_fields_set}
-        if asked.model is not None:
-            work |= {"model": asked.model, "stage_models": {}}
+    async def _plan_fork(
+        self, tenant: str, plan: Plan, fork_request: RetryRequest, cut: Cut
+    ) -> Plan:
+        execution_spec = {
+            name: getattr(plan.request, name) for name in plan.request.model_fields_set
+        }
+        if fork_request.model is not None:
+            execution_spec |= {"model": fork_request.model, "stage_models": {}}
         request = ExecutionSpec.model_construct(
-            **{n: v for n, v in work.items() if n not in _NOT_INHERITED}
+            **{n: v for n, v in execution_spec.items() if n not in _NOT_INHERITED}
         )
-        check_agent(request, await self.planner.actions.offer(tenant, plan.actions))
+        check_agent(request, await self.planner.actions.load_tenant_config(tenant, plan.actions))
         await self.planner.skills.require_trusted(tenant, plan.skills.values())
         fork = find_program(plan).describe_fork(cut)
         return plan.model_copy(update={"request": request, "fork": fork})
 
 
-def _cut(original: Row, recording: Recording, asked: RetryRequest) -> Cut:
+def _cut_recording(original: ExecutionRow, recording: Recording, fork_request: RetryRequest) -> Cut:
     program = find_program(recording.plan)
     program.require_forkable()
-    if isinstance(asked, ForkRequest):
-        cut = program.cut_before(recording, asked.from_step)
+    if isinstance(fork_request, ForkRequest):
+        cut = program.cut_before(recording, fork_request.from_step)
     elif error := executions.as_execution(original).error:
         if error.code == "session_busy":  # a retry joins no session, so it would not wait its turn
             message = "It never began, because its session was busy. Start it again."
@@ -172,7 +201,7 @@ def _cut(original: Row, recording: Recording, asked: RetryRequest) -> Cut:
     else:
         message = f"The execution is {original['status']}, not failed. Fork it from a step."
         raise Conflict(message, code="not_failed")
-    if cut.writes and not asked.repeat_writes:
+    if cut.writes and not fork_request.repeat_writes:
         listed = ", ".join(f"{c.action} at {c.step} ({c.status})" for c in cut.writes[:5])
         raise Conflict(
             f"It would drop {len(cut.writes)} of the calls that wrote or may have, and could "
@@ -182,8 +211,8 @@ def _cut(original: Row, recording: Recording, asked: RetryRequest) -> Cut:
     return cut
 
 
-def _as_decided(recording: Recording, id: str, items: Sequence[InboxItem]) -> Recording:
-    """With what people said of unknown outcomes after the end, which no worker journaled."""
+def _apply_late_decisions(recording: Recording, id: str, items: Sequence[InboxItem]) -> Recording:
+    """Add what people said of unknown outcomes after the end, which no worker journaled."""
     answers = {item.id: item.value for item in items if item.status == "answered"}
     settled = []
     for call in recording.calls.values():
@@ -191,7 +220,7 @@ def _as_decided(recording: Recording, id: str, items: Sequence[InboxItem]) -> Re
             done = {"status": "success", "result": answer.get("result"), "error": None}
             changes = done if answer["outcome"] == "done" else {"status": "cancelled", "tries": 0}
             settled.append(
-                JournalEntry(call.step, "action", _plain(call.model_copy(update=changes)))
+                JournalEntry(call.step, "action", _as_json(call.model_copy(update=changes)))
             )
     names = {entry.name for entry in settled}
     return replace(
@@ -199,37 +228,43 @@ def _as_decided(recording: Recording, id: str, items: Sequence[InboxItem]) -> Re
     )
 
 
-def _plain(call: ActionRecord) -> Json:
+def _as_json(call: ActionRecord) -> Json:
     return codec.loads(codec.encode(call))
 
 
-def _auto_allows(value: Json) -> bool:
+def _uses_auto_allow(value: Json) -> bool:
     if isinstance(value, dict):
-        return bool(value.get("auto_allow")) or any(map(_auto_allows, value.values()))
-    return isinstance(value, list) and any(map(_auto_allows, value))
+        return bool(value.get("auto_allow")) or any(map(_uses_auto_allow, value.values()))
+    return isinstance(value, list) and any(map(_uses_auto_allow, value))
 
 
-async def _link(connection: Connection, original: Row, id: str, asked: RetryRequest) -> None:
+async def _link(
+    connection: Connection, original: ExecutionRow, id: str, fork_request: RetryRequest
+) -> None:
     """Record whose fork it is. Raises Conflict for a second retry."""
     tenant = original["tenant"]
-    of = original["id"]
-    from_step = asked.from_step if isinstance(asked, ForkRequest) else None
-    if not (from_step or await store.note_retry(connection, tenant, of) or asked.repeat_writes):
-        retry = await store.retry_of(connection, of)
+    original_id = original["id"]
+    from_step = fork_request.from_step if isinstance(fork_request, ForkRequest) else None
+    if not (
+        from_step
+        or await store.note_retry(connection, tenant, original_id)
+        or fork_request.repeat_writes
+    ):
+        retry = await store.find_latest_retry(connection, original_id)
         raise Conflict(
             f"It has been retried as {retry or 'an execution that was deleted'}, whose writes a "
             f"second retry could repeat. {'Retry that one, or set' if retry else 'Set'} "
             "repeat_writes.",
             code="already_retried",
         )
-    requesters = {original["key_id"], *await store.requesters(connection, of)}
-    await store.insert(connection, tenant, id, of, from_step, sorted(requesters))
+    requesters = {original["key_id"], *await store.read_requesters(connection, original_id)}
+    await store.insert(connection, tenant, id, original_id, from_step, sorted(requesters))
 
 
-def _make_seed(cut: Cut, of: str, id: str) -> Seed:
+def _make_seed(cut: Cut, original_id: str, id: str) -> Seed:
     def relocate(encoded: str) -> str:
         """Point to the copies of the artifacts, since an execution reads only its own."""
-        return encoded.replace(folder_of(of), folder_of(id))
+        return encoded.replace(folder_of(original_id), folder_of(id))
 
     entries = [replace(e, value=codec.loads(relocate(codec.dumps(e.value)))) for e in cut.kept]
     if cut.snapshot is None:

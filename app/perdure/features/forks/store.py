@@ -1,7 +1,20 @@
 """Forks' origins."""
 
+from datetime import datetime
+from typing import TypedDict, cast
+
 from perdure.db.database import Connection
-from perdure.engine.store.executions import Row
+
+
+class ForkRow(TypedDict):
+    """A row of `forks`."""
+
+    execution_id: str
+    tenant: str
+    forked_from: str
+    from_step: str | None
+    requesters: list[str]
+    created_at: datetime
 
 
 async def insert(
@@ -17,32 +30,35 @@ async def insert(
     await connection.execute(sql, tenant, id, original, from_step, requesters)
 
 
-async def requesters(connection: Connection, id: str) -> list[str]:
-    """Who started the executions that it descends from. Nobody, unless it is a fork."""
+async def read_requesters(connection: Connection, id: str) -> list[str]:
+    """Return who started the executions that it descends from: nobody, unless it is a fork."""
     sql = "SELECT requesters FROM forks WHERE execution_id = $1"
     return await connection.fetchval(sql, id) or []
 
 
 async def note_retry(connection: Connection, tenant: str, original: str) -> bool:
-    """Whether it is the first."""
+    """Note that an execution has been retried, and tell whether this is the first time."""
     sql = """INSERT INTO retried (tenant, execution_id) VALUES ($1, $2)
              ON CONFLICT DO NOTHING RETURNING true"""
     return bool(await connection.fetchval(sql, tenant, original))
 
 
-async def origin(connection: Connection, id: str) -> Row | None:
+async def find(connection: Connection, id: str) -> ForkRow | None:
     row = await connection.fetchrow("SELECT * FROM forks WHERE execution_id = $1", id)
-    return dict(row) if row else None
+    return cast(ForkRow, dict(row)) if row else None
 
 
-async def of(connection: Connection, original: str, after: str, limit: int) -> list[Row]:
+async def list_forks(
+    connection: Connection, original: str, after: str, limit: int
+) -> list[ForkRow]:
     sql = """SELECT * FROM forks WHERE forked_from = $1 AND execution_id > $2
              ORDER BY execution_id LIMIT $3"""
-    return list(map(dict, await connection.fetch(sql, original, after, limit)))
+    rows = await connection.fetch(sql, original, after, limit)
+    return [cast(ForkRow, dict(row)) for row in rows]
 
 
-async def retry_of(connection: Connection, original: str) -> str | None:
-    """The latest."""
+async def find_latest_retry(connection: Connection, original: str) -> str | None:
+    """Return the id of an execution's latest retry."""
     sql = "SELECT max(execution_id) FROM forks WHERE forked_from = $1 AND from_step IS NULL"
     id: str | None = await connection.fetchval(sql, original)
     return id

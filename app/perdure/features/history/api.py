@@ -8,7 +8,7 @@ from pydantic import AwareDatetime
 
 from perdure.core import clock
 from perdure.core.records import Status
-from perdure.features.executions.service import execution_filters
+from perdure.features.executions.service import build_execution_filters
 from perdure.features.history.outlines import Brief
 from perdure.features.history.service import (
     ExecutionSummary,
@@ -23,19 +23,19 @@ from perdure.http.routing import (
     ExecutionCursor,
     Page,
     Reference,
-    needs,
     reply,
+    requires_scope,
 )
 from perdure.runtime.flows.graph import Graph
 
 router = APIRouter(prefix="/v1", tags=["history"], route_class=AuthedRoute)
 
-_READ = needs("read")
+_READ = requires_scope("read")
 
 
 @router.get("/search/executions", response_model=Page[ExecutionSummary], openapi_extra=_READ)
 async def search_executions(
-    call: AuthedRequest,
+    request: AuthedRequest,
     q: Annotated[
         str, Query(max_length=200, description="In its names, input, goal, metadata or outcome.")
     ] = "",
@@ -48,34 +48,39 @@ async def search_executions(
     cursor: ExecutionCursor = None,
     limit: Annotated[int, Query(ge=1, le=200)] = 100,
 ) -> Response:
-    """Newest first. One call looks through 2,000, so a short page may still have a cursor."""
-    filters = execution_filters(status, agent, flow, session)
-    items, next_cursor = await call.services.history.search(
-        call.caller.tenant, q, filters, Period(since, until), cursor, limit
+    """Search executions, newest first.
+
+    One call looks through 2,000, so a short page may still have a cursor.
+    """
+    filters = build_execution_filters(status, agent, flow, session)
+    items, next_cursor = await request.services.history.search(
+        request.caller.tenant, q, filters, Period(since, until), cursor, limit
     )
     return reply({"items": items, "next_cursor": next_cursor})
 
 
 @router.get("/usage", response_model=UsageReport, openapi_extra=_READ)
 async def get_usage(
-    call: AuthedRequest,
+    request: AuthedRequest,
     by: Grouping = "agent",
     interval: Interval = "day",
     since: Annotated[AwareDatetime | None, Query(description="By default, 30 days ago.")] = None,
     until: AwareDatetime | None = None,
 ) -> Response:
-    """Tokens and cost over time. By `agent`, a stored flow counts under its own name."""
+    """Report tokens and cost over time. By `agent`, a stored flow counts under its own name."""
     period = Period(since or clock.now() - timedelta(days=30), until)
-    return reply(await call.services.history.usage(call.caller.tenant, period, by, interval))
+    return reply(
+        await request.services.history.report_usage(request.caller.tenant, period, by, interval)
+    )
 
 
 @router.get("/executions/{id}/brief", response_model=Brief, openapi_extra=_READ)
-async def get_brief(call: AuthedRequest, id: str) -> Response:
-    """What it was asked."""
-    return reply(await call.services.outlines.brief(call.caller.tenant, id))
+async def get_brief(request: AuthedRequest, id: str) -> Response:
+    """Return what the execution was asked."""
+    return reply(await request.services.outlines.read_brief(request.caller.tenant, id))
 
 
 @router.get("/executions/{id}/graph", response_model=Graph, openapi_extra=_READ)
-async def get_graph(call: AuthedRequest, id: str) -> Response:
-    """The flow or DAG as it was pinned, with the first 20 plans that a model wrote for it."""
-    return reply(await call.services.outlines.graph(call.caller.tenant, id))
+async def get_graph(request: AuthedRequest, id: str) -> Response:
+    """Return the flow or DAG as it was pinned, with the first 20 plans that a model wrote."""
+    return reply(await request.services.outlines.draw_graph(request.caller.tenant, id))

@@ -30,21 +30,25 @@ class Brief(Record):
 
 @dataclass(frozen=True)
 class OutlineService:
+    """Views of an execution's plan, for the console."""
+
     database: Database
 
-    async def brief(self, tenant: str, id: str) -> Brief:
+    async def read_brief(self, tenant: str, id: str) -> Brief:
         async with self.database.connection() as connection:
             require_found(await executions.find(connection, tenant, id), id)
-            request = (await _plan(connection, id)).request
+            request = (await _read_plan(connection, id)).request
         return Brief(**{name: getattr(request, name) for name in Brief.model_fields})
 
-    async def graph(self, tenant: str, id: str) -> Graph:
+    async def draw_graph(self, tenant: str, id: str) -> Graph:
         async with self.database.connection() as connection:
             await find_flow(connection, tenant, id)
-            pinned = (await _plan(connection, id)).pinned_flow()
+            pinned = (await _read_plan(connection, id)).pinned_flow()
             steps = (step for block in pinned.index.blocks.values() for step in block)
             asks = any(isinstance(step, DagStep) and step.dag.plan for step in steps)
-            entries = await snapshots.written_plans(connection, id, MAX_PLANS) if asks else []
+            entries = (
+                await snapshots.read_planner_outputs(connection, id, MAX_PLANS) if asks else []
+            )
         plans = {
             done["effect"].removesuffix("/@plan"): Dag.model_validate(done["value"]["dag"]).tasks
             for done in map(codec.loads, entries)
@@ -52,5 +56,5 @@ class OutlineService:
         return draw(pinned.index, plans)
 
 
-async def _plan(connection: Connection, id: str) -> Plan:
-    return Plan.decode(await executions.plan_of(connection, id))
+async def _read_plan(connection: Connection, id: str) -> Plan:
+    return Plan.decode(await executions.read_plan(connection, id))

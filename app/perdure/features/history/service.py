@@ -13,7 +13,6 @@ from perdure.core.codec import Json
 from perdure.core.ids import id_at
 from perdure.core.records import Record, Status, Usage
 from perdure.db.database import Database
-from perdure.engine.store.executions import Row
 from perdure.features.history import store
 from perdure.features.history.store import Grouping as Grouping
 from perdure.features.history.store import Interval as Interval
@@ -56,12 +55,14 @@ class UsageReport(Record):
 
 @dataclass(frozen=True)
 class Period:
+    """A span of time, which may be open at either end."""
+
     since: datetime | None = None
     until: datetime | None = None
 
     @property
     def ids(self) -> tuple[str, str]:
-        """Those of its executions lie between these."""
+        """The ids between which those of its executions lie."""
         return (
             id_at("ex", self.since) if self.since else "ex_",
             id_at("ex", self.until) if self.until else "ex_g",
@@ -70,6 +71,8 @@ class Period:
 
 @dataclass(frozen=True)
 class HistoryService:
+    """Queries over many of a tenant's executions."""
+
     database: Database
 
     async def search(
@@ -81,36 +84,43 @@ class HistoryService:
         before: str | None,
         limit: int,
     ) -> tuple[list[ExecutionSummary], str | None]:
-        """A page, which may be short or empty, and the cursor to go on from."""
+        """Return a page, which may be short or empty, and the cursor to go on from."""
         oldest, newest = period.ids
         ids = (oldest, min(newest, before or newest))
         encoded = codec.dumps(text)[1:-1]
-        rows = await store.candidates(
+        rows = await store.find_candidates(
             self.database, tenant, ids, filters, encoded, scan=MAX_SCANNED, limit=limit + 1
         )
         shown = rows[:limit]
         has_more = len(rows) > limit or any(row["is_last"] for row in rows)
-        found = [summary for row in shown if (summary := _if_matching(row, encoded))]
+        found = [summary for row in shown if (summary := _summarize_if_matching(row, encoded))]
         return found, shown[-1]["id"] if has_more else None
 
-    async def usage(
+    async def report_usage(
         self, tenant: str, period: Period, by: Grouping, interval: Interval
     ) -> UsageReport:
         oldest, newest = period.ids
         events = MAX_EVENTS if by == "model" else None  # only the log says which model answered
         async with self.database.connection() as connection:
-            cut = await store.first_beyond(connection, tenant, period.ids, MAX_EXECUTIONS, events)
-            rows = await store.spending(connection, tenant, (cut or oldest, newest), by, interval)
+            cut = await store.find_first_beyond(
+                connection, tenant, period.ids, MAX_EXECUTIONS, events
+            )
+            rows = await store.sum_spending(
+                connection, tenant, (cut or oldest, newest), by, interval
+            )
         return UsageReport(items=[Spending(**row) for row in rows], truncated=cut is not None)
 
 
-def _if_matching(row: Row, encoded: str) -> ExecutionSummary | None:
-    """A plan also holds prompts and actions, which every execution of one agent shares."""
-    request = _head(row["plan"]).get("request", {})
-    outcome = _head(row["outcome"])
+def _summarize_if_matching(row: store.CandidateRow, encoded: str) -> ExecutionSummary | None:
+    """Summarize an execution if its own fields hold the text.
+
+    A plan also holds prompts and actions, which every execution of one agent shares.
+    """
+    request = _parse_head(row["plan"]).get("request", {})
+    outcome = _parse_head(row["outcome"])
     asked = [request.get("goal"), request.get("input")]
-    own = [row[name] for name in ("id", "agent", "flow", "session")]
-    own += [*asked, _head(row["metadata"]), *map(outcome.get, ("text", "data", "error"))]
+    own: list[Json] = [row["id"], row["agent"], row["flow"], row["session"]]
+    own += [*asked, _parse_head(row["metadata"]), *map(outcome.get, ("text", "data", "error"))]
     if not any(encoded.lower() in codec.dumps(part).lower() for part in own if part is not None):
         return None
     subject = next((codec.as_text(part) for part in asked if part is not None), "")
@@ -119,8 +129,8 @@ def _if_matching(row: Row, encoded: str) -> ExecutionSummary | None:
     )
 
 
-def _head(encoded: str | None) -> dict[str, Json]:
-    """An object, as far as it goes: it may have been cut short."""
+def _parse_head(encoded: str | None) -> dict[str, Json]:
+    """Parse an object as far as it goes, since it may have been cut short."""
     try:
         head: dict[str, Json] = codec.loads(encoded or "{}")
     except ValueError:

@@ -1,13 +1,13 @@
 """Looking back over many executions. Nothing is written for it, so each query has a bound."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from datetime import datetime
+from typing import Literal, TypedDict, cast
 
 from sqlalchemy import func, literal_column, or_, select
 
 from perdure.db.database import Connection, Database
 from perdure.engine.store import tables
-from perdure.engine.store.executions import Row
 
 Grouping = Literal["agent", "model", "route"]
 Interval = Literal["hour", "day"]
@@ -32,10 +32,40 @@ _SPENDING: dict[Grouping, str] = {
 }
 
 
-async def first_beyond(
+class SpendingRow(TypedDict):
+    """What one agent, model or route spent in one interval."""
+
+    start: datetime
+    name: str | None
+    executions: int
+    model_requests: int
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float | None
+
+
+class CandidateRow(TypedDict):
+    """An execution that may match a search. Its plan, outcome and metadata may be cut short."""
+
+    id: str
+    agent: str | None
+    flow: str | None
+    session: str | None
+    plan: str
+    outcome: str | None
+    metadata: str
+    status: str
+    usage: str
+    created_at: datetime
+    ended_at: datetime | None
+    route: str
+    is_last: bool
+
+
+async def find_first_beyond(
     connection: Connection, tenant: str, ids: tuple[str, str], executions: int, events: int | None
 ) -> str | None:
-    """Going back from the newest between `ids`, the first that would pass one of these counts."""
+    """Go back from the newest between `ids`, and return the first that would pass either count."""
     id: str | None = await connection.fetchval(
         """SELECT max(id) FROM (
                SELECT id, count(*) OVER newer AS executions, sum(last_event_id) OVER newer AS events
@@ -51,9 +81,9 @@ async def first_beyond(
     return id
 
 
-async def spending(
+async def sum_spending(
     connection: Connection, tenant: str, ids: tuple[str, str], by: Grouping, interval: Interval
-) -> list[Row]:
+) -> list[SpendingRow]:
     rows = await connection.fetch(
         f"""WITH chosen AS NOT MATERIALIZED (
                 SELECT * FROM executions WHERE tenant = $1 AND id > $2 AND id < $3),
@@ -69,10 +99,10 @@ async def spending(
         *ids,
         interval,
     )
-    return list(map(dict, rows))
+    return [cast(SpendingRow, dict(row)) for row in rows]
 
 
-async def candidates(
+async def find_candidates(
     database: Database,
     tenant: str,
     ids: tuple[str, str],
@@ -81,8 +111,8 @@ async def candidates(
     *,
     scan: int,
     limit: int,
-) -> Sequence[Row]:
-    """Of the newest `scan` that pass the filters, those that hold `encoded` anywhere.
+) -> Sequence[CandidateRow]:
+    """Of the newest `scan` that pass the filters, return those that hold `encoded` anywhere.
 
     The last one scanned comes too, whatever it holds, with `is_last`: it is where to go on from.
     """
@@ -106,4 +136,5 @@ async def candidates(
     # The names' collation is bytewise, and would fold the case of ASCII letters alone.
     holds = text.collate("default").icontains(encoded, autoescape=True)
     found = select(scanned).where(or_(holds, scanned.c.is_last)) if encoded else select(scanned)
-    return await database.query(found.order_by(scanned.c.id.desc()).limit(limit))
+    rows = await database.query(found.order_by(scanned.c.id.desc()).limit(limit))
+    return cast(Sequence[CandidateRow], rows)

@@ -5,6 +5,7 @@ from pydantic import Field
 
 from perdure.core.codec import Json
 from perdure.core.models import StrictModel
+from perdure.core.paging import build_page
 from perdure.core.records import InboxItem, InboxKind, InboxStatus
 from perdure.core.redaction import redacted
 from perdure.features.inbox.service import InboxAnswer
@@ -12,17 +13,17 @@ from perdure.http.routing import (
     AuthedRequest,
     AuthedRoute,
     Limit,
+    OptionalBody,
     Page,
     PositionCursor,
-    needs,
-    placed_page,
     reply,
+    requires_scope,
 )
 
 router = APIRouter(prefix="/v1/inbox", tags=["inbox"], route_class=AuthedRoute)
 
-_SEE = needs("read", "approve")
-_ANSWER = needs("approve", "run")
+_SEE = requires_scope("read", "approve")
+_ANSWER = requires_scope("approve", "run")
 
 
 class Approval(StrictModel):
@@ -48,56 +49,65 @@ class Value(StrictModel):
 
 @router.get("", response_model=Page[InboxItem], openapi_extra=_SEE)
 async def list_inbox(
-    call: AuthedRequest,
+    request: AuthedRequest,
     status: InboxStatus | None = None,
     kind: InboxKind | None = None,
     execution_id: str | None = None,
     cursor: PositionCursor = 0,
     limit: Limit = 100,
 ) -> Response:
-    """Oldest first."""
+    """List inbox items, oldest first."""
     filters = {"status": status, "kind": kind, "execution_id": execution_id}
-    found = await call.services.inbox.search(call.caller.tenant, filters, cursor, limit + 1)
-    return reply(placed_page([(place, _shown(call, item)) for place, item in found], limit))
-
-
-@router.get("/{id}", response_model=InboxItem, openapi_extra=_SEE)
-async def get_inbox_item(call: AuthedRequest, id: str) -> Response:
-    return reply(_shown(call, await call.services.inbox.get(call.caller.tenant, id)))
-
-
-@router.post("/{id}/approve", response_model=InboxItem, openapi_extra=needs("approve"))
-async def approve(call: AuthedRequest, id: str, request: Approval | None = None) -> Response:
-    request = request or Approval()
-    return await _resolve(call, id, InboxAnswer("approved", request.arguments, request.reason))
-
-
-@router.post("/{id}/deny", response_model=InboxItem, openapi_extra=_ANSWER)
-async def deny(call: AuthedRequest, id: str, request: Denial | None = None) -> Response:
-    """The scope `run` is enough only for a `call` or a `clarification`."""
-    return await _resolve(
-        call, id, InboxAnswer("denied", reason=request.reason if request else None)
+    found = await request.services.inbox.search(request.caller.tenant, filters, cursor, limit + 1)
+    return reply(
+        build_page(
+            [(position, _redact_for_caller(request, item)) for position, item in found], limit
+        )
     )
 
 
+@router.get("/{id}", response_model=InboxItem, openapi_extra=_SEE)
+async def get_inbox_item(request: AuthedRequest, id: str) -> Response:
+    return reply(
+        _redact_for_caller(request, await request.services.inbox.get(request.caller.tenant, id))
+    )
+
+
+@router.post("/{id}/approve", response_model=InboxItem, openapi_extra=requires_scope("approve"))
+async def approve(request: AuthedRequest, id: str, body: OptionalBody[Approval] = None) -> Response:
+    body = body or Approval()
+    return await _resolve(request, id, InboxAnswer("approved", body.arguments, body.reason))
+
+
+@router.post("/{id}/deny", response_model=InboxItem, openapi_extra=_ANSWER)
+async def deny(request: AuthedRequest, id: str, body: OptionalBody[Denial] = None) -> Response:
+    """Deny an item. The scope `run` is enough only for a `request` or a `clarification`."""
+    return await _resolve(request, id, InboxAnswer("denied", reason=body.reason if body else None))
+
+
 @router.post("/{id}/answer", response_model=InboxItem, openapi_extra=_ANSWER)
-async def answer(call: AuthedRequest, id: str, request: Value) -> Response:
-    """The scope `run` is enough only for a `call` or a `clarification`."""
-    return await _resolve(call, id, InboxAnswer("answered", request.value))
+async def answer(request: AuthedRequest, id: str, body: Value) -> Response:
+    """Answer an item. The scope `run` is enough only for a `request` or a `clarification`."""
+    return await _resolve(request, id, InboxAnswer("answered", body.value))
 
 
 @router.post("/{id}/claim", response_model=InboxItem, openapi_extra=_ANSWER)
-async def claim(call: AuthedRequest, id: str, request: CallClaim) -> Response:
-    """Take a `call` before running it, and again to keep it. 409 if another program has it."""
-    inbox = call.services.inbox
-    return reply(await inbox.claim(call.caller, id, request.claimant, request.seconds))
+async def claim(request: AuthedRequest, id: str, body: CallClaim) -> Response:
+    """Take a `request` before running it, and again to keep it. 409 if another program has it."""
+    inbox = request.services.inbox
+    return reply(await inbox.claim(request.caller, id, body.claimant, body.seconds))
 
 
-def _shown(call: AuthedRequest, item: InboxItem) -> InboxItem:
-    """Whoever is to approve or to make a call must see all of it, until that is done."""
-    may_answer = call.caller.has("approve") or (item.kind == "call" and call.caller.has("run"))
+def _redact_for_caller(request: AuthedRequest, item: InboxItem) -> InboxItem:
+    """Redact an item, unless the caller may answer it.
+
+    Whoever is to approve or to make a call must see all of it, until that is done.
+    """
+    may_answer = request.caller.has_scope("approve") or (
+        item.kind == "call" and request.caller.has_scope("run")
+    )
     return item if may_answer and item.status == "pending" else redacted(item)
 
 
-async def _resolve(call: AuthedRequest, id: str, answer: InboxAnswer) -> Response:
-    return reply(redacted(await call.services.inbox.resolve(call.caller, id, answer)))
+async def _resolve(request: AuthedRequest, id: str, answer: InboxAnswer) -> Response:
+    return reply(redacted(await request.services.inbox.resolve(request.caller, id, answer)))

@@ -14,7 +14,7 @@ from perdure.db.database import Connection, Database
 from perdure.engine.bus.bus import Bus
 from perdure.engine.queue import jobs
 from perdure.engine.store import executions, inbox, mailbox
-from perdure.engine.store.executions import Row
+from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import Caller
 from perdure.features.audit import store as audit_store
 from perdure.features.forks import store as forks_store
@@ -28,6 +28,8 @@ _LAPSED = ("expired", "cancelled")
 
 @dataclass(frozen=True)
 class InboxAnswer:
+    """What a caller says to an inbox item."""
+
     status: Literal["approved", "denied", "answered"]
     value: Json = None
     """Edited arguments for an approval, or an answer's value."""
@@ -36,6 +38,8 @@ class InboxAnswer:
 
 @dataclass(frozen=True)
 class InboxService:
+    """The use cases of inbox items, each under its execution's row lock."""
+
     database: Database
     bus: Bus
 
@@ -49,50 +53,64 @@ class InboxService:
         return await inbox.search(self.database, tenant, filters, after, limit)
 
     async def resolve(self, caller: Caller, id: str, answer: InboxAnswer) -> InboxItem:
+        """Answer an item, and wake its execution. The same answer again is harmless."""
         async with self.database.transaction() as connection:
             execution, item = await _lock(connection, caller, id)
-            resolved = _resolved(item, answer)
+            resolved = _apply_answer(item, answer)
             if item.status == "pending":
                 await _decide(connection, caller, execution, item, resolved)
             elif item.is_claimed_write and item.status in _LAPSED and answer.status == "answered":
-                await _keep_late(connection, caller.tenant, resolved)
+                await _keep_late_result(connection, caller.tenant, resolved)
         if item.status != "pending":
-            return _as_repeated(item, resolved)
-        self.bus.poke(item.execution_id)
+            return _require_same_answer(item, resolved)
+        self.bus.wake(item.execution_id)
         return resolved
 
     async def claim(self, caller: Caller, id: str, claimant: str, seconds: float) -> InboxItem:
-        """The same claimant renews it. When a write's claim lapses, the item expires."""
+        """Claim a call, or as the same claimant renew the claim.
+
+        When a write's claim lapses, the item expires.
+        """
         async with self.database.transaction() as connection:
             _, item = await _lock(connection, caller, id)
             _check_claim(item, claimant)
             item.claimed_by = claimant
-            item.claimed_until = (until := clock.after(seconds))
-            await inbox.resolve(connection, item)
+            until = clock.after(seconds)
+            item.claimed_until = until
+            await inbox.update_pending(connection, item)
             if item.is_claimed_write:
-                await jobs.enqueue_timer(connection, item.execution_id, _claim_topic(item), until)
+                await jobs.enqueue_timer(
+                    connection, item.execution_id, _derive_claim_topic(item), until
+                )
         return item
 
-    async def ring(self, execution_id: str, topic: str) -> None:
-        """A timer is due: an item's expiry, or the end of a claim or a sleep. Safe to repeat."""
+    async def fire_timer(self, execution_id: str, topic: str) -> None:
+        """Act on a due timer: an item's expiry, or the end of a claim or a sleep.
+
+        Safe to repeat.
+        """
         async with self.database.transaction() as connection:
-            if (execution := await executions.lock(connection, execution_id)) is None:
+            execution = await executions.lock(connection, execution_id)
+            if execution is None:
                 return
             item = await inbox.find(connection, execution["tenant"], topic.partition(_CLAIM)[0])
             if item is None:
                 await mailbox.post(connection, execution, topic, None)
-            elif item.status == "pending" and topic in (item.id, _claim_topic(item)):
+            elif item.status == "pending" and topic in (item.id, _derive_claim_topic(item)):
                 await _deliver(connection, execution, item.model_copy(update={"status": "expired"}))
-        self.bus.poke(execution_id)
+        self.bus.wake(execution_id)
 
 
-def _claim_topic(item: InboxItem) -> str:
-    """Each renewal has its own, so the timers of earlier ones ring for nothing."""
+def _derive_claim_topic(item: InboxItem) -> str:
+    """Return a claim's timer topic.
+
+    Each renewal has its own, so earlier timers fire for nothing.
+    """
     return f"{item.id}{_CLAIM}{item.claimed_until and item.claimed_until.timestamp()}"
 
 
-async def _lock(connection: Connection, caller: Caller, id: str) -> tuple[Row, InboxItem]:
-    """Its execution's row, and the item as it is under that lock."""
+async def _lock(connection: Connection, caller: Caller, id: str) -> tuple[ExecutionRow, InboxItem]:
+    """Lock an item's execution, and return its row and the item as it is under that lock."""
     item = await _find(connection, caller.tenant, id)
     if item.kind not in _FOR_PROGRAMS:
         caller.require("approve")
@@ -103,32 +121,37 @@ async def _lock(connection: Connection, caller: Caller, id: str) -> tuple[Row, I
 
 
 async def _find(connection: Connection, tenant: str, id: str) -> InboxItem:
-    if (item := await inbox.find(connection, tenant, id)) is None:
+    item = await inbox.find(connection, tenant, id)
+    if item is None:
         raise NotFound(f"There is no inbox item {id}.")
     return item
 
 
 async def _decide(
-    connection: Connection, caller: Caller, execution: Row, item: InboxItem, resolved: InboxItem
+    connection: Connection,
+    caller: Caller,
+    execution: ExecutionRow,
+    item: InboxItem,
+    resolved: InboxItem,
 ) -> None:
     resolved.resolved_by = caller.name
     resolved.resolved_by_id = caller.key_id
     resolved.resolved_by_roles = sorted(caller.roles)
     requesters = [execution["key_id"]]
     if item.kind == "approval":  # a request stays its author's, whoever forks or retries it
-        requesters += await forks_store.requesters(connection, execution["id"])
+        requesters += await forks_store.read_requesters(connection, execution["id"])
     resolved.resolved_by_requester = caller.key_id in requesters
-    _check(item, resolved, execution)
+    _check_answer(item, resolved, execution)
     await _deliver(connection, execution, resolved)
     if item.kind not in _FOR_PROGRAMS:
         action = f"inbox.{resolved.status}"
-        details = _for_audit(resolved)
+        details = _describe_for_audit(resolved)
         await audit_store.record(connection, caller.tenant, caller, action, item.id, **details)
 
 
-async def _keep_late(connection: Connection, tenant: str, call: InboxItem) -> None:
-    """Its claimant was only slow. Whoever decides on the outcome should see the result."""
-    items = await inbox.of_execution(connection, call.execution_id)
+async def _keep_late_result(connection: Connection, tenant: str, call: InboxItem) -> None:
+    """Keep the result of a claimant that was only slow, for whoever decides on the outcome."""
+    items = await inbox.list_for_execution(connection, call.execution_id)
     tries = [item.id for item in items if (item.kind, item.step) == ("call", call.step)]
     record = ActionRecord(
         id=call.id,
@@ -140,17 +163,17 @@ async def _keep_late(connection: Connection, tenant: str, call: InboxItem) -> No
         tries=tries.index(call.id) + 1,
     )
     decision = decision_for(call.execution_id, record)
-    await inbox.attach_late(connection, tenant, call.execution_id, decision.id, record)
+    await inbox.attach_late_result(connection, tenant, call.execution_id, decision.id, record)
 
 
-async def _deliver(connection: Connection, execution: Row, item: InboxItem) -> None:
+async def _deliver(connection: Connection, execution: ExecutionRow, item: InboxItem) -> None:
     item.resolved_at = clock.now()
-    await inbox.resolve(connection, item)
+    await inbox.update_pending(connection, item)
     await mailbox.post(connection, execution, item.id, item)
 
 
-def _resolved(item: InboxItem, answer: InboxAnswer) -> InboxItem:
-    """The item as this answer would leave it."""
+def _apply_answer(item: InboxItem, answer: InboxAnswer) -> InboxItem:
+    """Return the item as this answer would leave it."""
     if answer.status == "approved" and item.kind != "approval":
         raise Invalid(
             f"This item is a {item.kind}, not an approval. Use /answer.", code="wrong_kind"
@@ -172,7 +195,7 @@ def _resolved(item: InboxItem, answer: InboxAnswer) -> InboxItem:
     return item.model_copy(update=changes)
 
 
-def _as_repeated(item: InboxItem, again: InboxItem) -> InboxItem:
+def _require_same_answer(item: InboxItem, again: InboxItem) -> InboxItem:
     def gist(item: InboxItem) -> str:  # as text, because Python holds that 1 == True
         return json.dumps([item.status, item.arguments, item.value, item.reason], sort_keys=True)
 
@@ -182,7 +205,7 @@ def _as_repeated(item: InboxItem, again: InboxItem) -> InboxItem:
     return item
 
 
-def _check(item: InboxItem, resolved: InboxItem, execution: Row) -> None:
+def _check_answer(item: InboxItem, resolved: InboxItem, execution: ExecutionRow) -> None:
     if item.expires_at and item.expires_at <= clock.now():
         raise Conflict("This item has expired.", code="already_resolved")
     if resolved.status == "approved" and (cause := shortfall(resolved)):
@@ -200,7 +223,8 @@ def _check(item: InboxItem, resolved: InboxItem, execution: Row) -> None:
         if item.late_result and item.late_result["status"] == "success":
             message = "The try succeeded after all; see late_result. Answer done."
             raise Conflict(message, code="already_succeeded")
-        if (left := clock.seconds_until(item.retry_after)) > 0:
+        left = clock.seconds_until(item.retry_after)
+        if left > 0:
             message = f"The first try may still be running. Retry in {left:.0f} s, at its time-out."
             raise Conflict(message, code="retry_too_early")
 
@@ -219,7 +243,7 @@ def _check_claim(item: InboxItem, claimant: str) -> None:
         raise Conflict("Another program has claimed this call.", code="already_claimed")
 
 
-def _for_audit(item: InboxItem) -> dict[str, Json]:
+def _describe_for_audit(item: InboxItem) -> dict[str, Json]:
     details: dict[str, Json] = {"kind": item.kind, "execution_id": item.execution_id}
     if item.action:
         details["action"] = item.action

@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Response
 
+from perdure.core.paging import build_page
 from perdure.features.schedules.service import Schedule, ScheduleDefinition
 from perdure.http.routing import (
     AuthedRequest,
@@ -9,48 +10,50 @@ from perdure.http.routing import (
     Limit,
     NameInPath,
     Page,
-    needs,
-    page,
     reply,
+    requires_scope,
 )
 
 router = APIRouter(prefix="/v1/schedules", tags=["schedules"], route_class=AuthedRoute)
 
 
-@router.get("", response_model=Page[Schedule], openapi_extra=needs("read"))
+@router.get("", response_model=Page[Schedule], openapi_extra=requires_scope("read"))
 async def list_schedules(
-    call: AuthedRequest, cursor: str | None = None, limit: Limit = 100
+    request: AuthedRequest, cursor: str | None = None, limit: Limit = 100
 ) -> Response:
-    """By name."""
-    found = await call.services.schedules.search(call.caller, cursor or "", limit + 1)
-    return reply(page(found, limit, lambda schedule: schedule.name))
+    """List schedules by name."""
+    found = await request.services.schedules.search(request.caller, cursor or "", limit + 1)
+    return reply(build_page([(schedule.name, schedule) for schedule in found], limit))
 
 
-@router.put("/{name}", response_model=Schedule, openapi_extra=needs("run"))
+@router.put("/{name}", response_model=Schedule, openapi_extra=requires_scope("run"))
 async def put_schedule(
-    call: AuthedRequest, name: NameInPath, definition: ScheduleDefinition
+    request: AuthedRequest, name: NameInPath, definition: ScheduleDefinition
 ) -> Response:
     """Make it or replace it. It fires as this key."""
-    return reply(await call.services.schedules.put(call.caller, name, definition))
+    return reply(await request.services.schedules.put(request.caller, name, definition))
 
 
-@router.get("/{name}", response_model=Schedule, openapi_extra=needs("read", "run"))
-async def get_schedule(call: AuthedRequest, name: NameInPath) -> Response:
-    return reply(await call.services.schedules.get(call.caller, name))
+@router.get("/{name}", response_model=Schedule, openapi_extra=requires_scope("read", "run"))
+async def get_schedule(request: AuthedRequest, name: NameInPath) -> Response:
+    return reply(await request.services.schedules.get(request.caller, name))
 
 
-@router.delete("/{name}", response_model=Schedule, openapi_extra=needs("run"))
-async def delete_schedule(call: AuthedRequest, name: NameInPath) -> Response:
-    """The executions that it started go on."""
-    return reply(await call.services.schedules.delete(call.caller, name))
+@router.delete("/{name}", response_model=Schedule, openapi_extra=requires_scope("run"))
+async def delete_schedule(request: AuthedRequest, name: NameInPath) -> Response:
+    """Delete a schedule. The executions that it started go on."""
+    return reply(await request.services.schedules.delete(request.caller, name))
 
 
-@router.post("/{name}/pause", response_model=Schedule, openapi_extra=needs("run"))
-async def pause_schedule(call: AuthedRequest, name: NameInPath) -> Response:
-    return reply(await call.services.schedules.pause(call.caller, name))
+@router.post("/{name}/pause", response_model=Schedule, openapi_extra=requires_scope("run"))
+async def pause_schedule(request: AuthedRequest, name: NameInPath) -> Response:
+    return reply(await request.services.schedules.pause(request.caller, name))
 
 
-@router.post("/{name}/resume", response_model=Schedule, openapi_extra=needs("run"))
-async def resume_schedule(call: AuthedRequest, name: NameInPath) -> Response:
-    """It fires as this key from now on. What fell in the pause is not made up for."""
-    return reply(await call.services.schedules.resume(call.caller, name))
+@router.post("/{name}/resume", response_model=Schedule, openapi_extra=requires_scope("run"))
+async def resume_schedule(request: AuthedRequest, name: NameInPath) -> Response:
+    """Resume a schedule.
+
+    It fires as this key from now on. What fell in the pause is not made up for.
+    """
+    return reply(await request.services.schedules.resume(request.caller, name))

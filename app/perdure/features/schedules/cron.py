@@ -21,16 +21,18 @@ _NICKNAMES = {
 _zones = cache(available_timezones)
 
 
-def next_after(cron: str, zone: str, moment: datetime) -> datetime | None:
-    """In UTC. None if it never fires again."""
+def find_next_firing(cron: str, zone: str, moment: datetime) -> datetime | None:
+    """Return the next time after `moment`, in UTC, or None if it never fires again."""
     times = CronSim(_NICKNAMES.get(cron, cron), moment.astimezone(ZoneInfo(zone)))
     # Within an hour that the clock repeats, cronsim may give a time from its first pass.
-    return next((utc for each in times if (utc := each.astimezone(UTC)) > moment), None)
+    in_utc = (each.astimezone(UTC) for each in times)
+    return next((each for each in in_utc if each > moment), None)
 
 
 def _check_cron(cron: str) -> str:
+    cron = cron.strip()
     try:
-        if next_after(cron := cron.strip(), "UTC", clock.now()) is None:
+        if find_next_firing(cron, "UTC", clock.now()) is None:
             raise ValueError("it would never fire")
     except CronSimError as error:
         raise ValueError(f"{error}. Write minute, hour, day, month and weekday") from None

@@ -19,7 +19,6 @@ from perdure.core.errors import (
     Unavailable,
 )
 from perdure.core.ids import derived_id
-from perdure.engine.store.executions import Row
 from perdure.features.access import store as access_store
 from perdure.features.access.caller import DEFAULT_TENANT, Bounds, Caller
 from perdure.features.access.service import KeyService
@@ -35,7 +34,7 @@ from perdure.services import Services
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 30.0
-"""The net under a lost wake-up, and all that an idle worker does."""
+"""The longest that a lost wake-up delays a firing. This poll is all that an idle worker does."""
 LEAST_SECONDS = 0.02
 OUTAGE_SECONDS = 1.0
 LATE = timedelta(minutes=2)
@@ -44,9 +43,9 @@ AT_ONCE = 20
 
 
 async def run(services: Services) -> None:
-    """On every worker, until it is cancelled."""
+    """Fire schedules as they fall due, on every worker, until cancelled."""
     changed = asyncio.Event()
-    services.bus.on_poke.append(lambda subject: changed.set() if subject == CHANGED else None)
+    services.bus.on_wake.append(lambda subject: changed.set() if subject == CHANGED else None)
     while True:
         changed.clear()
         try:
@@ -59,7 +58,7 @@ async def run(services: Services) -> None:
 
 
 async def _fire_due(services: Services) -> float:
-    """Gives the seconds until it should look again."""
+    """Fire the schedules that are due, and return the seconds until it should look again."""
     async with services.database.connection() as connection:
         seconds = await store.seconds_until_due(connection)
         if seconds is None or seconds > 0:
@@ -70,58 +69,66 @@ async def _fire_due(services: Services) -> float:
     return 0 if claimed else LEAST_SECONDS
 
 
-async def _fire(services: Services, row: Row) -> None:
+async def _fire(services: Services, row: store.DueScheduleRow) -> None:
     now = row["now"]
     next_at = None
     wake_at = None
-    execution_id = error = None
+    execution_id = None
+    error = None
     try:
         definition = read_definition(row)
-        next_at = wake_at = definition.next_after(now)
+        next_at = definition.find_next_firing(now)
+        wake_at = next_at
         execution_id = await _start(services, row, definition)
     except Unavailable:
         raise
     except Unauthenticated as refusal:
-        error = _noted(refusal, now)
+        error = _encode_error(refusal, now)
         next_at = None
         wake_at = None
     except Throttled as refusal:
-        error = _noted(refusal, now)
+        error = _encode_error(refusal, now)
         again = now + timedelta(seconds=max(refusal.retry_after, 1))
         if next_at and again < next_at:
             next_at = row["next_at"]
             wake_at = again
     except Refusal as refusal:
-        error = _noted(refusal, now)
+        error = _encode_error(refusal, now)
     except Exception:
         log.exception("The schedule %s of %s met an internal error", row["name"], row["tenant"])
-        error = _noted(PerdureError("The worker's log has the details."), now)
+        error = _encode_error(PerdureError("The worker's log has the details."), now)
     async with services.database.connection() as connection:
         await store.settle(connection, row, next_at, wake_at, execution_id, error)
 
 
-async def _start(services: Services, row: Row, definition: ScheduleDefinition) -> str:
-    caller = await _owner(services, row)
+async def _start(
+    services: Services, row: store.DueScheduleRow, definition: ScheduleDefinition
+) -> str:
+    caller = await _authenticate_owner(services, row)
     due = row["next_at"]
+    assert due
+    key = derived_id("firing", row["name"], due.isoformat())
     request = definition.request
     if definition.missed == "skip":
-        due = _not_missed(definition, due, row["now"])
+        due = _skip_missed(definition, due, row["now"])
     labels = {"schedule": row["name"], "scheduled_for": due.isoformat().replace("+00:00", "Z")}
     request = request.model_copy(update={"metadata": request.metadata | labels})
-    key = derived_id("firing", row["name"], row["next_at"].isoformat())
     return (await services.executions.start(caller, request, key)).id
 
 
-def _not_missed(definition: ScheduleDefinition, due: datetime, now: datetime) -> datetime:
-    """After downtime a later firing may be on time, though the first is long past."""
-    recent = due if now - due <= LATE else definition.next_after(now - LATE)
+def _skip_missed(definition: ScheduleDefinition, due: datetime, now: datetime) -> datetime:
+    """Return the firing that is still on time.
+
+    After downtime a later one may be, though the first is long past.
+    """
+    recent = due if now - due <= LATE else definition.find_next_firing(now - LATE)
     if recent is None or recent > now:
         raise Conflict(f"The firing at {due:%F %TZ} was missed, and is skipped.", code="missed")
     return recent
 
 
-async def _owner(services: Services, row: Row) -> Caller:
-    """Its key, as that is now. Raises Unauthenticated."""
+async def _authenticate_owner(services: Services, row: store.DueScheduleRow) -> Caller:
+    """Return the schedule's key as it is now. Raises Unauthenticated."""
     if row["key_is_root"]:
         root = services.settings.api_key  # a worker that is not told of it cannot see it change
         if (
@@ -138,5 +145,5 @@ async def _owner(services: Services, row: Row) -> Caller:
     raise Unauthenticated(message, code="key_dead")
 
 
-def _noted(error: PerdureError, at: datetime) -> str:
+def _encode_error(error: PerdureError, at: datetime) -> str:
     return codec.dumps(FiringError(code=error.code, message=error.message, at=at))

@@ -1,4 +1,4 @@
-"""Defining cron schedules. `worker/schedules.py` fires them."""
+"""Defining cron schedules. `jobs.py` fires them."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,16 +12,15 @@ from perdure.core.errors import Forbidden, NotFound
 from perdure.core.models import StrictModel
 from perdure.core.records import Error, Record
 from perdure.db.database import Connection, Database
-from perdure.engine.store.executions import Row
 from perdure.features.access.caller import Bounds, Caller
 from perdure.features.audit import store as audit_store
 from perdure.features.executions.service import ExecutionService
 from perdure.features.schedules import store
-from perdure.features.schedules.cron import Cron, Zone, next_after
+from perdure.features.schedules.cron import Cron, Zone, find_next_firing
 from perdure.runtime.request import ExecutionRequest
 
 CHANGED = "@schedules"
-"""Poked on the bus, so that workers need not poll for a new schedule."""
+"""The subject of a wake-up on the bus, so that workers need not poll for a new schedule."""
 Missed = Literal["once", "skip"]
 
 
@@ -37,8 +36,8 @@ class ScheduleDefinition(StrictModel):
             raise ValueError("request.start_at: a schedule has its own times. Use start_in")
         return self
 
-    def next_after(self, moment: datetime) -> datetime | None:
-        return next_after(self.cron, self.timezone, moment)
+    def find_next_firing(self, moment: datetime) -> datetime | None:
+        return find_next_firing(self.cron, self.timezone, moment)
 
 
 class FiringError(Error):
@@ -62,98 +61,108 @@ class Schedule(Record):
 
 @dataclass(frozen=True)
 class ScheduleService:
+    """The use cases of a tenant's schedules."""
+
     database: Database
     executions: ExecutionService
 
     async def put(self, caller: Caller, name: str, definition: ScheduleDefinition) -> Schedule:
-        """One that is paused stays so."""
+        """Store a schedule. One that is paused stays so."""
         await self._check(caller, definition.request)
         async with self.database.transaction() as connection:
             if earlier := await store.lock(connection, caller.tenant, name):
                 _require_own(caller, earlier)
-            next_at = _first_firing(definition, earlier)
-            row = await _take(connection, caller, name, definition, next_at)
+            next_at = _find_first_firing(definition, earlier)
+            row = await _store_as_callers(connection, caller, name, definition, next_at)
             when = {"cron": definition.cron, "timezone": definition.timezone}
             await audit_store.record(
                 connection, caller.tenant, caller, "schedule.put", name, **when
             )
-        self.executions.bus.poke(CHANGED)
-        return _shown(row)
+        self.executions.bus.wake(CHANGED)
+        return _as_schedule(row)
 
     async def get(self, caller: Caller, name: str) -> Schedule:
         async with self.database.connection() as connection:
-            return _shown(_found(caller, name, await store.find(connection, caller.tenant, name)))
+            return _as_schedule(
+                _require_found(caller, name, await store.find(connection, caller.tenant, name))
+            )
 
     async def search(self, caller: Caller, after: str, limit: int) -> list[Schedule]:
         only = None if caller.bounds == Bounds() else caller.key_id
         async with self.database.connection() as connection:
             rows = await store.search(connection, caller.tenant, only, after, limit)
-        return list(map(_shown, rows))
+        return list(map(_as_schedule, rows))
 
     async def pause(self, caller: Caller, name: str) -> Schedule:
         async with self.database.transaction() as connection:
-            row = _found(caller, name, await store.lock(connection, caller.tenant, name))
+            row = _require_found(caller, name, await store.lock(connection, caller.tenant, name))
             if not row["paused"]:
                 key = row["key_id"], row["key_is_root"]
                 row = await store.put(connection, caller.tenant, name, key, row["definition"], None)
                 await audit_store.record(connection, caller.tenant, caller, "schedule.paused", name)
-        return _shown(row)
+        return _as_schedule(row)
 
     async def resume(self, caller: Caller, name: str) -> Schedule:
-        """From now on, and as this key, which must be allowed to start its request."""
+        """Resume a schedule as this key, which must be allowed to start its request."""
         seen = await self.get(caller, name)
         definition = ScheduleDefinition(
             **seen.model_dump(include=set(ScheduleDefinition.model_fields))
         )
         await self._check(caller, definition.request)
         async with self.database.transaction() as connection:
-            row = _found(caller, name, await store.lock(connection, caller.tenant, name))
-            if is_as_seen := _shown(row).request == seen.request:
+            row = _require_found(caller, name, await store.lock(connection, caller.tenant, name))
+            is_as_seen = _as_schedule(row).request == seen.request
+            if is_as_seen:
                 definition = read_definition(row)
                 if row["paused"]:
-                    next_at = definition.next_after(clock.now())
-                    row = await _take(connection, caller, name, definition, next_at)
+                    next_at = definition.find_next_firing(clock.now())
+                    row = await _store_as_callers(connection, caller, name, definition, next_at)
                     await audit_store.record(
                         connection, caller.tenant, caller, "schedule.resumed", name
                     )
         if not is_as_seen:  # or this key would vouch for a request that was not checked
             return await self.resume(caller, name)
-        self.executions.bus.poke(CHANGED)
-        return _shown(row)
+        self.executions.bus.wake(CHANGED)
+        return _as_schedule(row)
 
     async def delete(self, caller: Caller, name: str) -> Schedule:
         async with self.database.transaction() as connection:
-            row = _found(caller, name, await store.lock(connection, caller.tenant, name))
+            row = _require_found(caller, name, await store.lock(connection, caller.tenant, name))
             await store.delete(connection, caller.tenant, name)
             await audit_store.record(connection, caller.tenant, caller, "schedule.deleted", name)
-        return _shown(row)
+        return _as_schedule(row)
 
     async def _check(self, caller: Caller, request: ExecutionRequest) -> None:
-        """As a firing will, so that a mistake shows now."""
+        """Plan the request as a firing will, so that a mistake shows now."""
         await self.executions.planner.plan(caller, request)
 
 
-def read_definition(row: Row) -> ScheduleDefinition:
+def read_definition(row: store.ScheduleRow) -> ScheduleDefinition:
     return ScheduleDefinition.model_validate(codec.loads(row["definition"]))
 
 
-def _first_firing(definition: ScheduleDefinition, earlier: Row | None) -> datetime | None:
-    """A firing that is due is not lost to a deployment that puts the same times again."""
+def _find_first_firing(
+    definition: ScheduleDefinition, earlier: store.ScheduleRow | None
+) -> datetime | None:
+    """Return when it fires next.
+
+    A firing that is due is not lost to a deployment that puts the same times again.
+    """
     if earlier:
-        was = _shown(earlier)
+        was = _as_schedule(earlier)
         if was.paused or (was.cron, was.timezone) == (definition.cron, definition.timezone):
             return was.next_at
-    return definition.next_after(clock.now())
+    return definition.find_next_firing(clock.now())
 
 
-async def _take(
+async def _store_as_callers(
     connection: Connection,
     caller: Caller,
     name: str,
     definition: ScheduleDefinition,
     next_at: datetime | None,
-) -> Row:
-    """Store it as the caller's."""
+) -> store.ScheduleRow:
+    """Store a schedule that fires as the caller's key."""
     if not caller.key_id.startswith("key_"):
         raise Forbidden("A schedule outlives a sign-in, so it needs an API key.", code="needs_key")
     key = caller.key_id, not caller.is_revocable
@@ -161,18 +170,18 @@ async def _take(
     return await store.put(connection, caller.tenant, name, key, encoded, next_at)
 
 
-def _found(caller: Caller, name: str, row: Row | None) -> Row:
+def _require_found(caller: Caller, name: str, row: store.ScheduleRow | None) -> store.ScheduleRow:
     if row is None:
         raise NotFound(f"There is no schedule {name!r}.")
     _require_own(caller, row)
     return row
 
 
-def _require_own(caller: Caller, row: Row) -> None:
+def _require_own(caller: Caller, row: store.ScheduleRow) -> None:
     if caller.bounds != Bounds() and row["key_id"] != caller.key_id:
         raise Forbidden("A key with bounds may use only its own schedules.", code="out_of_bounds")
 
 
-def _shown(row: Row) -> Schedule:
+def _as_schedule(row: store.ScheduleRow) -> Schedule:
     defined = {"timezone": "UTC", "missed": "once"} | codec.loads(row["definition"])
     return Schedule(**{**row, **defined, "last_error": codec.loads(row["last_error"] or "null")})

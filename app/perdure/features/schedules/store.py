@@ -1,11 +1,34 @@
 """Schedules. `wake_at` is both their due time and a worker's claim on a firing."""
 
 from datetime import datetime
+from typing import TypedDict, cast
 
 from perdure.db.database import Connection
-from perdure.engine.store.executions import Row
 
 CLAIM_SECONDS = 30
+
+
+class ScheduleRow(TypedDict):
+    """A row of `schedules`."""
+
+    tenant: str
+    name: str
+    key_id: str
+    key_is_root: bool
+    definition: str
+    paused: bool
+    next_at: datetime | None
+    wake_at: datetime | None
+    last_at: datetime | None
+    last_execution_id: str | None
+    last_error: str | None
+    created_at: datetime
+
+
+class DueScheduleRow(ScheduleRow):
+    """A schedule that a worker has claimed, with the database's time."""
+
+    now: datetime
 
 
 async def put(
@@ -15,8 +38,11 @@ async def put(
     key: tuple[str, bool],
     definition: str,
     next_at: datetime | None,
-) -> Row:
-    """`key` is its id, and whether it is the root key. With no `next_at` it is paused."""
+) -> ScheduleRow:
+    """Store a schedule, paused if it has no `next_at`.
+
+    `key` is its key's id, and whether that is the root key.
+    """
     [row] = await connection.fetch(
         """INSERT INTO schedules (tenant, name, key_id, key_is_root, definition,
                paused, next_at, wake_at)
@@ -30,30 +56,31 @@ async def put(
         definition,
         next_at,
     )
-    return dict(row)
+    return cast(ScheduleRow, dict(row))
 
 
-async def find(connection: Connection, tenant: str, name: str) -> Row | None:
+async def find(connection: Connection, tenant: str, name: str) -> ScheduleRow | None:
     sql = "SELECT * FROM schedules WHERE tenant = $1 AND name = $2"
     row = await connection.fetchrow(sql, tenant, name)
-    return dict(row) if row else None
+    return cast(ScheduleRow, dict(row)) if row else None
 
 
-async def lock(connection: Connection, tenant: str, name: str) -> Row | None:
-    """Also keeps others from making it, if it does not exist."""
+async def lock(connection: Connection, tenant: str, name: str) -> ScheduleRow | None:
+    """Lock a schedule. If it does not exist, keep others from making it."""
     sql = "SELECT pg_advisory_xact_lock(hashtext($1), hashtext($2))"
     await connection.execute(sql, tenant, name)
     sql = "SELECT * FROM schedules WHERE tenant = $1 AND name = $2 FOR UPDATE"
     row = await connection.fetchrow(sql, tenant, name)
-    return dict(row) if row else None
+    return cast(ScheduleRow, dict(row)) if row else None
 
 
 async def search(
     connection: Connection, tenant: str, key_id: str | None, after: str, limit: int
-) -> list[Row]:
+) -> list[ScheduleRow]:
     sql = """SELECT * FROM schedules WHERE tenant = $1 AND name > $2
              AND ($3::text IS NULL OR key_id = $3) ORDER BY name LIMIT $4"""
-    return list(map(dict, await connection.fetch(sql, tenant, after, key_id, limit)))
+    rows = await connection.fetch(sql, tenant, after, key_id, limit)
+    return [cast(ScheduleRow, dict(row)) for row in rows]
 
 
 async def delete(connection: Connection, tenant: str, name: str) -> None:
@@ -66,8 +93,8 @@ async def seconds_until_due(connection: Connection) -> float | None:
     return seconds
 
 
-async def claim(connection: Connection, limit: int) -> list[Row]:
-    """Those that are due, each with the database's `now`, which all workers share."""
+async def claim(connection: Connection, limit: int) -> list[DueScheduleRow]:
+    """Claim those that are due, each with the database's `now`, which all workers share."""
     rows = await connection.fetch(
         f"""UPDATE schedules SET wake_at = now() + interval '{CLAIM_SECONDS} seconds'
             WHERE ctid = ANY(ARRAY(SELECT ctid FROM schedules WHERE wake_at <= now()
@@ -75,12 +102,12 @@ async def claim(connection: Connection, limit: int) -> list[Row]:
             RETURNING *, now()""",
         limit,
     )
-    return list(map(dict, rows))
+    return [cast(DueScheduleRow, dict(row)) for row in rows]
 
 
 async def settle(
     connection: Connection,
-    claimed: Row,
+    claimed: ScheduleRow,
     next_at: datetime | None,
     wake_at: datetime | None,
     execution_id: str | None,

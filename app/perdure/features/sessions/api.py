@@ -4,18 +4,17 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from perdure.core.paging import build_page
 from perdure.features.sessions.service import Session, Turn
-from perdure.features.workspaces.api.shared import page_of_records
+from perdure.features.workspaces.api.shared import reply_with_records
 from perdure.http.routing import (
     AuthedRequest,
     AuthedRoute,
     Limit,
     Page,
     PositionCursor,
-    needs,
-    page,
-    placed_page,
     reply,
+    requires_scope,
 )
 from perdure.runtime.workspace.contents import Precondition, WorkspaceRecord
 from perdure.runtime.workspace.queries import Filters
@@ -23,51 +22,58 @@ from perdure.runtime.workspace.queries import Filters
 router = APIRouter(prefix="/v1/sessions", tags=["sessions"], route_class=AuthedRoute)
 
 
-@router.get("", response_model=Page[Session], openapi_extra=needs("read"))
+@router.get("", response_model=Page[Session], openapi_extra=requires_scope("read"))
 async def list_sessions(
-    call: AuthedRequest, cursor: str | None = None, limit: Limit = 100
+    request: AuthedRequest, cursor: str | None = None, limit: Limit = 100
 ) -> Response:
-    """By name."""
-    found = await call.services.sessions.search(call.caller, cursor, limit + 1)
-    return reply(page(found, limit, lambda session: session.name))
+    """List sessions by name."""
+    found = await request.services.sessions.search(request.caller, cursor, limit + 1)
+    return reply(build_page([(session.name, session) for session in found], limit))
 
 
-@router.get("/{name}", response_model=Session, openapi_extra=needs("read"))
-async def get_session(call: AuthedRequest, name: str) -> Response:
-    return reply(await call.services.sessions.get(call.caller, name))
+@router.get("/{name}", response_model=Session, openapi_extra=requires_scope("read"))
+async def get_session(request: AuthedRequest, name: str) -> Response:
+    return reply(await request.services.sessions.get(request.caller, name))
 
 
-@router.delete("/{name}", response_model=Session, openapi_extra=needs("run"))
+@router.delete("/{name}", response_model=Session, openapi_extra=requires_scope("run"))
 async def delete_session(
-    call: AuthedRequest,
+    request: AuthedRequest,
     name: str,
     executions: Annotated[bool, Query(description="Delete these too. It takes `admin`.")] = False,
 ) -> Response:
-    """With its history and its memories. 409 while it has an execution that has not ended."""
+    """Delete a session with its history and its memories.
+
+    It answers 409 while the session has an execution that has not ended.
+    """
     if executions:
-        return reply(await call.services.deletion.session(call.caller, name))
-    return reply(await call.services.sessions.delete(call.caller, name))
+        return reply(await request.services.deletion.delete_session(request.caller, name))
+    return reply(await request.services.sessions.delete(request.caller, name))
 
 
-@router.get("/{name}/turns", response_model=Page[Turn], openapi_extra=needs("read"))
+@router.get("/{name}/turns", response_model=Page[Turn], openapi_extra=requires_scope("read"))
 async def list_turns(
-    call: AuthedRequest, name: str, cursor: PositionCursor = 0, limit: Limit = 100
+    request: AuthedRequest, name: str, cursor: PositionCursor = 0, limit: Limit = 100
 ) -> Response:
-    """Oldest first."""
-    found = await call.services.sessions.turns(call.caller, name, cursor, limit + 1)
-    return reply(placed_page(found, limit))
+    """List a session's turns, oldest first."""
+    found = await request.services.sessions.list_turns(request.caller, name, cursor, limit + 1)
+    return reply(build_page(found, limit))
 
 
-@router.get("/{name}/memories", response_model=Page[WorkspaceRecord], openapi_extra=needs("read"))
+@router.get(
+    "/{name}/memories", response_model=Page[WorkspaceRecord], openapi_extra=requires_scope("read")
+)
 async def list_memories(
-    call: AuthedRequest, name: str, cursor: PositionCursor = 0, limit: Limit = 100
+    request: AuthedRequest, name: str, cursor: PositionCursor = 0, limit: Limit = 100
 ) -> Response:
-    """The session's own, newest first. Shared ones are a workspace's records."""
-    memory = await call.services.sessions.memory(call.caller, name)
-    return await page_of_records(memory, Filters(), cursor, limit)
+    """List the session's own memories, newest first. Shared ones are a workspace's records."""
+    memory = await request.services.sessions.open_memory(request.caller, name)
+    return await reply_with_records(memory, Filters(), cursor, limit)
 
 
-@router.delete("/{name}/memories/{id}", response_model=WorkspaceRecord, openapi_extra=needs("run"))
-async def delete_memory(call: AuthedRequest, name: str, id: str) -> Response:
-    memory = await call.services.sessions.memory(call.caller, name)
+@router.delete(
+    "/{name}/memories/{id}", response_model=WorkspaceRecord, openapi_extra=requires_scope("run")
+)
+async def delete_memory(request: AuthedRequest, name: str, id: str) -> Response:
+    memory = await request.services.sessions.open_memory(request.caller, name)
     return reply(await memory.records.delete(id, Precondition()))

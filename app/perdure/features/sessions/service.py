@@ -36,11 +36,13 @@ class Turn(Record):
 
 @dataclass(frozen=True)
 class SessionService:
+    """The use cases of a tenant's sessions."""
+
     database: Database
     workspaces: WorkspaceService
 
     async def search(self, caller: Caller, after: str | None, limit: int) -> list[Session]:
-        prefixes = caller.bounds.prefixes("sessions")
+        prefixes = caller.bounds.get_prefixes("sessions")
         first = f"{after} " if after else ""
         async with self.database.connection() as connection:
             rows = await sessions.search(connection, caller.tenant, prefixes, first, limit)
@@ -50,21 +52,24 @@ class SessionService:
         async with self.database.connection() as connection:
             return await _find(connection, caller, name)
 
-    async def turns(
+    async def list_turns(
         self, caller: Caller, name: str, after: int, limit: int
     ) -> list[tuple[int, Turn]]:
-        """Oldest first, each with its place in that order."""
+        """List turns, oldest first, each with its position."""
         async with self.database.connection() as connection:
             await _find(connection, caller, name)
-            rows = await sessions.turns(connection, caller.tenant, name, after, limit)
-        return [(r["position"], Turn(**{**r, "messages": sessions.messages_of(r)})) for r in rows]
+            rows = await sessions.list_turns(connection, caller.tenant, name, after, limit)
+        return [
+            (r["position"], Turn(**{**r, "messages": sessions.decode_messages(r)})) for r in rows
+        ]
 
     async def delete(self, caller: Caller, name: str) -> Session:
-        """With its history and its memories. Its executions stay."""
+        """Delete a session with its history and its memories. Its executions stay."""
         async with self.database.transaction() as connection:
             await sessions.lock_existing(connection, caller.tenant, name)
-            if (session := await _find(connection, caller, name)).open_executions:
-                raise busy(name, session.open_executions[0])
+            session = await _find(connection, caller, name)
+            if session.open_executions:
+                raise build_busy_error(name, session.open_executions[0])
             await _erase(connection, caller.tenant, name)
             await audit_store.record(connection, caller.tenant, caller, "session.deleted", name)
         return session
@@ -82,9 +87,9 @@ class SessionService:
                     await _erase(connection, tenant, name)
                     await audit_store.record(connection, tenant, actor, "session.expired", name)
 
-    async def memory(self, caller: Caller, name: str) -> OpenWorkspace:
+    async def open_memory(self, caller: Caller, name: str) -> OpenWorkspace:
         await self.get(caller, name)
-        return self.workspaces.of(caller.tenant, _memory(name))
+        return self.workspaces.open_unchecked(caller.tenant, _name_memory_workspace(name))
 
 
 @dataclass(frozen=True)
@@ -96,14 +101,18 @@ class TenantSessions:
 
     def memory_of(self, session: str, turn: str | None = None) -> OpenWorkspace:
         async def require_turn(connection: Connection) -> None:
-            if turn and not await sessions.keep_turn(connection, turn):
+            if turn and not await sessions.share_lock_turn(connection, turn):
                 raise NotFound(f"The session {session!r} was deleted, so nothing is remembered.")
 
-        return self.sessions.workspaces.of(self.tenant, _memory(session), require_turn)
+        return self.sessions.workspaces.open_unchecked(
+            self.tenant, _name_memory_workspace(session), require_turn
+        )
 
     async def turns(self, session: str, chars: int, *, since_summary: bool) -> SessionHistory:
         async with self.sessions.database.connection() as connection:
-            return await sessions.latest(connection, self.tenant, session, chars, since_summary)
+            return await sessions.read_history(
+                connection, self.tenant, session, chars, since_summary
+            )
 
     async def save_summary(
         self, past: SessionHistory, turns: int, summary: str, transaction: object
@@ -113,14 +122,14 @@ class TenantSessions:
         await sessions.save_summary(connection, past.summary_turn, covered, summary)
 
 
-def busy(name: str, holder: str) -> Conflict:
+def build_busy_error(name: str, holder: str) -> Conflict:
     return Conflict(f"The session {name!r} is busy with {holder}.", code="session_busy")
 
 
 async def _erase(connection: Connection, tenant: str, name: str) -> None:
     await sessions.delete(connection, tenant, name)
-    memory = await workspaces.lock(connection, tenant, _memory(name), make=False)
-    if memory is not workspaces.NOWHERE:
+    memory = await workspaces.lock(connection, tenant, _name_memory_workspace(name), make=False)
+    if memory is not workspaces.UNWRITTEN:
         await workspaces.erase(connection, memory)
 
 
@@ -132,6 +141,6 @@ async def _find(connection: Connection, caller: Caller, name: str) -> Session:
     return Session(**rows[0])
 
 
-def _memory(session: str) -> str:
-    """A workspace that no caller can name, so one user's facts stay out of another's searches."""
+def _name_memory_workspace(session: str) -> str:
+    """Return a name that no caller can use, so one user's facts stay out of another's searches."""
     return f"@session/{session}"

@@ -5,7 +5,7 @@ from perdure.core.events import LoggedEvent
 from perdure.core.records import Error, Outcome
 from perdure.db.database import Connection
 from perdure.engine.store import admission, endings, executions, sessions
-from perdure.features.sessions.service import busy
+from perdure.features.sessions.service import build_busy_error
 from perdure.runtime.agent import history
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import ExecutionSpec
@@ -15,41 +15,45 @@ Ended = dict[str, list[LoggedEvent]]
 
 
 async def take_turn(
-    connection: Connection, tenant: str, execution_id: str, work: ExecutionSpec
+    connection: Connection, tenant: str, execution_id: str, execution_spec: ExecutionSpec
 ) -> Ended:
-    """Under the session's lock. Gives those that made way. Raises Conflict."""
-    assert work.session
+    """Begin a turn under the session's lock, cancelling earlier ones if `on_busy` says so.
+
+    Return the last events of those. Raises Conflict.
+    """
+    assert execution_spec.session
     ended: Ended = {}
-    if work.on_busy != "enqueue":
-        ahead = await sessions.open_turns(connection, tenant, work.session)
-        if ahead and work.on_busy == "reject":
-            raise busy(work.session, ahead[0])
+    if execution_spec.on_busy != "enqueue":
+        ahead = await sessions.list_open_turns(connection, tenant, execution_spec.session)
+        if ahead and execution_spec.on_busy == "reject":
+            raise build_busy_error(execution_spec.session, ahead[0])
         for id in reversed(ahead):  # or each would start the next, only to have it cancelled
             row = await executions.lock(connection, id)
             assert row
-            if work.on_busy == "rollback":
+            if execution_spec.on_busy == "rollback":
                 await sessions.drop_turn(connection, id)
             _, ended[id] = await endings.end(connection, row, "cancelled", Outcome())
-    question = history.question_of(work)
-    await sessions.begin_turn(connection, tenant, work.session, execution_id, question)
+    question = history.question_of(execution_spec)
+    await sessions.begin_turn(connection, tenant, execution_spec.session, execution_id, question)
     return ended
 
 
 async def start_delayed(connection: Connection, id: str) -> Ended:
-    """In a transaction. It does nothing to one that has started, or has ended."""
-    row = await executions.peek(connection, id)
+    """Start a delayed execution, in a transaction, unless it has started or ended."""
+    row = await executions.find_in_any_tenant(connection, id)
     if row and row["session"] and row["status"] == "queued":
         await sessions.lock(connection, row["tenant"], row["session"])
     row = await executions.lock(connection, id)
     if not row or row["status"] != "queued" or row["job_id"] or row["held"]:
         return {}
     if not row["session"]:
-        await admission.enter(connection, row["tenant"], id)
-    elif not await sessions.keep_turn(connection, id):
-        plan = Plan.decode(await executions.plan_of(connection, id))
+        await admission.enqueue_or_hold(connection, row["tenant"], id)
+    elif not await sessions.share_lock_turn(connection, id):
+        plan = Plan.decode(await executions.read_plan(connection, id))
         try:
             return await take_turn(connection, row["tenant"], id, plan.request)
         except Conflict as refusal:
             outcome = Outcome(error=Error(code=refusal.code, message=refusal.message))
-            return {id: (await endings.end(connection, row, "failed", outcome))[1]}
+            _, events = await endings.end(connection, row, "failed", outcome)
+            return {id: events}
     return {}

@@ -8,7 +8,7 @@ from perdure.core.records import ENDED, Execution
 from perdure.db.database import Connection, Database
 from perdure.engine.bus.bus import Bus
 from perdure.engine.store import executions, mailbox
-from perdure.engine.store.executions import Row
+from perdure.engine.store.rows import ExecutionRow
 from perdure.features.executions.launch import hash_request
 from perdure.features.executions.service import require_found
 from perdure.runtime.flows.limits import MAX_UNREAD_SIGNAL_BYTES, MAX_UNREAD_SIGNALS
@@ -17,17 +17,22 @@ from perdure.runtime.flows.snapshot import SIGNALS_TOPIC, Seal, Signalled
 
 @dataclass(frozen=True)
 class SignalService:
+    """Sending signals to flows, and sealing them."""
+
     database: Database
     bus: Bus
 
     async def send(
         self, tenant: str, id: str, name: str, value: Json, key: str | None
     ) -> Execution:
-        """Once this returns, the flow cannot complete without having seen the signal."""
+        """Send a signal.
+
+        Once this returns, the flow cannot complete without having seen the signal.
+        """
         digest = hash_request([name, value])
         async with self.database.transaction() as connection:
             row = await lock_flow(connection, tenant, id)
-            if key and (earlier := await mailbox.earlier_signal(connection, id, key)):
+            if key and (earlier := await mailbox.find_signal_digest(connection, id, key)):
                 if earlier != digest:
                     message = "This Idempotency-Key was used with a different signal."
                     raise Conflict(message, code="idempotency_conflict")
@@ -37,43 +42,46 @@ class SignalService:
                 raise Conflict(f"The flow is {state}, so it takes no signals.", code="flow_closed")
             await _require_room(connection, id)
             if key:
-                await mailbox.note_signal(connection, row, key, digest)
+                await mailbox.save_signal_digest(connection, row, key, digest)
             await mailbox.post(connection, row, SIGNALS_TOPIC, Signalled(name, value))
             row = require_found(await executions.lock(connection, id), id)
-        self.bus.poke(id)
+        self.bus.wake(id)
         return executions.as_execution(row)
 
     async def close(self, tenant: str, id: str) -> Execution:
-        """Repeating it is harmless."""
+        """Seal a flow. Repeating it is harmless."""
         async with self.database.transaction() as connection:
-            if _is_open(row := await lock_flow(connection, tenant, id)):
+            row = await lock_flow(connection, tenant, id)
+            if _is_open(row):
                 await executions.seal(connection, id)
                 await mailbox.post(connection, row, SIGNALS_TOPIC, Seal())
                 row = require_found(await executions.lock(connection, id), id)
-        self.bus.poke(id)
+        self.bus.wake(id)
         return executions.as_execution(row)
 
 
-async def find_flow(connection: Connection, tenant: str, id: str) -> Row:
-    if (row := require_found(await executions.find(connection, tenant, id), id))[
-        "lifecycle"
-    ] is None:
+async def find_flow(connection: Connection, tenant: str, id: str) -> ExecutionRow:
+    row = require_found(await executions.find(connection, tenant, id), id)
+    if row["lifecycle"] is None:
         raise Conflict("This execution is not a flow or a DAG.", code="not_a_flow")
     return row
 
 
-async def lock_flow(connection: Connection, tenant: str, id: str) -> Row:
+async def lock_flow(connection: Connection, tenant: str, id: str) -> ExecutionRow:
     await find_flow(connection, tenant, id)
     return require_found(await executions.lock(connection, id), id)
 
 
 async def _require_room(connection: Connection, id: str) -> None:
-    """A worker fetches all unread mail at once, so there must not be too much."""
+    """Raise Throttled if too many signals are unread.
+
+    A worker fetches all unread mail at once, so there must not be too much.
+    """
     count, size = await mailbox.measure_unread(connection, id, SIGNALS_TOPIC)
     if count >= MAX_UNREAD_SIGNALS or size >= MAX_UNREAD_SIGNAL_BYTES:
         message = f"The flow has yet to read {count} signals of {size} bytes. Send this one later."
         raise Throttled(message, retry_after=1, code="too_many_signals")
 
 
-def _is_open(row: Row) -> bool:
+def _is_open(row: ExecutionRow) -> bool:
     return row["lifecycle"] == "open" and row["status"] not in ENDED

@@ -31,26 +31,32 @@ _HOW_TO_REACH = {"type", "transport", "url", "serverUrl", "httpUrl", "headers", 
 _HOW_TO_REACH |= {"command", "args", "env"}
 
 
-def server_configs(document: SkillDocument) -> Mapping[str, McpServerConfig]:
-    """A skill has no say in its tools' effects or approvals. Raises ValueError."""
-    said = {
+def read_server_configs(document: SkillDocument) -> Mapping[str, McpServerConfig]:
+    """Read a skill's MCP servers.
+
+    A skill has no say in its tools' effects or approvals. Raises ValueError.
+    """
+    entries = {
         name: {key: entry[key] for key in entry.keys() & _HOW_TO_REACH} | {"scope": "execution"}
         for name, entry in document.servers.items()
     }
     try:
-        return _SERVERS.validate_python(said)
+        return _SERVERS.validate_python(entries)
     except ValidationError as error:
         raise ValueError(f"mcpServers: {describe(error.errors())}") from None
 
 
-def short_name(name: str, most: int) -> str:
-    """For a part of an action's name. A hash keeps apart those that had to be changed."""
-    if (plain := re.sub(r"[^A-Za-z0-9-]", "-", name)) == name and len(name) <= most:
+def shorten_name(name: str, most: int) -> str:
+    """Make a name fit into an action's. A hash tells apart those that had to be changed."""
+    plain = re.sub(r"[^A-Za-z0-9-]", "-", name)
+    if plain == name and len(name) <= most:
         return name
     return f"{plain[: most - 7]}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
 class SkillServer(McpServer):
+    """An MCP server that a skill declares."""
+
     def __init__(
         self,
         prefix: str,
@@ -87,7 +93,7 @@ class SkillServer(McpServer):
             yield connection
 
     async def _require_reachable(self, url: str) -> None:
-        """Only for a clear message: the transport checks every request."""
+        """Check the URL only for a clear message, since the transport checks every request."""
         try:
             await self._egress.addresses(url)
         except (EgressDenied, Unreachable) as error:

@@ -5,8 +5,6 @@ from collections.abc import Collection, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from sqlalchemy import RowMapping
-
 from perdure.config.skills import Source
 from perdure.core.errors import Conflict, Forbidden, Invalid, NotFound, StartupError, unknown
 from perdure.core.threads import in_thread
@@ -14,16 +12,16 @@ from perdure.db.database import Database
 from perdure.features.access.caller import Caller
 from perdure.features.catalog.service import Catalog
 from perdure.features.skills import store
-from perdure.features.skills.configured import as_line, shelve, skill_of
+from perdure.features.skills.configured import decode_skill, format_problem, store_package
 from perdure.features.skills.library import SkillRepository, TenantSkillLibrary
 from perdure.features.skills.sources.archive import Archive
-from perdure.features.skills.sources.git import commit_of
+from perdure.features.skills.sources.git import fetch_commit
 from perdure.features.skills.sources.packages import (
     MAX_SKILLS,
     SkillProblem,
     SourceFailed,
     Tree,
-    packages_in,
+    read_packages,
 )
 from perdure.features.skills.store import SkillStore
 from perdure.features.skills.toolset import SkillEnvironment
@@ -33,21 +31,23 @@ from perdure.runtime.skills.skill import PinnedSkill, Skill
 _REFERENCE = re.compile(r"([\w-]{1,64})(?:@([0-9a-f]{64}))?")
 
 
-class _Found(NamedTuple):
+class _StoredSkill(NamedTuple):
     pin: PinnedSkill
     skill: Skill
-    row: RowMapping
+    row: store.SkillRow
 
 
 class SkillService:
+    """The use cases of skills, for executions and for people."""
+
     def __init__(self, database: Database, catalog: Catalog) -> None:
         self._database = database
         self._catalog = catalog
         self._config = catalog.skills
-        self._holdings: dict[str, SkillRepository] = {}
+        self._repositories: dict[str, SkillRepository] = {}
 
     async def load_sources(self) -> None:
-        """Raises StartupError."""
+        """Load every configured source. Raises StartupError."""
         for index, source in enumerate(self._catalog.skill_sources):
             try:
                 await source.load(self._database)
@@ -57,62 +57,68 @@ class SkillService:
     # For executions
 
     async def pin(self, tenant: str, references: Iterable[str]) -> dict[str, PinnedSkill]:
-        """Raises Invalid."""
-        configured = self._of(tenant).configured()
+        """Resolve each reference to one revision. Raises Invalid."""
+        configured = self._get_repository(tenant).list_configured()
         pins = {}
         for reference in references:
             pins[reference] = configured.get(reference) or await self._resolve(tenant, reference)
         return pins
 
     async def require_trusted(self, tenant: str, pins: Collection[PinnedSkill]) -> None:
-        trusters = await self._of(tenant).trusters(pins)
+        trusters = await self._get_repository(tenant).find_trusters(pins)
         if pin := next((pin for pin in pins if pin.revision not in trusters), None):
             message = f"skills: {pin.name}@{pin.revision} is not trusted. An admin can trust it."
             raise Invalid(message, code="untrusted_skill")
 
-    async def has(self, tenant: str, pin: PinnedSkill) -> bool:
-        holdings = self._of(tenant)
-        return bool(await holdings.find(pin) and await holdings.trusters([pin]))
+    async def has_trusted(self, tenant: str, pin: PinnedSkill) -> bool:
+        repository = self._get_repository(tenant)
+        return bool(await repository.find(pin) and await repository.find_trusters([pin]))
 
-    def library(self, tenant: str) -> TenantSkillLibrary:
+    def open_library(self, tenant: str) -> TenantSkillLibrary:
         toolbox = self._catalog.toolbox
-        offered = self._catalog.offer(tenant).actions
-        code = toolbox.code if toolbox.code and "python" in offered else None
-        workshop = SkillEnvironment(
-            toolbox.pool, self._catalog.egress, code, offered.get("compute")
+        actions = self._catalog.get_tenant_config(tenant).actions
+        code = toolbox.code if toolbox.code and "python" in actions else None
+        environment = SkillEnvironment(
+            toolbox.pool, self._catalog.egress, code, actions.get("compute")
         )
-        return TenantSkillLibrary(self._of(tenant), workshop)
+        return TenantSkillLibrary(self._get_repository(tenant), environment)
 
     # For people
 
     async def search(self, tenant: str, after: str, limit: int) -> list[SkillSummary]:
-        holdings = self._of(tenant)
-        own = {row["name"]: _found(row, None) for row in await holdings.own.latest(after, limit)}
-        configured = {name: pin for name, pin in holdings.configured().items() if name > after}
+        repository = self._get_repository(tenant)
+        own = {
+            row["name"]: _decode_row(row, None)
+            for row in await repository.own.list_latest(after, limit)
+        }
+        configured = {
+            name: pin for name, pin in repository.list_configured().items() if name > after
+        }
         found = [
             await self._get(tenant, name) if name in configured else own[name]
             for name in sorted(own | configured)[:limit]
         ]
-        return await self._summaries(tenant, found)
+        return await self._summarize(tenant, found)
 
     async def get(self, tenant: str, reference: str) -> SkillDetails:
         found = await self._get(tenant, reference)
-        [summary] = await self._summaries(tenant, [found])
+        [summary] = await self._summarize(tenant, [found])
         skill = found.skill
         own = SkillDetails.model_fields.keys() - SkillSummary.model_fields.keys() - {"mcp_servers"}
         more = {name: getattr(skill, name) for name in own}
         return SkillDetails(**vars(summary), **more, mcp_servers=list(skill.servers))
 
     async def read(self, tenant: str, reference: str, path: str) -> bytes:
-        """Also of an untrusted one, so that it can be reviewed."""
-        holdings = self._of(tenant)
-        (pin, skill, _) = await self._get(tenant, reference)
-        if (file := skill.files.get(path)) is None:
+        """Read a skill's file, also if it is untrusted, so that it can be reviewed."""
+        repository = self._get_repository(tenant)
+        pin, skill, _ = await self._get(tenant, reference)
+        file = skill.files.get(path)
+        if file is None:
             raise NotFound(unknown("file", path, skill.files))
-        await holdings.complete(pin, skill)
-        return (await holdings.shelf(pin.shelf).files([file.digest]))[file.digest]
+        await repository.fetch_missing_files(pin, skill)
+        return (await repository.get_store(pin.shelf).read_files([file.digest]))[file.digest]
 
-    def sources(self, tenant: str) -> list[SourceReport]:
+    def list_sources(self, tenant: str) -> list[SourceReport]:
         return [
             SourceReport(
                 location=source.location,
@@ -120,15 +126,21 @@ class SkillService:
                 problems=source.problems,
                 **source.config.model_dump(include={"ref", "subpath", "trust"}),
             )
-            for source in self._of(tenant).sources.values()
+            for source in self._get_repository(tenant).sources.values()
         ]
 
     async def install(self, caller: Caller, source: Source) -> Installed:
-        """All its files are fetched now, so they can be reviewed and no credential is kept."""
-        if not self._config.allows(url := source.location):
+        """Install from git.
+
+        All files are fetched now, so they can be reviewed and no credential is kept.
+        """
+        url = source.location
+        if not self._config.allows(url):
             message = f"The configuration's skills.allow does not list {url[:200]}."
             raise Forbidden(message, code="source_not_allowed")
-        async with commit_of(url, source.ref, source.credentials, self._catalog.egress) as commit:
+        async with fetch_commit(
+            url, source.ref, source.credentials, self._catalog.egress
+        ) as commit:
             return await self._install(caller, commit, url, source.subpath)
 
     async def upload(self, caller: Caller, archive: bytes, subpath: str) -> Installed:
@@ -145,25 +157,29 @@ class SkillService:
         return await self.get(caller.tenant, reference)
 
     async def distrust(self, caller: Caller, reference: str) -> SkillDetails:
-        """A name stands for all its revisions, retired or not: any may be in use."""
+        """Withdraw trust.
+
+        A name stands for all its revisions, retired or not: any may be in use.
+        """
         tenant = caller.tenant
-        if (found := await self._find(tenant, reference)) is None:
+        found = await self._find(tenant, reference)
+        if found is None:
             raise NotFound(f"There is no skill {reference!r}.")
-        holdings = self._of(tenant)
+        repository = self._get_repository(tenant)
         pin = found.pin
-        if holdings.is_vouched_for(pin):
-            raise _configured(pin.name)
+        if repository.is_trusted_by_config(pin):
+            raise _build_configured_conflict(pin.name)
         revisions = [pin.revision]
         if "@" not in reference:
-            revisions = await holdings.shelf(pin.shelf).revisions(pin.name)
+            revisions = await repository.get_store(pin.shelf).list_revisions(pin.name)
         await store.distrust(self._database, tenant, pin.name, revisions, caller)
         return await self.get(tenant, f"{pin.name}@{pin.revision}")
 
     async def retire(self, caller: Caller, name: str) -> SkillDetails:
-        """Executions that have pinned it go on. Repeating it is harmless."""
+        """Retire a skill. Executions that have pinned it go on. Repeating it is harmless."""
         tenant = caller.tenant
-        if name in self._of(tenant).configured():
-            raise _configured(name)
+        if name in self._get_repository(tenant).list_configured():
+            raise _build_configured_conflict(name)
         if "@" in name or (found := await self._find(tenant, name)) is None:
             raise NotFound(f"There is no skill {name!r}.")
         await SkillStore(self._database, tenant, caller).retire([name])
@@ -173,50 +189,52 @@ class SkillService:
         tenant = caller.tenant
         installed = []
         problems = []
-        taken = self._of(tenant).configured()
+        taken = self._get_repository(tenant).list_configured()
         clash = None
-        async for package in packages_in(tree, location, subpath):
+        async for package in read_packages(tree, location, subpath):
             if isinstance(package, SkillProblem):
                 problems.append(package)
             elif (name := package.skill.card.name) in taken:
-                clash = _configured(name)
+                clash = _build_configured_conflict(name)
                 problems.append(SkillProblem(file=package.skill.folder, message=clash.message))
             else:
-                await shelve(SkillStore(self._database, tenant, caller), package)
+                await store_package(SkillStore(self._database, tenant, caller), package)
                 installed.append(await self._get(tenant, f"{name}@{package.skill.revision}"))
         if installed:
-            return Installed(items=await self._summaries(tenant, installed), problems=problems)
-        raise clash or Invalid("; ".join(map(as_line, problems[:5])), code="invalid_skill")
+            return Installed(items=await self._summarize(tenant, installed), problems=problems)
+        raise clash or Invalid("; ".join(map(format_problem, problems[:5])), code="invalid_skill")
 
     async def _resolve(self, tenant: str, reference: str) -> PinnedSkill:
-        if (found := await self._find(tenant, reference)) is None:
+        found = await self._find(tenant, reference)
+        if found is None:
             known = [each.name for each in await self.search(tenant, "", MAX_SKILLS)]
             raise Invalid(f"skills: {unknown('skill', reference, known)}", code="unknown_skill")
         if found.row["retired_at"]:
             raise Invalid(f"skills: {reference!r} is retired.", code="retired_skill")
         return found.pin
 
-    async def _get(self, tenant: str, reference: str) -> _Found:
-        """A retired one can still be read by its revision."""
+    async def _get(self, tenant: str, reference: str) -> _StoredSkill:
+        """Return a skill, or raise NotFound. A retired one can still be read by its revision."""
         found = await self._find(tenant, reference)
         if found is None or (found.row["retired_at"] and not (found.pin.shelf or "@" in reference)):
             raise NotFound(f"There is no skill {reference!r}.")
         return found
 
-    async def _find(self, tenant: str, reference: str) -> _Found | None:
-        if (match := _REFERENCE.fullmatch(reference)) is None:
+    async def _find(self, tenant: str, reference: str) -> _StoredSkill | None:
+        match = _REFERENCE.fullmatch(reference)
+        if match is None:
             return None
-        holdings = self._of(tenant)
-        (name, revision) = match.groups()
-        shelf = None
-        if pin := holdings.configured().get(name):
-            shelf = pin.shelf
+        repository = self._get_repository(tenant)
+        name, revision = match.groups()
+        owner = None
+        if pin := repository.list_configured().get(name):
+            owner = pin.shelf
             revision = revision or pin.revision
-        row = await holdings.shelf(shelf).find(name, revision)
-        return _found(row, shelf) if row else None
+        row = await repository.get_store(owner).find(name, revision)
+        return _decode_row(row, owner) if row else None
 
-    async def _summaries(self, tenant: str, found: Collection[_Found]) -> list[SkillSummary]:
-        trusters = await self._of(tenant).trusters([each.pin for each in found])
+    async def _summarize(self, tenant: str, found: Collection[_StoredSkill]) -> list[SkillSummary]:
+        trusters = await self._get_repository(tenant).find_trusters([each.pin for each in found])
         return [
             SkillSummary(
                 **vars(pin.card),
@@ -233,19 +251,21 @@ class SkillService:
             for pin, skill, row in found
         ]
 
-    def _of(self, tenant: str) -> SkillRepository:
-        if tenant not in self._holdings:
-            self._holdings[tenant] = SkillRepository(
+    def _get_repository(self, tenant: str) -> SkillRepository:
+        if tenant not in self._repositories:
+            self._repositories[tenant] = SkillRepository(
                 self._database, tenant, self._catalog.skill_sources
             )
-        return self._holdings[tenant]
+        return self._repositories[tenant]
 
 
-def _found(row: RowMapping, shelf: str | None) -> _Found:
-    skill = skill_of(row["body"])
-    return _Found(PinnedSkill(card=skill.card, revision=row["revision"], shelf=shelf), skill, row)
+def _decode_row(row: store.SkillRow, owner: str | None) -> _StoredSkill:
+    skill = decode_skill(row["body"])
+    return _StoredSkill(
+        PinnedSkill(card=skill.card, revision=row["revision"], shelf=owner), skill, row
+    )
 
 
-def _configured(name: str) -> Conflict:
+def _build_configured_conflict(name: str) -> Conflict:
     message = f"The configuration defines the skill {name!r}; change it there."
     return Conflict(message, code="defined_in_configuration")

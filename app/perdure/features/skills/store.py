@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from typing import TypedDict, cast
 
-from sqlalchemy import RowMapping, Select, select
+from sqlalchemy import Select, select
 from sqlalchemy.dialects.postgresql import distinct_on
 
 from perdure.db.database import Database
@@ -33,6 +35,17 @@ _DISTRUST = """
 """
 
 
+class SkillRow(TypedDict):
+    """A row of `skills`."""
+
+    tenant: str
+    name: str
+    revision: str
+    body: str
+    installed_at: datetime
+    retired_at: datetime | None
+
+
 @dataclass(frozen=True)
 class SkillStore:
     """A tenant's skills, or those of a configured source, whose `owner` begins with `@`."""
@@ -43,7 +56,10 @@ class SkillStore:
     """Whom the audit log names for its changes. What the configuration loads has none."""
 
     async def put(self, name: str, revision: str, body: str) -> None:
-        """It becomes the latest of its name. The same files may have a newer commit by now."""
+        """Store a revision as the latest of its name.
+
+        The same files may have a newer commit by now.
+        """
         async with self.database.transaction() as connection:
             await connection.execute(_PUT, self.owner, name, revision, body)
             if self.actor:
@@ -51,25 +67,26 @@ class SkillStore:
                     connection, self.owner, self.actor, "skill.stored", name, revision=revision
                 )
 
-    async def find(self, name: str, revision: str | None = None) -> RowMapping | None:
-        """That revision or the latest, retired or not."""
+    async def find(self, name: str, revision: str | None = None) -> SkillRow | None:
+        """Return that revision or the latest, retired or not."""
         statement = self._mine.where(_column.name == name)
         if revision is not None:
             statement = statement.where(_column.revision == revision)
         rows = await self.database.query(statement.order_by(_column.installed_at.desc()).limit(1))
-        return rows[0] if rows else None
+        return cast(SkillRow, rows[0]) if rows else None
 
-    async def revisions(self, name: str) -> list[str]:
+    async def list_revisions(self, name: str) -> list[str]:
         statement = self._mine.with_only_columns(_column.revision).where(_column.name == name)
         return [row["revision"] for row in await self.database.query(statement)]
 
-    async def latest(self, after: str, limit: int) -> Sequence[RowMapping]:
-        return await self.database.query(
+    async def list_latest(self, after: str, limit: int) -> Sequence[SkillRow]:
+        rows = await self.database.query(
             self._mine.where(_column.name > after, _column.retired_at.is_(None))
             .ext(distinct_on(_column.name))
             .order_by(_column.name, _column.installed_at.desc())
             .limit(limit)
         )
+        return cast(Sequence[SkillRow], rows)
 
     async def retire(self, names: Collection[str]) -> None:
         async with self.database.transaction() as connection:
@@ -81,20 +98,25 @@ class SkillStore:
                     )
 
     async def add_files(self, contents: Mapping[str, bytes]) -> None:
-        """By digest. All or none; in order, so that two writers cannot deadlock."""
-        rows = [(self.owner, digest, contents[digest]) for digest in await self.lacks(contents)]
+        """Store files by digest, all or none.
+
+        They go in order, so that two writers cannot deadlock.
+        """
+        rows = [
+            (self.owner, digest, contents[digest]) for digest in await self.find_missing(contents)
+        ]
         async with self.database.connection() as connection:
             await connection.executemany(_ADD_FILE, rows)
 
-    async def lacks(self, digests: Collection[str]) -> list[str]:
-        rows = await self.database.query(self._files(digests, "digest"))
+    async def find_missing(self, digests: Collection[str]) -> list[str]:
+        rows = await self.database.query(self._select_files(digests, "digest"))
         return sorted(set(digests) - {row["digest"] for row in rows})
 
-    async def files(self, digests: Collection[str]) -> dict[str, bytes]:
-        rows = await self.database.query(self._files(digests, "digest", "content"))
+    async def read_files(self, digests: Collection[str]) -> dict[str, bytes]:
+        rows = await self.database.query(self._select_files(digests, "digest", "content"))
         return {row["digest"]: row["content"] for row in rows}
 
-    def _files(self, digests: Collection[str], *columns: str) -> Select[*tuple[object, ...]]:
+    def _select_files(self, digests: Collection[str], *columns: str) -> Select[*tuple[object, ...]]:
         return select(*(skill_files.c[name] for name in columns)).where(
             skill_files.c.tenant == self.owner, skill_files.c.digest.in_(list(digests))
         )
@@ -122,8 +144,10 @@ async def distrust(
             )
 
 
-async def trusters(database: Database, tenant: str, revisions: Collection[str]) -> dict[str, str]:
-    """By revision, the name of the key that trusted it."""
+async def find_trusters(
+    database: Database, tenant: str, revisions: Collection[str]
+) -> dict[str, str]:
+    """Return, by revision, the name of the key that trusted it."""
     column = skill_trust.c
     rows = await database.query(
         select(skill_trust).where(column.tenant == tenant, column.revision.in_(list(revisions)))

@@ -15,7 +15,7 @@ from perdure.core.errors import unknown
 from perdure.core.models import StrictModel
 from perdure.core.schemas.validation import schema_for_model
 from perdure.core.threads import in_thread
-from perdure.features.skills.servers import SkillServer, server_configs, short_name
+from perdure.features.skills.servers import SkillServer, read_server_configs, shorten_name
 from perdure.features.skills.sources.packages import MAX_BYTES
 from perdure.integrations.outbound.egress import Egress
 from perdure.integrations.tools.built_in import parse
@@ -35,19 +35,19 @@ from perdure.runtime.skills.commands import is_allowed
 from perdure.runtime.skills.skill import Skill, SkillToolset
 
 MAX_TOOLS = 128
-_MANNER = (
+_SANDBOX_NOTE = (
     "The working folder holds the workspace's files, and those that change are stored back. "
     "The skill's own files are in $SKILL_DIR."
 )
 
 
-class _Script(RunArguments):
+class _ScriptArguments(RunArguments):
     script: str = Field(description="Its path in the skill, such as `scripts/report.py`.")
     args: list[CommandArgument] = Field(default_factory=list, max_length=200)
     stdin: str = ""
 
 
-class _Command(RunArguments):
+class _ShellArguments(RunArguments):
     command: CommandArgument
 
 
@@ -63,9 +63,9 @@ class SkillEnvironment:
 
 @dataclass(frozen=True)
 class SkillToolsetBuilder:
-    """For one skill."""
+    """The builder of one skill's actions."""
 
-    workshop: SkillEnvironment
+    environment: SkillEnvironment
     skill: Skill
     auto_allow: bool
     require_trust: Callable[[], Awaitable[object]]
@@ -73,37 +73,41 @@ class SkillToolsetBuilder:
     contents: Callable[[], Awaitable[Mapping[str, bytes]]]
     """By digest."""
 
-    def kit(self, *, with_python: bool) -> SkillToolset:
-        kit = SkillToolset()
+    def build(self, *, with_python: bool) -> SkillToolset:
+        toolset = SkillToolset()
         skill = self.skill
-        code = self.workshop.code
-        prefix = f"skill_{short_name(skill.card.name, 26)}"
+        code = self.environment.code
+        prefix = f"skill_{shorten_name(skill.card.name, 26)}"
         name = skill.card.name
-        if with_python and self.workshop.compute:
-            kit.actions["compute"] = self._trusted(self.workshop.compute)
+        if with_python and self.environment.compute:
+            toolset.actions["compute"] = self._with_trust_check(self.environment.compute)
         elif with_python and code:
-            kit.actions["python"] = self._approved(code.actions()["python"])
+            toolset.actions["python"] = self._with_approval(code.actions()["python"])
         if code and self._scripts:
             about = f"Run a script of the skill {name}."
-            kit.actions[f"{prefix}__run"] = self._sandboxed(about, _Script, self._run_script)
+            toolset.actions[f"{prefix}__run"] = self._build_sandbox_action(
+                about, _ScriptArguments, self._run_script
+            )
         if code and skill.wants_shell:
             about = f"Run a shell command for the skill {name}."
             if skill.shell_commands is not None:
                 listed = ", ".join(skill.shell_commands)
                 about += f" Only these run, with no pipes, redirection or variables: {listed}."
-            kit.actions[f"{prefix}__shell"] = self._sandboxed(about, _Command, self._run_command)
+            toolset.actions[f"{prefix}__shell"] = self._build_sandbox_action(
+                about, _ShellArguments, self._run_command
+            )
         if not code and (self._scripts or skill.wants_shell):
-            kit.left_out.append("Its scripts and shell need a sandbox, and none is configured.")
-        for server_name, config in server_configs(skill).items():
+            toolset.left_out.append("Its scripts and shell need a sandbox, and none is configured.")
+        for server_name, config in read_server_configs(skill).items():
             if config.command and not code:
-                kit.left_out.append(f"Its MCP server {server_name} needs a sandbox.")
+                toolset.left_out.append(f"Its MCP server {server_name} needs a sandbox.")
             else:
-                self._add_server(kit, prefix, short_name(server_name, 14), config)
-        return kit
+                self._add_server(toolset, prefix, shorten_name(server_name, 14), config)
+        return toolset
 
-    # Who may
+    # Trust and approval
 
-    def _trusted(self, action: Action) -> Action:
+    def _with_trust_check(self, action: Action) -> Action:
         async def prepare(action_context: ActionContext) -> None:
             await self.require_trust()
             if action.prepare:
@@ -111,60 +115,74 @@ class SkillToolsetBuilder:
 
         return replace(action, prepare=prepare)
 
-    def _approved(self, action: Action) -> Action:
+    def _with_approval(self, action: Action) -> Action:
         if not self.auto_allow:
             action = replace(action, spec=action.spec.model_copy(update={"approval": "always"}))
-        return self._trusted(action)
+        return self._with_trust_check(action)
 
     # Scripts and shell
 
     @property
     def _code(self) -> CodeActions:
-        assert self.workshop.code
-        return self.workshop.code
+        assert self.environment.code
+        return self.environment.code
 
     @property
     def _scripts(self) -> dict[str, list[str]]:
-        """By path, what runs each."""
-        config = self.workshop.code.sandbox.config if self.workshop.code else None
-        python, node = (config.python, config.node) if config else ("", "")
+        """The interpreter's command for each script, by path."""
+        config = self.environment.code.sandbox.config if self.environment.code else None
+        python = config.python if config else ""
+        node = config.node if config else ""
         by_suffix = {".py": python, ".sh": "bash", ".js": node, ".mjs": node, ".cjs": node}
         scripts = {}
         for path, file in self.skill.files.items():
-            if (suffix := PurePosixPath(path).suffix) in by_suffix:
+            suffix = PurePosixPath(path).suffix
+            if suffix in by_suffix:
                 scripts[path] = [by_suffix[suffix]]
             elif file.executable and path.startswith("scripts/"):
                 scripts[path] = []
         return scripts
 
-    def _sandboxed(self, about: str, arguments: type[StrictModel], invoke: Invoke) -> Action:
-        """With the rules, the limits and the manner of the sandbox's own actions."""
+    def _build_sandbox_action(
+        self, about: str, arguments: type[StrictModel], invoke: Invoke
+    ) -> Action:
+        """Build an action with the rules and the limits of the sandbox's own actions."""
         own = self._code.actions()["shell"]
-        said = {"description": f"{about} {_MANNER}", "parameters": schema_for_model(arguments)}
-        return self._approved(replace(own, spec=own.spec.model_copy(update=said), invoke=invoke))
+        changes = {
+            "description": f"{about} {_SANDBOX_NOTE}",
+            "parameters": schema_for_model(arguments),
+        }
+        return self._with_approval(
+            replace(own, spec=own.spec.model_copy(update=changes), invoke=invoke)
+        )
 
     async def _run_script(self, arguments: dict[str, Json], call: CallContext) -> Json:
-        asked = parse(_Script, arguments)
+        parsed = parse(_ScriptArguments, arguments)
         scripts = self._scripts
-        if (path := asked.script.removeprefix("./")) not in scripts:
+        path = parsed.script.removeprefix("./")
+        if path not in scripts:
             raise ActionFailed(unknown("script", path, scripts))
         return await self._run(
-            call, asked, lambda home: [*scripts[path], f"{home}/{path}", *asked.args], asked.stdin
+            call,
+            parsed,
+            lambda skill_dir: [*scripts[path], f"{skill_dir}/{path}", *parsed.args],
+            parsed.stdin,
         )
 
     async def _run_command(self, arguments: dict[str, Json], call: CallContext) -> Json:
-        asked = parse(_Command, arguments)
-        command = self._code.allowed(asked.command) or ["sh", "-c", asked.command]
-        if (patterns := self.skill.shell_commands) is not None:
-            command = plain_words(asked.command)  # with no shell, it cannot run a second command
+        parsed = parse(_ShellArguments, arguments)
+        command = self._code.allowed(parsed.command) or ["sh", "-c", parsed.command]
+        patterns = self.skill.shell_commands
+        if patterns is not None:
+            command = plain_words(parsed.command)  # with no shell, it cannot run a second command
             if not is_allowed(command, patterns):
                 raise not_allowed(patterns)
-        return await self._run(call, asked, lambda home: command, "")
+        return await self._run(call, parsed, lambda skill_dir: command, "")
 
     async def _run(
         self,
         call: CallContext,
-        asked: RunArguments,
+        parsed: RunArguments,
         command: Callable[[str], Sequence[str]],
         stdin: str,
     ) -> Json:
@@ -172,29 +190,32 @@ class SkillToolsetBuilder:
 
         def set_up(provider: SandboxProvider, folder: Path) -> list[str]:
             self._unpack(contents, folder / "tmp" / "skill")
-            home = f"{provider.inside(folder, 'tmp')}/skill"
-            return _as_words(["env", f"SKILL_DIR={home}", f"PYTHONPATH={home}", *command(home)])
+            skill_dir = f"{provider.inside(folder, 'tmp')}/skill"
+            return _replace_surrogates(
+                ["env", f"SKILL_DIR={skill_dir}", f"PYTHONPATH={skill_dir}", *command(skill_dir)]
+            )
 
-        return await self._code.run(call, asked.files, set_up, stdin.encode(errors="replace"))
+        return await self._code.run(call, parsed.files, set_up, stdin.encode(errors="replace"))
 
     def _unpack(self, contents: Mapping[str, bytes], folder: Path) -> None:
         for path, file in self.skill.files.items():
             content = contents[file.digest]
             if path.endswith(".sh") or (file.executable and content.startswith(b"#!")):
                 content = content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-            (target := folder / path).parent.mkdir(parents=True, exist_ok=True)
+            target = folder / path
+            target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(content)
             target.chmod(0o700 if file.executable else 0o600)
 
     # MCP
 
     def _add_server(
-        self, kit: SkillToolset, prefix: str, name: str, config: McpServerConfig
+        self, toolset: SkillToolset, prefix: str, name: str, config: McpServerConfig
     ) -> None:
-        pool = self.workshop.pool
-        egress = self.workshop.egress
+        pool = self.environment.pool
+        egress = self.environment.egress
         revision = self.skill.revision
-        server = SkillServer(f"{prefix}_{name}", revision, config, pool, egress, self._confined)
+        server = SkillServer(f"{prefix}_{name}", revision, config, pool, egress, self._confine)
 
         async def list_tools(arguments: dict[str, Json], call: CallContext) -> Json:
             async with pool.use(server, call.action_context) as connection:
@@ -211,15 +232,19 @@ class SkillToolsetBuilder:
             spec = spec.model_copy(update=rules | {"description": about})
         action = Action(spec, list_tools, prepare=partial(pool.ready, server))
         connector = f"{prefix}__connect_{name}"
-        kit.connectors[connector] = (self._approved if config.command else self._trusted)(action)
-        kit.tools[connector] = lambda tool: self._trusted(server.action(tool))
+        guard = self._with_approval if config.command else self._with_trust_check
+        toolset.connectors[connector] = guard(action)
+        toolset.tools[connector] = lambda tool: self._with_trust_check(server.action(tool))
 
     @asynccontextmanager
-    async def _confined(self, config: McpServerConfig) -> AsyncIterator[spawning.Launch]:
-        """Its working folder is a copy of the skill. It does not see the workspace."""
+    async def _confine(self, config: McpServerConfig) -> AsyncIterator[spawning.Launch]:
+        """Prepare an MCP server's launch in the sandbox.
+
+        Its working folder is a copy of the skill. It does not see the workspace.
+        """
         sandbox = self._code.sandbox
         contents = await self.contents()
-        provider = (await self.workshop.pool.shared(sandbox, "")).provider
+        provider = (await self.environment.pool.shared(sandbox, "")).provider
         async with scratch() as folder:
 
             def launch() -> spawning.Launch:
@@ -228,12 +253,12 @@ class SkillToolsetBuilder:
                 command = ["env", "--", *map("=".join, env.items()), config.command or ""]
                 disk = MAX_BYTES + (sandbox.config.limits.disk_mb << 20)
                 return provider.launch(
-                    SandboxJob(_as_words([*command, *config.args]), folder, disk)
+                    SandboxJob(_replace_surrogates([*command, *config.args]), folder, disk)
                 )
 
             yield await spawning.uninterrupted(in_thread(launch))
 
 
-def _as_words(command: Sequence[str]) -> list[str]:
-    """A lone surrogate cannot be passed to a program."""
+def _replace_surrogates(command: Sequence[str]) -> list[str]:
+    """Replace lone surrogates, which cannot be passed to a program."""
     return [word.encode(errors="replace").decode() for word in command]

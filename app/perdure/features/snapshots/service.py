@@ -84,16 +84,18 @@ class Readiness(Record):
 
 @dataclass(frozen=True)
 class SnapshotService:
+    """Reading, exporting and importing flows' snapshots."""
+
     database: Database
     launcher: Launcher
     actions: ActionService
     skills: SkillService
 
     async def read(self, tenant: str, id: str, version: int | None) -> FlowSnapshot:
-        """As it is now, or one of the stored versions."""
+        """Read a flow as it is now, or one of its stored versions."""
         async with self.database.connection() as connection:
             execution = executions.as_execution(await find_flow(connection, tenant, id))
-            pinned = Plan.decode(await executions.plan_of(connection, id)).pinned_flow()
+            pinned = Plan.decode(await executions.read_plan(connection, id)).pinned_flow()
             if version is None:
                 stored, tail = await snapshots.load(connection, id)
             elif (stored := await snapshots.find(connection, id, version)) is None:
@@ -112,37 +114,37 @@ class SnapshotService:
             **vars(summary),
         )
 
-    async def versions(self, tenant: str, id: str) -> list[StoredVersion]:
+    async def list_versions(self, tenant: str, id: str) -> list[StoredVersion]:
         async with self.database.connection() as connection:
             await find_flow(connection, tenant, id)
-            rows = await snapshots.versions(connection, id)
+            rows = await snapshots.list_versions(connection, id)
         return [StoredVersion(version=v, bytes=size, created_at=at) for v, size, at in rows]
 
     async def export(self, caller: Caller, id: str) -> Export:
-        """Nothing in it is redacted, or it could not be run."""
-        async with recordings.at_one_moment(self.database) as connection:
+        """Export a flow. Nothing in it is redacted, or it could not be run."""
+        async with recordings.read_consistently(self.database) as connection:
             row = await find_flow(connection, caller.tenant, id)
             if row["status"] in ("completed", "failed"):
                 raise Conflict(
                     f"The flow has {row['status']}, so nothing is left to run.", code="flow_closed"
                 )
-            plan = codec.loads(await executions.plan_of(connection, id))
+            plan = codec.loads(await executions.read_plan(connection, id))
             recording = await recordings.read(connection, id)
             stored, tail = await snapshots.load(connection, id)
             _, mail = await mailbox.fetch(connection, id, 0)
-            items = await inbox.of_execution(connection, id)
+            items = await inbox.list_for_execution(connection, id)
         if fork := plan.pop("fork", None):
             _require_renewed(recording, ForkOrigin(**fork))
         machine = await in_thread(partial(recording.plan.pinned_flow().load_machine, stored, tail))
-        entries = await in_thread(partial(_needed, recording, machine))
-        carried = _carried([*entries, *_claims(entries, items)], machine)
+        entries = await in_thread(partial(_select_needed, recording, machine))
+        carried = _select_exported([*entries, *_record_claimed_writes(entries, items)], machine)
         async with self.database.connection() as connection:
             await audit_store.record(
                 connection, caller.tenant, caller, "execution.exported", id, redact="none"
             )
         return Export(
             format=1,
-            origin=Origin(**{name: row[name] for name in Origin.model_fields}),
+            origin=Origin.from_row(row),
             plan=plan,
             snapshot=codec.loads(machine.snapshot.encode()),
             entries=[ExportedEntry(**vars(entry)) for entry in carried],
@@ -151,38 +153,44 @@ class SnapshotService:
         )
 
     async def check(self, tenant: str, export: Export) -> Readiness:
-        """Raises Invalid if it is damaged."""
-        _, pinned, _ = _open(export)
-        offer = await self.actions.offer(tenant, pinned.actions)
-        offered: dict[Need, Container[str]] = {
-            "action": offer.actions,
-            "handler": offer.handlers,
-            "model": offer.profiles,
-            "skill": [r for r, pin in pinned.skills.items() if await self.skills.has(tenant, pin)],
-            "validator": offer.validators,
+        """Report what is missing for an export to run here. Raises Invalid if it is damaged."""
+        _, pinned, _ = _load_export(export)
+        tenant_config = await self.actions.load_tenant_config(tenant, pinned.actions)
+        available: dict[Need, Container[str]] = {
+            "action": tenant_config.actions,
+            "handler": tenant_config.handlers,
+            "model": tenant_config.profiles,
+            "skill": [
+                r for r, pin in pinned.skills.items() if await self.skills.has_trusted(tenant, pin)
+            ],
+            "validator": tenant_config.validators,
         }
         needs = sorted(portable.needs(pinned))
         missing = [
-            Missing(kind=kind, name=name) for kind, name in needs if name not in offered[kind]
+            Missing(kind=kind, name=name) for kind, name in needs if name not in available[kind]
         ]
         return Readiness(runnable=not missing, missing=missing)
 
-    async def adopt(self, caller: Caller, export: Export, idempotency_key: str | None) -> Execution:
+    async def import_flow(
+        self, caller: Caller, export: Export, idempotency_key: str | None
+    ) -> Execution:
         """Start a new execution that carries on from the export."""
 
         async def make_draft() -> ExecutionDraft:
             if missing := (await self.check(caller.tenant, export)).missing:
                 names = ", ".join(f"the {each.kind} {each.name!r}" for each in missing)
                 raise Invalid(f"This installation lacks {names}.", code="snapshot_not_runnable")
-            plan, _, machine = _open(export)
+            plan, _, machine = _load_export(export)
             plan.request = plan.request.model_copy(update={"session": None, "memory": None})
             return ExecutionDraft(plan, export.origin, seed=_make_seed(export, machine))
 
-        idempotency = Idempotency.of(idempotency_key, lambda: codec.loads(codec.encode(export)))
+        idempotency = Idempotency.from_key(
+            idempotency_key, lambda: codec.loads(codec.encode(export))
+        )
         return await self.launcher.launch(caller, new_id("ex"), idempotency, make_draft)
 
 
-def _needed(recording: Recording, machine: Machine) -> list[JournalEntry]:
+def _select_needed(recording: Recording, machine: Machine) -> list[JournalEntry]:
     approvals = set(cut.keep_all(recording).approvals)
     return [
         entry
@@ -191,8 +199,11 @@ def _needed(recording: Recording, machine: Machine) -> list[JournalEntry]:
     ]
 
 
-def _carried(entries: Sequence[JournalEntry], machine: Machine) -> list[JournalEntry]:
-    """The approvals of steps that have ended travel too, since a fork must ask for them again."""
+def _select_exported(entries: Sequence[JournalEntry], machine: Machine) -> list[JournalEntry]:
+    """Return the entries that an export carries.
+
+    The approvals of steps that have ended travel too, since a fork must ask for them again.
+    """
     past = [
         e
         for e in entries
@@ -205,8 +216,13 @@ def _is_approved(entry: JournalEntry) -> bool:
     return entry.name.endswith("/approval") and entry.value.get("status") == "approved"
 
 
-def _claims(entries: Sequence[JournalEntry], items: Sequence[InboxItem]) -> Iterator[JournalEntry]:
-    """A write that a program has taken is not handed out anew. Unanswered, it goes to a person."""
+def _record_claimed_writes(
+    entries: Sequence[JournalEntry], items: Sequence[InboxItem]
+) -> Iterator[JournalEntry]:
+    """Yield an entry for each claimed write.
+
+    A write that a program has taken is not handed out anew. Unanswered, it goes to a person.
+    """
     claimed = {item.id: item for item in items if item.is_claimed_write}
     names = {entry.name for entry in entries}
     for entry in entries:
@@ -219,7 +235,10 @@ def _claims(entries: Sequence[JournalEntry], items: Sequence[InboxItem]) -> Iter
 
 
 def _require_renewed(recording: Recording, fork: ForkOrigin) -> None:
-    """An export is no fork, so it would go on without the approvals that a fork asks for again."""
+    """Refuse a fork whose kept approvals have not been given again.
+
+    An export is no fork, so it would go on without the approvals that a fork asks for again.
+    """
     given = {entry.name for entry in recording.entries if entry.value.get("status") == "approved"}
     if any(f"{PREFIX}/{name}" not in given for name in fork.approvals):
         message = "This fork has kept approvals that have not been given again."
@@ -228,7 +247,7 @@ def _require_renewed(recording: Recording, fork: ForkOrigin) -> None:
 
 def _make_seed(export: Export, machine: Machine) -> Seed:
     snapshot = machine.snapshot
-    entries = _carried(export.journal_entries(), machine)
+    entries = _select_exported(export.journal_entries(), machine)
     return Seed(
         entries=entries,
         snapshot=SaveSnapshot(snapshot.version, snapshot.encode()),
@@ -239,7 +258,7 @@ def _make_seed(export: Export, machine: Machine) -> Seed:
     )
 
 
-def _open(export: Export) -> tuple[Plan, PinnedFlow, Machine]:
+def _load_export(export: Export) -> tuple[Plan, PinnedFlow, Machine]:
     try:
         plan = read_as(Plan, export.plan)
         pinned = plan.pinned_flow()

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 
 from perdure.core.models import StrictModel
+from perdure.core.paging import build_page
 from perdure.core.records import Execution
 from perdure.http.routing import (
     AuthedRequest,
@@ -12,9 +13,8 @@ from perdure.http.routing import (
     Limit,
     Page,
     Position,
-    counted_page,
-    needs,
     reply,
+    requires_scope,
 )
 from perdure.runtime.tasks.board import Board
 from perdure.runtime.tasks.ledger import Evidence
@@ -28,28 +28,30 @@ class NewGuidance(StrictModel):
     author: Label | None = Field(None, description="By default, the key's name.")
 
 
-@router.get("/{id}/board", response_model=Board, openapi_extra=needs("read", "run"))
-async def get_board(call: AuthedRequest, id: str) -> Response:
-    return reply(await call.services.tasks.board(call.caller.tenant, id))
+@router.get("/{id}/board", response_model=Board, openapi_extra=requires_scope("read", "run"))
+async def get_board(request: AuthedRequest, id: str) -> Response:
+    return reply(await request.services.tasks.read_board(request.caller.tenant, id))
 
 
-@router.get("/{id}/evidence", response_model=Page[Evidence], openapi_extra=needs("read", "run"))
+@router.get(
+    "/{id}/evidence", response_model=Page[Evidence], openapi_extra=requires_scope("read", "run")
+)
 async def list_evidence(
-    call: AuthedRequest, id: str, cursor: Position = 0, limit: Limit = 100
+    request: AuthedRequest, id: str, cursor: Position = 0, limit: Limit = 100
 ) -> Response:
-    """The ledger, oldest first. A card's evidence enters it when an attempt ends."""
-    ledger = await call.services.tasks.evidence(call.caller.tenant, id)
-    return reply(counted_page(ledger, cursor, limit))
+    """List the task's evidence, oldest first. A card's evidence is added when an attempt ends."""
+    ledger = await request.services.tasks.list_evidence(request.caller.tenant, id)
+    return reply(build_page(enumerate(ledger[cursor:], cursor + 1), limit))
 
 
 @router.post(
-    "/{id}/guidance", status_code=202, response_model=Execution, openapi_extra=needs("run")
+    "/{id}/guidance", status_code=202, response_model=Execution, openapi_extra=requires_scope("run")
 )
 async def give_guidance(
-    call: AuthedRequest, id: str, guidance: NewGuidance, idempotency_key: IdempotencyKey = None
+    request: AuthedRequest, id: str, guidance: NewGuidance, idempotency_key: IdempotencyKey = None
 ) -> Response:
-    """It is applied at the task's next step. 409 once the task has ended."""
-    tasks = call.services.tasks
-    caller = call.caller
+    """Give guidance, which is applied at the task's next step. 409 once the task has ended."""
+    tasks = request.services.tasks
+    caller = request.caller
     author = guidance.author or caller.name
     return reply(await tasks.guide(caller, id, guidance.text, author, idempotency_key), 202)

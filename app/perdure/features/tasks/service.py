@@ -9,7 +9,7 @@ from perdure.core.records import ENDED, Execution
 from perdure.db.database import Connection, Database
 from perdure.engine.bus.bus import Bus
 from perdure.engine.store import executions, mailbox, steps
-from perdure.engine.store.executions import Row
+from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import Caller
 from perdure.features.executions.launch import hash_request
 from perdure.features.executions.service import require_found
@@ -25,25 +25,27 @@ MAX_GUIDANCE = 100
 
 @dataclass(frozen=True)
 class TaskService:
+    """The use cases of an execution that has a goal."""
+
     database: Database
     bus: Bus
     workspaces: WorkspaceService
 
-    async def board(self, tenant: str, id: str) -> Board:
+    async def read_board(self, tenant: str, id: str) -> Board:
         async with self.database.connection() as connection:
             await _find(connection, tenant, id)
-            plan = Plan.decode(await executions.plan_of(connection, id))
+            plan = Plan.decode(await executions.read_plan(connection, id))
             entries = await steps.load(connection, id, ["board"])
         return Board.of(plan.request, (codec.loads(entry["value"]) for entry in entries))
 
-    async def evidence(self, tenant: str, id: str) -> list[Evidence]:
-        board = await self.board(tenant, id)
+    async def list_evidence(self, tenant: str, id: str) -> list[Evidence]:
+        board = await self.read_board(tenant, id)
         return [each.model_copy(update={"write": None}) for each in board.evidence]
 
     async def guide(
         self, caller: Caller, id: str, text: str, author: str | None, key: str | None
     ) -> Execution:
-        """Its record and its mail commit together."""
+        """Send guidance to a task. Its record and its mail commit together."""
         async with self.database.connection() as connection:
             execution = executions.as_execution(await _find(connection, caller.tenant, id))
         workspace = await self.workspaces.open(caller, execution.workspace or id)
@@ -62,7 +64,7 @@ class TaskService:
         staged = await workspace.stage_records([(record, Precondition())])
         async with workspace.queued(), self.database.transaction() as connection:
             row = require_found(await executions.lock(connection, id), id)
-            if earlier := await mailbox.earlier_signal(connection, id, guidance.id):
+            if earlier := await mailbox.find_signal_digest(connection, id, guidance.id):
                 if earlier != digest:
                     message = "This Idempotency-Key was used with different guidance."
                     raise Conflict(message, code="idempotency_conflict")
@@ -74,14 +76,15 @@ class TaskService:
                     f"A task takes guidance {MAX_GUIDANCE} times.", code="too_much_guidance"
                 )
             await staged(connection)
-            await mailbox.note_signal(connection, row, guidance.id, digest)
+            await mailbox.save_signal_digest(connection, row, guidance.id, digest)
             await mailbox.post(connection, row, GUIDANCE_TOPIC, guidance)
             row = require_found(await executions.lock(connection, id), id)
-        self.bus.poke(id)
+        self.bus.wake(id)
         return executions.as_execution(row)
 
 
-async def _find(connection: Connection, tenant: str, id: str) -> Row:
-    if (row := require_found(await executions.find(connection, tenant, id), id))["task"] is None:
+async def _find(connection: Connection, tenant: str, id: str) -> ExecutionRow:
+    row = require_found(await executions.find(connection, tenant, id), id)
+    if row["task"] is None:
         raise Conflict("This execution has no goal.", code="not_a_task")
     return row

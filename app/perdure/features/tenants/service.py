@@ -30,7 +30,7 @@ Tokens = Annotated[int, Field(ge=0, lt=2**53, strict=True)]
 
 
 class TenantLimits(StrictModel):
-    """Days and months are UTC's."""
+    """What a tenant may use. Days and months are UTC's."""
 
     max_starts_per_minute: Count | None = None
     max_running: Count | None = Field(None, description="Any more wait for their turn.")
@@ -73,7 +73,7 @@ class Tenant(Record):
 
 
 @dataclass
-class _Standing:
+class _TenantState:
     limits: TenantLimits
     paused: Pause | None
     queued: int
@@ -81,57 +81,61 @@ class _Standing:
 
 
 class TenantService:
+    """Tenants' limits: setting them, and checking each start against them."""
+
     def __init__(self, database: Database, counters: Counters) -> None:
         self._database = database
         self._counters = counters
-        self._standings: dict[str, tuple[float, asyncio.Task[_Standing]]] = {}
+        self._states: dict[str, tuple[float, asyncio.Task[_TenantState]]] = {}
 
-    async def let_in(self, tenant: str) -> None:
+    async def admit(self, tenant: str) -> None:
         """Count one start. Raises Throttled."""
-        standing = await self._standing(tenant)
-        limits = standing.limits
-        if paused := standing.paused:
+        state = await self._get_state(tenant)
+        limits = state.limits
+        if paused := state.paused:
             most = getattr(limits, paused.limit)
             message = f"This tenant has reached its {paused.limit} ({most:.10g})."
             wait = clock.seconds_until(paused.until)
             raise Throttled(message, retry_after=wait, code="spending_cap")
-        if standing.started_since and standing.queued + standing.started_since >= limits.max_queued:
-            self._standings.pop(tenant, None)  # some of those may have left the queue
-            return await self.let_in(tenant)
-        if standing.queued >= limits.max_queued:
+        if state.started_since and state.queued + state.started_since >= limits.max_queued:
+            self._states.pop(tenant, None)  # some of those may have left the queue
+            return await self.admit(tenant)
+        if state.queued >= limits.max_queued:
             message = f"This tenant has reached its max_queued ({limits.max_queued})."
             raise Throttled(message, retry_after=QUEUE_RETRY_SECONDS, code="queue_full")
-        if (rate := limits.max_starts_per_minute) and (
-            wait := await self._counters.pace(f"starts:{tenant}:{rate}", 60 / rate, 60)
-        ):
-            message = f"This tenant has reached its max_starts_per_minute ({rate})."
-            raise Throttled(message, retry_after=wait)
-        standing.started_since += 1
+        if rate := limits.max_starts_per_minute:
+            wait = await self._counters.try_acquire(f"starts:{tenant}:{rate}", 60 / rate, 60)
+            if wait:
+                message = f"This tenant has reached its max_starts_per_minute ({rate})."
+                raise Throttled(message, retry_after=wait)
+        state.started_since += 1
         return None
 
     async def is_paused(self, tenant: str) -> bool:
-        return (await self._standing(tenant)).paused is not None
+        return (await self._get_state(tenant)).paused is not None
 
     async def describe(self, caller: Caller, name: str) -> Tenant:
         if caller.tenant not in (name, DEFAULT_TENANT):
             raise NotFound(f"There is no tenant {name!r}.")
         async with self._database.connection() as connection:
-            encoded, is_own = await tenants.limits(connection, name)
+            encoded, is_own = await tenants.read_limits(connection, name)
             limits = TenantLimits(**codec.loads(encoded))
-            spent = await tenants.spent(connection, name)
+            spent = await tenants.read_spending(connection, name)
             return Tenant(
                 name=name,
                 limits=limits,
                 has_own_limits=is_own,
-                paused=_pause(limits, spent),
-                queued=await tenants.count(connection, name, _QUEUED, _ALL),
-                running=await tenants.count(connection, name, "job_id IS NOT NULL", _ALL),
-                held=await tenants.count(connection, name, "held", _ALL),
+                paused=_find_pause(limits, spent),
+                queued=await tenants.count_executions(connection, name, _QUEUED, _ALL),
+                running=await tenants.count_executions(
+                    connection, name, "job_id IS NOT NULL", _ALL
+                ),
+                held=await tenants.count_executions(connection, name, "held", _ALL),
                 **spent._asdict(),
             )
 
     async def set_limits(self, caller: Caller, name: str, limits: TenantLimits | None) -> Tenant:
-        """With none, it has everyone's again."""
+        """Replace a tenant's limits. With None, it has everyone's again."""
         if caller.tenant != DEFAULT_TENANT:
             raise Forbidden("Only an admin of the tenant 'default' may set limits.")
         async with self._database.transaction() as connection:
@@ -144,36 +148,39 @@ class TenantService:
             await audit_store.record(
                 connection, caller.tenant, caller, "limits.set", name, to=written
             )
-        self._standings.clear()
+        self._states.clear()
         return await self.describe(caller, name)
 
-    async def _standing(self, tenant: str) -> _Standing:
-        """Requests that come together share one reading."""
-        until, reading = self._standings.get(tenant, (0, None))
+    async def _get_state(self, tenant: str) -> _TenantState:
+        """Return a recent reading. Requests that come together share one."""
+        until, reading = self._states.get(tenant, (0, None))
         if reading is None or until < time.monotonic() or (reading.done() and reading.exception()):
             reading = asyncio.create_task(self._read(tenant))
-            self._standings[tenant] = time.monotonic() + REMEMBER_SECONDS, reading
+            self._states[tenant] = time.monotonic() + REMEMBER_SECONDS, reading
         return reading.result() if reading.done() else await asyncio.shield(reading)
 
-    async def _read(self, tenant: str) -> _Standing:
+    async def _read(self, tenant: str) -> _TenantState:
         async with self._database.connection() as connection:
-            limits, paused = await allowance(connection, tenant)
-            queued = await tenants.count(connection, tenant, _QUEUED, limits.max_queued)
-        return _Standing(limits, paused, queued)
+            limits, paused = await read_limits_and_pause(connection, tenant)
+            queued = await tenants.count_executions(connection, tenant, _QUEUED, limits.max_queued)
+        return _TenantState(limits, paused, queued)
 
 
-async def allowance(connection: Connection, tenant: str) -> tuple[TenantLimits, Pause | None]:
-    """As it is now."""
-    encoded, _ = await tenants.limits(connection, tenant)
+async def read_limits_and_pause(
+    connection: Connection, tenant: str
+) -> tuple[TenantLimits, Pause | None]:
+    """Return a tenant's limits, and its pause if it has reached a spending cap."""
+    encoded, _ = await tenants.read_limits(connection, tenant)
     limits = TenantLimits(**codec.loads(encoded))
     if not limits.caps_spending:
         return limits, None
-    return limits, _pause(limits, await tenants.spent(connection, tenant))
+    return limits, _find_pause(limits, await tenants.read_spending(connection, tenant))
 
 
-def _pause(limits: TenantLimits, spent: Spent) -> Pause | None:
+def _find_pause(limits: TenantLimits, spent: Spent) -> Pause | None:
     for limit, used in _SPENDING.items():
-        if (most := getattr(limits, limit)) is not None and getattr(spent, used) >= most:
+        most = getattr(limits, limit)
+        if most is not None and getattr(spent, used) >= most:
             today = clock.now().replace(hour=0, minute=0, second=0, microsecond=0)
             next_month = (today.replace(day=1) + timedelta(days=31)).replace(day=1)
             until = today + timedelta(days=1) if limit.endswith("day") else next_month

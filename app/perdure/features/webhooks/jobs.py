@@ -1,6 +1,6 @@
 """Sending the outbox's webhooks: at least once each, and in no promised order.
 
-Deliveries have places of their own, so that a slow receiver never keeps an execution waiting.
+Deliveries have slots of their own, so that a slow receiver never keeps an execution waiting.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from perdure.core import clock, codec
 from perdure.core.errors import Invalid, Unavailable
 from perdure.db.listener import Listener
 from perdure.engine.store import event_log, outbox
-from perdure.engine.store.executions import Row
+from perdure.engine.store.rows import DeliveryRow
 from perdure.features.webhooks.service import Attempt, WebhookService
 from perdure.integrations.outbound.egress import EgressDenied
 from perdure.integrations.outbound.http import Interrupted, Unreachable
@@ -48,6 +48,8 @@ GONE = 410
 
 
 class WebhookSender:
+    """A worker's loop that sends the deliveries which are due."""
+
     def __init__(self, webhooks: WebhookService, listener: Listener) -> None:
         self._webhooks = webhooks
         self._database = webhooks.database
@@ -56,7 +58,10 @@ class WebhookSender:
         listener.add(outbox.CHANNEL, lambda _: self._wake.set())
 
     async def run(self) -> None:
-        """Cancelling it loses nothing: what was on its way is due again when its lease ends."""
+        """Send deliveries until cancelled.
+
+        Cancelling it loses nothing: what was on its way is due again when its lease ends.
+        """
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._wake.clear()
@@ -69,18 +74,19 @@ class WebhookSender:
                     async with asyncio.timeout(POLL_SECONDS):
                         await self._wake.wait()
 
-    async def _claim(self) -> list[Row]:
+    async def _claim(self) -> list[DeliveryRow]:
         busy = [tenant for tenant, n in self._sending.items() if n >= AT_ONCE_FOR_A_TENANT]
-        if (room := min(AT_ONCE - self._sending.total(), AT_ONCE_FOR_A_TENANT)) <= 0:
+        room = min(AT_ONCE - self._sending.total(), AT_ONCE_FOR_A_TENANT)
+        if room <= 0:
             return []
         async with self._database.connection() as connection:
             return await outbox.claim(connection, room, busy, LEASE_SECONDS)
 
-    async def _deliver(self, delivery: Row) -> None:
+    async def _deliver(self, delivery: DeliveryRow) -> None:
         renewing = asyncio.create_task(self._keep_lease(delivery))
         try:
             attempt, asked_pause = await self._database.retry_on_outage(
-                partial(self._try, delivery)
+                partial(self._attempt, delivery)
             )
             await self._database.retry_on_outage(
                 partial(self._settle, delivery, attempt, asked_pause)
@@ -92,15 +98,15 @@ class WebhookSender:
             self._sending -= Counter([delivery["tenant"]])
             self._wake.set()
 
-    async def _keep_lease(self, delivery: Row) -> None:
+    async def _keep_lease(self, delivery: DeliveryRow) -> None:
         while True:
             await asyncio.sleep(LEASE_SECONDS / 3)
             with suppress(Unavailable):
                 async with self._database.connection() as connection:
                     await outbox.renew(connection, delivery, LEASE_SECONDS)
 
-    async def _try(self, delivery: Row) -> tuple[Attempt, float]:
-        """Also gives the pause that the receiver asked for."""
+    async def _attempt(self, delivery: DeliveryRow) -> tuple[Attempt, float]:
+        """Send a delivery once. Return the attempt, and the pause that the receiver asked for."""
         async with self._database.connection() as connection:
             body = await event_log.find(connection, delivery["execution_id"], delivery["event_id"])
         at = clock.now()
@@ -111,7 +117,7 @@ class WebhookSender:
         try:
             if body is None:
                 raise Invalid("Its execution has been deleted.")
-            secrets = await self._webhooks.secrets(delivery["tenant"])
+            secrets = await self._webhooks.read_secrets(delivery["tenant"])
             sending = self._webhooks.egress.send(
                 delivery["url"], signed(secrets, delivery["id"], body), body
             )
@@ -126,7 +132,7 @@ class WebhookSender:
         attempt = Attempt(at=at, seconds=time.monotonic() - began, status=status, error=error)
         return attempt, min(retry_after or 0, PAUSES[-1])
 
-    async def _settle(self, delivery: Row, attempt: Attempt, asked_pause: float) -> None:
+    async def _settle(self, delivery: DeliveryRow, attempt: Attempt, asked_pause: float) -> None:
         status = "delivered" if attempt.error is None else "failed"
         pause = None
         if attempt.error and attempt.status != GONE and delivery["failures"] < len(PAUSES):

@@ -1,4 +1,4 @@
-"""A tenant's webhook secret, and the log of its deliveries. `worker/courier.py` sends them."""
+"""A tenant's webhook secret, and the log of its deliveries. `jobs.py` sends them."""
 
 import base64
 import secrets
@@ -15,7 +15,7 @@ from perdure.core.errors import Invalid, NotFound
 from perdure.core.records import Record
 from perdure.db.database import Database
 from perdure.engine.store import outbox
-from perdure.engine.store.executions import Row
+from perdure.engine.store.rows import DeliveryRow
 from perdure.features.access.caller import Caller
 from perdure.features.access.vault import Vault
 from perdure.features.audit import store as audit_store
@@ -25,8 +25,8 @@ from perdure.integrations.tools.secrets import origin_only, possible_secrets
 from perdure.runtime.request import Webhook
 
 DeliveryStatus = Literal["pending", "delivered", "failed"]
-_PLACE = "@webhooks"
-"""In the vault, where actions' secrets are kept under names that cannot begin so."""
+_VAULT_CONTEXT = "@webhooks"
+"""In the vault, actions' secrets are kept under names that cannot begin so."""
 
 
 class Secret(Record):
@@ -54,6 +54,8 @@ class Delivery(Record):
 
 @dataclass(frozen=True)
 class WebhookService:
+    """The use cases of a tenant's webhooks."""
+
     database: Database
     vault: Vault
     egress: Egress
@@ -70,18 +72,18 @@ class WebhookService:
             message = "webhook: its secret cannot be kept until PERDURE_SECRET_KEY is set."
             raise Invalid(message, code="no_secret_key")
 
-    async def secrets(self, tenant: str) -> list[str]:
-        """The current one first. It is made on first use."""
+    async def read_secrets(self, tenant: str) -> list[str]:
+        """Return the signing secrets, the current one first. It is made on first use."""
         async with self.database.connection() as connection:
-            while not (stored := await outbox.secrets(connection, tenant)):
+            while not (stored := await outbox.read_secrets(connection, tenant)):
                 await outbox.add_first_secret(connection, tenant, self._seal(tenant, _new_secret()))
         try:
-            opened = [self.vault.open(stored[0], tenant, _PLACE)]
+            opened = [self.vault.open(stored[0], tenant, _VAULT_CONTEXT)]
         except Invalid as error:
             message = "The webhook secret is kept under another PERDURE_SECRET_KEY. Rotate it."
             raise Invalid(message, code=error.code) from None
         with suppress(Invalid):  # which may be why it was rotated
-            opened += [self.vault.open(sealed, tenant, _PLACE) for sealed in stored[1:]]
+            opened += [self.vault.open(sealed, tenant, _VAULT_CONTEXT) for sealed in stored[1:]]
         return opened
 
     async def rotate(self, caller: Caller, overlap_seconds: float) -> Secret:
@@ -102,26 +104,26 @@ class WebhookService:
 
     async def get(self, tenant: str, id: str) -> Delivery:
         rows = await outbox.search(self.database, tenant, {"id": id}, None, 1)
-        return self._found(rows[0] if rows else None, id)
+        return self._require_found(rows[0] if rows else None, id)
 
     async def redeliver(self, tenant: str, id: str) -> Delivery:
         async with self.database.connection() as connection:
-            return self._found(await outbox.start_over(connection, tenant, id), id)
+            return self._require_found(await outbox.redeliver(connection, tenant, id), id)
 
-    def _found(self, row: Row | None, id: str) -> Delivery:
+    def _require_found(self, row: DeliveryRow | None, id: str) -> Delivery:
         if row is None:
             raise NotFound(f"There is no delivery {id}.")
         return self._as_delivery(row)
 
-    def _as_delivery(self, row: Row) -> Delivery:
+    def _as_delivery(self, row: DeliveryRow) -> Delivery:
         shown = {
-            "url": self._shown_url(row["url"]),
+            "url": self._redact_url(row["url"]),
             "attempts": codec.loads(row["attempts"]),
             "next_attempt_at": row["due_at"],
         }
         return Delivery.model_validate(dict(row) | shown)
 
-    def _shown_url(self, url: str) -> str:
+    def _redact_url(self, url: str) -> str:
         if url in self.configured_urls:
             return origin_only(url)
         if origin_only(url) in map(origin_only, self.configured_urls):
@@ -129,7 +131,7 @@ class WebhookService:
         return url
 
     def _seal(self, tenant: str, secret: str) -> str:
-        return self.vault.seal(secret, tenant, _PLACE)
+        return self.vault.seal(secret, tenant, _VAULT_CONTEXT)
 
 
 def _new_secret() -> str:

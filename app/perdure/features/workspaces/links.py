@@ -25,7 +25,8 @@ class Thing(StrictModel):
         return self
 
     @property
-    def handle(self) -> str:
+    def reference(self) -> str:
+        """The thing as `TYPE:ID`."""
         return f"{self.type}:{self.id}"
 
 
@@ -35,9 +36,9 @@ class NewLink(StrictModel):
     target: Thing
     metadata: dict[str, Json] = Field(default_factory=dict)
 
-    def made(self) -> "Link":
-        """There is one link for each source, relation and target."""
-        id = derived_id("ln", self.source.handle, self.relation, self.target.handle)
+    def build(self) -> "Link":
+        """Build the link. There is one link for each source, relation and target."""
+        id = derived_id("ln", self.source.reference, self.relation, self.target.reference)
         return Link(id=id, **vars(self))
 
 
@@ -53,8 +54,8 @@ class NewPin(StrictModel):
     target: Thing
     reason: Label | None = Field(None, description="A thing has one pin for each reason.")
 
-    def made(self) -> "Pin":
-        return Pin(id=derived_id("pin", self.target.handle, self.reason or ""), **vars(self))
+    def build(self) -> "Pin":
+        return Pin(id=derived_id("pin", self.target.reference, self.reason or ""), **vars(self))
 
 
 class Pin(Record):

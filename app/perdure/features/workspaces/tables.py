@@ -1,4 +1,4 @@
-"""The workspaces' part of the schema. `vectors.py` makes its own tables: pgvector is optional."""
+"""The workspaces' part of the schema. pgvector is optional, so its store makes its own tables."""
 
 from sqlalchemy import (
     ARRAY,

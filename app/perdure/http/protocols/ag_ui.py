@@ -11,9 +11,9 @@ from perdure.core.ids import derived_id
 from perdure.core.models import StrictModel, TextOr, read_as
 from perdure.core.records import Execution, InboxItem
 from perdure.features.inbox.service import InboxAnswer
-from perdure.http.protocols.ag_ui_run import AgUiRun, run_error
+from perdure.http.protocols.ag_ui_run import AgUiRun, encode_run_error
 from perdure.http.protocols.agents import CamelCase, ConversationMessage, as_request
-from perdure.http.routing import AuthedRequest, AuthedRoute, needs
+from perdure.http.routing import AuthedRequest, AuthedRoute, requires_scope
 from perdure.http.streaming import Stream
 
 router = APIRouter(tags=["front doors"], route_class=AuthedRoute)
@@ -49,7 +49,7 @@ class AgUiMessage(CamelCase):
     role: str
     content: Json = None
 
-    def said(self) -> ConversationMessage:
+    def as_conversation_message(self) -> ConversationMessage:
         content = read_as(_Content, {"content": self.content}).content
         if not isinstance(content, list):
             return ConversationMessage(self.role, content or "")
@@ -92,55 +92,67 @@ class _Verdict(StrictModel):
     "/v1/agents/{name}/ag-ui",
     response_class=Response,
     responses={200: {"content": {"text/event-stream": {}}}},
-    openapi_extra=needs("run"),
+    openapi_extra=requires_scope("run"),
 )
-async def run_ag_ui(call: AuthedRequest, name: str, request: AgUiInput) -> Response:
-    """Answering an approval in `resume` also needs the scope `approve`."""
-    resume = request.resume or []
-    call.reserve_stream()
-    execution = await (_resume(call, name, resume) if resume else _start(call, name, request))
+async def run_ag_ui(request: AuthedRequest, name: str, body: AgUiInput) -> Response:
+    """Start an execution, or answer what one waits for, and stream it as an AG-UI run.
+
+    Answering an approval in `resume` also needs the scope `approve`.
+    """
+    resume = body.resume or []
+    request.reserve_stream()
+    execution = await (_resume(request, name, resume) if resume else _start(request, name, body))
     run = AgUiRun(
-        {"threadId": request.thread_id, "runId": request.run_id},
-        [message.model_dump(exclude_unset=True) for message in request.messages],
+        {"threadId": body.thread_id, "runId": body.run_id},
+        [message.model_dump(exclude_unset=True) for message in body.messages],
         frozenset(entry.interrupt_id for entry in resume),
     )
-    with Stream(call.services, execution.id) as stream:
-        return stream.send(execution, run.frames(stream.replay()), run_error)
+    with Stream(request.services, execution.id) as stream:
+        return stream.send(execution, run.stream_frames(stream.replay()), encode_run_error)
 
 
-async def _start(call: AuthedRequest, agent: str, request: AgUiInput) -> Execution:
-    asked = as_request(
+async def _start(request: AuthedRequest, agent: str, body: AgUiInput) -> Execution:
+    execution_request = as_request(
         agent,
-        [message.said() for message in request.messages if message.role in _SPEAKERS],
-        info=[context.model_dump() for context in request.context or ()],
-        metadata={"thread_id": request.thread_id, "run_id": request.run_id},
+        [
+            message.as_conversation_message()
+            for message in body.messages
+            if message.role in _SPEAKERS
+        ],
+        info=[context.model_dump() for context in body.context or ()],
+        metadata={"thread_id": body.thread_id, "run_id": body.run_id},
     )
-    key = derived_id("agui", call.caller.key_id, agent, request.thread_id, request.run_id)
+    key = derived_id("agui", request.caller.key_id, agent, body.thread_id, body.run_id)
     try:
-        return await call.services.executions.start(call.caller, asked, key)
+        return await request.services.executions.start(request.caller, execution_request, key)
     except Invalid as error:
         if error.code == "unknown_agent":
             raise NotFound(error.message) from None
         raise
 
 
-async def _resume(call: AuthedRequest, agent: str, entries: list[AgUiResume]) -> Execution:
-    inbox = call.services.inbox
-    tenant = call.caller.tenant
+async def _resume(request: AuthedRequest, agent: str, entries: list[AgUiResume]) -> Execution:
+    inbox = request.services.inbox
+    tenant = request.caller.tenant
     items = [await inbox.get(tenant, entry.interrupt_id) for entry in entries]
-    execution = await call.services.executions.get(tenant, items[0].execution_id)
+    execution = await request.services.executions.get(tenant, items[0].execution_id)
     is_ours = execution.agent == agent.partition("@")[0]
     if not is_ours or any(item.execution_id != execution.id for item in items):
         raise Invalid(f"resume: the interrupts must be those of one run of {agent!r}.")
-    answers = [(item, _answer(item, entry)) for item, entry in zip(items, entries, strict=True)]
+    answers = [
+        (item, _as_inbox_answer(item, entry)) for item, entry in zip(items, entries, strict=True)
+    ]
     for item, answer in answers:
         if answer:
-            await inbox.resolve(call.caller, item.id, answer)
+            await inbox.resolve(request.caller, item.id, answer)
     return execution
 
 
-def _answer(item: InboxItem, entry: AgUiResume) -> InboxAnswer | None:
-    """Cancelling is also how a client gets past an item that expired or was answered elsewhere."""
+def _as_inbox_answer(item: InboxItem, entry: AgUiResume) -> InboxAnswer | None:
+    """Turn a resume entry into an answer.
+
+    Cancelling is also how a client gets past an item that expired or was answered elsewhere.
+    """
     if entry.status == "cancelled":
         return InboxAnswer("denied") if item.status == "pending" else None
     if item.kind != "approval":

@@ -15,6 +15,8 @@ _ENDINGS = ("RUN_FINISHED", "RUN_ERROR")
 
 
 class AgUiRun:
+    """The translation of one execution's events, and the messages that its client holds."""
+
     def __init__(self, ids: dict[str, str], messages: list[Json], answered: frozenset[str]) -> None:
         self._ids = ids
         self._answered = answered
@@ -28,23 +30,25 @@ class AgUiRun:
         self._writing: str | None = None
         """Its step, while that message is open."""
 
-    async def frames(self, batches: AsyncIterator[list[LoggedEvent]]) -> AsyncGenerator[bytes]:
-        yield _frames([{"type": "RUN_STARTED", **self._ids}])
+    async def stream_frames(
+        self, batches: AsyncIterator[list[LoggedEvent]]
+    ) -> AsyncGenerator[bytes]:
+        yield _encode_frames([{"type": "RUN_STARTED", **self._ids}])
         is_replaying = bool(self._answered)
         async for batch in batches:
-            told: list[Json] = []
+            outgoing: list[Json] = []
             for logged in batch:
                 event = codec.loads(logged.data)
                 translated = list(self._translate(event))
                 if is_replaying and logged.type not in LAST_EVENTS:
-                    is_replaying = not self._answered <= set(_awaited(event))
+                    is_replaying = not self._answered <= set(_list_awaited(event))
                     continue
-                told += translated
-                if told and told[-1]["type"] in _ENDINGS:
-                    yield _frames(told)
+                outgoing += translated
+                if outgoing and outgoing[-1]["type"] in _ENDINGS:
+                    yield _encode_frames(outgoing)
                     return
-            if told:
-                yield _frames(told)
+            if outgoing:
+                yield _encode_frames(outgoing)
 
     def _translate(self, event: Json) -> Iterator[Json]:
         match event["type"]:
@@ -55,21 +59,22 @@ class AgUiRun:
                 if self._answer and self._answer["id"].endswith(f":{event['step']}"):
                     yield from self._withdraw()
             case "inbox.opened":
-                item = self._items[event["item"]["id"]] = event["item"]
+                item = event["item"]
+                self._items[item["id"]] = item
                 if item["action"]:
                     yield from self._announce(event, item)
             case "action.started":
                 yield from self._announce(event, event["record"])
             case "action.finished":
                 yield from self._announce(event, event["record"])
-                yield from self._result(event, event["record"])
+                yield from self._report_result(event, event["record"])
             case "flow.published":
                 yield {"type": "CUSTOM", "name": "flow.published", "value": event["value"]}
-            case "execution.waiting" if awaited := _awaited(event):
+            case "execution.waiting" if awaited := _list_awaited(event):
                 yield from self._close()
                 if self._answered.isdisjoint(awaited):  # or else it is about to go on
-                    interrupts = [_interrupt(self._items[id]) for id in awaited]
-                    yield self._finished({"type": "interrupt", "interrupts": interrupts})
+                    interrupts = [_as_interrupt(self._items[id]) for id in awaited]
+                    yield self._build_finished({"type": "interrupt", "interrupts": interrupts})
             case kind if kind in LAST_EVENTS:
                 yield from self._end(event, event["execution"])
 
@@ -85,7 +90,8 @@ class AgUiRun:
     def _open(self, event: Json, step: str) -> Iterator[Json]:
         yield from self._withdraw()
         id = f"{event['execution_id']}:{event['id']}:{step}"
-        self._answer = self._messages[id] = {"id": id, "role": "assistant", "content": ""}
+        self._answer = {"id": id, "role": "assistant", "content": ""}
+        self._messages[id] = self._answer
         self._writing = step
         yield {"type": "TEXT_MESSAGE_START", "messageId": id, "role": "assistant"}
 
@@ -106,24 +112,29 @@ class AgUiRun:
             yield {"type": "MESSAGES_SNAPSHOT", "messages": list(self._messages.values())}
 
     def _announce(self, event: Json, call: Json) -> Iterator[Json]:
-        if (id := _call_id(event)) in self._calls:
+        id = _derive_call_id(event)
+        if id in self._calls:
             return
         self._calls.add(id)
         name = call["action"]
         arguments = codec.dumps(call["arguments"])
         parent = f"{id}:call"
-        made = {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
-        self._messages[parent] = {"id": parent, "role": "assistant", "toolCalls": [made]}
+        tool_call = {
+            "id": id,
+            "type": "function",
+            "function": {"name": name, "arguments": arguments},
+        }
+        self._messages[parent] = {"id": parent, "role": "assistant", "toolCalls": [tool_call]}
         of_call = {"toolCallId": id}
         yield {"type": "TOOL_CALL_START", "toolCallName": name, "parentMessageId": parent} | of_call
         yield {"type": "TOOL_CALL_ARGS", "delta": arguments} | of_call
         yield {"type": "TOOL_CALL_END"} | of_call
 
-    def _result(self, event: Json, record: Json) -> Iterator[Json]:
+    def _report_result(self, event: Json, record: Json) -> Iterator[Json]:
         failure = {"status": record["status"], "error": record["error"]}
         content = codec.as_text(record["result"] if record["status"] == "success" else failure)
-        id = f"{_call_id(event)}:result"
-        result = {"role": "tool", "toolCallId": _call_id(event), "content": content}
+        id = f"{_derive_call_id(event)}:result"
+        result = {"role": "tool", "toolCallId": _derive_call_id(event), "content": content}
         # A run that answered only some interrupts may have brought it already.
         if self._messages.get(id, {}).get("content") != content:
             self._messages[id] = {"id": id} | result
@@ -140,50 +151,53 @@ class AgUiRun:
         if execution["status"] == "failed":
             yield {"type": "RUN_ERROR", **execution["error"]}
         elif execution["status"] == "cancelled":
-            yield self._finished({"type": "cancelled"})
+            yield self._build_finished({"type": "cancelled"})
         else:
-            yield self._finished({"type": "success"}) | _present(result=execution["data"])
+            yield self._build_finished({"type": "success"}) | _drop_nulls(result=execution["data"])
 
-    def _finished(self, outcome: Json) -> dict[str, Json]:
+    def _build_finished(self, outcome: Json) -> dict[str, Json]:
         return {"type": "RUN_FINISHED", **self._ids, "outcome": outcome}
 
 
-def run_error(code: str, message: str) -> bytes:
-    return _frames([{"type": "RUN_ERROR", "code": code, "message": message}])
+def encode_run_error(code: str, message: str) -> bytes:
+    return _encode_frames([{"type": "RUN_ERROR", "code": code, "message": message}])
 
 
-def _awaited(event: Json) -> list[str]:
+def _list_awaited(event: Json) -> list[str]:
     return [wait["inbox_id"] for wait in event.get("waiting_on", ()) if wait["inbox_id"]]
 
 
-def _call_id(placed: Json) -> str:
-    """By its step, which is all that a call's record and its inbox items have in common."""
-    return f"{placed['execution_id']}:{placed['step']}"
+def _derive_call_id(event_or_item: Json) -> str:
+    """Derive an id from the step, which is all that a call's record and its inbox items share."""
+    return f"{event_or_item['execution_id']}:{event_or_item['step']}"
 
 
-def _interrupt(item: Json) -> Json:
+def _as_interrupt(item: Json) -> Json:
     schema = item["response_schema"]
     reason = "input_required"
     if item["kind"] == "approval":
         reason = "tool_call" if item["action"] else "confirmation"
         properties = {"approved": {"type": "boolean"}, "reason": {"type": "string"}}
-        properties |= _present(editedArgs=schema if item["action"] else None)
+        properties |= _drop_nulls(editedArgs=schema if item["action"] else None)
         schema = {"type": "object", "properties": properties, "required": ["approved"]}
-    return _present(
+    return _drop_nulls(
         id=item["id"],
         reason=reason,
         message=item["prompt"],
-        toolCallId=_call_id(item) if item["action"] else None,
+        toolCallId=_derive_call_id(item) if item["action"] else None,
         responseSchema=schema,
         expiresAt=item["expires_at"],
         metadata={"kind": item["kind"], "executionId": item["execution_id"]},
     )
 
 
-def _present(**fields: Json) -> dict[str, Json]:
-    """AG-UI's clients refuse a null where a field is optional."""
+def _drop_nulls(**fields: Json) -> dict[str, Json]:
+    """Return the fields that are not null.
+
+    AG-UI's clients refuse a null where a field is optional.
+    """
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _frames(events: list[Json]) -> bytes:
+def _encode_frames(events: list[Json]) -> bytes:
     return b"".join([b"data: %s\n\n" % codec.encode(event) for event in events])

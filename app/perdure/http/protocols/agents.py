@@ -1,4 +1,4 @@
-"""What every door shares: the agents that a key may start, and a conversation as a request."""
+"""What the protocols share: the agents that a key may start, and a conversation as a request."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ _PAGE = 500
 
 
 class CamelCase(Received):
+    """A request body whose fields are written in camelCase."""
+
     model_config = ConfigDict(alias_generator=to_camel)
 
 
@@ -31,14 +33,15 @@ class ConversationMessage:
     attachments: Sequence[Json] = field(default=())
 
 
-async def startable(call: AuthedRequest) -> list[Definition]:
-    agents = call.services.agents
-    caller = call.caller
-    found = page = await agents.search(caller.tenant, "", _PAGE)
+async def list_startable_agents(request: AuthedRequest) -> list[Definition]:
+    agents = request.services.agents
+    caller = request.caller
+    page = await agents.search(caller.tenant, "", _PAGE)
+    found = page
     while len(page) == _PAGE:
         page = await agents.search(caller.tenant, page[-1].name, _PAGE)
         found = found + page
-    if caller.bounds.apply:
+    if caller.bounds.limits_starts:
         return [agent for agent in found if agent.name in (caller.bounds.agents or ())]
     return found
 
@@ -46,29 +49,32 @@ async def startable(call: AuthedRequest) -> list[Definition]:
 def as_request(
     agent: str, conversation: Sequence[ConversationMessage], **others: Json
 ) -> ExecutionRequest:
-    """Sets only the fields that say something, since a key with bounds may set few."""
+    """Build a request with only the fields that say something, since a bounded key may set few."""
     if not conversation or conversation[-1].role != "user":
         raise Invalid("messages: the last one must be the user's.")
     history = [
-        {"role": "system" if said.role == "developer" else said.role, "content": said.text}
-        for said in conversation[:-1]
-        if said.text
+        {"role": "system" if message.role == "developer" else message.role, "content": message.text}
+        for message in conversation[:-1]
+        if message.text
     ]
-    attachments = [each for said in conversation for each in said.attachments]
+    attachments = [each for message in conversation for each in message.attachments]
     fields = {"history": history, "attachments": attachments} | others
     given = {name: value for name, value in fields.items() if value}
     return read_as(ExecutionRequest, {"agent": agent, "input": conversation[-1].text} | given)
 
 
-def answer_of(execution: Execution) -> str:
-    """Declared output goes as the JSON that was checked, not as the model wrote it."""
+def format_answer(execution: Execution) -> str:
+    """Return the answer as text.
+
+    Declared output goes as the JSON that was checked, not as the model wrote it.
+    """
     if execution.data is None or (execution.data_is_private and execution.text):
         return execution.text or ""
     return codec.dumps(execution.data)
 
 
-def why_no_answer(execution: Execution) -> tuple[str, str]:
-    """A code and a message, for one that has not completed."""
+def explain_no_answer(execution: Execution) -> tuple[str, str]:
+    """Return a code and a message for an execution that has not completed."""
     if execution.error:
         return execution.error.code, execution.error.message
     if execution.status == "cancelled":

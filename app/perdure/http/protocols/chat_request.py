@@ -47,7 +47,7 @@ class ChatMessage(Received):
     role: Literal["system", "developer", "user", "assistant"]
     content: TextOr[str, list[_Part]] | None = None
 
-    def said(self) -> ConversationMessage:
+    def as_conversation_message(self) -> ConversationMessage:
         if not isinstance(self.content, list):
             return ConversationMessage(self.role, self.content or "")
         texts: list[str] = []
@@ -78,7 +78,10 @@ class ChatStreamOptions(BaseModel):
 
 
 class ChatRequest(Received):
-    """Other fields, such as `temperature`, become the execution's `options`."""
+    """A chat completion request.
+
+    Other fields, such as `temperature`, become the execution's `options`.
+    """
 
     model_config = ConfigDict(extra="allow")
 
@@ -100,7 +103,7 @@ class ChatRequest(Received):
             options["max_tokens"] = options.pop("max_completion_tokens")
         return as_request(
             self.model,
-            [message.said() for message in self.messages],
+            [message.as_conversation_message() for message in self.messages],
             options={k: v for k, v in options.items() if k not in _IGNORED},
             output=self.response_format and self.response_format.as_output(),
             metadata=self.metadata,

@@ -17,7 +17,7 @@ from perdure.core.codec import Json
 from perdure.core.errors import NotFound, PerdureError
 from perdure.core.models import StrictModel, read_as
 from perdure.core.records import ENDED, Execution
-from perdure.http.protocols.agents import answer_of, startable, why_no_answer
+from perdure.http.protocols.agents import explain_no_answer, format_answer, list_startable_agents
 from perdure.http.routing import AuthedRequest
 from perdure.runtime.request import ExecutionRequest
 
@@ -53,26 +53,29 @@ _SCHEMA = {
 
 
 class McpRequestHandler(Response):
-    """Reads one MCP message and answers it, as the key that passed the gate."""
+    """A response that reads one MCP message and answers it, as the authenticated key."""
 
-    def __init__(self, call: AuthedRequest) -> None:
+    def __init__(self, request: AuthedRequest) -> None:
         super().__init__()
-        self._call = call
+        self._request = request
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         server: Server[Any] = Server(
-            "perdure", version=__version__, on_list_tools=self._list, on_call_tool=self._use
+            "perdure",
+            version=__version__,
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
         )
         transport = StreamableHTTPSessionManager(
             server,
             json_response=True,
             stateless=True,
-            max_request_body_size=self._call.services.settings.max_body_bytes,
+            max_request_body_size=self._request.services.settings.max_body_bytes,
         )
         async with transport.run():
             await transport.handle_request(scope, receive, send)
 
-    async def _list(self, _: ServerRequestContext[Any], __: object) -> types.ListToolsResult:
+    async def _list_tools(self, _: ServerRequestContext[Any], __: object) -> types.ListToolsResult:
         tools = [
             types.Tool(
                 name=agent.name,
@@ -80,33 +83,33 @@ class McpRequestHandler(Response):
                 or f"Ask the agent {agent.name}.",
                 input_schema=_SCHEMA,
             )
-            for agent in await startable(self._call)
+            for agent in await list_startable_agents(self._request)
         ]
         return types.ListToolsResult(tools=tools)
 
-    async def _use(
-        self, _: ServerRequestContext[Any], asked: types.CallToolRequestParams
+    async def _call_tool(
+        self, _: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         try:
-            execution = await self._run(asked.name, read_as(_Arguments, asked.arguments or {}))
+            execution = await self._run(params.name, read_as(_Arguments, params.arguments or {}))
         except PerdureError as error:
             if error.code in ("unknown_agent", "retired_agent"):
                 raise MCPError(types.INVALID_PARAMS, error.message) from None
-            return _result(f"{error.code}: {error.message}", is_error=True)
+            return _build_result(f"{error.code}: {error.message}", is_error=True)
         meta = {"perdure/execution_id": execution.id, "perdure/status": execution.status}
         if execution.status == "completed":
             data = execution.data if isinstance(execution.data, dict) else None
             shown = None if execution.data_is_private else codec.without_surrogates(data)
             structured = {} if shown is None else {"structured_content": shown}
-            return _result(answer_of(execution), _meta=meta, **structured)
-        text = ": ".join(why_no_answer(execution))
+            return _build_result(format_answer(execution), _meta=meta, **structured)
+        text = ": ".join(explain_no_answer(execution))
         if execution.status not in ENDED:
             text += " It goes on. Do not ask anew: call this tool later with that execution_id."
-        return _result(text, is_error=True, _meta=meta)
+        return _build_result(text, is_error=True, _meta=meta)
 
     async def _run(self, agent: str, arguments: _Arguments) -> Execution:
-        executions = self._call.services.executions
-        caller = self._call.caller
+        executions = self._request.services.executions
+        caller = self._request.caller
         if arguments.execution_id:
             execution = await executions.get(caller.tenant, arguments.execution_id)
             if execution.agent != agent.partition("@")[0]:
@@ -114,10 +117,12 @@ class McpRequestHandler(Response):
         else:
             fields = arguments.model_dump(exclude_none=True) | {"agent": agent}
             execution = await executions.start(caller, read_as(ExecutionRequest, fields), None)
-        async with self._call.while_valid():
-            return await executions.settled(caller.tenant, execution.id, WAIT_SECONDS, execution)
+        async with self._request.while_valid():
+            return await executions.wait_until_settled(
+                caller.tenant, execution.id, WAIT_SECONDS, execution
+            )
 
 
-def _result(text: str, **others: Any) -> types.CallToolResult:
+def _build_result(text: str, **others: Any) -> types.CallToolResult:
     content = types.TextContent(text=codec.without_surrogates(text))
     return types.CallToolResult(content=[content], **others)

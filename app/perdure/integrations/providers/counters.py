@@ -30,22 +30,22 @@ class Counters:
         self._uses[name][chosen] += 1
         return chosen
 
-    async def rest(self, name: str, seconds: float, *, extend: bool = False) -> None:
+    async def cool_down(self, name: str, seconds: float, *, extend: bool = False) -> None:
         """Start a rest, or `extend` what is left of one. Negative seconds shorten it."""
         left = self._left(name)
         self._until[name] = time.monotonic() + (left + seconds if extend else max(left, seconds))
 
-    async def resting(self, names: Sequence[str]) -> list[float]:
+    async def read_cool_downs(self, names: Sequence[str]) -> list[float]:
         """The seconds that are left of each one's rest."""
         return [self._left(name) for name in names]
 
-    async def start_rests(self, rests: dict[str, float]) -> float:
+    async def try_start_cool_downs(self, rests: dict[str, float]) -> float:
         """Start them all and give 0, unless one is under way: then give how long that lasts."""
         if not (left := max(map(self._left, rests))):
             self._until |= {name: time.monotonic() + seconds for name, seconds in rests.items()}
         return left
 
-    async def pace(self, name: str, cost: float, credit: float) -> float:
+    async def try_acquire(self, name: str, cost: float, credit: float) -> float:
         """Extend a rest by `cost` and give 0, or give by how much it would outlast `credit`."""
         if (excess := (left := self._left(name)) + cost - credit) > 1e-6:
             return excess

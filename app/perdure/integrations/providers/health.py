@@ -28,17 +28,19 @@ class Health:
         self._earned = min(self._earned + RETRIES_PER_REPLY, MAX_EARNED)
         if (now := time.monotonic()) > self._noted_until:
             self._noted_until = now + 3600
-            await self._counters.rest(self._answered, REMEMBERED_SECONDS)
+            await self._counters.cool_down(self._answered, REMEMBERED_SECONDS)
 
     def note_outage(self) -> None:
         self._earned //= 2
 
     async def has_answered(self) -> bool:
-        return self._noted_until > 0 or any(await self._counters.resting([self._answered]))
+        return self._noted_until > 0 or any(await self._counters.read_cool_downs([self._answered]))
 
     async def admit_retry(self) -> bool:
         """Tell whether a run that waits out an outage may try now."""
         if self._earned:
             self._earned -= 1
             return True
-        return not await self._counters.pace(self._probes, PROBE_SECONDS, BURST * PROBE_SECONDS)
+        return not await self._counters.try_acquire(
+            self._probes, PROBE_SECONDS, BURST * PROBE_SECONDS
+        )

@@ -55,7 +55,7 @@ class RotatingKeys(KeyPool):
         if fault.status not in self._config.failover:
             return 0
         seconds = max(self._config.cooldown, min(fault.retry_after or 0, MAX_RETRY_AFTER))
-        await self._counters.rest(f"{self._name}:rest:{id}", seconds)
+        await self._counters.cool_down(f"{self._name}:rest:{id}", seconds)
         rests = await self._rests()
         return 0 if all(left for other, left in rests.items() if other != id) else len(rests) - 1
 
@@ -72,5 +72,5 @@ class RotatingKeys(KeyPool):
 
     async def _rests(self) -> dict[str, float]:
         ids = list(self._config.keys)
-        left = await self._counters.resting([f"{self._name}:rest:{id}" for id in ids])
+        left = await self._counters.read_cool_downs([f"{self._name}:rest:{id}" for id in ids])
         return dict(zip(ids, left, strict=True))

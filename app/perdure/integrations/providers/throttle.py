@@ -69,7 +69,7 @@ class Throttle:
             rests[f"{self._name}:requests"] = 60 / most
         if most := self._limits.tokens_per_minute:
             rests[f"{self._name}:tokens"] = 60 * tokens / most
-        while rests and (left := await self._counters.start_rests(rests)):
+        while rests and (left := await self._counters.try_start_cool_downs(rests)):
             await asyncio.sleep(min(left, 1))  # a guess that was too high is soon corrected
 
     async def _keep(self, holder: str, guess: int, ended: asyncio.Future[Usage | None]) -> None:
@@ -80,7 +80,7 @@ class Throttle:
                 await self._counters.hold(places, holder, limits.concurrency)
         if limits.tokens_per_minute and (usage := ended.result()):
             seconds = 60 * (usage.tokens - guess) / limits.tokens_per_minute
-            await self._counters.rest(f"{self._name}:tokens", seconds, extend=True)
+            await self._counters.cool_down(f"{self._name}:tokens", seconds, extend=True)
         if limits.concurrency:
             await self._counters.release(places, holder)
             self._freed.set()

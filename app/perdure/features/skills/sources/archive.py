@@ -25,19 +25,21 @@ class _Member(NamedTuple):
 
 
 class Archive:
+    """A zip or tar archive, as a Tree."""
+
     name = ""
     commit: str | None = None
 
     def __init__(self, data: bytes) -> None:
-        """It blocks. Raises SourceFailed."""
+        """Unpack the archive, blocking. Raises SourceFailed."""
         self._contents: dict[str, bytes] = {}
         try:
-            members = _zipped(data) if data.startswith(b"PK") else _tarred(data)
+            members = _list_zip_members(data) if data.startswith(b"PK") else _list_tar_members(data)
             self.entries: Mapping[str, TreeEntry] = self._unpack(members)
         except (*_DAMAGED, RuntimeError, OverflowError):
             raise SourceFailed("It is not a zip, tar or tar.gz archive, or is damaged.") from None
 
-    async def sizes(self, paths: Sequence[str]) -> list[int]:
+    async def read_sizes(self, paths: Sequence[str]) -> list[int]:
         return [len(self._contents[path]) for path in paths]
 
     async def read(self, paths: Sequence[str]) -> list[bytes]:
@@ -50,7 +52,7 @@ class Archive:
             room -= member.size
             if room < 0 or member.size < 0 or count > MAX_MEMBERS:
                 raise SourceFailed(_TOO_LARGE)
-            path = _path_of(member.name)
+            path = _normalize_path(member.name)
             if stat.S_ISDIR(member.mode):
                 continue
             if path in entries:
@@ -62,15 +64,15 @@ class Archive:
         return entries
 
 
-def _path_of(name: str) -> str:
-    """Windows PowerShell writes `\\`."""
+def _normalize_path(name: str) -> str:
+    """Return a member's path within the archive. Windows PowerShell writes `\\`."""
     parts = name.replace("\\", "/").split("/")
     if ".." in parts or name.startswith(("/", "\\")) or parts[0][1:2] == ":" or len(name) > 2048:
         raise SourceFailed(f"The archive holds {name[:200]!r}, which would lie outside it.")
     return "/".join(part for part in parts if part not in ("", "."))
 
 
-def _zipped(data: bytes) -> Iterator[_Member]:
+def _list_zip_members(data: bytes) -> Iterator[_Member]:
     if data.count(b"PK\1\2") > 10 * MAX_MEMBERS:  # opening it would build an object for each
         raise SourceFailed(_TOO_LARGE)
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -84,24 +86,30 @@ def _zipped(data: bytes) -> Iterator[_Member]:
                 mode = stat.S_IFDIR
             elif not stat.S_IFMT(mode):
                 mode |= stat.S_IFREG
-            yield _Member(_name_of(info), mode, info.file_size, partial(archive.open, info))
+            yield _Member(_decode_name(info), mode, info.file_size, partial(archive.open, info))
 
 
-def _name_of(info: zipfile.ZipInfo) -> str:
-    """macOS and Info-ZIP write UTF-8 without saying so."""
+def _decode_name(info: zipfile.ZipInfo) -> str:
+    """Return a member's name. macOS and Info-ZIP write UTF-8 without saying so."""
     try:
         return info.filename if info.flag_bits & 0x800 else info.filename.encode("cp437").decode()
     except UnicodeError:
         return info.filename
 
 
-def _tarred(data: bytes) -> Iterator[_Member]:
+def _list_tar_members(data: bytes) -> Iterator[_Member]:
     if data.startswith(b"\x1f\x8b"):  # all at once, since a header alone can be any size
         with gzip.open(io.BytesIO(data)) as unzipped:
-            if len(data := unzipped.read(MAX_BYTES + 1)) > MAX_BYTES:
+            data = unzipped.read(MAX_BYTES + 1)
+            if len(data) > MAX_BYTES:
                 raise SourceFailed(_TOO_LARGE)
     with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
         for info in archive:
-            kind = stat.S_IFREG if info.isreg() else stat.S_IFDIR if info.isdir() else stat.S_IFLNK
+            if info.isreg():
+                kind = stat.S_IFREG
+            elif info.isdir():
+                kind = stat.S_IFDIR
+            else:
+                kind = stat.S_IFLNK
             mode = kind | info.mode & 0o777
             yield _Member(info.name, mode, info.size, partial(archive.extractfile, info))

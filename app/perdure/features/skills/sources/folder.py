@@ -7,7 +7,7 @@ from pathlib import Path
 
 from perdure.core.threads import in_thread
 from perdure.features.skills.sources.packages import (
-    LITTER,
+    IGNORED_NAMES,
     MAX_BYTES,
     MAX_ENTRIES,
     SourceFailed,
@@ -16,13 +16,16 @@ from perdure.features.skills.sources.packages import (
 
 
 class FolderTree:
+    """A folder on this host, as a Tree."""
+
     commit: str | None = None
 
     def __init__(self, root: Path, subpath: str) -> None:
-        """It blocks. Raises SourceFailed."""
-        self._root = root = root.resolve()
+        """Walk the folder, blocking. Raises SourceFailed."""
+        root = root.resolve()
+        self._root = root
         self.name = root.name
-        self._sizes = dict[str, int]()
+        self._sizes: dict[str, int] = {}
         if (root / subpath).resolve() != root / subpath:
             raise SourceFailed(f"The subpath {subpath} is a link, and links are not followed.")
         try:
@@ -30,7 +33,7 @@ class FolderTree:
         except OSError as error:
             raise SourceFailed(f"Cannot read {error.filename}: {error.strerror}.") from None
 
-    async def sizes(self, paths: Sequence[str]) -> list[int]:
+    async def read_sizes(self, paths: Sequence[str]) -> list[int]:
         return [self._sizes[path] for path in paths]
 
     async def read(self, paths: Sequence[str]) -> list[bytes]:
@@ -48,7 +51,7 @@ class FolderTree:
                         stat.S_ISREG(found.st_mode), bool(found.st_mode & 0o100)
                     )
                     self._sizes[path] = found.st_size
-                elif child.name not in LITTER:
+                elif child.name not in IGNORED_NAMES:
                     folders.append(child)
             if len(entries) + len(folders) > MAX_ENTRIES:
                 raise SourceFailed(f"It has more than {MAX_ENTRIES} files. Give a subpath.")

@@ -2,7 +2,13 @@
 
 from fastapi import Response
 
-from perdure.features.workspaces.api.shared import READ, WRITE, opened, workspace_router
+from perdure.core.paging import build_page
+from perdure.features.workspaces.api.shared import (
+    READ,
+    WRITE,
+    make_workspace_router,
+    open_workspace,
+)
 from perdure.features.workspaces.coordination import (
     Checkpoint,
     GrantedLease,
@@ -12,61 +18,69 @@ from perdure.features.workspaces.coordination import (
     LeaseToken,
     NewCheckpoint,
 )
-from perdure.http.routing import AuthedRequest, Limit, Page, page, reply
+from perdure.http.routing import AuthedRequest, Limit, Page, reply
 from perdure.runtime.workspace.names import RecordId, StoreName
 
-router = workspace_router("checkpoints and leases")
+router = make_workspace_router("checkpoints and leases")
 
 
 @router.get("/checkpoints", response_model=Page[Checkpoint], openapi_extra=READ)
 async def list_checkpoints(
-    call: AuthedRequest, name: StoreName, cursor: str = "", limit: Limit = 100
+    request: AuthedRequest, name: StoreName, cursor: str = "", limit: Limit = 100
 ) -> Response:
-    found = await (await opened(call, name)).checkpoints.search(cursor, limit + 1)
-    return reply(page(found, limit, lambda checkpoint: checkpoint.name))
+    workspace = await open_workspace(request, name)
+    found = await workspace.checkpoints.search(cursor, limit + 1)
+    return reply(build_page([(checkpoint.name, checkpoint) for checkpoint in found], limit))
 
 
 @router.put("/checkpoints/{id}", response_model=Checkpoint, openapi_extra=WRITE)
 async def put_checkpoint(
-    call: AuthedRequest, name: StoreName, id: RecordId, request: NewCheckpoint
+    request: AuthedRequest, name: StoreName, id: RecordId, body: NewCheckpoint
 ) -> Response:
-    """409 if it is not at `expected_version`, or if the `lease` is not held."""
-    return reply(await (await opened(call, name)).checkpoints.save(id, request))
+    """Save a checkpoint. 409 if it is not at `expected_version`, or if the `lease` is not held."""
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.checkpoints.save(id, body))
 
 
 @router.get("/checkpoints/{id}", response_model=Checkpoint, openapi_extra=READ)
-async def get_checkpoint(call: AuthedRequest, name: StoreName, id: str) -> Response:
-    return reply(await (await opened(call, name)).checkpoints.get(id))
+async def get_checkpoint(request: AuthedRequest, name: StoreName, id: str) -> Response:
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.checkpoints.get(id))
 
 
 @router.delete("/checkpoints/{id}", response_model=Checkpoint, openapi_extra=WRITE)
-async def delete_checkpoint(call: AuthedRequest, name: StoreName, id: str) -> Response:
-    return reply(await (await opened(call, name)).checkpoints.delete(id))
+async def delete_checkpoint(request: AuthedRequest, name: StoreName, id: str) -> Response:
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.checkpoints.delete(id))
 
 
 @router.post("/leases/{id}", response_model=GrantedLease, openapi_extra=WRITE)
 async def claim_lease(
-    call: AuthedRequest, name: StoreName, id: RecordId, request: LeaseClaim
+    request: AuthedRequest, name: StoreName, id: RecordId, body: LeaseClaim
 ) -> Response:
-    """409 while another owner holds it."""
-    return reply(await (await opened(call, name)).leases.claim(id, request))
+    """Claim a lease. 409 while another owner holds it."""
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.leases.claim(id, body))
 
 
 @router.get("/leases/{id}", response_model=Lease, openapi_extra=READ)
-async def get_lease(call: AuthedRequest, name: StoreName, id: str) -> Response:
-    """404 if nobody holds it."""
-    return reply(await (await opened(call, name)).leases.get(id))
+async def get_lease(request: AuthedRequest, name: StoreName, id: str) -> Response:
+    """Return a lease. 404 if nobody holds it."""
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.leases.get(id))
 
 
 @router.post("/leases/{id}/renew", response_model=Lease, openapi_extra=WRITE)
 async def renew_lease(
-    call: AuthedRequest, name: StoreName, id: str, request: LeaseRenewal
+    request: AuthedRequest, name: StoreName, id: str, body: LeaseRenewal
 ) -> Response:
-    return reply(await (await opened(call, name)).leases.renew(id, request.token, request.seconds))
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.leases.renew(id, body.token, body.seconds))
 
 
 @router.post("/leases/{id}/release", response_model=Lease, openapi_extra=WRITE)
 async def release_lease(
-    call: AuthedRequest, name: StoreName, id: str, request: LeaseToken
+    request: AuthedRequest, name: StoreName, id: str, body: LeaseToken
 ) -> Response:
-    return reply(await (await opened(call, name)).leases.renew(id, request.token, 0))
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.leases.renew(id, body.token, 0))

@@ -12,11 +12,11 @@ from perdure.features.workspaces.api.shared import (
     IfNoneMatch,
     ScopeQuery,
     TagsQuery,
-    filters_of,
-    guard_of,
-    opened,
-    page_of_records,
-    workspace_router,
+    make_workspace_router,
+    open_workspace,
+    parse_filters,
+    parse_precondition,
+    reply_with_records,
 )
 from perdure.http.routing import AuthedRequest, Limit, Page, PositionCursor, reply
 from perdure.runtime.workspace.contents import (
@@ -27,7 +27,7 @@ from perdure.runtime.workspace.contents import (
 )
 from perdure.runtime.workspace.names import RecordId, StoreName
 
-router = workspace_router("records")
+router = make_workspace_router("records")
 
 
 class NewRecords(StrictModel):
@@ -39,22 +39,22 @@ class StoredRecords(Record):
 
 
 @router.post("/records", response_model=WorkspaceRecord, openapi_extra=WRITE)
-async def create_record(call: AuthedRequest, name: StoreName, request: NewRecord) -> Response:
-    [record] = await (await opened(call, name)).records.put([request], Precondition())
-    return _tagged(record)
+async def create_record(request: AuthedRequest, name: StoreName, body: NewRecord) -> Response:
+    workspace = await open_workspace(request, name)
+    [record] = await workspace.records.put([body], Precondition())
+    return _reply_with_etag(record)
 
 
 @router.post("/records/bulk", response_model=StoredRecords, openapi_extra=WRITE)
-async def put_records(call: AuthedRequest, name: StoreName, request: NewRecords) -> Response:
-    """All of them, or none."""
-    return reply(
-        {"items": await (await opened(call, name)).records.put(request.records, Precondition())}
-    )
+async def put_records(request: AuthedRequest, name: StoreName, body: NewRecords) -> Response:
+    """Store all of the records, or none."""
+    workspace = await open_workspace(request, name)
+    return reply({"items": await workspace.records.put(body.records, Precondition())})
 
 
 @router.get("/records", response_model=Page[WorkspaceRecord], openapi_extra=READ)
 async def list_records(
-    call: AuthedRequest,
+    request: AuthedRequest,
     name: StoreName,
     collection: str | None = None,
     kind: str | None = None,
@@ -63,40 +63,43 @@ async def list_records(
     cursor: PositionCursor = 0,
     limit: Limit = 100,
 ) -> Response:
-    """Newest first."""
-    filters = filters_of(tag, scope, collection=collection, kind=kind)
-    return await page_of_records(await opened(call, name), filters, cursor, limit)
+    """List records, newest first."""
+    filters = parse_filters(tag, scope, collection=collection, kind=kind)
+    return await reply_with_records(await open_workspace(request, name), filters, cursor, limit)
 
 
 @router.get("/records/{id}", response_model=WorkspaceRecord, openapi_extra=READ)
-async def get_record(call: AuthedRequest, name: StoreName, id: str) -> Response:
-    return _tagged(await (await opened(call, name)).records.get(id))
+async def get_record(request: AuthedRequest, name: StoreName, id: str) -> Response:
+    workspace = await open_workspace(request, name)
+    return _reply_with_etag(await workspace.records.get(id))
 
 
 @router.put("/records/{id}", response_model=WorkspaceRecord, openapi_extra=WRITE)
 async def put_record(
-    call: AuthedRequest,
+    request: AuthedRequest,
     name: StoreName,
     id: RecordId,
-    request: RecordFields,
+    body: RecordFields,
     if_match: IfMatch = None,
     if_none_match: IfNoneMatch = None,
 ) -> Response:
-    new = NewRecord(id=id, **vars(request))
-    guard = guard_of(if_match, if_none_match)
-    [record] = await (await opened(call, name)).records.put([new], guard)
-    return _tagged(record)
+    new = NewRecord(id=id, **vars(body))
+    guard = parse_precondition(if_match, if_none_match)
+    workspace = await open_workspace(request, name)
+    [record] = await workspace.records.put([new], guard)
+    return _reply_with_etag(record)
 
 
 @router.delete("/records/{id}", response_model=WorkspaceRecord, openapi_extra=WRITE)
 async def delete_record(
-    call: AuthedRequest, name: StoreName, id: str, if_match: IfMatch = None
+    request: AuthedRequest, name: StoreName, id: str, if_match: IfMatch = None
 ) -> Response:
-    """With its links. 409 while it is pinned."""
-    return reply(await (await opened(call, name)).records.delete(id, guard_of(if_match)))
+    """Delete a record with its links. 409 while it is pinned."""
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.records.delete(id, parse_precondition(if_match)))
 
 
-def _tagged(record: WorkspaceRecord) -> Response:
+def _reply_with_etag(record: WorkspaceRecord) -> Response:
     response = reply(record)
     response.headers["etag"] = f'"{record.sha256}"'
     return response

@@ -4,59 +4,71 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from perdure.features.workspaces.api.shared import READ, WRITE, opened, workspace_router
+from perdure.core.paging import build_page
+from perdure.features.workspaces.api.shared import (
+    READ,
+    WRITE,
+    make_workspace_router,
+    open_workspace,
+)
 from perdure.features.workspaces.links import Link, NewLink, NewPin, Pin
-from perdure.http.routing import AuthedRequest, Limit, Page, page, reply
+from perdure.http.routing import AuthedRequest, Limit, Page, reply
 from perdure.runtime.workspace.names import StoreName
 
-router = workspace_router("links and pins")
+router = make_workspace_router("links and pins")
 
-Handle = Annotated[
+ThingReference = Annotated[
     str | None, Query(pattern=r"^\w+:.", description="`TYPE:ID`, such as `file:notes/a.md`.")
 ]
 
 
 @router.post("/links", response_model=Link, openapi_extra=WRITE)
-async def create_link(call: AuthedRequest, name: StoreName, request: NewLink) -> Response:
-    """Both ends must exist. The same link again only replaces its metadata."""
-    return reply(await (await opened(call, name)).relations.link(request))
+async def create_link(request: AuthedRequest, name: StoreName, body: NewLink) -> Response:
+    """Link two things. Both ends must exist. The same link again only replaces its metadata."""
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.relations.link(body))
 
 
 @router.get("/links", response_model=Page[Link], openapi_extra=READ)
 async def list_links(
-    call: AuthedRequest,
+    request: AuthedRequest,
     name: StoreName,
-    source: Handle = None,
+    source: ThingReference = None,
     relation: str | None = None,
-    target: Handle = None,
+    target: ThingReference = None,
     cursor: str = "",
     limit: Limit = 100,
 ) -> Response:
     given = {"source": source, "relation": relation, "target": target}
     equal = {column: value for column, value in given.items() if value}
-    found = await (await opened(call, name)).relations.links(equal, cursor, limit + 1)
-    return reply(page(found, limit, lambda link: link.id))
+    workspace = await open_workspace(request, name)
+    found = await workspace.relations.list_links(equal, cursor, limit + 1)
+    return reply(build_page([(link.id, link) for link in found], limit))
 
 
 @router.delete("/links/{id}", response_model=Link, openapi_extra=WRITE)
-async def delete_link(call: AuthedRequest, name: StoreName, id: str) -> Response:
-    return reply(await (await opened(call, name)).relations.unlink(id))
+async def delete_link(request: AuthedRequest, name: StoreName, id: str) -> Response:
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.relations.unlink(id))
 
 
 @router.post("/pins", response_model=Pin, openapi_extra=WRITE)
-async def create_pin(call: AuthedRequest, name: StoreName, request: NewPin) -> Response:
-    """What is pinned cannot be deleted or pruned."""
-    return reply(await (await opened(call, name)).relations.pin(request))
+async def create_pin(request: AuthedRequest, name: StoreName, body: NewPin) -> Response:
+    """Pin a thing. What is pinned cannot be deleted or pruned."""
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.relations.pin(body))
 
 
 @router.get("/pins", response_model=Page[Pin], openapi_extra=READ)
 async def list_pins(
-    call: AuthedRequest, name: StoreName, cursor: str = "", limit: Limit = 100
+    request: AuthedRequest, name: StoreName, cursor: str = "", limit: Limit = 100
 ) -> Response:
-    found = await (await opened(call, name)).relations.pins(cursor, limit + 1)
-    return reply(page(found, limit, lambda pin: pin.id))
+    workspace = await open_workspace(request, name)
+    found = await workspace.relations.list_pins(cursor, limit + 1)
+    return reply(build_page([(pin.id, pin) for pin in found], limit))
 
 
 @router.delete("/pins/{id}", response_model=Pin, openapi_extra=WRITE)
-async def delete_pin(call: AuthedRequest, name: StoreName, id: str) -> Response:
-    return reply(await (await opened(call, name)).relations.unpin(id))
+async def delete_pin(request: AuthedRequest, name: StoreName, id: str) -> Response:
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.relations.unpin(id))

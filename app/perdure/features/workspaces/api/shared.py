@@ -1,4 +1,4 @@
-"""What the routes under a workspace share: its name, filters in a query, and guards in headers."""
+"""What the routes under a workspace share: its name, filters in a query, and preconditions."""
 
 from typing import Annotated
 
@@ -6,13 +6,14 @@ from fastapi import APIRouter, Header, Query, Response
 
 from perdure.core.errors import Invalid
 from perdure.core.models import read_as
+from perdure.core.paging import build_page
 from perdure.features.workspaces.service.workspace import OpenWorkspace
-from perdure.http.routing import AuthedRequest, AuthedRoute, needs, placed_page, reply
+from perdure.http.routing import AuthedRequest, AuthedRoute, reply, requires_scope
 from perdure.runtime.workspace.contents import Precondition
 from perdure.runtime.workspace.queries import Filters
 
-READ = needs("read")
-WRITE = needs("run")
+READ = requires_scope("read")
+WRITE = requires_scope("run")
 
 TagsQuery = Annotated[list[str] | None, Query(description="Repeat it for several.")]
 ScopeQuery = Annotated[list[str] | None, Query(description="`KEY:VALUE`. Repeat it for several.")]
@@ -20,25 +21,25 @@ IfMatch = Annotated[str | None, Header(description="Only if it has this ETag; wi
 IfNoneMatch = Annotated[str | None, Header(description="With `*`, only if it does not exist.")]
 
 
-def workspace_router(tag: str) -> APIRouter:
+def make_workspace_router(tag: str) -> APIRouter:
     return APIRouter(prefix="/v1/workspaces/{name}", tags=[tag], route_class=AuthedRoute)
 
 
-async def opened(call: AuthedRequest, name: str) -> OpenWorkspace:
-    return await call.services.workspaces.open(call.caller, name)
+async def open_workspace(request: AuthedRequest, name: str) -> OpenWorkspace:
+    return await request.services.workspaces.open(request.caller, name)
 
 
-async def page_of_records(
+async def reply_with_records(
     workspace: OpenWorkspace, filters: Filters, cursor: int, limit: int
 ) -> Response:
     records = workspace.records
     before = cursor or None
-    limit = await records.page_limit(filters, before, limit)
-    return reply(placed_page(await records.search(filters, before, limit + 1), limit))
+    limit = await records.fit_page_limit(filters, before, limit)
+    return reply(build_page(await records.search(filters, before, limit + 1), limit))
 
 
-def filters_of(tags: list[str] | None, scope: list[str] | None, **others: str | None) -> Filters:
-    """An empty `tag=` or `scope=` stands for none."""
+def parse_filters(tags: list[str] | None, scope: list[str] | None, **others: str | None) -> Filters:
+    """Read filters from a query. An empty `tag=` or `scope=` stands for none."""
     pairs = [pair.partition(":") for pair in scope or () if pair]
     if not all(colon for _, colon, _ in pairs):
         raise Invalid("scope: write it as KEY:VALUE.")
@@ -49,12 +50,15 @@ def filters_of(tags: list[str] | None, scope: list[str] | None, **others: str | 
     return read_as(Filters, given | others)
 
 
-def guard_of(if_match: str | None, if_none_match: str | None = None) -> Precondition:
+def parse_precondition(if_match: str | None, if_none_match: str | None = None) -> Precondition:
     return Precondition(
-        None if if_match is None else etags_of(if_match), etags_of(if_none_match or "")
+        None if if_match is None else parse_etags(if_match), parse_etags(if_none_match or "")
     )
 
 
-def etags_of(header: str) -> frozenset[str]:
-    """Weak ones too: a proxy that compresses makes them so, and they still name the content."""
+def parse_etags(header: str) -> frozenset[str]:
+    """Read ETags, weak ones too.
+
+    A proxy that compresses makes them so, and they still name the content.
+    """
     return frozenset(tag.strip().removeprefix("W/").strip('"') for tag in header.split(",")) - {""}

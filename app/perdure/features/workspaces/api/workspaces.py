@@ -3,10 +3,18 @@
 from fastapi import APIRouter, Response
 
 from perdure.core.models import StrictModel
-from perdure.features.workspaces.api.shared import READ, WRITE, opened
+from perdure.core.paging import build_page
+from perdure.features.workspaces.api.shared import READ, WRITE, open_workspace
 from perdure.features.workspaces.service.workspace import Pruned, WorkspaceName, WorkspaceSummary
 from perdure.features.workspaces.service.workspaces import Capabilities
-from perdure.http.routing import AuthedRequest, AuthedRoute, Limit, Page, needs, page, reply
+from perdure.http.routing import (
+    AuthedRequest,
+    AuthedRoute,
+    Limit,
+    Page,
+    reply,
+    requires_scope,
+)
 from perdure.runtime.workspace.names import RecordScope, StoreName
 from perdure.runtime.workspace.queries import Grep, Matches, Retrieve, Retrieved
 
@@ -18,43 +26,50 @@ class Prune(StrictModel):
     dry_run: bool = False
 
 
-@router.get("/capabilities", response_model=Capabilities, openapi_extra=needs("read", "run"))
-async def get_capabilities(call: AuthedRequest) -> Response:
-    """What this installation can search and read."""
-    return reply(await call.services.workspaces.capabilities())
+@router.get(
+    "/capabilities", response_model=Capabilities, openapi_extra=requires_scope("read", "run")
+)
+async def get_capabilities(request: AuthedRequest) -> Response:
+    """Report what this installation can search and read."""
+    return reply(await request.services.workspaces.describe_capabilities())
 
 
 @router.get("/workspaces", response_model=Page[WorkspaceName], openapi_extra=READ)
-async def list_workspaces(call: AuthedRequest, cursor: str = "", limit: Limit = 100) -> Response:
-    """Those that have been written to, by name."""
-    found = await call.services.workspaces.search(call.caller, cursor, limit + 1)
-    return reply(page(found, limit, lambda workspace: workspace.name))
+async def list_workspaces(request: AuthedRequest, cursor: str = "", limit: Limit = 100) -> Response:
+    """List the workspaces that have been written to, by name."""
+    found = await request.services.workspaces.search(request.caller, cursor, limit + 1)
+    return reply(build_page([(workspace.name, workspace) for workspace in found], limit))
 
 
 @router.get("/workspaces/{name}", response_model=WorkspaceSummary, openapi_extra=READ)
-async def get_workspace(call: AuthedRequest, name: StoreName) -> Response:
-    return reply(await (await opened(call, name)).summary())
+async def get_workspace(request: AuthedRequest, name: StoreName) -> Response:
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.summarize())
 
 
 @router.delete("/workspaces/{name}", response_model=WorkspaceSummary, openapi_extra=WRITE)
-async def delete_workspace(call: AuthedRequest, name: StoreName) -> Response:
-    """With all that is in it. 409 while it has pins."""
-    return reply(await (await opened(call, name)).delete())
+async def delete_workspace(request: AuthedRequest, name: StoreName) -> Response:
+    """Delete a workspace with all that is in it. 409 while it has pins."""
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.delete())
 
 
 @router.post("/workspaces/{name}/prune", response_model=Pruned, openapi_extra=WRITE)
-async def prune(call: AuthedRequest, name: StoreName, request: Prune) -> Response:
+async def prune(request: AuthedRequest, name: StoreName, body: Prune) -> Response:
     """Delete the records, files and checkpoints whose scope includes this one, unless pinned."""
-    return reply(await (await opened(call, name)).prune(request.scope, dry_run=request.dry_run))
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.prune(body.scope, dry_run=body.dry_run))
 
 
 @router.post("/workspaces/{name}/retrieve", response_model=Retrieved, openapi_extra=READ)
-async def retrieve(call: AuthedRequest, name: StoreName, request: Retrieve) -> Response:
-    """The most relevant passages that fit the budget, best first."""
-    return reply(await (await opened(call, name)).retrieve(request))
+async def retrieve(request: AuthedRequest, name: StoreName, body: Retrieve) -> Response:
+    """Return the most relevant passages that fit the budget, best first."""
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.retrieve(body))
 
 
 @router.post("/workspaces/{name}/grep", response_model=Matches, openapi_extra=READ)
-async def grep(call: AuthedRequest, name: StoreName, request: Grep) -> Response:
-    """The lines that hold a pattern."""
-    return reply(await (await opened(call, name)).grep(request))
+async def grep(request: AuthedRequest, name: StoreName, body: Grep) -> Response:
+    """Return the lines that hold a pattern."""
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.grep(body))

@@ -1,1 +1,1 @@
-"""What can be done with a workspace. Start at `workspaces.py`; each part works on a `Site`."""
+"""What can be done with a workspace. Start at `workspaces.py`, then `handle.py`."""

@@ -15,7 +15,9 @@ PAGE = 100
 
 
 @dataclass(frozen=True)
-class Copy:
+class WorkspaceCopy:
+    """The copying of files and records from an execution's workspace to its fork's."""
+
     source: OpenWorkspace
     target: OpenWorkspace
     original: str
@@ -24,27 +26,28 @@ class Copy:
     """The ids of the action calls whose writes are left out."""
 
     async def stage(self) -> list[StagedChange[object]]:
-        """All of a private workspace. In a named one, which they share, only the artifacts."""
-        is_shared = self.source.site.name == self.target.site.name
+        """Stage all of a private workspace, or only the artifacts in a named one."""
+        is_shared = self.source.handle.name == self.target.handle.name
         only = Filters(folder=folder_of(self.original).rstrip("/") if is_shared else None)
-        staged = list[StagedChange[object]]()
+        staged: list[StagedChange[object]] = []
         after = ""
         while files := await self.source.files.search(only, None, after, PAGE):
-            staged += filter(None, [await self._file(file) for file in files])
+            staged += filter(None, [await self._stage_file(file) for file in files])
             after = files[-1].path
         if not is_shared:
-            records = [record async for record in self._records()]
+            records = [record async for record in self._read_kept_records()]
             # One at a time, since each may be as large as one write can be.
             staged += [
                 await self.target.records.stage([(r, Precondition())]) for r in reversed(records)
             ]
         return staged
 
-    async def _file(self, file: WorkspaceFile) -> StagedChange[object] | None:
-        """Its latest version that no dropped call wrote."""
+    async def _stage_file(self, file: WorkspaceFile) -> StagedChange[object] | None:
+        """Stage a file's latest version that no dropped call wrote."""
         files = self.source.files
-        versions = await files.versions(file.path, None, LATEST)
-        if (version := next((v for v in versions if self._is_kept(v.source)), None)) is None:
+        versions = await files.list_versions(file.path, None, LATEST)
+        version = next((v for v in versions if self._is_kept(v.source)), None)
+        if version is None:
             return None
         _, _, blob = await files.open(file.path, version.version)
         is_artifact = file.path.startswith(folder_of(self.original))
@@ -59,8 +62,8 @@ class Copy:
         )
         return await self.target.files.stage(upload)
 
-    async def _records(self) -> AsyncIterator[NewRecord]:
-        """Newest first."""
+    async def _read_kept_records(self) -> AsyncIterator[NewRecord]:
+        """Yield the records that no dropped call wrote, newest first."""
         before = None
         while page := await self.source.records.search(Filters(), before, PAGE):
             for _, record in page:

@@ -32,7 +32,7 @@ SHORTEST_TRY = 100
 
 
 class RetrievalModels:
-    """What needs no database, so that a mistake in it stops the start early."""
+    """The parts that need no database, so that a mistake in them stops the start early."""
 
     def __init__(
         self,
@@ -46,26 +46,29 @@ class RetrievalModels:
         self.embed: Embed | None = None
         self.rerank: Rerank | None = None
         self.store: VectorStore | None = None
-        if (embedding := config.embedding) and embedding.provider == "openai":
+        embedding = config.embedding
+        if embedding and embedding.provider == "openai":
             self.embed = HttpEmbedder(embedding, outbound)
         elif embedding and embedding.provider == "local":
             self.embed = LocalEmbedder(embedding, folder, cache)
         elif embedding:
-            place = "embedding.provider"
+            setting = "embedding.provider"
             known = ["openai", "local"]
-            self.embed = _plugged_in(place, embedding.provider, plugins.embedders, known)
-        if (rerank := config.rerank) and rerank.provider == "http":
+            self.embed = _find_plugged_in(setting, embedding.provider, plugins.embedders, known)
+        rerank = config.rerank
+        if rerank and rerank.provider == "http":
             self.rerank = HttpReranker(rerank, outbound)
         elif rerank:
-            self.rerank = _plugged_in(
+            self.rerank = _find_plugged_in(
                 "rerank.provider", rerank.provider, plugins.rerankers, ["http"]
             )
-        if (name := config.vector_store) != "pgvector":
-            self.store = _plugged_in("vector_store", name, plugins.vector_stores, ["pgvector"])
+        name = config.vector_store
+        if name != "pgvector":
+            self.store = _find_plugged_in("vector_store", name, plugins.vector_stores, ["pgvector"])
 
 
 class EmbeddingService:
-    """Whatever goes wrong with one of its parts is raised as a RetrievalFault."""
+    """Embedding, vector search and reranking. Whatever goes wrong is raised as a RetrievalFault."""
 
     def __init__(self, models: RetrievalModels, database: Database) -> None:
         self._models = models
@@ -75,22 +78,22 @@ class EmbeddingService:
         self.space = models.config.space() or ""
         self.store: VectorStore = models.store or self._pgvector
         self.is_on = self.embedding is not None
-        """As `obstacle` last found."""
+        """As `find_obstacle` last found."""
 
-    async def obstacle(self) -> Note | None:
-        """Why there are no vectors, if there are none."""
+    async def find_obstacle(self) -> Note | None:
+        """Return why there are no vectors, if there are none."""
         if self.embedding is None:
             return Note(code="no_embedding_model", message="No embedding model is configured.")
-        problem = await self._pgvector.problem() if self.store is self._pgvector else None
+        problem = await self._pgvector.find_problem() if self.store is self._pgvector else None
         self.is_on = problem is None
         return Note(code="no_pgvector", message=problem) if problem else None
 
-    def shelf(self, workspace: WorkspaceRow) -> VectorNamespace:
+    def get_namespace(self, workspace: WorkspaceRow) -> VectorNamespace:
         return VectorNamespace(workspace.tenant, workspace.id, workspace.space)
 
-    async def nearest(
+    async def find_nearest(
         self,
-        shelf: VectorNamespace,
+        namespace: VectorNamespace,
         query: str,
         limit: int,
         labels: list[int],
@@ -101,12 +104,15 @@ class EmbeddingService:
         [vector] = await self._embed([config.query_prefix + query], config.search_timeout)
         if vector is None:
             return []
-        asking = self.store.nearest(shelf, Nearest(vector, limit, labels, among))
-        found = await guarded("The vector store", asking, config.search_timeout)
+        pending = self.store.nearest(namespace, Nearest(vector, limit, labels, among))
+        found = await await_or_fault("The vector store", pending, config.search_timeout)
         return [(passage, score) for passage, score in found if score >= config.min_similarity]
 
     async def embed_passages(self, texts: list[str]) -> list[Vector | None]:
-        """A text that is refused is shortened, and at last left out, so it blocks no other."""
+        """Embed texts.
+
+        A text that is refused is shortened, and at last left out, so it blocks no other.
+        """
         config = self.embedding
         assert config
         try:
@@ -120,8 +126,8 @@ class EmbeddingService:
     async def rerank(self, query: str, texts: list[str]) -> list[float]:
         assert self.reranking
         assert self._models.rerank
-        asking = self._models.rerank(query, texts)
-        scores = await guarded("The reranker", asking, self.reranking.search_timeout)
+        pending = self._models.rerank(query, texts)
+        scores = await await_or_fault("The reranker", pending, self.reranking.search_timeout)
         if not _are_numbers(scores) or len(scores) != len(texts):
             raise RetrievalFault("The reranker did not give one number for each text.")
         return scores
@@ -139,15 +145,16 @@ class EmbeddingService:
 
     async def _embed(self, texts: list[str], seconds: float) -> list[Vector | None]:
         assert self._models.embed
-        vectors = await guarded("The embedding model", self._models.embed(texts), seconds)
+        vectors = await await_or_fault("The embedding model", self._models.embed(texts), seconds)
         if not isinstance(vectors, list) or len(vectors) != len(texts):
             raise RetrievalFault("The embedding model did not give one vector for each text.")
         if not all(map(_are_numbers, vectors)) or len(set(map(len, vectors))) > 1:
             raise RetrievalFault("The embedding model gave something other than vectors.")
-        return [[x / size for x in v] if (size := math.hypot(*v)) else None for v in vectors]
+        return [_normalize(vector) for vector in vectors]
 
 
-async def guarded(who: str, work: Awaitable[T], seconds: float) -> T:
+async def await_or_fault(who: str, work: Awaitable[T], seconds: float) -> T:
+    """Await a model's or a store's answer, and raise any failure as a RetrievalFault."""
     try:
         async with asyncio.timeout(seconds):
             return await work
@@ -161,13 +168,22 @@ async def guarded(who: str, work: Awaitable[T], seconds: float) -> T:
         raise RetrievalFault(f"{who} raised {type(error).__name__}: {error}"[:500]) from error
 
 
+def _normalize(vector: Vector) -> Vector | None:
+    length = math.hypot(*vector)
+    return [x / length for x in vector] if length else None
+
+
 def _are_numbers(values: object) -> bool:
     return isinstance(values, list) and all(
         isinstance(value, int | float) and math.isfinite(value) for value in values
     )
 
 
-def _plugged_in(place: str, name: str, offered: Mapping[str, T], built_in: list[str]) -> T:
-    if name not in offered:
-        raise StartupError(f"retrieval.{place}: {unknown('name', name, [*built_in, *offered])}")
-    return offered[name]
+def _find_plugged_in(
+    setting: str, name: str, plugged_in: Mapping[str, T], built_in: list[str]
+) -> T:
+    if name not in plugged_in:
+        raise StartupError(
+            f"retrieval.{setting}: {unknown('name', name, [*built_in, *plugged_in])}"
+        )
+    return plugged_in[name]

@@ -8,10 +8,10 @@ from perdure.core.codec import Json
 from perdure.core.errors import Conflict, Invalid, NotFound, unknown
 from perdure.core.threads import in_thread
 from perdure.db.database import Connection
-from perdure.engine.store.executions import Row
 from perdure.features.workspaces.service.handle import WorkspaceHandle, require_unpinned
 from perdure.features.workspaces.store import blobs, documents, index, search
 from perdure.features.workspaces.store.documents import DocumentDraft, Where
+from perdure.features.workspaces.store.rows import DocumentRow
 from perdure.features.workspaces.store.workspaces import WorkspaceRow
 from perdure.integrations.readers.readers import (
     MAX_PARSED_BYTES,
@@ -35,6 +35,8 @@ LATEST = 2**31 - 1
 
 @dataclass(frozen=True)
 class Upload:
+    """A file that is to be stored."""
+
     path: str
     chunks: AsyncIterable[bytes]
     guard: Precondition
@@ -44,7 +46,7 @@ class Upload:
     scope: dict[str, str] | None = None
     """Unless they are given, the tags and the scope stay as they were."""
 
-    def facets_over(self, earlier: WorkspaceFile | None) -> Filters:
+    def merge_facets(self, earlier: WorkspaceFile | None) -> Filters:
         return Filters(
             tags=(earlier.tags if earlier else []) if self.tags is None else self.tags,
             scope=(earlier.scope if earlier else {}) if self.scope is None else self.scope,
@@ -53,42 +55,47 @@ class Upload:
 
 @dataclass(frozen=True)
 class WorkspaceFiles:
-    site: WorkspaceHandle
+    """One workspace's files."""
+
+    handle: WorkspaceHandle
     readers: FileReaders
     exporters: Mapping[str, Exporter]
     max_bytes: int
 
     async def put(self, upload: Upload) -> WorkspaceFile:
-        return await self.site.commit(await self.stage(upload))
+        return await self.handle.commit(await self.stage(upload))
 
     async def stage(self, upload: Upload) -> StagedChange[WorkspaceFile]:
-        database = self.site.database
+        """Store the bytes and prepare the index, and return the change that commits the file."""
+        database = self.handle.database
         path = upload.path
-        blob = await blobs.upload(database, self.site.tenant, upload.chunks, self.max_bytes)
-        async with self.site.reading() as (connection, workspace):
-            earlier = await _current(connection, workspace, path)
+        blob = await blobs.upload(database, self.handle.tenant, upload.chunks, self.max_bytes)
+        async with self.handle.for_reading() as (connection, workspace):
+            earlier = await _find_current(connection, workspace, path)
         upload.guard.check(path, earlier.sha256 if earlier else None)  # spares the reading
         media_type = media_type_of(
             path, upload.media_type or (earlier.media_type if earlier else None)
         )
         load = partial(blobs.read, database, blob.id)
         if not upload.media_type and "charset=" in media_type:
-            media_type = await _still_true(media_type, await load(min(blob.bytes, MAX_TEXT_BYTES)))
+            media_type = await _update_charset(
+                media_type, await load(min(blob.bytes, MAX_TEXT_BYTES))
+            )
         text, extraction = await self.readers.extract(path, media_type, blob.bytes, load)
         prepared = await in_thread(partial(index.prepare, text, path))
         body = {"media_type": media_type, "extraction": extraction}
 
         async def commit(connection: Connection) -> WorkspaceFile:
-            workspace = await self.site.lock(connection, make=True)
+            workspace = await self.handle.lock(connection, make=True)
             await _require_a_tree(connection, workspace, path)
-            facets = upload.facets_over(await _current(connection, workspace, path))
-            passages = index.labelled(prepared, "file", facets, path)
+            facets = upload.merge_facets(await _find_current(connection, workspace, path))
+            passages = index.add_labels(prepared, "file", facets, path)
             draft = DocumentDraft(
                 path, facets, upload.source, body, blob.sha256, blob.bytes, passages, upload.guard
             )
             [row] = await documents.put(connection, workspace, "file", [draft])
             await blobs.add_version(connection, row, blob, media_type)
-            await self.site.index_changed(connection, workspace)
+            await self.handle.schedule_embedding(connection, workspace)
             return documents.as_file(row)
 
         return commit
@@ -96,35 +103,35 @@ class WorkspaceFiles:
     async def open(
         self, path: str, version: int | None = None
     ) -> tuple[WorkspaceFile, FileVersion, int]:
-        """The file as it is now, that version of it, and that version's blob."""
-        async with self.site.reading() as (connection, workspace):
+        """Return the file as it is now, that version of it, and that version's blob."""
+        async with self.handle.for_reading() as (connection, workspace):
             row = await _find(connection, workspace, path)
             wanted = version or row["version"]
-            found = await blobs.versions(connection, row, wanted, 1)
+            found = await blobs.list_versions(connection, row, wanted, 1)
         if not found or found[0][1].version != wanted:
             raise NotFound(f"{path!r} has no version {wanted}.")
         return documents.as_file(row), found[0][1], found[0][0]
 
     def download(self, blob: int, start: int, end: int) -> AsyncIterator[bytes]:
-        return blobs.download(self.site.database, blob, start, end)
+        return blobs.download(self.handle.database, blob, start, end)
 
     async def read(self, path: str, most_bytes: int) -> tuple[WorkspaceFile, bytes | None]:
         file, _, blob = await self.open(path)
         if file.bytes > most_bytes:
             return file, None
-        return file, await blobs.read(self.site.database, blob, file.bytes)
+        return file, await blobs.read(self.handle.database, blob, file.bytes)
 
-    async def searched_text(self, path: str) -> str:
-        async with self.site.reading() as (connection, workspace):
+    async def read_searched_text(self, path: str) -> str:
+        async with self.handle.for_reading() as (connection, workspace):
             key = (await _find(connection, workspace, path))["key"]
-            return (await search.texts(connection, [key], "")).get(key, b"").decode()
+            return (await search.read_texts(connection, [key], "")).get(key, b"").decode()
 
     async def export(self, path: str, version: int | None, format: str) -> tuple[bytes, str]:
-        """The bytes, and their media type."""
+        """Convert a file, and return the bytes and their media type."""
         if format != "text" and format not in self.exporters:
             raise Invalid(f"as: {unknown('format', format, ['text', *self.exporters])}")
         file, stored, blob = await self.open(path, version)
-        load = partial(blobs.read, self.site.database, blob)
+        load = partial(blobs.read, self.handle.database, blob)
         if exporter := self.exporters.get(format):
             if stored.bytes > MAX_PARSED_BYTES:
                 raise Invalid(
@@ -132,7 +139,7 @@ class WorkspaceFiles:
                 )
             return await exporter.export(await load(stored.bytes)), exporter.media_type
         if stored.version == file.version:
-            text = await self.searched_text(path)
+            text = await self.read_searched_text(path)
             extraction = file.extraction
         else:
             text, extraction = await self.readers.extract(
@@ -142,53 +149,56 @@ class WorkspaceFiles:
             raise Invalid(f"{path!r} has no text. {extraction.reason}", code="not_exported")
         return text.encode(), "text/plain; charset=utf-8"
 
-    async def versions(self, path: str, before: int | None, limit: int) -> list[FileVersion]:
-        async with self.site.reading() as (connection, workspace):
+    async def list_versions(self, path: str, before: int | None, limit: int) -> list[FileVersion]:
+        async with self.handle.for_reading() as (connection, workspace):
             row = await _find(connection, workspace, path)
-            found = await blobs.versions(connection, row, before - 1 if before else LATEST, limit)
+            found = await blobs.list_versions(
+                connection, row, before - 1 if before else LATEST, limit
+            )
         return [version for _, version in found]
 
     async def search(
         self, filters: Filters, glob: str | None, after: str, limit: int
     ) -> list[WorkspaceFile]:
-        async with self.site.reading() as (connection, workspace):
-            where = Where(workspace, "file", filters).matching(glob).add("name > ?", after)
+        async with self.handle.for_reading() as (connection, workspace):
+            where = Where(workspace, "file", filters).match_glob(glob).add("name > ?", after)
             return [documents.as_file(row) for row in await where.select(connection, "name", limit)]
 
     async def delete(self, path: str, guard: Precondition) -> WorkspaceFile:
-        async with self.site.writing(make=False) as (connection, workspace):
+        async with self.handle.for_writing(make=False) as (connection, workspace):
             row = await _find(connection, workspace, path)
             guard.check(path, row["sha256"])
-            await require_unpinned(connection, workspace, documents.handle_of(row))
+            await require_unpinned(connection, workspace, documents.format_reference(row))
             await documents.delete(connection, workspace, [row])
-            await self.site.index_changed(connection, workspace)
+            await self.handle.schedule_embedding(connection, workspace)
         return documents.as_file(row)
 
 
-async def _still_true(media_type: str, content: bytes) -> str:
-    """The earlier version's type, without a charset that this one has left for UTF-8."""
+async def _update_charset(media_type: str, content: bytes) -> str:
+    """Return the earlier version's type, without a charset that this one has left for UTF-8."""
     text = await in_thread(partial(read_text, content))
     is_utf8 = text is not None and text.encoding == "utf-8"
     return f"{media_type.partition(';')[0]}; charset=utf-8" if is_utf8 else media_type
 
 
-async def _current(
+async def _find_current(
     connection: Connection, workspace: WorkspaceRow, path: str
 ) -> WorkspaceFile | None:
-    row = (await documents.named(connection, workspace, "file", [path])).get(path)
+    row = (await documents.find_by_names(connection, workspace, "file", [path])).get(path)
     return documents.as_file(row) if row else None
 
 
-async def _find(connection: Connection, workspace: WorkspaceRow, path: str) -> Row:
-    if not (row := (await documents.named(connection, workspace, "file", [path])).get(path)):
+async def _find(connection: Connection, workspace: WorkspaceRow, path: str) -> DocumentRow:
+    row = (await documents.find_by_names(connection, workspace, "file", [path])).get(path)
+    if not row:
         raise NotFound(f"There is no file {path!r}.")
     return row
 
 
 async def _require_a_tree(connection: Connection, workspace: WorkspaceRow, path: str) -> None:
-    """So that the files could be laid out on a disk."""
+    """Refuse a path that is both a file and a folder, so that the files could lie on a disk."""
     under = Where(workspace, "file").under(path)
-    above = await documents.named(connection, workspace, "file", folders_of(path))
+    above = await documents.find_by_names(connection, workspace, "file", folders_of(path))
     if clashes := [*above.values(), *await under.select(connection, "name", 1)]:
         other = clashes[0]["name"]
         message = f"{path!r} clashes with the file {other!r}: a file cannot be a folder too."

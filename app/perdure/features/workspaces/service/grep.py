@@ -20,7 +20,9 @@ MAX_MATCH_BYTES = 4 << 10
 CONTEXT_BYTES = 200
 
 
-class Found(NamedTuple):
+class FoundLine(NamedTuple):
+    """A line with a match, and the byte at which to go on."""
+
     line: int
     text: str | None
     """None if the time ran out first."""
@@ -28,17 +30,19 @@ class Found(NamedTuple):
 
 
 class Pattern:
-    def __init__(self, asked: Grep) -> None:
-        """Raises Invalid."""
+    """A compiled grep pattern."""
+
+    def __init__(self, query: Grep) -> None:
+        """Compile the pattern. Raises Invalid."""
         options = re2.Options()
-        options.case_sensitive = not asked.ignore_case
-        options.literal = not asked.regex
+        options.case_sensitive = not query.ignore_case
+        options.literal = not query.regex
         options.log_errors = False
         options.never_capture = True
         options.max_mem = 2 << 20
-        source = asked.pattern.encode()
+        source = query.pattern.encode()
         try:
-            self._compiled = re2.compile(b"(?m)" + source if asked.regex else source, options)
+            self._compiled = re2.compile(b"(?m)" + source if query.regex else source, options)
         except re2.error as error:
             cause = error.args[0].decode(errors="replace").replace("(?m)", "", 1)[:200]
             message = f"pattern: {cause}. The syntax is RE2's: no lookaround or backreferences."
@@ -46,8 +50,11 @@ class Pattern:
         if self._compiled.programsize > MAX_PROGRAM_SIZE:
             raise Invalid("pattern: it is too large. Repeat less.", code="invalid_pattern")
 
-    def lines(self, text: bytes, at: int, deadline: float) -> Iterator[Found]:
-        """Each line with a match, once. It searches one window at least, whatever the time."""
+    def find_lines(self, text: bytes, at: int, deadline: float) -> Iterator[FoundLine]:
+        """Yield each line with a match, once.
+
+        It searches one window at least, whatever the time.
+        """
         line = 1
         counted = 0
         while at < len(text):
@@ -61,9 +68,9 @@ class Pattern:
                 at = len(text) if line_end < 0 else line_end + 1
                 shown_from = max(text.rfind(b"\n", 0, start) + 1, start - CONTEXT_BYTES)
                 shown = text[shown_from : min(at, start + 2 * CONTEXT_BYTES)]
-                yield Found(line, shown.decode(errors="ignore").rstrip("\r\n"), at)
+                yield FoundLine(line, shown.decode(errors="ignore").rstrip("\r\n"), at)
             else:
                 at = window_end
             if at < len(text) and time.monotonic() > deadline:
-                yield Found(line, None, at)
+                yield FoundLine(line, None, at)
                 return

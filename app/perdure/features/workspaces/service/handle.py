@@ -10,7 +10,7 @@ from perdure.core.errors import Conflict, Unavailable
 from perdure.db.database import Connection, Database
 from perdure.features.workspaces.service.embedding import EmbeddingService
 from perdure.features.workspaces.store import links, workspaces
-from perdure.features.workspaces.store.workspaces import NOWHERE, WorkspaceRow
+from perdure.features.workspaces.store.workspaces import UNWRITTEN, WorkspaceRow
 from perdure.runtime.durable.journal import StagedChange
 
 T = TypeVar("T")
@@ -19,23 +19,25 @@ QUEUE_SECONDS = 60
 
 @dataclass(frozen=True)
 class WorkspaceHandle:
+    """The access to a workspace's row, for reading or under its lock."""
+
     database: Database
-    semantics: EmbeddingService
+    embeddings: EmbeddingService
     tenant: str
     name: str
     writers: asyncio.Lock
     """This process's writers queue here. Waiting for the row lock would use up its connections."""
     precondition: Callable[[Connection], Awaitable[None]] | None = None
-    """Of every write."""
+    """A check that runs before every write."""
 
     @asynccontextmanager
-    async def reading(self) -> AsyncIterator[tuple[Connection, WorkspaceRow]]:
+    async def for_reading(self) -> AsyncIterator[tuple[Connection, WorkspaceRow]]:
         async with self.database.connection() as connection:
             yield connection, await workspaces.find(connection, self.tenant, self.name)
 
     @asynccontextmanager
-    async def writing(self, *, make: bool) -> AsyncIterator[tuple[Connection, WorkspaceRow]]:
-        """A transaction that holds the workspace's lock."""
+    async def for_writing(self, *, make: bool) -> AsyncIterator[tuple[Connection, WorkspaceRow]]:
+        """Open a transaction that holds the workspace's lock."""
         async with self._transaction() as connection:
             yield connection, await self.lock(connection, make=make)
 
@@ -48,9 +50,9 @@ class WorkspaceHandle:
         async with self._transaction() as connection:
             return await staged(connection)
 
-    async def index_changed(self, connection: Connection, workspace: WorkspaceRow) -> None:
-        """Under the lock: see that its vectors will follow."""
-        if self.semantics.is_on and workspace is not NOWHERE and workspace.job_id is None:
+    async def schedule_embedding(self, connection: Connection, workspace: WorkspaceRow) -> None:
+        """Enqueue a job for the workspace's vectors, if it has none. Call it under the lock."""
+        if self.embeddings.is_on and workspace is not UNWRITTEN and workspace.job_id is None:
             await workspaces.schedule(connection, workspace.id)
 
     @asynccontextmanager
@@ -68,7 +70,7 @@ class WorkspaceHandle:
             self.writers.release()
 
 
-async def require_unpinned(connection: Connection, workspace: WorkspaceRow, handle: str) -> None:
-    if await links.pinned(connection, workspace, [handle]):
-        type, _, name = handle.partition(":")
+async def require_unpinned(connection: Connection, workspace: WorkspaceRow, reference: str) -> None:
+    if await links.find_pinned(connection, workspace, [reference]):
+        type, _, name = reference.partition(":")
         raise Conflict(f"The {type} {name!r} is pinned. Delete its pins first.", code="pinned")

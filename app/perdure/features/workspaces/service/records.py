@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
 
 from perdure.core.errors import Invalid, NotFound, TooLarge
 from perdure.core.ids import new_id
+from perdure.core.paging import fit_limit
 from perdure.core.threads import in_thread
 from perdure.db.database import Connection
-from perdure.engine.store.executions import Row
 from perdure.features.workspaces.service.handle import WorkspaceHandle, require_unpinned
 from perdure.features.workspaces.store import documents, index, links
 from perdure.features.workspaces.store.documents import DocumentDraft, Where
+from perdure.features.workspaces.store.rows import DocumentRow
 from perdure.features.workspaces.store.workspaces import WorkspaceRow
 from perdure.runtime.durable.journal import StagedChange
 from perdure.runtime.workspace.contents import (
@@ -23,97 +23,109 @@ from perdure.runtime.workspace.contents import (
 )
 from perdure.runtime.workspace.queries import Filters
 
-PAGE_BYTES = 8 << 20
-
 
 @dataclass(frozen=True)
 class WorkspaceRecords:
-    site: WorkspaceHandle
+    """One workspace's records."""
+
+    handle: WorkspaceHandle
 
     async def put(self, records: Sequence[NewRecord], guard: Precondition) -> list[WorkspaceRecord]:
-        """All of them, or none. A record's own `expected_sha256` comes before `guard`."""
+        """Store all of them, or none. A record's own `expected_sha256` comes before `guard`."""
         guarded = [
             (r, Precondition.of(r.expected_sha256) if r.expected_sha256 else guard) for r in records
         ]
-        return await self.site.commit(await self.stage(guarded))
+        return await self.handle.commit(await self.stage(guarded))
 
     async def stage(
         self, records: Sequence[tuple[NewRecord, Precondition]], deleting: Sequence[str] = ()
     ) -> StagedChange[list[WorkspaceRecord]]:
-        """Of `deleting`, what is pinned or gone already is passed over."""
-        drafts = await in_thread(partial(_drafts, records))
+        """Prepare records, and return the change that commits them.
+
+        Of `deleting`, what is pinned or gone already is passed over.
+        """
+        drafts = await in_thread(partial(_build_drafts, records))
 
         async def commit(connection: Connection) -> list[WorkspaceRecord]:
-            workspace = await self.site.lock(connection, make=True)
+            workspace = await self.handle.lock(connection, make=True)
             rows = await documents.put(connection, workspace, "record", drafts)
             if deleting:
-                found = await documents.named(connection, workspace, "record", deleting)
+                found = await documents.find_by_names(connection, workspace, "record", deleting)
                 await delete_unpinned(connection, workspace, list(found.values()))
-            await self.site.index_changed(connection, workspace)
+            await self.handle.schedule_embedding(connection, workspace)
             return [documents.as_record(row) for row in rows]
 
         return commit
 
     async def get(self, id: str) -> WorkspaceRecord:
-        async with self.site.reading() as (connection, workspace):
+        async with self.handle.for_reading() as (connection, workspace):
             return documents.as_record(await _find(connection, workspace, id))
 
     async def search(
         self, filters: Filters, before: int | None, limit: int
     ) -> list[tuple[int, WorkspaceRecord]]:
-        """Newest first, each with its place in that order."""
-        rows = await self._newest(filters, before, limit, "*")
+        """List records, newest first, each with its position."""
+        rows = await self._select_newest(filters, before, limit, "*")
         return [(row["key"], documents.as_record(row)) for row in rows]
 
-    async def page_limit(self, filters: Filters, before: int | None, limit: int) -> int:
-        """A lower one, if that search would give more than a page's bytes."""
-        size = "octet_length(body) + octet_length(source) AS size"
-        totals = accumulate(row["size"] for row in await self._newest(filters, before, limit, size))
-        return next((max(n, 1) for n, total in enumerate(totals) if total > PAGE_BYTES), limit)
+    async def fit_page_limit(self, filters: Filters, before: int | None, limit: int) -> int:
+        """Return a lower limit, if that search would read more than a page's bytes."""
+        columns = "octet_length(body) + octet_length(source) AS bytes"
+        rows = await self._select_newest(filters, before, limit, columns)
+        return fit_limit([row["bytes"] for row in rows], limit)
 
     async def delete(self, id: str, guard: Precondition) -> WorkspaceRecord:
-        async with self.site.writing(make=False) as (connection, workspace):
+        async with self.handle.for_writing(make=False) as (connection, workspace):
             row = await _find(connection, workspace, id)
             guard.check(id, row["sha256"])
-            await require_unpinned(connection, workspace, documents.handle_of(row))
+            await require_unpinned(connection, workspace, documents.format_reference(row))
             await documents.delete(connection, workspace, [row])
-            await self.site.index_changed(connection, workspace)
+            await self.handle.schedule_embedding(connection, workspace)
         return documents.as_record(row)
 
-    async def _newest(
+    async def _select_newest(
         self, filters: Filters, before: int | None, limit: int, columns: str
-    ) -> list[Row]:
-        async with self.site.reading() as (connection, workspace):
+    ) -> list[DocumentRow]:
+        async with self.handle.for_reading() as (connection, workspace):
             where = Where(workspace, "record", filters).add("key < ?", before)
             return await where.select(connection, "key DESC", limit, columns)
 
 
 async def delete_unpinned(
-    connection: Connection, workspace: WorkspaceRow, rows: list[Row], *, dry_run: bool = False
-) -> list[Row]:
-    """Gives those that it deleted."""
-    kept = await links.pinned(connection, workspace, [documents.handle_of(row) for row in rows])
-    doomed = [row for row in rows if documents.handle_of(row) not in kept]
-    if doomed and not dry_run:
-        await documents.delete(connection, workspace, doomed)
-    return doomed
+    connection: Connection,
+    workspace: WorkspaceRow,
+    rows: list[DocumentRow],
+    *,
+    dry_run: bool = False,
+) -> list[DocumentRow]:
+    """Delete the documents that are not pinned, and return those."""
+    pinned = await links.find_pinned(
+        connection, workspace, [documents.format_reference(row) for row in rows]
+    )
+    unpinned = [row for row in rows if documents.format_reference(row) not in pinned]
+    if unpinned and not dry_run:
+        await documents.delete(connection, workspace, unpinned)
+    return unpinned
 
 
-async def _find(connection: Connection, workspace: WorkspaceRow, id: str) -> Row:
-    if not (row := (await documents.named(connection, workspace, "record", [id])).get(id)):
+async def _find(connection: Connection, workspace: WorkspaceRow, id: str) -> DocumentRow:
+    row = (await documents.find_by_names(connection, workspace, "record", [id])).get(id)
+    if not row:
         raise NotFound(f"There is no record {id}.")
     return row
 
 
-def _drafts(records: Sequence[tuple[NewRecord, Precondition]]) -> list[DocumentDraft]:
+def _build_drafts(records: Sequence[tuple[NewRecord, Precondition]]) -> list[DocumentDraft]:
     drafts: dict[str, DocumentDraft] = {}
     room = MAX_TEXT_BYTES
     for record, guard in records:
-        if (id := record.id or new_id("rec")) in drafts:
+        id = record.id or new_id("rec")
+        if id in drafts:
             raise Invalid(f"The id {id!r} is given twice.")
         content = record.content_bytes()
         text = record.text() if len(content) <= room else ""
-        if (room := room - max(len(content), len(text.encode(errors="replace")))) < 0:
+        room -= max(len(content), len(text.encode(errors="replace")))
+        if room < 0:
             raise TooLarge(
                 f"One request's records may hold {MAX_TEXT_BYTES} bytes of content, as it is "
                 "searched. Send fewer at once, or store a file."
@@ -121,7 +133,7 @@ def _drafts(records: Sequence[tuple[NewRecord, Precondition]]) -> list[DocumentD
         facets = Filters(
             collection=record.collection, kind=record.kind, tags=record.tags, scope=record.scope
         )
-        passages = index.labelled(index.prepare(text), "record", facets)
+        passages = index.add_labels(index.prepare(text), "record", facets)
         drafts[id] = DocumentDraft(
             id,
             facets,

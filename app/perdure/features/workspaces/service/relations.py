@@ -14,21 +14,24 @@ from perdure.features.workspaces.store.workspaces import WorkspaceRow
 
 @dataclass(frozen=True)
 class Relations:
-    site: WorkspaceHandle
+    """One workspace's links and pins."""
+
+    handle: WorkspaceHandle
 
     async def link(self, new: NewLink) -> Link:
-        async with self.site.writing(make=True) as (connection, workspace):
+        async with self.handle.for_writing(make=True) as (connection, workspace):
             await _require(connection, workspace, "source", new.source)
             await _require(connection, workspace, "target", new.target)
-            await links.put(connection, workspace, link := new.made())
+            link = new.build()
+            await links.put(connection, workspace, link)
         return link
 
-    async def links(self, equal: dict[str, str], after: str, limit: int) -> list[Link]:
-        async with self.site.reading() as (connection, workspace):
+    async def list_links(self, equal: dict[str, str], after: str, limit: int) -> list[Link]:
+        async with self.handle.for_reading() as (connection, workspace):
             return await links.search(connection, workspace, equal, after, limit)
 
     async def unlink(self, id: str) -> Link:
-        async with self.site.writing(make=False) as (connection, workspace):
+        async with self.handle.for_writing(make=False) as (connection, workspace):
             if link := await links.delete(connection, workspace, id):
                 return link
         raise NotFound(f"There is no link {id}.")
@@ -37,41 +40,42 @@ class Relations:
         async def commit(connection: Connection) -> Pin:
             # Or a deletion that has just found no pin could take what this one is to keep.
             await deletion_store.lock(
-                connection, [self.site.name, new.target.execution_id or new.target.id]
+                connection, [self.handle.name, new.target.execution_id or new.target.id]
             )
-            workspace = await self.site.lock(connection, make=True)
+            workspace = await self.handle.lock(connection, make=True)
             await _require(connection, workspace, "target", new.target)
-            await links.pin(connection, workspace, pin := new.made())
+            pin = new.build()
+            await links.pin(connection, workspace, pin)
             return pin
 
-        return await self.site.commit(commit)
+        return await self.handle.commit(commit)
 
-    async def pins(self, after: str, limit: int) -> list[Pin]:
-        async with self.site.reading() as (connection, workspace):
-            return await links.pins(connection, workspace, after, limit)
+    async def list_pins(self, after: str, limit: int) -> list[Pin]:
+        async with self.handle.for_reading() as (connection, workspace):
+            return await links.list_pins(connection, workspace, after, limit)
 
     async def unpin(self, id: str) -> Pin:
-        async with self.site.writing(make=False) as (connection, workspace):
+        async with self.handle.for_writing(make=False) as (connection, workspace):
             if pin := await links.unpin(connection, workspace, id):
                 return pin
         raise NotFound(f"There is no pin {id}.")
 
 
 async def _require(
-    connection: Connection, workspace: WorkspaceRow, place: str, thing: Thing
+    connection: Connection, workspace: WorkspaceRow, field: str, thing: Thing
 ) -> None:
     if not await _exists(connection, workspace, thing):
-        raise Invalid(f"{place}: there is no {thing.type} {thing.id!r}.", code="unknown_target")
+        raise Invalid(f"{field}: there is no {thing.type} {thing.id!r}.", code="unknown_target")
 
 
 async def _exists(connection: Connection, workspace: WorkspaceRow, thing: Thing) -> bool:
     if thing.type == "record" or thing.type == "file":
-        return bool(await documents.named(connection, workspace, thing.type, [thing.id]))
+        return bool(await documents.find_by_names(connection, workspace, thing.type, [thing.id]))
     if thing.type == "checkpoint":
-        return bool(await coordination.checkpoint(connection, workspace, thing.id))
+        return bool(await coordination.find_checkpoint(connection, workspace, thing.id))
     execution = await executions.find(connection, workspace.tenant, thing.execution_id or thing.id)
     if execution and thing.type == "action_call":
         return thing.id in {
-            call.id for call in await steps.action_records(connection, execution["id"])
+            call.id for call in await steps.read_action_records(connection, execution["id"])
         }
     return bool(execution)

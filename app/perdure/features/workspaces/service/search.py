@@ -1,4 +1,4 @@
-"""retrieve and grep."""
+"""Searching a workspace: `retrieve` by relevance, and `grep` by pattern."""
 
 import time
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from functools import partial
 from itertools import accumulate, islice
 
 from perdure.core.threads import in_thread
-from perdure.engine.store.executions import Row
 from perdure.features.workspaces.service.grep import Pattern
 from perdure.features.workspaces.service.handle import WorkspaceHandle
 from perdure.features.workspaces.store import index, search
 from perdure.features.workspaces.store.documents import Where
+from perdure.features.workspaces.store.rows import DocumentRow
 from perdure.features.workspaces.store.search import CandidateSet
 from perdure.runtime.workspace.contents import MAX_TEXT_BYTES
 from perdure.runtime.workspace.queries import (
@@ -33,45 +33,53 @@ GREP_DOCUMENTS = 1000
 
 @dataclass(frozen=True)
 class WorkspaceSearch:
-    site: WorkspaceHandle
+    """The searches of one workspace."""
 
-    async def retrieve(self, asked: Retrieve) -> Retrieved:
-        """It does without a part that is missing or failing, and says so."""
+    handle: WorkspaceHandle
+
+    async def retrieve(self, query: Retrieve) -> Retrieved:
+        """Return the most relevant passages.
+
+        It does without a part that is missing or failing, and says so.
+        """
         notes: list[Note] = []
-        count = max(CANDIDATES, asked.limit)
-        rankings = list[Ranking]()
-        async with self.site.reading() as (connection, workspace):
-            labels = index.labels_of(asked.only, asked.all_filters)
-            pool = await search.pool(connection, workspace, labels)
+        count = max(CANDIDATES, query.limit)
+        rankings: list[Ranking] = []
+        async with self.handle.for_reading() as (connection, workspace):
+            labels = index.hash_labels(query.only, query.all_filters)
+            candidates = await search.find_candidates(connection, workspace, labels)
         similar = (
-            None if asked.mode == "keyword" else await self._similar(pool, asked, count, notes)
+            None
+            if query.mode == "keyword"
+            else await self._rank_by_similarity(candidates, query, count, notes)
         )
-        async with self.site.database.connection() as connection:
-            if asked.mode != "vector" or similar is None:
-                terms = query_terms(asked.query)
-                rankings.append(await search.by_keyword(connection, pool, terms, count))
-            rankings += [] if similar is None else [similar]
-            ranked = await search.passages(connection, pool, fuse(rankings)[:count])
-        reranked = await self._reranked(ranked, asked, notes)
-        items, omitted = pack(reranked or ranked, asked)
-        mode = "keyword" if similar is None else asked.mode
+        async with self.handle.database.connection() as connection:
+            if query.mode != "vector" or similar is None:
+                terms = query_terms(query.query)
+                rankings.append(await search.rank_by_keyword(connection, candidates, terms, count))
+            if similar is not None:
+                rankings.append(similar)
+            ranked = await search.read_passages(connection, candidates, fuse(rankings)[:count])
+        reranked = await self._rerank(ranked, query, notes)
+        items, omitted = pack(reranked or ranked, query)
+        mode = "keyword" if similar is None else query.mode
         return Retrieved(
             items=items, omitted=omitted, mode=mode, reranked=bool(reranked), notes=notes
         )
 
-    async def grep(self, asked: Grep) -> Matches:
-        """Oldest first. When the time is up, it gives a cursor from which to go on."""
-        pattern = Pattern(asked)
+    async def grep(self, query: Grep) -> Matches:
+        """Return matching lines, oldest first, with a cursor to go on from if the time is up."""
+        pattern = Pattern(query)
         deadline = time.monotonic() + GREP_SECONDS
-        key, at = map(int, (asked.cursor or "0:0").split(":"))
+        key, at = map(int, (query.cursor or "0:0").split(":"))
         items: list[Match] = []
         while True:
-            rows, texts = await self._texts_from(asked, key)
+            rows, texts = await self._read_texts_from(query, key)
             if not rows:
                 return Matches(items=items, next_cursor=None)
             pending = [(row, texts[row["key"]]) for row in rows if row["key"] in texts]
             at = at if pending and pending[0][0]["key"] == key else 0
-            scan = partial(_scan, pattern, pending, at, deadline, items, asked.limit)
+            scan = partial(_scan, pattern, pending, at, deadline, items, query.limit)
             if cursor := await in_thread(scan):
                 return Matches(items=items, next_cursor=cursor)
             key = rows[-1]["key"] + 1
@@ -79,73 +87,79 @@ class WorkspaceSearch:
             if time.monotonic() > deadline:
                 return Matches(items=items, next_cursor=f"{key}:0")
 
-    async def _similar(
-        self, pool: CandidateSet, asked: Retrieve, count: int, notes: list[Note]
+    async def _rank_by_similarity(
+        self, candidates: CandidateSet, query: Retrieve, count: int, notes: list[Note]
     ) -> Ranking | None:
-        semantics = self.site.semantics
-        workspace = pool.workspace
-        if obstacle := await semantics.obstacle():
+        embeddings = self.handle.embeddings
+        workspace = candidates.workspace
+        if obstacle := await embeddings.find_obstacle():
             notes.append(obstacle)
             return None
         if not workspace.passages:
             return []
-        is_ours = workspace.space == semantics.space
+        is_ours = workspace.space == embeddings.space
         if not is_ours or workspace.embedded < workspace.last_passage:
             message = f"Some passages are not embedded yet. {workspace.last_failure or ''}"
             notes.append(Note(code="embedding_pending", message=message.strip()))
         if not is_ours or not workspace.embedded:
             return None
         try:
-            shelf = semantics.shelf(workspace)
-            return await semantics.nearest(shelf, asked.query, count, pool.narrowing, pool.few)
+            namespace = embeddings.get_namespace(workspace)
+            return await embeddings.find_nearest(
+                namespace, query.query, count, candidates.narrowing, candidates.few
+            )
         except RetrievalFault as fault:
             notes.append(Note(code="vectors_failed", message=str(fault)))
             return None
 
-    async def _reranked(
-        self, ranked: list[Passage], asked: Retrieve, notes: list[Note]
+    async def _rerank(
+        self, ranked: list[Passage], query: Retrieve, notes: list[Note]
     ) -> list[Passage] | None:
-        if not (asked.rerank and self.site.semantics.reranking and len(ranked) > 1):
+        if not (query.rerank and self.handle.embeddings.reranking and len(ranked) > 1):
             return None
         try:
-            scores = await self.site.semantics.rerank(asked.query, [each.text for each in ranked])
+            scores = await self.handle.embeddings.rerank(
+                query.query, [each.text for each in ranked]
+            )
         except RetrievalFault as fault:
             notes.append(Note(code="rerank_failed", message=str(fault)))
             return None
         scored = [p.model_copy(update={"score": s}) for p, s in zip(ranked, scores, strict=True)]
         return sorted(scored, key=lambda passage: -passage.score)
 
-    async def _texts_from(self, asked: Grep, key: int) -> tuple[list[Row], dict[int, bytes]]:
-        """The next documents, and the texts of those among them that may match."""
-        async with self.site.reading() as (connection, workspace):
-            where = Where(workspace, asked.only, asked.all_filters).add("key >= ?", key)
-            where.matching(asked.glob)
+    async def _read_texts_from(
+        self, query: Grep, key: int
+    ) -> tuple[list[DocumentRow], dict[int, bytes]]:
+        """Return the next documents, and the texts of those among them that may match."""
+        async with self.handle.for_reading() as (connection, workspace):
+            where = Where(workspace, query.only, query.all_filters).add("key >= ?", key)
+            where.match_glob(query.glob)
             rows = await where.select(
                 connection, "key", GREP_DOCUMENTS, "key, type, name, text_bytes"
             )
             sizes = accumulate(row["text_bytes"] for row in rows)
             rows = rows[: max(1, sum(size <= MAX_TEXT_BYTES for size in sizes))]
-            exact = "" if asked.regex or asked.ignore_case else asked.pattern
-            return rows, await search.texts(connection, [row["key"] for row in rows], exact)
+            exact = "" if query.regex or query.ignore_case else query.pattern
+            return rows, await search.read_texts(connection, [row["key"] for row in rows], exact)
 
 
 def _scan(
     pattern: Pattern,
-    pending: list[tuple[Row, bytes]],
+    pending: list[tuple[DocumentRow, bytes]],
     at: int,
     deadline: float,
     items: list[Match],
     limit: int,
 ) -> str | None:
-    """Adds to `items`. Gives a cursor if it had to stop."""
+    """Add matches to `items`, and return a cursor if it had to stop."""
     for row, text in pending:
-        for found in islice(pattern.lines(text, at, deadline), limit - len(items) + 1):
+        for found in islice(pattern.find_lines(text, at, deadline), limit - len(items) + 1):
             if len(items) == limit and found.text is not None:
                 return f"{row['key']}:{at}"
             at = found.resume_at
             if found.text is None:
                 return f"{row['key']}:{at}"
-            items.append(Match(**search.place_of(row), line=found.line, text=found.text))
+            items.append(Match(**search.identify_document(row), line=found.line, text=found.text))
         at = 0
         if time.monotonic() > deadline:
             return f"{row['key'] + 1}:0"

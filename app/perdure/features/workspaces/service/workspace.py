@@ -20,7 +20,7 @@ from perdure.features.workspaces.service.relations import Relations
 from perdure.features.workspaces.service.search import WorkspaceSearch
 from perdure.features.workspaces.store import documents, links, workspaces
 from perdure.features.workspaces.store.documents import Where
-from perdure.features.workspaces.store.workspaces import NOWHERE, WorkspaceRow
+from perdure.features.workspaces.store.workspaces import UNWRITTEN, WorkspaceRow
 from perdure.runtime.durable.journal import StagedChange
 from perdure.runtime.workspace.contents import (
     NewRecord,
@@ -56,52 +56,57 @@ class Pruned(Record):
 
 @dataclass(frozen=True)
 class OpenWorkspace:
-    site: WorkspaceHandle
+    """A workspace that a caller or an execution may use."""
+
+    handle: WorkspaceHandle
     files: WorkspaceFiles
 
     @property
     def records(self) -> WorkspaceRecords:
-        return WorkspaceRecords(self.site)
+        return WorkspaceRecords(self.handle)
 
     @property
     def relations(self) -> Relations:
-        return Relations(self.site)
+        return Relations(self.handle)
 
     @property
     def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.site)
+        return Checkpoints(self.handle)
 
     @property
     def leases(self) -> Leases:
-        return Leases(self.site)
+        return Leases(self.handle)
 
-    async def summary(self) -> WorkspaceSummary:
-        async with self.site.reading() as (connection, workspace):
-            return await self._summary(connection, workspace)
+    async def summarize(self) -> WorkspaceSummary:
+        async with self.handle.for_reading() as (connection, workspace):
+            return await self._summarize(connection, workspace)
 
     async def delete(self) -> WorkspaceSummary:
-        async with self.site.writing(make=False) as (connection, workspace):
-            summary = await self._summary(connection, workspace)
-            if await links.pins(connection, workspace, "", 1):
+        async with self.handle.for_writing(make=False) as (connection, workspace):
+            summary = await self._summarize(connection, workspace)
+            if await links.list_pins(connection, workspace, "", 1):
                 raise Conflict("The workspace has pins. Delete them first.", code="pinned")
             await workspaces.delete(connection, workspace)
         return summary
 
     async def prune(self, scope: dict[str, str], *, dry_run: bool) -> Pruned:
-        """A little at a time, so that others can write in between. It is safe to repeat."""
+        """Delete what is in a scope, in batches, so that others can write between.
+
+        Safe to repeat.
+        """
         if not scope:
             raise Invalid("scope: an empty one would match everything.", code="empty_scope")
         deleted = Counter[str]()
         seen = 0
         key = 0
         while True:
-            async with self.site.writing(make=False) as (connection, workspace):
+            async with self.handle.for_writing(make=False) as (connection, workspace):
                 where = Where(workspace, None, Filters(scope=scope)).add("key > ?", key)
                 rows = await where.select(connection, "key", PRUNED_AT_ONCE, "key, type, name")
                 if not rows:
                     break
                 gone = await delete_unpinned(connection, workspace, rows, dry_run=dry_run)
-                await self.site.index_changed(connection, workspace)
+                await self.handle.schedule_embedding(connection, workspace)
             deleted.update(row["type"] for row in gone)
             seen = seen + len(rows)
             key = rows[-1]["key"]
@@ -111,23 +116,24 @@ class OpenWorkspace:
             records=deleted["record"], files=deleted["file"], checkpoints=checkpoints, pinned=pinned
         )
 
-    async def _summary(self, connection: Connection, workspace: WorkspaceRow) -> WorkspaceSummary:
-        if workspace is NOWHERE:
-            raise NotFound(f"There is no workspace {self.site.name!r}.")
-        totals: dict[str, Json] = await documents.totals(connection, workspace)
-        if not (semantics := self.site.semantics).is_on:
+    async def _summarize(self, connection: Connection, workspace: WorkspaceRow) -> WorkspaceSummary:
+        if workspace is UNWRITTEN:
+            raise NotFound(f"There is no workspace {self.handle.name!r}.")
+        totals: dict[str, Json] = await documents.count_totals(connection, workspace)
+        embeddings = self.handle.embeddings
+        if not embeddings.is_on:
             totals["unembedded"] = None
-        elif workspace.space != semantics.space:
+        elif workspace.space != embeddings.space:
             totals["unembedded"] = workspace.passages
         return WorkspaceSummary(**vars(workspace), **totals, embedding_error=workspace.last_failure)
 
     # For the runtime
 
-    async def retrieve(self, asked: Retrieve) -> Retrieved:
-        return await WorkspaceSearch(self.site).retrieve(asked)
+    async def retrieve(self, query: Retrieve) -> Retrieved:
+        return await WorkspaceSearch(self.handle).retrieve(query)
 
-    async def grep(self, asked: Grep) -> Matches:
-        return await WorkspaceSearch(self.site).grep(asked)
+    async def grep(self, query: Grep) -> Matches:
+        return await WorkspaceSearch(self.handle).grep(query)
 
     async def record(self, id: str) -> WorkspaceRecord:
         return await self.records.get(id)
@@ -147,10 +153,10 @@ class OpenWorkspace:
         return file, self.files.download(blob, 0, file.bytes)
 
     async def searched_text(self, path: str) -> str:
-        return await self.files.searched_text(path)
+        return await self.files.read_searched_text(path)
 
     def queued(self) -> AbstractAsyncContextManager[None]:
-        return self.site.writers
+        return self.handle.writers
 
     async def stage_records(
         self, records: Sequence[tuple[NewRecord, Precondition]], deleting: Sequence[str] = ()
@@ -165,9 +171,9 @@ class OpenWorkspace:
         source: Json,
         scope: dict[str, str] | None = None,
     ) -> StagedChange[WorkspaceFile]:
-        chunks = _at_once(content) if isinstance(content, bytes) else content
+        chunks = _as_one_chunk(content) if isinstance(content, bytes) else content
         return await self.files.stage(Upload(path, chunks, guard, source=source, scope=scope))
 
 
-async def _at_once(content: bytes) -> AsyncIterator[bytes]:
+async def _as_one_chunk(content: bytes) -> AsyncIterator[bytes]:
     yield content

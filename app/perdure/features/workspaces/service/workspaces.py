@@ -35,45 +35,53 @@ class Capabilities(Record):
 
 
 class WorkspaceService:
+    """The way to any tenant's workspaces."""
+
     def __init__(self, database: Database, catalog: Catalog, max_file_bytes: int) -> None:
         self._database = database
         self._catalog = catalog
         self._max_file_bytes = max_file_bytes
-        self.semantics = EmbeddingService(catalog.retrieval, database)
+        self.embeddings = EmbeddingService(catalog.retrieval, database)
         self._writers = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
 
-    def of(
+    def open_unchecked(
         self,
         tenant: str,
         name: str,
         precondition: Callable[[Connection], Awaitable[None]] | None = None,
     ) -> OpenWorkspace:
+        """Open a workspace without checking a key's bounds."""
         writers = self._writers.setdefault((tenant, name), asyncio.Lock())
-        site = WorkspaceHandle(self._database, self.semantics, tenant, name, writers, precondition)
-        files = WorkspaceFiles(
-            site, self._catalog.readers, self._catalog.exporters, self._max_file_bytes
+        handle = WorkspaceHandle(
+            self._database, self.embeddings, tenant, name, writers, precondition
         )
-        return OpenWorkspace(site, files)
+        files = WorkspaceFiles(
+            handle, self._catalog.readers, self._catalog.exporters, self._max_file_bytes
+        )
+        return OpenWorkspace(handle, files)
 
     async def open(self, caller: Caller, name: str) -> OpenWorkspace:
-        """A key with prefixes also opens the private workspaces of its own executions."""
+        """Open a workspace for a caller.
+
+        A key with prefixes also opens the private workspaces of its own executions.
+        """
         if not caller.bounds.allows("workspaces", name):
             async with self._database.connection() as connection:
                 execution = await executions.find(connection, caller.tenant, name)
             if not execution or execution["key_id"] != caller.key_id:
                 caller.bounds.require("workspaces", name)
-        return self.of(caller.tenant, name)
+        return self.open_unchecked(caller.tenant, name)
 
     async def search(self, caller: Caller, after: str, limit: int) -> list[WorkspaceName]:
-        prefixes = caller.bounds.prefixes("workspaces")
+        prefixes = caller.bounds.get_prefixes("workspaces")
         async with self._database.connection() as connection:
             rows = await workspaces.search(connection, caller.tenant, prefixes, after, limit)
         return [WorkspaceName(**row) for row in rows]
 
-    async def capabilities(self) -> Capabilities:
-        obstacle = await self.semantics.obstacle()
-        embedding = self.semantics.embedding
-        reranking = self.semantics.reranking
+    async def describe_capabilities(self) -> Capabilities:
+        obstacle = await self.embeddings.find_obstacle()
+        embedding = self.embeddings.embedding
+        reranking = self.embeddings.reranking
         return Capabilities(
             vectors=Capability(
                 available=obstacle is None,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from perdure.core import codec
 from perdure.core.errors import Conflict, NotFound, TooLarge
 from perdure.db.database import Connection, Database
-from perdure.engine.store.executions import Row
+from perdure.features.workspaces.store.rows import DocumentRow
 from perdure.features.workspaces.store.workspaces import WorkspaceRow
 from perdure.runtime.workspace.contents import FileVersion
 
@@ -23,20 +23,22 @@ _IS_ALIVE = "touched_at > now() - interval '30 minutes'"
 
 @dataclass(frozen=True)
 class Blob:
+    """The stored bytes of an upload."""
+
     id: int
     sha256: str
     bytes: int
 
 
 async def upload(database: Database, tenant: str, chunks: AsyncIterable[bytes], most: int) -> Blob:
-    """It belongs to no file until `add_version`. Raises TooLarge."""
+    """Store bytes, which belong to no file until `add_version`. Raises TooLarge."""
     async with database.connection() as connection:
         id = await connection.fetchval(
             "INSERT INTO blobs (tenant) VALUES ($1) RETURNING id", tenant
         )
     digest = hashlib.sha256()
     size = 0
-    async for part in _parts(chunks):
+    async for part in _split_into_parts(chunks):
         if size + len(part) > most:
             raise TooLarge(f"The file is larger than {most} bytes.")
         async with database.connection() as connection:
@@ -50,7 +52,7 @@ async def upload(database: Database, tenant: str, chunks: AsyncIterable[bytes], 
                 part,
             )
         if not stored:
-            raise _stalled()
+            raise _build_stalled_error()
         digest.update(part)
         size += len(part)
     return Blob(id, digest.hexdigest(), size)
@@ -75,22 +77,32 @@ async def download(database: Database, id: int, start: int, end: int) -> AsyncIt
 
 
 async def read(database: Database, id: int, size: int) -> bytes:
-    """Its first bytes."""
+    """Read a blob's first bytes."""
     return b"".join([part async for part in download(database, id, 0, size)])
 
 
-async def add_version(connection: Connection, file: Row, blob: Blob, media_type: str) -> None:
-    """Under the lock. If the workspace has these bytes already, the upload is left to be swept."""
+async def add_version(
+    connection: Connection, file: DocumentRow, blob: Blob, media_type: str
+) -> None:
+    """Give a file a version, under the lock.
+
+    If the workspace has these bytes already, the upload is left to be swept.
+    """
     sql = "SELECT id FROM blobs WHERE workspace = $1 AND sha256 = $2"
     id = await connection.fetchval(sql, file["workspace"], blob.sha256)
     sql = f"UPDATE blobs SET workspace = $1, sha256 = $2 WHERE id = $3 AND {_IS_ALIVE} RETURNING id"
-    if not (id := id or await connection.fetchval(sql, file["workspace"], blob.sha256, blob.id)):
-        raise _stalled()
+    id = id or await connection.fetchval(sql, file["workspace"], blob.sha256, blob.id)
+    if not id:
+        raise _build_stalled_error()
     await connection.execute(
         """INSERT INTO file_versions
                (workspace, document, version, tenant, source, sha256, bytes, blob, media_type)
            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING""",
-        *(file[name] for name in ("workspace", "key", "version", "tenant", "source")),
+        file["workspace"],
+        file["key"],
+        file["version"],
+        file["tenant"],
+        file["source"],
         blob.sha256,
         blob.bytes,
         id,
@@ -98,10 +110,10 @@ async def add_version(connection: Connection, file: Row, blob: Blob, media_type:
     )
 
 
-async def versions(
-    connection: Connection, file: Row, newest: int, limit: int
+async def list_versions(
+    connection: Connection, file: DocumentRow, newest: int, limit: int
 ) -> list[tuple[int, FileVersion]]:
-    """Each with its blob's id, from that version back."""
+    """List a file's versions from that one back, each with its blob's id."""
     rows = await connection.fetch(
         """SELECT * FROM file_versions WHERE workspace = $1 AND document = $2 AND version <= $3
            ORDER BY version DESC LIMIT $4""",
@@ -124,13 +136,15 @@ async def delete_versions(connection: Connection, workspace: WorkspaceRow, keys:
         )
 
 
-async def of_files(connection: Connection, workspace: WorkspaceRow, keys: list[int]) -> list[int]:
+async def list_for_files(
+    connection: Connection, workspace: WorkspaceRow, keys: list[int]
+) -> list[int]:
     sql = "SELECT blob FROM file_versions WHERE workspace = $1 AND document = ANY($2)"
     return [row[0] for row in await connection.fetch(sql, workspace.id, keys)]
 
 
 async def erase_unclaimed(connection: Connection, ids: list[int]) -> None:
-    """Those of them that no file has, without the hour's grace."""
+    """Delete those of the blobs that no file has, without the hour's grace."""
     await connection.execute(
         """WITH gone AS (DELETE FROM blobs WHERE id = ANY($1) AND workspace IS NULL RETURNING id)
            DELETE FROM blob_parts WHERE blob = ANY(ARRAY(SELECT id FROM gone))""",
@@ -139,13 +153,13 @@ async def erase_unclaimed(connection: Connection, ids: list[int]) -> None:
 
 
 async def expire_unclaimed(connection: Connection, tenant: str) -> None:
-    """The next sweep takes them."""
+    """Mark a tenant's unclaimed blobs for the next sweep."""
     sql = "UPDATE blobs SET touched_at = 'epoch' WHERE workspace IS NULL AND tenant = $1"
     await connection.execute(sql, tenant)
 
 
 async def sweep(connection: Connection) -> bool:
-    """Remove some of what no file has. Whether there may be more."""
+    """Remove some of what no file has, and tell whether there may be more."""
     ids = await connection.fetchval(
         """SELECT ARRAY(SELECT id FROM blobs
                WHERE workspace IS NULL AND touched_at < now() - interval '1 hour' LIMIT 500)"""
@@ -166,7 +180,7 @@ async def sweep(connection: Connection) -> bool:
     return True
 
 
-async def _parts(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+async def _split_into_parts(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
     pending = bytearray()
     async for chunk in chunks:
         pending += chunk
@@ -177,5 +191,5 @@ async def _parts(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         yield bytes(pending)
 
 
-def _stalled() -> Conflict:
+def _build_stalled_error() -> Conflict:
     return Conflict("The upload stalled for over 30 minutes. Send it again.", code="upload_stalled")

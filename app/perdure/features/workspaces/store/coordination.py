@@ -11,19 +11,19 @@ from perdure.features.workspaces.store.workspaces import WorkspaceRow
 _LIVE = "expires_at > clock_timestamp()"
 
 
-async def checkpoints(
+async def list_checkpoints(
     connection: Connection, workspace: WorkspaceRow, after: str, limit: int
 ) -> list[Checkpoint]:
     sql = "SELECT * FROM checkpoints WHERE workspace = $1 AND name > $2 ORDER BY name LIMIT $3"
-    return [_checkpoint(row) for row in await connection.fetch(sql, workspace.id, after, limit)]
+    return [_as_checkpoint(row) for row in await connection.fetch(sql, workspace.id, after, limit)]
 
 
-async def checkpoint(
+async def find_checkpoint(
     connection: Connection, workspace: WorkspaceRow, name: str
 ) -> Checkpoint | None:
     sql = "SELECT * FROM checkpoints WHERE workspace = $1 AND name = $2"
     row = await connection.fetchrow(sql, workspace.id, name)
-    return _checkpoint(row) if row else None
+    return _as_checkpoint(row) if row else None
 
 
 async def save_checkpoint(
@@ -40,10 +40,10 @@ async def save_checkpoint(
         codec.dumps(scope),
         codec.dumps(state),
     )
-    return _checkpoint(row)
+    return _as_checkpoint(row)
 
 
-async def checkpoints_in(
+async def list_checkpoints_in_scope(
     connection: Connection, workspace: WorkspaceRow, scope: dict[str, str]
 ) -> list[str]:
     sql = "SELECT name FROM checkpoints WHERE workspace = $1 AND scope @> $2"
@@ -57,10 +57,10 @@ async def delete_checkpoints(
     await connection.execute(sql, workspace.id, names)
 
 
-async def live_lease(
+async def find_live_lease(
     connection: Connection, workspace: WorkspaceRow, name: str
 ) -> tuple[Lease, bytes] | None:
-    """With its token's digest."""
+    """Return a lease that has not expired, with its token's digest."""
     sql = f"SELECT * FROM leases WHERE workspace = $1 AND name = $2 AND {_LIVE}"
     row = await connection.fetchrow(sql, workspace.id, name)
     return (Lease(**row), row["digest"]) if row else None
@@ -69,7 +69,10 @@ async def live_lease(
 async def grant(
     connection: Connection, workspace: WorkspaceRow, name: str, owner: str, digest: bytes
 ) -> None:
-    """It then needs `extend`. A lease's row stays when it ends, so that its fence only grows."""
+    """Give a lease to an owner, who then needs `extend`.
+
+    A lease's row stays when it ends, so that its fence only grows.
+    """
     await connection.execute(
         """INSERT INTO leases (workspace, name, tenant, owner, digest, fence, expires_at)
            VALUES ($1, $2, $3, $4, $5, 1, now()) ON CONFLICT (workspace, name)
@@ -95,6 +98,6 @@ async def extend(
     return Lease.model_validate(dict(row or {}))
 
 
-def _checkpoint(row: Json) -> Checkpoint:
+def _as_checkpoint(row: Json) -> Checkpoint:
     decoded = {"scope": codec.loads(row["scope"]), "state": codec.loads(row["state"])}
     return Checkpoint(**dict(row) | decoded)

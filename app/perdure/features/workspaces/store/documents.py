@@ -2,43 +2,47 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.db.database import Connection
-from perdure.engine.store.executions import Row
 from perdure.features.workspaces.store import blobs, index, links
-from perdure.features.workspaces.store.index import Indexed
+from perdure.features.workspaces.store.index import IndexedPassage
+from perdure.features.workspaces.store.rows import DocumentRow
 from perdure.features.workspaces.store.workspaces import WorkspaceRow
 from perdure.runtime.workspace.contents import Precondition, WorkspaceFile, WorkspaceRecord
 from perdure.runtime.workspace.names import folder_of_glob, glob_pattern
 from perdure.runtime.workspace.queries import Filters
 
-Type = Literal["record", "file"]
+DocumentType = Literal["record", "file"]
 _WRITTEN = ("collection", "kind", "tags", "scope", "source", "body", "sha256", "bytes")
 
 
 @dataclass(frozen=True)
 class DocumentDraft:
+    """A record or a file that is ready to be written, with its passages."""
+
     name: str
     facets: Filters
     source: Json
     body: Json
     sha256: str
     bytes: int
-    passages: list[Indexed]
+    passages: list[IndexedPassage]
     guard: Precondition
 
-    def columns(self) -> tuple[Json, ...]:
+    def encode_columns(self) -> tuple[Json, ...]:
         facets = self.facets
         scope = codec.dumps(self.facets.scope)
         encoded = codec.dumps(self.source), codec.dumps(self.body)
         return facets.collection, facets.kind, facets.tags, scope, *encoded, self.sha256, self.bytes
 
-    def is_stored_as(self, row: Row) -> bool:
-        stored = {**row, "scope": codec.loads(row["scope"])}
-        written = dict(zip(_WRITTEN, self.columns(), strict=True)) | {"scope": self.facets.scope}
+    def is_stored_as(self, row: DocumentRow) -> bool:
+        stored: dict[str, Json] = {**row, "scope": codec.loads(row["scope"])}
+        written = dict(zip(_WRITTEN, self.encode_columns(), strict=True)) | {
+            "scope": self.facets.scope
+        }
         return all(stored[name] == value for name, value in written.items())
 
 
@@ -46,7 +50,7 @@ class Where:
     """Conditions on one workspace's documents. Values only ever travel as parameters."""
 
     def __init__(
-        self, workspace: WorkspaceRow, type: Type | None, filters: Filters | None = None
+        self, workspace: WorkspaceRow, type: DocumentType | None, filters: Filters | None = None
     ) -> None:
         self.conditions: list[str] = []
         self.values: list[object] = []
@@ -58,32 +62,36 @@ class Where:
             self.under(filters.folder)
 
     def add(self, condition: str, value: object) -> "Where":
-        """Unless the value is None."""
+        """Add a condition, unless the value is None."""
         if value is not None:
             self.values.append(value)
             self.conditions.append(condition.replace("?", f"${len(self.values)}"))
         return self
 
     def under(self, folder: str | None) -> "Where":
-        """As a range, which even a generic plan takes from the index. `0` comes after `/`."""
+        """Keep to a folder, as a range, which even a generic plan takes from the index.
+
+        `0` comes after `/`.
+        """
         self.add("type = 'file' AND name > ?", folder and f"{folder}/")
         return self.add("name < ?", folder and f"{folder}0")
 
-    def matching(self, glob: str | None) -> "Where":
+    def match_glob(self, glob: str | None) -> "Where":
         self.add("type = 'file' AND name ~ ?", glob and glob_pattern(glob))
         return self.under(glob and folder_of_glob(glob))
 
     async def select(
         self, connection: Connection, order: str, limit: int, columns: str = "*"
-    ) -> list[Row]:
+    ) -> list[DocumentRow]:
         sql = f"""SELECT {columns} FROM documents WHERE {" AND ".join(self.conditions)}
                   ORDER BY {order} LIMIT ${len(self.values) + 1}"""
-        return list(map(dict, await connection.fetch(sql, *self.values, limit)))
+        rows = await connection.fetch(sql, *self.values, limit)
+        return [cast(DocumentRow, dict(row)) for row in rows]
 
 
-async def named(
-    connection: Connection, workspace: WorkspaceRow, type: Type, names: Sequence[str]
-) -> dict[str, Row]:
+async def find_by_names(
+    connection: Connection, workspace: WorkspaceRow, type: DocumentType, names: Sequence[str]
+) -> dict[str, DocumentRow]:
     rows = await connection.fetch(
         """SELECT found.* FROM unnest($3::text[]) AS wanted, LATERAL (
                SELECT * FROM documents
@@ -92,16 +100,20 @@ async def named(
         type,
         names,
     )
-    return {row["name"]: dict(row) for row in rows}
+    return {row["name"]: cast(DocumentRow, dict(row)) for row in rows}
 
 
 async def put(
-    connection: Connection, workspace: WorkspaceRow, type: Type, drafts: Sequence[DocumentDraft]
-) -> list[Row]:
-    """Under the lock. One that changes nothing keeps its version. Raises Stale."""
-    stored = await named(connection, workspace, type, [draft.name for draft in drafts])
+    connection: Connection,
+    workspace: WorkspaceRow,
+    type: DocumentType,
+    drafts: Sequence[DocumentDraft],
+) -> list[DocumentRow]:
+    """Write documents, under the lock. One that changes nothing keeps its version. Raises Stale."""
+    stored = await find_by_names(connection, workspace, type, [draft.name for draft in drafts])
     for draft in drafts:
-        draft.guard.check(draft.name, stored.get(draft.name, {}).get("sha256"))
+        earlier = stored.get(draft.name)
+        draft.guard.check(draft.name, earlier["sha256"] if earlier else None)
     changed = [d for d in drafts if d.name not in stored or not d.is_stored_as(stored[d.name])]
     replaced = [stored[draft.name]["key"] for draft in changed if draft.name in stored]
     if replaced:
@@ -114,27 +126,36 @@ async def put(
                 version = documents.version + 1, updated_at = now()
             RETURNING *""",
         [
-            (workspace.id, workspace.tenant, type, d.name, _text_bytes(d), *d.columns())
+            (
+                workspace.id,
+                workspace.tenant,
+                type,
+                d.name,
+                _count_text_bytes(d),
+                *d.encode_columns(),
+            )
             for d in changed
         ],
     )
-    stored |= {row["name"]: dict(row) for row in written}
+    stored |= {row["name"]: cast(DocumentRow, dict(row)) for row in written}
     passages = [(stored[d.name]["key"], passage) for d in changed for passage in d.passages]
     await index.add(connection, workspace, passages)
     return [stored[draft.name] for draft in drafts]
 
 
-async def delete(connection: Connection, workspace: WorkspaceRow, rows: Sequence[Row]) -> None:
-    """Under the lock."""
+async def delete(
+    connection: Connection, workspace: WorkspaceRow, rows: Sequence[DocumentRow]
+) -> None:
+    """Delete documents with their passages, links and versions, under the lock."""
     keys = [row["key"] for row in rows]
     await index.remove(connection, workspace, keys)
-    await links.delete_touching(connection, workspace, [handle_of(row) for row in rows])
+    await links.delete_touching(connection, workspace, [format_reference(row) for row in rows])
     await blobs.delete_versions(connection, workspace, keys)
     sql = "DELETE FROM documents WHERE workspace = $1 AND key = ANY($2::bigint[])"
     await connection.execute(sql, workspace.id, keys)
 
 
-async def totals(connection: Connection, workspace: WorkspaceRow) -> dict[str, int]:
+async def count_totals(connection: Connection, workspace: WorkspaceRow) -> dict[str, int]:
     row = await connection.fetchrow(
         """SELECT count(*) FILTER (WHERE type = 'record') AS records,
                count(*) FILTER (WHERE type = 'file') AS files, coalesce(sum(bytes), 0) AS bytes,
@@ -146,21 +167,21 @@ async def totals(connection: Connection, workspace: WorkspaceRow) -> dict[str, i
     return {name: int(value) for name, value in dict(row or {}).items()}
 
 
-def handle_of(row: Row) -> str:
+def format_reference(row: DocumentRow) -> str:
     return f"{row['type']}:{row['name']}"
 
 
-def as_record(row: Row) -> WorkspaceRecord:
-    return WorkspaceRecord(**_decoded(row), id=row["name"], content=codec.loads(row["body"]))
+def as_record(row: DocumentRow) -> WorkspaceRecord:
+    return WorkspaceRecord(**_decode_row(row), id=row["name"], content=codec.loads(row["body"]))
 
 
-def as_file(row: Row) -> WorkspaceFile:
-    return WorkspaceFile(**_decoded(row), **codec.loads(row["body"]), path=row["name"])
+def as_file(row: DocumentRow) -> WorkspaceFile:
+    return WorkspaceFile(**_decode_row(row), **codec.loads(row["body"]), path=row["name"])
 
 
-def _decoded(row: Row) -> dict[str, Json]:
+def _decode_row(row: DocumentRow) -> dict[str, Json]:
     return {**row, "scope": codec.loads(row["scope"]), "source": codec.loads(row["source"])}
 
 
-def _text_bytes(draft: DocumentDraft) -> int:
+def _count_text_bytes(draft: DocumentDraft) -> int:
     return sum(len(passage.text.encode()) for passage in draft.passages)

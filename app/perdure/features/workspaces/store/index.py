@@ -36,7 +36,9 @@ _COLUMNS = (
 )
 
 
-class Indexed(NamedTuple):
+class IndexedPassage(NamedTuple):
+    """A passage with its terms and their counts."""
+
     line: int
     length: int
     terms: list[int]
@@ -45,44 +47,49 @@ class Indexed(NamedTuple):
 
 
 @lru_cache(maxsize=20_000)
-def term_id(term: str) -> int:
+def hash_term(term: str) -> int:
     return int.from_bytes(hashlib.blake2b(term.encode(), digest_size=8).digest(), signed=True)
 
 
-def labels_of(type: str | None, filters: Filters) -> list[int]:
+def hash_labels(type: str | None, filters: Filters) -> list[int]:
     facets = [("type", type), ("collection", filters.collection), ("kind", filters.kind)]
     facets += [("folder", filters.folder), *(("tag", tag) for tag in filters.tags)]
     facets += [(f"scope\0{name}", value) for name, value in filters.scope.items()]
-    return [term_id(f"\0{facet}\0{value}") for facet, value in facets if value]
+    return [hash_term(f"\0{facet}\0{value}") for facet, value in facets if value]
 
 
-def prepare(text: str, title: str = "") -> list[Indexed]:
-    """This is the slow part, and needs no database."""
+def prepare(text: str, title: str = "") -> list[IndexedPassage]:
+    """Split a text into passages, and count their terms.
+
+    This is the slow part, and needs no database.
+    """
     prepared = []
     for passage in passages_of(text, title):
         counts = passage.terms.counts
-        terms = list(map(term_id, counts))
+        terms = list(map(hash_term, counts))
         prepared.append(
-            Indexed(passage.line, passage.terms.length, terms, [*counts.values()], passage.text)
+            IndexedPassage(
+                passage.line, passage.terms.length, terms, [*counts.values()], passage.text
+            )
         )
     return prepared
 
 
-def labelled(
-    passages: Sequence[Indexed], type: str, facets: Filters, path: str = ""
-) -> list[Indexed]:
-    labels = set(labels_of(type, facets))
+def add_labels(
+    passages: Sequence[IndexedPassage], type: str, facets: Filters, path: str = ""
+) -> list[IndexedPassage]:
+    labels = set(hash_labels(type, facets))
     for folder in folders_of(path):
-        labels.update(labels_of(None, Filters.model_construct(folder=folder)))
+        labels.update(hash_labels(None, Filters.model_construct(folder=folder)))
     zeros = [0] * len(labels)
     return [p._replace(terms=[*p.terms, *labels], counts=p.counts + zeros) for p in passages]
 
 
 async def add(
-    connection: Connection, workspace: WorkspaceRow, passages: Sequence[tuple[int, Indexed]]
+    connection: Connection, workspace: WorkspaceRow, passages: Sequence[tuple[int, IndexedPassage]]
 ) -> None:
-    """Under the lock. Each comes with its document's key."""
-    for some in _slices(passages):
+    """Index passages, under the lock. Each comes with its document's key."""
+    for some in _split(passages):
         last = await connection.fetchval(
             """UPDATE workspaces SET passages = passages + $2, last_passage = last_passage + $2,
                    total_length = total_length + $3, needs_upkeep = true
@@ -116,9 +123,12 @@ async def add(
 
 
 async def remove(connection: Connection, workspace: WorkspaceRow, documents: list[int]) -> None:
-    """Under the lock. Rows are found one by one, so that no plan can walk the whole workspace."""
+    """Take documents out of the index, under the lock.
+
+    Rows are found one by one, so that no plan can walk the whole workspace.
+    """
     sql = "SELECT number FROM passages WHERE document = ANY($1::bigint[])"
-    for numbers in _slices([row[0] for row in await connection.fetch(sql, documents)]):
+    for numbers in _split([row[0] for row in await connection.fetch(sql, documents)]):
         unused = await connection.fetchval(
             f"""WITH gone AS (
                     DELETE FROM passages WHERE workspace = $1 AND number = ANY($3::bigint[])
@@ -156,5 +166,5 @@ async def remove(connection: Connection, workspace: WorkspaceRow, documents: lis
         await connection.execute(sql, workspace.id, unused)
 
 
-def _slices(items: Sequence[T]) -> Iterator[Sequence[T]]:
+def _split(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[start : start + SLICE] for start in range(0, len(items), SLICE))

@@ -1,4 +1,4 @@
-"""Links, and pins. Both name what they are about by a handle, `TYPE:ID`."""
+"""Links, and pins. Both name what they are about by a reference, `TYPE:ID`."""
 
 from collections.abc import Sequence
 
@@ -16,9 +16,9 @@ async def put(connection: Connection, workspace: WorkspaceRow, link: Link) -> No
         workspace.id,
         link.id,
         workspace.tenant,
-        link.source.handle,
+        link.source.reference,
         link.relation,
-        link.target.handle,
+        link.target.reference,
         codec.dumps(link),
     )
 
@@ -26,7 +26,7 @@ async def put(connection: Connection, workspace: WorkspaceRow, link: Link) -> No
 async def search(
     connection: Connection, workspace: WorkspaceRow, equal: dict[str, str], after: str, limit: int
 ) -> list[Link]:
-    """`equal` has any of `source`, `relation` and `target`."""
+    """List links. `equal` has any of `source`, `relation` and `target`."""
     conditions = "".join(f" AND {column} = ${at}" for at, column in enumerate(equal, 4))
     sql = (
         f"SELECT link FROM links WHERE workspace = $1 AND id > $2{conditions} ORDER BY id LIMIT $3"
@@ -42,11 +42,11 @@ async def delete(connection: Connection, workspace: WorkspaceRow, id: str) -> Li
 
 
 async def delete_touching(
-    connection: Connection, workspace: WorkspaceRow, handles: Sequence[str]
+    connection: Connection, workspace: WorkspaceRow, references: Sequence[str]
 ) -> None:
     for end in ("source", "target"):
         sql = f"DELETE FROM links WHERE workspace = $1 AND {end} = ANY($2::text[])"
-        await connection.execute(sql, workspace.id, handles)
+        await connection.execute(sql, workspace.id, references)
 
 
 async def pin(connection: Connection, workspace: WorkspaceRow, pin: Pin) -> None:
@@ -56,12 +56,12 @@ async def pin(connection: Connection, workspace: WorkspaceRow, pin: Pin) -> None
         workspace.id,
         pin.id,
         workspace.tenant,
-        pin.target.handle,
+        pin.target.reference,
         codec.dumps(pin),
     )
 
 
-async def pins(
+async def list_pins(
     connection: Connection, workspace: WorkspaceRow, after: str, limit: int
 ) -> list[Pin]:
     sql = "SELECT pin FROM pins WHERE workspace = $1 AND id > $2 ORDER BY id LIMIT $3"
@@ -75,8 +75,8 @@ async def unpin(connection: Connection, workspace: WorkspaceRow, id: str) -> Pin
     return Pin.model_validate(codec.loads(pin)) if pin else None
 
 
-async def pinned(
-    connection: Connection, workspace: WorkspaceRow, handles: Sequence[str]
+async def find_pinned(
+    connection: Connection, workspace: WorkspaceRow, references: Sequence[str]
 ) -> set[str]:
     sql = "SELECT target FROM pins WHERE target = ANY($2::text[]) AND workspace = $1"
-    return {row[0] for row in await connection.fetch(sql, workspace.id, handles)}
+    return {row[0] for row in await connection.fetch(sql, workspace.id, references)}

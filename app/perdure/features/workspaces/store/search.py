@@ -9,10 +9,11 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from perdure.db.database import Connection
-from perdure.engine.store.executions import Row
-from perdure.features.workspaces.store.index import term_id
+from perdure.features.workspaces.store.index import hash_term
+from perdure.features.workspaces.store.rows import DocumentRow, PassageRow
 from perdure.features.workspaces.store.workspaces import WorkspaceRow
 from perdure.runtime.workspace.queries import Passage
 from perdure.runtime.workspace.ranking import Ranking
@@ -38,8 +39,10 @@ class CandidateSet:
     """If there are only few: their numbers, perhaps among some that lack a label."""
 
 
-async def pool(connection: Connection, workspace: WorkspaceRow, labels: list[int]) -> CandidateSet:
-    sizes = await _frequencies(connection, workspace, labels)
+async def find_candidates(
+    connection: Connection, workspace: WorkspaceRow, labels: list[int]
+) -> CandidateSet:
+    sizes = await _read_frequencies(connection, workspace, labels)
     narrowing = [label for label in labels if sizes.get(label) != workspace.passages]
     rarest = min(narrowing, key=lambda label: sizes.get(label, 0), default=None)
     few = None
@@ -52,12 +55,12 @@ async def pool(connection: Connection, workspace: WorkspaceRow, labels: list[int
     return CandidateSet(workspace, labels, narrowing, few)
 
 
-async def by_keyword(
+async def rank_by_keyword(
     connection: Connection, pool: CandidateSet, query: Counter[str], n: int
 ) -> Ranking:
     workspace = pool.workspace
-    wanted = {term_id(term): count for term, count in query.items()}
-    frequencies = await _frequencies(connection, workspace, list(wanted))
+    wanted = {hash_term(term): count for term, count in query.items()}
+    frequencies = await _read_frequencies(connection, workspace, list(wanted))
     weights = {
         term: wanted[term]
         * math.log(1 + (max(workspace.passages - among, 0) + 0.5) / (among + 0.5))
@@ -66,13 +69,14 @@ async def by_keyword(
     terms = sorted(weights, key=lambda term: -weights[term])[:MAX_TERMS]
     if not terms or not workspace.passages:
         return []
-    asked = workspace.id, terms, [weights[term] for term in terms], pool.narrowing
+    arguments = workspace.id, terms, [weights[term] for term in terms], pool.narrowing
     candidates = pool.few
     if candidates is None:
-        candidates = await connection.fetchval(_PROMISING, *asked)
+        candidates = await connection.fetchval(_PROMISING, *arguments)
     average = max(workspace.total_length / workspace.passages, 1)
     return [
-        (row[0], row[1]) for row in await connection.fetch(_BM25, *asked, candidates, average, n)
+        (row[0], row[1])
+        for row in await connection.fetch(_BM25, *arguments, candidates, average, n)
     ]
 
 
@@ -99,8 +103,10 @@ WHERE score > 0 ORDER BY score DESC, candidate DESC LIMIT $7
 """
 
 
-async def passages(connection: Connection, pool: CandidateSet, ranking: Ranking) -> list[Passage]:
-    """Only those that exist and have every label, whatever was ranked or written meanwhile."""
+async def read_passages(
+    connection: Connection, pool: CandidateSet, ranking: Ranking
+) -> list[Passage]:
+    """Read those that exist and have every label, whatever was ranked or written meanwhile."""
     rows = await connection.fetch(
         """SELECT score, line, text, type, name, collection, sha256
            FROM unnest($2::bigint[], $3::float8[]) WITH ORDINALITY AS ranked (passage, score, rank),
@@ -113,10 +119,16 @@ async def passages(connection: Connection, pool: CandidateSet, ranking: Ranking)
         [score for _, score in ranking],
         pool.labels,
     )
-    return [Passage(**row, **place_of(dict(row))) for row in rows if row["text"].strip()]
+    return [
+        Passage(**row, **identify_document(cast(DocumentRow, row)))
+        for row in rows
+        if row["text"].strip()
+    ]
 
 
-async def after(connection: Connection, workspace: int, number: int, limit: int) -> list[Row]:
+async def list_passages_after(
+    connection: Connection, workspace: int, number: int, limit: int
+) -> list[PassageRow]:
     rows = await connection.fetch(
         """SELECT number, text, ARRAY(
                SELECT term FROM unnest(terms, counts) AS entry (term, count) WHERE count = 0
@@ -126,11 +138,13 @@ async def after(connection: Connection, workspace: int, number: int, limit: int)
         number,
         limit,
     )
-    return list(map(dict, rows))
+    return [cast(PassageRow, dict(row)) for row in rows]
 
 
-async def texts(connection: Connection, documents: Sequence[int], holding: str) -> dict[int, bytes]:
-    """In UTF-8, the searched text of each document that holds that text."""
+async def read_texts(
+    connection: Connection, documents: Sequence[int], holding: str
+) -> dict[int, bytes]:
+    """Return, in UTF-8, the searched text of each document that holds that text."""
     rows = await connection.fetch(
         """SELECT document, convert_to(string_agg(text, '' ORDER BY number), 'UTF8') FROM passages
            WHERE document = ANY($1::bigint[]) GROUP BY document
@@ -141,11 +155,11 @@ async def texts(connection: Connection, documents: Sequence[int], holding: str) 
     return {row[0]: row[1] for row in rows}
 
 
-def place_of(document: Row) -> dict[str, str]:
+def identify_document(document: DocumentRow) -> dict[str, str]:
     return {"id" if document["type"] == "record" else "path": document["name"]}
 
 
-async def _frequencies(
+async def _read_frequencies(
     connection: Connection, workspace: WorkspaceRow, terms: list[int]
 ) -> dict[int, int]:
     sql = "SELECT term, passages FROM terms WHERE workspace = $1 AND term = ANY($2::bigint[])"

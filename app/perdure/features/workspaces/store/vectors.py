@@ -22,20 +22,22 @@ _LOCK = int.from_bytes(b"vectors")
 
 
 class PgVectors:
+    """The VectorStore on pgvector."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._problem: str | None = None
         self._trusted_until = 0.0
 
-    async def problem(self) -> str | None:
-        """Why it cannot be used, if it cannot. It installs the extension if it may."""
+    async def find_problem(self) -> str | None:
+        """Return why it cannot be used, if it cannot. It installs the extension if it may."""
         if time.monotonic() > self._trusted_until:
             self._problem = await self._install()
             self._trusted_until = time.monotonic() + RECHECK_SECONDS
         return self._problem
 
-    async def put(self, shelf: VectorNamespace, vectors: Sequence[Embedded]) -> None:
-        table = _table(shelf)
+    async def put(self, namespace: VectorNamespace, vectors: Sequence[Embedded]) -> None:
+        table = _name_table(namespace)
         async with self._database.transaction() as connection:
             await _make_table(connection, table, len(vectors[0].vector))
         try:
@@ -45,41 +47,42 @@ class PgVectors:
                         SELECT $1, $2, passage, vector::halfvec
                         FROM unnest($3::bigint[], $4::text[]) AS given (passage, vector)
                         ON CONFLICT DO NOTHING""",
-                    shelf.workspace,
-                    shelf.tenant,
+                    namespace.workspace,
+                    namespace.tenant,
                     [each.passage for each in vectors],
                     [codec.dumps(each.vector) for each in vectors],
                 )
         except asyncpg.DataError as error:
-            raise _misfit(error) from None
+            raise _build_misfit_fault(error) from None
 
-    async def delete(self, shelf: VectorNamespace, passages: Sequence[int] | None) -> None:
-        table = _table(shelf)
+    async def delete(self, namespace: VectorNamespace, passages: Sequence[int] | None) -> None:
+        table = _name_table(namespace)
         some = "" if passages is None else "AND passage = ANY($2::bigint[])"
         sql = f"""DELETE FROM {table} WHERE ctid = ANY(ARRAY(
                       SELECT ctid FROM {table} WHERE workspace = $1 {some} LIMIT 10000))"""
-        values = [shelf.workspace] if passages is None else [shelf.workspace, passages]
+        values = [namespace.workspace] if passages is None else [namespace.workspace, passages]
         with suppress(asyncpg.UndefinedTableError):
             async with self._database.connection() as connection:
                 while await connection.execute(sql, *values) == "DELETE 10000":
                     pass
 
-    async def nearest(self, shelf: VectorNamespace, asked: Nearest) -> Ranking:
-        values = [shelf.workspace, codec.dumps(asked.vector), asked.labels, asked.limit]
+    async def nearest(self, namespace: VectorNamespace, query: Nearest) -> Ranking:
+        values = [namespace.workspace, codec.dumps(query.vector), query.labels, query.limit]
         distance = "embedding <=> (SELECT $2::text::halfvec)"
         labelled = """($3::bigint[] = '{}' OR (
             SELECT terms @> $3 FROM passages WHERE workspace = $1 AND number = passage))"""
         try:
             async with self._database.transaction() as connection:
-                if asked.among is None:
+                if query.among is None:
                     await connection.execute(
                         """SET LOCAL hnsw.iterative_scan = relaxed_order;
                            SET LOCAL hnsw.ef_search = 100; SET LOCAL enable_sort = off"""
                     )
-                    source = f"{_table(shelf)} WHERE workspace = $1 AND"
+                    source = f"{_name_table(namespace)} WHERE workspace = $1 AND"
                 else:
-                    values.append(asked.among)
-                    source = f"""unnest($5::bigint[]) AS one, LATERAL (SELECT * FROM {_table(shelf)}
+                    values.append(query.among)
+                    source = f"""unnest($5::bigint[]) AS one, LATERAL (
+                                 SELECT * FROM {_name_table(namespace)}
                                  WHERE workspace = $1 AND passage = one OFFSET 0) AS found WHERE"""
                 rows = await connection.fetch(
                     f"SELECT passage, {distance} FROM {source} {labelled} ORDER BY 2 LIMIT $4",
@@ -88,14 +91,15 @@ class PgVectors:
         except asyncpg.UndefinedTableError:
             return []
         except asyncpg.DataError as error:
-            raise _misfit(error) from None
+            raise _build_misfit_fault(error) from None
         return sorted(((row[0], 1 - row[1]) for row in rows), key=lambda entry: -entry[1])
 
     async def _install(self) -> str | None:
         version_sql = "SELECT extversion FROM pg_extension WHERE extname = 'vector'"
         try:
             async with self._database.transaction() as connection:
-                if not (version := await connection.fetchval(version_sql)):
+                version = await connection.fetchval(version_sql)
+                if not version:
                     await connection.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
                     await connection.execute("CREATE EXTENSION IF NOT EXISTS vector")
                     version = await connection.fetchval(version_sql)
@@ -124,10 +128,10 @@ async def _make_table(connection: Connection, table: str, dimensions: int) -> No
         )
 
 
-def _table(shelf: VectorNamespace) -> str:
-    assert shelf.space.isalnum()
-    return f"vectors_{shelf.space}"
+def _name_table(namespace: VectorNamespace) -> str:
+    assert namespace.space.isalnum()
+    return f"vectors_{namespace.space}"
 
 
-def _misfit(error: Exception) -> RetrievalFault:
+def _build_misfit_fault(error: Exception) -> RetrievalFault:
     return RetrievalFault(f"The model's vectors do not fit those that are stored: {error}.")

@@ -1,11 +1,12 @@
-"""A workspace's own row: finding it, locking it, and the job that keeps it up."""
+"""A workspace's own row: finding it, locking it, and scheduling its background job."""
 
 from dataclasses import dataclass, fields
 from datetime import datetime
+from typing import cast
 
 from perdure.db.database import Connection
 from perdure.engine.queue import jobs
-from perdure.engine.store.executions import Row
+from perdure.features.workspaces.store.rows import WorkspaceJobRow, WorkspaceNameRow
 
 PURGE_ROWS = 20_000
 PURGE_PARTS = 500
@@ -26,6 +27,8 @@ _OWNED = (
 
 @dataclass(frozen=True)
 class WorkspaceRow:
+    """A row of `workspaces`."""
+
     id: int
     tenant: str
     name: str | None
@@ -41,7 +44,7 @@ class WorkspaceRow:
     created_at: datetime
 
 
-NOWHERE = WorkspaceRow(0, "", None, 0, 0, 0, "", 0, False, None, 0, None, datetime.min)  # noqa: DTZ901
+UNWRITTEN = WorkspaceRow(0, "", None, 0, 0, 0, "", 0, False, None, 0, None, datetime.min)  # noqa: DTZ901
 """Stands for a workspace that has not been written to yet, and so reads as an empty one."""
 _COLUMNS = ", ".join(field.name for field in fields(WorkspaceRow))
 _BY_NAME = f"SELECT {_COLUMNS} FROM workspaces WHERE tenant = $1 AND name = $2"
@@ -49,13 +52,13 @@ _BY_NAME = f"SELECT {_COLUMNS} FROM workspaces WHERE tenant = $1 AND name = $2"
 
 async def find(connection: Connection, tenant: str, name: str) -> WorkspaceRow:
     row = await connection.fetchrow(_BY_NAME, tenant, name)
-    return WorkspaceRow(*row) if row else NOWHERE
+    return WorkspaceRow(*row) if row else UNWRITTEN
 
 
 async def lock(connection: Connection, tenant: str, name: str, *, make: bool) -> WorkspaceRow:
     while not (row := await connection.fetchrow(f"{_BY_NAME} FOR UPDATE", tenant, name)):
         if not make:
-            return NOWHERE
+            return UNWRITTEN
         sql = "INSERT INTO workspaces (tenant, name) VALUES ($1, $2) ON CONFLICT DO NOTHING"
         await connection.execute(sql, tenant, name)
     return WorkspaceRow(*row)
@@ -63,7 +66,7 @@ async def lock(connection: Connection, tenant: str, name: str, *, make: bool) ->
 
 async def search(
     connection: Connection, tenant: str, prefixes: list[str], after: str, limit: int
-) -> list[Row]:
+) -> list[WorkspaceNameRow]:
     rows = await connection.fetch(
         """SELECT name, created_at FROM workspaces
            WHERE tenant = $1 AND name > $2 AND name ^@ ANY($3::text[]) AND NOT name ^@ '@'
@@ -73,11 +76,11 @@ async def search(
         prefixes,
         limit,
     )
-    return list(map(dict, rows))
+    return [cast(WorkspaceNameRow, dict(row)) for row in rows]
 
 
 async def delete(connection: Connection, workspace: WorkspaceRow) -> None:
-    """Under its lock. It is gone at once, and a job removes its rows."""
+    """Delete a locked workspace. It is gone at once, and a job removes its rows."""
     await erase(connection, workspace)
     await connection.execute(
         """UPDATE blobs SET workspace = NULL, sha256 = NULL, touched_at = now()
@@ -87,7 +90,7 @@ async def delete(connection: Connection, workspace: WorkspaceRow) -> None:
 
 
 async def erase(connection: Connection, workspace: WorkspaceRow) -> None:
-    """As `delete`, but the job takes its files' bytes too, and no download outlasts it."""
+    """Delete a workspace and, unlike `delete`, its files' bytes, so no download outlasts it."""
     await connection.execute("UPDATE workspaces SET name = NULL WHERE id = $1", workspace.id)
     if workspace.job_id is None:
         await schedule(connection, workspace.id)
@@ -99,7 +102,7 @@ async def lock_some(connection: Connection, tenant: str, limit: int) -> list[Wor
 
 
 async def purge_some(connection: Connection, id: int) -> bool:
-    """Of a deleted workspace. Whether the last of it is gone."""
+    """Delete some of a deleted workspace's rows, and tell whether the last is gone."""
     status = await connection.execute(
         f"""DELETE FROM blob_parts WHERE ctid = ANY(ARRAY(
                 SELECT part.ctid FROM blobs JOIN blob_parts part ON blob = id
@@ -120,12 +123,12 @@ async def purge_some(connection: Connection, id: int) -> bool:
     return True
 
 
-# Upkeep. `job_id` is the fence: only that job moves the workspace on, and enqueues its successor.
+# The job. `job_id` is the fence: only that job moves the workspace on, and enqueues its successor.
 
 
 async def schedule(connection: Connection, id: int, seconds: float = 0) -> None:
-    """Under its lock."""
-    job_id = await jobs.enqueue_upkeep(connection, id, seconds)
+    """Enqueue the job of a locked workspace."""
+    job_id = await jobs.enqueue_indexing(connection, id, seconds)
     await connection.execute("UPDATE workspaces SET job_id = $2 WHERE id = $1", id, job_id)
 
 
@@ -135,8 +138,10 @@ async def lock_for_job(connection: Connection, id: int, job_id: int | None) -> W
     return WorkspaceRow(*row) if row and row["job_id"] == job_id else None
 
 
-async def neglected(connection: Connection, space: str | None, limit: int) -> list[Row]:
-    """Those with work to do and no job. With no `space`, embedding is not work."""
+async def find_missing_jobs(
+    connection: Connection, space: str | None, limit: int
+) -> list[WorkspaceJobRow]:
+    """Return those with work to do and no job. With no `space`, embedding is not work."""
     behind = ["name IS NULL"]
     if space is not None:
         behind += ["needs_upkeep", "space < $2", "space > $2"]
@@ -146,7 +151,7 @@ async def neglected(connection: Connection, space: str | None, limit: int) -> li
         for condition in behind
     )
     rows = await connection.fetch(" UNION ".join(each), limit, *filter(None, [space]))
-    return list(map(dict, rows))
+    return [cast(WorkspaceJobRow, dict(row)) for row in rows]
 
 
 async def enter_space(connection: Connection, id: int, space: str) -> None:
@@ -157,13 +162,13 @@ async def enter_space(connection: Connection, id: int, space: str) -> None:
     )
 
 
-async def dropped(connection: Connection, id: int, limit: int) -> list[int]:
+async def list_dropped_passages(connection: Connection, id: int, limit: int) -> list[int]:
     sql = "SELECT number FROM dropped_passages WHERE workspace = $1 LIMIT $2"
     return [row[0] for row in await connection.fetch(sql, id, limit)]
 
 
 async def advance(connection: Connection, id: int, embedded: int, forgotten: list[int]) -> bool:
-    """Under its lock: note a job's progress. Whether more is left to do."""
+    """Note a job's progress under the workspace's lock, and tell whether more is left to do."""
     sql = "DELETE FROM dropped_passages WHERE workspace = $1 AND number = ANY($2::bigint[])"
     await connection.execute(sql, id, forgotten)
     more = await connection.fetchval(
