@@ -27,7 +27,7 @@ chaos: .venv/.dev  ## Needs nginx, pgbouncer and redis-server. Try ARGS=--help
 fuzz: .venv/.dev  ## With new seeds, for some minutes
 	PERDURE_FUZZ_SECONDS=10 PERDURE_FUZZ_EXAMPLES=60 $(BIN)/pytest -n 2 tests/fuzz
 
-bench: .venv/.dev  ## Linux only. docs/performance.md lists the others, such as BENCH=streams
+bench: .venv/.dev  ## Linux only. docs/operating/performance.md lists the others, such as BENCH=streams
 	$(BIN)/python -m benchmarks.$(BENCH)
 
 dump: .venv/.dev  ## Keep what a commit's schema stores, for the upgrade test

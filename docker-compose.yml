@@ -1,4 +1,4 @@
-# Postgres, Redis, the migration, the API and two workers. docs/deploy.md says how to fill in .env.
+# Postgres, Redis, the migration, the API and two workers. docs/operating/deploying.md says how to fill in .env.
 name: perdure
 
 x-perdure: &perdure

@@ -1,4 +1,4 @@
-# Bring your own Postgres, and the Secret `perdure`: see docs/deploy.md.
+# Bring your own Postgres, and the Secret `perdure`: see docs/operating/deploying.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: perdure

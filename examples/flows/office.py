@@ -13,7 +13,7 @@ MANUAL = Path(__file__).parents[2] / "docs"
 def search(query: str) -> list[str]:
     """Find the paragraphs of Perdure's manual that share the most words with the query."""
     words = set(query.lower().split())
-    paragraphs = [p for page in MANUAL.glob("*.md") for p in page.read_text().split("\n\n")]
+    paragraphs = [p for page in MANUAL.rglob("*.md") for p in page.read_text().split("\n\n")]
     return sorted(paragraphs, key=lambda p: -len(words.intersection(p.lower().split())))[:2]
 
 

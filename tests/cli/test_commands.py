@@ -16,7 +16,7 @@ from tests.rig.pages import examples
 from tests.rig.processes import KEY, Process
 from tests.rig.world import SECRET, calls, refuses, says
 
-SET_UP, TOUR = (block.splitlines() for block in examples("docs/cli.md", "sh"))
+SET_UP, TOUR = (block.splitlines() for block in examples("docs/reference/cli.md", "sh"))
 TICKET = {"summary": "Refunded.", "risk": "low"}
 HOSTILE = "a\x1b[2Jb\rc\x9bd\u202ee"
 ESCAPED = r"a\u001b[2Jb\u000dc\u009bd\u202ee"

@@ -20,7 +20,7 @@ FIELDS = {"summary": "str", "steps": ["str"]}
 
 
 def configure(config, world):
-    config |= read_document(examples("docs/frontend.md", "yaml")[0].encode())
+    config |= read_document(examples("docs/guides/stream-to-a-browser.md", "yaml")[0].encode())
     config["cors"]["origins"].append(world.url)
 
 
@@ -41,7 +41,9 @@ def node(tmp_path_factory):
         SOURCE, package, ignore=shutil.ignore_patterns("node_modules", "dist", "api.ts")
     )
     shutil.copytree(ROOT / "openapi", root / "openapi")
-    for name, text in zip(("server", "page"), examples("docs/frontend.md", "ts"), strict=True):
+    for name, text in zip(
+        ("server", "page"), examples("docs/guides/stream-to-a-browser.md", "ts"), strict=True
+    ):
         (package / f"src/{name}.ts").write_text(text)
     run("npm", "ci", "--no-audit", "--no-fund", "--prefer-offline", cwd=package)
     run("npm", "run", "build", cwd=package)

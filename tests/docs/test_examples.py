@@ -43,7 +43,8 @@ SKILL = "---\nname: internal-comms\ndescription: Writes updates.\n---\nBe brief.
 
 
 def example(page, language, number=0):
-    return examples(f"docs/{page}.md", language)[number]
+    [path] = ROOT.glob(f"docs/**/{page}.md")
+    return examples(path, language)[number]
 
 
 def body(page, number=0):
@@ -232,12 +233,12 @@ def test_verifying_a_webhook(api, world):
 def test_the_openai_door(api, server, world, capsys, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     world.script(says("Sorry about that."))
-    exec(aimed_at(server, example("front-doors", "python")), {"key": KEY})
+    exec(aimed_at(server, example("protocols", "python")), {"key": KEY})
     assert capsys.readouterr().out == "Sorry about that.\n"
 
 
 async def test_the_mcp_door(api, server):
-    entry = json.loads(aimed_at(server, example("front-doors", "json")).replace("KEY", KEY))
+    entry = json.loads(aimed_at(server, example("protocols", "json")).replace("KEY", KEY))
     url, headers = itemgetter("url", "headers")(entry["mcpServers"]["perdure"])
     async with (
         httpx2.AsyncClient(headers=headers, trust_env=False, timeout=60) as http,
@@ -251,7 +252,7 @@ def test_the_ag_ui_door(api, server, world):
     script = f"""
         const {{ HttpAgent }} = require({json.dumps(ag_ui_script())}), key = "{KEY}";
         (async () => {{
-          {example("front-doors", "js").replace('"/v1/', f'"{server.url}/v1/')}
+          {example("protocols", "js").replace('"/v1/', f'"{server.url}/v1/')}
           console.log(agent.messages.at(-1).content);
         }})();
     """

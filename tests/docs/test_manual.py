@@ -11,7 +11,7 @@ from perdure.core.documents import read_document
 from perdure.runtime.request import ExecutionRequest, FlowDefinition
 from tests.rig import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "skills/perdure/SKILL.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "skills/perdure/SKILL.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(language):

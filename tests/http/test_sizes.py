@@ -1,4 +1,4 @@
-"""The limits that `docs/limits.md` states, where no other test meets them."""
+"""The limits that `docs/operating/limits.md` states, where no other test meets them."""
 
 import json
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""The steps that docs/sizing.md gives for splitting one database's tenants over two."""
+"""The steps that docs/operating/sizing.md gives for splitting one database's tenants over two."""
 
 import re
 
@@ -9,7 +9,7 @@ from tests.rig.storage import sql
 
 AMOUNTS = {"stays": 1, "moves": 2}
 RUNS_TO_DO = "SELECT FROM pgqueuer WHERE entrypoint = 'run'"
-SIZING = ROOT / "docs/sizing.md"
+SIZING = ROOT / "docs/operating/sizing.md"
 
 
 def paying(action, amount):
