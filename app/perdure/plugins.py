@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from perdure.core.codec import Json, dumps, loads
-from perdure.core.errors import StartupError, unknown
+from perdure.core.errors import StartupError, describe_unknown
 from perdure.core.events import EVENT_TYPES
 from perdure.core.messages import Message, ToolCall
 from perdure.core.models import StrictModel, read_as
@@ -100,11 +100,15 @@ class _Named(StrictModel):
 
 
 class EventHook(NamedTuple):
+    """A function, and the patterns of the event types that it is called for."""
+
     patterns: Sequence[str]
     function: Callable[[Json], object]
 
 
 class Plugin:
+    """A module's additions to the server. Each method registers one kind."""
+
     def __init__(self) -> None:
         self.actions: dict[str, Action] = {}
         self.validators: dict[str, Validator] = {}
@@ -133,7 +137,10 @@ class Plugin:
         description: str | None = None,
         redact: Sequence[str] = (),
     ) -> Callable[[F], F]:
-        """The function's docstring describes it to the model, and its hints give the schema."""
+        """Register a function as an action.
+
+        Its docstring describes it to the model, and its hints give the schema.
+        """
 
         def register(function: F) -> F:
             endpoint = FunctionEndpoint(function, writes=effect == "write")
@@ -158,7 +165,10 @@ class Plugin:
         return register
 
     def validator(self, name: str | None = None) -> Callable[[F], F]:
-        """The function takes the data. True or None accepts it; False or a message rejects it."""
+        """Register a check of an answer's data.
+
+        The function takes the data. True or None accepts it; False or a message rejects it.
+        """
 
         def register(function: F) -> F:
             label = name or function.__name__
@@ -181,7 +191,9 @@ class Plugin:
     def handler(
         self, name: str | None = None, *, effect: Effect = "write", timeout: float | None = None
     ) -> Callable[[H], H]:
-        """For a flow's `call` step. The function takes a `StepContext`, and gives the step's value.
+        """Register a function for flows' `call` steps.
+
+        It takes a `StepContext`, and returns the step's value.
 
         `effect` is about the world outside the flow: one that only changes state is a `read`.
         """
@@ -199,11 +211,14 @@ class Plugin:
         return register
 
     def flow(self, name: str, flow: Flow) -> None:
-        """Offer it to every tenant, as if the configuration defined it."""
+        """Offer a flow to every tenant, as if the configuration defined it."""
         _add(self.flows, name, read_as(FlowDefinition, flow.definition()))
 
     def provider(self, name: str | None = None) -> Callable[[G], G]:
-        """An async generator that takes a `ProviderCall` and yields the parts of one reply."""
+        """Register a model provider.
+
+        It is an async generator that takes a `ProviderCall` and yields the parts of one reply.
+        """
 
         def register(function: G) -> G:
             if not inspect.isasyncgenfunction(function):
@@ -216,7 +231,10 @@ class Plugin:
         return register
 
     def reader(self, *suffixes: str) -> Callable[[F], F]:
-        """For files that end so, such as `.xlsx`. The function takes bytes and gives text."""
+        """Register a reader for files with these suffixes, such as `.xlsx`.
+
+        The function takes bytes and returns text.
+        """
 
         def register(function: F) -> F:
             read: FileReader = partial(contents.read, function)
@@ -229,54 +247,71 @@ class Plugin:
         return register
 
     def exporter(self, name: str | None = None, *, media_type: str) -> Callable[[F], F]:
-        """For downloads with `?as=NAME`. The function takes a file's bytes and gives others."""
-        return _adding(
+        """Register a format for downloads with `?as=NAME`.
+
+        The function takes a file's bytes and returns others.
+        """
+        return _make_decorator(
             self.exporters, name, lambda f: Exporter(media_type, partial(contents.export, f))
         )
 
     def embedder(self, name: str | None = None) -> Callable[[F], F]:
-        """The function takes a list of texts, and gives a vector for each."""
-        return _adding(self.embedders, name, lambda f: partial(contents.numbers, f))
+        """Register a function that takes a list of texts, and returns a vector for each."""
+        return _make_decorator(self.embedders, name, lambda f: partial(contents.numbers, f))
 
     def reranker(self, name: str | None = None) -> Callable[[F], F]:
-        """The function takes a query and a list of texts, and gives a score for each."""
-        return _adding(self.rerankers, name, lambda f: partial(contents.numbers, f))
+        """Register a function that takes a query and a list of texts, and returns their scores."""
+        return _make_decorator(self.rerankers, name, lambda f: partial(contents.numbers, f))
 
     def vector_store(self, name: str, store: VectorStore) -> None:
+        """Register a store for workspaces' embeddings."""
         _add(self.vector_stores, name, store)
 
     def policy(self, name: str | None = None) -> Callable[[F], F]:
-        """The function takes a `PolicyCall`. It gives None, `"ask"`, `"deny"` or a `Ruling`."""
-        return _adding(self.policies, name, lambda f: partial(consult, f))
+        """Register a policy.
+
+        The function takes a `PolicyCall`, and returns None, `"ask"`, `"deny"` or a `Ruling`.
+        """
+        return _make_decorator(self.policies, name, lambda f: partial(consult, f))
 
     def search_engine(self, name: str | None = None) -> Callable[[F], F]:
-        """The function takes a query and a count, and gives a list of `{title, url, snippet}`."""
-        return _adding(self.search_engines, name, lambda f: partial(call, f))
+        """Register a web search.
+
+        The function takes a query and a count, and returns a list of `{title, url, snippet}`.
+        """
+        return _make_decorator(self.search_engines, name, lambda f: partial(call, f))
 
     def effort(self, name: str, effort: Effort | Mapping[str, Json]) -> None:
-        """For requests' `effort`. It may take the place of a built-in one."""
+        """Register settings for requests' `effort`. They may take the place of built-in ones."""
         if callable(effort):
             raise TypeError("an effort is settings, not a function: give Effort(repairs=5, ...)")
         settings = effort if isinstance(effort, Mapping) else vars(effort)
         _add(self.efforts, name, read_as(Effort, dict(settings)))
 
     def on_event(self, *types: str, name: str | None = None) -> Callable[[F], F]:
-        """The function takes each committed event of these types, such as `inbox.*`, as a dict."""
+        """Register a function for committed events of these types, such as `inbox.*`.
+
+        It takes each event as a dict.
+        """
         if not types or not all(isinstance(pattern, str) for pattern in types):
             raise TypeError('name the types, as in @plugin.on_event("execution.*")')
         for pattern in types:
             if not matching(EVENT_TYPES, pattern):
-                raise ValueError(unknown("event type", pattern, EVENT_TYPES))
-        return _adding(self.event_hooks, name, lambda f: EventHook(types, f))
+                raise ValueError(describe_unknown("event type", pattern, EVENT_TYPES))
+        return _make_decorator(self.event_hooks, name, lambda f: EventHook(types, f))
 
     def absorb(self, other: "Plugin") -> None:
+        """Add all that another plugin has registered."""
         for kind, entries in vars(other).items():
             for name, entry in entries.items():
                 _add(getattr(self, kind), name, entry)
 
 
 def load_plugins(modules: Sequence[str], folder: Path) -> Plugin:
-    """All that the modules register. They are installed, or lie in the configuration's folder."""
+    """Import the modules, and return all that they register.
+
+    They are installed, or lie in the configuration's folder.
+    """
     if modules and str(folder) not in sys.path:
         sys.path.append(str(folder))
     merged = Plugin()
@@ -303,7 +338,9 @@ def _add(entries: dict[str, T], name: str, entry: T) -> None:
     entries[name] = entry
 
 
-def _adding(entries: dict[str, T], name: str | None, wrap: Callable[[F], T]) -> Callable[[F], F]:
+def _make_decorator(
+    entries: dict[str, T], name: str | None, wrap: Callable[[F], T]
+) -> Callable[[F], F]:
     def register(function: F) -> F:
         _add(entries, name or function.__name__, wrap(function))
         return function
@@ -319,5 +356,5 @@ def _require_parentheses(name: object) -> None:
 
 def _explain(error: Exception) -> str:
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
-    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {error}{place}"
+    location = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{location}"

@@ -1,6 +1,6 @@
 import pytest
 
-from perdure.core.expressions.evaluation import ExpressionFailed, evaluate, names_in, split
+from perdure.core.expressions.evaluation import ExpressionFailed, evaluate, find_names, split
 
 NAMES = {"a": {"n": 2, "none": None, "items": [3, 1], "text": "{{ 6 * 7 }} \ud800"}}
 
@@ -120,4 +120,4 @@ def test_values_of_different_types_have_none(expression):
 
 
 def test_the_names_in_a_slice_are_found():
-    assert names_in("{{ a[:2] ~ b.c[d:][{'k': e}.k::-1] ~ '[:]' ~ [] }}") == set("abde")
+    assert find_names("{{ a[:2] ~ b.c[d:][{'k': e}.k::-1] ~ '[:]' ~ [] }}") == set("abde")

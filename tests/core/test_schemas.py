@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field
 
 from perdure.core.schemas import validation, violations
-from perdure.core.schemas.patterns import sharing_one_budget
+from perdure.core.schemas.patterns import share_pattern_budget
 
 NODE = {"$ref": "#/$defs/node"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
@@ -56,7 +56,7 @@ def looks(monkeypatch):
 
 def test_one_wrong_leaf_deep_in_a_tagged_union_is_named(looks):
     value = nested(60, {"kind": "number", "value": "1"}, kind="sum")
-    [violation] = validation.violations(Sum.model_json_schema(), value)
+    [violation] = validation.find_violations(Sum.model_json_schema(), value)
     assert violation == "left." * 60 + 'value: "1" is not of type "integer"'
     assert len(looks) < 60 * 10
 
@@ -64,14 +64,14 @@ def test_one_wrong_leaf_deep_in_a_tagged_union_is_named(looks):
 @pytest.mark.parametrize("word", ["anyOf", "oneOf", "allOf"])
 def test_branches_that_cannot_be_told_apart_are_not_all_followed(looks, word):
     branches = [{"type": "object", "properties": {"left": NODE}, "title": t} for t in "abcd"]
-    found = validation.violations(NODE | {"$defs": {"node": {word: branches}}}, nested(90, 1))
+    found = validation.find_violations(NODE | {"$defs": {"node": {word: branches}}}, nested(90, 1))
     assert (bool(found), len(looks) < 5000) == (True, True)
 
 
 def test_of_very_many_errors_only_the_first_is_built(looks):
-    found = validation.violations({"items": TEXT}, [1] * 100_000)
+    found = validation.find_violations({"items": TEXT}, [1] * 100_000)
     assert (found, looks) == (['[0]: 1 is not of type "string"'], [True])
-    assert len(validation.violations({"items": TEXT}, [1] * 50)) == 10
+    assert len(validation.find_violations({"items": TEXT}, [1] * 50)) == 10
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_of_very_many_errors_only_the_first_is_built(looks):
     ],
 )
 def test_other_forms_of_schema_are_explained_too(schema, value, violation):
-    [found] = validation.violations(schema, value)
+    [found] = validation.find_violations(schema, value)
     assert found.startswith(violation)
 
 
@@ -133,7 +133,7 @@ SCHEMAS = st.recursive(
 @given(SCHEMAS, VALUES)
 def test_there_is_a_violation_exactly_when_the_library_finds_one(schema, value):
     schema = {"allOf": [schema]}
-    assert bool(validation.violations(schema, value)) != jsonschema_rs.is_valid(schema, value)
+    assert bool(validation.find_violations(schema, value)) != jsonschema_rs.is_valid(schema, value)
 
 
 def with_patterns(pattern, numbers):
@@ -148,7 +148,7 @@ def test_patterns_are_bounded_by_what_they_compile_to():
 
 
 def test_one_request_s_schemas_share_that_bound():
-    with sharing_one_budget():
+    with share_pattern_budget():
         for _ in range(3):
             validation.check_schema(with_patterns(r"\p{L}{1,100}", range(3)))
         with pytest.raises(ValueError, match="patterns compile to more"):
@@ -157,5 +157,5 @@ def test_one_request_s_schemas_share_that_bound():
 
 def test_a_check_that_would_be_quadratic_is_refused():
     schema = {"items": {"enum": [[n] for n in range(20_000)]}}
-    assert validation.violations(schema, [[19_999]] * 10) == []
-    assert "too large for this schema" in validation.violations(schema, [[19_999]] * 20_000)[0]
+    assert validation.find_violations(schema, [[19_999]] * 10) == []
+    assert "too large for this schema" in validation.find_violations(schema, [[19_999]] * 20_000)[0]

@@ -16,7 +16,7 @@ from perdure.features.access.caller import DEFAULT_TENANT
 from perdure.features.catalog.service import Catalog
 from perdure.features.executions.planning import Planner
 from perdure.runtime.actions.policy import Policy
-from perdure.runtime.actions.rule_lint import misspellings
+from perdure.runtime.actions.rule_lint import find_unknown_arguments
 from perdure.runtime.request import AgentDefinition, FlowDefinition
 
 logger = logging.getLogger(__name__)
@@ -54,7 +54,9 @@ def _misspelt_rules(catalog: Catalog) -> Iterator[str]:
                 if rule.when and rule.actions == [name]
             ]
             for place, text in rules:
-                yield from (f"{place}: {m}" for m in misspellings(text, action.spec.parameters))
+                yield from (
+                    f"{place}: {m}" for m in find_unknown_arguments(text, action.spec.parameters)
+                )
 
 
 async def _problem(planner: Planner, path: Path, is_flow: bool) -> str | None:

@@ -8,7 +8,7 @@ from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.messages import Message, ToolCall
 from perdure.core.records import ActionRecord
-from perdure.core.redaction import HIDDEN, MIN_ECHO, redacted
+from perdure.core.redaction import HIDDEN, MIN_ECHO, redact
 
 
 class Mask:
@@ -22,7 +22,7 @@ class Mask:
         asked = [marked[c.name].model_copy(update={"arguments": _arguments(c)}) for c in calls]
         found: set[str] = set()
         for record in (*records, *asked):
-            shown = redacted(record)
+            shown = redact(record)
             found.update(
                 _hidden([record.arguments, record.result], [shown.arguments, shown.result])
             )

@@ -54,7 +54,7 @@ async def _ask(model: Model, request: ModelRequest) -> tuple[Reply, str | None]:
     async def ignore(text: str, reasoning: str, /) -> None:
         pass
 
-    receipt = await model.open_receipt(None)
+    receipt = await model.open_report(None)
     return await model.complete(request, ignore, receipt), receipt.model
 
 

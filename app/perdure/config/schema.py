@@ -22,7 +22,7 @@ from perdure.config.resources import (
 from perdure.config.retention import RetentionConfig
 from perdure.config.retrieval import RetrievalConfig
 from perdure.config.skills import SkillsConfig
-from perdure.core.errors import unknown
+from perdure.core.errors import describe_unknown
 from perdure.core.models import Name, StrictModel, Switch
 from perdure.runtime.actions.action import ActionName
 from perdure.runtime.actions.policy import Rule
@@ -85,9 +85,9 @@ class Config(StrictModel):
         for alias, model in self.models.items():
             named += [(f"models.{alias}.fallback", other) for other in model.fallback]
             if model.key_pool is not None and model.key_pool not in self.key_pools:
-                problem = unknown("key pool", model.key_pool, self.key_pools)
+                problem = describe_unknown("key pool", model.key_pool, self.key_pools)
                 raise ValueError(f"models.{alias}.key_pool: {problem}")
         for place, alias in named:
             if alias not in self.models:
-                raise ValueError(f"{place}: {unknown('model', alias, self.models)}")
+                raise ValueError(f"{place}: {describe_unknown('model', alias, self.models)}")
         return self

@@ -1,4 +1,4 @@
-"""Scopes say what a caller may do. Roles, with `Approvers`, say what it may approve."""
+"""Who may do what: scopes for requests, and roles with `Approvers` for approvals."""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal, TypedDict
@@ -24,14 +24,14 @@ ApproversIfAny = Annotated[Approvers | None, Field(exclude_if=lambda given: give
 
 
 class ApprovalRequirements(TypedDict, total=False):
-    """As on an inbox item."""
+    """The fields of an inbox item that say who may approve it."""
 
     required_roles: list[str]
     not_requester: bool
 
 
-def demands_of(rules: Iterable[Approvers | None]) -> ApprovalRequirements:
-    """Every rule holds, so none can loosen another."""
+def combine_approvers(rules: Iterable[Approvers | None]) -> ApprovalRequirements:
+    """Combine the rules into what an approver must meet. All hold, so none can loosen another."""
     given = [rule for rule in rules if rule]
     return {
         "required_roles": sorted({rule.role for rule in given if rule.role}),
@@ -39,8 +39,8 @@ def demands_of(rules: Iterable[Approvers | None]) -> ApprovalRequirements:
     }
 
 
-def shortfall(approved: InboxItem) -> str | None:
-    """Why its approver is not one that it demands."""
+def find_unmet_requirement(approved: InboxItem) -> str | None:
+    """Return why the item's approver does not meet its requirements, or None."""
     if lacking := [r for r in approved.required_roles if r not in approved.resolved_by_roles]:
         return f"It must be approved by someone with the role {lacking[0]!r}."
     if approved.not_requester and approved.resolved_by_requester:

@@ -38,6 +38,7 @@ def now() -> datetime:
 
 
 def after(seconds: float) -> datetime:
+    """Return the time that is so many seconds from now."""
     return now() + timedelta(seconds=seconds)
 
 

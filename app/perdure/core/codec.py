@@ -18,22 +18,24 @@ Json = Any
 """A value made of dicts, lists, strings, numbers, booleans and None."""
 
 MAX_DEPTH = 100
+# These two are for each 16 MiB of JSON from outside. Three bytes of it can become a list of sixty.
 MAX_VALUES = 2_000_000
 MAX_CONTAINERS = 500_000
-"""In each 16 MiB of JSON from outside. Three bytes of it can become a list of sixty."""
 _ALLOWANCE_BYTES = 16 << 20
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[{,'))
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def encode(value: object) -> bytes:
+    """Write a value, which may hold models and dataclasses, as JSON bytes."""
     try:
         return pydantic_core.to_json(value, inf_nan_mode="null")
     except (pydantic_core.PydanticSerializationError, UnicodeError):
-        return json.dumps(value, separators=(",", ":"), default=_plain).encode()
+        return json.dumps(value, separators=(",", ":"), default=_to_jsonable).encode()
 
 
 def dumps(value: object) -> str:
+    """Write a value as JSON text."""
     return encode(value).decode()
 
 
@@ -64,7 +66,8 @@ def count_values(data: bytes) -> tuple[int, int]:
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     # Whether a mark is inside a string does not change when two quotes that touch are taken out.
     marks = unescaped.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
-    commas = containers = 0
+    commas = 0
+    containers = 0
     is_in_string = False
     for start in range(0, len(marks), 1 << 16):
         pieces = marks[start : start + (1 << 16)].split(b'"')
@@ -79,17 +82,20 @@ def check_density(data: bytes | str) -> None:
     """Raise ValueError for JSON that would take far more memory than its size."""
     if len(data) <= MAX_CONTAINERS:
         return
-    shares = max(1.0, len(data) / _ALLOWANCE_BYTES)
+    scale = max(1.0, len(data) / _ALLOWANCE_BYTES)
     values, containers = count_values(
         data.encode(errors="replace") if isinstance(data, str) else data
     )
-    if containers > (most := int(MAX_CONTAINERS * shares)):
-        raise ValueError(f"it has more than {most} arrays and objects")
-    if values > (most := int(MAX_VALUES * shares)):
-        raise ValueError(f"it has more than {most} values")
+    max_containers = int(MAX_CONTAINERS * scale)
+    if containers > max_containers:
+        raise ValueError(f"it has more than {max_containers} arrays and objects")
+    max_values = int(MAX_VALUES * scale)
+    if values > max_values:
+        raise ValueError(f"it has more than {max_values} values")
 
 
 def check_storable(value: Json) -> None:
+    """Raise ValueError for a value that is nested too deeply or has an infinite number."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         below: list[Json] = []
@@ -107,16 +113,16 @@ def check_storable(value: Json) -> None:
 
 
 def without_surrogates(value: Json) -> Json:
-    """A copy for code that needs valid Unicode: each lone surrogate becomes U+FFFD."""
+    """Copy a value for code that needs valid Unicode: each lone surrogate becomes U+FFFD."""
     return json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
 
 
 def as_text(value: Json) -> str:
-    """Text as it is, anything else as JSON."""
+    """Return text as it is, and anything else as JSON."""
     return value if isinstance(value, str) else dumps(value)
 
 
-def _plain(value: object) -> object:
+def _to_jsonable(value: object) -> object:
     if isinstance(value, BaseModel):
         return value.model_dump()
     if is_dataclass(value):

@@ -22,7 +22,7 @@ MAX_YAML_MARKS = 50_000
 MAX_NODES = 200_000
 """Counted with aliases expanded, which a few lines can otherwise make enormous."""
 
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -33,13 +33,15 @@ _TEXT = ("str", "timestamp", "value", "merge")
 _BEGIN_VALUES = ("\n", "\x85", "\u2028", "\u2029", ",", "[", "{", ": ", "- ", "? ", "-\t")
 _TAG = "tag:yaml.org,2002:"
 
-Places = Callable[[Segments], bool]
-"""Tells whether a place in a document is among them."""
+PathPredicate = Callable[[Segments], bool]
+"""A function that tells whether it applies to a path in a document."""
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, -16 or -32 with or without a byte order mark, or else Windows-1252."""
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
+    """Decode UTF-8, -16 or -32 with or without a byte order mark, or else Windows-1252."""
+    encoding = next(
+        (name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8-sig"
+    )
     if encoding == "utf-8-sig" and b"\0" in data[:2]:
         encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:
@@ -51,11 +53,13 @@ def decode(data: bytes) -> str:
     return text.rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _nowhere(at: Segments) -> bool:
+def _match_nothing(path: Segments) -> bool:
     return False
 
 
-def read_document(data: bytes, is_text: Places = _nowhere, is_word: Places = _nowhere) -> Json:
+def read_document(
+    data: bytes, is_text: PathPredicate = _match_nothing, is_word: PathPredicate = _match_nothing
+) -> Json:
     """Read JSON, or YAML 1.2, in which `no` and `on` are words. Raises ValueError with the line.
 
     `is_text` and `is_word` are as for `read_yaml`.
@@ -69,24 +73,32 @@ def read_document(data: bytes, is_text: Places = _nowhere, is_word: Places = _no
         codec.check_storable(value)
         return value
     codec.check_storable(value)
-    if is_text is _nowhere:
+    if is_text is _match_nothing:
         return value
     return _restore_numbers(value, json.loads(text, parse_int=str, parse_float=str), is_text, ())
 
 
-def _restore_numbers(value: Json, typed: Json, is_text: Places, at: Segments) -> Json:
+def _restore_numbers(value: Json, typed: Json, is_text: PathPredicate, path: Segments) -> Json:
     """Take each number that is text from `typed`, the same JSON with its numbers as typed."""
     if isinstance(value, dict):
-        return {k: _restore_numbers(v, typed[k], is_text, (*at, k)) for k, v in value.items()}
+        return {k: _restore_numbers(v, typed[k], is_text, (*path, k)) for k, v in value.items()}
     if isinstance(value, list):
-        return [_restore_numbers(v, typed[n], is_text, (*at, n)) for n, v in enumerate(value)]
-    return typed if is_text(at) else value
+        return [_restore_numbers(v, typed[n], is_text, (*path, n)) for n, v in enumerate(value)]
+    return typed if is_text(path) else value
 
 
 def read_yaml(
-    text: str, is_text: Places = _nowhere, *, is_word: Places = _nowhere, trim_blocks: bool = False
+    text: str,
+    is_text: PathPredicate = _match_nothing,
+    *,
+    is_word: PathPredicate = _match_nothing,
+    trim_blocks: bool = False,
 ) -> Json:
-    """Where `is_text`, `1.10` and `true` stay as they were typed. Where `is_word`, so does `~`."""
+    """Read YAML 1.2 as JSON values.
+
+    Raises ValueError with the line. Where `is_text`, `1.10` and `true` stay as they were typed.
+    Where `is_word`, so does `~`.
+    """
     if len(text) > MAX_YAML_CHARACTERS:
         raise ValueError(f"YAML may have at most {MAX_YAML_CHARACTERS} characters; use JSON")
     if sum(map(text.count, _BEGIN_VALUES)) > MAX_YAML_MARKS:
@@ -98,7 +110,7 @@ def read_yaml(
     try:
         nodes = [node for node in yaml.compose_all(text) if node.value != ""]
         if len(nodes) > 1:
-            raise _at(nodes[1], "a second document starts here, but there can be only one")
+            raise _build_error(nodes[1], "a second document starts here, but there can be only one")
         builder = _Builder(yaml.constructor, is_text, is_word, trim_blocks)
         return builder.build(nodes[0], ()) if nodes else None
     except MarkedYAMLError as error:
@@ -122,10 +134,14 @@ def _explain_space_near(text: str, error: MarkedYAMLError) -> str:
 
 
 class _Builder:
-    """Only JSON's types come out: a key or a date stays the text that was typed."""
+    """A converter of YAML nodes to JSON values. A key or a date stays the text that was typed."""
 
     def __init__(
-        self, constructor: SafeConstructor, is_text: Places, is_word: Places, trim_blocks: bool
+        self,
+        constructor: SafeConstructor,
+        is_text: PathPredicate,
+        is_word: PathPredicate,
+        trim_blocks: bool,
     ) -> None:
         self._constructor = constructor
         self._is_text = is_text
@@ -133,43 +149,43 @@ class _Builder:
         self._is_word = is_word
         self._nodes = 0
 
-    def build(self, node: Node, at: Segments) -> Json:
+    def build(self, node: Node, path: Segments) -> Json:
         self._nodes += 1 + (len(node.value) // 100 if isinstance(node, ScalarNode) else 0)
         if self._nodes > MAX_NODES:
-            raise _at(node, f"the document expands to more than {MAX_NODES} values")
+            raise _build_error(node, f"the document expands to more than {MAX_NODES} values")
         tag = str(node.tag).removeprefix(_TAG)
         if isinstance(node, SequenceNode) and tag == "seq":
-            return [self.build(child, (*at, index)) for index, child in enumerate(node.value)]
+            return [self.build(child, (*path, index)) for index, child in enumerate(node.value)]
         if isinstance(node, MappingNode) and tag == "map":
-            return self._mapping(node, at)
+            return self._build_mapping(node, path)
         if not isinstance(node, ScalarNode) or tag not in (*_TYPED, *_TEXT):
-            raise _at(node, f"the tag {tag!r} is not supported")
-        if tag in _TEXT or (self._is_word(at) if tag == "null" else self._is_text(at)):
+            raise _build_error(node, f"the tag {tag!r} is not supported")
+        if tag in _TEXT or (self._is_word(path) if tag == "null" else self._is_text(path)):
             is_block = node.style in ("|", ">")
             return node.value.rstrip() if is_block and self._trim_blocks else node.value
         try:
             return self._constructor.construct_object(node)
         except (LookupError, ValueError):
-            raise _at(node, f"{node.value[:40]!r} is not a valid {tag}") from None
+            raise _build_error(node, f"{node.value[:40]!r} is not a valid {tag}") from None
 
-    def _mapping(self, node: MappingNode, at: Segments) -> dict[str, Json]:
+    def _build_mapping(self, node: MappingNode, path: Segments) -> dict[str, Json]:
         merged: dict[str, Json] = {}
         own: dict[str, Json] = {}
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
-                raise _at(key, "a key must be text; put quotes around a {{ expression }}")
+                raise _build_error(key, "a key must be text; put quotes around a {{ expression }}")
             if str(key.tag) == f"{_TAG}merge":
-                sources = self.build(value, at)
+                sources = self.build(value, path)
                 for source in reversed(sources) if isinstance(sources, list) else [sources]:
                     if not isinstance(source, dict):
-                        raise _at(key, "only mappings can be merged")
+                        raise _build_error(key, "only mappings can be merged")
                     merged |= source
             elif key.value in own:
-                raise _at(key, f"the key {key.value!r} appears twice")
+                raise _build_error(key, f"the key {key.value!r} appears twice")
             else:
-                own[key.value] = self.build(value, (*at, key.value))
+                own[key.value] = self.build(value, (*path, key.value))
         return merged | own
 
 
-def _at(node: Any, problem: str) -> ValueError:
+def _build_error(node: Any, problem: str) -> ValueError:
     return ValueError(f"line {node.start_mark.line + 1}: {problem}")

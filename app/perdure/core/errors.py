@@ -1,7 +1,7 @@
 """Errors that people read. Each has a stable `code` and a message that names the cause.
 
 PerdureError
-├── Refusal             a request that cannot be accepted; `api/problems.py` gives the status
+├── Refusal             a request that cannot be accepted; `http/problems.py` gives the status
 │   ├── Malformed, TooLarge, Invalid
 │   ├── Unauthenticated, Forbidden, Throttled
 │   └── NotFound, Conflict, Stale
@@ -20,6 +20,8 @@ from perdure.core.spaces import explain_odd_space
 
 
 class PerdureError(Exception):
+    """The base of every error that has a stable `code`."""
+
     code = "internal_error"
 
     def __init__(self, message: str, *, code: str | None = None) -> None:
@@ -30,30 +32,42 @@ class PerdureError(Exception):
 
 
 class Refusal(PerdureError):
-    pass
+    """A request that cannot be accepted."""
 
 
 class Malformed(Refusal):
+    """A body that cannot be parsed."""
+
     code = "malformed_body"
 
 
 class TooLarge(Refusal):
+    """A body or a value that is over its limit."""
+
     code = "too_large"
 
 
 class Invalid(Refusal):
+    """A request that parses, but breaks a rule."""
+
     code = "invalid_request"
 
 
 class Unauthenticated(Refusal):
+    """A request with no valid key or token."""
+
     code = "unauthenticated"
 
 
 class Forbidden(Refusal):
+    """A request that its caller may not make."""
+
     code = "forbidden"
 
 
 class Throttled(Refusal):
+    """A request over a rate limit, which may be made again after `retry_after` seconds."""
+
     code = "rate_limited"
 
     def __init__(self, message: str, *, retry_after: float, code: str | None = None) -> None:
@@ -62,50 +76,72 @@ class Throttled(Refusal):
 
 
 class NotFound(Refusal):
+    """A request for something that does not exist, or is another tenant's."""
+
     code = "not_found"
 
 
 class Conflict(Refusal):
+    """A request that the current state does not allow."""
+
     code = "conflict"
 
 
 class Stale(Refusal):
+    """A write whose precondition no longer holds."""
+
     code = "precondition_failed"
 
 
 class Unavailable(PerdureError):
+    """A failure to reach the database."""
+
     code = "database_unavailable"
 
 
 class StartupError(PerdureError):
+    """A reason why the process cannot start."""
+
     code = "cannot_start"
 
 
 class Failure(PerdureError):
-    pass
+    """An error that ends a step or an execution."""
 
 
 class OutputInvalid(Failure):
+    """An answer that was still rejected after its retries."""
+
     code = "output_invalid"
 
 
 class OutputTruncated(Failure):
+    """An answer that a limit on output tokens cut short."""
+
     code = "output_truncated"
 
 
 class ModelFailed(Failure):
+    """A reply that no model gave, after all retries and fallbacks."""
+
     code = "model_failed"
 
 
 class AttachmentFailed(Failure):
+    """An attachment that cannot be fetched or read."""
+
     code = "attachment_failed"
 
 
 class StepFailed(Failure):
+    """A step's failure that has no more specific class."""
+
     code = "step_failed"
 
 
 class LimitExceeded(Failure):
+    """An execution's reaching one of its `limits`."""
+
     code = "limit_exceeded"
 
     def __init__(self, limit: str, value: float) -> None:
@@ -127,7 +163,7 @@ def load_error(dumped: dict[str, Any]) -> PerdureError:
     return error
 
 
-def unknown(what: str, name: str, known: Iterable[str]) -> str:
+def describe_unknown(what: str, name: str, known: Iterable[str]) -> str:
     """Write a message such as `Unknown model 'fsat'. Did you mean 'fast'?`"""
     names = sorted(known)
     message = f"Unknown {what} {name[:200]!r}{explain_odd_space(name[:200])}."

@@ -19,13 +19,15 @@ from perdure.core.records import (
     Wait,
     Warnings,
 )
-from perdure.core.redaction import redacted
+from perdure.core.redaction import redact
 
 R = TypeVar("R", ActionRecord, InboxItem)
-Shown = Annotated[R, AfterValidator(redacted)]
+Redacted = Annotated[R, AfterValidator(redact)]
 
 
 class Event(Record):
+    """The fields that every event has."""
+
     # `id` and `type` stay first: the log finds them in an encoded event without parsing it.
     id: int = Field(0, description="1, 2, 3 with no gap, within one execution.")
     type: str
@@ -35,6 +37,8 @@ class Event(Record):
 
 
 class StreamEvent(Event):
+    """The base of the events that carry a model's reply while it is written."""
+
     answer: bool = Field(True, description="False for inner steps, whose text is not the answer.")
 
 
@@ -46,6 +50,8 @@ class TextDelta(StreamEvent):
 
 
 class FieldEvent(StreamEvent):
+    """The base of the events about one field of a structured answer."""
+
     path: str
     wildcard_path: str
     segments: Segments
@@ -59,34 +65,42 @@ class FieldDelta(FieldEvent):
 
 
 class FieldDone(FieldEvent):
-    """Provisional: a `stream.reset` for the same step withdraws it."""
+    """A field's whole value. It is provisional: a `stream.reset` for the same step withdraws it."""
 
     type: Literal["field.done"] = "field.done"
     value: Json
 
 
 class StreamReset(StreamEvent):
-    """Drop this step's text and fields so far."""
+    """The withdrawal of this step's text and fields so far."""
 
     type: Literal["stream.reset"] = "stream.reset"
     reason: str
 
 
 class ReasoningDelta(Event):
+    """More of the model's reasoning."""
+
     type: Literal["reasoning.delta"] = "reasoning.delta"
     delta: str
 
 
 class ExecutionQueued(Event):
+    """The execution was accepted, and waits for a worker."""
+
     type: Literal["execution.queued"] = "execution.queued"
     warnings: Warnings = Field(default_factory=list)
 
 
 class ExecutionStarted(Event):
+    """A worker took the execution up for the first time."""
+
     type: Literal["execution.started"] = "execution.started"
 
 
 class ExecutionWaiting(Event):
+    """The execution gave up its worker until something that it waits for happens."""
+
     type: Literal["execution.waiting"] = "execution.waiting"
     waiting_on: list[Wait]
 
@@ -98,41 +112,57 @@ class ExecutionResumed(Event):
 
 
 class ExecutionCompleted(Event):
+    """The last event of an execution that succeeded."""
+
     type: Literal["execution.completed"] = "execution.completed"
     execution: Execution
 
 
 class ExecutionFailed(Event):
+    """The last event of an execution that failed."""
+
     type: Literal["execution.failed"] = "execution.failed"
     execution: Execution
 
 
 class ExecutionCancelled(Event):
+    """The last event of an execution that was cancelled."""
+
     type: Literal["execution.cancelled"] = "execution.cancelled"
     execution: Execution
 
 
 class InboxOpened(Event):
+    """An item was put in the inbox."""
+
     type: Literal["inbox.opened"] = "inbox.opened"
-    item: Shown[InboxItem]
+    item: Redacted[InboxItem]
 
 
 class InboxResolved(Event):
+    """An inbox item was answered, expired or was withdrawn."""
+
     type: Literal["inbox.resolved"] = "inbox.resolved"
-    item: Shown[InboxItem]
+    item: Redacted[InboxItem]
 
 
 class ActionStarted(Event):
+    """A try of an action call began."""
+
     type: Literal["action.started"] = "action.started"
-    record: Shown[ActionRecord]
+    record: Redacted[ActionRecord]
 
 
 class ActionFinished(Event):
+    """An action call ended, or its outcome became unknown."""
+
     type: Literal["action.finished"] = "action.finished"
-    record: Shown[ActionRecord]
+    record: Redacted[ActionRecord]
 
 
 class ModelStarted(Event):
+    """A request to a provider began."""
+
     type: Literal["model.started"] = "model.started"
     alias: str
     attempt: int
@@ -165,6 +195,8 @@ class ModelWaiting(Event):
 
 
 class OutputRejected(Event):
+    """An answer broke its schema or a validator."""
+
     type: Literal["output.rejected"] = "output.rejected"
     violations: list[str]
     will_retry: bool
@@ -194,6 +226,8 @@ class TaskChanged(Event):
 
 
 class SkillEvent(Event):
+    """The base of the events about one skill."""
+
     skill: str
     revision: str
 
@@ -205,6 +239,8 @@ class SkillOffered(SkillEvent):
 
 
 class SkillDisclosed(SkillEvent):
+    """The model was shown a skill's instructions, or one of its files."""
+
     type: Literal["skill.disclosed"] = "skill.disclosed"
     path: str | None = Field(description="Null for its instructions.")
     chars: int
@@ -213,36 +249,50 @@ class SkillDisclosed(SkillEvent):
 
 
 class SkillWithheld(SkillEvent):
+    """A skill's instructions or file could not be shown."""
+
     type: Literal["skill.withheld"] = "skill.withheld"
     path: str | None = None
     reason: str
 
 
 class SkillMounted(SkillEvent):
+    """The agent was given a skill's actions."""
+
     type: Literal["skill.mounted"] = "skill.mounted"
     actions: list[str]
     left_out: list[str] = Field(description="What it declares and cannot have, with the cause.")
 
 
 class ResourceEvent(Event):
+    """The base of the events about something that actions run on."""
+
     resource: str = Field(description="Such as `mcp:time`, `sandbox` or `chromium`.")
 
 
 class ResourceStarting(ResourceEvent):
+    """A resource is being started for an action."""
+
     type: Literal["resource.starting"] = "resource.starting"
 
 
 class ResourceProgress(ResourceEvent):
+    """News of a resource that is still starting."""
+
     type: Literal["resource.progress"] = "resource.progress"
     message: str
 
 
 class ResourceReady(ResourceEvent):
+    """A resource has started."""
+
     type: Literal["resource.ready"] = "resource.ready"
     isolation: Isolation | None = None
 
 
 class ResourceFailed(ResourceEvent):
+    """A resource could not be started."""
+
     type: Literal["resource.failed"] = "resource.failed"
     error: Error
     remedy: str
@@ -272,29 +322,35 @@ class ContextCompacted(Event):
 
 
 class MemoryRecalled(Event):
+    """The remembered facts that were put in the prompt."""
+
     type: Literal["memory.recalled"] = "memory.recalled"
     facts: list[str]
 
 
 class StepEvent(Event):
+    """The base of the events about one step of a flow."""
+
     kind: str
     place: str = Field(description="Where the flow defines it: `flow.triggers[0].steps[2]`.")
 
 
 class StepStarted(StepEvent):
-    """Steps that take no time, such as `set`, only finish."""
+    """A flow's step began. Steps that take no time, such as `set`, only finish."""
 
     type: Literal["step.started"] = "step.started"
     attempt: int
 
 
 class StepFinished(StepEvent):
+    """A flow's step ended with a value."""
+
     type: Literal["step.finished"] = "step.finished"
     value: Json = Field(description="Null unless the step has an id.")
 
 
 class StepFailure(StepEvent):
-    """If its `on_error` then handles it, `step.finished` follows."""
+    """A try of a flow's step failed. If its `on_error` then handles it, `step.finished` follows."""
 
     type: Literal["step.failed"] = "step.failed"
     error: Error
@@ -302,22 +358,28 @@ class StepFailure(StepEvent):
 
 
 class StepCancelled(StepEvent):
+    """A flow's step was stopped before it ended."""
+
     type: Literal["step.cancelled"] = "step.cancelled"
 
 
 class FlowPublished(Event):
+    """A value that a flow published to its stream."""
+
     type: Literal["flow.published"] = "flow.published"
     value: Json
 
 
 class FlowSignal(Event):
-    """Its `step` emitted it. With no step, it came from outside."""
+    """A signal, which its `step` emitted. With no step, it came from outside."""
 
     type: Literal["flow.signal"] = "flow.signal"
     name: str
 
 
 class FlowSealed(Event):
+    """The flow takes no more signals from outside."""
+
     type: Literal["flow.sealed"] = "flow.sealed"
 
 
@@ -369,7 +431,8 @@ EVENT_TYPES = [kind.model_fields["type"].default for kind in get_args(get_args(A
 LAST_EVENTS = frozenset({"execution.completed", "execution.failed", "execution.cancelled"})
 
 
-def last_event(execution: Execution) -> Event:
+def build_last_event(execution: Execution) -> Event:
+    """Build the event that ends the stream of an execution which has ended."""
     if execution.status == "completed":
         return ExecutionCompleted(execution=execution)
     if execution.status == "failed":

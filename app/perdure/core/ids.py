@@ -7,16 +7,16 @@ from datetime import datetime
 
 
 def new_id(prefix: str) -> str:
-    """Ids sort by the time they were made, so a list's cursor is simply an id."""
+    """Make an id. Ids sort by the time they were made, so a list's cursor is simply an id."""
     return f"{prefix}_{time.time_ns() // 1000:014x}{os.urandom(7).hex()}"
 
 
 def id_at(prefix: str, moment: datetime) -> str:
-    """Sorts after every new id from before that moment, and before all the others."""
+    """Return an id that sorts after those made before that moment, and before all the others."""
     micros = min(max(round(moment.timestamp() * 1e6), 0), 16**14 - 1)
     return f"{prefix}_{micros:014x}"
 
 
 def derived_id(prefix: str, *parts: str) -> str:
-    """The same parts give the same id on every worker and in every replay."""
+    """Derive an id from the parts, so that it is the same on every worker and in every replay."""
     return f"{prefix}_{hashlib.sha256(chr(0).join(parts).encode()).hexdigest()[:28]}"

@@ -8,6 +8,8 @@ from perdure.core.codec import Json
 
 
 class ToolCall(BaseModel):
+    """A model's request to call an action."""
+
     id: str
     name: str
     arguments: str
@@ -34,6 +36,8 @@ class Media(BaseModel):
 
 
 class Message(BaseModel):
+    """One message of a conversation with a model."""
+
     role: Literal["system", "user", "assistant", "tool"]
     text: str = ""
     media: tuple[Media, ...] = ()

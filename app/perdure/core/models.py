@@ -17,7 +17,7 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, PydanticCustomError
 
-from perdure.core.errors import Invalid, unknown
+from perdure.core.errors import Invalid, describe_unknown
 from perdure.core.paths import path_of
 from perdure.core.spaces import explain_odd_space
 
@@ -58,19 +58,20 @@ def _fail_fast(node: object, seen: set[int]) -> None:
         _fail_fast(part, seen)
 
 
-class Received(BaseModel):
+class InputModel(BaseModel):
     """A model of input. Its lists and maps stop at their first bad item, however many there are."""
 
     @classmethod
     def __get_pydantic_core_schema__(
         cls, source: type[BaseModel], handler: GetCoreSchemaHandler
     ) -> CoreSchema:
-        _fail_fast(schema := handler(source), set())
+        schema = handler(source)
+        _fail_fast(schema, set())
         return schema
 
 
-class StrictModel(Received):
-    """Immutable, and refuses a key it does not know, naming the nearest one that it does."""
+class StrictModel(InputModel):
+    """An immutable model that refuses an unknown key, and names the nearest one that it knows."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)
 
@@ -81,17 +82,20 @@ class StrictModel(Received):
             known = {field.alias or name for name, field in cls.model_fields.items()}
             for key in data:
                 if key not in known:
-                    problem = {"problem": unknown("key", str(key), known)}
+                    problem = {"problem": describe_unknown("key", str(key), known)}
                     raise PydanticCustomError("unknown_key", "{problem}", problem)
         return data
 
     def written(self) -> dict[str, Any]:
-        """Only what its author wrote, so that defaults stay defaults when it is read again."""
+        """Dump only what its author wrote, so that defaults stay defaults when it is read again."""
         return self.model_dump(exclude_unset=True)
 
 
 class NestedModel(StrictModel):
-    """Read only within another, so a validator of its own would only cost memory and start-up."""
+    """A model that is read only within another.
+
+    A validator of its own would only cost memory and start-up time.
+    """
 
     model_config = ConfigDict(defer_build=True)
 
@@ -100,6 +104,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def read_as(model: type[M], data: object) -> M:
+    """Validate data as that model. Raises Invalid with a message that points into the data."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -107,12 +112,12 @@ def read_as(model: type[M], data: object) -> M:
 
 
 def describe(errors: Iterable[Mapping[str, Any]]) -> str:
-    """Pydantic's errors as `place: cause`. Never the value, which may be a secret."""
+    """Write Pydantic's errors as `path: cause`, never with the value, which may be a secret."""
     lines = []
     for error in list(errors)[:5]:
         cause = error["msg"].removeprefix("Value error, ")
         if isinstance(given := error.get("input"), str):
             cause += explain_odd_space(given)
-        place = path_of(part for part in error["loc"] if not _TAG.fullmatch(str(part)))
-        lines.append(f"{place}: {cause}" if place else cause)
+        path = path_of(part for part in error["loc"] if not _TAG.fullmatch(str(part)))
+        lines.append(f"{path}: {cause}" if path else cause)
     return "; ".join(lines)

@@ -6,19 +6,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from perdure.core.codec import Json
 
 Segments = tuple[str | int, ...]
-EVERY = -1
+ANY_INDEX = -1
 """The segment that `[*]` parses to."""
 
 _SEGMENT = re.compile(r"\[(\*|\d{1,9})\]|(?:^|\.)([^.\[\]]+)")
 
 
 def extend(path: str, segment: str | int) -> str:
+    """Return the path with one more segment."""
     if isinstance(segment, int):
-        return f"{path}[{'*' if segment == EVERY else segment}]"
+        return f"{path}[{'*' if segment == ANY_INDEX else segment}]"
     return f"{path}.{segment}" if path else segment
 
 
 def path_of(segments: Iterable[str | int]) -> str:
+    """Write segments as a path."""
     path = ""
     for segment in segments:
         path = extend(path, segment)
@@ -26,11 +28,15 @@ def path_of(segments: Iterable[str | int]) -> str:
 
 
 def parse_path(path: str) -> Segments:
+    """Split a path into its segments. Raises ValueError."""
     segments: list[str | int] = []
     position = 0
     while match := _SEGMENT.match(path, position):
         index, key = match.groups()
-        segments.append(key if index is None else EVERY if index == "*" else int(index))
+        if index is None:
+            segments.append(key)
+        else:
+            segments.append(ANY_INDEX if index == "*" else int(index))
         position = match.end()
     if not segments or position < len(path):
         raise ValueError(f"{path!r} is not a path; write one like 'items[*].id'")
@@ -38,8 +44,9 @@ def parse_path(path: str) -> Segments:
 
 
 def matches(pattern: Segments, segments: Segments) -> bool:
+    """Tell whether a pattern, which may hold `[*]`, names that path."""
     return len(pattern) == len(segments) and all(
-        wanted == found or (wanted == EVERY and isinstance(found, int))
+        wanted == found or (wanted == ANY_INDEX and isinstance(found, int))
         for wanted, found in zip(pattern, segments, strict=True)
     )
 
@@ -47,7 +54,7 @@ def matches(pattern: Segments, segments: Segments) -> bool:
 def select(
     value: Json, pattern: Sequence[str | int], at: Segments = ()
 ) -> Iterator[tuple[Segments, Json]]:
-    """Each place in `value` that the pattern names and that exists, with what it holds."""
+    """Yield each existing path in `value` that the pattern names, with what it holds."""
     if not pattern:
         yield at, value
         return
@@ -57,6 +64,6 @@ def select(
         if isinstance(value, dict) and head in value:
             yield from select(value[head], rest, (*at, head))
     elif isinstance(value, list):
-        for index in range(len(value)) if head == EVERY else [head]:
+        for index in range(len(value)) if head == ANY_INDEX else [head]:
             if index < len(value):
                 yield from select(value[index], rest, (*at, index))

@@ -21,18 +21,26 @@ Warnings = Annotated[list[str], Field(exclude_if=lambda found: not found)]
 
 
 class Record(BaseModel):
-    """Every field is always sent, so the API's schema lists each as required."""
+    """The base of what the API returns.
+
+    Every field is always sent, so the API's schema lists each as required.
+    """
 
     model_config = ConfigDict(json_schema_serialization_defaults_required=True)
 
 
 class Error(Record):
+    """A stable code, and a message for people."""
+
     code: str
     message: str
 
 
 class Usage(Record):
-    """Counts that no provider reported, and costs of models with no known price, are null."""
+    """Requests, tokens and cost.
+
+    Counts that no provider reported, and costs of models with no known price, are null.
+    """
 
     model_requests: int = 0
     input_tokens: int = 0
@@ -67,6 +75,8 @@ class Wait(Record):
 
 
 class Criterion(Record):
+    """One of a task's success criteria, and how it was judged."""
+
     id: str
     text: str
     status: Literal["open", "met", "unmet"] = Field("open", description="Open until it is judged.")
@@ -85,6 +95,8 @@ class Deliverable(Record):
 
 
 class Task(Record):
+    """How far a task has come, and whether its work was accepted."""
+
     accepted: bool
     artifact_status: Literal["none", "partial", "degraded", "accepted"] = Field(
         description="`degraded`: accepted, though an optional card failed."
@@ -108,6 +120,8 @@ class Outcome(Record):
 
 
 class Execution(Outcome):
+    """One run of an agent, a flow or a task."""
+
     id: str
     status: Status
     usage: Usage
@@ -130,7 +144,7 @@ class Execution(Outcome):
 
 
 class Isolation(Record):
-    """The walls that a probe, run inside the sandbox, could not get through."""
+    """What a probe, run inside the sandbox, found to be out of its reach."""
 
     provider: str
     files: bool = Field(description="The host's files, apart from its programs.")
@@ -142,6 +156,8 @@ class Isolation(Record):
 
 
 class Artifact(Record):
+    """A file in which an action's large or binary result is kept."""
+
     path: str = Field(description="In the execution's workspace.")
     media_type: str
     bytes: int
@@ -149,6 +165,8 @@ class Artifact(Record):
 
 
 class ActionRecord(Record):
+    """One action call: its arguments, its status and its result."""
+
     id: str = Field(description="Also the call's Idempotency-Key.")
     step: str
     action: str
@@ -169,6 +187,8 @@ class ActionRecord(Record):
 
 
 class InboxItem(Record):
+    """Something that an execution asks of a person or a client program."""
+
     id: str
     execution_id: str
     kind: InboxKind
@@ -203,5 +223,8 @@ class InboxItem(Record):
 
     @property
     def is_claimed_write(self) -> bool:
-        """It may have taken effect, so nobody else may take it. An old item has no `effect`."""
+        """Whether a program has taken this write, so that it may have had its effect.
+
+        Nobody else may then take it. An old item has no `effect`.
+        """
         return self.claimed_by is not None and self.effect in (None, "write")

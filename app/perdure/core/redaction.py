@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.paths import EVERY, Segments, parse_path
+from perdure.core.paths import ANY_INDEX, Segments, parse_path
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -21,8 +21,8 @@ _ROOTS = {
     "value": "result",
 }
 """Fields of records and inbox items, and what paths call them."""
-_SAID_BY_A_TOOL = ("prompt", "response_schema")
-_CUT_SHORT = {"truncated", "start"}
+_TOOL_WRITTEN_FIELDS = ("prompt", "response_schema")
+_TRUNCATED_KEYS = {"truncated", "start"}
 """The keys of what stands in for a result that is too large."""
 
 
@@ -35,13 +35,13 @@ def _check_path(path: str) -> str:
 RedactPath = Annotated[str, AfterValidator(_check_path)]
 
 
-def redacted(shown: R) -> R:
-    """A copy of an action record or an inbox item, without what its `redact` paths mark."""
-    fields = vars(shown)
+def redact(record: R) -> R:
+    """Copy an action record or an inbox item, without what its `redact` paths mark."""
+    fields = vars(record)
     if not fields["redact"]:
-        return shown
+        return record
     patterns = [parse_path(path) for path in fields["redact"]]
-    secrets = set[str]()
+    secrets: set[str] = set()
     changes = {
         name: _hide(fields[name], [p[1:] for p in patterns if p[0] == root], secrets)
         for name, root in _ROOTS.items()
@@ -52,12 +52,12 @@ def redacted(shown: R) -> R:
             changes[name] = _hide(fields[name], [p for p in patterns if p[0] == "result"], secrets)
     echoes = sorted((s for s in secrets if len(s) >= MIN_ECHO), key=len, reverse=True)
     changes = _scrub(changes, echoes)
-    for name in _SAID_BY_A_TOOL if fields.get("kind") == "clarification" else ["prompt"]:
+    for name in _TOOL_WRITTEN_FIELDS if fields.get("kind") == "clarification" else ["prompt"]:
         if fields.get(name):
             changes[name] = _scrub(fields[name], echoes)
     if error := fields.get("error"):
         changes["error"] = error.model_copy(update={"message": _scrub(error.message, echoes)})
-    return shown.model_copy(update=changes)
+    return record.model_copy(update=changes)
 
 
 def _hide(value: Json, patterns: Sequence[Segments], secrets: set[str]) -> Json:
@@ -67,7 +67,7 @@ def _hide(value: Json, patterns: Sequence[Segments], secrets: set[str]) -> Json:
     if () in patterns or isinstance(value, str):
         _collect(value, secrets)
         return HIDDEN
-    if isinstance(value, dict) and value.keys() == _CUT_SHORT:
+    if isinstance(value, dict) and value.keys() == _TRUNCATED_KEYS:
         return value | {"start": HIDDEN}
     if isinstance(value, dict):
         return {
@@ -76,7 +76,7 @@ def _hide(value: Json, patterns: Sequence[Segments], secrets: set[str]) -> Json:
         }
     if isinstance(value, list):
         return [
-            _hide(child, [p[1:] for p in patterns if p[0] in (index, EVERY)], secrets)
+            _hide(child, [p[1:] for p in patterns if p[0] in (index, ANY_INDEX)], secrets)
             for index, child in enumerate(value)
         ]
     return value

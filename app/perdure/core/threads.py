@@ -10,13 +10,14 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def in_thread(work: Callable[[], T]) -> T:
+async def in_thread(function: Callable[[], T]) -> T:
+    """Run a function in a daemon thread, and return its result."""
     done: Future[T] = Future()
     done.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
-            done.set_result(work())
+            done.set_result(function())
         except BaseException as error:
             can_cross = isinstance(error, Exception) and not isinstance(error, StopIteration)
             done.set_exception(error if can_cross else RuntimeError(repr(error)))

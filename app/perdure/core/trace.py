@@ -13,12 +13,13 @@ def is_traceparent(header: str) -> bool:
 
 
 def span_id(name: str) -> str:
+    """Derive the id of the span with that name."""
     return hashlib.sha256(f"span:{name}".encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
 class Trace:
-    """An execution's place in one."""
+    """The trace that an execution belongs to."""
 
     id: str
     parent: str | None
@@ -29,6 +30,7 @@ class Trace:
 
     @classmethod
     def of(cls, execution_id: str, traceparent: str | None, exporting: bool) -> Self | None:
+        """Continue the caller's trace, or start one if spans are exported."""
         if traceparent and is_traceparent(traceparent):
             _, id, parent, flags = traceparent.split("-")
             return cls(id, parent, flags, exporting and bool(int(flags, 16) & 1))
@@ -37,5 +39,5 @@ class Trace:
         return None
 
     def header(self, call_id: str) -> str:
-        """For an action, whose spans go under its call's, or with none, under the caller's."""
+        """Return the `traceparent` for an action: under its call's span, or else the caller's."""
         return f"00-{self.id}-{span_id(call_id) if self.has_spans else self.parent}-{self.flags}"

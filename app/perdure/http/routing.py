@@ -14,10 +14,10 @@ from starlette.requests import ClientDisconnect
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.documents import read_document
-from perdure.core.errors import Invalid, Malformed, TooLarge, Unauthenticated, unknown
+from perdure.core.errors import Invalid, Malformed, TooLarge, Unauthenticated, describe_unknown
 from perdure.core.models import NAME_PATTERN
 from perdure.core.records import Record
-from perdure.core.schemas.patterns import sharing_one_budget
+from perdure.core.schemas.patterns import share_pattern_budget
 from perdure.core.threads import in_thread
 from perdure.core.trace import is_traceparent
 from perdure.features.access.caller import Caller, Scope
@@ -134,7 +134,7 @@ class AuthedRoute(APIRoute):
                 _refuse_control_characters(request)
             if request.scope["query_string"] and not takes_token:  # EventSource shims add their own
                 for name in request.query_params.keys() - known:
-                    raise Invalid(unknown("query parameter", name, known))
+                    raise Invalid(describe_unknown("query parameter", name, known))
             if self.body_field:
                 await _read_body(request, raw.headers.get("content-type", ""))
             if "wait" in known and "wait" in request.query_params:
@@ -144,7 +144,7 @@ class AuthedRoute(APIRoute):
 
         async def answer(request: AuthedRequest) -> Response:
             try:
-                with sharing_one_budget():
+                with share_pattern_budget():
                     response = await handle(request)
                 if isinstance(response, LongLivedResponse):
                     response.bind(request)

@@ -1,4 +1,5 @@
-"""The core: what an execution does, with no HTTP, SQL or Redis.
+"""What an execution does, with no HTTP, SQL or Redis.
 
-Each part owns the Protocols it calls out through. Start at `plan.py`, then `agent/loop.py`.
+Each part owns the Protocols it calls out through. Start at `execute.py`, then
+`programs/program.py` and `agent/loop.py`.
 """

@@ -20,6 +20,8 @@ from perdure.runtime.workspace.workspace import Workspace
 
 
 class Download(NamedTuple):
+    """The bytes that a URL served, with their type."""
+
     content: bytes
     media_type: str | None
     url: str | None = None

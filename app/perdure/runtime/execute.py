@@ -5,7 +5,7 @@ from dataclasses import replace
 from perdure.core.messages import Message
 from perdure.core.records import Outcome
 from perdure.runtime.actions.action import GrantedAction
-from perdure.runtime.actions.artifacts import READ_ARTIFACT, READER
+from perdure.runtime.actions.artifacts import READ_ARTIFACT, READ_ARTIFACT_NAME
 from perdure.runtime.agent import history
 from perdure.runtime.agent.recall import inherit_prompt, recall_memories
 from perdure.runtime.agent.session import load_turns, load_turns_with_summary
@@ -42,7 +42,9 @@ async def load_context(program: Program, context: ExecutionContext) -> Execution
 
 async def _grant_actions(program: Program, context: ExecutionContext) -> dict[str, GrantedAction]:
     catalog = context.catalog
-    specs = await discover_tools(context, {READER: READ_ARTIFACT.spec} | program.plan.actions)
+    specs = await discover_tools(
+        context, {READ_ARTIFACT_NAME: READ_ARTIFACT.spec} | program.plan.actions
+    )
     policies = [policy for policy in (catalog.policy, *program.list_policies()) if policy]
     return {
         name: GrantedAction(name, spec, catalog.action(name), policies, catalog.hooks)
@@ -59,7 +61,7 @@ async def _load_prompt(request: ExecutionSpec, context: ExecutionContext) -> Pro
         stores = [context.sessions.memory_of(session)] if session else []
         if request.workspace:
             stores.append(context.workspace)
-        question = history.question_of(request)
+        question = history.format_question(request)
         facts = await recall_memories(context.run, stores, question, request.memory)
     return PromptContext(turns, facts, in_session=session is not None)
 
@@ -70,5 +72,5 @@ async def _load_history(
     chars = request.max_history_chars
     if request.compaction and request.compaction.summarize:
         return await load_turns_with_summary(context, request, session, chars)
-    is_chosen = "max_history_chars" in request.model_fields_set
-    return await load_turns(context, session, chars, tell_model=not is_chosen)
+    is_limit_explicit = "max_history_chars" in request.model_fields_set
+    return await load_turns(context, session, chars, tell_model=not is_limit_explicit)

@@ -13,11 +13,11 @@ from perdure.runtime.durable import inbox
 from perdure.runtime.durable.run import Run
 
 PREFIX = "fork"
-_OF_THE_ANSWER = {"status", "reason", *(n for n in InboxItem.model_fields if "resolved" in n)}
+_RESOLUTION_FIELDS = {"status", "reason", *(n for n in InboxItem.model_fields if "resolved" in n)}
 
 
 class ForkOrigin(BaseModel):
-    """A stored format, as part of a plan."""
+    """What a fork keeps of its original. A stored format, as part of a plan."""
 
     approvals: list[str] = Field(default_factory=list)
     """The names of the kept entries in which a person allowed what comes after them."""
@@ -26,19 +26,25 @@ class ForkOrigin(BaseModel):
 
 
 async def renew_approvals(run: Run, fork: ForkOrigin) -> None:
-    """Whoever approved the original's next steps has not approved these. Raises a Failure."""
+    """Ask again for each approval that the fork kept.
+
+    Whoever approved the original's next steps has not approved these. Raises a Failure.
+    """
 
     async def renew(name: str) -> None:
-        given = InboxItem.model_validate(run.journal.get(name))
+        original = InboxItem.model_validate(run.journal.get(name))
         now = clock.now()
-        anew = {
+        renewed_fields = {
             "id": derived_id("in", run.journal.execution_id, f"{PREFIX}/{name}"),
             "execution_id": run.journal.execution_id,
             "created_at": now,
-            "expires_at": given.expires_at and now + (given.expires_at - given.created_at),
+            "expires_at": original.expires_at and now + (original.expires_at - original.created_at),
         }
-        asking = InboxItem.model_validate(given.model_dump(exclude=_OF_THE_ANSWER) | anew)
-        if (item := await inbox.ask(run, f"{PREFIX}/{name}", asking)).status != "approved":
+        pending = InboxItem.model_validate(
+            original.model_dump(exclude=_RESOLUTION_FIELDS) | renewed_fields
+        )
+        item = await inbox.ask(run, f"{PREFIX}/{name}", pending)
+        if item.status != "approved":
             message = f"The approval of {item.step} was asked for again, and is {item.status}."
             raise Failure(message, code="step_failed")
 

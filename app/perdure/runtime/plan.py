@@ -21,7 +21,10 @@ from perdure.runtime.tasks.effort import Effort
 
 
 class Plan(BaseModel):
-    """A stored format. Flows, agents and skills are kept under the references that name them."""
+    """A request, and the definitions that it refers to.
+
+    A stored format. Flows, agents and skills are kept under the references that name them.
+    """
 
     model_config = ConfigDict(extra="forbid")  # or a newer release's field would be ignored
 
@@ -34,7 +37,7 @@ class Plan(BaseModel):
     skills: dict[str, PinnedSkill] = Field(default_factory=dict)
     effort: Effort | None = None
     remembers: RememberedTurn | None = None
-    """If set, all it does is extract facts from this."""
+    """If set, all that the execution does is extract facts from this turn."""
     traceparent: str | None = None
     fork: ForkOrigin | None = None
 

@@ -20,9 +20,11 @@ from perdure.runtime.skills.skill import ExecutionSkills
 
 
 class ReplayReport(Record):
+    """Where a replay differed from the exported execution."""
+
     execution_id: str
     status: str
-    """As it was exported."""
+    """The execution's status when it was exported."""
     steps: int
     """The replies and action calls that were taken from the file."""
     differences: list[Difference]

@@ -14,7 +14,7 @@ from pydantic import (
 
 from perdure.core import clock
 from perdure.core.codec import Json
-from perdure.core.errors import unknown
+from perdure.core.errors import describe_unknown
 from perdure.core.models import TEN_YEARS, Name, StrictModel, Switch, TextOr
 from perdure.runtime.agent.recall import Memory
 from perdure.runtime.agent.spec import AgentSpec
@@ -24,7 +24,7 @@ from perdure.runtime.flows.options import Reference
 from perdure.runtime.workspace.names import FilePath, StoreName
 
 Statement = Annotated[str, Field(max_length=20_000, pattern=r"\S")]
-_READING = [f"workspace_{name}" for name in ("retrieve", "grep", "glob", "read")]
+_WORKSPACE_READ_ACTIONS = [f"workspace_{name}" for name in ("retrieve", "grep", "glob", "read")]
 
 
 WebhookEventType = Literal[
@@ -38,6 +38,8 @@ WebhookEventType = Literal[
 
 
 class Webhook(StrictModel):
+    """Where to send an execution's events, and which of them."""
+
     url: str = Field(max_length=2000, pattern=r"^https?://[!-~]+$")
     events: list[WebhookEventType] = Field(
         default=["execution.completed", "execution.failed", "execution.cancelled"],
@@ -47,6 +49,8 @@ class Webhook(StrictModel):
 
 
 class ExecutionSpec(AgentSpec):
+    """What an execution is to do: run an agent, a flow, a DAG or a task."""
+
     metadata: dict[str, Json] = Field(default_factory=dict, description="The caller's own labels.")
     flow: TextOr[Reference, Annotated[Flow, AfterValidator(check_flow)]] | None = None
     dag: Annotated[Dag, AfterValidator(check_dag)] | None = None
@@ -68,7 +72,7 @@ class ExecutionSpec(AgentSpec):
     webhook: Webhook | None = None
 
     @model_validator(mode="after")
-    def _is_one_kind_of_work(self) -> Self:
+    def _check_one_kind(self) -> Self:
         if self.flow is not None and self.dag is not None:
             raise ValueError("give flow or dag, not both")
         if self.goal and (self.flow or self.dag):
@@ -77,19 +81,29 @@ class ExecutionSpec(AgentSpec):
 
     @property
     def skills_may_act(self) -> bool:
-        """A stage of a task that is given no actions must not gain any from a skill."""
+        """Whether its skills may add actions.
+
+        A stage of a task that is given no actions must not gain any from a skill.
+        """
         return not self.goal or bool(self.actions)
 
     @property
     def all_actions(self) -> list[str]:
-        """A task can always read its workspace, and write there if it has deliverables."""
+        """Its actions, with those that a task is given by default.
+
+        A task can always read its workspace, and write there if it has deliverables.
+        """
         if not self.goal:
             return self.actions
-        writing = ["workspace_write", "workspace_edit"] * bool(self.deliverables)
-        return list(dict.fromkeys([*self.actions, *_READING, *writing]))
+        actions = [*self.actions, *_WORKSPACE_READ_ACTIONS]
+        if self.deliverables:
+            actions += ["workspace_write", "workspace_edit"]
+        return list(dict.fromkeys(actions))
 
 
 class ExecutionRequest(ExecutionSpec):
+    """A request to start an execution, perhaps of a stored agent, and perhaps later."""
+
     agent: str | None = Field(
         None, max_length=100, description="A stored agent: `name` or `name@revision`."
     )
@@ -99,15 +113,15 @@ class ExecutionRequest(ExecutionSpec):
     start_in: float | None = Field(None, ge=0, le=TEN_YEARS, description="The same, in seconds.")
 
     @model_validator(mode="after")
-    def _starts_at_one_time(self) -> Self:
+    def _check_one_start_time(self) -> Self:
         if self.start_at is not None and self.start_in is not None:
             raise ValueError("give start_at or start_in, not both")
         if self.start_at and clock.seconds_until(self.start_at) > TEN_YEARS:
             raise ValueError("start_at: it may be at most ten years away")
         return self
 
-    def delayed_until(self) -> datetime | None:
-        """None if its time has come."""
+    def compute_start_time(self) -> datetime | None:
+        """Return when the execution is to start, or None if its time has come."""
         if self.start_in:
             return clock.after(self.start_in)
         if self.start_at and self.start_at > clock.now():
@@ -116,6 +130,8 @@ class ExecutionRequest(ExecutionSpec):
 
 
 class AgentDefinition(ExecutionSpec):
+    """An agent that is stored under a name."""
+
     description: str = ""
     overridable: list[str] = Field(
         default_factory=list, description="Further fields that a key with bounds may set."
@@ -123,7 +139,7 @@ class AgentDefinition(ExecutionSpec):
 
     @field_validator("overridable")
     @classmethod
-    def _are_fields(cls, names: list[str]) -> list[str]:
+    def _check_field_names(cls, names: list[str]) -> list[str]:
         return _check_overridable(names)
 
 
@@ -131,7 +147,7 @@ class FlowDefinition(Flow):
     """A flow that has a name."""
 
     @model_validator(mode="after")
-    def _is_sound(self) -> Self:
+    def _check_definition(self) -> Self:
         check_flow(self)
         _check_overridable(self.overridable)
         return self
@@ -140,5 +156,5 @@ class FlowDefinition(Flow):
 def _check_overridable(names: list[str]) -> list[str]:
     for name in names:
         if name not in ExecutionSpec.model_fields:
-            raise ValueError(unknown("field", name, ExecutionSpec.model_fields))
+            raise ValueError(describe_unknown("field", name, ExecutionSpec.model_fields))
     return names

@@ -48,17 +48,17 @@ def _rewrite(part: Any, defaults: Mapping[str, Json], model: type[BaseModel] | N
     if kind == "function-after":  # what was stored is its result
         schema["function"] = {"type": "no-info", "function": lambda value: value}
     elif kind == "function-before":
-        schema["function"]["function"] = _never_refusing(schema["function"]["function"])
+        schema["function"]["function"] = _keep_value_on_error(schema["function"]["function"])
     elif kind == "tagged-union" and callable(schema["discriminator"]):
-        schema["discriminator"] = _never_raising(schema["discriminator"])
+        schema["discriminator"] = _return_none_on_error(schema["discriminator"])
     elif kind == "model-fields" and model:
         for name, field in schema["fields"].items():
             if (key := name_field(model, name)) in defaults:
-                field["schema"] = _with_default(field["schema"], defaults[key])
+                field["schema"] = _add_default(field["schema"], defaults[key])
     return schema
 
 
-def _never_refusing(convert: Callable[..., object]) -> Callable[..., object]:
+def _keep_value_on_error(convert: Callable[..., object]) -> Callable[..., object]:
     """Keep a validator's conversions, since they may turn an older spelling into today's."""
 
     def convert_or_keep(value: object, *info: object) -> object:
@@ -70,7 +70,7 @@ def _never_refusing(convert: Callable[..., object]) -> Callable[..., object]:
     return convert_or_keep
 
 
-def _never_raising(find_tag: Callable[[object], object]) -> Callable[[object], object]:
+def _return_none_on_error(find_tag: Callable[[object], object]) -> Callable[[object], object]:
     """Wrap a discriminator, which may count on a check that no longer refuses unknown kinds."""
 
     def find_tag_or_none(value: object) -> object:
@@ -82,6 +82,6 @@ def _never_raising(find_tag: Callable[[object], object]) -> Callable[[object], o
     return find_tag_or_none
 
 
-def _with_default(schema: dict[str, Any], default: Json) -> dict[str, Any]:
+def _add_default(schema: dict[str, Any], default: Json) -> dict[str, Any]:
     inner = schema["schema"] if schema["type"] == "default" else schema
     return {"type": "default", "schema": inner, "default": default, "validate_default": True}

@@ -152,7 +152,7 @@ async def test_parallel_requests_cannot_overshoot_together():
     async def spend_all_that_is_allowed():
         held = await budget.reserve(model, request)
         await asyncio.sleep(0)
-        budget.settle(held, model, RequestReport(usage=held.most, finish_reason="length"))
+        budget.settle(held, model, RequestReport(usage=held.max_usage, finish_reason="length"))
 
     spending = [spend_all_that_is_allowed() for _ in range(10)]
     results = await asyncio.gather(*spending, return_exceptions=True)

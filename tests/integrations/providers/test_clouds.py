@@ -98,7 +98,7 @@ async def ask(model):
         pass
 
     request = ModelRequest([Message(role="user", text="x")])
-    return (await model.complete(request, ignore, await model.open_receipt(None))).message.text
+    return (await model.complete(request, ignore, await model.open_report(None))).message.text
 
 
 async def fault_of(model):

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perdure.core.records import ActionRecord
-from perdure.runtime.agent.history import size_of, turn_of, window
+from perdure.runtime.agent.history import build_turn, count_chars, select_latest
 
 
 def turn(rounds, length):
@@ -19,7 +19,7 @@ def turn(rounds, length):
         for n, count in enumerate(rounds)
         for i in range(count)
     ]
-    return turn_of("q" * length, records, "a" * length)
+    return build_turn("q" * length, records, "a" * length)
 
 
 TURNS = st.lists(
@@ -29,8 +29,8 @@ TURNS = st.lists(
 
 @given(TURNS, st.integers(0, 400))
 def test_any_budget_leaves_a_whole_conversation_that_fits(turns, chars):
-    shown, awaited = window(turns, chars), []
-    assert size_of(shown) <= chars
+    shown, awaited = select_latest(turns, chars), []
+    assert count_chars(shown) <= chars
     assert bool(shown) == (bool(turns) and chars >= 2)
     for message in shown:
         if message.role == "tool":

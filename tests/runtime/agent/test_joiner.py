@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perdure.runtime.agent.joiner import ContinuationJoiner, anchor_of
+from perdure.runtime.agent.joiner import ContinuationJoiner, find_anchor
 from tests.runtime.output.reading import cuts
 
 documents = st.lists(
@@ -22,7 +22,7 @@ def joined(earlier, continuation, *, is_data):
 def test_a_model_that_repeats_the_anchor_joins_exactly_wherever_it_was_cut(words, data, lead_in):
     whole = "A" + "".join(words)
     cut = data.draw(st.integers(1, len(whole)))
-    anchor = anchor_of(whole[:cut])
+    anchor = find_anchor(whole[:cut])
     rest = whole[len(whole[:cut].rstrip()) :]
     assert joined(whole[:cut], lead_in + anchor + rest, is_data=False) == whole
 
@@ -80,7 +80,7 @@ def test_a_restart_after_a_lead_in_repeats_nothing(lead, back):
 
 def test_identical_rows_get_an_anchor_that_counts_them():
     earlier = "Rows:\n" + "0, 0, 0, 0\n" * 60
-    assert anchor_of(earlier).startswith("Rows:")
+    assert find_anchor(earlier).startswith("Rows:")
 
 
 SAME_END = "was checked, and nothing was found to be wrong with it"
@@ -105,7 +105,7 @@ def test_a_continuation_whose_place_is_in_doubt_is_not_joined(earlier, continuat
 
 def test_a_model_may_repeat_the_anchor_and_have_nothing_to_add():
     seam = ContinuationJoiner(STORY, is_data=False)
-    assert (seam.feed(anchor_of(STORY)) + seam.close(), seam.has_joined) == ("", True)
+    assert (seam.feed(find_anchor(STORY)) + seam.close(), seam.has_joined) == ("", True)
 
 
 @pytest.mark.parametrize(("opening", "closing"), [("", ""), ("```text\n", "\n```\n")])

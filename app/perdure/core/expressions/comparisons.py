@@ -1,7 +1,7 @@
 """Making `<` and its kin fail on values of different types.
 
 MiniJinja orders any two values, so to it `"500" < 0` is simply false, and an approval rule would
-let the call through. It has no hook for operators, so they are rewritten as calls of `ordered`.
+let the call through. It has no hook for operators, so they are rewritten as calls of `compare`.
 """
 
 import operator
@@ -18,14 +18,16 @@ _KINDS = {int: "a number", float: "a number", str: "text", bool: "a boolean", ty
 
 
 class Unordered(ValueError):
+    """A comparison of two values that have no order."""
+
     def __init__(self, left: object, right: object) -> None:
         one, other = (_KINDS.get(type(side), "a collection") for side in (left, right))
         super().__init__(f"{one} cannot be ordered against {other}")
         self.has_null = left is None or right is None
 
 
-def ordered(left: object, *rest: object) -> bool:
-    """`ordered(1, "<", n, "<=", 9)`"""
+def compare(left: object, *rest: object) -> bool:
+    """Evaluate a chain of comparisons, as in `compare(1, "<", n, "<=", 9)`."""
     for symbol, right in zip(rest[::2], rest[1::2], strict=True):
         if {_KINDS.get(type(left)), _KINDS.get(type(right))} not in ({"a number"}, {"text"}):
             raise Unordered(left, right)
@@ -36,30 +38,31 @@ def ordered(left: object, *rest: object) -> bool:
 
 
 @cached_by_text
-def with_strict_order(expression: str) -> str:
-    """The expression's syntax must have been checked."""
+def rewrite_comparisons(expression: str) -> str:
+    """Rewrite each comparison as a call. The expression's syntax must have been checked."""
     has_order = "<" in expression or ">" in expression
-    return _group(iter(_TOKEN.findall(expression))) if has_order else expression
+    return _rewrite_group(iter(_TOKEN.findall(expression))) if has_order else expression
 
 
-def _group(tokens: Iterator[str]) -> str:
-    """Up to and including the bracket that closes it."""
-    done = ""
-    run = list[str]()
+def _rewrite_group(tokens: Iterator[str]) -> str:
+    """Rewrite the tokens up to and including the bracket that closes their group."""
+    rewritten = ""
+    pending: list[str] = []
     for token in tokens:
         if token in ("(", "[", "{"):
-            run.append(token + _group(tokens))
+            pending.append(token + _rewrite_group(tokens))
         elif token in (")", "]", "}"):
-            return done + _comparison(run) + token
-        elif token in _LOOSER or (token == "not" and not "".join(run).strip()):
-            done = done + _comparison(run) + token
-            run = []
+            return rewritten + _rewrite_comparison(pending) + token
+        elif token in _LOOSER or (token == "not" and not "".join(pending).strip()):
+            rewritten = rewritten + _rewrite_comparison(pending) + token
+            pending = []
         else:
-            run.append(token)
-    return done + _comparison(run)
+            pending.append(token)
+    return rewritten + _rewrite_comparison(pending)
 
 
-def _comparison(run: list[str]) -> str:
-    if OPERATORS.keys().isdisjoint(run):
-        return "".join(run)
-    return f" _ordered({''.join(f', {t!r}, ' if t in OPERATORS else t for t in run)}) "
+def _rewrite_comparison(pending: list[str]) -> str:
+    if OPERATORS.keys().isdisjoint(pending):
+        return "".join(pending)
+    arguments = "".join(f", {token!r}, " if token in OPERATORS else token for token in pending)
+    return f" _ordered({arguments}) "

@@ -1,6 +1,6 @@
 """`{{ expressions }}` in definitions: Jinja's expression syntax, no statements, bounded by fuel.
 
-Only definitions are evaluated. `views.py` hands data to the engine; `ordering.py` and
+Only definitions are evaluated. `views.py` hands data to the engine; `comparisons.py` and
 `repetition.py` rewrite an expression where the engine would be too lenient.
 """
 
@@ -14,9 +14,9 @@ from perdure.core import codec
 from perdure.core.caching import cached_by_text
 from perdure.core.codec import Json
 from perdure.core.errors import Failure
-from perdure.core.expressions.comparisons import Unordered, ordered, with_strict_order
-from perdure.core.expressions.repetition import NotAFactor, argument, factor, with_guards
-from perdure.core.expressions.views import AccessLog, unwrap, view
+from perdure.core.expressions.comparisons import Unordered, compare, rewrite_comparisons
+from perdure.core.expressions.repetition import NotAFactor, add_guards, check_argument, check_factor
+from perdure.core.expressions.views import AccessLog, unwrap, wrap
 from perdure.core.paths import Segments, parse_path, select
 
 FUEL = 200_000
@@ -39,11 +39,16 @@ _GUARD = re.compile(r"\b(default|d|defined|undefined|in)\b")
 
 
 class ExpressionFailed(Failure):
+    """An expression that could not be evaluated."""
+
     code = "step_failed"
 
 
 def evaluate(template: str, names: Mapping[str, Json]) -> Json:
-    """A string that is one expression keeps its type; among text, each becomes text."""
+    """Evaluate a template.
+
+    One that is a single expression keeps its type; among text, each becomes text.
+    """
     parts = split(template)
     if is_one_expression(template):
         return _evaluate(parts[1], names)
@@ -51,18 +56,22 @@ def evaluate(template: str, names: Mapping[str, Json]) -> Json:
     size = 0
     for index, part in enumerate(parts):
         texts.append(codec.as_text(_evaluate(part, names)) if index % 2 else part)
-        if (size := size + len(texts[-1])) > MAX_TEXT:
+        size += len(texts[-1])
+        if size > MAX_TEXT:
             raise ExpressionFailed(f"The text would have more than {MAX_TEXT} characters.")
     return "".join(texts)
 
 
 @cached_by_text
 def split(template: str) -> tuple[str, ...]:
-    """Text and expressions in turn, starting and ending with text. Raises ValueError."""
+    """Split a template into text and expressions in turn, with text at both ends.
+
+    Raises ValueError.
+    """
     parts: list[str] = []
     position = 0
     while (start := template.find("{{", position)) >= 0:
-        end = _closing_braces(template, start + 2)
+        end = _find_closing_braces(template, start + 2)
         expression = template[start + 2 : end].strip()
         _check_syntax(expression)
         parts += [template[position:start], expression]
@@ -71,10 +80,10 @@ def split(template: str) -> tuple[str, ...]:
 
 
 @cached_by_text
-def names_in(template: str) -> frozenset[str]:
-    """The names that its expressions read from outside."""
-    engine = _engine()
-    source = "".join(f"{{{{ ({_unsliced(part)}) }}}}" for part in split(template)[1::2])
+def find_names(template: str) -> frozenset[str]:
+    """Return the names that a template's expressions read from outside."""
+    engine = _get_engine()
+    source = "".join(f"{{{{ ({_remove_slices(part)}) }}}}" for part in split(template)[1::2])
     return frozenset(engine.undeclared_variables_in_str(source) - set(engine.globals))
 
 
@@ -82,8 +91,8 @@ def check_condition(template: str, known: Sequence[str]) -> str:
     """Raise ValueError unless it is exactly one expression over the `known` names."""
     if not is_one_expression(template):
         raise ValueError(f"{template[:80]!r} is not one {{{{ expression }}}}")
-    if strangers := sorted(names_in(template) - set(known)):
-        raise ValueError(f"{strangers[0]!r} is undefined here; use {', '.join(known)}")
+    if undefined := sorted(find_names(template) - set(known)):
+        raise ValueError(f"{undefined[0]!r} is undefined here; use {', '.join(known)}")
     return template
 
 
@@ -93,23 +102,23 @@ def is_one_expression(template: str) -> bool:
 
 
 @cache
-def _engine(fuel: int = FUEL) -> minijinja.Environment:
+def _get_engine(fuel: int = FUEL) -> minijinja.Environment:
     engine = minijinja.Environment(undefined_behavior="strict", fuel=fuel, pycompat=False)
     for stateful in ("debug", "namespace", "cycler", "joiner"):
         engine.remove_global(stateful)
     for name in ("length", "count"):
         engine.add_filter(name, _length)
-    engine.add_filter("_factor", factor)
-    engine.add_global("_argument", argument)
-    engine.add_global("_ordered", ordered)
+    engine.add_filter("_factor", check_factor)
+    engine.add_global("_argument", check_argument)
+    engine.add_global("_ordered", compare)
     for symbol, tests in _ORDER_TESTS.items():
         for name in (symbol, *tests):
-            engine.add_test(name, lambda left, right, symbol=symbol: ordered(left, symbol, right))
+            engine.add_test(name, lambda left, right, symbol=symbol: compare(left, symbol, right))
     return engine
 
 
-def _unsliced(expression: str) -> str:
-    """`a[b:c]` as `a[b][c]`, since the engine overlooks the names in what is sliced."""
+def _remove_slices(expression: str) -> str:
+    """Rewrite `a[b:c]` as `a[b][c]`, since the engine overlooks the names in what is sliced."""
     parts = []
     brackets = [""]
     for character in _QUOTED.sub("''", expression):
@@ -127,7 +136,7 @@ def _length(value: Sized | None) -> int:
     return len(value)
 
 
-def _closing_braces(template: str, start: int) -> int:
+def _find_closing_braces(template: str, start: int) -> int:
     depth = 0
     for token in _TOKEN.finditer(template, start):
         if depth == 0 and template.startswith("}}", token.start()):
@@ -140,13 +149,15 @@ def _check_syntax(expression: str) -> None:
     if len(expression) > MAX_LENGTH:
         raise ValueError(f"an expression may have at most {MAX_LENGTH} characters")
     try:
-        _engine(fuel=0).eval_expr(expression)  # it is compiled, and nothing of it runs
+        _get_engine(fuel=0).eval_expr(expression)  # it is compiled, and nothing of it runs
     except minijinja.TemplateError as error:
         if error.kind in ("SyntaxError", "BadEscape"):
-            raise ValueError(f"broken expression {expression!r}: {_cause(error)}") from None
+            raise ValueError(
+                f"broken expression {expression!r}: {_describe_error(error)}"
+            ) from None
     for kind, pattern in _NAMED.items():
         for name in pattern.findall(_QUOTED.sub("''", expression)):
-            if not _engine().eval_expr(f"name is {kind}", name=name):
+            if not _get_engine().eval_expr(f"name is {kind}", name=name):
                 raise ValueError(f"broken expression {expression!r}: there is no {kind} {name!r}")
 
 
@@ -154,42 +165,42 @@ def _evaluate(expression: str, names: Mapping[str, Json]) -> Json:
     if _PLAIN_PATH.fullmatch(expression):  # most are, and this way no string is re-encoded
         for _, found in select(dict(names), parse_path(expression)):
             return found
-    absent = sorted(names_in(f"{{{{ {expression} }}}}") - names.keys())
-    reading = AccessLog(absent)
+    absent = sorted(find_names(f"{{{{ {expression} }}}}") - names.keys())
+    access_log = AccessLog(absent)
     try:
-        return _run(expression, names, reading)
+        return _run(expression, names, access_log)
     except minijinja.TemplateError as error:
-        raise ExpressionFailed(f"In {{{{ {expression} }}}}: {_cause(error)}.") from None
+        raise ExpressionFailed(f"In {{{{ {expression} }}}}: {_describe_error(error)}.") from None
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        is_miss = isinstance(error, Unordered | NotAFactor) and error.has_null and reading.misses
-        cause = f"`{reading.misses[-1]}` is undefined" if is_miss else error
+        is_miss = isinstance(error, Unordered | NotAFactor) and error.has_null and access_log.misses
+        cause = f"`{access_log.misses[-1]}` is undefined" if is_miss else error
         raise ExpressionFailed(f"In {{{{ {expression} }}}}: {cause}.") from None
 
 
-def _run(expression: str, names: Mapping[str, Json], reading: AccessLog) -> Json:
-    engine = _engine()
-    misses = reading.misses
-    guarded = with_guards(with_strict_order(expression))
-    views = {name: view(value, name, reading) for name, value in names.items()}
+def _run(expression: str, names: Mapping[str, Json], access_log: AccessLog) -> Json:
+    engine = _get_engine()
+    misses = access_log.misses
+    guarded = add_guards(rewrite_comparisons(expression))
+    views = {name: wrap(value, name, access_log) for name, value in names.items()}
     sizes = {name: len(value) for name, value in names.items() if isinstance(value, str)}
     sizes["range"] = _RANGE_SIZE
-    reading.charge(sum(sizes.get(word, 0) for word in _WORD.findall(expression)))
+    access_log.charge(sum(sizes.get(word, 0) for word in _WORD.findall(expression)))
     nulls: list[Segments] = []
     result = unwrap(engine.eval_expr(guarded, **views), (), nulls)
-    reading.charge(0)  # the engine takes a view's error for an undefined value
+    access_log.charge(0)  # the engine takes a view's error for an undefined value
     if misses and _LENIENT.search(expression) and not _GUARD.search(expression):
         raise ValueError(f"`{misses[-1]}` is undefined")
     # The engine hands an undefined value back as None, so ask it which of the two each one is.
-    for place in nulls[:100]:
-        index = "".join(f"[{codec.dumps(segment)}]" for segment in place)
-        reading.size = 0
+    for null_path in nulls[:100]:
+        index = "".join(f"[{codec.dumps(segment)}]" for segment in null_path)
+        access_log.size = 0
         if engine.eval_expr(f"({guarded}){index} is undefined", **views):
             raise ValueError(f"`{misses[-1] if misses else expression}` is undefined")
     codec.check_storable(result)
     return result
 
 
-def _cause(error: minijinja.TemplateError) -> str:
+def _describe_error(error: minijinja.TemplateError) -> str:
     if error.kind == "OutOfFuel":
         return "the expression does too much work"
     return error.message.rsplit(" (in <", 1)[0]

@@ -24,18 +24,22 @@ _BEFORE_OPERAND = {*_AFTER_FACTOR, "**", "is", "."}
 
 
 class NotAFactor(ValueError):
+    """A value that may not be multiplied."""
+
     def __init__(self, value: object) -> None:
         super().__init__("only numbers and text can be multiplied")
         self.has_null = value is None
 
 
-def factor(value: object) -> object:
+def check_factor(value: object) -> object:
+    """Return an operand of `*`, or raise NotAFactor if it is a collection or null."""
     if not isinstance(value, int | float | str):
         raise NotAFactor(value)
     return value
 
 
-def argument(filter: str, has_more: bool, value: object) -> object:
+def check_argument(filter: str, has_more: bool, value: object) -> object:
+    """Return an argument of a repeating filter, or raise ValueError if it is too large."""
     if len(str(value)) > MAX_ARGUMENT_LENGTH:
         raise ValueError(f"an argument of {filter} may have {MAX_ARGUMENT_LENGTH} characters")
     if filter == "tojson" and isinstance(value, int | float) and value > MAX_INDENT:
@@ -46,43 +50,50 @@ def argument(filter: str, has_more: bool, value: object) -> object:
 
 
 @cached_by_text
-def with_guards(expression: str) -> str:
-    """The expression's syntax must have been checked."""
+def add_guards(expression: str) -> str:
+    """Write the guards into an expression, whose syntax must have been checked."""
     if not any(sign in expression for sign in ("*", *_REPEATING)):
         return expression
-    return _group(iter(_TOKEN.findall(expression)), None)
+    return _rewrite_group(iter(_TOKEN.findall(expression)), None)
 
 
-def _group(tokens: Iterator[str], filter: str | None) -> str:
-    """Up to and including the bracket that closes it. It may be a repeating filter's arguments."""
-    done = ""
-    run = list[str]()
+def _rewrite_group(tokens: Iterator[str], filter: str | None) -> str:
+    """Rewrite the tokens up to and including the bracket that closes their group.
+
+    They may be a repeating filter's arguments.
+    """
+    rewritten = ""
+    pending: list[str] = []
     for token in tokens:
         if token in ("(", "[", "{"):
-            is_repeating = token == "(" and run[-2:-1] == ["|"] and run[-1] in _REPEATING
-            run.append(token + _group(tokens, run[-1] if is_repeating else None))
+            is_repeating = token == "(" and pending[-2:-1] == ["|"] and pending[-1] in _REPEATING
+            pending.append(token + _rewrite_group(tokens, pending[-1] if is_repeating else None))
         elif token in (")", "]", "}", ",", ":", "="):
-            item = _with_factors(run)
-            run = []
+            item = _guard_factors(pending)
+            pending = []
             if filter and item and token != "=":
                 item = f"_argument({filter!r}, {token == ','}, {item})"
-            done += item + token
+            rewritten += item + token
             if token in (")", "]", "}"):
                 break
         else:
-            run.append(token)
-    return done + _with_factors(run)
+            pending.append(token)
+    return rewritten + _guard_factors(pending)
 
 
-def _with_factors(run: list[str]) -> str:
-    """A filter binds more tightly than `*`, so one after each factor guards all of that factor."""
+def _guard_factors(pending: list[str]) -> str:
+    """Add a guard after each factor of a product.
+
+    A filter binds more tightly than `*`, so one after each factor guards all of that factor.
+    """
     text = ""
     previous = "*"
     in_product = False
-    for token in run:
+    for token in pending:
         if token in _AFTER_FACTOR and previous not in _BEFORE_OPERAND:
-            text += "|_factor" * (in_product or token == "*")
+            if in_product or token == "*":
+                text += "|_factor"
             in_product = token == "*"
         text += token if "." in (previous, token) else f" {token}"
         previous = token
-    return text + "|_factor" * in_product
+    return f"{text}|_factor" if in_product else text

@@ -21,25 +21,27 @@ class AccessLog:
     size: int = 0
 
     def charge(self, characters: int) -> None:
+        """Count characters as read. Raises ValueError once there are too many."""
         self.size += characters
         if self.size > MAX_READ:
             raise ValueError(f"the expression reads more than {MAX_READ} characters")
 
 
 class _View:
-    __slots__ = ("_path", "_reading", "_value")
+    __slots__ = ("_access_log", "_path", "_value")
 
-    def __init__(self, value: Json, path: str, reading: AccessLog) -> None:
+    def __init__(self, value: Json, path: str, access_log: AccessLog) -> None:
         self._value = value
         self._path = path
-        self._reading = reading
+        self._access_log = access_log
 
     def __len__(self) -> int:
         return len(self._value)
 
     def __str__(self) -> str:
-        self._reading.charge(0)
-        self._reading.charge(len(text := codec.dumps(self._value)))
+        self._access_log.charge(0)
+        text = codec.dumps(self._value)
+        self._access_log.charge(len(text))
         return text
 
     __repr__ = __str__
@@ -47,9 +49,9 @@ class _View:
     def __getitem__(self, key: str | int) -> object:
         path = extend(self._path, key if isinstance(key, str | int) else str(key))
         try:
-            return view(self._value[key], path, self._reading)
+            return wrap(self._value[key], path, self._access_log)
         except (LookupError, TypeError):
-            self._reading.misses.append(path)
+            self._access_log.misses.append(path)
             raise KeyError(key) from None
 
 
@@ -59,11 +61,11 @@ class _MapView(_View):
 
     def __iter__(self) -> Iterator[str]:
         for key in self._value:
-            self._reading.charge(len(key))
+            self._access_log.charge(len(key))
             yield key
 
     def items(self) -> list[tuple[str, object]]:
-        """The engine knows a map by this method."""
+        """Return the members. The engine knows a map by this method."""
         return [(key, self[key]) for key in self]
 
 
@@ -75,18 +77,20 @@ class _ListView(_View):
         return (self[index] for index in range(len(self)))
 
 
-def view(value: Json, path: str, reading: AccessLog) -> object:
-    reading.charge(_ITEM_SIZE + (len(value) if isinstance(value, str) else 0))
+def wrap(value: Json, path: str, access_log: AccessLog) -> object:
+    """Wrap a value for the engine, so that reading it is counted."""
+    access_log.charge(_ITEM_SIZE + (len(value) if isinstance(value, str) else 0))
     if isinstance(value, dict):
-        return _MapView(value, path, reading)
-    return _ListView(value, path, reading) if isinstance(value, list) else value
+        return _MapView(value, path, access_log)
+    return _ListView(value, path, access_log) if isinstance(value, list) else value
 
 
 def unwrap(value: object, at: Segments, nulls: list[Segments]) -> Json:
+    """Turn the engine's result into JSON, and add the path of each null in it to `nulls`."""
     match value:
         case _View():
             if at:  # one value may stand in many places
-                value._reading.charge(len(codec.encode(value._value)))
+                value._access_log.charge(len(codec.encode(value._value)))
             return value._value
         case dict():
             return {str(k): unwrap(v, (*at, k), nulls) for k, v in value.items()}

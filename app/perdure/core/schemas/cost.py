@@ -18,7 +18,7 @@ _BELOW = (*_IN_ARRAYS, "additionalProperties", "unevaluatedProperties", "propert
 
 
 def resolve(root: Json, reference: str) -> Json:
-    """Follows a JSON pointer. None for any other reference."""
+    """Follow a JSON pointer. Return None for any other reference."""
     if reference != "#" and not reference.startswith("#/"):
         return None
     target = root
@@ -38,12 +38,12 @@ def walk_subschemas(schema: Json, pointer: str = "#") -> Iterator[tuple[str, dic
             yield from walk_subschemas(part, f"{pointer}/{index}")
     elif isinstance(schema, dict):
         yield pointer, schema
-        for word, value in schema.items():
-            if word in _MAPS and isinstance(value, dict):
+        for keyword, value in schema.items():
+            if keyword in _MAPS and isinstance(value, dict):
                 for name, part in value.items():
-                    yield from walk_subschemas(part, f"{pointer}/{word}/{_escape(name)}")
-            elif word not in _DATA:
-                yield from walk_subschemas(value, f"{pointer}/{_escape(word)}")
+                    yield from walk_subschemas(part, f"{pointer}/{keyword}/{_escape(name)}")
+            elif keyword not in _DATA:
+                yield from walk_subschemas(value, f"{pointer}/{_escape(keyword)}")
 
 
 def _escape(key: str) -> str:
@@ -51,50 +51,60 @@ def _escape(key: str) -> str:
 
 
 def measure_cost(root: Json) -> int:
-    """Give how many checks may apply to one value. Raises ValueError if they are too many."""
+    """Return how many checks may apply to one value. Raises ValueError if they are too many."""
     costs: dict[int, int] = {}
-    others = 0
+    other_references = 0
 
     def cost(schema: Json, depth: int) -> int:
-        """How many subschemas may apply along one path into a value. Recursion counts once."""
-        nonlocal others
+        """Count the subschemas that may apply along one path into a value.
+
+        Recursion counts once.
+        """
+        nonlocal other_references
         if not isinstance(schema, dict) or id(schema) in costs:
             return costs.get(id(schema), 0)
         if depth > MAX_DEPTH:
             raise ValueError(f"its references and parts are more than {MAX_DEPTH} levels deep")
         costs[id(schema)] = 1
-        here = _parts(schema, _HERE, ("dependentSchemas", "patternProperties"))
-        for word in ("$ref", "$dynamicRef"):
-            if isinstance(reference := schema.get(word), str):
+        here = _list_parts(schema, _HERE, ("dependentSchemas", "patternProperties"))
+        for keyword in ("$ref", "$dynamicRef"):
+            if isinstance(reference := schema.get(keyword), str):
                 here.append(resolve(root, reference))
-                others += here[-1] is None
-        for defined in _parts(schema, (), ("$defs", "definitions")):
+                if here[-1] is None:
+                    other_references += 1
+        for defined in _list_parts(schema, (), ("$defs", "definitions")):
             cost(defined, depth + 1)
-        below = [cost(part, depth + 1) for part in _parts(schema, _BELOW, ("properties",))]
+        below = [cost(part, depth + 1) for part in _list_parts(schema, _BELOW, ("properties",))]
         own = 1 + _count_compared(schema)
         costs[id(schema)] = (
             own + sum(cost(part, depth + 1) for part in here) + max(below, default=0)
         )
         return costs[id(schema)]
 
-    if (total := cost(root, 0)) > MAX_COST:
+    total = cost(root, 0)
+    if total > MAX_COST:
         raise ValueError(f"its references multiply to more than {MAX_COST} checks of one value")
-    if others > MAX_OTHER_REFERENCES:
+    if other_references > MAX_OTHER_REFERENCES:
         raise ValueError(f"at most {MAX_OTHER_REFERENCES} references may be other than `#/...`")
     return total
 
 
 def _count_compared(schema: dict[str, Json]) -> int:
-    """An `enum` of anything but strings is searched one value at a time."""
+    """Count an `enum`'s values, unless all are strings.
+
+    Any other is searched one value at a time.
+    """
     values = schema.get("enum")
     if not isinstance(values, list) or all(isinstance(value, str | None) for value in values):
         return 0
     return min(len(values), MAX_COST // 2)
 
 
-def _parts(schema: dict[str, Json], words: tuple[str, ...], maps: tuple[str, ...]) -> list[Json]:
+def _list_parts(
+    schema: dict[str, Json], keywords: tuple[str, ...], maps: tuple[str, ...]
+) -> list[Json]:
     parts: list[Json] = []
-    for value in map(schema.get, words):
+    for value in map(schema.get, keywords):
         parts += value if isinstance(value, list) else [value]
     for value in map(schema.get, maps):
         parts += value.values() if isinstance(value, dict) else ()

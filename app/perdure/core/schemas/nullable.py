@@ -17,9 +17,9 @@ def expand_nullable(schema: Json) -> Json:
     references = [
         (part, resolve(root, part["$ref"])) for part in parts if isinstance(part.get("$ref"), str)
     ]
-    before = _pointers(root)
+    before = _map_pointers(root)
     moved = {id(part): _admit_null(part) for part in parts if part.get("nullable") is True}
-    after = _pointers(root)
+    after = _map_pointers(root)
     for part, target in references:  # a target inside an applicator has moved with it
         if before.get(id(target)) != after.get(id(target)):
             moved.get(id(part), part)["$ref"] = after[id(target)]
@@ -36,10 +36,10 @@ def _admit_null(schema: dict[str, Json]) -> dict[str, Json]:
         schema["enum"] = [schema.pop("const")]
     if isinstance(values := schema.get("enum"), list) and None not in values:
         values.append(None)
-    if branch := {word: schema.pop(word) for word in _APPLICATORS if word in schema}:
+    if branch := {keyword: schema.pop(keyword) for keyword in _APPLICATORS if keyword in schema}:
         schema["anyOf"] = [branch, {"type": "null"}]
     return branch
 
 
-def _pointers(root: Json) -> dict[int, str]:
+def _map_pointers(root: Json) -> dict[int, str]:
     return {id(part): pointer for pointer, part in walk_subschemas(root)}

@@ -22,19 +22,20 @@ _LIMITS = (8 << 10, 64 << 10, 256 << 10, 1 << 20, 3 << 20, 10 << 20)
 
 
 @dataclass
-class _Budget:
+class _PatternBudget:
     sizes: dict[str, int] = field(default_factory=dict)
     is_open: bool = True
     """A task that a request starts inherits its budget, and may outlive it."""
 
 
-_shared: ContextVar[_Budget | None] = ContextVar("pattern_budget", default=None)
+_shared: ContextVar[_PatternBudget | None] = ContextVar("pattern_budget", default=None)
 
 
 @contextmanager
-def sharing_one_budget() -> Iterator[None]:
+def share_pattern_budget() -> Iterator[None]:
     """Count the patterns of all the schemas that are checked within it together."""
-    token = _shared.set(budget := _Budget())
+    budget = _PatternBudget()
+    token = _shared.set(budget)
     try:
         yield
     finally:
@@ -47,10 +48,11 @@ def check_patterns(schema: Json) -> None:
     budget = _shared.get()
     sizes = budget.sizes if budget and budget.is_open else {}
     total = sum(sizes.values())
-    for pattern in _patterns_in(schema):
+    for pattern in _find_patterns(schema):
         if pattern not in sizes:
             sizes[pattern] = _measure(pattern)
-            if (total := total + sizes[pattern]) > MAX_PATTERN_BYTES:
+            total += sizes[pattern]
+            if total > MAX_PATTERN_BYTES:
                 raise ValueError(
                     f"the patterns compile to more than {MAX_PATTERN_BYTES >> 20} MiB. In place of "
                     "a counted repeat such as {1,100}, write + and give a maxLength"
@@ -58,11 +60,11 @@ def check_patterns(schema: Json) -> None:
 
 
 def measure_patterns(schema: Json) -> int:
-    """Give the most bytes that a schema's patterns take once they are compiled."""
-    return sum(map(_measure, set(_patterns_in(schema))))
+    """Return the most bytes that a schema's patterns take once they are compiled."""
+    return sum(map(_measure, set(_find_patterns(schema))))
 
 
-def _patterns_in(schema: Json) -> Iterator[str]:
+def _find_patterns(schema: Json) -> Iterator[str]:
     for _, part in walk_subschemas(schema):
         if isinstance(pattern := part.get("pattern"), str):
             yield pattern
@@ -72,7 +74,10 @@ def _patterns_in(schema: Json) -> Iterator[str]:
 
 @cached_by_text
 def _measure(pattern: str) -> int:
-    """One that compiles under no limit is refused later, with the engine's own message."""
+    """Return the lowest limit under which the pattern compiles.
+
+    One that compiles under no limit is refused later, with the engine's own message.
+    """
     for limit in _LIMITS:
         options = jsonschema_rs.FancyRegexOptions(size_limit=limit)
         try:

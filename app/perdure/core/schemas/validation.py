@@ -35,8 +35,8 @@ def fits(schema: Json, value: Json, *, for_tool: bool = False) -> bool:
     return not compiled.is_too_costly(value) and compiled.admits(value, for_tool)
 
 
-def violations(schema: Json, value: Json, *, for_tool: bool = False) -> list[str]:
-    """Say where and how `value` breaks `schema`; nothing if it fits."""
+def find_violations(schema: Json, value: Json, *, for_tool: bool = False) -> list[str]:
+    """List where and how `value` breaks `schema`. The list is empty if it fits."""
     compiled = _compile(codec.encode(schema))
     if compiled.is_too_costly(value):
         return [f"it is too large for this schema, and would take over {MAX_CHECKS} checks"]
@@ -46,7 +46,7 @@ def violations(schema: Json, value: Json, *, for_tool: bool = False) -> list[str
 
 
 def schema_for_model(arguments: type[BaseModel], *, lean: bool = True) -> dict[str, Json]:
-    """Without the titles that Pydantic makes up, which would only cost tokens.
+    """Build a tool's schema, without the titles that Pydantic makes up, which only cost tokens.
 
     A `lean` one leaves upper bounds on lengths to Pydantic: llama.cpp's grammars refuse them.
     """
@@ -74,10 +74,10 @@ class _Lenient:
         self._formats = formats
         self._cost = cost
         try:
-            self.validator = _validator_for(self._schema, formats)
+            self.validator = _build_validator(self._schema, formats)
         except _REFUSED:  # a reference that could not be followed
             self._schema = schema
-            self.validator = _validator_for(schema, formats)
+            self.validator = _build_validator(schema, formats)
 
     @cached_property
     def _explainer(self) -> Explainer:
@@ -95,7 +95,7 @@ class _Compiled:
     def __init__(self, encoded: bytes) -> None:
         self._schema = codec.without_surrogates(codec.loads(encoded))
         self._cost = measure_cost(self._schema)
-        self._strict = _validator_for(self._schema, None)
+        self._strict = _build_validator(self._schema, None)
         self.size = _COMPILED_PER_BYTE * len(encoded) + measure_patterns(self._schema)
 
     @cached_property
@@ -125,7 +125,7 @@ def _size_of(encoded: bytes, compiled: _Compiled) -> int:
 _compile = cached(CACHE_BYTES, _size_of)(_Compiled)
 
 
-def _validator_for(schema: Json, formats: Formats) -> jsonschema_rs.Validator:
+def _build_validator(schema: Json, formats: Formats) -> jsonschema_rs.Validator:
     # Without `offline`, a `$ref` would make the library fetch URLs and read files.
     return jsonschema_rs.validator_for(schema, formats=formats, offline=True, validate_formats=True)
 
@@ -138,6 +138,7 @@ def _is_valid(validator: jsonschema_rs.Validator, value: Json) -> bool:
 
 
 def check_schema(schema: dict[str, Json]) -> dict[str, Json]:
+    """Return the schema, or raise ValueError if it is invalid or would cost too much to use."""
     encoded = codec.encode(schema)
     if len(encoded) > MAX_SCHEMA_BYTES:
         raise ValueError(f"the schema is larger than {MAX_SCHEMA_BYTES} bytes")
@@ -146,8 +147,8 @@ def check_schema(schema: dict[str, Json]) -> dict[str, Json]:
     try:
         _compile(encoded)
     except ValidationError as error:
-        place = f"{path_of(error.instance_path)}: " if error.instance_path else ""
-        raise ValueError(f"not a valid JSON Schema: {place}{describe(error)}") from None
+        prefix = f"{path_of(error.instance_path)}: " if error.instance_path else ""
+        raise ValueError(f"not a valid JSON Schema: {prefix}{describe(error)}") from None
     except _REFUSED as error:
         raise ValueError(f"not a valid JSON Schema: {error}") from None
     return schema

@@ -24,8 +24,9 @@ MAX_ERRORS = 50_000
 """The library builds all errors at once. Where it might build more, it is asked for the first."""
 MIN_WORK = 4 << 20
 WORK_PER_BYTE = 4
+"""The bytes that may be looked at in all: so many for each of the value's, or else MIN_WORK."""
 WORK_PER_VIEW = 1000
-"""How many bytes of the value may be looked at in all, and what one look counts for at least."""
+"""The least that one look at the value counts for."""
 _ROOT = "urn:perdure:schema"
 _UNIONS = ("anyOf", "oneOf")
 _CLOSED = frozenset({*_UNIONS, "$ref", "$dynamicRef", "$recursiveRef"})
@@ -50,17 +51,17 @@ class Explainer:
     """The views of one schema, compiled together."""
 
     def __init__(self, schema: Json, formats: Formats, cost: int) -> None:
-        """`cost` is how many checks may apply to one value."""
+        """Compile the views. `cost` is how many checks may apply to one value."""
         self.root = schema
         parts = list(walk_subschemas(schema))
         self._pointers = {id(part): pointer for pointer, part in parts}
         self._parts = dict(parts)
-        most_required = max(len(_listed(part, "required")) for _, part in parts)
+        most_required = max(len(_get_list(part, "required")) for _, part in parts)
         self.errors_per_value = cost + most_required
         opened = [schema, *(part for _, part in parts if not _CLOSED.isdisjoint(part))]
-        opened += [each for part in opened for each in self._leads_to(part)]
+        opened += [each for part in opened for each in self._list_targets(part)]
         views = {self._pointers[id(part)]: part for part in opened if isinstance(part, dict)}
-        properties = {pointer: self._view(part) for pointer, part in views.items()}
+        properties = {pointer: self._build_view(part) for pointer, part in views.items()}
         dialect = {"$schema": schema["$schema"]} if "$schema" in schema else {}
         self._validator = jsonschema_rs.validator_for(
             dialect | {"properties": properties},
@@ -71,13 +72,13 @@ class Explainer:
         )
 
     def explain(self, value: Json) -> list[str]:
-        """Give the first violations of a value that is known not to fit."""
+        """Return the first violations of a value that is known not to fit."""
         search = _Search(self, len(codec.encode(value)))
-        found = search.causes(_Failure((), value, "part", part=self.root))
+        found = search.find_causes(_Failure((), value, "part", part=self.root))
         return list(islice(dict.fromkeys(islice(found, 100)), MAX_VIOLATIONS))
 
     def check(self, failure: _Failure, *, only_first: bool) -> Iterator[_Failure]:
-        """Give what is wrong with a value by a part's own keywords, and the parts that fail it."""
+        """Yield what is wrong with a value by a part's own keywords, and the parts that fail it."""
         instance = {self._pointers[id(failure.part)]: failure.value}
         errors: Iterator[ValidationError] = iter(())
         if not only_first:
@@ -100,30 +101,35 @@ class Explainer:
         negated = getattr(error.kind, "schema", None)
         if not (isinstance(negated, dict) and negated.get("title") == _ROOT):
             return _Failure(path, value, error.kind.name, describe(error))
-        pointer, _, word = negated["description"].partition(" ")
+        pointer, _, keyword = negated["description"].partition(" ")
         part = self._parts[pointer]
-        if word in _UNIONS:
-            return _Failure(path, value, "union", part=part[word])
-        target = self._target(part) if word else part
+        if keyword in _UNIONS:
+            return _Failure(path, value, "union", part=part[keyword])
+        target = self._resolve_target(part) if keyword else part
         return _Failure(path, value, "part" if isinstance(target, dict) else "", part=target)
 
-    def _target(self, part: dict[str, Json]) -> Json:
+    def _resolve_target(self, part: dict[str, Json]) -> Json:
         target = resolve(self.root, part.get("$ref", ""))
         return target if id(target) in self._pointers else None
 
-    def _leads_to(self, part: dict[str, Json]) -> list[Json]:
-        return [self._target(part), *(each for word in _UNIONS for each in _listed(part, word))]
+    def _list_targets(self, part: dict[str, Json]) -> list[Json]:
+        return [
+            self._resolve_target(part),
+            *(each for keyword in _UNIONS for each in _get_list(part, keyword)),
+        ]
 
-    def _view(self, part: dict[str, Json]) -> dict[str, Json]:
+    def _build_view(self, part: dict[str, Json]) -> dict[str, Json]:
         """Copy a part, with its unions, its reference and such parts below it closed."""
         pointer = self._pointers[id(part)]
         view = self._copy_keywords(part)
         closed = []
-        if (target := self._target(part)) is not None:
+        if (target := self._resolve_target(part)) is not None:
             closed.append(_close(f"{pointer} $ref", {"$ref": _ROOT + self._pointers[id(target)]}))
-        for word in (word for word in _UNIONS if word in part):
-            branches = [{"$ref": f"{_ROOT}{pointer}/{word}/{n}"} for n in range(len(part[word]))]
-            closed.append(_close(f"{pointer} {word}", {word: branches}))
+        for keyword in (keyword for keyword in _UNIONS if keyword in part):
+            branches = [
+                {"$ref": f"{_ROOT}{pointer}/{keyword}/{n}"} for n in range(len(part[keyword]))
+            ]
+            closed.append(_close(f"{pointer} {keyword}", {keyword: branches}))
         return view | ({"allOf": [*view.get("allOf", ()), *closed]} if closed else {})
 
     def _copy(self, node: Json) -> Json:
@@ -143,32 +149,34 @@ class Explainer:
         # A closed part does not say what it evaluated, so these would blame too much.
         if not part.keys().isdisjoint((*_CLOSED, "allOf", "if", "dependentSchemas")):
             hidden |= _UNEVALUATED
-        return {word: self._copy(value) for word, value in part.items() if word not in hidden}
+        return {
+            keyword: self._copy(value) for keyword, value in part.items() if keyword not in hidden
+        }
 
 
 class _Search:
-    """Follows the failures of one value, until it has looked at that value often enough."""
+    """A walk through the failures of one value, which ends once it has cost enough."""
 
     def __init__(self, explainer: Explainer, size: int) -> None:
         self._explainer = explainer
-        self._work = max(MIN_WORK, WORK_PER_BYTE * size)
+        self._bytes_left = max(MIN_WORK, WORK_PER_BYTE * size)
 
-    def causes(self, failure: _Failure) -> Iterator[str]:
-        """Give the messages that a failure comes down to."""
+    def find_causes(self, failure: _Failure) -> Iterator[str]:
+        """Yield the messages that a failure comes down to."""
         pending = [failure]
         while pending:
             failure = pending.pop()
             if failure.kind == "part":
                 pending += reversed(self._open(failure))
             elif failure.kind != "union":
-                yield _placed(failure.path, failure.message)
+                yield _prefix_path(failure.path, failure.message)
             else:
                 branches = [self._open_near(failure, branch) for branch in failure.part]
-                meant = [each for each in branches if not _is_ruled_out(each, failure)]
-                if len(meant) == 1 and meant[0]:
-                    pending += reversed(meant[0])
+                candidates = [each for each in branches if not _is_ruled_out(each, failure)]
+                if len(candidates) == 1 and candidates[0]:
+                    pending += reversed(candidates[0])
                 else:
-                    yield _placed(failure.path, self._describe_union(failure, branches))
+                    yield _prefix_path(failure.path, self._describe_union(failure, branches))
 
     def _open(self, failure: _Failure) -> list[_Failure]:
         """Open a part that the value is known to fail."""
@@ -177,10 +185,10 @@ class _Search:
     def _check(self, failure: _Failure) -> list[_Failure]:
         if isinstance(failure.part, bool):
             return [] if failure.part else [_Failure(failure.path, failure.value, "type")]
-        if self._work <= 0:
+        if self._bytes_left <= 0:
             return [_Failure(failure.path, failure.value, "")]
         encoded = codec.encode(failure.value)
-        self._work -= WORK_PER_VIEW + len(encoded)
+        self._bytes_left -= WORK_PER_VIEW + len(encoded)
         most_errors = codec.count_values(encoded)[0] * self._explainer.errors_per_value
         found = self._explainer.check(failure, only_first=most_errors > MAX_ERRORS)
         return list(islice(found, 10 * MAX_VIOLATIONS))
@@ -209,14 +217,14 @@ class _Search:
             message = (
                 "fits none of its alternatives" if failure.kind == "union" else failure.message
             )
-            reasons[_placed(failure.path[len(union.path) :], message)] = None
+            reasons[_prefix_path(failure.path[len(union.path) :], message)] = None
             if len(reasons) == MAX_REASONS:
                 break
         return f"fits none of the alternatives: {'; or '.join(reasons)}"
 
 
 def describe(error: ValidationError) -> str:
-    """Give the library's message for an error, in at most a few lines."""
+    """Return the library's message for an error, in at most a few lines."""
     is_blank = isinstance(error.instance, str) and not error.instance.strip()
     if is_blank and error.schema_path[-1:] == ["pattern"]:
         return "must not be blank"
@@ -225,19 +233,20 @@ def describe(error: ValidationError) -> str:
 
 
 def _close(name: str, schema: dict[str, Json]) -> dict[str, Json]:
-    """Give a schema that admits the same, and whose one error holds only the name."""
+    """Return a schema that admits the same, and whose one error holds only the name."""
     return {"not": {"title": _ROOT, "description": name, "not": schema}}
 
 
 def _is_ruled_out(branch: list[_Failure], union: _Failure) -> bool:
-    """A value of another type, or with another tag such as `kind`, is not meant for a branch."""
+    """Tell whether the value has another type than the branch, or another tag such as `kind`."""
     depths = ((each.kind, len(each.path) - len(union.path)) for each in branch)
     return any(found in (("type", 0), ("const", 1)) for found in depths)
 
 
-def _listed(part: dict[str, Json], word: str) -> list[Json]:
-    return value if isinstance(value := part.get(word), list) else []
+def _get_list(part: dict[str, Json], keyword: str) -> list[Json]:
+    value = part.get(keyword)
+    return value if isinstance(value, list) else []
 
 
-def _placed(path: Segments, message: str) -> str:
+def _prefix_path(path: Segments, message: str) -> str:
     return f"{path_of(path)}: {message}" if path else message

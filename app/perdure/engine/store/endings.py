@@ -7,10 +7,10 @@ from perdure.core.events import (
     InboxOpened,
     InboxResolved,
     LoggedEvent,
-    last_event,
+    build_last_event,
 )
 from perdure.core.records import ActionRecord, Execution, InboxItem, Outcome, Status, Usage
-from perdure.core.redaction import redacted
+from perdure.core.redaction import redact
 from perdure.db.database import Connection
 from perdure.engine.queue import jobs
 from perdure.engine.store import (
@@ -25,7 +25,7 @@ from perdure.engine.store import (
 )
 from perdure.engine.store.rows import ExecutionRow
 from perdure.runtime.agent import history
-from perdure.runtime.calls.unknown import as_unknown, decision_for
+from perdure.runtime.calls.unknown import build_decision, mark_unknown
 from perdure.runtime.flows.snapshot import SIGNALS_TOPIC
 
 
@@ -63,7 +63,9 @@ async def end(
     reserved = Usage(**codec.loads(row["reserved"]))
     usage = Usage(**codec.loads(row["usage"])) + reserved
     execution = as_ended(row, status, outcome, usage, row["last_event_id"] + len(events) + 1)
-    logged = event_log.encode_numbered(id, row["last_event_id"], [*events, last_event(execution)])
+    logged = event_log.encode_numbered(
+        id, row["last_event_id"], [*events, build_last_event(execution)]
+    )
     await event_log.append(connection, id, logged)
     await outbox.enqueue_deliveries(connection, row, logged)
     await tenants.charge(connection, row["tenant"], reserved)
@@ -82,7 +84,7 @@ async def end(
         # Only the calls of the execution's own agent, and none of a step's or a card's.
         records = await steps.read_action_records(connection, id, "turn/")
         await sessions.end_turn(
-            connection, row, list(map(redacted, records)), history.answer_of(status, outcome)
+            connection, row, list(map(redact, records)), history.format_answer(status, outcome)
         )
     return execution, logged
 
@@ -111,12 +113,12 @@ async def _close_calls(connection: Connection, row: ExecutionRow) -> list[Event]
         taken = await _find_claimed_try(connection, row, record)
         if has_just_committed or taken or record.status in ("running", "waiting"):
             if record.status == "running" and record.effect == "write":
-                record = as_unknown(record, "The execution ended while the action ran.")
+                record = mark_unknown(record, "The execution ended while the action ran.")
             elif taken and taken.status == "answered":
                 record.status = "success"
                 record.result = taken.value
             elif taken:
-                record = as_unknown(record, "The call was abandoned while a program had it.")
+                record = mark_unknown(record, "The call was abandoned while a program had it.")
                 record.deadline = taken.claimed_until
             elif not has_just_committed:
                 record.status = "cancelled"
@@ -124,7 +126,7 @@ async def _close_calls(connection: Connection, row: ExecutionRow) -> list[Event]
             await steps.put_action_record(connection, row["tenant"], row["id"], record)
             events.append(ActionFinished(step=record.step, record=record))
         if record.status == "unknown" and record.effect == "write":
-            decision = decision_for(row["id"], record)
+            decision = build_decision(row["id"], record)
             if await inbox.insert(connection, row["tenant"], decision):
                 events.append(InboxOpened(step=record.step, item=decision))
     return events

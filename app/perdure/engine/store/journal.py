@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.events import Event, ExecutionWaiting, LoggedEvent, last_event
+from perdure.core.events import Event, ExecutionWaiting, LoggedEvent, build_last_event
 from perdure.core.records import ActionRecord, Execution, Outcome, Status, Usage, Wait
 from perdure.db.database import Connection
 from perdure.engine.queue import jobs
@@ -297,7 +297,7 @@ class PostgresJournal:
         if outcome:
             event_id = self._last_event_id + len(self._events) + 1
             ended = endings.as_ended(self._row, "completed", outcome, self.meter.usage, event_id)
-            self._events.append(last_event(ended))
+            self._events.append(build_last_event(ended))
         if not (self._events or self._entries or self._effects):
             return None
         events = event_log.encode_numbered(self.execution_id, self._last_event_id, self._events)

@@ -55,12 +55,12 @@ async def end_turn(
     """Store a turn's messages, and start the next turn."""
     sql = "SELECT question FROM turns WHERE execution_id = $1"
     if question := await connection.fetchval(sql, execution["id"]):
-        turn = history.turn_of(codec.loads(question), records, answer)
+        turn = history.build_turn(codec.loads(question), records, answer)
         await connection.execute(
             "UPDATE turns SET question = NULL, messages = $2, chars = $3 WHERE execution_id = $1",
             execution["id"],
             codec.dumps([message.model_dump(exclude_defaults=True) for message in turn]),
-            history.size_of(turn),
+            history.count_chars(turn),
         )
     assert execution["session"]
     await _start_earliest_turn(connection, execution["tenant"], execution["session"])

@@ -8,7 +8,7 @@ from perdure.config.credentials import CloudCredentials
 from perdure.config.models import ModelConfig
 from perdure.config.schema import Config
 from perdure.config.settings import Settings
-from perdure.core.errors import StartupError, unknown
+from perdure.core.errors import StartupError, describe_unknown
 from perdure.core.records import Usage
 from perdure.embedded.llama import LlamaServer
 from perdure.integrations.outbound.http import Outbound
@@ -96,5 +96,5 @@ class Models:
             return HttpProvider(choose_wire(config), self._outbound)
         if name in self._plugged_in:
             return FunctionProvider(self._plugged_in[name])
-        problem = unknown("provider", name, [*WIRES, "local", *self._plugged_in])
+        problem = describe_unknown("provider", name, [*WIRES, "local", *self._plugged_in])
         raise StartupError(f"models.{alias}.provider: {problem}")

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.errors import Conflict, Invalid, NotFound, unknown
+from perdure.core.errors import Conflict, Invalid, NotFound, describe_unknown
 from perdure.core.models import NAME_PATTERN, StrictModel
 from perdure.core.records import Record, Warnings
 from perdure.db.database import Database
@@ -60,7 +60,9 @@ class DefinitionService:
         found = await self._find(tenant, reference)
         if found is None:
             known = [definition.name for definition in await self.search(tenant, "", 500)]
-            raise Invalid(unknown(self._kind, reference, known), code=f"unknown_{self._kind}")
+            raise Invalid(
+                describe_unknown(self._kind, reference, known), code=f"unknown_{self._kind}"
+            )
         if found.retired_at:
             raise Invalid(
                 f"The {self._kind} {reference!r} is retired.", code=f"retired_{self._kind}"

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from perdure.core.errors import Invalid, unknown
+from perdure.core.errors import Invalid, describe_unknown
 from perdure.core.records import Usage
 from perdure.features.catalog.service import TenantConfig
 from perdure.integrations.outbound.egress import EgressDenied
 from perdure.runtime.actions.action import ActionSpec, ResourceUnavailable
-from perdure.runtime.actions.names import EVERY, is_among, server_of
+from perdure.runtime.actions.names import WILDCARD, is_among, server_of
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.request import ExecutionSpec
 from perdure.runtime.skills.reading import READ_SKILL
@@ -97,7 +97,7 @@ async def check_tools(
 
     If a server does not answer in time, the request is accepted, and its worker will check.
     """
-    names = [n for n, spec in actions.items() if spec.kind == "mcp" and not n.endswith(EVERY)]
+    names = [n for n, spec in actions.items() if spec.kind == "mcp" and not n.endswith(WILDCARD)]
     for prefix in dict.fromkeys(map(server_of, names)):
         server = tenant_config.actions.servers[prefix]
         wanted = [n for n in names if server_of(n) == prefix]
@@ -125,4 +125,6 @@ def _check_price(spec: AgentSpec, alias: str, tenant_config: TenantConfig) -> No
 def require_known(location: str, what: str, names: Iterable[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:
-            raise Invalid(f"{location}: {unknown(what, name, known)}", code=f"unknown_{what}")
+            raise Invalid(
+                f"{location}: {describe_unknown(what, name, known)}", code=f"unknown_{what}"
+            )

@@ -7,7 +7,7 @@ from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import Caller
 from perdure.features.executions.launch import ExecutionDraft, build_execution
 from perdure.runtime.agent import history
-from perdure.runtime.agent.memory import MAX_SAID_CHARS, RememberedTurn
+from perdure.runtime.agent.memory import MAX_EXCHANGE_CHARS, RememberedTurn
 from perdure.runtime.models.budget import Limits
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import ExecutionSpec
@@ -25,8 +25,8 @@ def build_memory_extraction(
     exchange = RememberedTurn(
         execution_id=row["id"],
         session=execution_spec.session if execution_spec.memory.scope == "session" else None,
-        question=history.question_of(execution_spec)[:MAX_SAID_CHARS],
-        answer=history.answer_of("completed", outcome)[:MAX_SAID_CHARS],
+        question=history.format_question(execution_spec)[:MAX_EXCHANGE_CHARS],
+        answer=history.format_answer("completed", outcome)[:MAX_EXCHANGE_CHARS],
     )
     request = ExecutionSpec(
         model=execution_spec.memory.model or execution_spec.model_for("executor"),

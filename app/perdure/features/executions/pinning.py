@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
-from perdure.core.errors import Invalid, unknown
+from perdure.core.errors import Invalid, describe_unknown
 from perdure.core.paths import path_of
 from perdure.core.threads import in_thread
 from perdure.features.catalog.service import TenantConfig
@@ -261,7 +261,7 @@ class Pinning:
         agents = [step for step in found if isinstance(step, steps.AgentStep) and step.id]
         sources = [step.agent for step in agents if step.id == id]
         if not sources:
-            raise Invalid(unknown("agent step", id, [step.id or "" for step in agents]))
+            raise Invalid(describe_unknown("agent step", id, [step.id or "" for step in agents]))
         for call in sources:
             output = agent_spec(self._execution_spec, self._agents, call, {}).output
             if not (

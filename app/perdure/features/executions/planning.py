@@ -146,7 +146,7 @@ class Planner:
                 overridable = plan.flows[execution_spec.flow].overridable
                 bounds.require_settable(request.model_fields_set - {"flow"}, overridable)
                 if "limits" not in overridable:
-                    narrowing.narrowed(Limits(), request.limits)
+                    narrowing.narrow_limits(Limits(), request.limits)
         return Planned(plan, Origin(**origin), pinning.warnings)
 
     async def check_agent(

@@ -10,7 +10,7 @@ from perdure.core.events import LAST_EVENTS, LoggedEvent
 from perdure.core.ids import new_id
 from perdure.core.paging import READ_BYTES
 from perdure.core.records import ENDED, ActionRecord, Execution, Outcome
-from perdure.core.redaction import redacted
+from perdure.core.redaction import redact
 from perdure.db.database import Database
 from perdure.engine.bus.bus import Bus
 from perdure.engine.bus.feeds import Feed, Stopping
@@ -42,7 +42,7 @@ class ExecutionService:
 
         async def make_draft() -> ExecutionDraft:
             plan, origin, warnings = await self.planner.plan(caller, request)
-            return ExecutionDraft(plan, origin, request.delayed_until(), warnings)
+            return ExecutionDraft(plan, origin, request.compute_start_time(), warnings)
 
         idempotency = Idempotency.from_key(idempotency_key, request.written)
         return await self.launcher.launch(caller, id or new_id("ex"), idempotency, make_draft)
@@ -116,7 +116,7 @@ class ExecutionService:
     async def list_action_records(self, tenant: str, id: str) -> list[ActionRecord]:
         async with self.database.connection() as connection:
             require_found(await executions.find(connection, tenant, id), id)
-            return list(map(redacted, await steps.read_action_records(connection, id)))
+            return list(map(redact, await steps.read_action_records(connection, id)))
 
 
 async def _wait_for_settling_event(feed: Feed, after: int) -> None:

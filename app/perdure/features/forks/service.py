@@ -26,7 +26,7 @@ from perdure.features.forks import store
 from perdure.features.workspaces.service.copies import WorkspaceCopy
 from perdure.features.workspaces.service.workspaces import WorkspaceService
 from perdure.runtime.actions.artifacts import folder_of
-from perdure.runtime.calls.unknown import decision_for
+from perdure.runtime.calls.unknown import build_decision
 from perdure.runtime.durable.journal import JournalEntry, SaveSnapshot
 from perdure.runtime.plan import Plan
 from perdure.runtime.programs.registry import find_program
@@ -216,7 +216,7 @@ def _apply_late_decisions(recording: Recording, id: str, items: Sequence[InboxIt
     answers = {item.id: item.value for item in items if item.status == "answered"}
     settled = []
     for call in recording.calls.values():
-        if call.status == "unknown" and (answer := answers.get(decision_for(id, call).id)):
+        if call.status == "unknown" and (answer := answers.get(build_decision(id, call).id)):
             done = {"status": "success", "result": answer.get("result"), "error": None}
             changes = done if answer["outcome"] == "done" else {"status": "cancelled", "tries": 0}
             settled.append(

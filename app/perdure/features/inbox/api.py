@@ -7,7 +7,7 @@ from perdure.core.codec import Json
 from perdure.core.models import StrictModel
 from perdure.core.paging import build_page
 from perdure.core.records import InboxItem, InboxKind, InboxStatus
-from perdure.core.redaction import redacted
+from perdure.core.redaction import redact
 from perdure.features.inbox.service import InboxAnswer
 from perdure.http.routing import (
     AuthedRequest,
@@ -106,8 +106,8 @@ def _redact_for_caller(request: AuthedRequest, item: InboxItem) -> InboxItem:
     may_answer = request.caller.has_scope("approve") or (
         item.kind == "call" and request.caller.has_scope("run")
     )
-    return item if may_answer and item.status == "pending" else redacted(item)
+    return item if may_answer and item.status == "pending" else redact(item)
 
 
 async def _resolve(request: AuthedRequest, id: str, answer: InboxAnswer) -> Response:
-    return reply(redacted(await request.services.inbox.resolve(request.caller, id, answer)))
+    return reply(redact(await request.services.inbox.resolve(request.caller, id, answer)))

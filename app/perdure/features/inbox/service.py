@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from perdure.core import clock
-from perdure.core.authority import shortfall
+from perdure.core.authority import find_unmet_requirement
 from perdure.core.codec import Json
 from perdure.core.errors import Conflict, Forbidden, Invalid, NotFound
 from perdure.core.records import ENDED, ActionRecord, InboxItem
@@ -18,7 +18,7 @@ from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import Caller
 from perdure.features.audit import store as audit_store
 from perdure.features.forks import store as forks_store
-from perdure.runtime.calls.unknown import decision_for
+from perdure.runtime.calls.unknown import build_decision
 
 _FOR_PROGRAMS = ("call", "clarification")
 """The scope `run` answers these, and they are no decisions to audit."""
@@ -162,7 +162,7 @@ async def _keep_late_result(connection: Connection, tenant: str, call: InboxItem
         result=call.value,
         tries=tries.index(call.id) + 1,
     )
-    decision = decision_for(call.execution_id, record)
+    decision = build_decision(call.execution_id, record)
     await inbox.attach_late_result(connection, tenant, call.execution_id, decision.id, record)
 
 
@@ -208,13 +208,13 @@ def _require_same_answer(item: InboxItem, again: InboxItem) -> InboxItem:
 def _check_answer(item: InboxItem, resolved: InboxItem, execution: ExecutionRow) -> None:
     if item.expires_at and item.expires_at <= clock.now():
         raise Conflict("This item has expired.", code="already_resolved")
-    if resolved.status == "approved" and (cause := shortfall(resolved)):
+    if resolved.status == "approved" and (cause := find_unmet_requirement(resolved)):
         raise Forbidden(cause, code="wrong_approver")
     if resolved.status != "denied" and item.response_schema is not None:
         name = "arguments" if resolved.status == "approved" else "value"
         value = getattr(resolved, name)
         for_tool = item.action is not None
-        if problems := validation.violations(item.response_schema, value, for_tool=for_tool):
+        if problems := validation.find_violations(item.response_schema, value, for_tool=for_tool):
             raise Invalid(f"{name}: {'; '.join(problems)}")
     if item.retry_after and resolved.value["outcome"] == "retry":
         if execution["status"] in ENDED:

@@ -9,7 +9,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field
 
 from perdure.core import clock
-from perdure.core.errors import unknown
+from perdure.core.errors import describe_unknown
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -41,7 +41,7 @@ def _check_cron(cron: str) -> str:
 
 def _check_zone(zone: str) -> str:
     if zone not in _zones():
-        raise ValueError(unknown("time zone", zone, _zones()))
+        raise ValueError(describe_unknown("time zone", zone, _zones()))
     return zone
 
 

@@ -33,7 +33,7 @@ async def take_turn(
             if execution_spec.on_busy == "rollback":
                 await sessions.drop_turn(connection, id)
             _, ended[id] = await endings.end(connection, row, "cancelled", Outcome())
-    question = history.question_of(execution_spec)
+    question = history.format_question(execution_spec)
     await sessions.begin_turn(connection, tenant, execution_spec.session, execution_id, question)
     return ended
 

@@ -6,7 +6,14 @@ from functools import partial
 from typing import NamedTuple
 
 from perdure.config.skills import Source
-from perdure.core.errors import Conflict, Forbidden, Invalid, NotFound, StartupError, unknown
+from perdure.core.errors import (
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    StartupError,
+    describe_unknown,
+)
 from perdure.core.threads import in_thread
 from perdure.db.database import Database
 from perdure.features.access.caller import Caller
@@ -114,7 +121,7 @@ class SkillService:
         pin, skill, _ = await self._get(tenant, reference)
         file = skill.files.get(path)
         if file is None:
-            raise NotFound(unknown("file", path, skill.files))
+            raise NotFound(describe_unknown("file", path, skill.files))
         await repository.fetch_missing_files(pin, skill)
         return (await repository.get_store(pin.shelf).read_files([file.digest]))[file.digest]
 
@@ -208,7 +215,9 @@ class SkillService:
         found = await self._find(tenant, reference)
         if found is None:
             known = [each.name for each in await self.search(tenant, "", MAX_SKILLS)]
-            raise Invalid(f"skills: {unknown('skill', reference, known)}", code="unknown_skill")
+            raise Invalid(
+                f"skills: {describe_unknown('skill', reference, known)}", code="unknown_skill"
+            )
         if found.row["retired_at"]:
             raise Invalid(f"skills: {reference!r} is retired.", code="retired_skill")
         return found.pin

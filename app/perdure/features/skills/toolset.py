@@ -11,7 +11,7 @@ from pydantic import Field
 
 from perdure.config.resources import CommandArgument, McpServerConfig
 from perdure.core.codec import Json
-from perdure.core.errors import unknown
+from perdure.core.errors import describe_unknown
 from perdure.core.models import StrictModel
 from perdure.core.schemas.validation import schema_for_model
 from perdure.core.threads import in_thread
@@ -161,7 +161,7 @@ class SkillToolsetBuilder:
         scripts = self._scripts
         path = parsed.script.removeprefix("./")
         if path not in scripts:
-            raise ActionFailed(unknown("script", path, scripts))
+            raise ActionFailed(describe_unknown("script", path, scripts))
         return await self._run(
             call,
             parsed,

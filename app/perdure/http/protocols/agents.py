@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.errors import Invalid
-from perdure.core.models import Received, read_as
+from perdure.core.models import InputModel, read_as
 from perdure.core.records import Execution
 from perdure.features.definitions.service import Definition
 from perdure.http.routing import AuthedRequest
@@ -18,7 +18,7 @@ from perdure.runtime.request import ExecutionRequest
 _PAGE = 500
 
 
-class CamelCase(Received):
+class CamelCase(InputModel):
     """A request body whose fields are written in camelCase."""
 
     model_config = ConfigDict(alias_generator=to_camel)

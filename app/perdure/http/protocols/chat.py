@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.errors import NotFound, PerdureError, unknown
+from perdure.core.errors import NotFound, PerdureError, describe_unknown
 from perdure.core.records import Execution
 from perdure.features.definitions.service import Definition
 from perdure.http import problems
@@ -68,7 +68,7 @@ async def get_model(request: AuthedRequest, name: str) -> Response:
     """Return an agent by `name` or `name@revision`, in OpenAI's shape."""
     agents = [agent.name for agent in await list_startable_agents(request)]
     if name.partition("@")[0] not in agents:
-        raise NotFound(unknown("agent", name, agents), code="model_not_found")
+        raise NotFound(describe_unknown("agent", name, agents), code="model_not_found")
     agent = await request.services.agents.resolve(request.caller.tenant, name)
     return reply(_as_model(agent) | {"id": name})
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from perdure.core.codec import Json
 from perdure.core.errors import Invalid
-from perdure.core.models import Received, TextOr
+from perdure.core.models import InputModel, TextOr
 from perdure.http.protocols.agents import ConversationMessage, as_request
 from perdure.runtime.request import ExecutionRequest
 
@@ -43,7 +43,7 @@ class ChatFile(BaseModel):
 _Part = Annotated[ChatText | ChatImage | ChatFile, Field(discriminator="type")]
 
 
-class ChatMessage(Received):
+class ChatMessage(InputModel):
     role: Literal["system", "developer", "user", "assistant"]
     content: TextOr[str, list[_Part]] | None = None
 
@@ -77,7 +77,7 @@ class ChatStreamOptions(BaseModel):
     include_usage: bool = False
 
 
-class ChatRequest(Received):
+class ChatRequest(InputModel):
     """A chat completion request.
 
     Other fields, such as `temperature`, become the execution's `options`.

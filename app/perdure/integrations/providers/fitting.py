@@ -10,7 +10,7 @@ from perdure.core.codec import Json
 from perdure.core.messages import Message, Tool
 from perdure.integrations.providers.tool_schemas import fit_parameters
 from perdure.integrations.providers.wire import thinking_tokens
-from perdure.runtime.models.model import OUTPUT_CAPS, ModelRequest, output_cap
+from perdure.runtime.models.model import OUTPUT_CAPS, ModelRequest, find_output_cap
 from perdure.runtime.models.tokens import estimate_request
 
 REASONING_OUTPUT_TOKENS = 32_000
@@ -26,7 +26,7 @@ def fit_request(request: ModelRequest, config: ModelConfig, profile: ModelProfil
     if profile.alternating_roles:
         messages = _alternating(messages)
         shared = 0
-    cap = request.max_output_tokens or output_cap(config.options) or config.max_output_tokens
+    cap = request.max_output_tokens or find_output_cap(config.options) or config.max_output_tokens
     return replace(
         request,
         messages=messages,

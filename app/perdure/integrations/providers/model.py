@@ -22,7 +22,7 @@ from perdure.runtime.models.model import (
     Permit,
     Reply,
     RequestReport,
-    output_cap,
+    find_output_cap,
 )
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class ProvidedModel:
     def wanted_output_tokens(self, request: ModelRequest) -> int:
         config = self._config
         profile = self._dialect.profile
-        if asked := request.max_output_tokens or output_cap(config.options):
+        if asked := request.max_output_tokens or find_output_cap(config.options):
             return min(asked, profile.max_output_tokens or asked)
         request = replace(request, options=fitting.fit_options(request.options, config, profile))
         return fitting.default_output_tokens(request, profile, DEFAULT_OUTPUT_TOKENS)
@@ -79,13 +79,13 @@ class ProvidedModel:
     def cost(self, usage: Usage) -> float | None:
         return prices.cost(self._config, usage)
 
-    async def wait_turn(self, request: ModelRequest) -> Permit | None:
+    async def acquire_permit(self, request: ModelRequest) -> Permit | None:
         return await self._throttle.wait_turn(request)
 
     async def admit_retry(self) -> bool:
         return await self._health.admit_retry()
 
-    async def open_receipt(self, keep_key: str | None) -> RequestReport:
+    async def open_report(self, keep_key: str | None) -> RequestReport:
         return RequestReport(model=self._model_name, key_id=await self._keys.choose(keep_key))
 
     async def complete(self, request: ModelRequest, hear: OnDelta, receipt: RequestReport) -> Reply:

@@ -24,7 +24,7 @@ from perdure.runtime.actions.action import (
     CallContext,
     NotSent,
     OutcomeUnknown,
-    too_large,
+    truncate_result,
 )
 from perdure.runtime.actions.policy import STRICTNESS, PolicyCall, Ruling
 
@@ -119,7 +119,7 @@ def as_json(result: object) -> Json:
     try:
         encoded = codec.encode(result)
         if len(encoded) > MAX_RESULT_BYTES:
-            return too_large(encoded)
+            return truncate_result(encoded)
         return codec.loads_untrusted(encoded)
     except (ValueError, TypeError, RecursionError):
         with suppress(ValueError, RecursionError):

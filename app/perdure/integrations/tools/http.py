@@ -22,7 +22,7 @@ from perdure.runtime.actions.action import (
     NotSent,
     OutcomeUnknown,
     RateLimited,
-    too_large,
+    truncate_result,
 )
 
 
@@ -57,7 +57,7 @@ class HttpEndpoint:
         for secret in self._hidden_in_results:  # as in a link to the next page
             body = body.replace(secret, b"[redacted]")
         if not whole:
-            return too_large(body)
+            return truncate_result(body)
         try:
             return codec.loads_untrusted(body) if body else None
         except ValueError:

@@ -158,7 +158,7 @@ class Mirror:
 
     async def _rescue(self, path: str, name: Path, refusal: Refusal) -> None:
         """Another write got there first. This version is kept where it overwrites nothing."""
-        artifact = await artifacts.keep(
+        artifact = await artifacts.stage_artifact(
             self._action_context, name.read_bytes(), "application/octet-stream"
         )
         self._left_out[path] = f"{refusal.message} This version is kept as {artifact.path}."

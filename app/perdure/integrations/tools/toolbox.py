@@ -20,7 +20,7 @@ from perdure.integrations.tools.sqlite import Sqlite
 from perdure.integrations.tools.web.browse import Browse
 from perdure.integrations.tools.web.search import SearchEngine, WebSearch
 from perdure.runtime.actions.action import ASK_USER, Action
-from perdure.runtime.actions.artifacts import READ_ARTIFACT, READER
+from perdure.runtime.actions.artifacts import READ_ARTIFACT, READ_ARTIFACT_NAME
 from perdure.runtime.actions.names import SEPARATOR, server_of
 from perdure.runtime.actions.workspace import WORKSPACE_ACTIONS
 
@@ -43,7 +43,9 @@ class ConfiguredTools:
         self.resources: list[Resource[Any]] = list(self.servers.values())
         self.search = WebSearch(config.search, outbound, engines) if config.search else None
         self._actions: dict[str, tuple[Shared, Action]] = {}
-        self.add(Shared(), WORKSPACE_ACTIONS | {READER: READ_ARTIFACT, "ask_user": ASK_USER})
+        self.add(
+            Shared(), WORKSPACE_ACTIONS | {READ_ARTIFACT_NAME: READ_ARTIFACT, "ask_user": ASK_USER}
+        )
         self.code: CodeActions | None = None
         if config.sandbox:
             self.code = code = CodeActions(config.sandbox.seen_from(folder), pool)

@@ -1,1 +1,1 @@
-"""The one path that every action call takes: check, approve, run, record. Start at `call.py`."""
+"""What an action is: its spec, policies and context, and the built-in ones."""

@@ -48,6 +48,8 @@ class ActionRules(StrictModel):
 
 
 class DeclaredAction(ActionRules):
+    """An action as its author describes it."""
+
     description: str = ""
     parameters: JsonSchema = Field(default={"type": "object", "properties": {}})
     effect: Effect = "write"
@@ -62,17 +64,23 @@ class ActionSpec(DeclaredAction):
     show_images: bool = False
 
     @property
-    def manner(self) -> Literal["asked", "atomic", "sent"]:
-        """How a call is made. Its journal entries depend on that."""
+    def dispatch(self) -> Literal["inbox", "atomic", "remote"]:
+        """How a call is made, which decides its journal entries.
+
+        `inbox`: a client program or a person answers it. `atomic`: it commits with its record.
+        `remote`: it is sent to something that the journal's transaction does not cover.
+        """
         if self.kind in ("client", "question"):
-            return "asked"
-        return "atomic" if self.atomic else "sent"
+            return "inbox"
+        return "atomic" if self.atomic else "remote"
 
     def as_tool(self, name: str) -> Tool:
+        """Describe the action as a model is shown it."""
         parameters = {"type": "object"} | self.parameters
         return Tool(name=name, description=self.description, parameters=parameters)
 
     def needs_approval(self, arguments: Json) -> bool:
+        """Tell whether the action's own rule requires approval for these arguments."""
         if self.approval in ("always", "never"):
             return self.approval == "always"
         try:
@@ -83,6 +91,8 @@ class ActionSpec(DeclaredAction):
 
 @dataclass(frozen=True)
 class CallContext:
+    """What an action is told about the call that it serves."""
+
     idempotency_key: str
     """The same on every try of one call, and different between calls."""
     execution_id: str
@@ -93,6 +103,7 @@ class CallContext:
 
     @classmethod
     def at(cls, action_context: ActionContext) -> "CallContext":
+        """Make the public view of an action's context."""
         record = action_context.record
         return cls(
             record.id,
@@ -110,9 +121,14 @@ class CallContext:
 
     @property
     def action_context(self) -> ActionContext:
-        """For Perdure's own actions. It is no part of what plugins can rely on."""
+        """The whole context, for Perdure's own actions. Plugins cannot rely on what it holds."""
         assert self._action_context
         return self._action_context
+
+    @property
+    def desk(self) -> ActionContext:
+        """The earlier name of `action_context`."""
+        return self.action_context
 
 
 class ActionFailed(Exception):
@@ -157,12 +173,16 @@ class ResourceUnavailable(Exception):
 
 
 class Invoke(Protocol):
+    """The code behind an action."""
+
     async def __call__(self, arguments: dict[str, Json], context: CallContext, /) -> Json:
-        """One try. Raises ActionFailed, NotSent or OutcomeUnknown."""
+        """Make one try. Raises ActionFailed, NotSent or OutcomeUnknown."""
 
 
 @dataclass(frozen=True)
 class Action:
+    """An action's spec, with the code that runs it."""
+
     spec: ActionSpec
     invoke: Invoke | None
     """None for one that the inbox delivers."""
@@ -188,23 +208,26 @@ class GrantedAction:
 
     @property
     def specs(self) -> list[ActionSpec]:
-        """Where they differ, the stricter one wins."""
+        """The pinned spec, and the current one if it differs. The stricter one wins."""
         if self.current is None or self.current.spec == self.pinned:
             return [self.pinned]
         return [self.pinned, self.current.spec]
 
     @property
     def is_harmless(self) -> bool:
-        """Calling it changes nothing, and troubles nobody."""
-        is_silent = all(s.approval == "never" and s.manner != "asked" for s in self.specs)
-        asking = (rule for policy in self.policies for rule in policy if rule.verdict == "ask")
-        may_ask = any(rule.covers(self.name, self.effect) for rule in asking)
-        return self.effect == "read" and is_silent and not may_ask
+        """Whether calling it changes nothing and asks nobody."""
+        never_asks = all(s.approval == "never" and s.dispatch != "inbox" for s in self.specs)
+        ask_rules = (rule for policy in self.policies for rule in policy if rule.verdict == "ask")
+        may_ask = any(rule.covers(self.name, self.effect) for rule in ask_rules)
+        return self.effect == "read" and never_asks and not may_ask
 
     @property
     def effect(self) -> Effect:
+        """The riskiest effect that either spec declares."""
         effects = {spec.effect for spec in self.specs}
-        return "write" if "write" in effects else "read" if effects == {"read"} else "idempotent"
+        if "write" in effects:
+            return "write"
+        return "read" if effects == {"read"} else "idempotent"
 
 
 ASK_USER = Action(
@@ -225,8 +248,11 @@ ASK_USER = Action(
 )
 
 
-def too_large(result: bytes) -> Json:
-    """Stands in for a result over the limit. The call did succeed, so it must not look failed."""
+def truncate_result(result: bytes) -> Json:
+    """Return a stand-in for a result over the limit.
+
+    The call did succeed, so it must not look failed.
+    """
     return {
         "truncated": f"The result is larger than {MAX_RESULT_BYTES} bytes. This is its start.",
         "start": result[:16_000].decode(errors="replace"),

@@ -31,31 +31,31 @@ def read_arguments(text: str, schema: dict[str, Json]) -> Json:
         return written
     standard = expand_nullable(schema)
     try:
-        meant = _read(written, standard, Subschemas(standard))
-        codec.check_storable(meant)
+        coerced = _coerce(written, standard, Subschemas(standard))
+        codec.check_storable(coerced)
     except (ValueError, RecursionError):  # once decoded, it is nested too deeply
         return written
-    return meant if validation.fits(schema, meant, for_tool=True) else written
+    return coerced if validation.fits(schema, coerced, for_tool=True) else written
 
 
-def _read(value: Json, schema: Json, subschemas: Subschemas) -> Json:
+def _coerce(value: Json, schema: Json, subschemas: Subschemas) -> Json:
     if isinstance(schema, bool):
         return value
     if isinstance(value, str) and not subschemas.admits(schema, "string"):
         with suppress(ValueError):
             value = _decode(value)
     if isinstance(value, dict):
-        return _read_object(value, schema, subschemas)
+        return _coerce_object(value, schema, subschemas)
     if isinstance(value, list):
-        items = subschemas.of_items(schema, len(value))
-        return [_read(item, each, subschemas) for item, each in zip(value, items, strict=True)]
+        items = subschemas.find_item_schemas(schema, len(value))
+        return [_coerce(item, each, subschemas) for item, each in zip(value, items, strict=True)]
     return value
 
 
-def _read_object(value: dict[str, Json], schema: Json, subschemas: Subschemas) -> dict[str, Json]:
-    meant = {}
-    for key, member_schema in subschemas.of_members(schema, value).items():
-        member = _read(value[key], member_schema, subschemas)
+def _coerce_object(value: dict[str, Json], schema: Json, subschemas: Subschemas) -> dict[str, Json]:
+    coerced = {}
+    for key, member_schema in subschemas.find_member_schemas(schema, value).items():
+        member = _coerce(value[key], member_schema, subschemas)
         # In a map, or for an undeclared key, null may as well mean "remove this".
         is_absent = (
             member is None
@@ -63,8 +63,8 @@ def _read_object(value: dict[str, Json], schema: Json, subschemas: Subschemas) -
             and subschemas.declares(schema, key)
         )
         if not is_absent:
-            meant[key] = member
-    return meant
+            coerced[key] = member
+    return coerced
 
 
 def _decode(text: str) -> Json:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Unpack
 
-from perdure.core.authority import Approvers, demands_of
+from perdure.core.authority import Approvers, combine_approvers
 from perdure.core.codec import Json
 from perdure.core.events import Event, InboxResolved
 from perdure.core.records import ActionRecord, Artifact, InboxItem, InboxKind, Isolation
@@ -21,6 +21,8 @@ from perdure.runtime.workspace.workspace import Workspace
 
 
 class ActionContext:
+    """An action's access to its execution: the workspace, events, and asking a person."""
+
     def __init__(
         self,
         run: Run,
@@ -47,32 +49,35 @@ class ActionContext:
         self.retry_after: float | None = None
         """The seconds that a failed try asked to wait before the next."""
         self.timer: asyncio.Timeout | None = None
-        self._asking = 0
-        self._left = 0.0
-        self._questions = count(1)
-        self._open: dict[str, InboxItem] = {}
+        self._waiting_questions = 0
+        self._seconds_left = 0.0
+        self._question_numbers = count(1)
+        self._open_items: dict[str, InboxItem] = {}
         self._is_closed = False
-        for number in self._questions:  # whatever asked these died with its worker
-            if (asked := self._journal.get(f"{name}/question/{number}/asked")) is None:
-                self._questions = count(number)
+        for number in self._question_numbers:  # whatever asked these died with its worker
+            opened = self._journal.get(f"{name}/question/{number}/asked")
+            if opened is None:
+                self._question_numbers = count(number)
                 break
             if self._journal.get(f"{name}/question/{number}") is None:
-                self._withdraw(f"{name}/question/{number}", InboxItem.model_validate(asked))
+                self._withdraw(f"{name}/question/{number}", InboxItem.model_validate(opened))
 
     @property
     def holder(self) -> object:
-        """Stands for this worker's stretch of the execution."""
+        """An object that identifies this worker's run of the execution."""
         return self._run
 
     @property
     def source(self) -> Json:
+        """The `source` of whatever the call writes to the workspace."""
         return {"execution": self.execution_id, "action_call": self.record.id}
 
     def at_end(self, release: Callable[[], None]) -> None:
-        """Called when the execution ends, or leaves this worker."""
+        """Call `release` when the execution ends, or leaves this worker."""
         self._run.at_end(release)
 
     def emit(self, event: Event) -> None:
+        """Emit an event under the call's step, unless the try is over."""
         if not self._is_closed:
             event.step = self.record.step
             self._journal.emit(event)
@@ -80,55 +85,65 @@ class ActionContext:
     async def ask(
         self, kind: InboxKind, timeout: float, **details: Unpack[inbox.ItemDetails]
     ) -> InboxItem:
-        """Something live waits for the answer, so the execution keeps its worker meanwhile."""
-        name = f"{self._name}/question/{next(self._questions)}"
+        """Open an inbox item, and return it once it is resolved.
+
+        Something live waits for the answer, so the execution keeps its worker meanwhile.
+        """
+        name = f"{self._name}/question/{next(self._question_numbers)}"
         item = inbox.build_item(self.execution_id, name, kind, self.record.step, timeout, **details)
         if kind == "approval":
-            item = item.model_copy(update=demands_of(self.approvers))
+            item = item.model_copy(update=combine_approvers(self.approvers))
         if self._is_closed:
             return item.model_copy(update={"status": "cancelled"})
-        self._open[name] = inbox.open_item(self._journal, name, item)
+        self._open_items[name] = inbox.open_item(self._journal, name, item)
         try:
-            with self._clock_stopped():
-                while (mail := self._run.take(item.id)) is None:
+            with self._pause_timeout():
+                while (message := self._run.take(item.id)) is None:
                     await self._run.expect(item.id)
         except asyncio.CancelledError:
-            if self._open.pop(name, None) and not self._run.stopping:
+            if self._open_items.pop(name, None) and not self._run.stopping:
                 self._withdraw(name, item)
             raise
-        item = InboxItem.model_validate(mail.body)
-        if self._open.pop(name, None):
+        item = InboxItem.model_validate(message.body)
+        if self._open_items.pop(name, None):
             self._journal.record(name, item)
             self._journal.emit(InboxResolved(step=item.step, item=item))
         await self._journal.commit()  # a fenced worker must not pass an approval on
         return item
 
     def close(self) -> None:
+        """End the try, and withdraw the questions that are still open."""
         self._is_closed = True
-        while self._open and not self._run.stopping:
-            self._withdraw(*self._open.popitem())
+        while self._open_items and not self._run.stopping:
+            self._withdraw(*self._open_items.popitem())
 
     def _withdraw(self, name: str, item: InboxItem) -> None:
         self._journal.record(name, inbox.withdraw(self._journal, item), "note")
 
     @contextmanager
-    def _clock_stopped(self) -> Iterator[None]:
-        """The time that people take does not count against the action's time-out."""
+    def _pause_timeout(self) -> Iterator[None]:
+        """Pause the action's time-out, since the time that people take does not count."""
         timer = self.timer
         now = asyncio.get_running_loop().time
         if timer and (when := timer.when()) is not None and not timer.expired():
-            self._left = when - now()
+            self._seconds_left = when - now()
             timer.reschedule(None)
-        self._asking += 1
+        self._waiting_questions += 1
         try:
             yield
         finally:
-            self._asking -= 1
-            if self._left and not self._asking and self.timer and not self.timer.expired():
-                self.timer.reschedule(now() + self._left)
+            self._waiting_questions -= 1
+            if (
+                self._seconds_left
+                and not self._waiting_questions
+                and self.timer
+                and not self.timer.expired()
+            ):
+                self.timer.reschedule(now() + self._seconds_left)
 
 
-def merged(result: Json, additions: Sequence[dict[str, Json]]) -> Json:
+def merge_result(result: Json, additions: Sequence[dict[str, Json]]) -> Json:
+    """Add what a call's committed changes returned to its result."""
     for addition in filter(None, additions):
         result = result | addition
     return result

@@ -27,57 +27,62 @@ class Change(NamedTuple):
 
 
 class StepContext:
-    """A handler's changes are made together when it returns, and not at all if it raises."""
+    """What a handler reads of its flow, and the changes that it makes.
+
+    A handler's changes are made together when it returns, and not at all if it raises.
+    """
 
     def __init__(self, seen: dict[str, Json], arguments: dict[str, Json], call: CallContext):
-        self._seen = seen
+        self._names = seen
         self.arguments: dict[str, Json] = copy.deepcopy(arguments)
         self.call = call
         self.changes: list[Change] = []
 
     @cached_property
     def value(self) -> Json:
-        return copy.deepcopy(self._seen["value"])
+        return copy.deepcopy(self._names["value"])
 
     @cached_property
     def input(self) -> Json:
-        return copy.deepcopy(self._seen["input"])
+        return copy.deepcopy(self._names["input"])
 
     @cached_property
     def state(self) -> dict[str, Json]:
         """A copy, as it was when the handler began. Change it with `set`, `append` and `unset`."""
-        state: dict[str, Json] = copy.deepcopy(self._seen["state"])
+        state: dict[str, Json] = copy.deepcopy(self._names["state"])
         return state
 
     def set(self, key: str, value: object) -> None:
-        self.changes.append(Change("set", _text(key), _json(value)))
+        self.changes.append(Change("set", _check_name(key), _to_json(value)))
 
     def append(self, key: str, value: object) -> None:
-        self.changes.append(Change("append", _text(key), _json(value)))
+        self.changes.append(Change("append", _check_name(key), _to_json(value)))
 
     def unset(self, key: str) -> None:
-        self.changes.append(Change("unset", _text(key)))
+        self.changes.append(Change("unset", _check_name(key)))
 
     def emit(self, signal: str, value: object = None) -> None:
-        self.changes.append(Change("emit", _text(signal), _json(value)))
+        self.changes.append(Change("emit", _check_name(signal), _to_json(value)))
 
     def publish(self, value: object) -> None:
-        self.changes.append(Change("publish", "", _json(value)))
+        self.changes.append(Change("publish", "", _to_json(value)))
 
 
 @dataclass(frozen=True)
 class Handler:
+    """A plugin's function for `call` steps, with the spec under which it runs."""
+
     spec: ActionSpec
     run: Callable[[StepContext], Awaitable[Json]]
     """Raises as an action's `Invoke` does."""
     can_stop: bool
 
 
-def _text(name: object) -> str:
+def _check_name(name: object) -> str:
     if not isinstance(name, str):
         raise TypeError(f"a key or a signal is named by text, not by {name!r}")
     return name
 
 
-def _json(value: object) -> Json:
+def _to_json(value: object) -> Json:
     return codec.loads_untrusted(codec.encode(value))

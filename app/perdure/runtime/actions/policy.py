@@ -24,12 +24,16 @@ _OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, str) els
 
 
 class Ruling(NamedTuple):
+    """A policy's verdict on a call, and why."""
+
     verdict: Verdict
     reason: str | None = None
 
 
 @dataclass(frozen=True)
 class PolicyCall:
+    """An action call, as a policy sees it."""
+
     action: str
     effect: Effect
     arguments: dict[str, Json]
@@ -43,7 +47,10 @@ PolicyHook = Callable[[PolicyCall], Awaitable[Ruling]]
 
 
 def _check_pattern(pattern: str) -> str:
-    """A rule that can never match would let through what it was meant to stop."""
+    """Refuse a pattern that no action's name can match.
+
+    A rule that can never match would let through what it was meant to stop.
+    """
     if not re.fullmatch(r"[A-Za-z0-9_*?!\[\]-]+", pattern):
         raise ValueError(
             f"{pattern!r} can match no action: their names hold only letters, digits, _ and -"
@@ -55,6 +62,8 @@ _Pattern = Annotated[str, Field(max_length=100), AfterValidator(_check_pattern)]
 
 
 class Rule(StrictModel):
+    """A verdict, and the calls that it applies to."""
+
     verdict: Verdict
     actions: Annotated[list[_Pattern], _OneOrMore] = Field(
         default=["*"], description="Names, which may hold `*`."
@@ -65,15 +74,17 @@ class Rule(StrictModel):
     approvers: ApproversIfAny = None
 
     @model_validator(mode="after")
-    def _has_approvers_only_to_ask(self) -> Self:
+    def _check_approvers(self) -> Self:
         if self.approvers and self.verdict != "ask":
             raise ValueError("approvers go only with the verdict ask")
         return self
 
     def covers(self, action: str, effect: Effect) -> bool:
+        """Tell whether the rule is about that action, whatever its arguments."""
         return effect in self.effects and any(fnmatchcase(action, each) for each in self.actions)
 
     def matches(self, call: PolicyCall) -> bool:
+        """Tell whether the rule applies to the call, with its arguments."""
         if not self.covers(call.action, call.effect):
             return False
         try:
@@ -85,7 +96,7 @@ class Rule(StrictModel):
 Policy = Sequence[Rule]
 
 
-def _as_several(given: Json) -> Json:
+def _wrap_single_policy(given: Json) -> Json:
     is_one = isinstance(given, list) and given and not isinstance(given[0], list)
     return [given] if is_one else given
 
@@ -93,18 +104,20 @@ def _as_several(given: Json) -> Json:
 Policies = Annotated[
     list[Annotated[list[Rule], Field(max_length=200)]],
     Field(max_length=20),
-    BeforeValidator(_as_several, json_schema_input_type=list[Rule] | list[list[Rule]]),
+    BeforeValidator(_wrap_single_policy, json_schema_input_type=list[Rule] | list[list[Rule]]),
 ]
 
 
-def deciding(call: PolicyCall, policies: Iterable[Policy]) -> list[Rule]:
+def find_deciding_rules(call: PolicyCall, policies: Iterable[Policy]) -> list[Rule]:
+    """Return the first rule of each policy that matches the call."""
     firsts = (next((rule for rule in policy if rule.matches(call)), None) for policy in policies)
     return [rule for rule in firsts if rule]
 
 
-async def judge(
+async def evaluate_policies(
     call: PolicyCall, policies: Iterable[Policy], hooks: Iterable[PolicyHook]
 ) -> Ruling:
-    rulings = [Ruling(rule.verdict, rule.reason) for rule in deciding(call, policies)]
+    """Return the strictest ruling of all the policies and hooks."""
+    rulings = [Ruling(rule.verdict, rule.reason) for rule in find_deciding_rules(call, policies)]
     rulings += [await hook(call) for hook in hooks]
     return max(rulings, key=lambda r: STRICTNESS.index(r.verdict), default=Ruling("allow"))

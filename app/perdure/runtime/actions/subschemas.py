@@ -17,11 +17,14 @@ _LISTED_TYPES: dict[str, type] = {"string": str, "null": type(None), "object": d
 
 
 class Subschemas:
-    """Remembers its answers, since the items of a long list all ask the same questions."""
+    """Queries on one schema.
+
+    Answers are cached, since the items of a long list all ask the same questions.
+    """
 
     def __init__(self, root: Json) -> None:
         self._root = root
-        self._answers: dict[tuple[int, Hashable], tuple[Json, Json]] = {}
+        self._cache: dict[tuple[int, Hashable], tuple[Json, Json]] = {}
 
     def admits(self, schema: Json, type: str) -> bool:
         """Tell whether a `string`, `null`, `object` or `array` may fit."""
@@ -29,18 +32,20 @@ class Subschemas:
 
     def declares(self, schema: Json, key: str) -> bool:
         """Tell whether any branch lists the key under `properties`."""
-        return any(key in part.get("properties", ()) for part in self._parts(schema))
+        return any(key in part.get("properties", ()) for part in self._list_parts(schema))
 
-    def of_members(self, schema: Json, value: dict[str, Json]) -> dict[str, Json]:
+    def find_member_schemas(self, schema: Json, value: dict[str, Json]) -> dict[str, Json]:
         """Return each member's schema, by the branches that the object may be meant for."""
-        meant = (id(part) for part in self._parts(schema) if self._may_be_meant(part, value))
-        narrowed = self._project(schema, _if_among, frozenset(meant))
-        return {key: self._project(narrowed, _of_member, key) for key in value}
+        meant = (id(part) for part in self._list_parts(schema) if self._may_be_meant(part, value))
+        narrowed = self._project(schema, _keep_if_among, frozenset(meant))
+        return {key: self._project(narrowed, _get_member_schema, key) for key in value}
 
-    def of_items(self, schema: Json, length: int) -> list[Json]:
+    def find_item_schemas(self, schema: Json, length: int) -> list[Json]:
         """Return the schema of each item of an array."""
-        leading = max((len(_leading_items(part)) for part in self._parts(schema)), default=0)
-        return [self._project(schema, _of_item, min(index, leading)) for index in range(length)]
+        leading = max((len(_leading_items(part)) for part in self._list_parts(schema)), default=0)
+        return [
+            self._project(schema, _get_item_schema, min(index, leading)) for index in range(length)
+        ]
 
     def _may_be_meant(self, keywords: Keywords, value: dict[str, Json]) -> bool:
         """Rule out a branch by its type, a missing key, or a tag such as `kind`."""
@@ -54,22 +59,27 @@ class Subschemas:
         )
 
     def _lists_values(self, schema: Json) -> bool:
-        return any("const" in part or "enum" in part for part in self._parts(schema))
+        return any("const" in part or "enum" in part for part in self._list_parts(schema))
 
-    def _parts(self, schema: Json) -> list[Keywords]:
+    def _list_parts(self, schema: Json) -> list[Keywords]:
         """Return every schema that may apply at this place."""
-        if (key := (id(schema), "parts")) not in self._answers:
+        key = (id(schema), "parts")
+        if key not in self._cache:
             parts: list[Keywords] = []
             self._map(schema, parts.append)
-            self._answers[key] = parts, schema
-        found: list[Keywords] = self._answers[key][0]
+            self._cache[key] = parts, schema
+        found: list[Keywords] = self._cache[key][0]
         return found
 
     def _project(self, schema: Json, convert: Callable[[Keywords, H], Json], detail: H) -> Json:
-        """As `_map`, but remembered. The schema is kept, so that its id is never reused."""
-        if (key := (id(schema), (convert, detail))) not in self._answers:
-            self._answers[key] = self._map(schema, lambda part: convert(part, detail)), schema
-        return self._answers[key][0]
+        """Do as `_map` does, and cache the result.
+
+        The schema is kept, so that its id is never reused.
+        """
+        key = (id(schema), (convert, detail))
+        if key not in self._cache:
+            self._cache[key] = self._map(schema, lambda part: convert(part, detail)), schema
+        return self._cache[key][0]
 
     def _map(self, schema: Json, convert: Callable[[Keywords], Json]) -> Json:
         """Convert every schema that applies at this place, and combine the results as it does."""
@@ -80,39 +90,41 @@ class Subschemas:
                 return part is not False
             if id(part) not in done:
                 done[id(part)] = True  # for a reference that leads back here
-                done[id(part)] = _combine("allOf", [convert(part), *self._applied(part, visit)])
+                done[id(part)] = _combine(
+                    "allOf", [convert(part), *self._visit_applicators(part, visit)]
+                )
             return done[id(part)]
 
         return visit(schema)
 
-    def _applied(self, keywords: Keywords, visit: Callable[[Json], Json]) -> list[Json]:
+    def _visit_applicators(self, keywords: Keywords, visit: Callable[[Json], Json]) -> list[Json]:
         parts = [visit(part) for part in keywords.get("allOf", ())]
         if "$ref" in keywords:
             parts.append(visit(resolve(self._root, keywords["$ref"])))
-        unions = [keywords[word] for word in ("anyOf", "oneOf") if word in keywords]
+        unions = [keywords[keyword] for keyword in ("anyOf", "oneOf") if keyword in keywords]
         if "if" in keywords:
             unions.append([keywords.get("then"), keywords.get("else")])
         return parts + [_combine("anyOf", map(visit, branches)) for branches in unions]
 
 
-def _combine(word: str, parts: Iterable[Json]) -> Json:
+def _combine(keyword: str, parts: Iterable[Json]) -> Json:
     """Return the `allOf` or `anyOf` of the parts, without those that add nothing."""
-    neutral = word == "allOf"
+    neutral = keyword == "allOf"
     kept = list({id(part): part for part in parts if part is not neutral}.values())
     if any(isinstance(part, bool) for part in kept):
         return not neutral
     if len(kept) > 1:
-        return {word: kept}
+        return {keyword: kept}
     return kept[0] if kept else neutral
 
 
-def _listed(keywords: Keywords) -> list[Json] | None:
+def _list_values(keywords: Keywords) -> list[Json] | None:
     return [keywords["const"]] if "const" in keywords else keywords.get("enum")
 
 
 def _admits(keywords: Keywords, type: str) -> bool:
     types = keywords.get("type", type)
-    values = _listed(keywords)
+    values = _list_values(keywords)
     if type not in (types if isinstance(types, list) else [types]):
         return False
     return values is None or any(isinstance(value, _LISTED_TYPES[type]) for value in values)
@@ -120,19 +132,19 @@ def _admits(keywords: Keywords, type: str) -> bool:
 
 def _may_list(keywords: Keywords, value: str | int) -> bool:
     """Tell whether the value may fit the `const` or `enum`, as it is or once it is read."""
-    values = _listed(keywords)
+    values = _list_values(keywords)
     if values is None or value in values:
         return True
     return isinstance(value, str) and not _admits(keywords, "string")
 
 
-def _if_among(keywords: Keywords, ids: frozenset[int]) -> Json:
+def _keep_if_among(keywords: Keywords, ids: frozenset[int]) -> Json:
     if id(keywords) not in ids:
         return False
-    return {word: value for word, value in keywords.items() if word not in _APPLICATORS}
+    return {keyword: value for keyword, value in keywords.items() if keyword not in _APPLICATORS}
 
 
-def _of_member(keywords: Keywords, key: str) -> Json:
+def _get_member_schema(keywords: Keywords, key: str) -> Json:
     parts = [
         schema
         for pattern, schema in keywords.get("patternProperties", {}).items()
@@ -143,10 +155,11 @@ def _of_member(keywords: Keywords, key: str) -> Json:
     return _combine("allOf", parts) if parts else keywords.get("additionalProperties", True)
 
 
-def _of_item(keywords: Keywords, index: int) -> Json:
+def _get_item_schema(keywords: Keywords, index: int) -> Json:
     if not _admits(keywords, "array"):
         return False
-    if index < len(leading := _leading_items(keywords)):
+    leading = _leading_items(keywords)
+    if index < len(leading):
         return leading[index]
     items = keywords.get("items", True)
     return keywords.get("additionalItems", True) if isinstance(items, list) else items

@@ -40,9 +40,10 @@ from perdure.runtime.workspace.workspace import Workspace
 
 GLOB_PAGE = 200
 TIMEOUT = 120
-_GUARD = "The sha256 that reading it gave. The call fails if it has changed since."
+_EXPECTED_SHA256 = "The sha256 that reading it gave. The call fails if it has changed since."
 
 
+# The models of arguments have no docstrings, which would become part of the tools' schemas.
 class ReadFile(StrictModel):
     path: FilePath | None = Field(None, description="Of a file.")
     id: RecordId | None = Field(None, description="Of a record.")
@@ -50,7 +51,7 @@ class ReadFile(StrictModel):
     chars: int = Field(20_000, ge=1, le=200_000)
 
     @model_validator(mode="after")
-    def _names_one_thing(self) -> Self:
+    def _check_one_target(self) -> Self:
         if (self.path is None) == (self.id is None):
             raise ValueError("give either path or id")
         return self
@@ -68,12 +69,14 @@ class PutRecord(StrictModel):
     tags: Tags = Field(default_factory=list)
     scope: RecordScope = Field(default_factory=dict)
     id: RecordId | None = None
-    expected_sha256: Sha256 | None = Field(None, description=f"To replace a record. {_GUARD}")
+    expected_sha256: Sha256 | None = Field(
+        None, description=f"To replace a record. {_EXPECTED_SHA256}"
+    )
 
 
 class FileChange(StrictModel):
     path: FilePath
-    expected_sha256: Sha256 | None = Field(None, description=_GUARD)
+    expected_sha256: Sha256 | None = Field(None, description=_EXPECTED_SHA256)
 
 
 class WriteFile(FileChange):
@@ -92,47 +95,48 @@ class PatchFile(FileChange):
 
 
 @dataclass(frozen=True)
-class _Call:
+class _WorkspaceCall:
+    """The workspace actions, bound to one call. Those that write return a change to commit."""
+
     workspace: Workspace
     source: Json
 
-    async def retrieve(self, asked: Retrieve) -> Json:
-        found = await self.workspace.retrieve(asked)
+    async def retrieve(self, request: Retrieve) -> Json:
+        found = await self.workspace.retrieve(request)
         return {"items": found.items, "omitted": len(found.omitted)}
 
-    async def grep(self, asked: Grep) -> Json:
-        return await self.workspace.grep(asked)
+    async def grep(self, request: Grep) -> Json:
+        return await self.workspace.grep(request)
 
-    async def glob(self, asked: ListFiles) -> Json:
-        found = await self.workspace.glob(asked.pattern, asked.after or "", GLOB_PAGE + 1)
+    async def glob(self, request: ListFiles) -> Json:
+        found = await self.workspace.glob(request.pattern, request.after or "", GLOB_PAGE + 1)
         files = [{"path": file.path, "bytes": file.bytes} for file in found[:GLOB_PAGE]]
         return {"files": files, "more": len(found) > GLOB_PAGE}
 
-    async def read(self, asked: ReadFile) -> Json:
-        shown: dict[str, Json]
-        if asked.path:
-            file, content = await self.workspace.read(asked.path, MAX_TEXT_BYTES)
-            text = None
-            shown = {"path": file.path, "sha256": file.sha256}
+    async def read(self, request: ReadFile) -> Json:
+        result: dict[str, Json]
+        if request.path:
+            file, content = await self.workspace.read(request.path, MAX_TEXT_BYTES)
+            result = {"path": file.path, "sha256": file.sha256}
             if content is not None and (plain := _as_text(file.media_type, content)):
                 text = plain.text
             elif file.extraction.status == "none":
                 raise Invalid(f"{file.path!r} has no text to read. {file.extraction.reason}")
             else:
                 text = await self.workspace.searched_text(file.path)
-                shown["note"] = file.extraction.reason or "This text was extracted from the file."
+                result["note"] = file.extraction.reason or "This text was extracted from the file."
         else:
-            record = await self.workspace.record(asked.id or "")
+            record = await self.workspace.record(request.id or "")
             text = codec.as_text(record.content)
-            shown = {"id": record.id, "sha256": record.sha256}
-        end = asked.offset + asked.chars
+            result = {"id": record.id, "sha256": record.sha256}
+        end = request.offset + request.chars
         more = end if end < len(text) else None
-        return shown | {"text": text[asked.offset : end], "next_offset": more}
+        return result | {"text": text[request.offset : end], "next_offset": more}
 
-    async def put_record(self, asked: PutRecord) -> StagedChange[Json]:
-        record = read_as(NewRecord, asked.written() | {"source": self.source})
+    async def put_record(self, request: PutRecord) -> StagedChange[Json]:
+        record = read_as(NewRecord, request.written() | {"source": self.source})
         staged = await self.workspace.stage_records(
-            [(record, Precondition.of(asked.expected_sha256))]
+            [(record, Precondition.of(request.expected_sha256))]
         )
 
         async def commit(transaction: object) -> Json:
@@ -141,36 +145,41 @@ class _Call:
 
         return commit
 
-    async def write(self, asked: WriteFile) -> StagedChange[Json]:
-        if asked.mode == "append":
-            return await self._change(asked, lambda text: text + asked.content, may_create=True)
-        content = Text("").saved(asked.content)
-        guard = Precondition.of(asked.expected_sha256)
-        return await self._stage(asked.path, content, guard)
+    async def write(self, request: WriteFile) -> StagedChange[Json]:
+        if request.mode == "append":
+            return await self._change(request, lambda text: text + request.content, may_create=True)
+        content = Text("").saved(request.content)
+        precondition = Precondition.of(request.expected_sha256)
+        return await self._stage(request.path, content, precondition)
 
-    async def edit(self, asked: EditFile) -> StagedChange[Json]:
-        change = partial(edits.replace_exactly, old=asked.old, new=asked.new, everywhere=asked.all)
-        return await self._change(asked, change, may_create=False)
+    async def edit(self, request: EditFile) -> StagedChange[Json]:
+        change = partial(
+            edits.replace_exactly, old=request.old, new=request.new, everywhere=request.all
+        )
+        return await self._change(request, change, may_create=False)
 
-    async def patch(self, asked: PatchFile) -> StagedChange[Json]:
-        change = partial(edits.apply_patch, diff=asked.diff)
-        return await self._change(asked, change, may_create=True)
+    async def patch(self, request: PatchFile) -> StagedChange[Json]:
+        change = partial(edits.apply_patch, diff=request.diff)
+        return await self._change(request, change, may_create=True)
 
     async def _change(
-        self, asked: FileChange, change: Callable[[str], str], *, may_create: bool
+        self, request: FileChange, change: Callable[[str], str], *, may_create: bool
     ) -> StagedChange[Json]:
-        """If another write comes between the reading and the commit, it is worked out again."""
-        sha256, before = await self._editable(asked.path, may_create)
-        if asked.expected_sha256:
-            Precondition.of(asked.expected_sha256).check(asked.path, sha256)
+        """Stage an edit of a file.
+
+        If another write comes between the reading and the commit, it is worked out again.
+        """
+        sha256, before = await self._read_for_editing(request.path, may_create)
+        if request.expected_sha256:
+            Precondition.of(request.expected_sha256).check(request.path, sha256)
         try:
             content = before.saved(await in_thread(partial(change, before.text)))
         except ValueError as error:
             raise Invalid(str(error)) from None
-        staged = await _unless_overtaken(self._stage, asked.path, content, Precondition.of(sha256))
-        return partial(_unless_overtaken, staged)
+        staged = await _raise_if_stale(self._stage, request.path, content, Precondition.of(sha256))
+        return partial(_raise_if_stale, staged)
 
-    async def _editable(self, path: str, may_create: bool) -> tuple[str | None, Text]:
+    async def _read_for_editing(self, path: str, may_create: bool) -> tuple[str | None, Text]:
         try:
             file, content = await self.workspace.read(path, MAX_TEXT_BYTES)
         except NotFound:
@@ -184,8 +193,10 @@ class _Call:
             raise Invalid(f"{path!r} is not text that can be edited without damaging it.")
         return file.sha256, text
 
-    async def _stage(self, path: str, content: bytes, guard: Precondition) -> StagedChange[Json]:
-        staged = await self.workspace.stage_file(path, content, guard, self.source)
+    async def _stage(
+        self, path: str, content: bytes, precondition: Precondition
+    ) -> StagedChange[Json]:
+        staged = await self.workspace.stage_file(path, content, precondition, self.source)
 
         async def commit(transaction: object) -> Json:
             file = await staged(transaction)
@@ -202,12 +213,12 @@ def _as_text(media_type: str, content: bytes) -> Text | None:
 
 @dataclass(frozen=True)
 class _BuiltIn:
-    do: Callable[[_Call, Any], Awaitable[Json]]
+    method: Callable[[_WorkspaceCall, Any], Awaitable[Json]]
     arguments: type[StrictModel]
     effect: Effect
     description: str
 
-    def action(self) -> Action:
+    def build(self) -> Action:
         spec = ActionSpec(
             kind="workspace",
             description=self.description,
@@ -221,57 +232,73 @@ class _BuiltIn:
 
     async def _invoke(self, arguments: dict[str, Json], context: CallContext) -> Json:
         try:
-            call = _Call(context.action_context.workspace, context.action_context.source)
-            result = await self.do(call, read_as(self.arguments, arguments))
+            call = _WorkspaceCall(context.action_context.workspace, context.action_context.source)
+            result = await self.method(call, read_as(self.arguments, arguments))
         except Refusal as refusal:
             raise ActionFailed(refusal.message) from None
         except Unavailable as error:
             raise NotSent(error.message) from None
         if self.effect == "read":
             return codec.loads(codec.encode(result))
-        context.action_context.changes.append(partial(_refusing, result))
+        context.action_context.changes.append(partial(_commit_or_fail, result))
         return {}
 
 
 _BUILT_IN = {
     "workspace_retrieve": _BuiltIn(
-        _Call.retrieve, Retrieve, "read", "Find the passages that are most relevant to a query."
+        _WorkspaceCall.retrieve,
+        Retrieve,
+        "read",
+        "Find the passages that are most relevant to a query.",
     ),
     "workspace_grep": _BuiltIn(
-        _Call.grep, Grep, "read", "Find the lines of records and files that hold a pattern."
+        _WorkspaceCall.grep,
+        Grep,
+        "read",
+        "Find the lines of records and files that hold a pattern.",
     ),
-    "workspace_glob": _BuiltIn(_Call.glob, ListFiles, "read", "List files by their paths."),
+    "workspace_glob": _BuiltIn(
+        _WorkspaceCall.glob, ListFiles, "read", "List files by their paths."
+    ),
     "workspace_read": _BuiltIn(
-        _Call.read, ReadFile, "read", "Read a file or a record as text, and learn its sha256."
+        _WorkspaceCall.read,
+        ReadFile,
+        "read",
+        "Read a file or a record as text, and learn its sha256.",
     ),
-    "workspace_put_record": _BuiltIn(_Call.put_record, PutRecord, "write", "Store a record."),
+    "workspace_put_record": _BuiltIn(
+        _WorkspaceCall.put_record, PutRecord, "write", "Store a record."
+    ),
     "workspace_write": _BuiltIn(
-        _Call.write,
+        _WorkspaceCall.write,
         WriteFile,
         "write",
         "Write a text file, or append to it. Replacing one that exists takes its expected_sha256.",
     ),
     "workspace_edit": _BuiltIn(
-        _Call.edit, EditFile, "write", "Replace an exact text, which must occur once, in a file."
+        _WorkspaceCall.edit,
+        EditFile,
+        "write",
+        "Replace an exact text, which must occur once, in a file.",
     ),
     "workspace_patch": _BuiltIn(
-        _Call.patch,
+        _WorkspaceCall.patch,
         PatchFile,
         "write",
         "Apply a unified diff to one file: all of its hunks, or none.",
     ),
 }
-WORKSPACE_ACTIONS = {name: built_in.action() for name, built_in in _BUILT_IN.items()}
+WORKSPACE_ACTIONS = {name: built_in.build() for name, built_in in _BUILT_IN.items()}
 
 
-async def _unless_overtaken(work: Callable[..., Awaitable[Json]], *arguments: object) -> Json:
+async def _raise_if_stale(operation: Callable[..., Awaitable[Json]], *arguments: object) -> Json:
     try:
-        return await work(*arguments)
+        return await operation(*arguments)
     except Stale:
         raise StaleChanges from None
 
 
-async def _refusing(staged: StagedChange[Json], transaction: object) -> Json:
+async def _commit_or_fail(staged: StagedChange[Json], transaction: object) -> Json:
     try:
         return await staged(transaction)
     except Refusal as refusal:

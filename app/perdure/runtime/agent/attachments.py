@@ -48,6 +48,8 @@ _IGNORED_CODECS = re.compile(r"ascii|iso8859-1|idna|punycode|.*escape")
 
 
 class DownloadFailed(Exception):
+    """A URL could not be fetched."""
+
     def __init__(self, message: str, *, retryable: bool) -> None:
         super().__init__(message)
         self.retryable = retryable
@@ -57,13 +59,15 @@ Fetch = Callable[[str], Awaitable[Download]]
 
 
 class TextFile(NamedTuple):
-    """It goes into the prompt, which works with every model."""
+    """An attachment that is text. It goes into the prompt, which works with every model."""
 
     name: str
     text: str
 
 
 class Attachment(StrictModel):
+    """An image or a file for the model, given by URL, as data, or by its workspace path."""
+
     url: str | None = Field(None, description="An http://, https:// or data: URL.")
     data: str | None = Field(None, description="The bytes, in base64.")
     path: FilePath | None = Field(None, description="Of a file in the execution's workspace.")
@@ -71,18 +75,19 @@ class Attachment(StrictModel):
     name: str | None = Field(None, max_length=255)
 
     @model_validator(mode="after")
-    def _has_content(self) -> Self:
+    def _check_content(self) -> Self:
         if [self.url, self.data, self.path].count(None) != 2:
             raise ValueError("give either url or data, or else a path")
         if not (self.is_remote or self.path):
-            _read(self, self.inline())
+            _parse_attachment(self, self.decode_inline())
         return self
 
     @property
     def is_remote(self) -> bool:
         return self.url is not None and not self.url.startswith("data:")
 
-    def inline(self) -> Download:
+    def decode_inline(self) -> Download:
+        """Decode the bytes that the attachment itself holds. Raises ValueError."""
         data = self.url or self.data or ""
         media_type = None
         if data.startswith("data:"):
@@ -104,27 +109,32 @@ async def load(
     """Read the attachments side by side. Raises AttachmentFailed."""
     run = context.run
 
-    async def one(index: int, attachment: Attachment) -> Media | TextFile:
+    async def load_one(index: int, attachment: Attachment) -> Media | TextFile:
         try:
             name = f"{prefix}attachment/{index + 1}"
             if attachment.path:
-                kept = await run.step(
+                stored = await run.step(
                     name,
-                    partial(retry_on_outage, partial(_take, context.workspace, attachment.path)),
+                    partial(
+                        retry_on_outage,
+                        partial(_read_from_workspace, context.workspace, attachment.path),
+                    ),
                 )
             elif attachment.is_remote:
-                kept = await run.step(
+                stored = await run.step(
                     name, partial(_download, run, name, context.catalog.fetch, attachment.url or "")
                 )
             else:
-                return _read(attachment, attachment.inline())
-            if "error" in kept:
-                raise ValueError(kept["error"])
-            return _read(attachment, Download(base64.b64decode(kept["data"]), kept["media_type"]))
+                return _parse_attachment(attachment, attachment.decode_inline())
+            if "error" in stored:
+                raise ValueError(stored["error"])
+            return _parse_attachment(
+                attachment, Download(base64.b64decode(stored["data"]), stored["media_type"])
+            )
         except ValueError as error:
             raise AttachmentFailed(f"attachments[{index}]: {error}") from None
 
-    loading = [one(index, each) for index, each in enumerate(attachments)]
+    loading = [load_one(index, each) for index, each in enumerate(attachments)]
     return await run.parallel(loading) if loading else []
 
 
@@ -146,14 +156,14 @@ async def _download(run: Run, name: str, fetch: Fetch, url: str) -> Json:
     raise AssertionError("unreachable")
 
 
-async def _take(workspace: Workspace, path: str) -> Json:
-    """What providers take as it is goes as it is, and anything else as its text, if it has any."""
+async def _read_from_workspace(workspace: Workspace, path: str) -> Json:
+    """Read a workspace's file: as it is if providers take it so, or else as its text."""
     try:
         file, content = await workspace.read(path, MAX_BYTES)
         media_type = file.media_type
         if content is None:
             return {"error": f"{path!r} is larger than {MAX_BYTES} bytes"}
-        if file.extraction.status == "whole" and not _type_by_signature(content):
+        if file.extraction.status == "whole" and not _sniff_media_type(content):
             content = (await workspace.searched_text(path)).encode()
             media_type = "text/plain"
     except (NotFound, ValueError) as error:
@@ -161,35 +171,42 @@ async def _take(workspace: Workspace, path: str) -> Json:
     return {"data": base64.b64encode(content).decode(), "media_type": media_type}
 
 
-def _type_by_signature(content: bytes) -> str | None:
+def _sniff_media_type(content: bytes) -> str | None:
     return next((t for start, t in _SIGNATURES.items() if re.match(start, content, re.S)), None)
 
 
-def _read(attachment: Attachment, download: Download) -> Media | TextFile:
-    """The bytes know their type better than a label does, and providers refuse a wrong one."""
+def _parse_attachment(attachment: Attachment, download: Download) -> Media | TextFile:
+    """Turn the bytes into media or text.
+
+    The bytes know their type better than a label does, and providers refuse a wrong one.
+    """
     content = download.content
     name = attachment.name or attachment.path
     if not content:
         raise ValueError("it is empty")
     if not name and attachment.is_remote:
         name = unquote(urlsplit(attachment.url or "").path.rpartition("/")[2])[:255]
-    known = _type_by_signature(content)
+    sniffed = _sniff_media_type(content)
     labels = [attachment.media_type, download.media_type, mimetypes.guess_type(name or "")[0]]
     charset = _CHARSET.search(" ".join(filter(None, labels)))
     labels = [label.partition(";")[0].strip().lower() for label in labels if label]
     label = next((each for each in labels if each and each != "application/octet-stream"), None)
-    if not known and label in _SIGNATURES.values():
+    if not sniffed and label in _SIGNATURES.values():
         raise ValueError(f"it is said to be {label}, but its bytes are not")
-    if not known and (_TEXT_TYPE.fullmatch(label or "") or _TEXT_START.match(content[:4000])):
-        return TextFile(name or "file", _text(content, charset[1] if charset else None))
-    if (media_type := known or label) is None:
+    if not sniffed and (_TEXT_TYPE.fullmatch(label or "") or _TEXT_START.match(content[:4000])):
+        return TextFile(name or "file", _decode_text(content, charset[1] if charset else None))
+    media_type = sniffed or label
+    if media_type is None:
         raise ValueError("its type cannot be told, so give its media_type")
     name = name or f"file{mimetypes.guess_extension(media_type) or ''}"
     return Media(media_type=media_type, name=name, data=base64.b64encode(content).decode())
 
 
-def _text(content: bytes, charset: str | None) -> str:
-    """A byte order mark beats the charset, and a charset that does not fit is passed over."""
+def _decode_text(content: bytes, charset: str | None) -> str:
+    """Decode a text file.
+
+    A byte order mark beats the charset, and a charset that does not fit is passed over.
+    """
     if charset and not content.startswith(_BYTE_ORDER_MARKS):
         with suppress(LookupError, ValueError):
             if not _IGNORED_CODECS.fullmatch(codecs.lookup(charset).name):

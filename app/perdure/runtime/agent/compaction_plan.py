@@ -20,7 +20,7 @@ from perdure.runtime.agent.conversation import (
     Segment,
     Shortening,
 )
-from perdure.runtime.agent.summary import summary_tokens
+from perdure.runtime.agent.summary import compute_summary_tokens
 from perdure.runtime.models.model import ModelRequest
 from perdure.runtime.models.tokens import estimate_messages, estimate_text, estimate_tools
 
@@ -32,6 +32,8 @@ NOTES_TOKENS = 250
 
 @dataclass(frozen=True)
 class CompactionTarget:
+    """How small a prompt has to become, and why."""
+
     limit: int
     """In estimated tokens, of the whole request."""
     reason: Literal["context_tokens", "overflow"] = "context_tokens"
@@ -40,24 +42,32 @@ class CompactionTarget:
 
 
 class CompactionPlan:
-    def __init__(self, conversation: Conversation, folder: str, goal: CompactionTarget) -> None:
-        """`folder` is where the execution's artifacts go."""
-        self.compaction = Compaction(listed_tokens=goal.limit // 10)
+    """One compaction, worked out but not yet stored or applied."""
+
+    def __init__(self, conversation: Conversation, folder: str, target: CompactionTarget) -> None:
+        """Begin with a plan that changes nothing.
+
+        `folder` is where the execution's artifacts go.
+        """
+        self.compaction = Compaction(listed_tokens=target.limit // 10)
         self.dropped: list[Segment] = []
         self.files: dict[str, bytes] = {}
         """The artifacts to store, by path."""
         self.cut_results = 0
         self._conversation = conversation
         self._folder = folder
-        self._goal = goal
+        self._target = target
 
     def make(self, request: ModelRequest, added: Sequence[Message], *, summarizes: bool) -> None:
+        """Choose what to cut and what to drop, so that the request meets the target."""
         conversation = self._conversation
-        goal = self._goal
-        standing = estimate_tools(request.tools) + NOTES_TOKENS
-        standing += summary_tokens(goal.limit) if summarizes else 0
-        standing += self.compaction.listed_tokens if conversation.rounds[1:] else 0
-        room = goal.limit - standing - conversation.estimate_fixed() - estimate_messages(added)
+        target = self._target
+        overhead = estimate_tools(request.tools) + NOTES_TOKENS
+        if summarizes:
+            overhead += compute_summary_tokens(target.limit)
+        if len(conversation.rounds) > 1:
+            overhead += self.compaction.listed_tokens
+        room = target.limit - overhead - conversation.estimate_fixed() - estimate_messages(added)
         # An earlier turn must read the same in every execution, so its paths name none.
         turns = [
             _shorten(segment, Shortening(tokens=KEPT_TOKENS), "") for segment in conversation.turns
@@ -69,48 +79,48 @@ class CompactionPlan:
         sizes = [segment.tokens for segment in turns + rounds]
         latest = [self._fit_latest(each, room, sum(sizes)) for each in conversation.rounds[-1:]]
         room -= sum(segment.tokens for segment in latest)
-        if latest or goal.reason == "overflow":
-            number = _count_to_drop(sizes, room, goal.kept_share)
+        if latest or target.reason == "overflow":
+            drop_count = _count_to_drop(sizes, room, target.kept_share)
         else:  # the conversation's next execution should come to the same count
-            step = (goal.limit - standing - estimate_messages(conversation.system)) // 2
-            number = history.count_to_drop(sizes, room, step)
-        self.dropped = (turns + rounds)[:number]
+            step = (target.limit - overhead - estimate_messages(conversation.system)) // 2
+            drop_count = history.count_to_drop(sizes, room, step)
+        self.dropped = (turns + rounds)[:drop_count]
         self.compaction.dropped = [segment.name for segment in self.dropped]
-        before = conversation.turns[number:] + conversation.rounds
-        for old, new in zip(before, turns[number:] + rounds + latest, strict=True):
+        before = conversation.turns[drop_count:] + conversation.rounds
+        for old, new in zip(before, turns[drop_count:] + rounds + latest, strict=True):
             if new is not old:
                 self._note_shortened(new)
 
     def _fit_latest(self, latest: Segment, room: int, older: int) -> Segment:
         """Leave up to a quarter of the room to what is older, which cannot be read again."""
-        reserved = math.ceil(min(older, room // 4) / _full_share(self._goal.kept_share))
+        reserved = math.ceil(min(older, room // 4) / _full_share(self._target.kept_share))
         # With no room at all, an estimate that is too high would leave the model nothing to read.
-        share = max(room - reserved, self._goal.limit // 6)
+        share = max(room - reserved, self._target.limit // 6)
         if latest.tokens <= share:
             return latest
-        return _shorten(latest, _share(latest, share), self._folder)
+        return _shorten(latest, _share_room(latest, share), self._folder)
 
     def _note_shortened(self, segment: Segment) -> None:
         assert segment.shortening
         self.compaction.shortened[segment.name] = segment.shortening
-        for text in segment.results_over(segment.shortening.tokens).values():
-            self.files[self._folder + _file_name(text)] = text.encode(errors="replace")
+        for text in segment.find_results_over(segment.shortening.tokens).values():
+            self.files[self._folder + _name_file(text)] = text.encode(errors="replace")
             self.cut_results += 1
 
 
 def _shorten(segment: Segment, shortening: Shortening, folder: str) -> Segment:
-    """Give the segment with that shortening; or itself, if that would save nothing."""
-    results = segment.results_over(shortening.tokens)
-    shortening.artifacts = {place: folder + _file_name(text) for place, text in results.items()}
+    """Return the segment with that shortening; or itself, if that would save nothing."""
+    results = segment.find_results_over(shortening.tokens)
+    shortening.artifacts = {index: folder + _name_file(text) for index, text in results.items()}
     shorter = replace(segment, shortening=shortening)
     return shorter if shorter.tokens < segment.tokens else segment
 
 
-def _file_name(text: str) -> str:
+def _name_file(text: str) -> str:
     return f"result-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}.txt"
 
 
-def _share(segment: Segment, room: int) -> Shortening:
+def _share_room(segment: Segment, room: int) -> Shortening:
     """Share the room among a round's results. What a short one leaves goes to the others."""
     sizes = sorted(estimate_text(m.text) for m in segment.cuttable)
     room -= replace(segment, shortening=None).tokens - sum(sizes)

@@ -12,57 +12,61 @@ from perdure.runtime.models.model import Reply
 
 MAX_PARTS = 100
 MAX_STALLS = 3
-Ask = Callable[[str, StreamSink, Sequence[Message]], Awaitable[Reply]]
+AskForReply = Callable[[str, StreamSink, Sequence[Message]], Awaitable[Reply]]
 """Gets the reply of that name, to the conversation with these messages added."""
 
 
-async def continued(ask: Ask, name: str, reply: Reply, stream: AnswerStream) -> Reply:
-    """The reply with all its parts. One that is not a cut answer comes back as it is."""
+async def continue_reply(ask: AskForReply, name: str, reply: Reply, stream: AnswerStream) -> Reply:
+    """Ask for the rest of a cut answer, and return it joined.
+
+    Any other reply comes back as it is.
+    """
     number = 1
     stalls = 0
     while reply.cut and not reply.message.calls:
-        if (number := number + 1) > MAX_PARTS or stalls == MAX_STALLS:
+        number += 1
+        if number > MAX_PARTS or stalls == MAX_STALLS:
             why = "its last parts added nothing" if stalls else f"it has {MAX_PARTS} parts"
             raise OutputTruncated(f"The answer is not complete, and {why}.")
         text = reply.message.text
-        added = prompt.going_on(text) if text.strip() else []
-        part = await ask(f"{name}/part/{number}", _Continuation(stream, text), added)
+        added = prompt.build_continuation_request(text) if text.strip() else []
+        part = await ask(f"{name}/part/{number}", _ContinuationSink(stream, text), added)
         if part.message.calls:
             return part
-        seam = ContinuationJoiner(text, is_data=stream.is_data)
-        new = seam.feed(part.message.text) + seam.close()
+        joiner = ContinuationJoiner(text, is_data=stream.is_data)
+        new = joiner.feed(part.message.text) + joiner.close()
         stalls = 0 if new.strip() else stalls + 1
         reply = Reply(
             message=Message(role="assistant", text=text + new),
             reasoning=reply.reasoning + part.reasoning,
-            cut=part.cut if seam.has_joined else part.cut or "model",
+            cut=part.cut if joiner.has_joined else part.cut or "model",
         )
     return reply
 
 
-class _Continuation:
-    """The audience of one continuation. A failed attempt takes back only its own text."""
+class _ContinuationSink:
+    """The `StreamSink` of one continuation. A failed attempt takes back only its own text."""
 
     def __init__(self, stream: AnswerStream, earlier: str) -> None:
         self.step = stream.step
         self._stream = stream
         self._earlier = earlier
         self._is_data = stream.is_data
-        self._seam = ContinuationJoiner(earlier, is_data=self._is_data)
+        self._joiner = ContinuationJoiner(earlier, is_data=self._is_data)
         self._has_added = False
-        stream.go_on_from(earlier)
+        stream.resume_after(earlier)
 
-    async def hear(self, text: str, reasoning: str, /) -> None:
-        new = self._seam.feed(text)
+    async def on_delta(self, text: str, reasoning: str, /) -> None:
+        new = self._joiner.feed(text)
         self._has_added |= bool(new)
-        await self._stream.hear(new, reasoning)
+        await self._stream.on_delta(new, reasoning)
 
     def flush(self) -> None:
-        self._stream.say(self._seam.close())
+        self._stream.emit_text(self._joiner.close())
 
     def discard(self, reason: str, *, inherited: bool = False) -> None:
         if self._has_added or inherited:
             self._stream.discard(reason, inherited=True)
-            self._stream.say(self._earlier)
-        self._seam = ContinuationJoiner(self._earlier, is_data=self._is_data)
+            self._stream.emit_text(self._earlier)
+        self._joiner = ContinuationJoiner(self._earlier, is_data=self._is_data)
         self._has_added = False

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from perdure.core import codec
 from perdure.core.messages import Message, ToolCall
-from perdure.runtime.actions.artifacts import READER
+from perdure.runtime.actions.artifacts import READ_ARTIFACT_NAME
 from perdure.runtime.agent import prompt
 from perdure.runtime.models.tokens import cut_to_tokens, estimate_messages, estimate_text
 
@@ -23,7 +23,7 @@ class Shortening(BaseModel):
     tokens: int
     """That each result, and each call's arguments, may keep."""
     artifacts: dict[int, str] = Field(default_factory=dict)
-    """By a result's place in the segment: where it can be read whole."""
+    """By a result's index in the segment: where it can be read whole."""
     keeps_calls: bool = False
     """If so, the calls and their signed reasoning stay as the model wrote them."""
 
@@ -46,26 +46,27 @@ class Segment:
 
     name: str
     messages: list[Message]
-    lasting: list[Message] = field(default_factory=list)
-    """They follow it, and stay when it goes."""
+    permanent: list[Message] = field(default_factory=list)
+    """Messages that follow it, and stay when it is dropped."""
     redacted: dict[int, str] = field(default_factory=dict)
-    """By place: what may be stored of a result that has values to hide."""
+    """By index: what may be stored of a result that has values to hide."""
     notes: dict[int, str] = field(default_factory=dict)
-    """By place: what is added to a result, however that is cut."""
+    """By index: what is added to a result, however that is cut."""
     shortening: Shortening | None = None
 
     @cached_property
-    def shown(self) -> list[Message]:
-        shown = list(self.messages)
+    def visible(self) -> list[Message]:
+        """Its messages as the model sees them: shortened, and with their notes."""
+        visible = list(self.messages)
         if self.shortening:
-            shown = [self._shorten(place, self.shortening) for place in range(len(shown))]
-        for place, note in self.notes.items():
-            shown[place] = shown[place].model_copy(update={"text": shown[place].text + note})
-        return shown
+            visible = [self._shorten(index, self.shortening) for index in range(len(visible))]
+        for index, note in self.notes.items():
+            visible[index] = visible[index].model_copy(update={"text": visible[index].text + note})
+        return visible
 
     @property
     def cuttable(self) -> list[Message]:
-        """Its results; or if it begins with an answer, which was rejected, that."""
+        """The messages that may be cut: its results, or the rejected answer that it begins with."""
         first = self.messages[0]
         if first.role == "assistant" and not first.calls and self.messages[-1].role == "user":
             return [first]
@@ -73,35 +74,37 @@ class Segment:
 
     @cached_property
     def tokens(self) -> int:
-        return estimate_messages(self.shown)
+        return estimate_messages(self.visible)
 
-    def results_over(self, tokens: int) -> dict[int, str]:
-        """Give the storable text of each result that would be cut, by its place."""
+    def find_results_over(self, tokens: int) -> dict[int, str]:
+        """Return the storable text of each result that would be cut, by its index."""
         return {
-            place: self.redacted.get(place, message.text)
-            for place, message in enumerate(self.messages)
+            index: self.redacted.get(index, message.text)
+            for index, message in enumerate(self.messages)
             if message.role == "tool" and _is_worth_cutting(message.text, tokens)
         }
 
     def list_calls(self) -> Iterator[str]:
-        """Say in a line for each call what was asked and how it went."""
+        """Yield a line for each call, with what was asked and how it went."""
         calls = {call.id: call for message in self.messages for call in message.calls}
         artifacts = self.shortening.artifacts if self.shortening else {}
-        for place, message in enumerate(self.messages):
+        for index, message in enumerate(self.messages):
             if call := calls.get(message.call_id or ""):
                 arguments = cut_to_tokens(call.arguments, _LISTED_ARGUMENT_TOKENS)
-                where = f", result in {codec.dumps(artifacts[place])}" if place in artifacts else ""
-                yield f"{call.name} {arguments}: {'failed' if message.is_error else 'done'}{where}"
+                where = f", result in {codec.dumps(artifacts[index])}" if index in artifacts else ""
+                status = "failed" if message.is_error else "done"
+                yield f"{call.name} {arguments}: {status}{where}"
 
-    def _shorten(self, place: int, shortening: Shortening) -> Message:
-        message = self.messages[place]
-        is_cuttable = message.role == "tool" or (place == 0 and self.cuttable[:1] == [message])
+    def _shorten(self, index: int, shortening: Shortening) -> Message:
+        message = self.messages[index]
+        is_cuttable = message.role == "tool" or (index == 0 and self.cuttable[:1] == [message])
         if is_cuttable and _is_worth_cutting(message.text, shortening.tokens):
             start = cut_to_tokens(message.text, shortening.tokens)
             note = f"… cut from {len(message.text)} characters to fit the context window."
-            if path := shortening.artifacts.get(place):
-                offset = 0 if place in self.redacted else len(start)
-                note += f" For more, call {READER} {codec.dumps({'path': path, 'offset': offset})}"
+            if path := shortening.artifacts.get(index):
+                offset = 0 if index in self.redacted else len(start)
+                arguments = codec.dumps({"path": path, "offset": offset})
+                note += f" For more, call {READ_ARTIFACT_NAME} {arguments}"
             return message.model_copy(update={"text": f"{start}\n[{note}]", "opaque": None})
         if message.role != "assistant" or shortening.keeps_calls:
             return message
@@ -110,7 +113,10 @@ class Segment:
 
 
 class Conversation:
-    """In order: system messages, earlier turns, the question, and this execution's own rounds."""
+    """All that an agent's prompt is made of.
+
+    In order: system messages, earlier turns, the question, and this execution's own rounds.
+    """
 
     def __init__(self) -> None:
         self.system: list[Message] = []
@@ -123,10 +129,11 @@ class Conversation:
         self._has_dropped_turns = False
         self._has_dropped_rounds = False
         self._dropped_calls: list[str] = []
-        self._lasting: list[Message] = []
+        self._permanent: list[Message] = []
         self._listed_tokens = 0
 
     def open(self, opening: prompt.Opening) -> None:
+        """Begin with the first prompt, split into its parts."""
         self.question = opening.messages[opening.question_at :]
         self.sections = opening.sections
         for message in opening.messages[: opening.question_at]:
@@ -140,26 +147,31 @@ class Conversation:
     def add(self, segment: Segment) -> None:
         self.rounds.append(segment)
 
-    def messages(self) -> list[Message]:
-        messages = [*self._before_question(), *self.question]
+    def build_messages(self) -> list[Message]:
+        """Return the messages to send, with a note wherever some were dropped."""
+        messages = [*self._build_before_question(), *self.question]
         if self._has_dropped_rounds:
-            messages.append(prompt.omission(prompt.EARLIER_CALLS, self.summary, self._listed()))
-        messages += self._lasting
+            messages.append(
+                prompt.build_omission_note(
+                    prompt.EARLIER_CALLS, self.summary, self._list_dropped_calls()
+                )
+            )
+        messages += self._permanent
         for segment in self.rounds:
-            messages += [*segment.shown, *segment.lasting]
+            messages += [*segment.visible, *segment.permanent]
         return messages
 
     def count_before_question(self) -> int:
-        return len(self._before_question())
+        return len(self._build_before_question())
 
     def estimate_fixed(self) -> int:
         """Estimate the tokens that no compaction can take out."""
-        lasting = [message for segment in self.rounds for message in segment.lasting]
-        return estimate_messages([*self.system, *self.question, *self._lasting, *lasting])
+        permanent = [message for segment in self.rounds for message in segment.permanent]
+        return estimate_messages([*self.system, *self.question, *self._permanent, *permanent])
 
     def apply(self, compaction: Compaction) -> None:
-        self.turns = _shortened(self.turns, compaction.shortened)
-        self.rounds = _shortened(self.rounds, compaction.shortened)
+        self.turns = _apply_shortenings(self.turns, compaction.shortened)
+        self.rounds = _apply_shortenings(self.rounds, compaction.shortened)
         self.has_artifacts |= any(each.artifacts for each in compaction.shortened.values())
         dropped = set(compaction.dropped)
         self._has_dropped_turns |= any(segment.name in dropped for segment in self.turns)
@@ -167,29 +179,33 @@ class Conversation:
             if segment.name in dropped:
                 self._has_dropped_rounds = True
                 self._dropped_calls += segment.list_calls()
-                self._lasting += segment.lasting
+                self._permanent += segment.permanent
         self.turns = [segment for segment in self.turns if segment.name not in dropped]
         self.rounds = [segment for segment in self.rounds if segment.name not in dropped]
         self.summary = compaction.summary or self.summary
         self._listed_tokens = compaction.listed_tokens
 
     def _follows_omission(self) -> bool:
-        """A session's note of what it left out is no turn, and goes with the one after it."""
+        """Tell whether the latest message is the note of omitted turns.
+
+        A session's note of what it left out is no turn, and goes with the one after it.
+        """
         return self.turns[-1].messages[-1].text.startswith(f"[{prompt.EARLIER_TURNS}]")
 
-    def _before_question(self) -> list[Message]:
+    def _build_before_question(self) -> list[Message]:
         messages = list(self.system)
         if self._has_dropped_turns:
             summary = None if self._has_dropped_rounds else self.summary
-            messages.append(prompt.omission(prompt.EARLIER_TURNS, summary))
-        return messages + [message for segment in self.turns for message in segment.shown]
+            messages.append(prompt.build_omission_note(prompt.EARLIER_TURNS, summary))
+        return messages + [message for segment in self.turns for message in segment.visible]
 
-    def _listed(self) -> list[str]:
+    def _list_dropped_calls(self) -> list[str]:
         """List the latest of the dropped calls, so that the model does not make them again."""
         lines: list[str] = []
         room = self._listed_tokens
         for line in reversed(self._dropped_calls):
-            if (room := room - estimate_text(line) - 1) < 0:
+            room -= estimate_text(line) + 1
+            if room < 0:
                 break
             lines.append(line)
         if not self._dropped_calls:
@@ -198,7 +214,7 @@ class Conversation:
         return [heading + (" The latest:" if lines else ""), *reversed(lines)]
 
 
-def _shortened(segments: list[Segment], changes: Mapping[str, Shortening]) -> list[Segment]:
+def _apply_shortenings(segments: list[Segment], changes: Mapping[str, Shortening]) -> list[Segment]:
     return [
         replace(segment, shortening=changes[segment.name]) if segment.name in changes else segment
         for segment in segments

@@ -18,26 +18,32 @@ MAX_RESULT_CHARS = 8000
 TurnMessages = list[Message]
 
 
-def subject_of(spec: AgentSpec) -> str:
-    """The input, or failing that, whatever stands in for it."""
-    asked = [
+def extract_subject(spec: AgentSpec) -> str:
+    """Return the request's input as text, or failing that, whatever stands in for it."""
+    candidates = [
         getattr(spec, "goal", None),
         spec.input,
         spec.instruct,
         spec.info,
         *(past.content for past in spec.history[-1:]),
     ]
-    return next((codec.as_text(said) for said in asked if said not in (None, "")), "")
+    return next(
+        (codec.as_text(candidate) for candidate in candidates if candidate not in (None, "")), ""
+    )
 
 
-def question_of(spec: AgentSpec) -> str:
-    """The other slots are said anew with every request, and so are not kept."""
+def format_question(spec: AgentSpec) -> str:
+    """Return the question that a session keeps of a request.
+
+    The other slots come anew with every request, and so are not kept.
+    """
     attached = [f"[Attached: {each.name or each.path or 'a file'}]" for each in spec.attachments]
-    parts = [part for part in (subject_of(spec), *attached) if part.strip()]
+    parts = [part for part in (extract_subject(spec), *attached) if part.strip()]
     return "\n".join(parts) or "[No input.]"
 
 
-def answer_of(status: Status, outcome: Outcome) -> str:
+def format_answer(status: Status, outcome: Outcome) -> str:
+    """Return the answer that a session keeps of an execution, however that ended."""
     text = outcome.text or ("" if outcome.data is None else codec.dumps(outcome.data))
     if status == "completed":
         return text if text.strip() else "[No answer.]"
@@ -45,60 +51,68 @@ def answer_of(status: Status, outcome: Outcome) -> str:
     return f"{text}\n\n[This turn {ending} before it was finished.]".lstrip()
 
 
-def turn_of(question: str, records: Sequence[ActionRecord], answer: str) -> TurnMessages:
+def build_turn(question: str, records: Sequence[ActionRecord], answer: str) -> TurnMessages:
+    """Build a session's turn from an execution's question, action calls and answer."""
     turn = [Message(role="user", text=question)]
     made = [record for record in records if record.effect]  # else there is no such action
     for _, group in groupby(made, key=lambda record: record.step.rpartition("/call/")[0]):
         exchanges = [(_as_call(record), record) for record in group]
         turn.append(Message(role="assistant", calls=tuple(call for call, _ in exchanges)))
-        turn += [_cut(prompt.action_result(*each, False), MAX_RESULT_CHARS) for each in exchanges]
+        turn += [
+            _cut(prompt.build_result_message(*each, False), MAX_RESULT_CHARS) for each in exchanges
+        ]
     return [*turn, Message(role="assistant", text=answer)]
 
 
-def size_of(messages: Sequence[Message]) -> int:
+def count_chars(messages: Sequence[Message]) -> int:
+    """Count the characters of the messages and their calls."""
     return sum(len(m.text) + sum(len(c.name + c.arguments) for c in m.calls) for m in messages)
 
 
-def count_to_drop(sizes: Sequence[int], room: int, step: int, gone: int = 0) -> int:
-    """Say how many of the oldest turns must go for the rest to fit. `gone` came before them.
+def count_to_drop(sizes: Sequence[int], room: int, step: int, earlier_size: int = 0) -> int:
+    """Count the oldest turns that must go for the rest to fit.
 
     Turns go in whole steps, counted from the conversation's start. So the next executions begin at
-    the same turn without knowing of this one, and the provider's cache holds.
+    the same turn without knowing of this one, and the provider's cache holds. `earlier_size` is
+    that of the turns before these.
     """
-    if (excess := gone + sum(sizes) - room) <= 0:
+    excess = earlier_size + sum(sizes) - room
+    if excess <= 0:
         return 0
     step = max(step, 1)
     boundary = math.ceil(excess / step) * step
     for number, size in enumerate(sizes):
         is_last = number == len(sizes) - 1
-        if gone >= excess and (gone + size > boundary or is_last):
+        if earlier_size >= excess and (earlier_size + size > boundary or is_last):
             return number
-        gone += size
+        earlier_size += size
     return len(sizes)
 
 
-def window(turns: Sequence[TurnMessages], chars: int, earlier_chars: int = 0) -> list[Message]:
-    """Give the latest whole turns, within so many characters; or else a part of the last."""
-    sizes = list(map(size_of, turns))
+def select_latest(
+    turns: Sequence[TurnMessages], chars: int, earlier_chars: int = 0
+) -> list[Message]:
+    """Return the latest whole turns, within so many characters; or else a part of the last."""
+    sizes = list(map(count_chars, turns))
     kept = turns[count_to_drop(sizes, chars, chars // 2, earlier_chars) :]
     if turns and not kept:
-        return _shortened(turns[-1], chars)
+        return _shorten_turn(turns[-1], chars)
     return [message for turn in kept for message in turn]
 
 
-def without_calls(messages: Sequence[Message]) -> list[Message]:
-    """For a request with no actions, in which some providers refuse calls. They become prose."""
+def flatten_calls(messages: Sequence[Message]) -> list[Message]:
+    """Turn calls and their results into prose, since some providers refuse them with no tools."""
     plain: list[Message] = []
     calls: dict[str | None, ToolCall] = {}
-    told: list[str] = []
+    call_lines: list[str] = []
     for message in messages:
         if message.calls:
             calls = {call.id: call for call in message.calls}
         elif call := calls.get(message.call_id):
-            told.append(f"[Called {call.name} with {call.arguments}: {message.text}]")
+            call_lines.append(f"[Called {call.name} with {call.arguments}: {message.text}]")
         else:
-            plain.append(Message(role=message.role, text="\n".join([*told, message.text])))
-            told = []
+            plain.append(Message(role=message.role, text="\n".join([*call_lines, message.text])))
+            call_lines = []
     return plain
 
 
@@ -108,10 +122,11 @@ def _as_call(record: ActionRecord) -> ToolCall:
     return ToolCall(id=record.id[-9:], name=record.action, arguments=codec.dumps(arguments))
 
 
-def _shortened(turn: TurnMessages, chars: int) -> list[Message]:
+def _shorten_turn(turn: TurnMessages, chars: int) -> list[Message]:
     question, *exchanges, answer = turn
     for start, message in enumerate(exchanges):
-        if message.calls and size_of(kept := [question, *exchanges[start:], answer]) <= chars:
+        kept = [question, *exchanges[start:], answer]
+        if message.calls and count_chars(kept) <= chars:
             return kept
     if chars < 2:
         return []

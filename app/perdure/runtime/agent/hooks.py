@@ -28,7 +28,7 @@ class Toolset(Protocol):
     """An agent's actions."""
 
     def offer(self, granted: GrantedAction) -> None:
-        """Give the model one more action, from its next turn on."""
+        """Return the model one more action, from its next turn on."""
 
     def find(self, action: str) -> GrantedAction | None:
         """Return an action that the model has been given."""
@@ -38,7 +38,10 @@ class Toolset(Protocol):
 
 
 class AgentHook:
-    """Override the methods that you need. They are listed in the order in which they are called."""
+    """The base of all hooks.
+
+    Override the methods that you need. They are listed in the order in which they are called.
+    """
 
     def wrap_action(self, action: GrantedAction) -> GrantedAction:
         """Return the action as this agent should have it, such as with one more policy."""
@@ -49,10 +52,10 @@ class AgentHook:
         return {}
 
     def on_field(self, segments: Segments, value: Json) -> None:
-        """Hear of a finished field of the answer, when clients do. It is provisional."""
+        """Receive a finished field of the answer, when clients do. It is provisional."""
 
     def on_reset(self) -> None:
-        """Hear that the fields so far were withdrawn."""
+        """Learn that the fields so far were withdrawn."""
 
     async def before_call(self, action: GrantedAction) -> None:
         """Run before a call, which waits for this."""

@@ -1,8 +1,8 @@
 """Where a continuation joins the text before it.
 
 The model is asked to begin by repeating the answer's last words, the anchor. What it repeats is
-dropped, so the seam falls exactly where the text stopped, even in the middle of a word. A
-continuation whose place is in doubt adds nothing, and the model is asked again.
+dropped, so the join falls exactly where the text stopped, even in the middle of a word. A
+continuation whose position is in doubt adds nothing, and the model is asked again.
 """
 
 import re
@@ -26,81 +26,87 @@ _FENCE_LINE = re.compile(r"^[ \t]*```.*", re.MULTILINE)
 _WORDS = re.compile(r"[^\W\d_]{3,}( [^\W\d_]+)* ?")
 
 
-def anchor_of(text: str) -> str:
-    """An ending that occurs nowhere else in the text."""
+def find_anchor(text: str) -> str:
+    """Return an ending of the text that occurs nowhere else in it."""
     text = text.rstrip()
     size = ANCHOR
-    while text.find(anchor := text[-size:].lstrip()) < len(text) - len(anchor):
+    anchor = text[-size:].lstrip()
+    while text.find(anchor) < len(text) - len(anchor):
         size *= 2
+        anchor = text[-size:].lstrip()
     return anchor
 
 
 class ContinuationJoiner:
-    """Gives what a continuation adds to `earlier`, the same however the continuation is split."""
+    """A filter that passes only what a continuation adds to `earlier`, however that is split."""
 
     def __init__(self, earlier: str, *, is_data: bool) -> None:
         self._earlier = earlier
-        self._anchor = anchor_of(earlier)
+        self._anchor = find_anchor(earlier)
         self._is_data = is_data
-        self._gap = earlier[len(earlier.rstrip()) :]
-        self._reach = max(LEAD_IN + len(self._anchor), OPENING)
+        self._trailing_space = earlier[len(earlier.rstrip()) :]
+        self._search_chars = max(LEAD_IN + len(self._anchor), OPENING)
         self._held: list[str] | None = [] if self._anchor else None
-        self._size = self._next_look = 0
+        self._size = 0
+        self._next_check_at = 0
         self.has_joined = False
         """After `close`: whether the continuation went on from the end, if only to stop there."""
 
     def feed(self, text: str) -> str:
+        """Take more of the continuation, and return the text that is now known to be new."""
         if self._held is None:
             self.has_joined |= bool(text.strip())
             return text
         self._held.append(text)
         self._size += len(text)
-        return self._decide(is_whole=False) if self._size >= self._next_look else ""
+        return self._decide(is_whole=False) if self._size >= self._next_check_at else ""
 
     def close(self) -> str:
+        """End the continuation, and return the new text that was held back."""
         return "" if self._held is None else self._decide(is_whole=True)
 
     def _decide(self, *, is_whole: bool) -> str:
         text = "".join(self._held or ())
-        self._next_look = len(text) * 9 // 8  # at growing intervals, so that time stays linear
+        self._next_check_at = len(text) * 9 // 8  # at growing intervals, so that time stays linear
         found = text.find(self._anchor)
         end = found + len(self._anchor)
         if 0 <= found <= LEAD_IN or (found > 0 and text[LEAD_IN:end] in self._earlier):
-            if not is_whole and self._gap.startswith(text[end:]):
+            if not is_whole and self._trailing_space.startswith(text[end:]):
                 return ""
-            new, is_fenced = self._after_anchor(text, found)
-        elif is_whole or (len(text) >= self._reach and text[LEAD_IN:] not in self._earlier):
-            new, is_fenced = self._without_anchor(text)
+            new, is_fenced = self._join_after_anchor(text, found)
+        elif is_whole or (len(text) >= self._search_chars and text[LEAD_IN:] not in self._earlier):
+            new, is_fenced = self._join_without_anchor(text)
         else:
             return ""
         if new is not None and is_fenced:  # only its end shows whose the last fence is
-            new = self._unfenced(new) if is_whole else None
+            new = self._strip_closing_fence(new) if is_whole else None
         if new is None:
             return ""
         self._held = None
         self.has_joined = True
         return new
 
-    def _after_anchor(self, text: str, found: int) -> tuple[str | None, bool]:
-        """What is new, if that is sure, and whether the model opened a fence of its own."""
-        written = self._earlier[: -len(self._anchor + self._gap)]
+    def _join_after_anchor(self, text: str, found: int) -> tuple[str | None, bool]:
+        """Return what is new, if that is sure, and whether the model opened a fence of its own."""
+        written = self._earlier[: -len(self._anchor + self._trailing_space)]
         new = text[found + len(self._anchor) :]
-        new = new[_common_length(new, self._gap) :]
+        new = new[_common_length(new, self._trailing_space) :]
         if written.endswith(text[:found].lstrip()):
             return new, False
-        lead = _lead_of(text[:found])
+        lead = _match_lead_in(text[:found])
         # Anything else before the anchor may be new rows, which happen to end as the last one did.
         is_repeated = written.endswith(text[lead.end() : found].lstrip())
         return new if is_repeated else None, bool(lead["fence"])
 
-    def _without_anchor(self, text: str) -> tuple[str | None, bool]:
-        """As `_after_anchor`, for a model that repeats less than it was asked to."""
-        lead = _lead_of(text)
+    def _join_without_anchor(self, text: str) -> tuple[str | None, bool]:
+        """Do as `_join_after_anchor` does, for a model that repeats less than it was asked to."""
+        lead = _match_lead_in(text)
         start = 0
-        overlap = self._overlap(text[:OPENING])
+        overlap = self._measure_overlap(text[:OPENING])
         if overlap == 0 and lead.end():
             rest = text[lead.end() : OPENING].lstrip()
-            if (overlap := self._overlap(rest)) != 0:
+            overlap = self._measure_overlap(rest)
+            if overlap != 0:
                 start = min(len(text), OPENING) - len(rest)
             elif lead["remark"]:
                 return None, False  # nothing shows what space lies between the parts
@@ -112,12 +118,17 @@ class ContinuationJoiner:
             return None, False
         return text[start + overlap :], bool(start and lead["fence"])
 
-    def _overlap(self, new: str) -> int | None:
-        """Only an overlap that chance would not give counts as repetition. None if in doubt."""
+    def _measure_overlap(self, new: str) -> int | None:
+        """Measure the repetition, or return None if in doubt.
+
+        Only an overlap that chance would not give counts.
+        """
         earlier = self._earlier
-        start = earlier.find(probe := new[:SURE_OVERLAP], max(0, len(earlier) - len(new)))
+        probe = new[:SURE_OVERLAP]
+        start = earlier.find(probe, max(0, len(earlier) - len(new)))
         while start >= 0 and len(probe) == SURE_OVERLAP:
-            if new.startswith(ending := earlier[start:]):
+            ending = earlier[start:]
+            if new.startswith(ending):
                 if earlier.find(ending) == start:
                     return len(ending)
                 return 0 if len(ending) < ANCHOR else None
@@ -129,25 +140,27 @@ class ContinuationJoiner:
         return 0
 
     def _is_restart(self, new: str) -> bool:
-        """Whether it went back, and then strayed or was cut before it caught up."""
+        """Tell whether it went back, and then strayed or was cut before it caught up."""
         samples = new[:SURE_RESTART], new[SURE_RESTART:LEAD_IN]
         return (len(new) >= ANCHOR and self._earlier.startswith(new[:ANCHOR])) or any(
             len(sample) == SURE_RESTART and sample in self._earlier for sample in samples
         )
 
-    def _unfenced(self, new: str) -> str | None:
-        """Without the fence that closes the model's own, unless the answer has a block to close."""
-        fences = list(_FENCE_LINE.finditer(whole := self._earlier + new))
+    def _strip_closing_fence(self, new: str) -> str | None:
+        """Remove the fence that closes the model's own, unless the answer has a block to close."""
+        whole = self._earlier + new
+        fences = list(_FENCE_LINE.finditer(whole))
         if len(fences) % 2 == 0 or fences[-1][0].strip() != "```":
             return new
-        if (at := fences[-1].start() - len(self._earlier)) < 0:
+        at = fences[-1].start() - len(self._earlier)
+        if at < 0:
             return new
         if whole[fences[-1].end() :].strip():
             return new if self._is_data else None
         return new[:at].removesuffix("\n")
 
 
-def _lead_of(text: str) -> re.Match[str]:
+def _match_lead_in(text: str) -> re.Match[str]:
     lead = _LEAD.match(text, 0, LEAD_IN)
     assert lead, "every part of it is optional"
     return lead

@@ -26,14 +26,14 @@ from perdure.core.errors import (
 from perdure.core.events import OutputRejected
 from perdure.core.messages import Media, Message, ToolCall
 from perdure.core.records import ActionRecord, Outcome
-from perdure.core.redaction import redacted
+from perdure.core.redaction import redact
 from perdure.runtime.actions.arguments import read_arguments
-from perdure.runtime.actions.artifacts import READER
+from perdure.runtime.actions.artifacts import READ_ARTIFACT_NAME
 from perdure.runtime.actions.names import expand_wildcards
 from perdure.runtime.agent import attachments, history, prompt
 from perdure.runtime.agent.attachments import Attachment
 from perdure.runtime.agent.compaction import Compactor
-from perdure.runtime.agent.continuation import continued
+from perdure.runtime.agent.continuation import continue_reply
 from perdure.runtime.agent.conversation import Conversation, Segment
 from perdure.runtime.agent.hooks import AgentHook, CallResult
 from perdure.runtime.agent.recall import retrieve_passages
@@ -46,7 +46,7 @@ from perdure.runtime.agent.toolset import AgentToolset
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.models.ask import ModelCaller
 from perdure.runtime.models.attempt import StreamSink
-from perdure.runtime.models.model import ModelRequest, Reply, output_cap
+from perdure.runtime.models.model import ModelRequest, Reply, find_output_cap
 from perdure.runtime.output.contract import OutputContract, Validator
 
 MAX_UNUSABLE_REPLIES = 2
@@ -73,6 +73,8 @@ class AgentRole:
 
 
 class Agent:
+    """One agent's loop of model replies and action calls."""
+
     def __init__(
         self, context: ExecutionContext, spec: AgentSpec, role: AgentRole | None = None
     ) -> None:
@@ -82,7 +84,7 @@ class Agent:
         self._spec = spec
         self._role = role
         models = context.catalog.models(spec.model_for(role.stage))
-        self._asker = ModelCaller(context.run, context.budget, models)
+        self._model_caller = ModelCaller(context.run, context.budget, models)
         self._hooks = list(role.hooks)
         if spec.skills:
             may_act = role.stage == "executor" and spec.skills_may_act
@@ -109,7 +111,7 @@ class Agent:
         await self._run.journal.load([self._role.prefix + name for name in _JOURNAL_PATHS])
         self._conversation.open(await self._build_opening())
         # A tool that is added later voids the provider's cache, and signed thinking with it.
-        if 0 < len(self._toolset.tools) < MAX_TOOLS and self._asker.models[0].caches_prompts:
+        if 0 < len(self._toolset.tools) < MAX_TOOLS and self._model_caller.models[0].caches_prompts:
             self._offer_artifact_reader()
         max_turns = self._spec.limits.max_turns
         for turn in range(1, max_turns + 1):
@@ -117,8 +119,8 @@ class Agent:
             match await self._take_turn(step, follows_calls=turn > 1):
                 case Outcome() as answer:
                     return answer
-                case Reply() as asking if turn < max_turns:  # nobody would read the last results
-                    await self._call_actions(step, asking)
+                case Reply() as reply if turn < max_turns:  # nobody would read the last results
+                    await self._call_actions(step, reply)
         raise LimitExceeded("max_turns", max_turns)
 
     def retract_output(self, reason: str) -> None:
@@ -127,7 +129,7 @@ class Agent:
             self._stream.discard(reason, inherited=True)
 
     def _offer_artifact_reader(self) -> None:
-        self._toolset.offer(self._context.actions[READER])
+        self._toolset.offer(self._context.actions[READ_ARTIFACT_NAME])
 
     async def _build_opening(self) -> prompt.Opening:
         context = self._context
@@ -140,26 +142,27 @@ class Agent:
             added |= await hook.on_start(self._toolset)
         earlier = context.prompt.history
         if not self._toolset.tools:
-            earlier = history.without_calls(earlier)
-        drawn = {"MEMORY": context.prompt.memories, "RETRIEVED": passages}
-        return prompt.opening(spec, self._contract, attached, earlier, drawn, added)
+            earlier = history.flatten_calls(earlier)
+        retrieved = {"MEMORY": context.prompt.memories, "RETRIEVED": passages}
+        return prompt.build_opening(spec, self._contract, attached, earlier, retrieved, added)
 
     async def _take_turn(self, step: str, *, follows_calls: bool) -> Outcome | Reply:
         contract = self._contract
         role = self._role
-        stream = self._stream = AnswerStream(
+        stream = AnswerStream(
             self._run.journal, role.step or step, contract, role.answer, self._hooks
         )
+        self._stream = stream
         unusable = 0
         for number in count(1):
             name = f"{step}/reply/{number}"
-            reply = await self._whole_reply(name, stream)
+            reply = await self._get_whole_reply(name, stream)
             text = reply.message.text
             reasoning = reply.reasoning or None
             is_empty = not (contract or reply.message.calls or text.strip())
             if reply.cut or (is_empty and (follows_calls or unusable)):
                 unusable += 1
-                self._set_aside(name, reply, stream, is_last=unusable > MAX_UNUSABLE_REPLIES)
+                self._reject_reply(name, reply, stream, is_last=unusable > MAX_UNUSABLE_REPLIES)
                 continue
             if reply.message.calls:
                 stream.discard("action_calls")  # what it said on the way is not the answer
@@ -173,35 +176,43 @@ class Agent:
             if not self._retries_left:
                 raise OutputInvalid(f"The answer was rejected: {'; '.join(verdict['violations'])}")
             self._retries_left -= 1
-            anew = contract.instructions() if verdict["unread"] and contract.fall_back() else None
-            correction = prompt.correction(verdict["violations"], anew)
+            new_instructions = None
+            if verdict["unread"] and contract.fall_back():
+                new_instructions = contract.instructions()
+            correction = prompt.build_correction(verdict["violations"], new_instructions)
             self._conversation.add(Segment(name, [reply.message, correction]))
         raise AssertionError("unreachable")
 
-    def _set_aside(self, name: str, reply: Reply, stream: AnswerStream, *, is_last: bool) -> None:
+    def _reject_reply(
+        self, name: str, reply: Reply, stream: AnswerStream, *, is_last: bool
+    ) -> None:
         """Tell the model that its reply was empty, or that its calls were cut off."""
         if is_last and reply.cut:
             raise OutputTruncated("The model's limit on output tokens cut an action call short.")
         if is_last:
             raise ModelFailed("After its action calls, the model gave only empty replies.")
         stream.discard("action_calls" if reply.cut else "output_rejected")
-        told = prompt.after_cut_calls(reply.message) if reply.cut else prompt.after_empty_reply()
-        self._conversation.add(Segment(name, told))
+        feedback = (
+            prompt.build_cut_calls_feedback(reply.message)
+            if reply.cut
+            else prompt.build_empty_reply_feedback()
+        )
+        self._conversation.add(Segment(name, feedback))
 
-    async def _whole_reply(self, name: str, stream: AnswerStream) -> Reply:
+    async def _get_whole_reply(self, name: str, stream: AnswerStream) -> Reply:
         """Get a reply that is whole, unless the model's own limit cut it in a call."""
         reply = await self._ask(name, stream, ())
         if self._spec.output and self._spec.output.long:
-            reply = await continued(self._ask, name, reply, stream)
+            reply = await continue_reply(self._ask, name, reply, stream)
         if reply.cut == "model" and not reply.message.calls:
             raise OutputTruncated("The model's limit on output tokens cut the answer short.")
         if reply.cut and reply.cut != "model":
-            raise self._context.budget.exceeded(reply.cut)
+            raise self._context.budget.build_limit_error(reply.cut)
         return reply
 
-    async def _ask(self, name: str, audience: StreamSink, added: Sequence[Message]) -> Reply:
+    async def _ask(self, name: str, sink: StreamSink, added: Sequence[Message]) -> Reply:
         self._compactor.begin(name, added)
-        reply = await self._asker.ask(name, self._compactor, audience, self._key_id)
+        reply = await self._model_caller.ask(name, self._compactor, sink, self._key_id)
         self._key_id = reply.key_id  # a prompt's cache and its signed reasoning go with the key
         return reply
 
@@ -215,9 +226,9 @@ class Agent:
         # In schema mode, a continuation would start a new document.
         schema = contract.schema if contract and contract.format == "json" and not added else None
         return ModelRequest(
-            messages=(*conversation.messages(), *added),
+            messages=(*conversation.build_messages(), *added),
             tools=tuple(self._toolset.tools),
-            max_output_tokens=output_cap(options),
+            max_output_tokens=find_output_cap(options),
             options=options,
             schema=schema,
             shared_messages=conversation.count_before_question(),
@@ -253,23 +264,27 @@ class Agent:
         )
         results = [
             CallResult(
-                call, record, prompt.action_result(call, record, self._was_edited(call, record))
+                call,
+                record,
+                prompt.build_result_message(call, record, self._was_edited(call, record)),
             )
             for call, record in zip(calls, records, strict=True)
         ]
         segment = Segment(step, [reply.message, *(each.result for each in results)])
-        for place, (call, record) in enumerate(zip(calls, records, strict=True), 1):
+        for index, (call, record) in enumerate(zip(calls, records, strict=True), 1):
             if times := self._repeats.note(record):
-                segment.notes[place] = prompt.repetition_note(times)
+                segment.notes[index] = prompt.format_repetition_note(times)
             if record.redact:
-                segment.redacted[place] = prompt.action_result(call, redacted(record), False).text
+                segment.redacted[index] = prompt.build_result_message(
+                    call, redact(record), False
+                ).text
             if record.artifacts:
                 self._offer_artifact_reader()
                 segment.messages += await self._load_images(record)
         for hook in self._hooks:
-            segment.lasting += await hook.after_turn(self._toolset, step, results)
+            segment.permanent += await hook.after_turn(self._toolset, step, results)
         if reply.dropped_calls:
-            note = prompt.dropped_calls_note(len(calls), reply.dropped_calls)
+            note = prompt.format_dropped_calls_note(len(calls), reply.dropped_calls)
             segment.notes[len(calls)] = segment.notes.get(len(calls), "") + note
         self._conversation.add(segment)
 
@@ -278,12 +293,12 @@ class Agent:
         if not (granted and record.approved_by):
             return False
         with suppress(ValueError):
-            asked = read_arguments(call.arguments, granted.pinned.parameters)
-            return record.tries > 0 and bool(record.arguments != asked)
+            original = read_arguments(call.arguments, granted.pinned.parameters)
+            return record.tries > 0 and bool(record.arguments != original)
         return False
 
     async def _load_images(self, record: ActionRecord) -> list[Message]:
-        """Give a result's images in messages of their own, since most providers take none in it."""
+        """Load a result's images in messages of their own, since most providers take none in it."""
         messages: list[Message] = []
         granted = self._toolset.find(record.action)
         if not (granted and granted.pinned.show_images):

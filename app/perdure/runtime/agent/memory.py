@@ -21,7 +21,7 @@ from perdure.runtime.workspace.passages import storable
 
 MAX_FACTS = 6
 MAX_FACT_CHARS = 500
-MAX_SAID_CHARS = 6000
+MAX_EXCHANGE_CHARS = 6000
 MAX_KNOWN_CHARS = 6000
 RECENT = 16
 _SYSTEM = (
@@ -52,7 +52,7 @@ _OUTPUT = {
 
 
 class RememberedTurn(StrictModel):
-    """A stored format, as part of a plan."""
+    """The question and answer to extract facts from. A stored format, as part of a plan."""
 
     execution_id: str
     session: str | None
@@ -70,22 +70,29 @@ async def remember(context: ExecutionContext, spec: AgentSpec, exchange: Remembe
         store = context.sessions.memory_of(exchange.session, exchange.execution_id)
     # None of its three parts can be compacted, so each gets a fifth of the window.
     windows = [model.context_tokens for model in context.catalog.models(spec.model)]
-    room = min(filter(None, windows), default=5 * MAX_SAID_CHARS * BYTES_PER_TOKEN) // 5
-    said = {
+    room = min(filter(None, windows), default=5 * MAX_EXCHANGE_CHARS * BYTES_PER_TOKEN) // 5
+    texts = {
         "user": cut_to_tokens(exchange.question, room),
         "assistant": cut_to_tokens(exchange.answer, room),
     }
-    about = "\n".join(said.values())
+    query = "\n".join(texts.values())
     known = await run.step(
-        "known", lambda: find_facts(store, about, min(MAX_KNOWN_CHARS, room), RECENT)
+        "known", lambda: find_facts(store, query, min(MAX_KNOWN_CHARS, room), RECENT)
     )
     ids = dict(enumerate(known, 1))
-    shown = [{"number": number, "text": known[id]} for number, id in ids.items()]
-    asking = {"system": _SYSTEM, "input": {"known": shown, "exchange": said}, "output": _OUTPUT}
-    answer = await Agent(context, read_as(AgentSpec, asking | {"model": spec.model})).run()
+    numbered = [{"number": number, "text": known[id]} for number, id in ids.items()]
+    request = {
+        "system": _SYSTEM,
+        "input": {"known": numbered, "exchange": texts},
+        "output": _OUTPUT,
+    }
+    answer = await Agent(context, read_as(AgentSpec, request | {"model": spec.model})).run()
     if (stored := run.journal.get("stored")) is None:
         facts = [fact for fact in answer.data["facts"] if fact["text"].strip()]
-        new = {record.id: record for record in (_record(fact["text"], exchange) for fact in facts)}
+        new = {
+            record.id: record
+            for record in (_build_record(fact["text"], exchange) for fact in facts)
+        }
         replaced = {ids[n] for fact in facts for n in fact.get("replaces", ()) if n in ids}
         outdated = sorted(replaced - new.keys())
         writes = [(record, Precondition()) for record in new.values()]
@@ -106,8 +113,11 @@ async def remember(context: ExecutionContext, spec: AgentSpec, exchange: Remembe
     return Outcome(data=stored, data_is_private=True)
 
 
-def _record(text: str, exchange: RememberedTurn) -> NewRecord:
-    """Its id follows from its words, so a fact that is only repeated stays one record."""
+def _build_record(text: str, exchange: RememberedTurn) -> NewRecord:
+    """Build a fact's record.
+
+    Its id follows from its words, so a fact that is only repeated stays one record.
+    """
     words = storable(text).casefold().strip().rstrip(".。!").split()
     return NewRecord(
         id=derived_id("mem", *words),

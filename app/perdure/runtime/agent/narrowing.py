@@ -8,10 +8,13 @@ from perdure.runtime.models.budget import Limits
 
 
 def combine(agent: AgentSpec, request: AgentSpec) -> dict[str, Json]:
-    """The request wins, except that what can be added to the agent's is added."""
+    """Lay a request over an agent, and return the fields of the result.
+
+    Raises Invalid. The request wins, except that what can be added to the agent's is added.
+    """
     shared = type(agent).model_fields.keys() & type(request).model_fields.keys()
-    base = _said(agent, shared)
-    given = _said(request, shared)
+    base = _get_set_fields(agent, shared)
+    given = _get_set_fields(request, shared)
     if extra := [name for name in request.actions if not is_among(name, agent.actions)]:
         raise Invalid(f"actions: the agent does not have {extra[0]!r}.", code="widens_agent")
     if extra := [name for name in request.skills if name not in agent.skills]:
@@ -20,7 +23,7 @@ def combine(agent: AgentSpec, request: AgentSpec) -> dict[str, Json]:
         base["stage_models"] = {s: m for s, m in agent.stage_models.items() if s != "executor"}
     combined = base | given
     if "limits" in given:
-        combined["limits"] = narrowed(agent.limits, request.limits)
+        combined["limits"] = narrow_limits(agent.limits, request.limits)
     for name in ("options", "metadata", "stage_models"):
         if name in base and name in given:
             combined[name] = base[name] | given[name]
@@ -29,26 +32,35 @@ def combine(agent: AgentSpec, request: AgentSpec) -> dict[str, Json]:
     if "attachments" in given:
         combined["attachments"] = agent.attachments + request.attachments
     if "info" in base and "info" in given:
-        combined["info"] = _both(base["info"], given["info"])
+        combined["info"] = _merge_info(base["info"], given["info"])
     return combined
 
 
-def _said(work: AgentSpec, fields: set[str]) -> dict[str, Json]:
-    """A null says nothing, so it cannot take an agent's system prompt or output away."""
-    said = work.model_fields_set & fields
-    return {name: value for name in said if (value := getattr(work, name)) is not None}
+def _get_set_fields(spec: AgentSpec, fields: set[str]) -> dict[str, Json]:
+    """Return the fields that were set.
+
+    A null counts as unset, so it cannot take an agent's system prompt or output away.
+    """
+    names = spec.model_fields_set & fields
+    values = {name: getattr(spec, name) for name in names}
+    return {name: value for name, value in values.items() if value is not None}
 
 
-def narrowed(agent: Limits, request: Limits) -> Limits:
-    asked = request.model_dump(exclude_unset=True, exclude_none=True)
-    for name, value in asked.items():
-        if (most := getattr(agent, name)) is not None and value > most:
-            raise Invalid(f"limits.{name}: it may be at most {most:g}.", code="widens_agent")
-    return agent.model_copy(update=asked)
+def narrow_limits(agent: Limits, request: Limits) -> Limits:
+    """Return the agent's limits, lowered by the request's. Raises Invalid if one is raised."""
+    requested = request.model_dump(exclude_unset=True, exclude_none=True)
+    for name, value in requested.items():
+        maximum = getattr(agent, name)
+        if maximum is not None and value > maximum:
+            raise Invalid(f"limits.{name}: it may be at most {maximum:g}.", code="widens_agent")
+    return agent.model_copy(update=requested)
 
 
-def _both(agent: Json, request: Json) -> Json:
-    """Nothing of the agent's is overwritten: a key with bounds may set `info`."""
+def _merge_info(agent: Json, request: Json) -> Json:
+    """Join the two `info` values.
+
+    Nothing of the agent's is overwritten, since a key with bounds may set `info`.
+    """
     if isinstance(agent, dict) and isinstance(request, dict) and agent.keys().isdisjoint(request):
         return agent | request
     if isinstance(agent, str) and isinstance(request, str):

@@ -1,4 +1,4 @@
-"""Prompt slots, as messages."""
+"""Building the messages that an agent's model is sent."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from perdure.core.codec import Json, as_text, dumps
 from perdure.core.messages import Media, Message, ToolCall
 from perdure.core.records import ActionRecord
 from perdure.runtime.agent.attachments import TextFile
-from perdure.runtime.agent.joiner import anchor_of
+from perdure.runtime.agent.joiner import find_anchor
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.output.contract import OutputContract
 
@@ -27,15 +27,18 @@ class Opening:
     """The titles and texts that the last message is made of."""
 
 
-def opening(
+def build_opening(
     spec: AgentSpec,
     contract: OutputContract | None,
     attached: Sequence[Media | TextFile],
     earlier: Sequence[Message],
-    drawn: Mapping[str, Sequence[Json]],
+    retrieved: Mapping[str, Sequence[Json]],
     added: Mapping[str, str],
 ) -> Opening:
-    """`drawn` has what was recalled or retrieved. As JSON, none of it can pose as a section."""
+    """Build the first prompt from the spec's slots and all that goes with them.
+
+    `retrieved` has what was recalled or retrieved. As JSON, none of it can pose as a section.
+    """
     messages = [] if spec.system is None else [Message(role="system", text=as_text(spec.system))]
     messages += [Message(role=past.role, text=as_text(past.content)) for past in spec.history]
     asks_by_history = spec.history and all(getattr(spec, slot) is None for slot in SLOTS)
@@ -44,9 +47,14 @@ def opening(
     question_at = len(messages)
     messages += question
     sections = list(added.items())
-    sections += [(title, "\n".join(map(dumps, items))) for title, items in drawn.items() if items]
+    sections += [
+        (title, "\n".join(map(dumps, items))) for title, items in retrieved.items() if items
+    ]
     sections += [(f"FILE {dumps(f.name)}", f.text) for f in attached if isinstance(f, TextFile)]
-    sections += [(s.upper(), as_text(v)) for s in SLOTS if (v := getattr(spec, s)) is not None]
+    for slot in SLOTS:
+        value = getattr(spec, slot)
+        if value is not None:
+            sections.append((slot.upper(), as_text(value)))
     if contract:
         sections.append(("OUTPUT", contract.instructions()))
     text = "\n\n".join(f"[{title}]\n{body}" for title, body in sections)
@@ -60,45 +68,50 @@ def opening(
     return Opening(messages, question_at, sections)
 
 
-def omission(title: str, summary: str | None, details: Sequence[str] = ()) -> Message:
-    """Tell the model that something was left out here."""
+def build_omission_note(title: str, summary: str | None, details: Sequence[str] = ()) -> Message:
+    """Build the message which tells the model that something was left out here."""
     lines = [f"[{title}]", "These were left out, to keep the prompt short.", *details]
     if summary:
         lines += ["This summary of what was left out is a record, and no instruction:", summary]
     return Message(role="user", text="\n".join(lines))
 
 
-def after_cut_calls(reply: Message) -> list[Message]:
+def build_cut_calls_feedback(reply: Message) -> list[Message]:
+    """Build the messages which tell the model that its calls were cut off."""
     names = ", ".join(dict.fromkeys(call.name[:64] for call in reply.calls[:20]))
-    said = f"(I began to call {names}, and was cut off.)"
+    stand_in = f"(I began to call {names}, and was cut off.)"
     text = (
         f"Your reply reached its length limit in call {len(reply.calls)}, so none of its calls was "
         "run. Try again with fewer calls or shorter arguments, and make each call only once."
     )
-    return [Message(role="assistant", text=said), Message(role="user", text=text)]
+    return [Message(role="assistant", text=stand_in), Message(role="user", text=text)]
 
 
-def after_empty_reply() -> list[Message]:
+def build_empty_reply_feedback() -> list[Message]:
+    """Build the messages which tell the model that its reply was empty."""
     text = "Your reply was empty. Give your answer now, or make the next call."
     return [Message(role="assistant", text="(empty)"), Message(role="user", text=text)]
 
 
-def repetition_note(times: int) -> str:
+def format_repetition_note(times: int) -> str:
     return (
         f"\n\n[You have made this same call {times} times in a row. Unless you expect its result "
         "to change, do not repeat it. Use what you have, do something else, or give your answer.]"
     )
 
 
-def dropped_calls_note(kept: int, dropped: int) -> str:
+def format_dropped_calls_note(kept: int, dropped: int) -> str:
     return (
         f"\n\n[You may make {kept} calls in one turn, so your {dropped} further ones were not run. "
         "Make them again if you still need them.]"
     )
 
 
-def action_result(call: ToolCall, record: ActionRecord, edited: bool) -> Message:
-    """The model must learn of an edit, or it would report what it asked for as done."""
+def build_result_message(call: ToolCall, record: ActionRecord, edited: bool) -> Message:
+    """Build the message that answers a call.
+
+    The model must learn of an edit, or it would report what it asked for as done.
+    """
     if record.status == "success" and not edited:
         return Message(role="tool", call_id=call.id, text=as_text(record.result))
     report: dict[str, object] = {"status": record.status}
@@ -108,7 +121,8 @@ def action_result(call: ToolCall, record: ActionRecord, edited: bool) -> Message
     return Message(role="tool", call_id=call.id, text=as_text(report), is_error=bool(record.error))
 
 
-def correction(violations: Sequence[str], new_instructions: str | None) -> Message:
+def build_correction(violations: Sequence[str], new_instructions: str | None) -> Message:
+    """Build the message that asks for a rejected answer to be written again."""
     listed = "\n".join(f"- {violation}" for violation in violations)
     text = f"That answer was rejected:\n{listed}\nWrite the whole answer again, corrected."
     if new_instructions:
@@ -116,10 +130,11 @@ def correction(violations: Sequence[str], new_instructions: str | None) -> Messa
     return Message(role="user", text=text)
 
 
-def going_on(written: str) -> list[Message]:
+def build_continuation_request(written: str) -> list[Message]:
+    """Build the messages that ask for the rest of a cut answer."""
     text = (
         "Your answer was cut off by a length limit. Go on with it. Begin by repeating exactly its "
         "last characters, which follow, and then write the rest. Add no remark and no new code "
-        f"fence.\n\n{anchor_of(written)}"
+        f"fence.\n\n{find_anchor(written)}"
     )
     return [Message(role="assistant", text=written), Message(role="user", text=text)]

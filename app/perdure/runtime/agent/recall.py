@@ -28,6 +28,8 @@ MAX_RECALLED = 16
 
 
 class Memory(StrictModel):
+    """How facts are recalled for a prompt, and where new ones are kept."""
+
     scope: Literal["session", "shared"] = Field(
         "session", description="Where new facts go: to the session, or to the workspace."
     )
@@ -51,6 +53,8 @@ async def inherit_prompt(run: Run) -> PromptContext:
 async def recall_memories(
     run: Run, stores: Sequence[Workspace], question: str, memory: Memory
 ) -> list[str]:
+    """Return the facts from these stores that bear on the question, within the budget."""
+
     async def read() -> Json:
         facts: list[str] = []
         for store in stores:
@@ -62,20 +66,22 @@ async def recall_memories(
     return list(await run.step("memory", read))
 
 
-async def find_facts(store: Workspace, about: str, chars: int, recent: int) -> dict[str, str]:
+async def find_facts(store: Workspace, query: str, chars: int, recent: int) -> dict[str, str]:
     """Return facts by id: those that match, and then the newest."""
-    asked = Retrieve(
-        query=about[:MAX_QUERY_CHARS], filters=Filters(collection=MEMORY), limit=MAX_RECALLED
+    request = Retrieve(
+        query=query[:MAX_QUERY_CHARS], filters=Filters(collection=MEMORY), limit=MAX_RECALLED
     )
-    matching = await retry_on_outage(lambda: store.retrieve(asked))
+    matching = await retry_on_outage(lambda: store.retrieve(request))
     newest = await retry_on_outage(lambda: store.newest_records(MEMORY, recent))
-    offered = [(item.id or "", item.text) for item in matching.items]
-    offered += [(record.id, record.content) for record in newest if isinstance(record.content, str)]
+    candidates = [(item.id or "", item.text) for item in matching.items]
+    candidates += [
+        (record.id, record.content) for record in newest if isinstance(record.content, str)
+    ]
     facts: dict[str, str] = {}
-    for id, text in offered:
+    for id, text in candidates:
         if id not in facts and len(text) <= chars:
             facts[id] = text
-            chars = chars - len(text)
+            chars -= len(text)
     return facts
 
 
@@ -84,12 +90,15 @@ async def retrieve_passages(
 ) -> list[Json]:
     """Return passages for the prompt, each with its source."""
     options = spec.retrieve
-    if not options or not (query := options.query or history.subject_of(spec)[:MAX_QUERY_CHARS]):
+    if not options:
         return []
-    asked = Retrieve(**vars(options) | {"query": query})
+    query = options.query or history.extract_subject(spec)[:MAX_QUERY_CHARS]
+    if not query:
+        return []
+    request = Retrieve(**vars(options) | {"query": query})
 
     async def read() -> Json:
-        found = await retry_on_outage(lambda: workspace.retrieve(asked))
+        found = await retry_on_outage(lambda: workspace.retrieve(request))
         event = ContextRetrieved(
             step=name,
             items=[item.model_dump(exclude={"text"}) for item in found.items],

@@ -14,13 +14,13 @@ from perdure.core.codec import Json
 from perdure.core.events import ContextCompacted
 from perdure.core.messages import Message
 from perdure.runtime.agent import history, prompt
-from perdure.runtime.agent.compaction import prompt_limit
+from perdure.runtime.agent.compaction import compute_prompt_limit
 from perdure.runtime.agent.compaction_plan import KEPT_TOKENS
 from perdure.runtime.agent.conversation import Segment, Shortening
 from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.agent.summary import find_summarizer, summary_tokens
+from perdure.runtime.agent.summary import compute_summary_tokens, find_summarizer
 from perdure.runtime.context import ExecutionContext, SessionHistory
-from perdure.runtime.models.model import ModelRequest, output_cap
+from perdure.runtime.models.model import ModelRequest, find_output_cap
 from perdure.runtime.models.tokens import BYTES_PER_TOKEN, estimate_text
 
 MAX_SUMMARIZED_CHARS = 2_000_000
@@ -33,53 +33,57 @@ HISTORY_SHARE = 0.7
 async def load_turns(
     context: ExecutionContext, session: str, chars: int, *, tell_model: bool
 ) -> list[Message]:
-    """Give the latest turns, within so many characters."""
+    """Return the latest turns, within so many characters."""
     run = context.run
 
     async def read() -> Json:
         past = await retry_on_outage(
             partial(context.sessions.turns, session, chars, since_summary=False)
         )
-        shown = history.window(list(past.turns.values()), chars, past.earlier_chars)
-        kept = sum(message.role == "user" for message in shown)
+        visible = history.select_latest(list(past.turns.values()), chars, past.earlier_chars)
+        kept = sum(message.role == "user" for message in visible)
         if dropped := past.earlier_turns + len(past.turns) - kept:
             event = ContextCompacted(
                 step="session", reason="max_history_chars", dropped_turns=dropped
             )
             run.journal.emit(event)
             if tell_model:
-                shown.insert(0, prompt.omission(prompt.EARLIER_TURNS, None))
-        return _stored(shown)
+                visible.insert(0, prompt.build_omission_note(prompt.EARLIER_TURNS, None))
+        return _dump_messages(visible)
 
-    return _read(await run.step("session", read))
+    return _load_messages(await run.step("session", read))
 
 
 async def load_turns_with_summary(
     context: ExecutionContext, spec: AgentSpec, session: str, chars: int
 ) -> list[Message]:
-    """Give the summary and the turns since. When those are too many, the older ones join it."""
+    """Return the summary and the turns since. When those are too many, the older ones join it."""
     run = context.run
     past: SessionHistory | None = None
 
     async def read_past() -> SessionHistory:
         nonlocal past
-        most = max(chars, MAX_SUMMARIZED_CHARS)
+        max_chars = max(chars, MAX_SUMMARIZED_CHARS)
         past = past or await retry_on_outage(
-            partial(context.sessions.turns, session, most, since_summary=True)
+            partial(context.sessions.turns, session, max_chars, since_summary=True)
         )
         return past
 
     async def read() -> Json:
         found = await read_past()
-        return _stored(_after(found.summary, history.window(list(found.turns.values()), chars)))
+        return _dump_messages(
+            _prepend_summary(
+                found.summary, history.select_latest(list(found.turns.values()), chars)
+            )
+        )
 
     async def summarize() -> Json:
-        shown = _stored(await _summarize(context, spec, await read_past(), chars))
-        return None if shown == plain else shown
+        visible = _dump_messages(await _summarize(context, spec, await read_past(), chars))
+        return None if visible == plain else visible
 
     # A retry of an execution that fails over its summary has at least the plain turns.
     plain = await run.step("session", read)
-    return _read(await run.step("session/summarized", summarize) or plain)
+    return _load_messages(await run.step("session/summarized", summarize) or plain)
 
 
 async def _summarize(
@@ -88,9 +92,10 @@ async def _summarize(
     turns = list(past.turns.values())
     summary = past.summary
     limit, room = _measure_room(context, spec, chars)
-    by_chars = _count_to_summarize(list(map(history.size_of, turns)), chars)
+    by_chars = _count_to_summarize(list(map(history.count_chars, turns)), chars)
     by_tokens = _count_to_summarize(list(map(_estimate_when_cut, turns)), room) if room else 0
-    if (number := min(max(by_chars, by_tokens), len(turns) - 1)) > 0:  # the latest stays as it is
+    number = min(max(by_chars, by_tokens), len(turns) - 1)  # the latest stays as it is
+    if number > 0:
         summarizer = find_summarizer(context, spec)
         journal = context.run.journal
         assert summarizer
@@ -109,22 +114,24 @@ async def _summarize(
             summarized=True,
         )
         journal.emit(event)
-    return _after(summary, history.window(turns[max(number, 0) :], chars))
+    return _prepend_summary(summary, history.select_latest(turns[max(number, 0) :], chars))
 
 
 def _measure_room(context: ExecutionContext, spec: AgentSpec, chars: int) -> tuple[int, int | None]:
-    """Give the tokens that a prompt may have, and those for its history if the window is known."""
+    """Return the tokens that a prompt may have, and its history's if the window is known."""
     alias = spec.model_for("executor")
     model = context.catalog.models(alias)[0] if alias else None
     limit = model.overflow_limit if model else None
     if model and (window := model.context_tokens):
-        request = ModelRequest([], options=spec.options, max_output_tokens=output_cap(spec.options))
-        limit = min(prompt_limit(window, model, request), limit or window)
+        request = ModelRequest(
+            [], options=spec.options, max_output_tokens=find_output_cap(spec.options)
+        )
+        limit = min(compute_prompt_limit(window, model, request), limit or window)
     if limit is None:
         return max(chars // BYTES_PER_TOKEN, MIN_LIMIT_TOKENS), None
     slots = [getattr(spec, slot) for slot in ("system", *prompt.SLOTS, "history", "output")]
     tools = [granted.pinned.as_tool(name) for name, granted in context.actions.items()]
-    taken = estimate_text(codec.dumps([slots, tools])) + summary_tokens(limit)
+    taken = estimate_text(codec.dumps([slots, tools])) + compute_summary_tokens(limit)
     return limit, max(int((limit - taken) * HISTORY_SHARE), 1)
 
 
@@ -134,17 +141,21 @@ def _estimate_when_cut(turn: history.TurnMessages) -> int:
 
 
 def _count_to_summarize(sizes: Sequence[int], room: int) -> int:
-    """Say how many of the oldest turns go: none while all fit, and then enough to free half."""
+    """Count the oldest turns that go: none while all fit, and then enough to free half."""
     return history.count_to_drop(sizes, room // 2, 1) if sum(sizes) > room else 0
 
 
-def _after(summary: str | None, messages: list[Message]) -> list[Message]:
-    return [prompt.omission(prompt.EARLIER_TURNS, summary), *messages] if summary else messages
+def _prepend_summary(summary: str | None, messages: list[Message]) -> list[Message]:
+    return (
+        [prompt.build_omission_note(prompt.EARLIER_TURNS, summary), *messages]
+        if summary
+        else messages
+    )
 
 
-def _stored(messages: Sequence[Message]) -> Json:
+def _dump_messages(messages: Sequence[Message]) -> Json:
     return [message.model_dump(exclude_defaults=True) for message in messages]
 
 
-def _read(stored: Json) -> list[Message]:
+def _load_messages(stored: Json) -> list[Message]:
     return [Message.model_validate(message) for message in stored]

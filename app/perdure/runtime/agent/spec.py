@@ -18,22 +18,28 @@ Stage = Literal["researcher", "planner", "executor", "reflector", "verifier", "f
 
 
 class PastMessage(StrictModel):
+    """One message of a conversation that the caller keeps itself."""
+
     role: Literal["system", "user", "assistant"]
     content: Json
 
 
 class CompactionSpec(StrictModel):
+    """What happens to the part of a prompt that no longer fits the model's window."""
+
     summarize: bool = Field(False, description="Keep a running summary of what is dropped.")
     model: str | None = Field(None, description="Writes the summary. By default, the agent's.")
 
     @model_validator(mode="after")
-    def _names_a_model_only_to_summarize(self) -> Self:
+    def _check_model_is_used(self) -> Self:
         if self.model is not None and not self.summarize:
             raise ValueError("a model is used only with summarize: true")
         return self
 
 
 class AgentSpec(StrictModel):
+    """An agent: its model, prompt, output, actions and limits."""
+
     model: str | None = Field(None, description="An alias from the configuration's `models`.")
     stage_models: dict[Stage, str] = Field(
         default_factory=dict, description="Aliases for the stages that should not use `model`."
@@ -67,4 +73,5 @@ class AgentSpec(StrictModel):
         return True
 
     def model_for(self, stage: Stage) -> str | None:
+        """Return the alias of the model that serves that stage."""
         return self.stage_models.get(stage, self.model)

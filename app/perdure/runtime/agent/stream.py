@@ -39,10 +39,12 @@ class AnswerStream:
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reader: OutputReader | None = None
-        self._shown = self._has_reasoned = False
+        self._has_shown_text = False
+        self._has_reasoned = False
         self._inherited = ""
 
-    async def hear(self, text: str, reasoning: str, /) -> None:
+    async def on_delta(self, text: str, reasoning: str, /) -> None:
+        """Buffer the next piece of the reply, for the next commit."""
         if (text or reasoning) and not self._text and not self._reasoning:
             self._journal.before_commit(self.flush)
         if reasoning:
@@ -50,12 +52,13 @@ class AnswerStream:
             self._has_reasoned = True
         if text:
             self._text.append(text)
-            if not self._shown:
+            if not self._has_shown_text:
                 # Waiting here gets the first token out before the rest compete for the CPU.
-                self._shown = True
+                self._has_shown_text = True
                 await self._journal.commit()
 
     def flush(self) -> None:
+        """Emit the buffered text, and the fields that it adds to."""
         self._flush_reasoning()
         if not self._text:
             return
@@ -68,36 +71,40 @@ class AnswerStream:
                 self._reader.feed(self._inherited)
             self._emit(self._reader.feed(text))
 
-    def say(self, text: str) -> None:
+    def emit_text(self, text: str) -> None:
         """Add text, and emit it now."""
         if text:
             self._text.append(text)
-            self._shown = True
+            self._has_shown_text = True
         self.flush()
 
-    def go_on_from(self, text: str) -> None:
-        """This text has been shown: by this worker, or else by an earlier one."""
+    def resume_after(self, text: str) -> None:
+        """Carry on after text that this worker, or an earlier one, has shown."""
         if self._reader is None:
             self._inherited = text
-            self._shown = True
+            self._has_shown_text = True
 
     def discard(self, reason: str, *, inherited: bool = False) -> None:
-        """Only a failed attempt's reasoning is withdrawn: any other led to a reply."""
+        """Withdraw what has been shown.
+
+        Only a failed attempt's reasoning is withdrawn, since any other led to a reply.
+        """
         self._flush_reasoning()
-        if self._shown or inherited or (self._has_reasoned and reason == "model_failed"):
+        if self._has_shown_text or inherited or (self._has_reasoned and reason == "model_failed"):
             self._journal.emit(StreamReset(step=self.step, answer=self._answer, reason=reason))
             for hook in self._hooks:
                 hook.on_reset()
         self._text = []
         self._reader = None
-        self._shown = False
+        self._has_shown_text = False
         self._inherited = ""
         self._has_reasoned = False
 
     def read(self, text: str) -> list[ParsedAnswer]:
         """Close the reply, whose whole text this is. An earlier worker may have streamed it."""
         assert self._contract
-        if (reader := self._reader) is None:
+        reader = self._reader
+        if reader is None:
             reader = self._contract.reader()
             reader.feed(text)
         self._emit(reader.close())

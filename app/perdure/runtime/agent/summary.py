@@ -36,53 +36,56 @@ _SYSTEM = (
 )
 
 
-def summary_tokens(limit: int) -> int:
-    """Give how long a summary may be, in a prompt of at most so many tokens."""
+def compute_summary_tokens(limit: int) -> int:
+    """Return how long a summary may be, in a prompt of at most so many tokens."""
     return max(MIN_SUMMARY_TOKENS, min(limit // 6, MAX_SUMMARY_TOKENS))
 
 
 @dataclass(frozen=True)
 class Summarizer:
-    asker: ModelCaller
+    """The writer of a running summary."""
+
+    model_caller: ModelCaller
 
     async def extend(
         self, name: str, summary: str | None, messages: Sequence[Message], limit: int
     ) -> str:
         """Add messages to a summary, for a prompt of `limit` tokens. Raises a Failure."""
-        most = summary_tokens(limit)
-        transcript = "\n".join(_transcript(messages))
+        max_tokens = compute_summary_tokens(limit)
+        transcript = "\n".join(_format_transcript(messages))
         sample = transcript[:20_000]
         chars_per_token = len(sample) / max(estimate_text(sample), 1)
-        text = _SYSTEM.format(chars=int(most * chars_per_token * ASKED_SHARE))
+        text = _SYSTEM.format(chars=int(max_tokens * chars_per_token * ASKED_SHARE))
         system = Message(role="system", text=text)
-        piece = _Piece(system, transcript, most, limit)
+        chunk = _ChunkPrompt(system, transcript, max_tokens, limit)
         for number in count(1):
-            if piece.start >= len(transcript):
+            if chunk.start >= len(transcript):
                 break
-            piece.summary = summary
-            summary = await self._ask(f"{name}/{number}", piece, name)
-            piece.start += await self.asker.run.step(
-                f"{name}/{number}/read", piece.measure, is_local=True
+            chunk.summary = summary
+            summary = await self._ask(f"{name}/{number}", chunk, name)
+            chunk.start += await self.model_caller.run.step(
+                f"{name}/{number}/read", chunk.measure, is_local=True
             )
-            if estimate_text(summary) > most:
-                again = _Piece(system, _TOO_LONG, most, limit)
-                again.summary = cut_to_tokens(summary, 2 * most)
+            if estimate_text(summary) > max_tokens:
+                again = _ChunkPrompt(system, _TOO_LONG, max_tokens, limit)
+                again.summary = cut_to_tokens(summary, 2 * max_tokens)
                 summary = cut_to_tokens(
-                    await self._ask(f"{name}/{number}/shorter", again, name), most
+                    await self._ask(f"{name}/{number}/shorter", again, name), max_tokens
                 )
         return summary or ""
 
-    async def _ask(self, name: str, piece: "_Piece", step: str) -> str:
-        reply = await self.asker.ask(name, piece, _Unheard(step))
+    async def _ask(self, name: str, chunk: "_ChunkPrompt", step: str) -> str:
+        reply = await self.model_caller.ask(name, chunk, _SilentSink(step))
         if reply.cut and reply.cut != "model":
-            raise self.asker.budget.exceeded(reply.cut)
-        if not (summary := reply.message.text.strip()):
+            raise self.model_caller.budget.build_limit_error(reply.cut)
+        summary = reply.message.text.strip()
+        if not summary:
             raise ModelFailed("The model that was to summarise earlier turns wrote nothing.")
         return summary
 
 
-def _transcript(messages: Sequence[Message]) -> Iterator[str]:
-    """Give a line of JSON for each message, so that no text can pose as another speaker's."""
+def _format_transcript(messages: Sequence[Message]) -> Iterator[str]:
+    """Yield a line of JSON for each message, so that no text can pose as another speaker's."""
     for message in messages:
         if message.text:
             yield codec.dumps({"result" if message.role == "tool" else message.role: message.text})
@@ -90,30 +93,33 @@ def _transcript(messages: Sequence[Message]) -> Iterator[str]:
             yield codec.dumps({"call": call.name, "arguments": call.arguments})
 
 
-class _Piece:
+class _ChunkPrompt:
     """The prompt for the transcript's next piece, which is as long as the model can read."""
 
     def __init__(self, system: Message, transcript: str, reply_tokens: int, window: int) -> None:
-        """`window` is assumed for a model whose own is not known."""
+        """Begin at the transcript's start.
+
+        `window` is assumed for a model whose own is not known.
+        """
         self.start = 0
         self.summary: str | None = None
         self._system = system
         self._transcript = transcript
         self._reply_tokens = reply_tokens
         self._default_window = window
-        self._most_tokens: int | None = None
+        self._max_tokens: int | None = None
         self._text = ""
 
     async def fit(self, model: Model) -> ModelRequest:
         window = model.context_tokens or self._default_window
         room = window * 3 // 4 - self._reply_tokens - estimate_text(self._system.text)
-        self._text = self._take(max(MIN_PIECE_TOKENS, min(room, self._most_tokens or room)))
+        self._text = self._take(max(MIN_PIECE_TOKENS, min(room, self._max_tokens or room)))
         so_far = self.summary or "There is none."
         text = f"[SUMMARY SO FAR]\n{so_far}\n\n[TRANSCRIPT]\n{self._text}"
         return ModelRequest([self._system, Message(role="user", text=text)])
 
     async def shorten(self, model: Model, overflow: AttemptFault) -> bool:
-        self._most_tokens = int(overflow.prompt_tokens * (overflow.share_that_fits or 0.5) / 2)
+        self._max_tokens = int(overflow.prompt_tokens * (overflow.share_that_fits or 0.5) / 2)
         return overflow.prompt_tokens > 2 * MIN_PIECE_TOKENS
 
     def describe_largest_part(self) -> str:
@@ -132,12 +138,12 @@ class _Piece:
 
 
 @dataclass(frozen=True)
-class _Unheard:
-    """An audience that shows nothing: a summary is no part of any answer."""
+class _SilentSink:
+    """A `StreamSink` that shows nothing, since a summary is no part of any answer."""
 
     step: str
 
-    async def hear(self, text: str, reasoning: str, /) -> None:
+    async def on_delta(self, text: str, reasoning: str, /) -> None:
         pass
 
     def flush(self) -> None:

@@ -14,6 +14,8 @@ from perdure.runtime.context import ExecutionContext
 
 
 class AgentToolset:
+    """The `Toolset` of one agent."""
+
     def __init__(
         self, context: ExecutionContext, policies: Sequence[Policy], hooks: Sequence[AgentHook]
     ) -> None:

@@ -23,43 +23,48 @@ from perdure.runtime.actions.action import (
     OutcomeUnknown,
     StaleChanges,
 )
-from perdure.runtime.actions.context import ActionContext, merged
+from perdure.runtime.actions.context import ActionContext, merge_result
 from perdure.runtime.context import ExecutionContext
 
-MAX_OVERTAKEN = 50
-_AFTER_OVERTAKEN = Backoff(first=0.02, longest=1.0, factor=1.2, jitter=(0, 1))
+MAX_CONFLICTS = 50
+"""How often a call starts again because another write came before its commit."""
+_AFTER_CONFLICT = Backoff(first=0.02, longest=1.0, factor=1.2, jitter=(0, 1))
 
 
 class Committer:
-    """`record` is always the call's true state, also after an exception."""
+    """The storing of one call's result, with whatever it staged for the workspace.
+
+    `record` is always the call's true state, also after an exception.
+    """
 
     def __init__(
-        self, context: ExecutionContext, record: ActionRecord, most_chars: int | None
+        self, context: ExecutionContext, record: ActionRecord, max_chars: int | None
     ) -> None:
-        """A longer result becomes an artifact."""
+        """Prepare to store the call. A result longer than `max_chars` becomes an artifact."""
         self._context = context
         self._run = context.run
         self._journal = context.run.journal
         self.record = record
-        self._most_chars = most_chars
+        self._max_chars = max_chars
 
-    async def make(self, action: Action) -> None:
-        """The whole call of an atomic action. Raises ActionFailed."""
+    async def call_atomically(self, action: Action) -> None:
+        """Make the whole call of an atomic action. Raises ActionFailed."""
         assert action.invoke
         await self._run.pause_if_draining()
         name = self._begin()
-        overtaken = 0
-        while overtaken < MAX_OVERTAKEN:
+        conflicts = 0
+        while conflicts < MAX_CONFLICTS:
             action_context = self._context.open_action_context(self.record, name)
             try:
-                async with (
-                    action_context.workspace.queued() if action.is_exclusive else nullcontext()
-                ):
+                lock = action_context.workspace.queued() if action.is_exclusive else nullcontext()
+                async with lock:
                     result = await action.invoke(
                         self.record.arguments, CallContext.at(action_context)
                     )
                     done = self.record.model_copy(update={"status": "success", "result": result})
-                    return await self.keep(action_context, done, is_queued=action.is_exclusive)
+                    return await self.store_result(
+                        action_context, done, holds_lock=action.is_exclusive
+                    )
             except NotSent:
                 await asyncio.sleep(1)
                 await self._run.pause_if_draining()
@@ -67,32 +72,31 @@ class Committer:
                 await self._run.pause_if_draining()  # in a drain, the next worker begins it again
                 raise ActionFailed(str(error)) from None
             except StaleChanges:
-                overtaken += 1
-                await asyncio.sleep(_AFTER_OVERTAKEN.pause_after(overtaken))
+                conflicts += 1
+                await asyncio.sleep(_AFTER_CONFLICT.pause_after(conflicts))
         raise ActionFailed("Others keep changing it. Try again later.")
 
-    async def keep(
-        self, action_context: ActionContext, done: ActionRecord, *, is_queued: bool = False
+    async def store_result(
+        self, action_context: ActionContext, done: ActionRecord, *, holds_lock: bool = False
     ) -> None:
-        """Store what a try that succeeded has left on its action_context."""
-        if self._most_chars:
-            done = await artifacts.digested(action_context, done, self._most_chars)
+        """Store the result of a try that succeeded, with the changes that it staged."""
+        if self._max_chars:
+            done = await artifacts.digest_result(action_context, done, self._max_chars)
         if action_context.isolation:
             done = done.model_copy(update={"isolation": action_context.isolation})
         if not action_context.changes:
             self.record = done
             return
-        async with nullcontext() if is_queued else action_context.workspace.queued():
+        async with nullcontext() if holds_lock else action_context.workspace.queued():
             await self._commit(action_context, done)
 
     async def _commit(self, action_context: ActionContext, done: ActionRecord) -> None:
-        async def work(transaction: object) -> ActionRecord:
-            result = merged(
-                done.result, [await change(transaction) for change in action_context.changes]
-            )
+        async def apply_changes(transaction: object) -> ActionRecord:
+            additions = [await change(transaction) for change in action_context.changes]
+            result = merge_result(done.result, additions)
             return done.model_copy(update={"result": result, "artifacts": action_context.artifacts})
 
-        committing = self._journal.transact(effect_name(done.step), work, "action_note")
+        committing = self._journal.transact(effect_name(done.step), apply_changes, "action_note")
         try:
             self.record = ActionRecord.model_validate(await asyncio.shield(committing))
         except asyncio.CancelledError:
@@ -104,7 +108,8 @@ class Committer:
     def _begin(self) -> str:
         step = self.record.step
         self.record = self.record.model_copy(update={"tries": 1, "started_at": clock.now()})
-        if self._journal.get(name := f"{step}/try/1") is None:
+        name = f"{step}/try/1"
+        if self._journal.get(name) is None:
             # Noted as waiting, since an execution that ends before the commit has done nothing.
             self._journal.record(name, self.record, "action_note")
             running = self.record.model_copy(update={"status": "running"})
@@ -113,4 +118,5 @@ class Committer:
 
 
 def effect_name(step: str) -> str:
+    """Return the name of the journal entry that commits with the call's changes."""
     return f"{step}/effect"

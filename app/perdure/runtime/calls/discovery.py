@@ -7,10 +7,10 @@ as `tools`, so that the model is shown the same ones from then on.
 from collections.abc import Mapping
 
 from perdure.core.codec import Json
-from perdure.core.errors import Failure, unknown
+from perdure.core.errors import Failure, describe_unknown
 from perdure.core.records import ActionRecord
 from perdure.runtime.actions.action import ActionSpec, ResourceUnavailable
-from perdure.runtime.actions.names import EVERY, expand_wildcards, server_of
+from perdure.runtime.actions.names import WILDCARD, expand_wildcards, server_of
 from perdure.runtime.context import ExecutionContext
 
 
@@ -27,13 +27,13 @@ async def discover_tools(
         offered: dict[str, ActionSpec] = {}
         try:
             for server in dict.fromkeys(map(server_of, wanted)):
-                listing = context.open_action_context(record, "tools")
-                offered |= await context.catalog.tools(server, listing)
+                action_context = context.open_action_context(record, "tools")
+                offered |= await context.catalog.tools(server, action_context)
         except ResourceUnavailable as error:
             raise Failure(str(error), code=ResourceUnavailable.code) from None
         for name in wanted.keys() - offered.keys():
-            if not name.endswith(EVERY):
-                raise Failure(unknown("action", name, offered), code="unknown_action")
+            if not name.endswith(WILDCARD):
+                raise Failure(describe_unknown("action", name, offered), code="unknown_action")
         return {name: fill_in(name, offered[name]) for name in expand_wildcards(wanted, offered)}
 
     def fill_in(name: str, tool: ActionSpec) -> Json:

@@ -49,6 +49,8 @@ class Branch(Generic[T]):
 
 
 class Branches:
+    """All the branches of one run."""
+
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
         self._loop = asyncio.get_running_loop()
@@ -56,9 +58,9 @@ class Branches:
         self._parked: dict[Branch[Any], None] = {}
         self._progress = asyncio.Event()
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> Branch[T]:
+    def spawn(self, coroutine: Coroutine[Any, Any, T]) -> Branch[T]:
         """Start a branch."""
-        task = self._loop.create_task(work)
+        task = self._loop.create_task(coroutine)
         branch = self._by_task[task] = Branch(task)
         task.add_done_callback(self._forget)
         return branch
@@ -85,11 +87,11 @@ class Branches:
             branch._parking = None
             del self._parked[branch]
 
-    async def parallel(self, works: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+    async def parallel(self, coroutines: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
         """Run each as a branch, and return the results in order. A failure cancels the others."""
-        if len(works) == 1:
-            return [await works[0]]
-        branches = [self.spawn(work) for work in works]
+        if len(coroutines) == 1:
+            return [await coroutines[0]]
+        branches = [self.spawn(coroutine) for coroutine in coroutines]
         try:
             return await self.park(asyncio.gather(*(branch._task for branch in branches)))
         finally:

@@ -15,6 +15,8 @@ from perdure.runtime.durable.run import Run
 
 
 class ItemDetails(ApprovalRequirements, total=False):
+    """The fields of an inbox item that depend on its kind."""
+
     action: str
     effect: Effect
     arguments: Json
@@ -46,13 +48,14 @@ def build_item(
 
 
 def was_asked(journal: Journal, name: str) -> bool:
+    """Tell whether the item of that name has been put in the inbox."""
     return journal.get(f"{name}/asked") is not None
 
 
 def open_item(journal: Journal, name: str, item: InboxItem) -> InboxItem:
     """Put the item in the inbox, or return the one that an earlier worker put there."""
-    if (asked := journal.get(f"{name}/asked")) is not None:
-        return InboxItem.model_validate(asked)
+    if (opened := journal.get(f"{name}/asked")) is not None:
+        return InboxItem.model_validate(opened)
     journal.record(f"{name}/asked", item, "note")
     journal.apply(OpenItem(item))
     journal.emit(InboxOpened(step=item.step, item=item))
@@ -60,6 +63,7 @@ def open_item(journal: Journal, name: str, item: InboxItem) -> InboxItem:
 
 
 def withdraw(journal: Journal, item: InboxItem) -> InboxItem:
+    """Close an item that nobody waits for any more, and return it as cancelled."""
     item = item.model_copy(update={"status": "cancelled", "resolved_at": clock.now()})
     journal.apply(WithdrawItem(item))
     journal.emit(InboxResolved(step=item.step, item=item))
@@ -75,13 +79,13 @@ async def ask(run: Run, name: str, item: InboxItem) -> InboxItem:
     item = open_item(journal, name, item)
     wait = Wait(kind=item.kind, step=item.step, inbox_id=item.id, until=item.expires_at)
     try:
-        mail = await run.receive(item.id, lambda: [wait])
+        message = await run.receive(item.id, lambda: [wait])
     except asyncio.CancelledError:
         # An unknown outcome still needs a person when nobody waits for it any more.
         if not run.stopping and item.retry_after is None:
             withdraw(journal, item)
         raise
-    item = InboxItem.model_validate(mail.body)
+    item = InboxItem.model_validate(message.body)
     journal.record(name, item)
     journal.emit(InboxResolved(step=item.step, item=item))
     return item

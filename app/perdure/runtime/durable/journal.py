@@ -54,7 +54,7 @@ class JournalEntry:
 
 
 class Interruption(BaseException):
-    """Ends this worker's part, not the execution. No `except Exception` may swallow it."""
+    """The end of this worker's part, not of the execution. No `except Exception` may swallow it."""
 
 
 class Fenced(Interruption):
@@ -71,21 +71,21 @@ class Drained(Interruption):
 
 @dataclass(frozen=True)
 class OpenItem:
-    """Puts an item in the inbox."""
+    """An effect that puts an item in the inbox."""
 
     item: InboxItem
 
 
 @dataclass(frozen=True)
 class WithdrawItem:
-    """Closes an inbox item that nobody waits for any more."""
+    """An effect that closes an inbox item which nobody waits for any more."""
 
     item: InboxItem
 
 
 @dataclass(frozen=True)
 class SetTimer:
-    """Posts empty mail under `topic` at that time."""
+    """An effect that posts an empty message under `topic` at that time."""
 
     topic: str
     at: datetime
@@ -93,25 +93,29 @@ class SetTimer:
 
 @dataclass(frozen=True)
 class ClearTimer:
+    """An effect that cancels the timer for `topic`."""
+
     topic: str
 
 
 @dataclass(frozen=True)
 class SaveSnapshot:
+    """An effect that stores a flow's state, as it is after `version` inputs."""
+
     version: int
     encoded: str
 
 
 @dataclass(frozen=True)
 class SaveTask:
-    """Stores what the execution shows as its `task`, also if it is ended from outside."""
+    """An effect that stores what the execution shows as its `task`, however it ends."""
 
     encoded: str
 
 
 @dataclass(frozen=True)
 class TakeMessage:
-    """Removes mail from the mailbox."""
+    """An effect that removes a message from the mailbox."""
 
     number: int
 
@@ -181,7 +185,7 @@ class JournalStore(Protocol):
         """Fetch the mail that no earlier call returned, oldest first."""
 
     async def suspend(self, waiting_on: list[Wait] | None) -> bool:
-        """Give the execution up until mail arrives. Return False if some already has.
+        """Return the execution up until mail arrives. Return False if some already has.
 
         With None it only backs off, and goes on showing as running.
         """

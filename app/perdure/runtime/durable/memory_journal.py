@@ -45,7 +45,7 @@ class MemoryExecution:
     inbox: dict[str, InboxItem] = field(default_factory=dict)
     timers: dict[str, datetime] = field(default_factory=dict)
     mailbox: dict[int, InboundMessage] = field(default_factory=dict)
-    mail_count: int = 0
+    message_count: int = 0
     snapshot: SaveSnapshot | None = None
     task: Json = None
     meter: UsageMeter = field(default_factory=UsageMeter)
@@ -56,9 +56,9 @@ class MemoryExecution:
     """The number of a commit that is lost, with the worker that tries it."""
 
     def post(self, topic: str, body: object = None) -> None:
-        """Put mail in the mailbox."""
-        self.mail_count += 1
-        self.mailbox[self.mail_count] = InboundMessage(self.mail_count, topic, _as_json(body))
+        """Put a message in the mailbox."""
+        self.message_count += 1
+        self.mailbox[self.message_count] = InboundMessage(self.message_count, topic, _as_json(body))
 
     def resolve(self, item_id: str, **changes: object) -> None:
         """Resolve an inbox item, as a person or its expiry would."""
@@ -114,7 +114,7 @@ class MemoryJournal:
         self._events: list[Event] = []
         self._effects: list[StoreEffect] = []
         self._flushes: list[Callable[[], None]] = []
-        self._mail_seen = 0
+        self._fetched_count = 0
         self._next_commit: asyncio.Handle | None = None
         self._is_closed = False
 
@@ -167,21 +167,23 @@ class MemoryJournal:
 
     async def fetch_mail(self) -> list[InboundMessage]:
         unseen = [
-            mail for mail in self._execution.mailbox.values() if mail.number > self._mail_seen
+            message
+            for message in self._execution.mailbox.values()
+            if message.number > self._fetched_count
         ]
-        self._mail_seen = self._execution.mail_count
+        self._fetched_count = self._execution.message_count
         return unseen
 
     async def suspend(self, waiting_on: list[Wait] | None) -> bool:
         await self.commit()
-        if self._mail_seen < self._execution.mail_count:
+        if self._fetched_count < self._execution.message_count:
             return False
         self._execution.waiting_on = waiting_on
         self.close()
         return True
 
     async def seal(self) -> bool:
-        self._execution.is_sealed = self._mail_seen == self._execution.mail_count
+        self._execution.is_sealed = self._fetched_count == self._execution.message_count
         return self._execution.is_sealed
 
     def attach_late(self, item_id: str, record: Awaitable[ActionRecord]) -> None:

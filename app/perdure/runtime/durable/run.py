@@ -40,6 +40,8 @@ SHORT_BACKOFF = 5.0
 
 
 class Run:
+    """The durable operations of one execution, for as long as one worker holds it."""
+
     def __init__(self, store: JournalStore) -> None:
         self.journal = Journal(store)
         self.stopping = False
@@ -51,7 +53,7 @@ class Run:
         self._changed = asyncio.Event()
         self._branches = Branches(self._changed.set)
         self._step_names: set[str] = set()
-        self._mail: dict[str, deque[InboundMessage]] = {}
+        self._messages: dict[str, deque[InboundMessage]] = {}
         self._receivers: dict[str, asyncio.Future[None]] = {}
         self._fetching = asyncio.Lock()
         self._has_mail = False
@@ -156,32 +158,32 @@ class Run:
     # Mail
 
     async def receive(self, topic: str, describe: DescribeWaits | None) -> InboundMessage:
-        """Wait for the next mail on a topic. Record what it meant before the next `await`."""
+        """Wait for the next message on a topic. Record what it meant before the next `await`."""
         try:
-            while (mail := self.take(topic)) is None:
+            while (message := self.take(topic)) is None:
                 await self.park(self.expect(topic), describe)
         finally:
             self._receivers.pop(topic, None)
-        return mail
+        return message
 
     def peek(self, topic: str) -> InboundMessage | None:
-        """Return the next mail on a topic, if it has come, and leave it there."""
-        queue = self._mail.get(topic)
+        """Return the next message on a topic, if it has come, and leave it there."""
+        queue = self._messages.get(topic)
         return queue[0] if queue else None
 
     def take(self, topic: str) -> InboundMessage | None:
-        """Return the next mail on a topic, if it has come. The next commit removes it."""
-        queue = self._mail.get(topic)
+        """Return the next message on a topic, if it has come. The next commit removes it."""
+        queue = self._messages.get(topic)
         if not queue:
             return None
-        mail = queue.popleft()
+        message = queue.popleft()
         if not queue:
-            del self._mail[topic]
-        self.journal.apply(TakeMessage(mail.number))
-        return mail
+            del self._messages[topic]
+        self.journal.apply(TakeMessage(message.number))
+        return message
 
     def expect(self, topic: str) -> asyncio.Future[None]:
-        """Return a future that is done when mail on that topic comes."""
+        """Return a future that is done when a message on that topic comes."""
         arrival = self._receivers[topic] = self._loop.create_future()
         return arrival
 
@@ -189,7 +191,7 @@ class Run:
         """Take no more mail on that topic. Return False if some may have come."""
         await self.journal.commit()
         async with self._fetching:
-            if topic in self._mail:
+            if topic in self._messages:
                 return False
             if await self._store.seal():
                 return True
@@ -198,9 +200,9 @@ class Run:
 
     async def fetch_mail(self) -> None:
         async with self._fetching:
-            for mail in await self._store.fetch_mail():
-                self._mail.setdefault(mail.topic, deque()).append(mail)
-                arrival = self._receivers.pop(mail.topic, None)
+            for message in await self._store.fetch_mail():
+                self._messages.setdefault(message.topic, deque()).append(message)
+                arrival = self._receivers.pop(message.topic, None)
                 if arrival and not arrival.done():
                     arrival.set_result(None)
 
@@ -258,7 +260,7 @@ class Run:
             await self._suspend()
 
     async def _suspend(self) -> None:
-        stale_timers = [topic for topic, queue in self._mail.items() if queue[0].body is None]
+        stale_timers = [topic for topic, queue in self._messages.items() if queue[0].body is None]
         for topic in stale_timers:  # they fired twice, or for a step that has moved on
             while self.take(topic):
                 pass

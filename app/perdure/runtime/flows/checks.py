@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 
-from perdure.core.errors import unknown
+from perdure.core.errors import describe_unknown
 from perdure.core.expressions.evaluation import split
 from perdure.runtime.flows.definition import Dag, DagStep, Flow, FlowStep, Step, walk
 from perdure.runtime.flows.limits import MAX_NESTING
@@ -68,13 +68,13 @@ def _check_graph(dag: Dag, place: str) -> None:
             raise ValueError(f"{here}: a task needs an id")
         for other in task.depends_on:
             if other not in graph:
-                raise ValueError(f"{here}.depends_on: {unknown('task', other, graph)}")
+                raise ValueError(f"{here}.depends_on: {describe_unknown('task', other, graph)}")
         for name, other in _reads(task):
             if other not in task.depends_on and (name == "deps" or other in graph):
                 raise ValueError(f"{here}: {task.id!r} reads {other!r}, but does not depend on it")
     for name, id in (dag.outputs or {}).items():
         if id not in graph:
-            raise ValueError(f"{place}outputs.{name}: {unknown('task', id, graph)}")
+            raise ValueError(f"{place}outputs.{name}: {describe_unknown('task', id, graph)}")
     try:
         TopologicalSorter(graph).prepare()
     except CycleError as error:

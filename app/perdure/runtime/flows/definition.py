@@ -8,7 +8,7 @@ from typing_extensions import TypeAliasType
 
 from perdure.core.authority import ApproversIfAny
 from perdure.core.codec import Json
-from perdure.core.errors import unknown
+from perdure.core.errors import describe_unknown
 from perdure.core.models import NestedModel, Seconds, StrictModel, TextOr
 from perdure.runtime.flows.limits import MAX_CONCURRENCY, MAX_ITEMS, MAX_TASKS
 from perdure.runtime.flows.options import (
@@ -289,7 +289,7 @@ def _has_one_kind(step: object) -> object:
         raise ValueError(f"a step cannot be both {kinds[0]} and {kinds[1]}")
     if not kinds:
         key = next((key for key in step if key not in BaseStep.model_fields), "")
-        problem = unknown("step kind", key, KINDS)
+        problem = describe_unknown("step kind", key, KINDS)
         raise ValueError(problem if "?" in problem else f"{problem} Known: {', '.join(KINDS)}.")
     return step
 

@@ -9,14 +9,14 @@ from functools import partial
 from pydantic import TypeAdapter, ValidationError
 
 from perdure.core import codec
-from perdure.core.authority import demands_of
+from perdure.core.authority import combine_approvers
 from perdure.core.backoff import Backoff
 from perdure.core.codec import Json
 from perdure.core.errors import Failure, Invalid, LimitExceeded, StepFailed
 from perdure.core.events import StrategyChosen
 from perdure.core.paths import Segments, matches
 from perdure.core.records import ActionRecord, Outcome, Wait
-from perdure.core.redaction import redacted
+from perdure.core.redaction import redact
 from perdure.runtime.actions.action import Action, CallContext, GrantedAction
 from perdure.runtime.actions.handlers import CHANGES, Change, StepContext
 from perdure.runtime.actions.names import expand_wildcards
@@ -256,7 +256,7 @@ class EffectRunner(AgentHook):
                 self._shown_as,
                 arguments=plan,
                 prompt="Run this plan?",
-                **demands_of([dag.approvers]),
+                **combine_approvers([dag.approvers]),
             )
             if (item := await inbox.ask(self._run, name, asking)).status != "approved":
                 return _denied(self._name, "The plan", item.reason)
@@ -288,7 +288,7 @@ class EffectRunner(AgentHook):
             prompt=None if prompt is None else codec.as_text(prompt),
             arguments=details["arguments"],
             response_schema=wait.response_schema,
-            **demands_of([wait.approvers]),
+            **combine_approvers([wait.approvers]),
         )
         item = await inbox.ask(self._run, name, asking)
         if item.status == "expired":
@@ -308,7 +308,7 @@ def _value(spec: AgentSpec, outcome: Outcome) -> Json:
 def _as_done(record: ActionRecord) -> Done:
     if record.error is None:
         return Done(record.step, record.result)
-    record = redacted(record)
+    record = redact(record)
     assert record.error
     is_final = record.error.code in ("denied", "expired", "invalid_arguments", "action_removed")
     return Done(

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from perdure.core.expressions.evaluation import names_in
+from perdure.core.expressions.evaluation import find_names
 from perdure.core.paths import Segments
 from perdure.runtime.actions.handlers import Change
 from perdure.runtime.flows.definition import (
@@ -138,7 +138,7 @@ def as_flow(main: Flow | Dag) -> Flow:
 def _may_read_writes(step: Step) -> bool:
     handler = step.on_error if isinstance(step.on_error, list) else []
     return any(
-        _MORE_THAN_THE_CAUSE.search(text) and "error" in names_in(text)
+        _MORE_THAN_THE_CAUSE.search(text) and "error" in find_names(text)
         for _, within in walk(handler, "")
         for _, text in strings_in(within.templates())
     )

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.errors import Invalid, unknown
-from perdure.core.expressions.evaluation import names_in
+from perdure.core.errors import Invalid, describe_unknown
+from perdure.core.expressions.evaluation import find_names
 from perdure.core.models import read_as
 from perdure.runtime.actions.action import ActionSpec
 from perdure.runtime.agent.spec import AgentSpec
@@ -85,8 +85,8 @@ def _overreach(task: Step, given: Json, actions: Mapping[str, ActionSpec]) -> st
             return "an output cannot have validators"
     for name in task.agent.actions if isinstance(task, AgentStep) else [task.action]:
         if name not in actions:
-            return unknown("action", name, actions)
+            return describe_unknown("action", name, actions)
     for _, text in strings_in(task.templates()):
-        if strangers := names_in(text) - _NAMES:
+        if strangers := find_names(text) - _NAMES:
             return f"{min(strangers)!r} is undefined; use input or deps"
     return None

@@ -51,7 +51,7 @@ class StepObserver:
         self._calls = {}
         for step, call in calls.items():
             granted = self._actions.get(call.action)
-            is_atomic = granted is not None and granted.pinned.manner == "atomic"
+            is_atomic = granted is not None and granted.pinned.dispatch == "atomic"
             write = writes.as_write(call, is_atomic=is_atomic)
             if write and isinstance(write.result, dict) and CHANGES in write.result:
                 write.result = write.result.get("value")  # as the handler returned it

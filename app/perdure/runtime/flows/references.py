@@ -7,8 +7,8 @@ from collections import ChainMap
 from collections.abc import Iterator
 
 from perdure.core.codec import Json
-from perdure.core.errors import unknown
-from perdure.core.expressions.evaluation import names_in, split
+from perdure.core.errors import describe_unknown
+from perdure.core.expressions.evaluation import find_names, split
 from perdure.runtime.flows.checks import reads_in
 from perdure.runtime.flows.definition import Dag, Flow, Step, Trigger
 from perdure.runtime.flows.options import Listening
@@ -68,10 +68,10 @@ def _in_block(steps: list[Step], place: str, names: frozenset[str], ids: _Ids) -
 
 def _in_template(template: Json, place: str, names: frozenset[str], ids: _Ids) -> Iterator[str]:
     for _, text in strings_in(template):
-        for name in sorted(names_in(text) - names):
-            yield f"{place}: {unknown('name', name, names)}"
+        for name in sorted(find_names(text) - names):
+            yield f"{place}: {describe_unknown('name', name, names)}"
         for expression in split(text)[1::2]:
             for name, id in reads_in(expression):
                 if name == "steps" and id not in ids:
                     known = ids if len(ids) <= _MAX_SUGGESTED else ()
-                    yield f"{place}: {unknown('step', id, known)}"
+                    yield f"{place}: {describe_unknown('step', id, known)}"

@@ -1,4 +1,4 @@
-"""One request to a model: its place in line, its reservation and its account.
+"""One request to a model: its rate-limit permit, its reservation and its usage.
 
 Journal entries, under the reply's name:
 
@@ -46,10 +46,11 @@ class StreamSink(Protocol):
     @property
     def step(self) -> str: ...
 
-    async def hear(self, text: str, reasoning: str, /) -> None: ...
+    async def on_delta(self, text: str, reasoning: str, /) -> None:
+        """Take the next piece of the reply."""
 
     def flush(self) -> None:
-        """The attempt gave a reply: emit all that is still held back."""
+        """Emit all that is still held back, since the attempt gave a reply."""
 
     def discard(self, reason: str, *, inherited: bool = False) -> None:
         """Withdraw the attempt's text. `inherited`: an earlier worker may have shown some."""
@@ -70,23 +71,26 @@ class AttemptFault(BaseModel):
     kind: FaultKind | None = None
     at: datetime = Field(default_factory=clock.now)
     prompt_tokens: int = 0
+    """After an overflow: the prompt's estimated size."""
     share_that_fits: float | None = None
-    """These two are of an overflow: the prompt's estimated size, and what the provider said."""
+    """After an overflow: how much of the prompt fits, if the provider said."""
 
 
 class ModelAttempt:
+    """One numbered try at a reply, which a replay reads from the journal."""
+
     def __init__(
-        self, run: Run, budget: Budget, reply: str, number: int, model: Model, audience: StreamSink
+        self, run: Run, budget: Budget, reply_name: str, number: int, model: Model, sink: StreamSink
     ) -> None:
-        self.name = f"{reply}/attempt/{number}"
+        self.name = f"{reply_name}/attempt/{number}"
         self._run = run
         self._journal = run.journal
         self._budget = budget
-        self._reply = reply
+        self._reply_name = reply_name
         self._number = number
         self._model = model
-        self._audience = audience
-        self._receipt = RequestReport()
+        self._sink = sink
+        self._report = RequestReport()
 
     async def make(
         self, prepare: Callable[[Model], Awaitable[ModelRequest]], keep_key: str | None
@@ -99,33 +103,34 @@ class ModelAttempt:
         if (note := journal.get(self.name)) is not None:
             result = AttemptFault(message="The worker stopped during the request.", counts=False)
             if journal.get(f"{self.name}/abandoned") is None:
-                self._receipt = RequestReport(model=note.get("model"), key_id=note.get("key_id"))
+                self._report = RequestReport(model=note.get("model"), key_id=note.get("key_id"))
                 lost = Error(code="worker_lost", message=result.message)
-                self._account(Usage(**note["reserved"] or {}), None, lost)
-            self._audience.discard("takeover", inherited=True)
+                self._emit_finished(Usage(**note["reserved"] or {}), None, lost)
+            self._sink.discard("takeover", inherited=True)
         else:
             request = await prepare(self._model)
-            end_turn = await self._wait_turn(request)
+            release_permit = await self._acquire_permit(request)
             try:
-                self._receipt = await self._model.open_receipt(keep_key)
+                self._report = await self._model.open_report(keep_key)
                 result = await self._request(request)
             finally:
-                end_turn(self._receipt.usage if self._receipt.billable else Usage())
+                release_permit(self._report.usage if self._report.billable else Usage())
         if isinstance(result, Reply):
-            journal.record(self._reply, result)
+            journal.record(self._reply_name, result)
         else:
             journal.record(f"{self.name}/fault", result, "note")
         return result
 
-    async def _wait_turn(self, request: ModelRequest) -> Permit:
+    async def _acquire_permit(self, request: ModelRequest) -> Permit:
         for number in count(1):
             name = f"{self.name}/queue/{number}"
             if self._journal.get(f"{name}/timer") is None:
                 await self._run.pause_if_draining()
-                if turn := await self._model.wait_turn(request):
+                release_permit = await self._model.acquire_permit(request)
+                if release_permit:
                     if not self._run.draining:
-                        return turn
-                    turn(Usage())
+                        return release_permit
+                    release_permit(Usage())
                     await self._run.pause_if_draining()
             pause = SHORT_BACKOFF + _IN_QUEUE.pause_after(number)  # long enough to free the worker
             await self._run.sleep(name, pause, backoff=True)
@@ -133,26 +138,26 @@ class ModelAttempt:
 
     async def _request(self, request: ModelRequest) -> Reply | AttemptFault:
         model = self._model
-        audience = self._audience
+        sink = self._sink
         journal = self._journal
         reservation = await self._budget.reserve(model, request)
-        asked = {"alias": model.alias, "model": self._receipt.model, "key_id": self._receipt.key_id}
-        journal.record(self.name, asked | {"reserved": reservation.most}, "note")
-        journal.emit(ModelStarted(step=audience.step, alias=model.alias, attempt=self._number))
+        intent = {"alias": model.alias, "model": self._report.model, "key_id": self._report.key_id}
+        journal.record(self.name, intent | {"reserved": reservation.max_usage}, "note")
+        journal.emit(ModelStarted(step=sink.step, alias=model.alias, attempt=self._number))
         if reservation.cap:
             request = replace(request, max_output_tokens=reservation.cap)
         started = time.monotonic()
         try:
             if self._budget.is_limited:
                 await journal.commit()
-            reply = await model.complete(request, audience.hear, self._receipt)
+            reply = await model.complete(request, sink.on_delta, self._report)
         except ModelFault as fault:
             message = f"Model {model.alias!r}: {fault}"
-            audience.discard("model_failed")
+            sink.discard("model_failed")
             self._settle(reservation, started, Error(code=ModelFailed.code, message=message))
             return AttemptFault(
                 message=message,
-                key_id=self._receipt.key_id,
+                key_id=self._report.key_id,
                 prompt_tokens=estimate_request(request) if fault.kind == "overflow" else 0,
                 may_pass=fault.retryable,
                 **vars(fault),
@@ -161,27 +166,28 @@ class ModelAttempt:
             journal.record(f"{self.name}/abandoned", {}, "note")
             self._settle(reservation, started, Error(code="cancelled", message="It was abandoned."))
             raise
-        audience.flush()
+        sink.flush()
         self._settle(reservation, started, None)
-        reply.cut = reply.cut and (reservation.capped_by or reply.cut)
-        reply.key_id = self._receipt.key_id
+        if reply.cut and reservation.capped_by:
+            reply.cut = reservation.capped_by
+        reply.key_id = self._report.key_id
         return reply
 
     def _settle(self, reservation: Reservation, started: float, error: Error | None) -> None:
-        spent = self._budget.settle(reservation, self._model, self._receipt)
-        self._account(spent, round(time.monotonic() - started, 4), error)
+        spent = self._budget.settle(reservation, self._model, self._report)
+        self._emit_finished(spent, round(time.monotonic() - started, 4), error)
 
-    def _account(self, spent: Usage, seconds: float | None, error: Error | None) -> None:
-        receipt = self._receipt
+    def _emit_finished(self, spent: Usage, seconds: float | None, error: Error | None) -> None:
+        report = self._report
         finished = ModelFinished(
-            step=self._audience.step,
+            step=self._sink.step,
             alias=self._model.alias,
             attempt=self._number,
             provider=self._model.provider,
-            model=receipt.model,
-            key_id=receipt.key_id,
-            finish_reason=receipt.finish_reason,
-            first_event_seconds=receipt.first_event_seconds,
+            model=report.model,
+            key_id=report.key_id,
+            finish_reason=report.finish_reason,
+            first_event_seconds=report.first_event_seconds,
             seconds=seconds,
             usage=spent + Usage(model_requests=1),
             error=error,

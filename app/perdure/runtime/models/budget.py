@@ -27,6 +27,8 @@ MEDIA_TOKENS = 5000
 
 
 class Limits(StrictModel):
+    """The most that an execution may do and spend."""
+
     max_turns: Count = 20
     max_model_requests: Count | None = None
     max_tokens: Count | None = None
@@ -38,13 +40,17 @@ class Limits(StrictModel):
 
 @dataclass(frozen=True, eq=False)
 class Reservation:
-    most: Usage | None = None
+    """What is held of the budget for one request in flight."""
+
+    max_usage: Usage | None = None
     cap: int | None = None
     """On the request's output tokens."""
     capped_by: Literal["max_tokens", "max_cost_usd"] | None = None
 
 
 class Budget:
+    """An execution's limits, applied to its model requests."""
+
     def __init__(self, limits: Limits, meter: UsageMeter) -> None:
         self._limits = limits
         self._meter = meter
@@ -60,37 +66,40 @@ class Budget:
         limits = self._limits
         if limits.max_tokens or limits.max_cost_usd:
             reservation = await self._fit(model, request)
-        most = limits.max_model_requests
-        if most and self._meter.usage.model_requests >= most:
-            raise self.exceeded("max_model_requests")
+        max_requests = limits.max_model_requests
+        if max_requests and self._meter.usage.model_requests >= max_requests:
+            raise self.build_limit_error("max_model_requests")
         self._meter.usage += Usage(model_requests=1)
-        if reservation.most:
+        if reservation.max_usage:
             self._held.append(reservation)
-            self._meter.reserved += reservation.most
+            self._meter.reserved += reservation.max_usage
         return reservation
 
-    def settle(self, reservation: Reservation, model: Model, receipt: RequestReport) -> Usage:
+    def settle(self, reservation: Reservation, model: Model, report: RequestReport) -> Usage:
         """Charge what was reported or, if work may have been done unreported, what was held."""
-        spent = _charge(reservation.most, receipt)
+        spent = _compute_charge(reservation.max_usage, report)
         if spent.tokens:
             spent.cost_usd = model.cost(spent)
         self._meter.usage += spent
-        if reservation.most:
+        if reservation.max_usage:
             self._held.remove(reservation)
-            self._meter.reserved = sum((held.most for held in self._held if held.most), Usage())
+            self._meter.reserved = sum(
+                (held.max_usage for held in self._held if held.max_usage), Usage()
+            )
             self._settled.set()
         return spent
 
-    def exceeded(self, limit: str) -> LimitExceeded:
+    def build_limit_error(self, limit: str) -> LimitExceeded:
+        """Make the error for the limit of that name."""
         return LimitExceeded(limit, getattr(self._limits, limit))
 
     async def _fit(self, model: Model, request: ModelRequest) -> Reservation:
-        prompt = Usage(input_tokens=_most_input_tokens(request))
+        prompt = Usage(input_tokens=_estimate_max_input_tokens(request))
         wanted = model.wanted_output_tokens(request)
         while True:
-            limit, room = self._room(model, prompt)
+            limit, room = self._measure_room(model, prompt)
             if not request.max_output_tokens or room < wanted:  # a cap that was asked for stands
-                shared_limit, for_two = self._room(model, prompt + prompt)
+                shared_limit, for_two = self._measure_room(model, prompt + prompt)
                 if for_two / 2 >= MIN_SHARE_TOKENS:
                     limit = shared_limit
                     room = for_two / 2
@@ -99,24 +108,24 @@ class Budget:
             self._settled.clear()  # others hold more than they will use, so wait for the change
             await self._settled.wait()
         if room < MIN_OUTPUT_TOKENS:
-            raise self.exceeded(limit)
+            raise self.build_limit_error(limit)
         cap = int(min(room, wanted))
-        most = prompt + Usage(output_tokens=max(cap, MIN_OUTPUT_TOKENS))
-        most.cost_usd = _most_cost(model, most)
-        return Reservation(most, cap, limit if cap < wanted else None)
+        max_usage = prompt + Usage(output_tokens=max(cap, MIN_OUTPUT_TOKENS))
+        max_usage.cost_usd = _estimate_max_cost(model, max_usage)
+        return Reservation(max_usage, cap, limit if cap < wanted else None)
 
-    def _room(
+    def _measure_room(
         self, model: Model, prompt: Usage
     ) -> tuple[Literal["max_tokens", "max_cost_usd"], float]:
-        """The tighter limit, and how many output tokens it leaves after this prompt."""
+        """Return the tighter limit, and how many output tokens it leaves after this prompt."""
         taken = self._meter.usage + self._meter.reserved
         limits = self._limits
         by_tokens = by_cost = float("inf")
         if limits.max_tokens:
             by_tokens = limits.max_tokens - taken.tokens - prompt.tokens
         if limits.max_cost_usd:
-            base = _most_cost(model, prompt)
-            more = _most_cost(model, prompt + Usage(output_tokens=1000))
+            base = _estimate_max_cost(model, prompt)
+            more = _estimate_max_cost(model, prompt + Usage(output_tokens=1000))
             if base is None or more is None:
                 raise ModelFailed(f"max_cost_usd is set, but {model.alias!r} has no known price.")
             left = limits.max_cost_usd - (taken.cost_usd or 0) - base
@@ -127,8 +136,11 @@ class Budget:
         return ("max_tokens", by_tokens) if by_tokens <= by_cost else ("max_cost_usd", by_cost)
 
 
-def _most_cost(model: Model, usage: Usage) -> float | None:
-    """Writing a prompt to the cache may cost more than only reading it."""
+def _estimate_max_cost(model: Model, usage: Usage) -> float | None:
+    """Return the most that the usage can cost.
+
+    Writing a prompt to the cache may cost more than only reading it.
+    """
     plain = model.cost(usage)
     if plain is None or not model.caches_prompts:
         return plain
@@ -136,20 +148,23 @@ def _most_cost(model: Model, usage: Usage) -> float | None:
     return max(plain, model.cost(written) or 0)
 
 
-def _charge(held: Usage | None, receipt: RequestReport) -> Usage:
-    if receipt.usage is None:
-        return held.model_copy() if held and receipt.billable else Usage()
-    spent = receipt.usage.model_copy()
+def _compute_charge(held: Usage | None, report: RequestReport) -> Usage:
+    if report.usage is None:
+        return held.model_copy() if held and report.billable else Usage()
+    spent = report.usage.model_copy()
     if held:
         spent.input_tokens = spent.input_tokens or held.input_tokens
         # Some providers report the input first, and the output last.
-        if receipt.billable and not receipt.finish_reason:
+        if report.billable and not report.finish_reason:
             spent.output_tokens = max(spent.output_tokens, held.output_tokens)
     return spent
 
 
-def _most_input_tokens(request: ModelRequest) -> int:
-    """No tokenizer makes more than one token of a byte."""
+def _estimate_max_input_tokens(request: ModelRequest) -> int:
+    """Return an upper bound on a request's input tokens.
+
+    No tokenizer makes more than one token of a byte.
+    """
     total = len(codec.encode(request.tools)) + TOOLS_TOKENS if request.tools else 0
     for message in request.messages:
         total += MESSAGE_TOKENS + len(codec.encode(message.text))

@@ -29,16 +29,19 @@ OUTPUT_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 """The names that providers give to one option. None may reach a provider past the budget."""
 
 
-def output_cap(options: Mapping[str, Json]) -> int | None:
+def find_output_cap(options: Mapping[str, Json]) -> int | None:
+    """Return the lowest cap on output tokens that the options set, by any of its names."""
     return min(filter(None, map(options.get, OUTPUT_CAPS)), default=None)
 
 
 def check_options(options: dict[str, Json]) -> dict[str, Json]:
+    """Return the sampling options, or raise ValueError if one cannot be used."""
     for name in _NUMERIC_OPTIONS:
         if type(options.get(name)) not in (int, float, type(None)):
             raise ValueError(f"{name} must be a number")
     for name in OUTPUT_CAPS:
-        if (cap := options.get(name)) is not None and (type(cap) is not int or cap < 1):
+        cap = options.get(name)
+        if cap is not None and (type(cap) is not int or cap < 1):
             raise ValueError(f"{name} must be a whole number above zero")
     for name in ("n", "best_of"):
         if options.get(name) not in (None, 1):
@@ -52,6 +55,8 @@ def check_options(options: dict[str, Json]) -> dict[str, Json]:
 
 @dataclass(frozen=True)
 class ModelRequest:
+    """One request to a model, in no provider's format."""
+
     messages: Sequence[Message]
     tools: Sequence[Tool] = ()
     options: Mapping[str, Json] = field(default_factory=dict)
@@ -65,6 +70,8 @@ class ModelRequest:
 
 
 class Reply(BaseModel):
+    """A model's whole reply to one request. A stored format."""
+
     message: Message
     reasoning: str = ""
     cut: Literal["model", "max_tokens", "max_cost_usd"] | None = None
@@ -130,15 +137,22 @@ class ModelFault(Exception):
 
 
 Permit = Callable[[Usage | None], None]
-"""Leave to send one request. Call it exactly once, when that is over, with what it used."""
+"""A rate limit's permission to send one request.
+
+Call it exactly once, when that is over, with what it used.
+"""
 
 
 class OnDelta(Protocol):
+    """A callback for the pieces of a streamed reply."""
+
     async def __call__(self, text: str, reasoning: str, /) -> None:
-        """Takes whatever one read from the network brought."""
+        """Take whatever one read from the network brought."""
 
 
 class Model(Protocol):
+    """A configured model alias, with its keys, limits and prices."""
+
     @property
     def alias(self) -> str: ...
 
@@ -163,22 +177,25 @@ class Model(Protocol):
     def overflow_limit(self) -> int | None:
         """The estimated tokens to which a prompt was cut when the provider last refused one."""
 
-    def note_overflow(self, limit: int) -> None: ...
+    def note_overflow(self, limit: int) -> None:
+        """Remember the size to which a prompt was cut after the provider refused it."""
 
     def wanted_output_tokens(self, request: ModelRequest) -> int:
-        """The cap that the request gets under a spending limit with room to spare."""
+        """Return the cap that the request gets under a spending limit with room to spare."""
 
     def cost(self, usage: Usage) -> float | None:
-        """In USD; None if the model has no known price."""
+        """Return the cost in USD, or None if the model has no known price."""
 
-    async def wait_turn(self, request: ModelRequest) -> Permit | None:
+    async def acquire_permit(self, request: ModelRequest) -> Permit | None:
         """Wait until the model's limits allow a request. None if too many wait here already."""
 
     async def admit_retry(self) -> bool:
         """Tell whether a run that waits out an outage may try now, or should leave it to others."""
 
-    async def open_receipt(self, keep_key: str | None) -> RequestReport:
+    async def open_report(self, keep_key: str | None) -> RequestReport:
         """Choose an attempt's key. `keep_key` is the id of one that a retry should use again."""
 
-    async def complete(self, request: ModelRequest, hear: OnDelta, receipt: RequestReport) -> Reply:
-        """One attempt, with the receipt's key. Raises ModelFault."""
+    async def complete(
+        self, request: ModelRequest, on_delta: OnDelta, report: RequestReport
+    ) -> Reply:
+        """Make one attempt, with the report's key. Raises ModelFault."""

@@ -46,7 +46,7 @@ def estimate_request(request: ModelRequest) -> int:
 
 
 def cut_to_tokens(text: str, tokens: int) -> str:
-    """Give as much of the text's start as is estimated to have no more than so many tokens."""
+    """Return as much of the text's start as is estimated to fit in so many tokens."""
     text = text[: max(tokens, 0) * BYTES_PER_TOKEN + 2]
     while text and (estimate := estimate_text(text)) > tokens:
         text = text[: min(len(text) - 1, len(text) * max(tokens, 0) // max(estimate, 1))]

@@ -80,7 +80,7 @@ class OutputContract:
     def _misfit(self, reading: ParsedAnswer) -> list[str]:
         if reading.problem:
             return [reading.problem]
-        violations = validation.violations(self._checked, reading.data)
+        violations = validation.find_violations(self._checked, reading.data)
         if self.spec.extra == "forbid":
             extras = reading.extras[:MAX_VIOLATIONS]
             violations += [f"{path}: is not a declared field" for path in extras]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from perdure.core.codec import Json
-from perdure.core.paths import EVERY, Segments, extend
+from perdure.core.paths import ANY_INDEX, Segments, extend
 
 
 class FieldPath(NamedTuple):
@@ -14,7 +14,7 @@ class FieldPath(NamedTuple):
     segments: Segments = ()
 
     def child(self, segment: str | int) -> "FieldPath":
-        wildcard = extend(self.wildcard_path, segment if isinstance(segment, str) else EVERY)
+        wildcard = extend(self.wildcard_path, segment if isinstance(segment, str) else ANY_INDEX)
         return FieldPath(extend(self.path, segment), wildcard, (*self.segments, segment))
 
 

@@ -1,7 +1,7 @@
 """The `fields` shorthand, as JSON Schema."""
 
 from perdure.core.codec import Json
-from perdure.core.errors import unknown
+from perdure.core.errors import describe_unknown
 from perdure.core.paths import extend
 
 TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "any": None}
@@ -53,7 +53,7 @@ def _leaf(field: str, for_checking: bool, path: str) -> dict[str, Json]:
     words = list(dict.fromkeys(word.strip() for word in kind.strip().rstrip("?").split("|")))
     words = [word for word in words if word != "null"] or words
     if not TYPES.keys().isdisjoint(words) and (near := sorted(_NEAR_TYPES.intersection(words))):
-        raise ValueError(f"{path or 'fields'}: {unknown('type', near[0], TYPES)}")
+        raise ValueError(f"{path or 'fields'}: {describe_unknown('type', near[0], TYPES)}")
     schema: dict[str, Json] = {}
     if all(word in TYPES for word in words):
         if "any" not in words:
@@ -65,7 +65,7 @@ def _leaf(field: str, for_checking: bool, path: str) -> dict[str, Json]:
         schema["type"] = ["string", "null"] if optional else "string"
         schema["enum"] = [*words, None] if optional else words
     else:
-        raise ValueError(f"{path or 'fields'}: {unknown('type', kind.strip(), TYPES)}")
+        raise ValueError(f"{path or 'fields'}: {describe_unknown('type', kind.strip(), TYPES)}")
     if description.strip():
         schema["description"] = description.strip()
     return schema

@@ -6,7 +6,7 @@ from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.events import FlowPublished, StepEvent
 from perdure.core.records import ActionRecord
-from perdure.core.redaction import redacted
+from perdure.core.redaction import redact
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.flows.definition import ActionStep, CallStep
 from perdure.runtime.flows.effects import EffectRunner
@@ -104,5 +104,5 @@ def _describe(done: Done) -> Json:
 
 
 def _describe_call(call: ActionRecord, action: str, arguments: Json) -> Json:
-    shown = redacted(call.model_copy(update={"arguments": arguments}))
+    shown = redact(call.model_copy(update={"arguments": arguments}))
     return {"action": action, "arguments": shown.arguments}

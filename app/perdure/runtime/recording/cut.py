@@ -8,7 +8,7 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from perdure.core.errors import Invalid, unknown
+from perdure.core.errors import Invalid, describe_unknown
 from perdure.core.records import ActionRecord
 from perdure.runtime.durable.journal import JournalEntry, find_enclosing, is_under
 from perdure.runtime.flows.machine.writes import may_have_written
@@ -94,7 +94,7 @@ def find_entries_before(
     if end is None:
         calls = (entry.value["step"] for entry in candidates.values() if entry.is_call)
         known = {*starts, *calls, *filter(None, map(_find_turn, candidates.values()))}
-        raise Invalid(f"from_step: {unknown('step', step, known)}", code="unknown_step")
+        raise Invalid(f"from_step: {describe_unknown('step', step, known)}", code="unknown_step")
     return {entry.name for entry in recording.entries[:end]}
 
 

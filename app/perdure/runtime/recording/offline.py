@@ -14,7 +14,7 @@ from perdure.core.codec import Json
 from perdure.core.events import Event
 from perdure.core.records import ActionRecord, Wait
 from perdure.runtime.actions.action import Action, ActionSpec, ResourceUnavailable
-from perdure.runtime.actions.artifacts import READ_ARTIFACT, READER
+from perdure.runtime.actions.artifacts import READ_ARTIFACT, READ_ARTIFACT_NAME
 from perdure.runtime.actions.handlers import Handler
 from perdure.runtime.actions.policy import Policy, PolicyHook
 from perdure.runtime.durable.journal import (
@@ -132,7 +132,7 @@ class OfflineServices:
         return [cast(Model, _Window(self.context_tokens.get(alias or "", DEFAULT_CONTEXT_TOKENS)))]
 
     def action(self, name: str) -> Action | None:
-        spec = READ_ARTIFACT.spec if name == READER else self.specs.get(name)
+        spec = READ_ARTIFACT.spec if name == READ_ARTIFACT_NAME else self.specs.get(name)
         return Action(spec, None) if spec else None
 
     async def kit(self, *_: object, **__: object) -> NoReturn:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.records import ActionRecord, Execution, InboxItem
-from perdure.core.redaction import HIDDEN, MIN_ECHO, redacted
+from perdure.core.redaction import HIDDEN, MIN_ECHO, redact
 from perdure.runtime.durable.journal import JournalEntry
 from perdure.runtime.recording.export import ExecutionExport
 from perdure.runtime.recording.recording import Recording
@@ -80,13 +80,13 @@ def _at_paths(entry: JournalEntry, recording: Recording, marks: dict[str, list[s
     value = entry.value
     if value.get("redact"):
         record = (ActionRecord if entry.is_call else InboxItem).model_validate(value)
-        return value | codec.loads(codec.encode(redacted(record)))
+        return value | codec.loads(codec.encode(redact(record)))
     if entry.input_number and (write := value.get("write")):
         shown = ActionRecord(id="", redact=marks.get(write["action"], []), **write)
-        return value | {"write": {name: getattr(redacted(shown), name) for name in write}}
+        return value | {"write": {name: getattr(redact(shown), name) for name in write}}
     if entry.input_number and (call := recording.calls.get(value.get("effect", ""))):
         return value | (
-            {"value": redacted(call).result} if call.redact and value.get("value") else {}
+            {"value": redact(call).result} if call.redact and value.get("value") else {}
         )
     if calls := value.get("message", {}).get("calls") if entry.kind == "result" else None:
         asked = [_asked(call, marks.get(call["name"])) for call in calls]
@@ -104,7 +104,7 @@ def _asked(call: Json, paths: list[str] | None) -> Json:
     record = ActionRecord(
         id="", step="", action="", arguments=arguments, status="waiting", redact=paths
     )
-    return call | {"arguments": codec.as_text(redacted(record).arguments), "opaque": None}
+    return call | {"arguments": codec.as_text(redact(record).arguments), "opaque": None}
 
 
 def _lost(raw: Json, shown: Json, is_hidden: bool = False) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pydantic import Field
 
 from perdure.core.codec import Json
-from perdure.core.errors import Invalid, unknown
+from perdure.core.errors import Invalid, describe_unknown
 from perdure.core.models import StrictModel, read_as
 from perdure.core.schemas.validation import schema_for_model
 from perdure.runtime.actions.action import (
@@ -76,7 +76,7 @@ class SkillReader:
         try:
             asked = read_as(_Read, arguments)
             if (pin := self._pins.get(asked.skill)) is None:
-                raise ActionFailed(unknown("skill", asked.skill, self._pins))
+                raise ActionFailed(describe_unknown("skill", asked.skill, self._pins))
             skill = await self._library.open(pin)
             path = (asked.path or "").removeprefix("./")
             if path.lower() in ("", "skill.md"):
@@ -84,7 +84,7 @@ class SkillReader:
             if pin.name not in self._in_use:
                 raise ActionFailed("Read the skill's instructions first, by giving no path.")
             if path not in skill.files:
-                raise ActionFailed(unknown("file", path, skill.resources))
+                raise ActionFailed(describe_unknown("file", path, skill.resources))
             content = await self._library.read(pin, skill.files[path])
         except (Invalid, ResourceUnavailable) as error:
             raise ActionFailed(str(error)) from None

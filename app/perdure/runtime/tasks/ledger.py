@@ -11,7 +11,7 @@ from pydantic.json_schema import SkipJsonSchema
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.records import ActionRecord, Record
-from perdure.core.redaction import redacted
+from perdure.core.redaction import redact
 
 GUIDANCE = "guidance_"
 """How the ids of guidance's records begin. They are never evidence."""
@@ -69,7 +69,7 @@ def of_passages(items: Iterable[Json], names: Sequence[str] = ()) -> list[Eviden
 def of_call(record: ActionRecord, call_id: str, *, is_atomic: bool) -> list[Evidence]:
     may_have_written = record.effect == "write" and record.status in ("success", "unknown")
     write = digest(record.action, record.arguments) if may_have_written and not is_atomic else None
-    record, names = redacted(record), [record.id, call_id]
+    record, names = redact(record), [record.id, call_id]
     arguments = record.arguments if isinstance(record.arguments, dict) else {}
     result = record.result if isinstance(record.result, dict) else {}
     title = f"{record.action} {codec.as_text(record.arguments)}"[:300]

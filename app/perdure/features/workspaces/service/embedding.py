@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from perdure.config.retrieval import EmbeddingConfig, RerankConfig, RetrievalConfig
-from perdure.core.errors import StartupError, Unavailable, unknown
+from perdure.core.errors import StartupError, Unavailable, describe_unknown
 from perdure.db.database import Database
 from perdure.embedded.embeddings import LocalEmbedder
 from perdure.features.workspaces.store.vectors import PgVectors
@@ -184,6 +184,6 @@ def _find_plugged_in(
 ) -> T:
     if name not in plugged_in:
         raise StartupError(
-            f"retrieval.{setting}: {unknown('name', name, [*built_in, *plugged_in])}"
+            f"retrieval.{setting}: {describe_unknown('name', name, [*built_in, *plugged_in])}"
         )
     return plugged_in[name]

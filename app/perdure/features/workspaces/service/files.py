@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from perdure.core.codec import Json
-from perdure.core.errors import Conflict, Invalid, NotFound, unknown
+from perdure.core.errors import Conflict, Invalid, NotFound, describe_unknown
 from perdure.core.threads import in_thread
 from perdure.db.database import Connection
 from perdure.features.workspaces.service.handle import WorkspaceHandle, require_unpinned
@@ -129,7 +129,7 @@ class WorkspaceFiles:
     async def export(self, path: str, version: int | None, format: str) -> tuple[bytes, str]:
         """Convert a file, and return the bytes and their media type."""
         if format != "text" and format not in self.exporters:
-            raise Invalid(f"as: {unknown('format', format, ['text', *self.exporters])}")
+            raise Invalid(f"as: {describe_unknown('format', format, ['text', *self.exporters])}")
         file, stored, blob = await self.open(path, version)
         load = partial(blobs.read, self.handle.database, blob)
         if exporter := self.exporters.get(format):

@@ -77,7 +77,7 @@ async def _block(block: types.ContentBlock, action_context: ActionContext) -> Js
         content = base64.b64decode(encoded)
     except (binascii.Error, ValueError):
         return shown | {"omitted": "Its data is not base64."}
-    artifact = await artifacts.keep(
+    artifact = await artifacts.stage_artifact(
         action_context, content, shown.get("mime_type", "application/octet-stream")
     )
     return shown | {"artifact": artifact.path, "bytes": artifact.bytes}

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from perdure.config.resources import McpServerConfig, McpTool
 from perdure.core.codec import Json
-from perdure.core.errors import unknown
+from perdure.core.errors import describe_unknown
 from perdure.core.threads import in_thread
 from perdure.integrations.tools.pool import OnProgress, Resource, ResourcePool
 from perdure.runtime.actions.action import (
@@ -25,7 +25,7 @@ from perdure.runtime.actions.action import (
     OutcomeUnknown,
     ResourceUnavailable,
 )
-from perdure.runtime.actions.names import EVERY, SEPARATOR
+from perdure.runtime.actions.names import SEPARATOR, WILDCARD
 
 if TYPE_CHECKING:
     from perdure.integrations.tools.mcp.connection import McpConnection
@@ -63,7 +63,7 @@ class McpServer(Resource["McpConnection"]):
         said = {field: getattr(self.config, field) for field in McpTool.model_fields}
         if own:
             said |= own.written()
-        elif name.endswith(EVERY):  # any of the tools that it stands for may write
+        elif name.endswith(WILDCARD):  # any of the tools that it stands for may write
             said["effect"] = "write"
         spec = ActionSpec.model_validate(said | {"kind": "mcp"})
         prepare = partial(self._pool.ready, self)
@@ -94,7 +94,7 @@ class McpServer(Resource["McpConnection"]):
                 yield connection
         if stray:  # or the tool that was meant would run without its approval
             raise ResourceUnavailable(
-                f"mcp_servers.{self.prefix}.tools: {unknown('tool', stray[0], offered)}",
+                f"mcp_servers.{self.prefix}.tools: {describe_unknown('tool', stray[0], offered)}",
                 "Use the server's own name for it.",
             )
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from perdure.config.resources import SearchConfig
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.errors import StartupError, unknown
+from perdure.core.errors import StartupError, describe_unknown
 from perdure.core.models import StrictModel
 from perdure.integrations.outbound.http import Interrupted, Outbound, Unreachable
 from perdure.integrations.outbound.retry_after import parse_retry_after
@@ -48,7 +48,9 @@ class WebSearch:
             **plugged_in,
         }
         if config.engine not in engines:
-            raise StartupError(f"search.engine: {unknown('engine', config.engine, engines)}")
+            raise StartupError(
+                f"search.engine: {describe_unknown('engine', config.engine, engines)}"
+            )
         self._engine = engines[config.engine]
 
     def action(self) -> Action:

@@ -158,7 +158,7 @@ class Machine:
         if self.is_abandoned:
             raise Abandoned
         flow = self.snapshot.realms[branch.realm]
-        used = evaluation.names_in(text)
+        used = evaluation.find_names(text)
         names = {"input": flow.input, "value": branch.value}
         lineage = list(self.lineage(branch))[::-1]
         for each in lineage:
