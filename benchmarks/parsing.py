@@ -37,7 +37,7 @@ def seconds_to_read(format, size):
         reader.feed(chunk)
     reader.close()
     seconds = time.process_time() - started
-    assert reader.readings[0].data == data
+    assert reader.parsed_answers[0].data == data
     return seconds
 
 

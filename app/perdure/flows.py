@@ -24,18 +24,22 @@ __all__ = [
 
 
 def expr(source: str) -> str:
+    """Write an expression, which is evaluated when its step runs."""
     return f"{{{{ {source} }}}}"
 
 
 @dataclass(frozen=True)
 class Step:
+    """One step of a flow. Each method returns a changed copy."""
+
     written: Mapping[str, Json]
 
     def with_id(self, id: str) -> "Step":
+        """Return the step an id, under which its output is `steps.ID`."""
         return self._with(id=id)
 
     def after(self, *tasks: "Step | str") -> "Step":
-        """For a DAG's task: the tasks that it depends on, or their ids."""
+        """Make a DAG's task depend on these tasks, or on those with these ids."""
         return self._with(
             depends_on=[t if isinstance(t, str) else t.written.get("id") for t in tasks]
         )
@@ -43,16 +47,20 @@ class Step:
     def retry(
         self, max_attempts: int, *, backoff: float | None = None, max_backoff: float | None = None
     ) -> "Step":
-        policy = _said(max_attempts=max_attempts, backoff=backoff, max_backoff=max_backoff)
+        """Try the step up to so many times."""
+        policy = _drop_none(max_attempts=max_attempts, backoff=backoff, max_backoff=max_backoff)
         return self._with(retry=policy)
 
     def timeout(self, seconds: float) -> "Step":
+        """Limit each try to so many seconds."""
         return self._with(timeout=seconds)
 
     def on_error(self, *steps: "Step") -> "Step":
-        return self._with(on_error=_block(steps))
+        """Run these steps if it fails, and go on with their value."""
+        return self._with(on_error=_dump_steps(steps))
 
     def or_skip(self) -> "Step":
+        """Go on if the step fails."""
         return self._with(on_error="skip")
 
     def _with(self, **keys: Json) -> "Step":
@@ -61,7 +69,7 @@ class Step:
 
 @dataclass(frozen=True, kw_only=True)
 class Flow:
-    """Each `on_...` gives a new flow with one more trigger."""
+    """A flow's definition. Each `on_...` returns a new flow with one more trigger."""
 
     description: str | None = None
     close: Literal["idle", "manual"] | None = None
@@ -70,33 +78,42 @@ class Flow:
     triggers: list[dict[str, Json]] = field(default_factory=list)
 
     def on_start(self, *steps: Step) -> "Flow":
-        return self._on("start", steps)
+        """Run the steps when the flow starts."""
+        return self._add_trigger("start", steps)
 
     def on_signal(self, name: str, *steps: Step) -> "Flow":
-        return self._on(name, steps)
+        """Run the steps on each signal of that name."""
+        return self._add_trigger(name, steps)
 
     def on_any(self, signals: Sequence[str], *steps: Step) -> "Flow":
-        return self._on({"any": list(signals)}, steps)
+        """Run the steps on each of these signals."""
+        return self._add_trigger({"any": list(signals)}, steps)
 
     def on_all(self, signals: Sequence[str], *steps: Step) -> "Flow":
-        return self._on({"all": list(signals)}, steps)
+        """Run the steps once one of each of these signals has come."""
+        return self._add_trigger({"all": list(signals)}, steps)
 
     def on_state(self, key: str, *steps: Step) -> "Flow":
-        return self._on({"state": key}, steps)
+        """Run the steps when that key of the state changes."""
+        return self._add_trigger({"state": key}, steps)
 
     def on_field(self, path: str, *steps: Step) -> "Flow":
-        return self._on({"field": path}, steps)
+        """Run the steps when an agent step finishes the field `STEP.PATH`."""
+        return self._add_trigger({"field": path}, steps)
 
     def definition(self) -> dict[str, Json]:
-        """Checked, as far as that can be without a server."""
-        read_as(FlowDefinition, written := _said(**vars(self)))
+        """Return the flow as JSON, checked as far as it can be without a server."""
+        written = _drop_none(**vars(self))
+        read_as(FlowDefinition, written)
         return written
 
-    def _on(self, when: Json, steps: Sequence[Step]) -> "Flow":
-        return replace(self, triggers=[*self.triggers, {"when": when, "steps": _block(steps)}])
+    def _add_trigger(self, when: Json, steps: Sequence[Step]) -> "Flow":
+        return replace(self, triggers=[*self.triggers, {"when": when, "steps": _dump_steps(steps)}])
 
 
 class Prompt(TypedDict, total=False):
+    """The slots of a prompt."""
+
     system: Json
     info: Json
     instruct: Json
@@ -105,6 +122,8 @@ class Prompt(TypedDict, total=False):
 
 
 class AgentOptions(Prompt, total=False):
+    """The fields of an agent step."""
+
     model: str
     history: Json
     attachments: Json
@@ -121,47 +140,58 @@ class AgentOptions(Prompt, total=False):
 
 
 def action(name: str, /, **arguments: Json) -> Step:
-    return _step(action=name, arguments=arguments or None)
+    """Call an action."""
+    return _build_step(action=name, arguments=arguments or None)
 
 
 def agent(
     stored: str | None = None, /, *, answer: bool = False, **asked: Unpack[AgentOptions]
 ) -> Step:
-    return _step(agent=_said(agent=stored) | asked, answer=answer or None)
+    """Run an agent: a stored one, one described here, or both."""
+    return _build_step(agent=_drop_none(agent=stored) | asked, answer=answer or None)
 
 
 def call(handler: str | Callable[..., object], /, **arguments: Json) -> Step:
-    """A function stands for the handler of its own name."""
+    """Call a plugin's handler. A function stands for the handler of its own name."""
     name = handler if isinstance(handler, str) else handler.__name__
-    return _step(call=name, arguments=arguments or None)
+    return _build_step(call=name, arguments=arguments or None)
 
 
 def set_state(**values: Json) -> Step:
-    return _step(set=values)
+    """Set keys of the state."""
+    return _build_step(set=values)
 
 
 def append(**values: Json) -> Step:
-    return _step(append=values)
+    """Append to lists in the state."""
+    return _build_step(append=values)
 
 
 def unset(*keys: str) -> Step:
-    return _step(unset=list(keys))
+    """Remove keys from the state."""
+    return _build_step(unset=list(keys))
 
 
 def emit(signal: str, value: Json = ...) -> Step:
+    """Send a signal within the flow, by default with the current value."""
     return Step({"emit": signal} | ({} if value is ... else {"value": value}))
 
 
 def publish(value: Json) -> Step:
+    """Put a value on the execution's stream."""
     return Step({"publish": value})
 
 
 def fail(message: str) -> Step:
-    return _step(fail=message)
+    """Fail with a message."""
+    return _build_step(fail=message)
 
 
 def if_(condition: str, then: Sequence[Step], otherwise: Sequence[Step] = ()) -> Step:
-    return _step(**{"if": condition, "then": _block(then), "else": _block(otherwise) or None})
+    """Run one of two lists of steps."""
+    return _build_step(
+        **{"if": condition, "then": _dump_steps(then), "else": _dump_steps(otherwise) or None}
+    )
 
 
 def match(
@@ -171,24 +201,32 @@ def match(
     *,
     mode: Literal["first", "all"] | None = None,
 ) -> Step:
-    listed = [{"equals": wanted, "then": _block(steps)} for wanted, steps in cases.items()]
-    return _step(match=subject, cases=listed, mode=mode, **{"else": _block(otherwise) or None})
+    """Run the first case that equals the subject, or with `mode="all"`, each that does."""
+    listed = [{"equals": wanted, "then": _dump_steps(steps)} for wanted, steps in cases.items()]
+    return _build_step(
+        match=subject, cases=listed, mode=mode, **{"else": _dump_steps(otherwise) or None}
+    )
 
 
 def for_each(
     items: Json, *steps: Step, concurrency: int | None = None, max_waiting: int | None = None
 ) -> Step:
-    return _step(
-        for_each=items, steps=_block(steps), concurrency=concurrency, max_waiting=max_waiting
+    """Run the steps once for each item, side by side."""
+    return _build_step(
+        for_each=items, steps=_dump_steps(steps), concurrency=concurrency, max_waiting=max_waiting
     )
 
 
 def batch(branches: Mapping[str, Sequence[Step]], *, concurrency: int | None = None) -> Step:
-    return _step(batch={n: _block(steps) for n, steps in branches.items()}, concurrency=concurrency)
+    """Run named lists of steps side by side."""
+    return _build_step(
+        batch={n: _dump_steps(steps) for n, steps in branches.items()}, concurrency=concurrency
+    )
 
 
 def collect(name: str, slot: str, *, keep: bool = False) -> Step:
-    return _step(collect=name, slot=slot, keep=keep or None)
+    """Fill one slot of a collection, and go on once all are filled."""
+    return _build_step(collect=name, slot=slot, keep=keep or None)
 
 
 def subflow(
@@ -198,14 +236,18 @@ def subflow(
     capture: dict[str, Json] | None = None,
     write_back: dict[str, Json] | None = None,
 ) -> Step:
+    """Run a stored flow, or one that is defined here."""
     inner = flow if isinstance(flow, str) else flow.definition()
-    return _step(flow=inner, input=input, capture=capture, write_back=write_back)
+    return _build_step(flow=inner, input=input, capture=capture, write_back=write_back)
 
 
 def dag(
     *tasks: Step, outputs: dict[str, str] | None = None, concurrency: int | None = None
 ) -> Step:
-    return _step(dag=_said(tasks=_block(tasks), outputs=outputs, concurrency=concurrency))
+    """Run each task once those that it depends on have ended."""
+    return _build_step(
+        dag=_drop_none(tasks=_dump_steps(tasks), outputs=outputs, concurrency=concurrency)
+    )
 
 
 def planned_dag(
@@ -217,12 +259,14 @@ def planned_dag(
     approvers: dict[str, Json] | None = None,
     **prompt: Unpack[Prompt],
 ) -> Step:
-    written = _said(plan=plan, actions=list(actions), max_tasks=max_tasks, approval=approval)
-    return _step(dag=written | _said(approvers=approvers) | prompt)
+    """Have a model plan a DAG with these actions, and run it."""
+    written = _drop_none(plan=plan, actions=list(actions), max_tasks=max_tasks, approval=approval)
+    return _build_step(dag=written | _drop_none(approvers=approvers) | prompt)
 
 
 def sleep(seconds: float | str) -> Step:
-    return _step(sleep=seconds)
+    """Wait for so many seconds."""
+    return _build_step(sleep=seconds)
 
 
 def wait_for(
@@ -235,27 +279,31 @@ def wait_for(
     timeout: float | str | None = None,
     default: Json = ...,
 ) -> Step:
-    asked = _said(kind=kind, prompt=prompt, arguments=arguments, response_schema=response_schema)
-    return _wait(asked | _said(approvers=approvers), timeout, default)
+    """Put an item of that kind in the inbox, and wait for its answer."""
+    item = _drop_none(
+        kind=kind, prompt=prompt, arguments=arguments, response_schema=response_schema
+    )
+    return _build_wait_step(item | _drop_none(approvers=approvers), timeout, default)
 
 
 def wait_for_signal(name: str, *, timeout: float | str | None = None, default: Json = ...) -> Step:
-    return _wait({"signal": name}, timeout, default)
+    """Wait for a signal."""
+    return _build_wait_step({"signal": name}, timeout, default)
 
 
-def _wait(what: dict[str, Json], timeout: Json, default: Json) -> Step:
-    return _step(
-        wait=what | _said(timeout=timeout) | ({} if default is ... else {"default": default})
+def _build_wait_step(what: dict[str, Json], timeout: Json, default: Json) -> Step:
+    return _build_step(
+        wait=what | _drop_none(timeout=timeout) | ({} if default is ... else {"default": default})
     )
 
 
-def _step(**keys: Json) -> Step:
-    return Step(_said(**keys))
+def _build_step(**keys: Json) -> Step:
+    return Step(_drop_none(**keys))
 
 
-def _said(**keys: Json) -> dict[str, Json]:
+def _drop_none(**keys: Json) -> dict[str, Json]:
     return {key: value for key, value in keys.items() if value is not None}
 
 
-def _block(steps: Sequence[Step]) -> list[Json]:
+def _dump_steps(steps: Sequence[Step]) -> list[Json]:
     return [dict(step.written) for step in steps]

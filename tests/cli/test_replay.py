@@ -45,7 +45,7 @@ def perdure(server, api, tmp_path, monkeypatch):
 
 @pytest.fixture
 def replay(perdure, world):
-    """Gives the differences, by step and aspect."""
+    """Return the differences, by step and aspect."""
 
     def replay(id, options="--plugin tests.rig.plugin", *, status=0, redact="none"):
         Path(file := f"{id}.json").unlink(missing_ok=True)
@@ -135,7 +135,7 @@ def test_a_change_in_how_tasks_are_judged_is_reported(api, world, replay, monkey
     execution = api.run(**TASK, actions=["lookup"])
     assert execution["task"]["accepted"]
     assert (replay(execution["id"]), replay.steps) == ({}, len(world.requests) + 3)
-    monkeypatch.setattr(verifier, "guards", lambda *_: ["A new rule."])
+    monkeypatch.setattr(verifier, "find_obstacles", lambda *_: ["A new rule."])
     found = replay(execution["id"], status=1)
     assert [now["obstacles"] for (_, aspect), (_, now) in found.items() if aspect == "board"] == [
         ["A new rule."]

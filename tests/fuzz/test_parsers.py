@@ -15,14 +15,14 @@ import pytest
 
 from perdure.core.documents import read_document
 from perdure.core.expressions import evaluation
-from perdure.core.paths import parse_path, path_of
+from perdure.core.paths import format_path, parse_path
 from perdure.integrations.providers.braces import Braces
 from perdure.integrations.providers.sse import EventSplitter
 from perdure.integrations.providers.thinking import ThinkSplitter
 from perdure.runtime.output.shorthand import to_schema
 from perdure.runtime.skills.document import read_skill_document
 from perdure.runtime.workspace.edits import apply_patch
-from perdure.runtime.workspace.passages import PASSAGE_BYTES, passages_of
+from perdure.runtime.workspace.passages import PASSAGE_BYTES, split_passages
 from tests.fuzz import cost
 from tests.runtime.output.reading import contract, read
 
@@ -94,11 +94,11 @@ def answer(format):
 def path(text, rng):
     segments = parse_path(text)
     assert all(isinstance(segment, str | int) for segment in segments)
-    assert isinstance(path_of(segments), str)
+    assert isinstance(format_path(segments), str)
 
 
 def passages(text, rng):
-    assert all(len(passage.text.encode()) <= PASSAGE_BYTES for passage in passages_of(text))
+    assert all(len(passage.text.encode()) <= PASSAGE_BYTES for passage in split_passages(text))
 
 
 def expression(text, rng):

@@ -41,7 +41,7 @@ async def _check_structured_answer(model: Model, name: str | None) -> None:
     reader = contract.reader()
     reader.feed(reply.message.text)
     reader.close()
-    if violations := (await contract.judge(reader.readings)).violations:
+    if violations := (await contract.judge(reader.parsed_answers)).violations:
         raise ResourceUnavailable(
             f"{name} calls tools, but its structured answer was rejected: {violations[0]}",
             "Set `schema_mode: true` on the alias if its server has one, or use a stronger model.",
@@ -49,7 +49,7 @@ async def _check_structured_answer(model: Model, name: str | None) -> None:
 
 
 async def _ask(model: Model, request: ModelRequest) -> tuple[Reply, str | None]:
-    """Give the reply, and the name of the model that wrote it."""
+    """Return the reply, and the name of the model that wrote it."""
 
     async def ignore(text: str, reasoning: str, /) -> None:
         pass

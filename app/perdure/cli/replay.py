@@ -46,10 +46,10 @@ def export(
     """Save an execution as one file, for `replay`."""
     import json
 
-    from perdure.client.connection import route
+    from perdure.client.connection import build_path
 
     with connected(url, as_json) as client:
-        document = client.send("GET", route("executions", id, "export"), redact=redact)
+        document = client.send("GET", build_path("executions", id, "export"), redact=redact)
     if output is None:
         return say_json(document)
     try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from perdure.client.records import Event
 
-_WRITING = ("text.delta", "field.delta", "field.done", "stream.reset")
+_ANSWER_EVENTS = ("text.delta", "field.delta", "field.done", "stream.reset")
 
 
 @dataclass(frozen=True)
@@ -20,40 +20,43 @@ class Update:
 
 
 class Answer:
+    """The answer's text and fields, as a stream's events build them up."""
+
     def __init__(self) -> None:
         self._steps: dict[str | None, tuple[str, Any]] = {}
-        self._shown: str | None = None
+        self._current_step: str | None = None
 
     def apply(self, event: Event) -> Update:
+        """Take the next event, and return it with the answer as it then stands."""
         if event.is_last:
             return Update(event, event.execution["text"] or "", event.execution["data"])
-        if event.type in _WRITING and event.answer:
-            self._steps[event.step] = _written(event, *self._steps.get(event.step, ("", None)))
+        if event.type in _ANSWER_EVENTS and event.answer:
+            self._steps[event.step] = _apply_event(event, *self._steps.get(event.step, ("", None)))
             if event.type != "stream.reset":
-                self._shown = event.step
-        return Update(event, *self._steps.get(self._shown, ("", None)))
+                self._current_step = event.step
+        return Update(event, *self._steps.get(self._current_step, ("", None)))
 
 
-def _written(event: Event, text: str, data: Any) -> tuple[str, Any]:
+def _apply_event(event: Event, text: str, data: Any) -> tuple[str, Any]:
     match event.type:
         case "text.delta":
             return text + event.delta, data
         case "field.delta":
-            return text, _changed(data, event.segments, lambda old: (old or "") + event.delta)
+            return text, _change_at(data, event.segments, lambda old: (old or "") + event.delta)
         case "field.done":
-            return text, _changed(data, event.segments, lambda _: event.value)
+            return text, _change_at(data, event.segments, lambda _: event.value)
     return "", None
 
 
-def _changed(node: Any, segments: Sequence[str | int], change: Callable[[Any], Any]) -> Any:
-    """A copy that shares all but the containers on the path."""
+def _change_at(node: Any, segments: Sequence[str | int], change: Callable[[Any], Any]) -> Any:
+    """Return a changed copy, which shares all but the containers on the path."""
     if not segments:
         return change(node)
     head, *rest = segments
     if isinstance(head, str):
         fields = node if isinstance(node, dict) else {}
-        return fields | {head: _changed(fields.get(head), rest, change)}
+        return fields | {head: _change_at(fields.get(head), rest, change)}
     items = list(node) if isinstance(node, list) else []
     items += [None] * (head + 1 - len(items))
-    items[head] = _changed(items[head], rest, change)
+    items[head] = _change_at(items[head], rest, change)
     return items

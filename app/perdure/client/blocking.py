@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 from perdure.client.answer import Update
 from perdure.client.chain import Chain
 from perdure.client.client import RETRIES, TIMEOUT, AsyncClient
-from perdure.client.connection import present
+from perdure.client.connection import drop_none
 from perdure.client.functions import Function
 from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
 from perdure.client.runs import AsyncRun
@@ -21,7 +21,7 @@ U = TypeVar("U")
 
 
 class _Loop:
-    """On a thread of its own, so that any thread may call, even one that runs another loop."""
+    """An event loop on a thread of its own, so that any thread may call, even one with a loop."""
 
     def __init__(self, client: AsyncClient) -> None:
         self._loop = asyncio.new_event_loop()
@@ -41,14 +41,14 @@ class _Loop:
     def is_open(self) -> bool:
         return self._stop.alive and self._thread.is_alive()
 
-    def call(self, work: Callable[[], Awaitable[T]]) -> T:
+    def call(self, function: Callable[[], Awaitable[T]]) -> T:
         if not self.is_open:
             raise RuntimeError("The client is closed, or was made before this process forked.")
         if threading.current_thread() is self._thread:
             raise RuntimeError("An async function cannot call the Client that serves it.")
 
         async def run() -> T:
-            return await work()
+            return await function()
 
         future = asyncio.run_coroutine_threadsafe(run(), self._loop)
         try:
@@ -67,7 +67,7 @@ class _Facade:
         self._loop = loop
 
 
-def _blocking(
+def _make_blocking(
     method: Callable[Concatenate[Any, P], Awaitable[T]],
 ) -> Callable[Concatenate[Any, P], T]:
     @wraps(method)
@@ -78,36 +78,44 @@ def _blocking(
 
 
 class Inbox(_Facade):
-    get = _blocking(AsyncInbox.get)
-    approve = _blocking(AsyncInbox.approve)
-    deny = _blocking(AsyncInbox.deny)
-    answer = _blocking(AsyncInbox.answer)
-    claim = _blocking(AsyncInbox.claim)
-    list = _blocking(AsyncInbox.list)
+    """The blocking form of `AsyncInbox`."""
+
+    get = _make_blocking(AsyncInbox.get)
+    approve = _make_blocking(AsyncInbox.approve)
+    deny = _make_blocking(AsyncInbox.deny)
+    answer = _make_blocking(AsyncInbox.answer)
+    claim = _make_blocking(AsyncInbox.claim)
+    list = _make_blocking(AsyncInbox.list)
 
 
 class Keys(_Facade):
-    create = _blocking(AsyncKeys.create)
-    revoke = _blocking(AsyncKeys.revoke)
-    list = _blocking(AsyncKeys.list)
+    """The blocking form of `AsyncKeys`."""
+
+    create = _make_blocking(AsyncKeys.create)
+    revoke = _make_blocking(AsyncKeys.revoke)
+    list = _make_blocking(AsyncKeys.list)
 
 
 class Define(_Facade):
-    agent = _blocking(AsyncDefine.agent)
-    flow = _blocking(AsyncDefine.flow)
-    action = _blocking(AsyncDefine.action)
+    """The blocking form of `AsyncDefine`."""
+
+    agent = _make_blocking(AsyncDefine.agent)
+    flow = _make_blocking(AsyncDefine.flow)
+    action = _make_blocking(AsyncDefine.action)
 
 
 class Run(_Facade, Generic[T]):
+    """A handle on one execution. It is the blocking form of `AsyncRun`."""
+
     _inner: AsyncRun[T]
 
-    get = _blocking(AsyncRun.get)
-    wait = _blocking(AsyncRun.wait)
-    cancel = _blocking(AsyncRun.cancel)
-    signal = _blocking(AsyncRun.signal)
-    guide = _blocking(AsyncRun.guide)
-    seal = _blocking(AsyncRun.seal)
-    token = _blocking(AsyncRun.token)
+    get = _make_blocking(AsyncRun.get)
+    wait = _make_blocking(AsyncRun.wait)
+    cancel = _make_blocking(AsyncRun.cancel)
+    signal = _make_blocking(AsyncRun.signal)
+    guide = _make_blocking(AsyncRun.guide)
+    seal = _make_blocking(AsyncRun.seal)
+    token = _make_blocking(AsyncRun.token)
 
     @property
     def id(self) -> str:
@@ -138,6 +146,8 @@ class Run(_Facade, Generic[T]):
 
 
 class Client(_Facade):
+    """A client that blocks. It has the methods of `AsyncClient`, which documents them."""
+
     _inner: AsyncClient
 
     def __init__(
@@ -149,16 +159,17 @@ class Client(_Facade):
         timeout: float = TIMEOUT,
     ) -> None:
         inner = AsyncClient(url, key, retries=retries, timeout=timeout)
-        super().__init__(inner, loop := _Loop(inner))
+        loop = _Loop(inner)
+        super().__init__(inner, loop)
         self.inbox = Inbox(inner.inbox, loop)
         self.keys = Keys(inner.keys, loop)
         self.define = Define(inner.define, loop)
 
-    executions = _blocking(AsyncClient.executions)
-    send = _blocking(AsyncClient.send)
+    executions = _make_blocking(AsyncClient.executions)
+    send = _make_blocking(AsyncClient.send)
 
     def agent(self, name: str | None = None) -> "Request[Any]":
-        return Request(self, present({"agent": name}))
+        return Request(self, drop_none({"agent": name}))
 
     def flow(self, flow: str | Mapping[str, Any]) -> "Request[Any]":
         return Request(self, {"flow": flow})
@@ -183,6 +194,8 @@ class Client(_Facade):
 
 
 class Request(Chain, Generic[T]):
+    """A request that is being built. It is the blocking form of `AsyncRequest`."""
+
     def __init__(self, client: Client, body: Mapping[str, Any]) -> None:
         super().__init__(body)
         self._client = client
@@ -192,7 +205,7 @@ class Request(Chain, Generic[T]):
     @overload
     def output(self, shape: dict[str, Any], **options: Any) -> "Request[dict[str, Any]]": ...
     def output(self, shape: Any, **options: Any) -> "Request[Any]":
-        return self._with_output(shape, options)
+        return self._set_output(shape, options)
 
     def start(self, idempotency_key: str | None = None) -> Run[T]:
         inner = self._client._inner

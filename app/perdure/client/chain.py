@@ -7,27 +7,29 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
-from perdure.client.declaring import declared
+from perdure.client.declaring import convert_fields
 from perdure.client.functions import Function, LocalAction
 
 
 class Chain:
+    """The methods that build a request. Each returns a new one."""
+
     def __init__(self, body: Mapping[str, Any]) -> None:
         self.body = dict(body)
         self._shape: TypeAdapter[Any] | None = None
         self._served: tuple[LocalAction, ...] = ()
 
     def set(self, /, **fields: Any) -> Self:
-        """Any fields of a request."""
-        link = copy(self)
-        link.body = self.body | declared(fields)
-        return link
+        """Set any fields of the request."""
+        request = copy(self)
+        request.body = self.body | convert_fields(fields)
+        return request
 
     def input(self, value: Any) -> Self:
         return self.set(input=value)
 
     def info(self, value: Any) -> Self:
-        """It adds to earlier `info`: mappings merge, and anything else makes a list."""
+        """Add to earlier `info`: mappings merge, and anything else makes a list."""
         earlier = self.body.get("info")
         if isinstance(earlier, Mapping) and isinstance(value, Mapping):
             return self.set(info={**earlier, **value})
@@ -54,44 +56,48 @@ class Chain:
         return self.set(workspace=name)
 
     def actions(self, *actions: str | Function) -> Self:
-        """A function stands for the `client` action of its name, and serves it."""
+        """Set the actions. A function stands for the `client` action of its name, and serves it."""
         return self.set(actions=actions).serve(*filter(callable, actions))
 
     def skills(self, *names: str) -> Self:
         return self.set(skills=names)
 
     def limits(self, **limits: float) -> Self:
+        """Add to the request's limits."""
         return self.set(limits=self.body.get("limits", {}) | limits)
 
     def goal(self, goal: str, *success_criteria: str) -> Self:
-        link = self.set(goal=goal)
-        return link.set(success_criteria=success_criteria) if success_criteria else link
+        """Make the request a task, whose work is verified against the criteria."""
+        request = self.set(goal=goal)
+        return request.set(success_criteria=success_criteria) if success_criteria else request
 
     def webhook(self, url: str, *events: str) -> Self:
-        """With no events, it is told of the ending."""
+        """Send these events to a URL, or with none named, the execution's ending."""
         return self.set(webhook={"url": url} | ({"events": events} if events else {}))
 
     def delay(self, until: datetime | timedelta | float) -> Self:
         """Start at a time, which needs a time zone, or after so long. A number is seconds."""
-        link = copy(self)
-        link.body = {n: v for n, v in self.body.items() if n not in ("start_at", "start_in")}
+        request = copy(self)
+        request.body = {n: v for n, v in self.body.items() if n not in ("start_at", "start_in")}
         if isinstance(until, datetime):
-            return link.set(start_at=until.isoformat())
-        return link.set(start_in=until.total_seconds() if isinstance(until, timedelta) else until)
+            return request.set(start_at=until.isoformat())
+        return request.set(
+            start_in=until.total_seconds() if isinstance(until, timedelta) else until
+        )
 
     def serve(self, *functions: Function) -> Self:
         """Answer calls to the `client` actions of these names, while the run is followed."""
-        link = copy(self)
-        link._served = (*self._served, *map(LocalAction, functions))
-        return link
+        request = copy(self)
+        request._served = (*self._served, *map(LocalAction, functions))
+        return request
 
-    def _with_output(self, shape: Any, options: dict[str, Any]) -> Self:
+    def _set_output(self, shape: Any, options: dict[str, Any]) -> Self:
         if isinstance(shape, dict):
             adapter = None
             output = {"fields": shape}
         else:
             adapter = TypeAdapter(shape)
             output = {"schema": adapter.json_schema()}
-        link = self.set(output=output | options)
-        link._shape = adapter
-        return link
+        request = self.set(output=output | options)
+        request._shape = adapter
+        return request

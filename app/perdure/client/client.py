@@ -8,7 +8,7 @@ from uuid import uuid4
 from pydantic import TypeAdapter
 
 from perdure.client.chain import Chain
-from perdure.client.connection import Connection, present, route
+from perdure.client.connection import Connection, build_path, drop_none
 from perdure.client.functions import Function, LocalAction
 from perdure.client.records import Execution
 from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
@@ -23,6 +23,8 @@ U = TypeVar("U")
 
 
 class AsyncClient:
+    """A client for asyncio. It reads `PERDURE_URL` and `PERDURE_API_KEY` by default."""
+
     def __init__(
         self,
         url: str | None = None,
@@ -31,23 +33,28 @@ class AsyncClient:
         retries: int = RETRIES,
         timeout: float = TIMEOUT,
     ) -> None:
-        """`timeout` is how long the server may be silent, not how long an execution may take."""
+        """Make a client.
+
+        `timeout` is how long the server may be silent, not how long an execution may take.
+        """
         if url is None:
             url = os.environ.get("PERDURE_URL") or DEFAULT_URL
         if key is None:
             key = os.environ.get("PERDURE_API_KEY", "")
         if not key.strip():
             raise ValueError("Give a key, or set PERDURE_API_KEY.")
-        self._connection = connection = Connection(url, key.strip(), retries, timeout)
+        connection = Connection(url, key.strip(), retries, timeout)
+        self._connection = connection
         self.inbox = AsyncInbox(connection)
         self.keys = AsyncKeys(connection)
         self.define = AsyncDefine(connection)
 
     def agent(self, name: str | None = None) -> "AsyncRequest[Any]":
         """Begin a request to a stored agent, or with no name, to a bare model."""
-        return AsyncRequest(self, present({"agent": name}))
+        return AsyncRequest(self, drop_none({"agent": name}))
 
     def flow(self, flow: str | Mapping[str, Any]) -> "AsyncRequest[Any]":
+        """Begin a request to a stored flow, or to one that is defined here."""
         return AsyncRequest(self, {"flow": flow})
 
     @overload
@@ -61,7 +68,7 @@ class AsyncClient:
     def attach(
         self, id: str, output: Any = None, *, serve: Iterable[Function] = ()
     ) -> AsyncRun[Any]:
-        """A handle on an execution that was started earlier, by any process."""
+        """Return a handle on an execution that was started earlier, by any process."""
         shape = None if output is None else TypeAdapter(output)
         return AsyncRun(self._connection, id, shape, map(LocalAction, serve))
 
@@ -74,12 +81,12 @@ class AsyncClient:
         session: str | None = None,
         limit: int | None = 100,
     ) -> list[Execution]:
-        """Newest first."""
+        """List executions, newest first."""
         query = {"status": status, "agent": agent, "flow": flow, "session": session}
-        return await self._connection.collect(Execution, route("executions"), query, limit)
+        return await self._connection.collect(Execution, build_path("executions"), query, limit)
 
     async def send(self, /, method: str, path: str, body: object = None, **query: Any) -> Any:
-        """Any other route. Only a GET is repeated once it may have arrived."""
+        """Call any other route. Only a GET is repeated once it may have arrived."""
         if not path.startswith("/"):
             raise ValueError(f"Give a path such as /v1/skills, not {path!r}.")
         is_read = method.upper() == "GET"
@@ -95,14 +102,16 @@ class AsyncClient:
         await self.close()
 
     async def _start(self, chain: Chain, idempotency_key: str | None) -> AsyncRun[Any]:
-        once = uuid4().hex if idempotency_key is None else idempotency_key
-        execution = await self._connection.ask(
-            Execution, "POST", route("executions"), chain.body, idempotency_key=once
+        key = uuid4().hex if idempotency_key is None else idempotency_key
+        execution = await self._connection.request_record(
+            Execution, "POST", build_path("executions"), chain.body, idempotency_key=key
         )
         return AsyncRun(self._connection, execution.id, chain._shape, chain._served)
 
 
 class AsyncRequest(Chain, Generic[T]):
+    """A request that is being built."""
+
     def __init__(self, client: AsyncClient, body: Mapping[str, Any]) -> None:
         super().__init__(body)
         self._client = client
@@ -112,11 +121,13 @@ class AsyncRequest(Chain, Generic[T]):
     @overload
     def output(self, shape: dict[str, Any], **options: Any) -> "AsyncRequest[dict[str, Any]]": ...
     def output(self, shape: Any, **options: Any) -> "AsyncRequest[Any]":
-        """A type that Pydantic knows, or the `fields` shorthand, which may hold types."""
-        return self._with_output(shape, options)
+        """Declare the output, as a type that Pydantic knows or in the `fields` shorthand."""
+        return self._set_output(shape, options)
 
     async def start(self, idempotency_key: str | None = None) -> AsyncRun[T]:
+        """Start the execution, and return a handle on it."""
         return await self._client._start(self, idempotency_key)
 
     async def run(self, timeout: float | None = None) -> T:
+        """Start the execution, and wait for its result."""
         return await (await self.start()).result(timeout)

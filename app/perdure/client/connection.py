@@ -23,12 +23,12 @@ MAX_RETRY_AFTER = 60
 """Told to wait for longer, as by a spending cap, it gives up at once."""
 PAGE_SIZE = 1000
 _HEADER_VALUE = re.compile(r"[!-~]([ -~]*[!-~])?")
-_MAY_PASS = (429, 502, 503, 504)
+_RETRYABLE_STATUSES = (429, 502, 503, 504)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 
 
-def route(*parts: str) -> str:
-    """A path under /v1, which no name or id can lead out of."""
+def build_path(*parts: str) -> str:
+    """Build a path under /v1, which no name or id can lead out of."""
     for part in parts:
         if not part.strip("."):
             raise ValueError(f"{part!r} is not a name or an id.")
@@ -41,6 +41,8 @@ class _Page(Record):
 
 
 class Connection:
+    """An HTTP session with one server."""
+
     def __init__(self, url: str, key: str, retries: int, timeout: float) -> None:
         try:
             address = httpx.URL(url)
@@ -52,7 +54,7 @@ class Connection:
         if not (key.isascii() and key.isprintable()):
             raise ValueError("The key must be printable ASCII.")
         self._retries = retries
-        self._place = address.netloc.decode()
+        self._address = address.netloc.decode()
         self._http = httpx.AsyncClient(
             base_url=address,
             headers={"authorization": f"Bearer {key}"},
@@ -73,7 +75,9 @@ class Connection:
         idempotency_key: str | None = None,
         repeatable: bool = True,
     ) -> Any:
-        """What is not `repeatable` is tried again only if it cannot have arrived.
+        """Send a request.
+
+        One that is not `repeatable` is tried again only if it cannot have arrived.
 
         A reply that is not JSON is given as text if it says that it is, and otherwise as bytes.
         """
@@ -84,9 +88,9 @@ class Connection:
                     "An idempotency key must be printable ASCII, with no space at either end."
                 )
             headers["idempotency-key"] = idempotency_key
-        content = None if body is None else json.dumps(body, default=_plain, allow_nan=False)
+        content = None if body is None else json.dumps(body, default=_to_jsonable, allow_nan=False)
         request = self._http.build_request(
-            method, path, content=content, params=present(query or {}), headers=headers
+            method, path, content=content, params=drop_none(query or {}), headers=headers
         )
         response = await self._open(request, repeatable=repeatable)
         media_type = response.headers.get("content-type", "").partition(";")[0]
@@ -95,22 +99,22 @@ class Connection:
         try:
             return response.json()
         except ValueError:
-            raise self._stranger() from None
+            raise self._build_not_perdure_error() from None
 
-    async def ask(
-        self, kind: type[R], method: str, path: str, body: object = None, **how: Any
+    async def request_record(
+        self, kind: type[R], method: str, path: str, body: object = None, **options: Any
     ) -> R:
-        """As `send`, for a route that gives that kind of record."""
-        return self._read(kind, await self.send(method, path, body, **how))
+        """Do as `send` does, for a route that returns that kind of record."""
+        return self._read(kind, await self.send(method, path, body, **options))
 
     async def collect(
         self, kind: type[R], path: str, query: dict[str, Any], limit: int | None
     ) -> list[R]:
-        """A list's items, over as many pages as it takes."""
+        """Fetch a list's items, over as many pages as it takes."""
         items: list[R] = []
         while limit is None or len(items) < limit:
             size = PAGE_SIZE if limit is None else min(limit - len(items), PAGE_SIZE)
-            page = await self.ask(_Page, "GET", path, query=query | {"limit": size})
+            page = await self.request_record(_Page, "GET", path, query=query | {"limit": size})
             items += [self._read(kind, item) for item in page.items]
             if page.next_cursor is None:
                 break
@@ -118,15 +122,15 @@ class Connection:
         return items
 
     async def events(self, execution_id: str) -> AsyncGenerator[Event]:
-        """Every event once, to the last, however often the connection breaks."""
-        path = route("executions", execution_id, "stream")
+        """Yield every event once, to the last, however often the connection breaks."""
+        path = build_path("executions", execution_id, "stream")
         after = 0
         while True:
             request = self._http.build_request("GET", path, params={"after": after})
             response = await self._open(request, stream=True)
             try:
                 if not response.headers.get("content-type", "").startswith("text/event-stream"):
-                    raise self._stranger()
+                    raise self._build_not_perdure_error()
                 async for event in _read_events(response):
                     yield event
                     if event.is_last:
@@ -144,40 +148,42 @@ class Connection:
         failures = 0
         while True:
             error: ClientError
-            asked_to_wait = 0
+            retry_after = 0
             try:
                 response = await self._http.send(request, stream=stream)
                 if response.is_success:
                     return response
                 await response.aread()
-                error = _refusal(response)
-                if (after := response.headers.get("retry-after", "")).isdecimal():
-                    asked_to_wait = int(after)
-                may_retry = repeatable and response.status_code in _MAY_PASS
+                error = _build_refusal(response)
+                header = response.headers.get("retry-after", "")
+                if header.isdecimal():
+                    retry_after = int(header)
+                may_retry = repeatable and response.status_code in _RETRYABLE_STATUSES
             except httpx.TransportError as fault:
                 cause = str(fault).rstrip(".") or type(fault).__name__
-                error = Unreachable("unreachable", f"No answer from {self._place}: {cause}.")
+                error = Unreachable("unreachable", f"No answer from {self._address}: {cause}.")
                 may_retry = repeatable or isinstance(fault, _NEVER_SENT)
-            if not may_retry or failures >= self._retries or asked_to_wait > MAX_RETRY_AFTER:
+            if not may_retry or failures >= self._retries or retry_after > MAX_RETRY_AFTER:
                 raise error
-            await _back_off(failures, asked_to_wait)
+            await _back_off(failures, retry_after)
             failures += 1
 
     def _read(self, kind: type[R], reply: object) -> R:
         try:
             return kind.model_validate(reply)
         except ValidationError:
-            raise self._stranger() from None
+            raise self._build_not_perdure_error() from None
 
-    def _stranger(self) -> ClientError:
-        return ClientError("not_perdure", f"What answers at {self._place} is not Perdure.")
+    def _build_not_perdure_error(self) -> ClientError:
+        return ClientError("not_perdure", f"What answers at {self._address} is not Perdure.")
 
 
-def present(fields: dict[str, Any]) -> dict[str, Any]:
+def drop_none(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _plain(value: object) -> Any:
+def _to_jsonable(value: object) -> Any:
     return to_jsonable_python(value, by_alias=True, fallback=_refuse)
 
 
@@ -188,7 +194,7 @@ def _refuse(value: object) -> NoReturn:
     )
 
 
-def _refusal(response: httpx.Response) -> Refused:
+def _build_refusal(response: httpx.Response) -> Refused:
     status = response.status_code
     try:
         problem = response.json()

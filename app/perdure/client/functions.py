@@ -13,6 +13,8 @@ Function = Callable[..., Any]
 
 
 class LocalAction:
+    """A function, with the schema that its signature gives."""
+
     def __init__(self, function: Function) -> None:
         self._function = function
         self.name = function.__name__
@@ -27,6 +29,7 @@ class LocalAction:
         self._arguments = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
 
     def definition(self) -> dict[str, Any]:
+        """Return the definition of a `client` action that this function can serve."""
         return {
             "kind": "client",
             "description": inspect.getdoc(self._function) or "",
@@ -34,6 +37,7 @@ class LocalAction:
         }
 
     async def call(self, arguments: Any) -> Any:
+        """Check the arguments and call the function. Raises ActionFailed if they do not fit."""
         try:
             checked = self._arguments.model_validate(arguments)
         except ValidationError as error:

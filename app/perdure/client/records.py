@@ -7,15 +7,21 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Record(BaseModel):
+    """The base of what the server sends."""
+
     model_config = ConfigDict(extra="allow", frozen=True)
 
 
 class Error(Record):
+    """A stable code, and a message for people."""
+
     code: str
     message: str
 
 
 class Usage(Record):
+    """Requests, tokens and cost."""
+
     model_requests: int
     input_tokens: int
     output_tokens: int
@@ -23,6 +29,8 @@ class Usage(Record):
 
 
 class Wait(Record):
+    """One thing that a waiting execution waits for."""
+
     kind: str
     step: str | None
     inbox_id: str | None
@@ -31,6 +39,8 @@ class Wait(Record):
 
 
 class Execution(Record):
+    """One run of an agent, a flow or a task."""
+
     id: str
     status: str
     text: str | None
@@ -56,6 +66,8 @@ class Execution(Record):
 
 
 class InboxItem(Record):
+    """Something that an execution asks of a person or a program."""
+
     id: str
     execution_id: str
     kind: str
@@ -77,6 +89,8 @@ class InboxItem(Record):
 
 
 class Key(Record):
+    """An API key, without its secret."""
+
     id: str
     name: str
     tenant: str
@@ -87,14 +101,20 @@ class Key(Record):
 
 
 class NewKey(Key):
+    """A key that was just made, with its secret in `key`."""
+
     key: str
 
 
 class Token(Record):
+    """A token with which a browser follows one execution."""
+
     token: str
 
 
 class Definition(Record):
+    """A stored agent, flow or action."""
+
     name: str
     revision: int | None
     definition: dict[str, Any]
@@ -102,7 +122,7 @@ class Definition(Record):
 
 
 class Event(Record):
-    """The fields of its type, such as `delta` or `path`, are attributes too."""
+    """One event. The fields of its type, such as `delta` or `path`, are attributes too."""
 
     id: int
     type: str

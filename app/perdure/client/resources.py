@@ -4,22 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from perdure.client.connection import Connection, present, route
-from perdure.client.declaring import declared
+from perdure.client.connection import Connection, build_path, drop_none
+from perdure.client.declaring import convert_fields
 from perdure.client.functions import Function, LocalAction
 from perdure.client.records import Definition, InboxItem, Key, NewKey
 
 
 @dataclass(frozen=True)
 class AsyncInbox:
+    """The approvals, questions and calls that executions wait for."""
+
     _connection: Connection
 
     async def get(self, id: str) -> InboxItem:
-        return await self._connection.ask(InboxItem, "GET", route("inbox", id))
+        return await self._connection.request_record(InboxItem, "GET", build_path("inbox", id))
 
     async def approve(self, id: str, arguments: Any = None, reason: str | None = None) -> InboxItem:
-        """`arguments`, a dict or a model, replace all of those that were asked for."""
-        body = present({"arguments": arguments, "reason": reason})
+        """Approve an item. `arguments`, a dict or a model, replace all of those asked for."""
+        body = drop_none({"arguments": arguments, "reason": reason})
         return await self._post(id, "approve", body)
 
     async def deny(self, id: str, reason: str | None = None) -> InboxItem:
@@ -40,48 +42,65 @@ class AsyncInbox:
         execution_id: str | None = None,
         limit: int | None = 100,
     ) -> list[InboxItem]:
-        """Oldest first."""
+        """List items, oldest first."""
         query = {"status": status, "kind": kind, "execution_id": execution_id}
-        return await self._connection.collect(InboxItem, route("inbox"), query, limit)
+        return await self._connection.collect(InboxItem, build_path("inbox"), query, limit)
 
     async def _post(self, id: str, verb: str, body: dict[str, Any]) -> InboxItem:
-        return await self._connection.ask(InboxItem, "POST", route("inbox", id, verb), body)
+        return await self._connection.request_record(
+            InboxItem, "POST", build_path("inbox", id, verb), body
+        )
 
 
 @dataclass(frozen=True)
 class AsyncKeys:
+    """The API keys."""
+
     _connection: Connection
 
     async def create(self, /, name: str, scopes: Sequence[str], **more: Any) -> NewKey:
-        """`more` is `tenant`, `roles`, `expires_in`, `expires_at`, and bounds like `agents`."""
-        body = {"name": name, "scopes": scopes} | present(more)
-        return await self._connection.ask(NewKey, "POST", route("keys"), body, repeatable=False)
+        """Make a key.
+
+        `more` is `tenant`, `roles`, `expires_in`, `expires_at`, and bounds like `agents`.
+        """
+        body = {"name": name, "scopes": scopes} | drop_none(more)
+        return await self._connection.request_record(
+            NewKey, "POST", build_path("keys"), body, repeatable=False
+        )
 
     async def revoke(self, id: str) -> Key:
-        return await self._connection.ask(Key, "DELETE", route("keys", id))
+        return await self._connection.request_record(Key, "DELETE", build_path("keys", id))
 
     async def list(self, *, tenant: str | None = None) -> list[Key]:
-        return await self._connection.collect(Key, route("keys"), {"tenant": tenant}, None)
+        return await self._connection.collect(Key, build_path("keys"), {"tenant": tenant}, None)
 
 
 @dataclass(frozen=True)
 class AsyncDefine:
-    """Storing the same definition again keeps its revision, so do it at every start."""
+    """The stored definitions.
+
+    Storing the same one again keeps its revision, so do it at every start.
+    """
 
     _connection: Connection
 
     async def agent(self, /, name: str, **definition: Any) -> Definition:
-        return await self._put("agents", name, declared(definition))
+        return await self._put("agents", name, convert_fields(definition))
 
     async def flow(self, /, name: str, **definition: Any) -> Definition:
         return await self._put("flows", name, definition)
 
     async def action(self, /, action: str | Function, **definition: Any) -> Definition:
-        """A function gives a `client` action its name, description and parameters."""
+        """Store an action.
+
+        A function gives a `client` action its name, description and parameters.
+        """
         if isinstance(action, str):
             return await self._put("actions", action, definition)
         local = LocalAction(action)
         return await self._put("actions", local.name, local.definition() | definition)
 
     async def _put(self, kind: str, name: str, definition: dict[str, Any]) -> Definition:
-        return await self._connection.ask(Definition, "PUT", route(kind, name), definition)
+        return await self._connection.request_record(
+            Definition, "PUT", build_path(kind, name), definition
+        )

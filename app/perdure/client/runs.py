@@ -9,7 +9,7 @@ from uuid import uuid4
 from pydantic import TypeAdapter
 
 from perdure.client.answer import Answer, Update
-from perdure.client.connection import Connection, present, route
+from perdure.client.connection import Connection, build_path, drop_none
 from perdure.client.errors import ExecutionCancelled, ExecutionFailed, TimedOut
 from perdure.client.functions import LocalAction
 from perdure.client.records import Event, Execution, InboxItem, Token
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class AsyncRun(Generic[T]):
-    """A handle. Dropping it, or a time-out, never cancels the execution."""
+    """A handle on one execution. Dropping it, or a time-out, never cancels the execution."""
 
     def __init__(
         self,
@@ -34,17 +34,17 @@ class AsyncRun(Generic[T]):
         self._shape = shape
         self._served = {action.name: action for action in served}
         self._inbox = AsyncInbox(connection)
-        self._taken: set[str] = set()
+        self._called_items: set[str] = set()
 
     async def get(self) -> Execution:
         return await self._send("GET")
 
     async def stream(self, *, until_waiting: bool = False) -> AsyncGenerator[Update]:
-        """From the first event to the last, or to where only someone else can move it on."""
+        """Yield updates from the first event to the last, or until only others can move it on."""
         # A call in the past may be answered further on, so none is served before the present.
         present_id = (await self.get()).last_event_id if self._served or until_waiting else 0
         answer = Answer()
-        calls = dict[str, InboxItem]()
+        calls: dict[str, InboxItem] = {}
         async with aclosing(self._connection.events(self.id)) as events:
             async for event in events:
                 self._note_calls(event, calls)
@@ -53,18 +53,20 @@ class AsyncRun(Generic[T]):
                     continue
                 while calls:
                     item = calls.pop(next(iter(calls)))
-                    await serve(self._inbox, item.id, self._served[str(item.action)], self._taken)
+                    await serve(
+                        self._inbox, item.id, self._served[str(item.action)], self._called_items
+                    )
                 if until_waiting and event.type == "execution.waiting":
                     now = await self.get()
                     if now.status == "waiting" and now.last_event_id == event.id:
                         return
 
     async def wait(self, timeout: float | None = None) -> Execution:
-        """Until it has ended, or waits for something other than a served function."""
+        """Wait until it has ended, or waits for something other than a served function."""
         return await self._follow(timeout, until_waiting=True)
 
     async def result(self, timeout: float | None = None) -> T:
-        """The declared output, or else the text. It waits through approvals."""
+        """Return the declared output, or else the text. It waits through approvals."""
         execution = await self._follow(timeout, until_waiting=False)
         if execution.status == "cancelled":
             raise ExecutionCancelled(execution)
@@ -78,9 +80,11 @@ class AsyncRun(Generic[T]):
         return await self._send("POST", "cancel")
 
     async def signal(self, name: str, value: Any = None) -> Execution:
+        """Send a signal to a flow."""
         return await self._send("POST", "signals", body={"name": name, "value": value})
 
     async def guide(self, text: str) -> Execution:
+        """Give guidance to a task."""
         return await self._send("POST", "guidance", body={"text": text})
 
     async def seal(self) -> Execution:
@@ -90,28 +94,30 @@ class AsyncRun(Generic[T]):
     async def fork(
         self, from_step: str, *, model: str | None = None, repeat_writes: bool = False
     ) -> "AsyncRun[T]":
-        """A new run that keeps the steps before that one, with this one's output and functions."""
+        """Start a run that keeps the steps before that one, and this one's output and functions."""
         body = {"from_step": from_step, "model": model, "repeat_writes": repeat_writes}
-        return await self._offshoot("fork", body)
+        return await self._start_derived("fork", body)
 
     async def retry(
         self, *, model: str | None = None, repeat_writes: bool = False
     ) -> "AsyncRun[T]":
-        """The same for a failed one, which goes on from where it failed."""
-        return await self._offshoot("retry", {"model": model, "repeat_writes": repeat_writes})
+        """Fork a failed run, so that it goes on from where it failed."""
+        return await self._start_derived("retry", {"model": model, "repeat_writes": repeat_writes})
 
     async def token(self, expires_in: float | None = None) -> str:
-        """For a browser to follow this execution's public events."""
-        path = route("executions", self.id, "token")
-        body = present({"expires_in": expires_in})
-        return (await self._connection.ask(Token, "POST", path, body)).token
+        """Make a token with which a browser can follow this execution's public events."""
+        path = build_path("executions", self.id, "token")
+        body = drop_none({"expires_in": expires_in})
+        return (await self._connection.request_record(Token, "POST", path, body)).token
 
     async def _send(self, method: str, *verb: str, body: object = None) -> Execution:
-        path = route("executions", self.id, *verb)
-        once = uuid4().hex if body else None
-        return await self._connection.ask(Execution, method, path, body, idempotency_key=once)
+        path = build_path("executions", self.id, *verb)
+        key = uuid4().hex if body else None
+        return await self._connection.request_record(
+            Execution, method, path, body, idempotency_key=key
+        )
 
-    async def _offshoot(self, verb: str, body: dict[str, Any]) -> "AsyncRun[T]":
+    async def _start_derived(self, verb: str, body: dict[str, Any]) -> "AsyncRun[T]":
         execution = await self._send("POST", verb, body=body)
         return AsyncRun(self._connection, execution.id, self._shape, self._served.values())
 

@@ -13,16 +13,22 @@ CLAIM_SECONDS = 30.0
 POLL_SECONDS = 1.0
 
 
-async def serve(inbox: AsyncInbox, id: str, action: LocalAction, taken: set[str]) -> None:
-    """Until the item is resolved, here or elsewhere. The function's own exceptions pass on.
+async def serve(inbox: AsyncInbox, id: str, action: LocalAction, called_items: set[str]) -> None:
+    """Serve a call until its item is resolved, here or elsewhere.
 
-    `taken` has the items that this run has called its function for, which it never does again.
+    The function's own exceptions pass on.
+
+    The function's own exceptions pass on. `called_items` has the items that this run has called
+    its function for, which it never does again.
     """
     claimant = uuid4().hex
-    if id in taken or (item := await _claim(inbox, id, claimant)) is None:
+    if id in called_items:
         return
-    taken.add(id)
-    renewing = asyncio.create_task(_keep(inbox, id, claimant))
+    item = await _claim(inbox, id, claimant)
+    if item is None:
+        return
+    called_items.add(id)
+    renewing = asyncio.create_task(_renew_claim(inbox, id, claimant))
     try:
         await _answer(inbox, item, action)
     except Exception:
@@ -35,7 +41,10 @@ async def serve(inbox: AsyncInbox, id: str, action: LocalAction, taken: set[str]
 
 
 async def _claim(inbox: AsyncInbox, id: str, claimant: str) -> InboxItem | None:
-    """It waits while another has the call, because that one may die."""
+    """Claim the call, or return None if it is resolved.
+
+    It waits while another has the call, because that one may die.
+    """
     while True:
         try:
             return await inbox.claim(id, claimant, CLAIM_SECONDS)
@@ -47,7 +56,7 @@ async def _claim(inbox: AsyncInbox, id: str, claimant: str) -> InboxItem | None:
         await asyncio.sleep(POLL_SECONDS)
 
 
-async def _keep(inbox: AsyncInbox, id: str, claimant: str) -> None:
+async def _renew_claim(inbox: AsyncInbox, id: str, claimant: str) -> None:
     while True:
         await asyncio.sleep(CLAIM_SECONDS / 3)
         with suppress(ClientError):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from perdure.core.codec import Json
-from perdure.core.paths import Segments, path_of
+from perdure.core.paths import Segments, format_path
 
 logger = logging.getLogger(__name__)
 
@@ -89,12 +89,12 @@ def _look_up(
     if name in environment:
         return environment[name]
     if spelling == "own" or (match.start() == 0 and at[-1] in _ADDRESSES):
-        raise ValueError(f"{path_of(at)}: the environment variable {name} is not set")
+        raise ValueError(f"{format_path(at)}: the environment variable {name} is not set")
     may_be_secret = spelling in ("shell", "windows") and "_" not in name
     # It may be meant as it stands, or be a key for a server that asks for none.
     logger.warning(
         "%s: the environment variable %s is not set, so the text is used as it stands.",
-        path_of(at),
+        format_path(at),
         "that it seems to name" if may_be_secret else name,
     )
     return match[0]

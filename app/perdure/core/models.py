@@ -18,7 +18,7 @@ from pydantic import (
 from pydantic_core import CoreSchema, PydanticCustomError
 
 from perdure.core.errors import Invalid, describe_unknown
-from perdure.core.paths import path_of
+from perdure.core.paths import format_path
 from perdure.core.spaces import explain_odd_space
 
 NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"
@@ -118,6 +118,6 @@ def describe(errors: Iterable[Mapping[str, Any]]) -> str:
         cause = error["msg"].removeprefix("Value error, ")
         if isinstance(given := error.get("input"), str):
             cause += explain_odd_space(given)
-        path = path_of(part for part in error["loc"] if not _TAG.fullmatch(str(part)))
+        path = format_path(part for part in error["loc"] if not _TAG.fullmatch(str(part)))
         lines.append(f"{path}: {cause}" if path else cause)
     return "; ".join(lines)

@@ -19,7 +19,7 @@ def extend(path: str, segment: str | int) -> str:
     return f"{path}.{segment}" if path else segment
 
 
-def path_of(segments: Iterable[str | int]) -> str:
+def format_path(segments: Iterable[str | int]) -> str:
     """Write segments as a path."""
     path = ""
     for segment in segments:

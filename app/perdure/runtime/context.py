@@ -73,7 +73,7 @@ class SessionHistory:
 class SessionAccess(Protocol):
     """One tenant's sessions."""
 
-    def memory_of(self, session: str, turn: str | None = None) -> Workspace:
+    def open_memory(self, session: str, turn: str | None = None) -> Workspace:
         """Return where a session's facts are kept. With `turn`, writes need that turn to exist."""
 
     async def turns(self, session: str, chars: int, *, since_summary: bool) -> SessionHistory:

@@ -58,7 +58,7 @@ async def _load_prompt(request: ExecutionSpec, context: ExecutionContext) -> Pro
     turns = await _load_history(request, session, context) if session else []
     facts = []
     if request.memory:
-        stores = [context.sessions.memory_of(session)] if session else []
+        stores = [context.sessions.open_memory(session)] if session else []
         if request.workspace:
             stores.append(context.workspace)
         question = history.format_question(request)

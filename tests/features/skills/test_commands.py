@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from perdure.runtime.skills.commands import is_allowed, patterns_in
+from perdure.runtime.skills.commands import find_shell_patterns, is_allowed
 
 
 @pytest.mark.parametrize(
@@ -20,9 +20,9 @@ from perdure.runtime.skills.commands import is_allowed, patterns_in
     ],
 )
 def test_a_pattern_allows_only_its_commands(tools, command, expected):
-    assert is_allowed(shlex.split(command), patterns_in(tools)) is expected
+    assert is_allowed(shlex.split(command), find_shell_patterns(tools)) is expected
 
 
 @pytest.mark.parametrize("tools", ["Bash", "Bash(*)", "Bash(git:*), shell"])
 def test_a_bare_shell_is_not_confined(tools):
-    assert patterns_in(tools) is None
+    assert find_shell_patterns(tools) is None

@@ -35,4 +35,4 @@ def read(contract, text, sizes=(10**9,)):
         if joined and not update.done and joined[-1][:2] == update[:2]:
             update = update._replace(value=joined.pop().value + update.value)
         joined.append(update)
-    return reader.readings, joined
+    return reader.parsed_answers, joined

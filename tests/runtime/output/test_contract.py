@@ -48,7 +48,7 @@ async def test_every_type_is_enforced(change, place):
 
 
 async def test_extra_keys_are_dropped_or_forbidden():
-    assert (await judge(GOOD | {"x": 1}, fields=FIELDS)).reading.data == GOOD
+    assert (await judge(GOOD | {"x": 1}, fields=FIELDS)).parsed.data == GOOD
     forbidden = await judge(GOOD | {"x": 1}, fields=FIELDS, extra="forbid")
     assert forbidden.violations == ["x: is not a declared field"]
 
@@ -116,7 +116,7 @@ async def test_schemas_with_references_unions_and_recursion(schema):
         return {"kind": "tree", "children": [{"kind": "tree", "children": [leaf]}]}
 
     verdict = await judge(tree(leaf | {"stray": 1}), schema=schema)
-    assert (verdict.violations, verdict.reading.data) == ([], tree(leaf))
+    assert (verdict.violations, verdict.parsed.data) == ([], tree(leaf))
     assert (await judge(tree(leaf | {"labels": {"any": "1"}}), schema=schema)).violations
 
 
@@ -181,5 +181,5 @@ async def test_nullable_is_honoured_and_is_asked_for_in_standard_words(format, t
     schema = {"type": "object", "properties": {"note": {"type": "string", "nullable": True}}}
     judging = contract(schema=schema, format=format)
     verdict = await judging.judge(read(judging, text)[0])
-    assert (verdict.violations, verdict.reading.data) == ([], {"note": None})
+    assert (verdict.violations, verdict.parsed.data) == ([], {"note": None})
     assert judging.schema["properties"]["note"] == {"type": ["string", "null"]}

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perdure.runtime.output.fields import FieldPath, updates_of
+from perdure.runtime.output.fields import FieldPath, build_updates
 from tests.runtime.output.reading import contract, cuts, json_values, read
 
 FIELDS = {"title": "str", "n": "int", "note": "str?", "rows": [{"id": "str"}], "free": "any"}
@@ -68,7 +68,7 @@ records = st.fixed_dictionaries(
 def test_every_format_gives_the_same_data_and_fields_however_it_is_split(format, data, sizes):
     [reading], updates = read(contract(fields=FIELDS, format=format), written(format, data), sizes)
     assert (reading.problem, repr(reading.data), reading.streamed) == (None, repr(data), True)
-    assert updates == list(updates_of(data, FieldPath()))
+    assert updates == list(build_updates(data, FieldPath()))
 
 
 TOKENS = [*MARKS, "### title", "### n", "### note", "## free", "null", "nu", "\r\n", "[", "]", "2"]
@@ -121,7 +121,7 @@ CODE = "Run:\n```\n# n\nls\n```"
 async def test_formats_as_models_write_them(format, text, title):
     each = contract(fields={"title": "str", "n": "int"}, format=format)
     verdict = await each.judge(read(each, text, [3])[0])
-    assert (verdict.violations, verdict.reading.data) == ([], {"title": title, "n": 2})
+    assert (verdict.violations, verdict.parsed.data) == ([], {"title": title, "n": 2})
 
 
 def test_nested_yaml_is_typed_by_the_schema():
@@ -239,11 +239,11 @@ TAGS = '<field name="x">1</field><field name="y">2</field>'
 )
 async def test_each_field_gets_its_own_text(format, text, data):
     verdict = await judged(format, text)
-    assert (verdict.violations, verdict.reading.data) == ([], data)
+    assert (verdict.violations, verdict.parsed.data) == ([], data)
 
 
 async def test_an_undeclared_heading_is_text_unless_extras_are_forbidden():
     text = "### title\na\n### other\nb"
-    assert (await judged("hybrid", text)).reading.data == {"title": "a\n### other\nb"}
+    assert (await judged("hybrid", text)).parsed.data == {"title": "a\n### other\nb"}
     forbidden = await judged("hybrid", text, extra="forbid")
     assert forbidden.violations == ["other: is not a declared field"]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perdure.runtime.output.fields import FieldPath, updates_of
+from perdure.runtime.output.fields import FieldPath, build_updates
 from tests.runtime.output.reading import contract, cuts, json_values, read
 
 ANYTHING = contract(schema={})
@@ -17,7 +17,7 @@ def test_it_agrees_with_json_loads_however_the_text_is_split(value, ascii, inden
     text = json.dumps(value, ensure_ascii=ascii, indent=indent)
     [reading], updates = read(ANYTHING, text, sizes)
     assert (repr(reading.data), reading.problem) == (repr(json.loads(text)), None)
-    assert updates == list(updates_of(value, FieldPath()))
+    assert updates == list(build_updates(value, FieldPath()))
 
 
 @settings(max_examples=600)
@@ -48,7 +48,7 @@ def test_a_cut_document_is_never_completed(text, data):
 )
 async def test_json_as_models_write_it_is_accepted_unchanged(text):
     verdict = await PAIR.judge(read(PAIR, text, [3])[0])
-    assert (verdict.violations, verdict.reading.data) == ([], {"name": "a ```b```", "n": 2})
+    assert (verdict.violations, verdict.parsed.data) == ([], {"name": "a ```b```", "n": 2})
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ async def test_no_value_is_coerced_or_invented(text):
 def test_undeclared_keys_are_never_streamed():
     nested = contract(fields={"rows": [{"id": "int"}]})
     [reading], updates = read(nested, '{"secret": "s", "rows": [{"id": 1, "secret": "s"}]}')
-    assert [(u.place.path, u.value) for u in updates] == [
+    assert [(u.field_path.path, u.value) for u in updates] == [
         ("rows[0].id", 1),
         ("rows[0]", {"id": 1}),
         ("rows", [{"id": 1}]),
@@ -124,4 +124,4 @@ async def test_a_fragment_a_draft_or_a_guess_is_not_the_answer(fields, text, cau
 async def test_the_answer_is_found_among_other_brackets(fields, text, data):
     each = contract(fields=fields)
     verdict = await each.judge(read(each, text, [3])[0])
-    assert (verdict.violations, verdict.reading.data) == ([], data)
+    assert (verdict.violations, verdict.parsed.data) == ([], data)

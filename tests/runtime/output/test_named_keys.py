@@ -43,7 +43,7 @@ async def judge(text, **spec):
     readings, updates = read(judging, text, sizes=(3,))
     verdict = await judging.judge(readings)
     assert verdict.violations == []
-    return verdict.reading.data, {update.place.path for update in updates if update.done}
+    return verdict.parsed.data, {update.field_path.path for update in updates if update.done}
 
 
 @pytest.mark.parametrize("keywords", NAMING_B, ids=json.dumps)

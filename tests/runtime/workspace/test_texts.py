@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from perdure.features.workspaces.service.grep import WINDOW_BYTES, Pattern
 from perdure.runtime.workspace.contents import MAX_TEXT_BYTES, NewRecord
 from perdure.runtime.workspace.edits import apply_patch, replace_exactly
-from perdure.runtime.workspace.passages import PASSAGE_BYTES, passages_of
+from perdure.runtime.workspace.passages import PASSAGE_BYTES, split_passages
 from perdure.runtime.workspace.queries import Grep
 from perdure.runtime.workspace.text import read_text
 
@@ -18,7 +18,7 @@ LINES = st.lists(st.sampled_from(["a", "b", "", "-- x", "++ y", "@@", "```", " c
     st.lists(st.sampled_from(["word ", "。", "\n", "漢" * 700, "x" * 1500, "😀" * 99]), max_size=20)
 )
 def test_passages_are_the_text_in_bounded_pieces(parts):
-    passages = passages_of("".join(parts))
+    passages = split_passages("".join(parts))
     assert "".join(passage.text for passage in passages) == "".join(parts)
     assert all(len(passage.text.encode()) <= PASSAGE_BYTES for passage in passages)
 
@@ -101,7 +101,7 @@ def test_a_short_text_may_hold_a_stray_control_character():
 def test_a_text_is_read_and_saved_in_its_own_form(encoding, text, newline):
     saved = text.replace("\n", newline).encode(encoding)
     read = read_text(saved)
-    assert (read.text, read.saved(read.text)) == (text, saved)
+    assert (read.text, read.encode_like(read.text)) == (text, saved)
 
 
 @pytest.mark.parametrize("at", range(WINDOW_BYTES - 4, WINDOW_BYTES + 2))

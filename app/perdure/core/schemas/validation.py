@@ -12,7 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from perdure.core import codec
 from perdure.core.caching import cached
 from perdure.core.codec import Json
-from perdure.core.paths import path_of
+from perdure.core.paths import format_path
 from perdure.core.schemas.cost import measure_cost
 from perdure.core.schemas.nullable import expand_nullable
 from perdure.core.schemas.patterns import check_patterns, measure_patterns
@@ -147,7 +147,7 @@ def check_schema(schema: dict[str, Json]) -> dict[str, Json]:
     try:
         _compile(encoded)
     except ValidationError as error:
-        prefix = f"{path_of(error.instance_path)}: " if error.instance_path else ""
+        prefix = f"{format_path(error.instance_path)}: " if error.instance_path else ""
         raise ValueError(f"not a valid JSON Schema: {prefix}{describe(error)}") from None
     except _REFUSED as error:
         raise ValueError(f"not a valid JSON Schema: {error}") from None

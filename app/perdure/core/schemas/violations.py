@@ -15,7 +15,7 @@ from jsonschema_rs import ValidationError
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.paths import Segments, path_of
+from perdure.core.paths import Segments, format_path
 from perdure.core.schemas.cost import resolve, walk_subschemas
 
 MAX_VIOLATIONS = 10
@@ -56,8 +56,8 @@ class Explainer:
         parts = list(walk_subschemas(schema))
         self._pointers = {id(part): pointer for pointer, part in parts}
         self._parts = dict(parts)
-        most_required = max(len(_get_list(part, "required")) for _, part in parts)
-        self.errors_per_value = cost + most_required
+        max_required = max(len(_get_list(part, "required")) for _, part in parts)
+        self.errors_per_value = cost + max_required
         opened = [schema, *(part for _, part in parts if not _CLOSED.isdisjoint(part))]
         opened += [each for part in opened for each in self._list_targets(part)]
         views = {self._pointers[id(part)]: part for part in opened if isinstance(part, dict)}
@@ -189,8 +189,8 @@ class _Search:
             return [_Failure(failure.path, failure.value, "")]
         encoded = codec.encode(failure.value)
         self._bytes_left -= WORK_PER_VIEW + len(encoded)
-        most_errors = codec.count_values(encoded)[0] * self._explainer.errors_per_value
-        found = self._explainer.check(failure, only_first=most_errors > MAX_ERRORS)
+        max_errors = codec.count_values(encoded)[0] * self._explainer.errors_per_value
+        found = self._explainer.check(failure, only_first=max_errors > MAX_ERRORS)
         return list(islice(found, 10 * MAX_VIOLATIONS))
 
     def _open_near(self, union: _Failure, branch: Json) -> list[_Failure]:
@@ -249,4 +249,4 @@ def _get_list(part: dict[str, Json], keyword: str) -> list[Json]:
 
 
 def _prefix_path(path: Segments, message: str) -> str:
-    return f"{path_of(path)}: {message}" if path else message
+    return f"{format_path(path)}: {message}" if path else message

@@ -24,7 +24,7 @@ from perdure.plugins import load_plugins
 from perdure.runtime.actions.action import Action, ActionSpec, ResourceUnavailable
 from perdure.runtime.actions.context import ActionContext
 from perdure.runtime.actions.handlers import Handler
-from perdure.runtime.actions.names import SEPARATOR, server_of
+from perdure.runtime.actions.names import SEPARATOR, get_server_name
 from perdure.runtime.actions.policy import Policy, PolicyHook
 from perdure.runtime.context import Download
 from perdure.runtime.models.model import Model
@@ -104,7 +104,7 @@ class TenantActions(Mapping[str, Action]):
     servers: Mapping[str, McpServer]
 
     def __getitem__(self, name: str) -> Action:
-        server = self.servers.get(server_of(name)) if SEPARATOR in name else None
+        server = self.servers.get(get_server_name(name)) if SEPARATOR in name else None
         return server.action(name) if server else self.named[name]
 
     def __iter__(self) -> Iterator[str]:

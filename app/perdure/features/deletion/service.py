@@ -22,7 +22,7 @@ from perdure.features.sessions.service import Session, SessionService, build_bus
 from perdure.features.workspaces.service.records import delete_unpinned
 from perdure.features.workspaces.store import blobs, workspaces
 from perdure.features.workspaces.store.documents import Where
-from perdure.runtime.actions.artifacts import folder_of
+from perdure.runtime.actions.artifacts import get_artifact_folder
 from perdure.runtime.workspace.queries import Filters
 
 AT_ONCE = 50
@@ -128,7 +128,7 @@ class DeletionService:
         assert row["workspace"]
         handle = self.sessions.workspaces.open_unchecked(row["tenant"], row["workspace"]).handle
         workspace = await workspaces.find(connection, handle.tenant, handle.name)
-        where = Where(workspace, "file", Filters(folder=folder_of(row["id"]).rstrip("/")))
+        where = Where(workspace, "file", Filters(folder=get_artifact_folder(row["id"]).rstrip("/")))
         if await where.select(connection, "name", 1, "key"):
             workspace = await handle.lock(connection, make=False)
             files = await where.select(connection, "name", ALL, "key, type, name")

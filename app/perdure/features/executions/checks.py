@@ -9,7 +9,7 @@ from perdure.core.records import Usage
 from perdure.features.catalog.service import TenantConfig
 from perdure.integrations.outbound.egress import EgressDenied
 from perdure.runtime.actions.action import ActionSpec, ResourceUnavailable
-from perdure.runtime.actions.names import WILDCARD, is_among, server_of
+from perdure.runtime.actions.names import WILDCARD, get_server_name, is_among
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.request import ExecutionSpec
 from perdure.runtime.skills.reading import READ_SKILL
@@ -98,9 +98,9 @@ async def check_tools(
     If a server does not answer in time, the request is accepted, and its worker will check.
     """
     names = [n for n, spec in actions.items() if spec.kind == "mcp" and not n.endswith(WILDCARD)]
-    for prefix in dict.fromkeys(map(server_of, names)):
+    for prefix in dict.fromkeys(map(get_server_name, names)):
         server = tenant_config.actions.servers[prefix]
-        wanted = [n for n in names if server_of(n) == prefix]
+        wanted = [n for n in names if get_server_name(n) == prefix]
         if not server.seen_tools.issuperset(wanted):
             with suppress(ResourceUnavailable, TimeoutError):
                 connection = await asyncio.wait_for(

@@ -167,7 +167,7 @@ async def _store_seed(connection: Connection, new: NewExecution, seed: Seed) -> 
         await snapshots.save(connection, new.tenant, id, version, seed.snapshot.encoded)
     for timer in seed.timers:
         await jobs.enqueue_timer(connection, id, timer.topic, timer.at)
-    for body in seed.mail:
+    for body in seed.messages:
         row = await executions.lock(connection, id)
         assert row
         await mailbox.post(connection, row, SIGNALS_TOPIC, body)

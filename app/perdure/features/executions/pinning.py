@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import islice
 
 from perdure.core.errors import Invalid, describe_unknown
-from perdure.core.paths import path_of
+from perdure.core.paths import format_path
 from perdure.core.threads import in_thread
 from perdure.features.catalog.service import TenantConfig
 from perdure.features.definitions.service import DefinitionService
@@ -19,8 +19,8 @@ from perdure.runtime.flows import definition as steps
 from perdure.runtime.flows.definition import Dag, Flow, Step, walk
 from perdure.runtime.flows.limits import MAX_DEFINED_STEPS
 from perdure.runtime.flows.options import AgentCall, Listening
-from perdure.runtime.flows.pinned import agent_spec
-from perdure.runtime.flows.references import undefined_in_dag, undefined_in_flow
+from perdure.runtime.flows.pinned import merge_agent_spec
+from perdure.runtime.flows.references import find_undefined_in_dag, find_undefined_in_flow
 from perdure.runtime.output.shape import Shape
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import AgentDefinition, ExecutionSpec
@@ -102,7 +102,7 @@ class Pinning:
 
     @contextmanager
     def _locate(self, location: str, separator: str = ".") -> Iterator[None]:
-        """Give the errors and the warnings within it their location."""
+        """Return the errors and the warnings within it their location."""
         self._locations.append(location + separator)
         with locate_errors(location, separator):
             yield
@@ -128,7 +128,7 @@ class Pinning:
             with self._locate("dag"):
                 self._pin_dag(execution_spec.dag, execution_spec.actions)
                 await self._pin_steps(execution_spec.dag.tasks, "tasks")
-                await self._warn_of_names(undefined_in_dag(execution_spec.dag))
+                await self._warn_of_names(find_undefined_in_dag(execution_spec.dag))
         else:
             await self._pin_subflow(execution_spec.flow or "")
         await self._check_stored_flows()
@@ -172,7 +172,7 @@ class Pinning:
                 with locate_errors(f"triggers[{index}].when.field", ": "):
                     self._check_field(trigger.when, found)
         if self._is_inline:  # a stored flow had these warnings when it was stored
-            await self._warn_of_names(undefined_in_flow(flow))
+            await self._warn_of_names(find_undefined_in_flow(flow))
 
     async def _pin_steps(self, block: list[Step], location: str) -> list[Step]:
         found = list(walk(block, location))
@@ -217,7 +217,7 @@ class Pinning:
             given = agent.model_fields_set & AgentSpec.model_fields.keys()
             self._agents[call.agent] = AgentSpec(**{name: getattr(agent, name) for name in given})
         with locate_errors("agent"):
-            spec = agent_spec(self._execution_spec, self._agents, call, {})
+            spec = merge_agent_spec(self._execution_spec, self._agents, call, {})
             check_agent(
                 spec.model_copy(update={"limits": self._execution_spec.limits}), self._tenant_config
             )
@@ -257,16 +257,16 @@ class Pinning:
             self._actions[name] = self._tenant_config.actions[name].spec
 
     def _check_field(self, listening: Listening, found: list[Step]) -> None:
-        id, path = listening.source()
+        id, path = listening.split_field()
         agents = [step for step in found if isinstance(step, steps.AgentStep) and step.id]
         sources = [step.agent for step in agents if step.id == id]
         if not sources:
             raise Invalid(describe_unknown("agent step", id, [step.id or "" for step in agents]))
         for call in sources:
-            output = agent_spec(self._execution_spec, self._agents, call, {}).output
+            output = merge_agent_spec(self._execution_spec, self._agents, call, {}).output
             if not (
                 output
                 and output.is_data
                 and Shape.of(output.as_schema(for_checking=False)).at(path)
             ):
-                raise Invalid(f"The output of {id!r} declares no {path_of(path)!r}.")
+                raise Invalid(f"The output of {id!r} declares no {format_path(path)!r}.")

@@ -15,7 +15,7 @@ from perdure.features.catalog.service import Catalog
 from perdure.features.executions.service import require_found
 from perdure.runtime.recording import redaction
 from perdure.runtime.recording.export import ExecutionExport, Redaction
-from perdure.runtime.tasks.sizing import task_window
+from perdure.runtime.tasks.state import find_smallest_window
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,15 @@ class ExportService:
             redaction="none",
             execution=executions.as_execution(row),
             plan=codec.loads(recording.plan.encode()),
-            context_tokens={alias: task_window(tenant_config.models(alias)) for alias in aliases},
+            context_tokens={
+                alias: find_smallest_window(tenant_config.models(alias)) for alias in aliases
+            },
             base=recording.base,
             journal=recording.entries,
             events=events,
         )
         if redact != "none":
-            hide = redaction.without_marked if redact == "marked" else redaction.without_content
+            hide = redaction.redact_marked if redact == "marked" else redaction.redact_content
             export = await in_thread(partial(hide, export))
         async with self.database.connection() as connection:
             await audit_store.record(

@@ -25,7 +25,7 @@ from perdure.features.executions.service import require_found
 from perdure.features.forks import store
 from perdure.features.workspaces.service.copies import WorkspaceCopy
 from perdure.features.workspaces.service.workspaces import WorkspaceService
-from perdure.runtime.actions.artifacts import folder_of
+from perdure.runtime.actions.artifacts import get_artifact_folder
 from perdure.runtime.calls.unknown import build_decision
 from perdure.runtime.durable.journal import JournalEntry, SaveSnapshot
 from perdure.runtime.plan import Plan
@@ -264,11 +264,11 @@ async def _link(
 def _make_seed(cut: Cut, original_id: str, id: str) -> Seed:
     def relocate(encoded: str) -> str:
         """Point to the copies of the artifacts, since an execution reads only its own."""
-        return encoded.replace(folder_of(original_id), folder_of(id))
+        return encoded.replace(get_artifact_folder(original_id), get_artifact_folder(id))
 
     entries = [replace(e, value=codec.loads(relocate(codec.dumps(e.value)))) for e in cut.kept]
     if cut.snapshot is None:
         return Seed(entries)
     state = codec.loads(cut.snapshot)
     snapshot = SaveSnapshot(state["version"], relocate(cut.snapshot))
-    return Seed(entries, snapshot, is_sealed=state["lifecycle"] != "open", mail=cut.mail)
+    return Seed(entries, snapshot, is_sealed=state["lifecycle"] != "open", messages=cut.messages)

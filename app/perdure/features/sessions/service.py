@@ -99,7 +99,7 @@ class TenantSessions:
     sessions: SessionService
     tenant: str
 
-    def memory_of(self, session: str, turn: str | None = None) -> OpenWorkspace:
+    def open_memory(self, session: str, turn: str | None = None) -> OpenWorkspace:
         async def require_turn(connection: Connection) -> None:
             if turn and not await sessions.share_lock_turn(connection, turn):
                 raise NotFound(f"The session {session!r} was deleted, so nothing is remembered.")

@@ -83,7 +83,9 @@ class TenantSkillLibrary:
     async def read(self, pin: PinnedSkill, file: SkillFile) -> bytes:
         return (await self._read_contents(pin, [file]))[file.digest]
 
-    async def kit(self, pin: PinnedSkill, *, auto_allow: bool, with_python: bool) -> SkillToolset:
+    async def build_toolset(
+        self, pin: PinnedSkill, *, auto_allow: bool, with_python: bool
+    ) -> SkillToolset:
         skill = await self._find(pin)
         if skill.wants_shell and "shell_commands" not in skill.model_fields_set:
             skill = await self._with_shell_commands(pin, skill)

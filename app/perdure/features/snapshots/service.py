@@ -165,7 +165,7 @@ class SnapshotService:
             ],
             "validator": tenant_config.validators,
         }
-        needs = sorted(portable.needs(pinned))
+        needs = sorted(portable.list_needs(pinned))
         missing = [
             Missing(kind=kind, name=name) for kind, name in needs if name not in available[kind]
         ]
@@ -209,7 +209,9 @@ def _select_exported(entries: Sequence[JournalEntry], machine: Machine) -> list[
         for e in entries
         if _is_approved(e) and not find_enclosing(e.name, machine.snapshot.effects)
     ]
-    return list({entry.name: entry for entry in [*past, *portable.portable(entries)]}.values())
+    return list(
+        {entry.name: entry for entry in [*past, *portable.select_portable(entries)]}.values()
+    )
 
 
 def _is_approved(entry: JournalEntry) -> bool:
@@ -252,8 +254,8 @@ def _make_seed(export: Export, machine: Machine) -> Seed:
         entries=entries,
         snapshot=SaveSnapshot(snapshot.version, snapshot.encode()),
         is_sealed=snapshot.lifecycle != "open" or Seal() in export.mail,
-        mail=export.mail,
-        timers=portable.timers(entries),
+        messages=export.mail,
+        timers=portable.find_pending_timers(entries),
         usage=export.usage,
     )
 
@@ -265,7 +267,7 @@ def _load_export(export: Export) -> tuple[Plan, PinnedFlow, Machine]:
         if plan.fork:
             raise Invalid("plan.fork: an export has none.")
         machine = pinned.load_machine(codec.dumps(export.snapshot), [])
-        portable.check_whole(pinned, machine, export.journal_entries())
+        portable.check_references(pinned, machine, export.journal_entries())
         for entry in filter(_is_approved, export.journal_entries()):
             InboxItem.model_validate(entry.value)
     except (Invalid, ValueError, LookupError, TypeError) as error:

@@ -62,7 +62,7 @@ class TaskService:
             source={"author": author},
         )
         staged = await workspace.stage_records([(record, Precondition())])
-        async with workspace.queued(), self.database.transaction() as connection:
+        async with workspace.lock_writes(), self.database.transaction() as connection:
             row = require_found(await executions.lock(connection, id), id)
             if earlier := await mailbox.find_signal_digest(connection, id, guidance.id):
                 if earlier != digest:

@@ -12,7 +12,7 @@ from perdure.db.database import Database
 from perdure.features.workspaces.service.embedding import EmbeddingService, await_or_fault
 from perdure.features.workspaces.store import blobs, search, workspaces
 from perdure.features.workspaces.store.workspaces import WorkspaceRow
-from perdure.runtime.workspace.passages import storable
+from perdure.runtime.workspace.passages import make_storable
 from perdure.runtime.workspace.vectors import Embedded, RetrievalFault
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class WorkspaceIndexer:
             log.warning("Workspace %s will be embedded later. %s", id, fault)
             async with self._database.transaction() as connection:
                 if await workspaces.lock_for_job(connection, id, job_id):
-                    await workspaces.note_failure(connection, id, storable(str(fault)))
+                    await workspaces.note_failure(connection, id, make_storable(str(fault)))
                     pause = _AFTER_FAILURE.pause_after(workspace.failures + 1)
                     await workspaces.schedule(connection, id, pause)
         finally:

@@ -98,7 +98,7 @@ def _listed_in(text: str) -> list[Json]:
     reader = JsonReader(Shape.of({"type": "object"}))
     reader.feed(text)
     reader.close()
-    listed = (reader.readings[0].data or {}).get(_KEY)
+    listed = (reader.parsed_answers[0].data or {}).get(_KEY)
     return listed if isinstance(listed, list) and listed else [listed]
 
 

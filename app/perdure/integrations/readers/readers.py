@@ -13,7 +13,7 @@ from functools import partial
 from perdure.core.threads import in_thread
 from perdure.integrations.readers import formats
 from perdure.runtime.workspace.contents import ARTIFACTS, MAX_TEXT_BYTES, Extraction, Unreadable
-from perdure.runtime.workspace.passages import start_of, storable
+from perdure.runtime.workspace.passages import cut_to_bytes, make_storable
 from perdure.runtime.workspace.text import read_text
 
 MAX_PARSED_BYTES = 64 << 20
@@ -65,8 +65,8 @@ class FileReaders:
         try:
             text, is_whole = await self._read(path, media_type, size, load)
         except Unreadable as error:
-            return "", Extraction(status="none", reason=storable(str(error)))
-        kept = start_of(storable(text[:MAX_TEXT_BYTES]), MAX_TEXT_BYTES)
+            return "", Extraction(status="none", reason=make_storable(str(error)))
+        kept = cut_to_bytes(make_storable(text[:MAX_TEXT_BYTES]), MAX_TEXT_BYTES)
         if is_whole and len(kept) == len(text):
             return kept, Extraction(status="whole")
         reason = f"Only the first {len(kept)} characters of its text are searched."

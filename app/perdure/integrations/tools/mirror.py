@@ -78,7 +78,7 @@ class Mirror:
             action_context.changes.append(commit)
 
     async def _chosen(self, globs: Sequence[str]) -> list[str]:
-        own = artifacts.folder_of(self._action_context.execution_id)
+        own = artifacts.get_artifact_folder(self._action_context.execution_id)
         sizes = dict[str, int]()
         for glob in globs:
             after = ""

@@ -21,7 +21,7 @@ from perdure.integrations.tools.web.browse import Browse
 from perdure.integrations.tools.web.search import SearchEngine, WebSearch
 from perdure.runtime.actions.action import ASK_USER, Action
 from perdure.runtime.actions.artifacts import READ_ARTIFACT, READ_ARTIFACT_NAME
-from perdure.runtime.actions.names import SEPARATOR, server_of
+from perdure.runtime.actions.names import SEPARATOR, get_server_name
 from perdure.runtime.actions.workspace import WORKSPACE_ACTIONS
 
 
@@ -73,7 +73,7 @@ class ConfiguredTools:
         for name, action in actions.items():
             if name in self._actions:
                 raise StartupError(f"The action {name!r} is defined twice, or is built in.")
-            if SEPARATOR in name and server_of(name) in self.servers:
+            if SEPARATOR in name and get_server_name(name) in self.servers:
                 raise StartupError(f"The action {name!r} is named like a tool of an MCP server.")
             self._actions[name] = offered, action
 

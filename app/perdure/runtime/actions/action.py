@@ -102,7 +102,7 @@ class CallContext:
     _action_context: ActionContext | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def at(cls, action_context: ActionContext) -> "CallContext":
+    def from_action_context(cls, action_context: ActionContext) -> "CallContext":
         """Make the public view of an action's context."""
         record = action_context.record
         return cls(
@@ -113,6 +113,11 @@ class CallContext:
             action_context.tenant,
             action_context,
         )
+
+    @classmethod
+    def at(cls, desk: ActionContext) -> "CallContext":
+        """Call `from_action_context`, under its earlier name."""
+        return cls.from_action_context(desk)
 
     @property
     def traceparent(self) -> str | None:

@@ -26,7 +26,7 @@ SMALLEST_SHARE = 80
 MAX_READ_BYTES = 64 << 20
 
 
-def folder_of(execution_id: str) -> str:
+def get_artifact_folder(execution_id: str) -> str:
     """Return the workspace folder that holds an execution's artifacts."""
     return f"{ARTIFACTS}/{execution_id}/"
 
@@ -40,7 +40,7 @@ async def stage_artifact(
     """
     suffix = mimetypes.guess_extension(media_type.partition(";")[0]) or ".bin"
     name = f"{action_context.record.id}-{len(action_context.artifacts) + 1}{suffix}"
-    path = folder_of(action_context.execution_id) + name
+    path = get_artifact_folder(action_context.execution_id) + name
     scope = {"execution": action_context.execution_id}
     digest = hashlib.sha256(content).hexdigest()
     artifact = Artifact(path=path, media_type=media_type, bytes=len(content), sha256=digest)
@@ -117,7 +117,7 @@ class _ReadArtifact(StrictModel):
 async def _read_artifact(arguments: dict[str, Json], context: CallContext) -> Json:
     try:
         request = read_as(_ReadArtifact, arguments)
-        folder = folder_of(context.execution_id)
+        folder = get_artifact_folder(context.execution_id)
         path = request.path if "/" in request.path else folder + request.path
         if not path.startswith(folder) or "\0" in path:
             raise ActionFailed("That is not one of this execution's artifacts.")

@@ -6,14 +6,16 @@ SEPARATOR = "__"
 WILDCARD = "__*"
 
 
-def server_of(action: str) -> str:
+def get_server_name(action: str) -> str:
     """Return the name of the MCP server that an action belongs to."""
     return action.partition(SEPARATOR)[0]
 
 
 def is_among(action: str, listed: Collection[str]) -> bool:
     """Tell whether the action is listed, by its name or by its server's wildcard."""
-    return action in listed or (SEPARATOR in action and server_of(action) + WILDCARD in listed)
+    return action in listed or (
+        SEPARATOR in action and get_server_name(action) + WILDCARD in listed
+    )
 
 
 def expand_wildcards(listed: Collection[str], known: Iterable[str]) -> list[str]:

@@ -148,7 +148,7 @@ class _WorkspaceCall:
     async def write(self, request: WriteFile) -> StagedChange[Json]:
         if request.mode == "append":
             return await self._change(request, lambda text: text + request.content, may_create=True)
-        content = Text("").saved(request.content)
+        content = Text("").encode_like(request.content)
         precondition = Precondition.of(request.expected_sha256)
         return await self._stage(request.path, content, precondition)
 
@@ -173,7 +173,7 @@ class _WorkspaceCall:
         if request.expected_sha256:
             Precondition.of(request.expected_sha256).check(request.path, sha256)
         try:
-            content = before.saved(await in_thread(partial(change, before.text)))
+            content = before.encode_like(await in_thread(partial(change, before.text)))
         except ValueError as error:
             raise Invalid(str(error)) from None
         staged = await _raise_if_stale(self._stage, request.path, content, Precondition.of(sha256))
@@ -189,7 +189,7 @@ class _WorkspaceCall:
         if content is None:
             raise Invalid(f"{path!r} is over {MAX_TEXT_BYTES} bytes, too large to edit.")
         text = _as_text(file.media_type, content)
-        if text is None or text.saved(text.text) != content:
+        if text is None or text.encode_like(text.text) != content:
             raise Invalid(f"{path!r} is not text that can be edited without damaging it.")
         return file.sha256, text
 

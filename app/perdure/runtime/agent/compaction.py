@@ -15,7 +15,7 @@ from perdure.core.codec import Json
 from perdure.core.errors import Refusal
 from perdure.core.events import ContextCompacted
 from perdure.core.messages import Message
-from perdure.runtime.actions.artifacts import folder_of
+from perdure.runtime.actions.artifacts import get_artifact_folder
 from perdure.runtime.agent.compaction_plan import CompactionPlan, CompactionTarget
 from perdure.runtime.agent.conversation import (
     Compaction,
@@ -128,7 +128,7 @@ class Compactor:
     async def _compact(self, request: ModelRequest, target: CompactionTarget) -> None:
         conversation = self._conversation
         name = self._next_name()
-        plan = CompactionPlan(conversation, folder_of(self._journal.execution_id), target)
+        plan = CompactionPlan(conversation, get_artifact_folder(self._journal.execution_id), target)
         plan.make(request, self._added, summarizes=self._summarizer is not None)
         compaction = plan.compaction
         if not (compaction.shortened or compaction.dropped):
@@ -177,7 +177,7 @@ class Compactor:
                 await store(transaction)
             return {}
 
-        async with workspace.queued():
+        async with workspace.lock_writes():
             await self._journal.transact(name, commit, "note")
 
 

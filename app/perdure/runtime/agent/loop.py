@@ -243,16 +243,16 @@ class Agent:
     async def _judge(self, contract: OutputContract, stream: AnswerStream, text: str) -> Json:
         verdict = await contract.judge(stream.read(text))
         if not verdict.violations:
-            if not verdict.reading.streamed:
-                stream.restate(text, verdict.reading)
-            return {"data": verdict.reading.data, "violations": []}
+            if not verdict.parsed.streamed:
+                stream.restate(text, verdict.parsed)
+            return {"data": verdict.parsed.data, "violations": []}
         will_retry = self._retries_left > 0
         self._run.journal.emit(
             OutputRejected(step=stream.step, violations=verdict.violations, will_retry=will_retry)
         )
         if will_retry:
             stream.discard("output_rejected", inherited=True)
-        return {"violations": verdict.violations, "unread": bool(verdict.reading.problem)}
+        return {"violations": verdict.violations, "unread": bool(verdict.parsed.problem)}
 
     async def _call_actions(self, step: str, reply: Reply) -> None:
         calls = reply.message.calls

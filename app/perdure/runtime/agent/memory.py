@@ -17,7 +17,7 @@ from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.models.tokens import BYTES_PER_TOKEN, cut_to_tokens
 from perdure.runtime.workspace.contents import NewRecord, Precondition
-from perdure.runtime.workspace.passages import storable
+from perdure.runtime.workspace.passages import make_storable
 
 MAX_FACTS = 6
 MAX_FACT_CHARS = 500
@@ -67,7 +67,7 @@ async def remember(context: ExecutionContext, spec: AgentSpec, exchange: Remembe
     await run.journal.load(["known", "stored"])
     store = context.workspace
     if exchange.session:
-        store = context.sessions.memory_of(exchange.session, exchange.execution_id)
+        store = context.sessions.open_memory(exchange.session, exchange.execution_id)
     # None of its three parts can be compacted, so each gets a fifth of the window.
     windows = [model.context_tokens for model in context.catalog.models(spec.model)]
     room = min(filter(None, windows), default=5 * MAX_EXCHANGE_CHARS * BYTES_PER_TOKEN) // 5
@@ -106,7 +106,7 @@ async def remember(context: ExecutionContext, spec: AgentSpec, exchange: Remembe
             }
 
         try:
-            async with store.queued():
+            async with store.lock_writes():
                 stored = await run.journal.transact("stored", commit, "result")
         except Refusal as refusal:
             raise StepFailed(refusal.message) from None
@@ -118,7 +118,7 @@ def _build_record(text: str, exchange: RememberedTurn) -> NewRecord:
 
     Its id follows from its words, so a fact that is only repeated stays one record.
     """
-    words = storable(text).casefold().strip().rstrip(".。!").split()
+    words = make_storable(text).casefold().strip().rstrip(".。!").split()
     return NewRecord(
         id=derived_id("mem", *words),
         collection=MEMORY,

@@ -100,7 +100,8 @@ async def _summarize(
         journal = context.run.journal
         assert summarizer
         messages = [message for turn in turns[:number] for message in turn]
-        summary = text = await summarizer.extend("session/summary", summary, messages, limit)
+        text = await summarizer.extend("session/summary", summary, messages, limit)
+        summary = text
 
         async def save(transaction: object) -> Json:
             await context.sessions.save_summary(past, number, text, transaction)

@@ -25,7 +25,7 @@ from perdure.runtime.actions.names import is_among
 from perdure.runtime.agent.hooks import AgentHook, CallResult, Toolset
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.skills.reading import READ_SKILL, SkillReader, body_of
+from perdure.runtime.skills.reading import READ_SKILL, SkillReader, build_body
 from perdure.runtime.skills.skill import PinnedSkill, SkillToolset
 
 _CHOOSE = (
@@ -91,7 +91,7 @@ class SkillsHook(AgentHook):
 
     async def _disclose_required(self, step: str, pin: PinnedSkill) -> Json:
         try:
-            body = body_of(await self._library.open(pin))
+            body = build_body(await self._library.open(pin))
         except ResourceUnavailable as error:
             self._run.journal.emit(SkillWithheld(step=step, reason=str(error), **_identify(pin)))
             raise Failure(str(error), code="skill_unavailable") from None
@@ -149,7 +149,7 @@ class SkillsHook(AgentHook):
 
     async def _build_toolset(self, pin: PinnedSkill, *, with_python: bool) -> SkillToolset:
         try:
-            return await self._library.kit(
+            return await self._library.build_toolset(
                 pin, auto_allow=self._spec.auto_allow, with_python=with_python
             )
         except ResourceUnavailable as error:

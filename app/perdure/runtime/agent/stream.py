@@ -15,7 +15,7 @@ from perdure.runtime.output.fields import (
     FieldUpdate,
     OutputReader,
     ParsedAnswer,
-    updates_of,
+    build_updates,
 )
 
 
@@ -108,13 +108,13 @@ class AnswerStream:
             reader = self._contract.reader()
             reader.feed(text)
         self._emit(reader.close())
-        return reader.readings
+        return reader.parsed_answers
 
-    def restate(self, text: str, reading: ParsedAnswer) -> None:
+    def restate(self, text: str, parsed: ParsedAnswer) -> None:
         """Replace the fields shown so far, which came from something else in the same text."""
         self.discard("restated", inherited=True)
         self._journal.emit(TextDelta(step=self.step, answer=self._answer, delta=text))
-        self._emit(updates_of(reading.data, FieldPath()))
+        self._emit(build_updates(parsed.data, FieldPath()))
 
     def _flush_reasoning(self) -> None:
         if self._reasoning:

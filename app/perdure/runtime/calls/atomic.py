@@ -56,10 +56,12 @@ class Committer:
         while conflicts < MAX_CONFLICTS:
             action_context = self._context.open_action_context(self.record, name)
             try:
-                lock = action_context.workspace.queued() if action.is_exclusive else nullcontext()
+                lock = (
+                    action_context.workspace.lock_writes() if action.is_exclusive else nullcontext()
+                )
                 async with lock:
                     result = await action.invoke(
-                        self.record.arguments, CallContext.at(action_context)
+                        self.record.arguments, CallContext.from_action_context(action_context)
                     )
                     done = self.record.model_copy(update={"status": "success", "result": result})
                     return await self.store_result(
@@ -87,7 +89,7 @@ class Committer:
         if not action_context.changes:
             self.record = done
             return
-        async with nullcontext() if holds_lock else action_context.workspace.queued():
+        async with nullcontext() if holds_lock else action_context.workspace.lock_writes():
             await self._commit(action_context, done)
 
     async def _commit(self, action_context: ActionContext, done: ActionRecord) -> None:

@@ -10,7 +10,7 @@ from perdure.core.codec import Json
 from perdure.core.errors import Failure, describe_unknown
 from perdure.core.records import ActionRecord
 from perdure.runtime.actions.action import ActionSpec, ResourceUnavailable
-from perdure.runtime.actions.names import WILDCARD, expand_wildcards, server_of
+from perdure.runtime.actions.names import WILDCARD, expand_wildcards, get_server_name
 from perdure.runtime.context import ExecutionContext
 
 
@@ -26,7 +26,7 @@ async def discover_tools(
         record = ActionRecord(id="", step="tools", action="", arguments=None, status="running")
         offered: dict[str, ActionSpec] = {}
         try:
-            for server in dict.fromkeys(map(server_of, wanted)):
+            for server in dict.fromkeys(map(get_server_name, wanted)):
                 action_context = context.open_action_context(record, "tools")
                 offered |= await context.catalog.tools(server, action_context)
         except ResourceUnavailable as error:

@@ -181,7 +181,9 @@ async def _send(action: Action, action_context: ActionContext) -> ActionRecord:
             raise NotSent("The try timed out before it could be sent.")
         timeout = seconds if action.can_stop or record.effect != "write" else None
         async with asyncio.timeout(timeout) as action_context.timer:
-            result = await action.invoke(record.arguments, CallContext.at(action_context))
+            result = await action.invoke(
+                record.arguments, CallContext.from_action_context(action_context)
+            )
     except (ActionFailed, NotSent, OutcomeUnknown, TimeoutError) as fault:
         action_context.retry_after = (
             fault.retry_after if isinstance(fault, TransientFault) else None

@@ -61,7 +61,8 @@ class Branches:
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> Branch[T]:
         """Start a branch."""
         task = self._loop.create_task(coroutine)
-        branch = self._by_task[task] = Branch(task)
+        branch = Branch(task)
+        self._by_task[task] = branch
         task.add_done_callback(self._forget)
         return branch
 

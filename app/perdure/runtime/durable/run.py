@@ -184,7 +184,8 @@ class Run:
 
     def expect(self, topic: str) -> asyncio.Future[None]:
         """Return a future that is done when a message on that topic comes."""
-        arrival = self._receivers[topic] = self._loop.create_future()
+        arrival: asyncio.Future[None] = self._loop.create_future()
+        self._receivers[topic] = arrival
         return arrival
 
     async def seal(self, topic: str) -> bool:

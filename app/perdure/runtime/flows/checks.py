@@ -8,7 +8,7 @@ from perdure.core.errors import describe_unknown
 from perdure.core.expressions.evaluation import split
 from perdure.runtime.flows.definition import Dag, DagStep, Flow, FlowStep, Step, walk
 from perdure.runtime.flows.limits import MAX_NESTING
-from perdure.runtime.flows.templates import strings_in
+from perdure.runtime.flows.templates import find_expression_strings
 
 _READ = re.compile(
     r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
@@ -17,12 +17,13 @@ _READ = re.compile(
 
 
 def check_flow(flow: Flow) -> Flow:
-    """Its inline sub-flows too."""
+    """Check a flow and its inline sub-flows, and return it."""
     _check_flow(flow, "", 1)
     return flow
 
 
 def check_dag(dag: Dag) -> Dag:
+    """Check a DAG's graph and its tasks, and return it."""
     _check_graph(dag, "")
     _check_block(dag.tasks, "tasks", 1, are_tasks=True)
     return dag
@@ -46,8 +47,10 @@ def _check_block(steps: list[Step], place: str, depth: int, *, are_tasks: bool =
             _check_graph(step.dag, f"{here}.dag.")
         if isinstance(step, FlowStep) and isinstance(step.flow, Flow):
             _check_flow(step.flow, f"{here}.flow.", depth + 1)
-        for within, block in step.blocks().items():
-            _check_block(block, f"{here}.{within}", depth + 1, are_tasks=within == "dag.tasks")
+        for block_path, block in step.blocks().items():
+            _check_block(
+                block, f"{here}.{block_path}", depth + 1, are_tasks=block_path == "dag.tasks"
+            )
 
 
 def _require_unique(ids: list[str | None], place: str) -> None:
@@ -69,7 +72,7 @@ def _check_graph(dag: Dag, place: str) -> None:
         for other in task.depends_on:
             if other not in graph:
                 raise ValueError(f"{here}.depends_on: {describe_unknown('task', other, graph)}")
-        for name, other in _reads(task):
+        for name, other in _find_task_reads(task):
             if other not in task.depends_on and (name == "deps" or other in graph):
                 raise ValueError(f"{here}: {task.id!r} reads {other!r}, but does not depend on it")
     for name, id in (dag.outputs or {}).items():
@@ -81,18 +84,18 @@ def _check_graph(dag: Dag, place: str) -> None:
         raise ValueError(f"{place}tasks: there is a cycle: {' -> '.join(error.args[1])}") from None
 
 
-def _reads(task: Step) -> list[tuple[str, str]]:
-    """Each `deps.ID` and `steps.ID` in it, except in a DAG of its own, which has its own `deps`."""
+def _find_task_reads(task: Step) -> list[tuple[str, str]]:
+    """List each `deps.ID` and `steps.ID` in a task, except within a DAG of its own."""
     reads = []
     for place, step in walk([task], ""):
         if ".dag.tasks" in place:
             continue
-        for _, text in strings_in(step.templates()):
+        for _, text in find_expression_strings(step.templates()):
             for expression in split(text)[1::2]:
-                reads += reads_in(expression)
+                reads += find_reads(expression)
     return reads
 
 
-def reads_in(expression: str) -> list[tuple[str, str]]:
+def find_reads(expression: str) -> list[tuple[str, str]]:
     """List each `deps.ID` and `steps.ID` in an expression, as the name and the id."""
     return [(name, dotted or quoted) for name, dotted, quoted in _READ.findall(expression) if name]

@@ -37,9 +37,12 @@ Blocks = dict[str, list["Step"]]
 
 
 class BaseStep(NestedModel):
+    """The fields that every kind of step has."""
+
     kind: ClassVar[str]
     """The key that tells this kind of step from the others."""
     evaluated: ClassVar[tuple[str, ...]] = ()
+    """The names of its fields that are templates."""
 
     id: Id | None = Field(None, description="Its output is then `steps.ID`.")
     description: str | None = None
@@ -49,20 +52,23 @@ class BaseStep(NestedModel):
     on_error: TextOr[Literal["skip"], list["Step"]] | None = None
 
     def blocks(self) -> Blocks:
-        """The lists of steps within it, by their place."""
-        return self._own_blocks() | (
-            {"on_error": self.on_error} if isinstance(self.on_error, list) else {}
-        )
+        """Return the lists of steps within it, by their path from this step."""
+        blocks = self._list_own_blocks()
+        if isinstance(self.on_error, list):
+            blocks["on_error"] = self.on_error
+        return blocks
 
     def templates(self) -> list[Json]:
-        """All that is evaluated for this step itself."""
+        """Return all that is evaluated for this step itself."""
         return [getattr(self, name) for name in self.evaluated]
 
-    def _own_blocks(self) -> Blocks:
+    def _list_own_blocks(self) -> Blocks:
         return {}
 
 
 class ActionStep(BaseStep):
+    """A step that calls an action."""
+
     kind = "action"
     evaluated = ("arguments",)
     action: str
@@ -70,6 +76,8 @@ class ActionStep(BaseStep):
 
 
 class AgentStep(BaseStep):
+    """A step that runs an agent."""
+
     kind = "agent"
     agent: Annotated[
         AgentCall,
@@ -87,6 +95,8 @@ class AgentStep(BaseStep):
 
 
 class CallStep(BaseStep):
+    """A step that calls a plugin's handler."""
+
     kind = "call"
     evaluated = ("arguments",)
     call: str = Field(description="A plugin's handler.")
@@ -94,23 +104,31 @@ class CallStep(BaseStep):
 
 
 class SetStep(BaseStep):
+    """A step that sets keys of the state."""
+
     kind = "set"
     evaluated = ("set",)
     set: StateTemplate
 
 
 class AppendStep(BaseStep):
+    """A step that appends to lists in the state."""
+
     kind = "append"
     evaluated = ("append",)
     append: StateTemplate
 
 
 class UnsetStep(BaseStep):
+    """A step that removes keys from the state."""
+
     kind = "unset"
     unset: Annotated[str | list[str], AfterValidator(check_keys)]
 
 
 class EmitStep(BaseStep):
+    """A step that sends a signal within the flow."""
+
     kind = "emit"
     evaluated = ("emit", "value")
     emit: Annotated[TextTemplate, Field(min_length=1)]
@@ -118,50 +136,60 @@ class EmitStep(BaseStep):
 
 
 class PublishStep(BaseStep):
+    """A step that puts a value on the execution's stream."""
+
     kind = "publish"
     evaluated = ("publish",)
     publish: Template
 
 
 class FailStep(BaseStep):
+    """A step that fails with a message."""
+
     kind = "fail"
     evaluated = ("fail",)
     fail: Annotated[TextTemplate, Field(min_length=1)] = Field(description="The error's message.")
 
 
 class IfStep(BaseStep):
+    """A step that runs one of two lists of steps."""
+
     kind = "if"
     evaluated = ("condition",)
     condition: Condition = Field(alias="if")
     then: list["Step"] = Field(default_factory=list)
     otherwise: list["Step"] = Field(default_factory=list, alias="else")
 
-    def _own_blocks(self) -> Blocks:
+    def _list_own_blocks(self) -> Blocks:
         return {"then": self.then, "else": self.otherwise}
 
 
 class Case(NestedModel):
+    """One case of a `match` step."""
+
     equals: Template = None
     condition: Condition = Field(None, alias="if")
     then: list["Step"]
 
     @model_validator(mode="after")
-    def _has_one_test(self) -> Self:
+    def _check_one_test(self) -> Self:
         if len(self.model_fields_set & {"equals", "condition"}) != 1:
             raise ValueError("give either equals or if")
         return self
 
 
-def _as_cases(given: Json) -> Json:
-    return (
-        [{"equals": k, "then": v} for k, v in given.items()] if isinstance(given, dict) else given
-    )
+def _expand_cases(given: Json) -> Json:
+    if isinstance(given, dict):
+        return [{"equals": value, "then": steps} for value, steps in given.items()]
+    return given
 
 
 class MatchStep(BaseStep):
+    """A step that runs the first case that matches, or all that do."""
+
     kind = "match"
     match: Template
-    cases: Annotated[list[Case], BeforeValidator(_as_cases, list[Case] | dict[str, list[Json]])]
+    cases: Annotated[list[Case], BeforeValidator(_expand_cases, list[Case] | dict[str, list[Json]])]
     mode: Literal["first", "all"] = "first"
     otherwise: list["Step"] = Field(default_factory=list, alias="else")
     concurrency: Concurrency = 8
@@ -169,12 +197,14 @@ class MatchStep(BaseStep):
     def templates(self) -> list[Json]:
         return [self.match, *([case.equals, case.condition] for case in self.cases)]
 
-    def _own_blocks(self) -> Blocks:
+    def _list_own_blocks(self) -> Blocks:
         cases = {f"cases[{index}].then": case.then for index, case in enumerate(self.cases)}
         return cases | {"else": self.otherwise}
 
 
 class ForEachStep(BaseStep):
+    """A step that runs its steps once for each item, side by side."""
+
     kind = "for_each"
     evaluated = ("for_each",)
     for_each: ListTemplate
@@ -185,23 +215,27 @@ class ForEachStep(BaseStep):
         ge=0,
         le=MAX_ITEMS,
         strict=True,
-        description="So many items that wait give up their place in `concurrency`.",
+        description="So many items that wait give up their slot in `concurrency`.",
     )
 
-    def _own_blocks(self) -> Blocks:
+    def _list_own_blocks(self) -> Blocks:
         return {"steps": self.steps}
 
 
 class BatchStep(BaseStep):
+    """A step that runs named lists of steps side by side."""
+
     kind = "batch"
     batch: dict[Id, list["Step"]]
     concurrency: Concurrency = 8
 
-    def _own_blocks(self) -> Blocks:
+    def _list_own_blocks(self) -> Blocks:
         return {f"batch.{name}": steps for name, steps in self.batch.items()}
 
 
 class CollectStep(BaseStep):
+    """A step that fills one slot of a collection, and goes on once all are filled."""
+
     kind = "collect"
     collect: Id
     slot: Id
@@ -209,6 +243,8 @@ class CollectStep(BaseStep):
 
 
 class FlowStep(BaseStep):
+    """A step that runs a sub-flow."""
+
     kind = "flow"
     evaluated = ("input", "capture", "write_back")
     flow: TextOr[Reference, "Flow"]
@@ -220,7 +256,10 @@ class FlowStep(BaseStep):
 
 
 class Dag(PromptFields):
-    """Either `tasks`, or a `plan` for a model to write them. The prompt is the planner's."""
+    """A graph of tasks.
+
+    Either `tasks`, or a `plan` for a model to write them. The prompt is the planner's.
+    """
 
     tasks: list["Step"] = Field(default_factory=list, max_length=MAX_TASKS)
     outputs: dict[str, Id] | None = Field(None, description="Names for tasks' results.")
@@ -234,7 +273,7 @@ class Dag(PromptFields):
     approvers: ApproversIfAny = None
 
     @model_validator(mode="after")
-    def _is_written_or_planned(self) -> Self:
+    def _check_tasks_or_plan(self) -> Self:
         if bool(self.tasks) == bool(self.plan):
             raise ValueError("give either tasks, at least one, or plan")
         if self.approvers and self.approval == "never":
@@ -248,23 +287,29 @@ class Dag(PromptFields):
 
 
 class DagStep(BaseStep):
+    """A step that runs a DAG."""
+
     kind = "dag"
     dag: Dag
 
     def templates(self) -> list[Json]:
         return [self.dag.templates()]
 
-    def _own_blocks(self) -> Blocks:
+    def _list_own_blocks(self) -> Blocks:
         return {"dag.tasks": self.dag.tasks}
 
 
 class SleepStep(BaseStep):
+    """A step that waits for so many seconds."""
+
     kind = "sleep"
     evaluated = ("sleep",)
     sleep: Annotated[NumberTemplate, AfterValidator(check_seconds)]
 
 
 class WaitStep(BaseStep):
+    """A step that waits for a person or for a signal."""
+
     kind = "wait"
     wait: WaitFor
 
@@ -275,17 +320,18 @@ class WaitStep(BaseStep):
 KINDS = {step.kind: step for step in BaseStep.__subclasses__()}
 
 
-def _tag(step: BaseStep | dict[str, Json]) -> str:
+def _find_tag(step: BaseStep | dict[str, Json]) -> str:
     kind = step.kind if isinstance(step, BaseStep) else next(key for key in step if key in KINDS)
     return f"<{kind}>"
 
 
-def _has_one_kind(step: object) -> object:
+def _check_one_kind(step: object) -> object:
     if isinstance(step, BaseStep):
         return step
     if not isinstance(step, dict):
         raise ValueError(f"a step is a mapping with one of the keys {', '.join(KINDS)}")
-    if len(kinds := [key for key in step if key in KINDS]) > 1:
+    kinds = [key for key in step if key in KINDS]
+    if len(kinds) > 1:
         raise ValueError(f"a step cannot be both {kinds[0]} and {kinds[1]}")
     if not kinds:
         key = next((key for key in step if key not in BaseStep.model_fields), "")
@@ -301,19 +347,23 @@ else:
         "Step",
         Annotated[
             Union[*(Annotated[step, Tag(f"<{kind}>")] for kind, step in KINDS.items())],
-            Discriminator(_tag),
-            BeforeValidator(_has_one_kind),
+            Discriminator(_find_tag),
+            BeforeValidator(_check_one_kind),
         ],
     )
 
 
 class Trigger(NestedModel):
+    """Steps, and what starts them."""
+
     id: Id | None = Field(None, description="For the names of its steps.")
     when: When
     steps: list[Step]
 
 
 class Flow(StrictModel):
+    """A set of triggers that share a state."""
+
     description: str = ""
     triggers: list[Trigger] = Field(min_length=1, max_length=1000)
     close: Literal["idle", "manual"] = "idle"
@@ -324,8 +374,8 @@ class Flow(StrictModel):
 
 
 def walk(steps: list[Step], place: str) -> Iterator[tuple[str, Step]]:
-    """Every step with its place, however deep, but none of a sub-flow's."""
+    """Yield every step with its place, however deep, but none of a sub-flow's."""
     for index, step in enumerate(steps):
         yield f"{place}[{index}]", step
-        for within, block in step.blocks().items():
-            yield from walk(block, f"{place}[{index}].{within}")
+        for block_path, block in step.blocks().items():
+            yield from walk(block, f"{place}[{index}].{block_path}")

@@ -38,6 +38,8 @@ STEP_BYTES = 200
 
 
 class FlowDriver:
+    """The loop that feeds one flow's machine, and runs the effects that it asks for."""
+
     def __init__(self, context: ExecutionContext, pinned: PinnedFlow) -> None:
         self._context = context
         self._pinned = pinned
@@ -62,12 +64,12 @@ class FlowDriver:
         machine = self._machine
         while machine.snapshot.lifecycle != "closed":
             self._note_calls()
-            if asking := self._progress.take_question():
-                await self._apply(asking)
+            if question := self._progress.take_question():
+                await self._apply(question)
             elif self._reports:
                 await self._apply(self._reports.popleft())
-            elif mail := self._run.peek(SIGNALS_TOPIC):
-                await self._apply(read_input(mail.body))
+            elif message := self._run.peek(SIGNALS_TOPIC):
+                await self._apply(read_input(message.body))
                 self._run.take(SIGNALS_TOPIC)  # in the same commit as the input
             elif self._timeouts:
                 await self._apply(self._timeouts.popleft())
@@ -194,7 +196,7 @@ class FlowDriver:
         snapshot = self._machine.snapshot
         self._speculative &= self._running.keys()
         for name in list(self._speculative):
-            if not self._machine.speculation_of(snapshot.branches[snapshot.effects[name].branch]):
+            if not self._machine.find_speculation(snapshot.branches[snapshot.effects[name].branch]):
                 runner, _ = self._running[name]
                 runner.accept()
                 self._speculative.remove(name)
@@ -225,7 +227,9 @@ class FlowDriver:
             for name in names
             if f"{machine.try_name(snapshot.branches[name])}/@expiry" not in snapshot.effects
         ]
-        is_manual = any(machine.wiring(name).flow.close == "manual" for name in snapshot.realms)
+        is_manual = any(
+            machine.trigger_table(name).flow.close == "manual" for name in snapshot.realms
+        )
         if snapshot.lifecycle == "open" and is_manual:
             waits.append(Wait(kind="close", step=None))
         return waits
@@ -245,4 +249,4 @@ class FlowDriver:
         verdict = await contract.judge_value(snapshot.result)
         if verdict.violations:
             raise OutputInvalid(f"The result was rejected: {'; '.join(verdict.violations)}")
-        return Outcome(text=snapshot.text, data=verdict.reading.data)
+        return Outcome(text=snapshot.text, data=verdict.parsed.data)

@@ -38,7 +38,7 @@ _CHANGE_LIST = TypeAdapter(list[Change])
 
 
 class EffectRunner(AgentHook):
-    """Runs one effect, and follows the agent that it may start.
+    """The running of one effect, and the hook on the agent that it may start.
 
     It reads all that it needs of the machine when it is made.
     """
@@ -59,25 +59,29 @@ class EffectRunner(AgentHook):
         self.effect = machine.snapshot.effects[name]
         branch = machine.snapshot.branches[self.effect.branch]
         self._step = machine.step(branch)
-        self._shown_as = machine.step_name(branch)
-        self.is_speculative = machine.speculation_of(branch) is not None
-        self._held: list[asyncio.Future[None]] = []
+        self._step_name = machine.step_name(branch)
+        self.is_speculative = machine.find_speculation(branch) is not None
+        self._acceptance_waiters: list[asyncio.Future[None]] = []
         triggers = [] if self.is_speculative else find_field_triggers(machine, branch)
         self._patterns = [trigger.path for trigger in triggers]
         lineage = machine.lineage(branch, across_flows=True)
         self._may_be_retried = any(machine.step(each).retry for each in lineage)
         self._signal = branch.current and branch.current.signal
-        self._seen = {"input": machine.snapshot.realms[branch.realm].input, "value": branch.value}
+        self._handler_names = {
+            "input": machine.snapshot.realms[branch.realm].input,
+            "value": branch.value,
+        }
         if self.effect.kind == "call":
-            state = machine.state_of(branch)
+            state = machine.get_state(branch)
             state.mark_shared()
-            self._seen["state"] = state.peek()
+            self._handler_names["state"] = state.peek()
         self._agent: Agent | None = None
         self._wrote = False
 
     async def run(self) -> None:
+        """Run the effect, and report its `Done`, with a fault if it failed."""
         try:
-            done = await self._do()
+            done = await self._perform()
         except (Failure, Invalid) as failure:
             self.retract_output("step_failed")
             if isinstance(failure, LimitExceeded) and failure.limit != "max_turns":
@@ -93,7 +97,7 @@ class EffectRunner(AgentHook):
     def accept(self) -> None:
         """Let it do what it has held back, since its speculation was accepted."""
         self.is_speculative = False
-        for future in self._held:
+        for future in self._acceptance_waiters:
             if not future.done():
                 future.set_result(None)
 
@@ -102,26 +106,30 @@ class EffectRunner(AgentHook):
         if self._agent:
             self._agent.retract_output(reason)
 
-    async def _do(self) -> Done:
+    async def _perform(self) -> Done:
         step = self._step
         kind = self.effect.kind
         details = self.effect.details
         if kind == "settle":  # the driver has waited for the steps that were stopped
             return Done(self._name)
         if kind in ("sleep", "backoff", "timeout", "expiry"):
-            await self._when_accepted()
+            await self._wait_until_accepted()
             await self._sleep(details)
             return Done(self._name)
         match step:
             case steps.ActionStep():
-                return _as_done(await self._call(self._context.actions, step.action))
+                return _record_to_done(await self._call(self._context.actions, step.action))
             case steps.CallStep():
                 return await self._call_handler(step.call)
             case steps.AgentStep():
-                spec = self._pinned.agent(step.agent, details)
-                outcome = await self._ask_model(self._with_input(spec), self._role(step.answer))
+                spec = self._pinned.build_agent_spec(step.agent, details)
+                outcome = await self._ask_model(
+                    self._fill_input(spec), self._build_role(step.answer)
+                )
                 return Done(
-                    self._name, _value(spec, outcome), text=outcome.text if step.answer else None
+                    self._name,
+                    _extract_value(spec, outcome),
+                    text=outcome.text if step.answer else None,
                 )
             case steps.DagStep():
                 return await self._plan(step.dag)
@@ -135,8 +143,10 @@ class EffectRunner(AgentHook):
 
         def waits(until: datetime) -> list[Wait]:
             if kind == "expiry":
-                return [Wait(kind="signal", step=self._shown_as, signal=signal, until=until)]
-            return [Wait(kind="sleep", step=self._shown_as, until=until)] if kind == "sleep" else []
+                return [Wait(kind="signal", step=self._step_name, signal=signal, until=until)]
+            return (
+                [Wait(kind="sleep", step=self._step_name, until=until)] if kind == "sleep" else []
+            )
 
         if kind == "backoff":
             seconds = Backoff(seconds, jitter=(1, 1.25)).pause_after(1)
@@ -154,17 +164,18 @@ class EffectRunner(AgentHook):
 
     async def before_call(self, action: GrantedAction) -> None:
         if not action.is_harmless:
-            await self._when_accepted()
+            await self._wait_until_accepted()
         if action.effect != "read" and self._may_be_retried and not self.effect.wrote:
             self._report(Wrote(self._name))
 
     def after_call(self, record: ActionRecord) -> None:
         self._wrote |= record.effect != "read" and record.status in ("success", "unknown")
 
-    async def _when_accepted(self) -> None:
+    async def _wait_until_accepted(self) -> None:
+        """Wait until the effect's speculation is accepted, if it is part of one."""
         if self.is_speculative:
-            self._held.append(asyncio.get_running_loop().create_future())
-            await self._run.park(self._held[-1])
+            self._acceptance_waiters.append(asyncio.get_running_loop().create_future())
+            await self._run.park(self._acceptance_waiters[-1])
 
     async def _call_handler(self, name: str) -> Done:
         handler = self._context.catalog.handlers.get(name)
@@ -172,16 +183,13 @@ class EffectRunner(AgentHook):
 
         async def invoke(arguments: dict[str, Json], call: CallContext) -> Json:
             assert handler
-            step = StepContext(self._seen, arguments, call)
+            step = StepContext(self._handler_names, arguments, call)
             return {"value": await handler.run(step), CHANGES: step.changes}
 
         if handler:
             current = Action(handler.spec, invoke, handler.can_stop)
-        done = _as_done(
-            await self._call(
-                {name: GrantedAction(name, self._pinned.handlers[name], current)}, name
-            )
-        )
+        granted = GrantedAction(name, self._pinned.handlers[name], current)
+        done = _record_to_done(await self._call({name: granted}, name))
         # An operator who settles an unknown outcome gives just the value.
         if isinstance(done.value, dict) and CHANGES in done.value:
             done.changes = _read_changes(done.value[CHANGES])
@@ -190,10 +198,10 @@ class EffectRunner(AgentHook):
 
     # Models
 
-    def _role(self, answer: bool, under: str = "") -> AgentRole:
+    def _build_role(self, answer: bool, under: str = "") -> AgentRole:
         return AgentRole(
             prefix=f"{self._name}/{under}",
-            step=self._shown_as,
+            step=self._step_name,
             answer=answer,
             hooks=[self],
         )
@@ -205,9 +213,9 @@ class EffectRunner(AgentHook):
         self._agent = Agent(context, spec, role)
         return await self._agent.run()
 
-    def _with_input(self, spec: AgentSpec) -> AgentSpec:
+    def _fill_input(self, spec: AgentSpec) -> AgentSpec:
         if spec.input is None and "input" not in self.effect.details:
-            spec = spec.model_copy(update={"input": self._seen["value"]})
+            spec = spec.model_copy(update={"input": self._handler_names["value"]})
         if not (spec.history or spec.attachments) and all(getattr(spec, s) is None for s in SLOTS):
             raise StepFailed("There is nothing to ask the model. Give the step an `input`.")
         return spec
@@ -221,48 +229,64 @@ class EffectRunner(AgentHook):
             self._report(Withdrawn(self._name))
 
     async def _plan(self, dag: steps.Dag) -> Done:
+        """Have a model plan the DAG, and get approval for it if that is required."""
         request = self._pinned.request
         is_main = dag is self._pinned.main
         names = request.actions if is_main and dag.actions is None else dag.actions or []
         granted = self._context.actions
         actions = {name: granted[name].pinned for name in expand_wildcards(names, granted)}
-        kept = {"model", "stage_models", "options", "limits"}
-        base = request if is_main else AgentSpec(**{name: getattr(request, name) for name in kept})
-        asked = self._with_input(base.model_copy(update=self.effect.details | {"actions": names}))
+        inherited = {"model", "stage_models", "options", "limits"}
+        base = (
+            request
+            if is_main
+            else AgentSpec(**{name: getattr(request, name) for name in inherited})
+        )
+        spec_to_plan = self._fill_input(
+            base.model_copy(update=self.effect.details | {"actions": names})
+        )
 
         async def check(plan: Json) -> str | None:
-            return planning.problem_with(plan, dag, actions)
+            return planning.find_plan_problem(plan, dag, actions)
 
         role = AgentRole(
-            f"{self._name}/", f"{self._shown_as}/@plan", False, "planner", {planning.CHECK: check}
+            prefix=f"{self._name}/",
+            step=f"{self._step_name}/@plan",
+            answer=False,
+            stage="planner",
+            validators={planning.CHECK: check},
         )
-        plan = (await self._ask_model(planning.planner(dag, asked, actions), role)).data
+        plan = (
+            await self._ask_model(planning.build_planner_spec(dag, spec_to_plan, actions), role)
+        ).data
         if is_main and dag.plan == "auto":
             await self._run.step(
-                f"{self._name}/choice", partial(self._announce, len(plan["tasks"])), is_local=True
+                f"{self._name}/choice",
+                partial(self._emit_strategy, len(plan["tasks"])),
+                is_local=True,
             )
         if not plan["tasks"]:
-            outcome = await self._ask_model(asked, self._role(is_main, "answer/"))
+            outcome = await self._ask_model(spec_to_plan, self._build_role(is_main, "answer/"))
             text = outcome.text if is_main else None
-            return Done(self._name, {"answer": _value(asked, outcome)}, text=text)
+            return Done(self._name, {"answer": _extract_value(spec_to_plan, outcome)}, text=text)
         if dag.approval == "always":
-            await self._when_accepted()
+            await self._wait_until_accepted()
             name = f"{self._name}/approval"
-            id = self._run.journal.execution_id
-            asking = inbox.build_item(
-                id,
+            execution_id = self._run.journal.execution_id
+            pending = inbox.build_item(
+                execution_id,
                 name,
                 "approval",
-                self._shown_as,
+                self._step_name,
                 arguments=plan,
                 prompt="Run this plan?",
                 **combine_approvers([dag.approvers]),
             )
-            if (item := await inbox.ask(self._run, name, asking)).status != "approved":
-                return _denied(self._name, "The plan", item.reason)
-        return Done(self._name, {"dag": plan, "input": asked.input})
+            item = await inbox.ask(self._run, name, pending)
+            if item.status != "approved":
+                return _build_denial(self._name, "The plan", item.reason)
+        return Done(self._name, {"dag": plan, "input": spec_to_plan.input})
 
-    async def _announce(self, tasks: int) -> None:
+    async def _emit_strategy(self, tasks: int) -> None:
         reason = (
             f"The planner wrote {tasks} tasks." if tasks else "The planner saw no need for a graph."
         )
@@ -271,7 +295,7 @@ class EffectRunner(AgentHook):
     # People
 
     async def _ask_person(self, step: steps.WaitStep) -> Done:
-        """No value means that it expired."""
+        """Open the step's inbox item. The result has no value if that expired."""
         wait = step.wait
         details = self.effect.details
         assert wait.kind is not None
@@ -279,33 +303,33 @@ class EffectRunner(AgentHook):
         name = f"{self._name}/{wait.kind}"
         prompt = details["prompt"]
         timeout = details["timeout"]
-        asking = inbox.build_item(
+        pending = inbox.build_item(
             self._run.journal.execution_id,
             name,
             wait.kind,
-            self._shown_as,
+            self._step_name,
             timeout,
             prompt=None if prompt is None else codec.as_text(prompt),
             arguments=details["arguments"],
             response_schema=wait.response_schema,
             **combine_approvers([wait.approvers]),
         )
-        item = await inbox.ask(self._run, name, asking)
+        item = await inbox.ask(self._run, name, pending)
         if item.status == "expired":
             return Done(self._name)
         if wait.kind == "approval":
             answer = {"approved": item.status == "approved", "reason": item.reason}
             return Done(self._name, {"answer": answer})
         if item.status == "denied":
-            return _denied(self._name, f"The {wait.kind}", item.reason)
+            return _build_denial(self._name, f"The {wait.kind}", item.reason)
         return Done(self._name, {"answer": item.value})
 
 
-def _value(spec: AgentSpec, outcome: Outcome) -> Json:
+def _extract_value(spec: AgentSpec, outcome: Outcome) -> Json:
     return outcome.data if spec.output and spec.output.is_data else outcome.text
 
 
-def _as_done(record: ActionRecord) -> Done:
+def _record_to_done(record: ActionRecord) -> Done:
     if record.error is None:
         return Done(record.step, record.result)
     record = redact(record)
@@ -316,7 +340,7 @@ def _as_done(record: ActionRecord) -> Done:
     )
 
 
-def _denied(effect: str, what: str, reason: str | None) -> Done:
+def _build_denial(effect: str, what: str, reason: str | None) -> Done:
     message = f"{what} was denied{f': {reason}' if reason else '.'}"
     return Done(effect, fault=StepFault("denied", message, is_final=True))
 

@@ -1,4 +1,4 @@
-"""A program as nodes and edges, for drawing. A step's node has the `place` of its events."""
+"""A flow as nodes and edges, for drawing. A step's node has the `place` of its events."""
 
 from collections.abc import Mapping
 
@@ -15,6 +15,8 @@ Ends = list[tuple[str, str | None]]
 
 
 class Node(Record):
+    """A step, a trigger or a model's plan."""
+
     place: str
     kind: str = Field(description="A step's kind, `trigger` or `plan`.")
     id: str | None = None
@@ -22,6 +24,8 @@ class Node(Record):
 
 
 class Edge(Record):
+    """A way from one node to the next."""
+
     source: str
     target: str
     label: str | None = None
@@ -29,29 +33,34 @@ class Edge(Record):
 
 
 class Graph(Record):
+    """A flow as nodes and edges."""
+
     nodes: list[Node] = Field(default_factory=list)
     edges: list[Edge] = Field(default_factory=list)
 
 
-def draw(program: FlowIndex, plans: Mapping[str, list[Step]]) -> Graph:
-    """`plans` has the tasks that a model wrote, by the name of the step that asked for them."""
-    drawing = _Drawing(program)
-    if not program.is_dag:
-        drawing.flow(MAIN, [])
+def draw(flow_index: FlowIndex, plans: Mapping[str, list[Step]]) -> Graph:
+    """Build the graph of an execution's flows.
+
+    `plans` has the tasks that a model wrote, by the name of the step that asked for them.
+    """
+    builder = _GraphBuilder(flow_index)
+    if not flow_index.is_dag:
+        builder.add_flow(MAIN, [])
     else:
-        [(place, main), *_] = program.steps(MAIN)
+        [(place, main), *_] = flow_index.steps(MAIN)
         assert isinstance(main, steps.DagStep)
-        drawing.tasks(f"{place}.dag.tasks", main.dag.tasks, [])
+        builder.add_tasks(f"{place}.dag.tasks", main.dag.tasks, [])
     for name, tasks in plans.items():
-        plan = drawing.add(Node(place=f"{PLANS}{name}", kind="plan", detail=name), [])
-        drawing.tasks(f"{PLANS}{name}.tasks", tasks, plan)
-    return drawing.graph
+        plan = builder.add(Node(place=f"{PLANS}{name}", kind="plan", detail=name), [])
+        builder.add_tasks(f"{PLANS}{name}.tasks", tasks, plan)
+    return builder.graph
 
 
-class _Drawing:
-    def __init__(self, program: FlowIndex) -> None:
+class _GraphBuilder:
+    def __init__(self, flow_index: FlowIndex) -> None:
         self.graph = Graph()
-        self._program = program
+        self._index = flow_index
         self._drawn: set[str] = set()
 
     def add(self, node: Node, after: Ends) -> Ends:
@@ -59,34 +68,44 @@ class _Drawing:
         self.graph.edges += [Edge(source=s, target=node.place, label=label) for s, label in after]
         return [(node.place, None)]
 
-    def flow(self, place: str, callers: Ends) -> None:
-        """A stored sub-flow is drawn once, however many steps run it."""
-        wiring = self._program.wirings[place]
+    def add_flow(self, place: str, callers: Ends) -> None:
+        """Add a flow's triggers and steps.
+
+        A stored sub-flow is drawn once, however many steps run it.
+        """
+        trigger_table = self._index.trigger_tables[place]
         for caller, _ in callers:
-            self._fire(caller, [entry.place for entry in wiring.on_start])
+            self._add_firing_edges(caller, [wired.place for wired in trigger_table.on_start])
         if place in self._drawn:
             return
         self._drawn.add(place)
-        for index, trigger in enumerate(wiring.flow.triggers):
+        for index, trigger in enumerate(trigger_table.flow.triggers):
             block = f"{place}.triggers[{index}].steps"
             when = trigger.model_dump()["when"]
             if isinstance(when, dict):
                 [(how, what)] = [(key, value) for key, value in when.items() if value]
                 when = f"{how}: {what if isinstance(what, str) else ', '.join(what)}"
             node = Node(place=block, kind="trigger", id=trigger.id, detail=when)
-            self._block(block, trigger.steps, self.add(node, []))
-        for here, step in self._program.steps(place):
-            heard = wiring.on_field.get(step.id or "", [])
+            self._add_block(block, trigger.steps, self.add(node, []))
+        for here, step in self._index.steps(place):
+            listeners = trigger_table.on_field.get(step.id or "", [])
             if isinstance(step, steps.EmitStep):
-                heard = wiring.on_signal.get(step.emit, [])
+                listeners = trigger_table.on_signal.get(step.emit, [])
             elif isinstance(step, steps.SetStep | steps.AppendStep | steps.UnsetStep):
-                heard = [entry for key in _keys(step) for entry in wiring.on_state.get(key, [])]
-            self._fire(here, [entry.place for entry in heard])
+                listeners = [
+                    wired
+                    for key in _list_keys(step)
+                    for wired in trigger_table.on_state.get(key, [])
+                ]
+            self._add_firing_edges(here, [wired.place for wired in listeners])
 
-    def tasks(self, place: str, tasks: list[Step], after: Ends) -> Ends:
-        """A task may depend on one that is listed later, so their edges come last."""
+    def add_tasks(self, place: str, tasks: list[Step], after: Ends) -> Ends:
+        """Add a DAG's tasks, and return its ends.
+
+        A task may depend on one that is listed later, so their edges come last.
+        """
         ends = {
-            task.id: self._step(f"{place}[{index}]", task, [] if task.depends_on else after)
+            task.id: self._add_step(f"{place}[{index}]", task, [] if task.depends_on else after)
             for index, task in enumerate(tasks)
         }
         self.graph.edges += [
@@ -98,45 +117,51 @@ class _Drawing:
         needed = {id for task in tasks for id in task.depends_on}
         return [end for id in ends if id not in needed for end in ends[id]] or after
 
-    def _fire(self, source: str, triggers: list[str]) -> None:
+    def _add_firing_edges(self, source: str, triggers: list[str]) -> None:
         self.graph.edges += [Edge(source=source, target=place, fires=True) for place in triggers]
 
-    def _block(self, place: str, block: list[Step], after: Ends) -> Ends:
+    def _add_block(self, place: str, block: list[Step], after: Ends) -> Ends:
         for index, step in enumerate(block):
-            after = self._step(f"{place}[{index}]", step, after)
+            after = self._add_step(f"{place}[{index}]", step, after)
         return after
 
-    def _step(self, place: str, step: Step, after: Ends) -> Ends:
-        node = Node(place=place, kind=step.kind, id=step.id, detail=_detail(step)[:200])
+    def _add_step(self, place: str, step: Step, after: Ends) -> Ends:
+        node = Node(place=place, kind=step.kind, id=step.id, detail=_describe_step(step)[:200])
         ends = self.add(node, after)
         blocks = step.blocks()
-        rescue = blocks.pop("on_error", None)
+        on_error = blocks.pop("on_error", None)
         if isinstance(step, steps.DagStep):
-            ends = self.tasks(f"{place}.dag.tasks", step.dag.tasks, ends)
+            ends = self.add_tasks(f"{place}.dag.tasks", step.dag.tasks, ends)
         elif isinstance(step, steps.FlowStep):
             is_stored = isinstance(step.flow, str)
-            self.flow(FlowIndex.place_of(str(step.flow)) if is_stored else f"{place}.flow", ends)
+            self.add_flow(
+                FlowIndex.locate_stored_flow(str(step.flow)) if is_stored else f"{place}.flow", ends
+            )
         elif blocks:
             ends = [
                 end
-                for within, block in blocks.items()
-                for end in self._block(f"{place}.{within}", block, [(place, _label(within))])
+                for block_path, block in blocks.items()
+                for end in self._add_block(
+                    f"{place}.{block_path}", block, [(place, _label_edge(block_path))]
+                )
             ]
-        if rescue:
-            ends = ends + self._block(f"{place}.on_error", rescue, [(place, "on_error")])
+        if on_error:
+            ends = ends + self._add_block(f"{place}.on_error", on_error, [(place, "on_error")])
         return ends
 
 
-def _label(within: str) -> str:
-    return "each" if within == "steps" else within.removeprefix("batch.").removesuffix(".then")
+def _label_edge(block_path: str) -> str:
+    return (
+        "each" if block_path == "steps" else block_path.removeprefix("batch.").removesuffix(".then")
+    )
 
 
-def _keys(step: Step) -> list[str]:
+def _list_keys(step: Step) -> list[str]:
     keys = getattr(step, step.kind)
     return [keys] if isinstance(keys, str) else list(keys)
 
 
-def _detail(step: Step) -> str:
+def _describe_step(step: Step) -> str:
     match step:
         case steps.AgentStep(agent=call):
             return call.agent or call.model or ""
@@ -145,6 +170,6 @@ def _detail(step: Step) -> str:
         case steps.IfStep():
             return codec.as_text(step.condition)
         case steps.SetStep() | steps.AppendStep() | steps.UnsetStep() | steps.BatchStep():
-            return ", ".join(_keys(step))
+            return ", ".join(_list_keys(step))
     given = getattr(step, step.kind)
     return str(given) if isinstance(given, str | int | float) else ""

@@ -13,7 +13,9 @@ MAX_BLOCKING_SECONDS = 0.02
 
 
 class Offloader:
-    """Work runs in a thread, and the loop blocks for it only until its allowance is used up.
+    """A runner of functions that are usually brief.
+
+    Work runs in a thread, and the loop blocks for it only until its allowance is used up.
 
     So brief work costs no turn of the loop, and does not compete with it for the interpreter.
     """
@@ -21,13 +23,14 @@ class Offloader:
     def __init__(self) -> None:
         self._allowance = MAX_BLOCKING_SECONDS
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run(self, function: Callable[[], T]) -> T:
+        """Run the function in a thread, and return its result."""
         done: Future[T] = Future()
         done.set_running_or_notify_cancel()
 
         def run() -> None:
             try:
-                done.set_result(work())
+                done.set_result(function())
             except Exception as error:
                 done.set_exception(error)
 

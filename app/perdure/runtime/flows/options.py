@@ -20,10 +20,12 @@ from perdure.runtime.skills.skill import AutoAllow, SkillChars, SkillNames, Skil
 Id = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]{0,63}$")]
 SignalName = Annotated[str, Field(min_length=1, max_length=200)]
 Reference = Annotated[str, Field(max_length=100, description="`name` or `name@revision`.")]
-_OF_SKILLS = ("skills", "skills_mode", "auto_allow", "max_skill_chars")
+_SKILL_FIELDS = ("skills", "skills_mode", "auto_allow", "max_skill_chars")
 
 
 class RetryPolicy(StrictModel):
+    """How often a step is tried, and the pauses between its tries."""
+
     max_attempts: int = Field(3, ge=1, le=100, strict=True)
     backoff: float = Field(0.5, ge=0, le=86_400, description="The first pause. It then doubles.")
     max_backoff: float = Field(30, ge=0, le=86_400)
@@ -43,12 +45,14 @@ Retry = Annotated[
 
 
 class StepLimits(StrictModel):
-    """All other limits are the execution's."""
+    """The limits of one agent step. All others are the execution's."""
 
     max_turns: Count
 
 
 class PromptFields(StrictModel):
+    """The slots of a prompt, as templates."""
+
     system: Template = None
     info: Template = None
     instruct: Template = None
@@ -56,6 +60,7 @@ class PromptFields(StrictModel):
     input: Template = Field(None, description="By default, `value`.")
 
     def templates(self) -> dict[str, Json]:
+        """Return the templates that were given, by field."""
         names = (
             "system",
             "info",
@@ -66,10 +71,13 @@ class PromptFields(StrictModel):
             "attachments",
             "retrieve",
         )
-        return {name: v for name in names if (v := getattr(self, name, None)) is not None}
+        values = {name: getattr(self, name, None) for name in names}
+        return {name: value for name, value in values.items() if value is not None}
 
 
 class AgentCall(PromptFields):
+    """The agent that a step runs: a stored one, one described here, or both."""
+
     agent: Reference | None = None
     model: str | None = None
     history: ListTemplate = None
@@ -85,15 +93,17 @@ class AgentCall(PromptFields):
     limits: StepLimits | None = None
     compaction: CompactionSpec | None = None
 
-    def fixed(self) -> dict[str, Json]:
-        """The fields of an `AgentSpec` that are no templates."""
-        fixed = {"model", "options", "output", "actions", "compaction", *_OF_SKILLS}
-        said = self.model_fields_set & fixed
+    def dump_fixed_fields(self) -> dict[str, Json]:
+        """Return the fields of an `AgentSpec` that are not templates."""
+        fixed = {"model", "options", "output", "actions", "compaction", *_SKILL_FIELDS}
+        given_fields = self.model_fields_set & fixed
         limits = {"limits": self.limits.written()} if self.limits else {}
-        return {name: getattr(self, name) for name in said} | limits
+        return {name: getattr(self, name) for name in given_fields} | limits
 
 
 class WaitFor(StrictModel):
+    """What a `wait` step waits for: an inbox item of some kind, or a signal."""
+
     kind: InboxKind | Literal["signal"] | None = None
     signal: TextTemplate | None = None
     prompt: Template = None
@@ -104,7 +114,7 @@ class WaitFor(StrictModel):
     approvers: ApproversIfAny = None
 
     @model_validator(mode="after")
-    def _waits_for_one_thing(self) -> Self:
+    def _check_one_target(self) -> Self:
         if (self.signal is None) == (self.kind in (None, "signal")):
             raise ValueError("give either an inbox kind or a signal")
         if self.signal is not None and (self.prompt or self.arguments or self.response_schema):
@@ -124,30 +134,35 @@ def check_seconds(given: Json) -> Json:
 
 
 class Listening(StrictModel):
+    """What starts a trigger: any or all of some signals, a key of the state, or a field."""
+
     any: list[SignalName] | None = Field(None, min_length=1)
     all: list[SignalName] | None = Field(None, min_length=1)
     state: str | None = None
     field: str | None = Field(None, description="`STEP.PATH`, such as `triage.orders[*]`.")
 
     @model_validator(mode="after")
-    def _is_one_of_them(self) -> Self:
+    def _check_one_source(self) -> Self:
         if sum(value is not None for value in vars(self).values()) != 1:
             raise ValueError("give one of any, all, state and field")
         if self.field is not None and len(parse_path(self.field)) < 2:
             raise ValueError("write the field as STEP.PATH, such as triage.orders[*]")
         return self
 
-    def source(self) -> tuple[str, Segments]:
-        """Of a field: the step's id, and the path in its output."""
+    def split_field(self) -> tuple[str, Segments]:
+        """Split `field` into the step's id and the path in its output."""
         step, *path = parse_path(self.field or "")
         return str(step), tuple(path)
 
 
-def _is_no_misspelt_start(when: Json) -> Json:
-    """It would be taken for a signal, and the flow would complete without doing anything."""
+def _check_start_spelling(when: Json) -> Json:
+    """Refuse a misspelt `start`.
+
+    It would be taken for a signal, and the flow would complete without doing anything.
+    """
     if isinstance(when, str) and when != "start" and when.lower().strip(" .") == "start":
         raise ValueError(f"write start; or for a signal of that name, {{any: [{when!r}]}}")
     return when
 
 
-When = Annotated[TextOr[SignalName, Listening], AfterValidator(_is_no_misspelt_start)]
+When = Annotated[TextOr[SignalName, Listening], AfterValidator(_check_start_spelling)]

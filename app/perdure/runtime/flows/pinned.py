@@ -22,6 +22,8 @@ from perdure.runtime.skills.skill import PinnedSkill
 
 @dataclass(frozen=True)
 class PinnedFlow:
+    """The parts of a plan that a flow runs on."""
+
     request: AgentSpec
     main: Flow | Dag
     flows: Mapping[str, Flow]
@@ -45,15 +47,16 @@ class PinnedFlow:
             apply_input(machine, read_input(codec.loads(input)))
         return machine
 
-    def agent(self, call: AgentCall, rendered: dict[str, Json]) -> AgentSpec:
-        return agent_spec(self.request, self.agents, call, rendered)
+    def build_agent_spec(self, call: AgentCall, rendered: dict[str, Json]) -> AgentSpec:
+        """Return the spec of an agent step, given its rendered templates. Raises Invalid."""
+        return merge_agent_spec(self.request, self.agents, call, rendered)
 
 
-def agent_spec(
+def merge_agent_spec(
     request: AgentSpec, stored: Mapping[str, AgentSpec], call: AgentCall, rendered: dict[str, Json]
 ) -> AgentSpec:
-    """The step, over the stored agent that it names, over the request. Raises Invalid."""
-    spec = read_as(AgentSpec, call.fixed() | rendered)
+    """Lay an agent step over the stored agent that it names, over the request. Raises Invalid."""
+    spec = read_as(AgentSpec, call.dump_fixed_fields() | rendered)
     if call.agent:
         spec = read_as(AgentSpec, narrowing.combine(stored[call.agent], spec))
     inherited: dict[str, Json] = {}

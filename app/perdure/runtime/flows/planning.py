@@ -11,7 +11,7 @@ from perdure.runtime.actions.action import ActionSpec
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.flows.checks import check_dag
 from perdure.runtime.flows.definition import ActionStep, AgentStep, Dag, Step
-from perdure.runtime.flows.templates import strings_in
+from perdure.runtime.flows.templates import find_expression_strings
 from perdure.runtime.output.spec import OutputSpec
 
 DEFAULT_MAX_TASKS = 20
@@ -41,39 +41,45 @@ time. A model call gives text, or fields if it has "output": {"fields": {"name":
 _AUTO = 'If one direct answer, which may use the actions, would do as well, give {"tasks": []}.'
 
 
-def planner(dag: Dag, asked: AgentSpec, actions: Mapping[str, ActionSpec]) -> AgentSpec:
-    """`asked` is the job as a single agent would get it."""
+def build_planner_spec(
+    dag: Dag, job_spec: AgentSpec, actions: Mapping[str, ActionSpec]
+) -> AgentSpec:
+    """Build the planner's spec from the job as a single agent would get it."""
     listed = "\n".join(codec.dumps(spec.as_tool(name)) for name, spec in actions.items()) or "none"
-    most = dag.max_tasks or DEFAULT_MAX_TASKS
-    job = f"Do not do the work yourself. Plan it as a graph of at most {most} tasks."
+    max_tasks = dag.max_tasks or DEFAULT_MAX_TASKS
+    job = f"Do not do the work yourself. Plan it as a graph of at most {max_tasks} tasks."
     rules = [job, _FORM, f"The actions are:\n{listed}"]
-    if asked.output and asked.output.is_data:
-        schema = codec.dumps(asked.output.as_schema(for_checking=False))
+    if job_spec.output and job_spec.output.is_data:
+        schema = codec.dumps(job_spec.output.as_schema(for_checking=False))
         rules.append(f"The final result must fit this JSON Schema: {schema}")
     if dag.plan == "auto":
         rules.append(_AUTO)
-    instruct = [] if asked.instruct is None else [codec.as_text(asked.instruct)]
+    instruct = [] if job_spec.instruct is None else [codec.as_text(job_spec.instruct)]
     output = OutputSpec.model_validate({"schema": _SCHEMA, "validators": [CHECK]})
     changes = {"instruct": "\n\n".join(instruct + rules), "output": output, "actions": []}
-    return asked.model_copy(update=changes)
+    return job_spec.model_copy(update=changes)
 
 
-def problem_with(plan: Json, dag: Dag, actions: Mapping[str, ActionSpec]) -> str | None:
+def find_plan_problem(plan: Json, dag: Dag, actions: Mapping[str, ActionSpec]) -> str | None:
+    """Return what is wrong with a model's plan, or None."""
     if not plan["tasks"]:
         return None if dag.plan == "auto" else "tasks: there must be at least one"
     try:
         written = read_as(Dag, plan | {"max_tasks": dag.max_tasks or DEFAULT_MAX_TASKS})
         check_dag(written)
         for index, (task, given) in enumerate(zip(written.tasks, plan["tasks"], strict=True)):
-            if cause := _overreach(task, given, actions):
+            if cause := _find_forbidden(task, given, actions):
                 return f"tasks[{index}]: {cause}"
     except (Invalid, ValueError) as error:
         return str(error)
     return None
 
 
-def _overreach(task: Step, given: Json, actions: Mapping[str, ActionSpec]) -> str | None:
-    """A plan is a model's text, so it gets no more than a model's own action calls would."""
+def _find_forbidden(task: Step, given: Json, actions: Mapping[str, ActionSpec]) -> str | None:
+    """Return what a planned task does that it may not, or None.
+
+    A plan is a model's text, so it gets no more than a model's own action calls would.
+    """
     if not isinstance(task, ActionStep | AgentStep) or given.keys() - _TASK_KEYS:
         return f"a task may have only these keys: {', '.join(sorted(_TASK_KEYS))}"
     if isinstance(task.on_error, list):
@@ -86,7 +92,7 @@ def _overreach(task: Step, given: Json, actions: Mapping[str, ActionSpec]) -> st
     for name in task.agent.actions if isinstance(task, AgentStep) else [task.action]:
         if name not in actions:
             return describe_unknown("action", name, actions)
-    for _, text in strings_in(task.templates()):
-        if strangers := find_names(text) - _NAMES:
-            return f"{min(strangers)!r} is undefined; use input or deps"
+    for _, text in find_expression_strings(task.templates()):
+        if undefined := find_names(text) - _NAMES:
+            return f"{min(undefined)!r} is undefined; use input or deps"
     return None

@@ -21,8 +21,8 @@ from perdure.runtime.flows.summary import summarise
 Need = Literal["action", "handler", "model", "skill", "validator"]
 
 
-def portable(entries: Sequence[JournalEntry]) -> list[JournalEntry]:
-    """Without open questions, so that they are asked anew.
+def select_portable(entries: Sequence[JournalEntry]) -> list[JournalEntry]:
+    """Return the entries without their open questions, so that those are asked anew.
 
     An approval goes too, unless its action has been tried: that try's outcome is then kept, or is
     unknown and goes to a person.
@@ -44,7 +44,7 @@ def _is_from_cancel(entry: JournalEntry) -> bool:
     return entry.kind == "action" and not entry.is_finished
 
 
-def timers(entries: Sequence[JournalEntry]) -> list[SetTimer]:
+def find_pending_timers(entries: Sequence[JournalEntry]) -> list[SetTimer]:
     """Find the timers that have yet to fire."""
     names = {entry.name for entry in entries}
     pending = [
@@ -57,17 +57,17 @@ def timers(entries: Sequence[JournalEntry]) -> list[SetTimer]:
     ]
 
 
-def needs(pinned: PinnedFlow) -> set[tuple[Need, str]]:
-    """What an installation must have to run it."""
+def list_needs(pinned: PinnedFlow) -> set[tuple[Need, str]]:
+    """Return what an installation must have to run the flow."""
     found: set[tuple[Need, str]] = {("action", name) for name in pinned.actions}
     found |= {("handler", name) for name in pinned.handlers}
     found |= {("skill", reference) for reference in pinned.skills}
     outputs = [pinned.request.output]
     request = pinned.request
-    for step in _all_steps(pinned):
+    for step in _list_steps(pinned):
         aliases = []
         if isinstance(step, AgentStep):
-            spec = pinned.agent(step.agent, {})
+            spec = pinned.build_agent_spec(step.agent, {})
             aliases = [spec.model_for("executor")]
             outputs = [*outputs, spec.output]
         elif isinstance(step, DagStep) and step.dag.plan:
@@ -77,31 +77,31 @@ def needs(pinned: PinnedFlow) -> set[tuple[Need, str]]:
     return found | {("validator", rule) for rule in rules if isinstance(rule, str)}
 
 
-def check_whole(pinned: PinnedFlow, machine: Machine, entries: Sequence[JournalEntry]) -> None:
-    """Raises LookupError or ValueError unless every part finds the parts that it refers to."""
+def check_references(pinned: PinnedFlow, machine: Machine, entries: Sequence[JournalEntry]) -> None:
+    """Raise LookupError or ValueError unless every part finds the parts that it refers to."""
     snapshot = machine.snapshot
-    program = machine.index
+    index = machine.index
     references: list[tuple[Container[str], Iterable[str | None]]] = [
         (snapshot.realms, [MAIN] if snapshot.version else []),
-        (program.wirings, (realm.place for realm in snapshot.realms.values())),
-        (snapshot.branches, (name for realm in snapshot.realms.values() for name in realm.firings)),
+        (index.trigger_tables, (flow.place for flow in snapshot.realms.values())),
+        (snapshot.branches, (name for flow in snapshot.realms.values() for name in flow.firings)),
         (snapshot.branches, (effect.branch for effect in snapshot.effects.values())),
         (snapshot.branches, (name for names in snapshot.listeners.values() for name in names)),
     ]
     for branch in snapshot.branches.values():
-        references += [(snapshot.realms, [branch.realm]), (program.blocks, [branch.block])]
+        references += [(snapshot.realms, [branch.realm]), (index.blocks, [branch.block])]
         references.append((snapshot.branches, [branch.parent]))
         if current := branch.current:
             references += [
                 (snapshot.effects, current.effects),
                 (snapshot.realms, [current.subflow]),
             ]
-            if fan := current.fan:
+            if fan_out := current.fan:
                 references += [
-                    (snapshot.branches, fan.running),
-                    (fan.running, [*fan.waiting, *fan.held]),
+                    (snapshot.branches, fan_out.running),
+                    (fan_out.running, [*fan_out.waiting, *fan_out.held]),
                 ]
-    for step in _all_steps(pinned):
+    for step in _list_steps(pinned):
         if isinstance(step, ActionStep):
             references.append((pinned.actions, [step.action]))
         elif isinstance(step, CallStep):
@@ -112,9 +112,9 @@ def check_whole(pinned: PinnedFlow, machine: Machine, entries: Sequence[JournalE
         if absent := [name for name in names if name is not None and name not in known]:
             raise LookupError(f"it refers to {absent[0]!r}, which it does not hold")
     summarise(machine)
-    needs(pinned)
-    timers(entries)
+    list_needs(pinned)
+    find_pending_timers(entries)
 
 
-def _all_steps(pinned: PinnedFlow) -> list[Step]:
-    return [step for place in pinned.index.wirings for _, step in pinned.index.steps(place)]
+def _list_steps(pinned: PinnedFlow) -> list[Step]:
+    return [step for place in pinned.index.trigger_tables for _, step in pinned.index.steps(place)]

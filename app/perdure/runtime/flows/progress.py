@@ -16,6 +16,8 @@ from perdure.runtime.flows.snapshot import Asking, Called
 
 
 class StepObserver:
+    """A journal observer that turns calls and questions into the machine's inputs."""
+
     def __init__(
         self, machine: Machine, actions: Mapping[str, GrantedAction], on_news: Callable[[], None]
     ) -> None:
@@ -67,12 +69,12 @@ class StepObserver:
             name = find_enclosing(entry, snapshot.effects)
             if name is None or snapshot.effects[name].kind == "ask":
                 continue
-            asked = self._open_questions.pop(name, set())
-            asked = asked | {entry} if is_open else asked - {entry}
-            if asked:
-                self._open_questions[name] = asked
+            open_entries = self._open_questions.pop(name, set())
+            open_entries = open_entries | {entry} if is_open else open_entries - {entry}
+            if open_entries:
+                self._open_questions[name] = open_entries
             effect = snapshot.effects[name]
             items = waiting.find_enclosing_items(self._machine, snapshot.branches[effect.branch])
-            if items and effect.is_asking != bool(asked):
-                return Asking(name, bool(asked))
+            if items and effect.is_asking != bool(open_entries):
+                return Asking(name, bool(open_entries))
         return None

@@ -19,7 +19,7 @@ from perdure.runtime.actions.handlers import Change
 from perdure.runtime.flows.limits import MAX_SNAPSHOT_BYTES
 
 SIGNALS_TOPIC = "flow"
-"""Of the mail that carries signals and the seal, in the order in which they were accepted."""
+"""Of the messages that carry signals and the seal, in the order in which they were accepted."""
 EffectKind = Literal[
     "action", "agent", "call", "plan", "ask", "sleep", "backoff", "timeout", "expiry", "settle"
 ]
@@ -27,6 +27,8 @@ EffectKind = Literal[
 
 @dataclass
 class StepFault:
+    """Why a step failed."""
+
     code: str
     message: str
     step: str = ""
@@ -62,12 +64,12 @@ class FanOut:
     waiting: dict[str, None] = field(default_factory=dict)
     """With `max_waiting`: those of `running` that only wait."""
     held: dict[str, list[str]] = field(default_factory=dict)
-    """Those that need a place again, each with its branches that are ready."""
+    """Those that need a slot again, each with its branches that are ready."""
 
 
 @dataclass
 class StepTry:
-    """The step that a branch is at."""
+    """The current try of the step that a branch is at."""
 
     number: int = 1
     phase: Literal["running", "backoff", "on_error"] = "running"
@@ -81,10 +83,11 @@ class StepTry:
 
 @dataclass
 class FlowBranch:
-    """A place in a list of steps: one firing of a trigger, or one part of a step."""
+    """A position in a list of steps: one firing of a trigger, or one part of a step."""
 
     name: str
     realm: str
+    """The name of the flow or sub-flow that it runs in."""
     block: str
     value: Json
     at: int = 0
@@ -100,6 +103,7 @@ class FlowBranch:
     scope: str = ""
     """The fan-out item whose joins it feeds."""
     guess: str | None = None
+    """The effect whose speculation it is part of, if any."""
     current: StepTry | None = None
 
 
@@ -131,7 +135,7 @@ class FlowEffect:
     details: Json
     wrote: bool = False
     is_asking: bool = False
-    """It waits for a person. That is followed only within an item that may give up its place."""
+    """It waits for a person. That is followed only within an item that may give up its slot."""
 
 
 @dataclass
@@ -152,17 +156,21 @@ class Speculation:
 
 @dataclass
 class FlowSignalValue:
+    """A signal, on its way or kept for a step that may wait for it."""
+
     name: str
     value: Json
     realm: str | None = None
-    """None if it came from outside."""
+    """The flow or sub-flow that emitted it. None if it came from outside."""
     scope: str = ""
     was_heard: bool = False
-    """By a trigger."""
+    """Whether a trigger has taken it."""
 
 
 @dataclass
 class Snapshot:
+    """A flow's whole state after some number of inputs."""
+
     format: Literal[1] = 1
     version: int = 0
     """How many inputs it has taken."""
@@ -190,14 +198,19 @@ class Snapshot:
     """By the open step whose `on_error` may read them, then by call."""
 
     def encode(self) -> str:
-        """A part at a time: branches share values in memory, but each has its own copy here."""
+        """Write the snapshot as JSON.
+
+        Raises LimitExceeded. It goes a part at a time, since branches share values in memory, but
+        each has its own copy here.
+        """
         members = []
         size = 0
         for name, value in vars(self).items():
             parts = []
             for key, part in value.items() if name in _TABLES else ():
                 parts.append(codec.encode({key: part})[1:-1])
-                if (size := size + len(parts[-1])) > MAX_SNAPSHOT_BYTES:
+                size += len(parts[-1])
+                if size > MAX_SNAPSHOT_BYTES:
                     raise LimitExceeded("max_snapshot_bytes", MAX_SNAPSHOT_BYTES)
             encoded = b"{%s}" % b",".join(parts) if name in _TABLES else codec.encode(value)
             members.append(b'"%s":%s' % (name.encode(), encoded))
@@ -209,6 +222,8 @@ _TABLES = ("kept", "realms", "branches", "effects", "guesses", "writes")
 
 @dataclass
 class Start:
+    """The first input, which opens the main flow."""
+
     lists_writes: bool = False
     """False in a journal from before `error.writes`, which has no inputs for it."""
     kind: Literal["start"] = "start"
@@ -216,13 +231,15 @@ class Start:
 
 @dataclass
 class Tick:
-    """Carry on with the steps that are ready."""
+    """An input that only carries on with the steps that are ready."""
 
     kind: Literal["tick"] = "tick"
 
 
 @dataclass
 class Done:
+    """An effect has ended, with a value or a fault."""
+
     effect: str
     value: Json = None
     fault: StepFault | None = None
@@ -261,6 +278,8 @@ class Asking:
 
 @dataclass
 class FieldSeen:
+    """An agent has finished a field that a trigger listens to. It is provisional."""
+
     effect: str
     segments: Segments
     value: Json
@@ -269,12 +288,16 @@ class FieldSeen:
 
 @dataclass
 class Withdrawn:
+    """An agent has taken back the fields that it showed."""
+
     effect: str
     kind: Literal["withdrawn"] = "withdrawn"
 
 
 @dataclass
 class Signalled:
+    """A signal from outside."""
+
     name: str
     value: Json
     kind: Literal["signal"] = "signal"
@@ -282,11 +305,15 @@ class Signalled:
 
 @dataclass
 class Seal:
+    """The flow takes no more signals from outside."""
+
     kind: Literal["seal"] = "seal"
 
 
 @dataclass
 class Close:
+    """The flow has nothing left to do, and ends."""
+
     kind: Literal["close"] = "close"
 
 

@@ -10,22 +10,27 @@ from perdure.runtime.flows.limits import MAX_STATE_BYTES
 
 
 class FlowState:
-    """Values are shared freely, so none is ever changed, except a list that nobody has seen."""
+    """A flow's state, and its size.
+
+    Values are shared freely, so none is ever changed, except a list that nobody has seen.
+    """
 
     def __init__(self, values: dict[str, Json]) -> None:
         self._values = values
-        self._sizes = {key: _size(key) + _size(value) for key, value in values.items()}
+        self._sizes = {key: _measure(key) + _measure(value) for key, value in values.items()}
         self._total = sum(self._sizes.values())
-        self._unseen: set[str] = set()
+        self._unshared: set[str] = set()
 
     def peek(self) -> dict[str, Json]:
         """Return the values. Call `mark_shared` before keeping any list or mapping from it."""
         return dict(self._values)
 
     def mark_shared(self) -> None:
-        self._unseen.clear()
+        """Note that its lists may be held elsewhere, so that an append has to copy them."""
+        self._unshared.clear()
 
     def copy_with(self, changes: Iterable[Change]) -> "FlowState":
+        """Return a copy with these changes applied. Raises a Failure."""
         self.mark_shared()
         other = FlowState({})
         other._values = self.peek()
@@ -37,17 +42,18 @@ class FlowState:
         return other
 
     def apply(self, change: Change) -> None:
+        """Set, append to or unset one key. Raises a Failure."""
         op, key, value = change
         size = 0
         if op == "unset":
             self._values.pop(key, None)
         elif op == "set":
             self._values[key] = value
-            size = _size(key) + _size(value)
+            size = _measure(key) + _measure(value)
         else:
             size = self._append(key, value)
         if op != "append":
-            self._unseen.discard(key)
+            self._unshared.discard(key)
         self._total += size - self._sizes.pop(key, 0)
         if size:
             self._sizes[key] = size
@@ -58,13 +64,14 @@ class FlowState:
         items = self._values.get(key, [])
         if not isinstance(items, list):
             raise StepFailed(f"Cannot append to `state.{key}`, which is not a list.")
-        if key not in self._unseen:
-            items = self._values[key] = list(items)
-            self._unseen.add(key)
+        if key not in self._unshared:
+            items = list(items)
+            self._values[key] = items
+            self._unshared.add(key)
         items.append(value)
-        earlier = self._sizes[key] + 1 if len(items) > 1 else _size(key) + len("[]")
-        return earlier + _size(value)
+        earlier = self._sizes[key] + 1 if len(items) > 1 else _measure(key) + len("[]")
+        return earlier + _measure(value)
 
 
-def _size(value: Json) -> int:
+def _measure(value: Json) -> int:
     return len(codec.encode(value))

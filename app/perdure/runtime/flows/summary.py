@@ -9,6 +9,8 @@ from perdure.runtime.flows.machine.machine import Machine
 
 
 class OpenStep(Record):
+    """A step that has begun and not ended."""
+
     step: str
     kind: str
     place: str
@@ -17,6 +19,8 @@ class OpenStep(Record):
 
 
 class Join(Record):
+    """A trigger or a collection that has some of the values that it waits for."""
+
     flow: str = Field(description="`flow`, or the step that runs the sub-flow.")
     name: str = Field(description="Of the trigger, or of the collection.")
     scope: str | None = Field(description="The fan-out item that it belongs to.")
@@ -24,11 +28,15 @@ class Join(Record):
 
 
 class KeptSignal(Record):
+    """A signal that nothing has taken yet."""
+
     name: str
     value: Json
 
 
 class FlowSummary(Record):
+    """Where a flow stands."""
+
     version: int = Field(description="How many inputs the flow had taken.")
     lifecycle: Lifecycle
     state: dict[str, Json]
@@ -39,6 +47,7 @@ class FlowSummary(Record):
 
 
 def summarise(machine: Machine) -> FlowSummary:
+    """Describe the machine's snapshot for the API."""
     snapshot = machine.snapshot
     main = snapshot.realms.get(MAIN)
     return FlowSummary(
@@ -57,18 +66,20 @@ def summarise(machine: Machine) -> FlowSummary:
             for branch in snapshot.branches.values()
             if branch.current
         ],
-        joins=[join for name in snapshot.realms for join in _joins(machine, name)],
+        joins=[join for name in snapshot.realms for join in _list_joins(machine, name)],
         signals=[
             KeptSignal(name=s.name, value=s.value) for kept in snapshot.kept.values() for s in kept
         ],
     )
 
 
-def _joins(machine: Machine, flow: str) -> list[Join]:
-    realm = machine.snapshot.realms[flow]
-    slots = {key: {s: [v] for s, v in filled.items()} for key, filled in realm.collections.items()}
+def _list_joins(machine: Machine, flow: str) -> list[Join]:
+    instance = machine.snapshot.realms[flow]
+    slots = {
+        key: {s: [v] for s, v in filled.items()} for key, filled in instance.collections.items()
+    }
     joins = []
-    for key, arrived in [*realm.joins.items(), *slots.items()]:
+    for key, arrived in [*instance.joins.items(), *slots.items()]:
         name, _, scope = key.partition(" ")
         arrived = {signal: values for signal, values in arrived.items() if values}
         joins.append(Join(flow=flow, name=name, scope=scope or None, arrived=arrived))

@@ -13,28 +13,32 @@ from perdure.core.paths import extend
 from perdure.runtime.flows.limits import MAX_VALUE_BYTES
 
 
-def strings_in(template: Json, place: str = "") -> Iterator[tuple[str, str]]:
-    """Each string that holds an expression, with its place."""
+def find_expression_strings(template: Json, path: str = "") -> Iterator[tuple[str, str]]:
+    """Yield each string that holds an expression, with its path."""
     if isinstance(template, str):
         if "{{" in template:
-            yield place, template
+            yield path, template
     elif isinstance(template, dict | list):
         for key, child in template.items() if isinstance(template, dict) else enumerate(template):
-            yield from strings_in(child, extend(place, key))
+            yield from find_expression_strings(child, extend(path, key))
 
 
 def render(template: Json, evaluate: Callable[[str], Json]) -> tuple[Json, int]:
-    """Only the definition's own strings are evaluated. What they give is data, of so many bytes."""
+    """Fill in a template, and return the value and how many bytes its expressions gave.
+
+    Only the definition's own strings are evaluated. What they give is data.
+    """
     size = 0
 
-    def measured(expression: str) -> Json:
+    def evaluate_and_measure(expression: str) -> Json:
         nonlocal size
         value = evaluate(expression)
-        if (size := size + len(codec.encode(value))) > MAX_VALUE_BYTES:
+        size += len(codec.encode(value))
+        if size > MAX_VALUE_BYTES:
             raise LimitExceeded("max_value_bytes", MAX_VALUE_BYTES)
         return value
 
-    return storable(_fill(template, measured)), size
+    return require_storable(_fill(template, evaluate_and_measure)), size
 
 
 def _fill(part: Json, evaluate: Callable[[str], Json]) -> Json:
@@ -45,7 +49,8 @@ def _fill(part: Json, evaluate: Callable[[str], Json]) -> Json:
     return evaluate(part) if isinstance(part, str) and "{{" in part else part
 
 
-def storable(value: Json) -> Json:
+def require_storable(value: Json) -> Json:
+    """Return the value, or raise StepFailed if it could not be stored and read back."""
     try:
         codec.check_storable(value)
     except ValueError as error:
@@ -54,11 +59,11 @@ def storable(value: Json) -> Json:
 
 
 def _check(template: Json) -> Json:
-    for place, text in strings_in(template):
+    for path, text in find_expression_strings(template):
         try:
             split(text)
         except ValueError as error:
-            raise ValueError(f"{place}: {error}" if place else str(error)) from None
+            raise ValueError(f"{path}: {error}" if path else str(error)) from None
     return template
 
 
@@ -73,7 +78,7 @@ def _or_one_expression(what: str, *types: type) -> AfterValidator:
 
 
 def check_keys(given: Json) -> Json:
-    """One key of the state, or a list or a mapping of them."""
+    """Refuse an expression in a key of the state, or in a list or a mapping of keys."""
     for key in [given] if isinstance(given, str) else given:
         if "{{" in key:
             raise ValueError(f"the key {key!r} would not be evaluated; only values are")

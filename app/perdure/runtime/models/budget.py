@@ -120,7 +120,8 @@ class Budget:
         """Return the tighter limit, and how many output tokens it leaves after this prompt."""
         taken = self._meter.usage + self._meter.reserved
         limits = self._limits
-        by_tokens = by_cost = float("inf")
+        by_tokens = float("inf")
+        by_cost = float("inf")
         if limits.max_tokens:
             by_tokens = limits.max_tokens - taken.tokens - prompt.tokens
         if limits.max_cost_usd:

@@ -11,36 +11,36 @@ _DEPENDENCIES = ("dependentRequired", "dependentSchemas", "dependencies")
 _FOR_OTHER_KEYS = ("additionalProperties", "unevaluatedProperties")
 
 
-def conditions_of(schema: dict[str, Json]) -> Iterator[Json]:
+def find_conditions(schema: dict[str, Json]) -> Iterator[Json]:
     """Yield the schemas that test the same value, and say nothing of its type."""
     yield schema.get("if")
     yield schema.get("not")
-    yield from members_of(schema, "dependencies").values()
-    for value in listed_values(schema):  # an object or array is compared whole
+    yield from get_members(schema, "dependencies").values()
+    for value in get_listed_values(schema):  # an object or array is compared whole
         if isinstance(value, dict):
             yield {"properties": {key: {"const": member} for key, member in value.items()}}
         elif isinstance(value, list):
             yield {"prefixItems": [{"const": item} for item in value]}
 
 
-def named_keys(schema: dict[str, Json]) -> Iterator[str]:
+def find_named_keys(schema: dict[str, Json]) -> Iterator[str]:
     """Yield every key that the schema's own keywords name."""
-    names = [*members_of(schema, "properties"), *_as_list(schema.get("required"))]
-    for word in _DEPENDENCIES:
-        for key, needed in members_of(schema, word).items():
+    names = [*get_members(schema, "properties"), *_as_list(schema.get("required"))]
+    for keyword in _DEPENDENCIES:
+        for key, needed in get_members(schema, keyword).items():
             names += [key, *_as_list(needed)]
-    names += listed_values(members_of(schema, "propertyNames"))
+    names += get_listed_values(get_members(schema, "propertyNames"))
     return (name for name in names if isinstance(name, str))
 
 
 def needs_other_keys(schema: dict[str, Json]) -> bool:
     """Tell whether a schema counts on keys that it does not name."""
-    if any(schema.get(word) is False for word in _FOR_OTHER_KEYS):
+    if any(schema.get(keyword) is False for keyword in _FOR_OTHER_KEYS):
         return False
-    names = members_of(schema, "propertyNames")
+    names = get_members(schema, "propertyNames")
     least = schema.get("minProperties", 0)
     is_short = isinstance(least, int | float) and least > len(_as_list(schema.get("required")))
-    return is_short or bool(names and not listed_values(names))
+    return is_short or bool(names and not get_listed_values(names))
 
 
 def tests_other_keys(condition: dict[str, Json]) -> bool:
@@ -49,21 +49,21 @@ def tests_other_keys(condition: dict[str, Json]) -> bool:
     return not condition.keys().isdisjoint((*counting, *_FOR_OTHER_KEYS, "$dynamicRef"))
 
 
-def schemas_for_key(schema: dict[str, Json], key: str | None) -> list[Json]:
+def find_key_schemas(schema: dict[str, Json], key: str | None) -> list[Json]:
     """Return the schemas that may apply to a key, or with None, to any that is not named."""
-    properties = members_of(schema, "properties")
+    properties = get_members(schema, "properties")
     own = [properties[key]] if key in properties else [schema.get(w) for w in _FOR_OTHER_KEYS]
-    return [*own, *members_of(schema, "patternProperties").values()]
+    return [*own, *get_members(schema, "patternProperties").values()]
 
 
-def listed_values(schema: dict[str, Json]) -> list[Json]:
+def get_listed_values(schema: dict[str, Json]) -> list[Json]:
     """Return the values of the schema's `enum` or `const`."""
     return _as_list(schema.get("enum", [schema["const"]] if "const" in schema else []))
 
 
-def members_of(schema: dict[str, Json], word: str) -> dict[str, Json]:
+def get_members(schema: dict[str, Json], keyword: str) -> dict[str, Json]:
     """Return a keyword's object. A draft that does not know the keyword lets it hold anything."""
-    value = schema.get(word)
+    value = schema.get(keyword)
     return value if isinstance(value, dict) else {}
 
 

@@ -12,81 +12,90 @@ from perdure.core.schemas import validation
 from perdure.core.schemas.nullable import expand_nullable
 from perdure.core.schemas.violations import MAX_VIOLATIONS
 from perdure.runtime.output.fields import OutputReader, ParsedAnswer
-from perdure.runtime.output.formats import FORMATS, best_for
+from perdure.runtime.output.formats import FORMATS, choose_format
 from perdure.runtime.output.shape import Shape
 from perdure.runtime.output.spec import Check, OutputSpec
 
 Validator = Callable[[Json], Awaitable[str | None]]
-"""Gives what is wrong with the data, or None."""
+"""A function that returns what is wrong with the data, or None."""
 
 
 @dataclass(frozen=True)
 class OutputVerdict:
-    reading: ParsedAnswer
+    """An answer's data, and the rules that it breaks."""
+
+    parsed: ParsedAnswer
     violations: list[str]
 
 
 class OutputContract:
+    """A declared output: how to ask for it, read it and judge it."""
+
     def __init__(self, spec: OutputSpec, validators: Mapping[str, Validator]) -> None:
         self.spec = spec
         self.schema = expand_nullable(spec.as_schema(for_checking=False))
         self._checked = spec.as_schema(for_checking=True)
         self._shape = Shape.of(self.schema)
         self._validators = validators
-        self.format = best_for(self._shape) if spec.format == "auto" else spec.format
+        self.format = choose_format(self._shape) if spec.format == "auto" else spec.format
 
     def instructions(self) -> str:
+        """Return the prompt's section that asks for this output."""
         lines = [FORMATS[self.format].instructions(self._shape), codec.dumps(self.schema)]
         if self.spec.ensure:
             lines.append(f"These must not be missing or empty: {', '.join(self.spec.ensure)}.")
         return "\n".join(lines)
 
     def reader(self) -> OutputReader:
+        """Make a reader for one reply."""
         return FORMATS[self.format].reader(self._shape)
 
     def fall_back(self) -> bool:
-        """After an unreadable answer, `auto` gives its choice up for JSON. Whether it did."""
+        """Switch `auto` to JSON after an unreadable answer, and tell whether that happened."""
         if self.spec.format != "auto" or self.format == "json":
             return False
         self.format = "json"
         return True
 
-    async def judge(self, readings: Sequence[ParsedAnswer]) -> OutputVerdict:
-        """The last reading must fit the schema, and no other may: either could be a draft."""
-        *earlier, last = readings
-        if violations := self._misread(last):
+    async def judge(self, parsed_answers: Sequence[ParsedAnswer]) -> OutputVerdict:
+        """Judge the values in a reply.
+
+        The last must fit the schema, and no different one may, since either could be a draft.
+        """
+        *earlier, last = parsed_answers
+        if violations := self._check_answer(last):
             return OutputVerdict(last, violations)
-        fitting = [*(reading for reading in earlier if not self._misread(reading)), last]
-        if any(reading.data != last.data for reading in fitting):
+        fitting = [*(parsed for parsed in earlier if not self._check_answer(parsed)), last]
+        if any(parsed.data != last.data for parsed in fitting):
             return OutputVerdict(
                 last, ["The answer holds several different values; give only one."]
             )
-        return OutputVerdict(fitting[0], await self._broken_rules(last.data))
+        return OutputVerdict(fitting[0], await self._check_rules(last.data))
 
     async def judge_value(self, value: Json) -> OutputVerdict:
-        """For data that no model wrote."""
+        """Judge data that no model wrote."""
         extras: list[str] = []
-        reading = ParsedAnswer(self._shape.declared(value, "", extras), extras=extras)
+        parsed = ParsedAnswer(self._shape.drop_undeclared(value, "", extras), extras=extras)
         return OutputVerdict(
-            reading, self._misfit(reading) or await self._broken_rules(reading.data)
+            parsed, self._check_schema(parsed) or await self._check_rules(parsed.data)
         )
 
-    def _misread(self, reading: ParsedAnswer) -> list[str]:
-        violations = self._misfit(reading)
-        if not violations and reading.data == {} and reading.extras and self._shape.fields:
-            return [f"The answer has {reading.extras[0]!r}, but none of the declared fields."]
+    def _check_answer(self, parsed: ParsedAnswer) -> list[str]:
+        violations = self._check_schema(parsed)
+        if not violations and parsed.data == {} and parsed.extras and self._shape.fields:
+            return [f"The answer has {parsed.extras[0]!r}, but none of the declared fields."]
         return violations
 
-    def _misfit(self, reading: ParsedAnswer) -> list[str]:
-        if reading.problem:
-            return [reading.problem]
-        violations = validation.find_violations(self._checked, reading.data)
+    def _check_schema(self, parsed: ParsedAnswer) -> list[str]:
+        if parsed.problem:
+            return [parsed.problem]
+        violations = validation.find_violations(self._checked, parsed.data)
         if self.spec.extra == "forbid":
-            extras = reading.extras[:MAX_VIOLATIONS]
+            extras = parsed.extras[:MAX_VIOLATIONS]
             violations += [f"{path}: is not a declared field" for path in extras]
         return violations
 
-    async def _broken_rules(self, data: Json) -> list[str]:
+    async def _check_rules(self, data: Json) -> list[str]:
         violations = [
             f"{path}: must hold a meaningful value"
             for path in self.spec.ensure
@@ -113,7 +122,10 @@ def _check(rule: Check, data: Json) -> str | None:
 
 
 def _is_filled(value: Json, pattern: Sequence[str | int]) -> bool:
-    """Null, blank text and empty containers are not meaningful; 0 and false are."""
+    """Tell whether each value at the path is meaningful.
+
+    Null, blank text and empty containers are not meaningful; 0 and false are.
+    """
     if not pattern:
         return bool(value.strip()) if isinstance(value, str) else value not in (None, [], {})
     found = [child for _, child in select(value, pattern[:1])]

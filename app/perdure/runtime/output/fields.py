@@ -9,6 +9,8 @@ from perdure.core.paths import ANY_INDEX, Segments, extend
 
 
 class FieldPath(NamedTuple):
+    """Where a field is in the answer, in each of the forms that events carry."""
+
     path: str = ""
     wildcard_path: str = ""
     segments: Segments = ()
@@ -19,9 +21,9 @@ class FieldPath(NamedTuple):
 
 
 class FieldUpdate(NamedTuple):
-    """New characters of the string at `place` or, when `done`, its whole value."""
+    """New characters of the string at `field_path` or, when `done`, its whole value."""
 
-    place: FieldPath
+    field_path: FieldPath
     done: bool
     value: Json
 
@@ -40,23 +42,28 @@ class ParsedAnswer:
 
 
 class OutputReader(Protocol):
-    """Takes time linear in the text, and gives the same fields however the text is split."""
+    """A parser of one streamed reply.
 
-    def feed(self, text: str) -> list[FieldUpdate]: ...
+    It takes linear time, and gives the same fields however the text is split.
+    """
 
-    def close(self) -> list[FieldUpdate]: ...
+    def feed(self, text: str) -> list[FieldUpdate]:
+        """Read more text, and return the updates that it gives."""
+
+    def close(self) -> list[FieldUpdate]:
+        """End the text, and return the last updates."""
 
     @property
-    def readings(self) -> list[ParsedAnswer]:
-        """After `close`: at least one, in the order written."""
+    def parsed_answers(self) -> list[ParsedAnswer]:
+        """After `close`, the values that may be the answer: at least one, in the order written."""
 
 
-def updates_of(value: Json, place: FieldPath) -> Iterator[FieldUpdate]:
-    """The updates that reading `value` at once would give."""
+def build_updates(value: Json, field_path: FieldPath) -> Iterator[FieldUpdate]:
+    """Yield the updates that reading `value` at once would give."""
     if isinstance(value, dict | list):
         for segment, child in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from updates_of(child, place.child(segment))
-    elif isinstance(value, str) and value and place.segments:
-        yield FieldUpdate(place, False, value)
-    if place.segments:
-        yield FieldUpdate(place, True, value)
+            yield from build_updates(child, field_path.child(segment))
+    elif isinstance(value, str) and value and field_path.segments:
+        yield FieldUpdate(field_path, False, value)
+    if field_path.segments:
+        yield FieldUpdate(field_path, True, value)

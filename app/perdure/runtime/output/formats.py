@@ -18,6 +18,8 @@ _FITS_A_HEADING = re.compile(r"\w([\w .$/-]{0,198}\w)?")
 
 @dataclass(frozen=True)
 class Format:
+    """An output format: its reader, and the templates that ask for it."""
+
     reader: Callable[[Shape], OutputReader]
     rule: str
     text_field: str = ""
@@ -25,7 +27,7 @@ class Format:
     frame: str = "{}"
 
     def instructions(self, shape: Shape) -> str:
-        """To be followed by the schema."""
+        """Return the text that asks for this format, which the schema is to follow."""
         if not self.text_field:
             return f"{self.rule} It must fit this JSON Schema:"
         fields = [
@@ -64,8 +66,8 @@ FORMATS: dict[FormatName, Format] = {
 }
 
 
-def why_only_json(shape: Shape) -> str | None:
-    """Why the other formats cannot write this shape, if they cannot."""
+def explain_json_only(shape: Shape) -> str | None:
+    """Return why the other formats cannot write this shape, or None if they can."""
     if shape.types != {"object"} or not shape.fields:
         return "it needs an object with declared fields"
     for name in shape.fields:
@@ -74,10 +76,10 @@ def why_only_json(shape: Shape) -> str | None:
     return None
 
 
-def best_for(shape: Shape) -> FormatName:
-    """Models write long text best where they need not escape it."""
+def choose_format(shape: Shape) -> FormatName:
+    """Choose a format for `auto`. Models write long text best where they need not escape it."""
     is_text = [_is_text(shape, name) for name in shape.fields]
-    if why_only_json(shape) or not any(is_text) or len(shape.keys) > len(shape.fields):
+    if explain_json_only(shape) or not any(is_text) or len(shape.keys) > len(shape.fields):
         return "json"
     return "xml_field" if all(is_text) else "hybrid"
 

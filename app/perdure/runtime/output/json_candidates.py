@@ -11,7 +11,9 @@ _OPEN_FENCE = re.compile(r"```([\w-]*)\Z")
 
 @dataclass(frozen=True)
 class Candidate:
-    reading: ParsedAnswer
+    """A bracketed value in a reply, with what stands around it."""
+
+    parsed: ParsedAnswer
     before: str
     after: str
     """The prose on each side, as far as the next candidate. The reply's ends count as newlines."""
@@ -22,7 +24,7 @@ class Candidate:
 
 
 class Candidates:
-    """Takes them in the order written."""
+    """A reply's candidates, sorted into attempts and asides in the order written."""
 
     def __init__(self) -> None:
         self.attempts: list[ParsedAnswer] = []
@@ -31,14 +33,14 @@ class Candidates:
         self._has_fenced = False
 
     @property
-    def readings(self) -> list[ParsedAnswer]:
-        """With no attempt, the likeliest aside is there to say what was wrong."""
+    def parsed_answers(self) -> list[ParsedAnswer]:
+        """The attempts, or with none, the likeliest aside, to say what was wrong."""
         if self.attempts:
             return self.attempts
         if self._aside is None:
             return [ParsedAnswer(problem="The answer holds no JSON.")]
-        if self._aside.reading.problem or self._aside.reading.extras:
-            return [self._aside.reading]
+        if self._aside.parsed.problem or self._aside.parsed.extras:
+            return [self._aside.parsed]
         return [ParsedAnswer(problem="The answer holds no JSON apart from its prose.")]
 
     def add(self, candidate: Candidate) -> None:
@@ -49,23 +51,23 @@ class Candidates:
             if not self._has_fenced:  # what led up to the first fenced value only introduced it
                 self.attempts = []
                 self._has_fenced = True
-            self.attempts.append(candidate.reading)
+            self.attempts.append(candidate.parsed)
         elif _is_attempt(candidate):
-            self.attempts.append(candidate.reading)
+            self.attempts.append(candidate.parsed)
         elif self._aside is None or candidate.has_syntax > self._aside.has_syntax:
             self._aside = candidate
 
 
 def _is_attempt(candidate: Candidate) -> bool:
-    reading = candidate.reading
+    parsed = candidate.parsed
     lead = candidate.before.rstrip(_MARGIN)[-1:]
     ends_a_line = candidate.after.lstrip(_MARGIN).startswith("\n")
     stands_alone = lead == "\n" and ends_a_line
-    if reading.problem:
+    if parsed.problem:
         return candidate.has_syntax and (candidate.is_expected or stands_alone)
-    if reading.data == {}:
-        return stands_alone and not reading.extras
-    if isinstance(reading.data, list) and all(type(item) is int for item in reading.data):
+    if parsed.data == {}:
+        return stands_alone and not parsed.extras
+    if isinstance(parsed.data, list) and all(type(item) is int for item in parsed.data):
         # In prose, `[1]` and `[2, 3]` are citations and `[ ]` is a checkbox.
-        return stands_alone or (lead == ":" and ends_a_line and len(reading.data) > 1)
+        return stands_alone or (lead == ":" and ends_a_line and len(parsed.data) > 1)
     return True

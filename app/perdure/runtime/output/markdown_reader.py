@@ -26,14 +26,17 @@ class _HeldHeading:
 
 
 class MarkdownReader(SectionReader):
+    """A reader of fields under headings."""
+
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self._level: str | None = None
         """That of the first field. Others, such as a comment's one `#`, are text."""
         self._off_level: dict[str, str] = {}
         """The declared names that were taken for text, each with its heading's level."""
-        self._by_fold = {key.casefold(): key for key in reversed(shape.keys)}
-        self._is_wrapped = self._has_text = False
+        self._by_casefold = {key.casefold(): key for key in reversed(shape.keys)}
+        self._is_wrapped = False
+        self._has_text = False
         self._fence = ""
         """The marks that opened the code block, while one is open."""
         self._held: _HeldHeading | None = None
@@ -42,15 +45,15 @@ class MarkdownReader(SectionReader):
         self._after_fence: list[str] | None = None
         """If the whole answer is fenced: what follows a fence that may be the last."""
 
-    def _document(self) -> ScanRule[None]:
+    def _read_document(self) -> ScanRule[None]:
         yield from self._skip("\ufeff")
-        while char := (yield from self._next()):
+        while char := (yield from self._peek()):
             if char in "#`~":
-                self._on_line((yield from self._run_of(REST_OF_LINE, MAX_HEADING)))
-            yield from self._pour(REST_OF_LINE, self._keep)
+                self._on_line((yield from self._read_run(REST_OF_LINE, MAX_HEADING)))
+            yield from self._stream_run(REST_OF_LINE, self._keep)
             self._keep((yield from self._skip("\n")))
         self._open_held()
-        self._shut()
+        self._close_field()
         for name, level in self._off_level.items():
             if name not in self._seen or level == ASKED_LEVEL:
                 self._fail(f"{name}: its heading is not at the level of the first; use ### for all")
@@ -63,11 +66,19 @@ class MarkdownReader(SectionReader):
         self._keep(line)
 
     def _on_heading(self, level: str, title: str, *, line: str) -> bool:
-        """Whether the line is a field's heading, or may yet be."""
+        """Tell whether the line is a field's heading, or may yet be."""
         title = title.strip()
-        name = title if title in self._shape.keys else self._by_fold.get(_bare(title).casefold())
+        name = (
+            title
+            if title in self._shape.keys
+            else self._by_casefold.get(_strip_markup(title).casefold())
+        )
         if name is None:
-            return level == self._level and not self._fence and self._on_undeclared(_bare(title))
+            return (
+                level == self._level
+                and not self._fence
+                and self._on_undeclared(_strip_markup(title))
+            )
         if self._was_title(level):
             self._body = None
             self._level = None
@@ -81,26 +92,30 @@ class MarkdownReader(SectionReader):
         self._level = level
         self._open_held()
         if self._began_in_code and not self._may_be_text():
-            self._fence, self._began_in_code = "", None  # no block goes on past a JSON value
+            self._fence = ""  # no block goes on past a JSON value
+            self._began_in_code = None
         if self._fence:
             self._held = _HeldHeading(name, line)
         else:
-            self._open(name)
+            self._open_field(name)
         return True
 
     def _was_title(self, next_level: str) -> bool:
-        """Whether all there has been is a larger heading with nothing under it."""
+        """Tell whether all there has been is a larger heading with nothing under it."""
         is_larger = self._level in ("#", "##") and len(self._level) < len(next_level)
         return is_larger and len(self._seen) == 1 and not self._has_text
 
     def _on_undeclared(self, title: str) -> bool:
-        """In text it may be a subheading, and stays. After JSON it can only be another field."""
+        """Tell whether an undeclared heading starts a field.
+
+        In text it may be a subheading, and stays. After JSON it can only be another field.
+        """
         if not title or self._shape.key(title):
             return False
         if self._may_be_text():
-            self._reading.extras.append(title)
+            self._parsed.extras.append(title)
             return False
-        self._open(title)
+        self._open_field(title)
         return True
 
     def _on_fence(self, marks: str, language: str) -> None:
@@ -134,7 +149,7 @@ class MarkdownReader(SectionReader):
             self._held = None
             self._after_fence = None
             self._began_in_code = held.name
-            self._open(held.name)
+            self._open_field(held.name)
             self._write("".join(held.body))
 
     def _may_be_text(self) -> bool:
@@ -151,5 +166,5 @@ class MarkdownReader(SectionReader):
             self._write(text)
 
 
-def _bare(title: str) -> str:
+def _strip_markup(title: str) -> str:
     return title.strip("*`: ")

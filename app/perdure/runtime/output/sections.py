@@ -6,25 +6,32 @@ A field that can only be text is taken as written. Any other holds JSON.
 from dataclasses import replace
 from typing import Protocol
 
-from perdure.core.paths import path_of
-from perdure.runtime.output.fields import FieldPath, FieldUpdate, ParsedAnswer, updates_of
+from perdure.core.paths import format_path
+from perdure.runtime.output.fields import FieldPath, FieldUpdate, ParsedAnswer, build_updates
 from perdure.runtime.output.json_reader import JsonReader
 from perdure.runtime.output.scanner import Scanner
 from perdure.runtime.output.shape import Shape
 
 
 class Body(Protocol):
+    """A reader of one field's text."""
+
     def feed(self, text: str) -> list[FieldUpdate]: ...
 
     def close(self) -> tuple[list[FieldUpdate], ParsedAnswer | None]:
-        """No reading if it says nothing."""
+        """End the field. There is no value if its text says nothing."""
 
 
 class TextBody:
-    """Without the blank lines before it and the space after it. A bare `null` may mean null."""
+    """A field that is text, without the blank lines before it and the space after it.
 
-    def __init__(self, place: FieldPath, shape: Shape, null_words: tuple[str, ...] = ()) -> None:
-        self._place = place
+    A bare `null` may mean null.
+    """
+
+    def __init__(
+        self, field_path: FieldPath, shape: Shape, null_words: tuple[str, ...] = ()
+    ) -> None:
+        self._field_path = field_path
         self._is_choice = shape.is_choice
         self._null_words = null_words if "null" in shape.types else ()
         self._sent: list[str] = []
@@ -33,7 +40,8 @@ class TextBody:
 
     def feed(self, text: str) -> list[FieldUpdate]:
         text = text.replace("\r", "")
-        if not (kept := text.rstrip()):
+        kept = text.rstrip()
+        if not kept:
             self._held.append(text)
             return []
         delta = "".join([*self._held, kept])
@@ -45,25 +53,25 @@ class TextBody:
                 self._start = delta
                 return []
         self._sent.append(delta)
-        return [FieldUpdate(self._place, False, delta)]
+        return [FieldUpdate(self._field_path, False, delta)]
 
     def close(self) -> tuple[list[FieldUpdate], ParsedAnswer | None]:
         if self._sent:
             text = "".join(self._sent)
-            return [FieldUpdate(self._place, True, text)], ParsedAnswer(text)
+            return [FieldUpdate(self._field_path, True, text)], ParsedAnswer(text)
         if self._is_choice and not self._start:
             return [], None
         value = None if self._start.lstrip() in self._null_words else self._start
-        return list(updates_of(value, self._place)), ParsedAnswer(value)
+        return list(build_updates(value, self._field_path)), ParsedAnswer(value)
 
 
 class JsonBody:
-    """Where text is allowed too, what is not JSON is text."""
+    """A field that holds JSON. Where text is allowed too, what is not JSON is text."""
 
-    def __init__(self, place: FieldPath, shape: Shape) -> None:
-        self._place = place
+    def __init__(self, field_path: FieldPath, shape: Shape) -> None:
+        self._field_path = field_path
         self._may_be_text = "string" in shape.types
-        self._reader = JsonReader(shape, place)
+        self._reader = JsonReader(shape, field_path)
         self._written: list[str] = []
         self._has_streamed = False
 
@@ -74,23 +82,27 @@ class JsonBody:
         return updates
 
     def close(self) -> tuple[list[FieldUpdate], ParsedAnswer | None]:
-        if not (written := "".join(self._written).strip()):
+        written = "".join(self._written).strip()
+        if not written:
             return [], None
         updates = self._reader.close()
-        reading = self._reader.readings[0]
-        if reading.problem and self._may_be_text and not written.startswith(("{", "[", "`")):
-            reading = ParsedAnswer(written, streamed=not (self._has_streamed or updates))
-            return [*updates, *updates_of(written, self._place)], reading
-        return updates, reading
+        parsed = self._reader.parsed_answers[0]
+        if parsed.problem and self._may_be_text and not written.startswith(("{", "[", "`")):
+            parsed = ParsedAnswer(written, streamed=not (self._has_streamed or updates))
+            return [*updates, *build_updates(written, self._field_path)], parsed
+        return updates, parsed
 
 
 class SectionReader(Scanner):
-    """A subclass finds the boundaries, and calls `_open`, `_write` and `_shut`."""
+    """The base of the readers of fields in sections.
+
+    A subclass finds the boundaries, and calls `_open_field`, `_write` and `_close_field`.
+    """
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self._shape = shape
-        self._reading = ParsedAnswer({})
+        self._parsed = ParsedAnswer({})
         self._seen: set[str] = set()
         self._body: tuple[str, Body] | None = None
         self._whole: list[str] = []
@@ -101,49 +113,49 @@ class SectionReader(Scanner):
         return super().feed(text)
 
     @property
-    def readings(self) -> list[ParsedAnswer]:
-        """A model that wrote JSON after all has still given the data."""
+    def parsed_answers(self) -> list[ParsedAnswer]:
+        """The fields that were read, or the JSON of a model that wrote JSON after all."""
         if self._seen:
-            return [self._reading]
+            return [self._parsed]
         reader = JsonReader(self._shape)
         reader.feed("".join(self._whole))
         reader.close()
-        if all(reading.problem for reading in reader.readings):
+        if all(parsed.problem for parsed in reader.parsed_answers):
             return [ParsedAnswer(problem="The answer has none of the fields, in that format.")]
-        return [replace(reading, streamed=False) for reading in reader.readings]
+        return [replace(parsed, streamed=False) for parsed in reader.parsed_answers]
 
-    def _open(self, name: str, body: Body | None = None) -> None:
-        self._shut()
+    def _open_field(self, name: str, body: Body | None = None) -> None:
+        self._close_field()
         shape = self._shape.key(name)
-        place = FieldPath().child(name)
+        field_path = FieldPath().child(name)
         if name in self._seen:
             self._fail(f"{name}: it is given twice")
         elif shape is None:
-            self._reading.extras.append(name)
+            self._parsed.extras.append(name)
         elif body is None and shape.is_text:
-            self._body = name, TextBody(place, shape, ("null",))
+            self._body = name, TextBody(field_path, shape, ("null",))
         else:
-            self._body = name, body or JsonBody(place, shape)
+            self._body = name, body or JsonBody(field_path, shape)
         self._seen.add(name)
 
     def _write(self, text: str) -> None:
         if text and self._body:
             self._updates += self._body[1].feed(text)
 
-    def _shut(self) -> None:
+    def _close_field(self) -> None:
         if self._body is None:
             return
         (name, body) = self._body
         self._body = None
-        updates, reading = body.close()
+        updates, parsed = body.close()
         self._updates += updates
-        if reading and reading.problem:
-            cause = reading.problem.replace("The answer", "it", 1).removesuffix(".")
-            self._fail(f"{path_of([name])}: {cause}")
-        elif reading:
-            self._reading.data[name] = reading.data
-            self._reading.extras += reading.extras
-            self._reading.streamed &= reading.streamed
+        if parsed and parsed.problem:
+            cause = parsed.problem.replace("The answer", "it", 1).removesuffix(".")
+            self._fail(f"{format_path([name])}: {cause}")
+        elif parsed:
+            self._parsed.data[name] = parsed.data
+            self._parsed.extras += parsed.extras
+            self._parsed.streamed &= parsed.streamed
 
     def _fail(self, problem: str) -> None:
-        self._reading.problem = self._reading.problem or problem
+        self._parsed.problem = self._parsed.problem or problem

@@ -1,4 +1,4 @@
-"""Which keys a schema declares at each place, so that others are dropped as they stream."""
+"""Which keys a schema declares at each path, so that others are dropped as they stream."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -7,12 +7,12 @@ from perdure.core.codec import Json
 from perdure.core.paths import Segments, extend
 from perdure.core.schemas.cost import resolve
 from perdure.runtime.output.conditions import (
-    conditions_of,
-    listed_values,
-    members_of,
-    named_keys,
+    find_conditions,
+    find_key_schemas,
+    find_named_keys,
+    get_listed_values,
+    get_members,
     needs_other_keys,
-    schemas_for_key,
     tests_other_keys,
 )
 
@@ -22,12 +22,12 @@ _PYTHON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"
 
 
 class Shape:
-    """The schemas that may apply at one place. In doubt it keeps a key: validation decides."""
+    """The schemas that may apply at one path. In doubt it keeps a key, and validation decides."""
 
     def __init__(
         self, root: Json, schemas: Sequence[Json], conditions: Sequence[Json] = ()
     ) -> None:
-        """`conditions`, such as an `if`, keep the keys that they test, and give no types."""
+        """Gather the schemas. `conditions`, such as an `if`, keep keys and give no types."""
         self._root = root
         seen: set[int] = set()
         self._schemas = [part for schema in schemas for part in self._flatten(schema, seen)]
@@ -44,7 +44,7 @@ class Shape:
         for schema in self._schemas:
             if declared := schema.get("type"):
                 types.update([declared] if isinstance(declared, str) else declared)
-            elif values := listed_values(schema):
+            elif values := get_listed_values(schema):
                 types.update(
                     "null" if value is None else _PYTHON_TYPES.get(type(value), "array")
                     for value in values
@@ -62,7 +62,7 @@ class Shape:
     @property
     def is_choice(self) -> bool:
         """Whether its values are listed, and the empty string is not among them."""
-        values = [value for schema in self._schemas for value in listed_values(schema)]
+        values = [value for schema in self._schemas for value in get_listed_values(schema)]
         return bool(values) and "" not in values
 
     @cached_property
@@ -79,7 +79,7 @@ class Shape:
     @cached_property
     def keys(self) -> dict[str, None]:
         """The fields, and then the keys that any other keyword names."""
-        named = (key for part in self._all_parts for key in named_keys(part))
+        named = (key for part in self._all_parts for key in find_named_keys(part))
         return dict.fromkeys([*self.fields, *named])
 
     @cached_property
@@ -87,39 +87,46 @@ class Shape:
         return [key for schema in self._schemas for key in schema.get("required", ())]
 
     def key(self, name: str) -> "Shape | None":
-        """None if the key is not declared."""
+        """Return the shape of a key's value, or None if the key is not declared."""
         if name in self._children:
             return self._children[name]
         if name not in self.keys:
             return self._other_keys
         schemas = self.fields.get(name) or self._other_schemas or [True]
-        child = self._children[name] = Shape(self._root, schemas, self._testing_key(name))
-        return child
+        self._children[name] = Shape(self._root, schemas, self._find_key_conditions(name))
+        return self._children[name]
 
     def item(self, index: int) -> "Shape":
+        """Return the shape of an array's item."""
         index = min(index, self._tuple_length)
         if index not in self._children:
             schemas = [_item_schema(schema, index) for schema in self._schemas]
             found = [schema for schema in schemas if schema is not None]
-            testing = [each for part in self._all_parts for each in _testing_item(part, index)]
-            self._children[index] = Shape(self._root, found or [True], testing)
+            conditions = [
+                each for part in self._all_parts for each in _find_item_conditions(part, index)
+            ]
+            self._children[index] = Shape(self._root, found or [True], conditions)
         return self._children[index]
 
-    def declared(self, value: Json, path: str, extras: list[str]) -> Json:
-        """The value without its undeclared keys, whose paths are added to `extras`."""
+    def drop_undeclared(self, value: Json, path: str, extras: list[str]) -> Json:
+        """Return the value without its undeclared keys, whose paths are added to `extras`."""
         if isinstance(value, list):
-            return [self.item(i).declared(v, extend(path, i), extras) for i, v in enumerate(value)]
+            return [
+                self.item(i).drop_undeclared(v, extend(path, i), extras)
+                for i, v in enumerate(value)
+            ]
         if not isinstance(value, dict):
             return value
         kept = {}
         for key, member in value.items():
             if shape := self.key(key):
-                kept[key] = shape.declared(member, extend(path, key), extras)
+                kept[key] = shape.drop_undeclared(member, extend(path, key), extras)
             else:
                 extras.append(extend(path, key))
         return kept
 
     def at(self, segments: Segments) -> "Shape | None":
+        """Return the shape at that path, or None if it is not declared."""
         shape: Shape | None = self
         for segment in segments:
             if shape:
@@ -131,13 +138,13 @@ class Shape:
     def _all_parts(self) -> list[dict[str, Json]]:
         return [*self._schemas, *self._conditions]
 
-    def _testing_key(self, name: str | None) -> list[Json]:
-        return [each for part in self._all_parts for each in schemas_for_key(part, name)]
+    def _find_key_conditions(self, name: str | None) -> list[Json]:
+        return [each for part in self._all_parts for each in find_key_schemas(part, name)]
 
     @cached_property
     def _other_keys(self) -> "Shape | None":
         schemas = self._other_schemas
-        return Shape(self._root, schemas, self._testing_key(None)) if schemas else None
+        return Shape(self._root, schemas, self._find_key_conditions(None)) if schemas else None
 
     @cached_property
     def _other_schemas(self) -> list[Json]:
@@ -164,11 +171,11 @@ class Shape:
 
     def _gather_conditions(self, given: Sequence[Json], seen: set[int]) -> list[dict[str, Json]]:
         found: list[dict[str, Json]] = []
-        pending = [*given, *(each for part in self._schemas for each in conditions_of(part))]
+        pending = [*given, *(each for part in self._schemas for each in find_conditions(part))]
         for condition in pending:  # which grows, as conditions have their own
             parts = list(self._flatten(condition, seen))
             found += parts
-            pending += [each for part in parts for each in conditions_of(part)]
+            pending += [each for part in parts for each in find_conditions(part)]
         return found
 
     def _flatten(self, schema: Json, seen: set[int]) -> Iterator[dict[str, Json]]:
@@ -178,9 +185,11 @@ class Shape:
             return
         seen.add(id(schema))
         yield schema
-        parts = [part for word in ("allOf", "anyOf", "oneOf") for part in schema.get(word, ())]
+        parts = [
+            part for keyword in ("allOf", "anyOf", "oneOf") for part in schema.get(keyword, ())
+        ]
         parts += [schema.get("then"), schema.get("else")]
-        parts += members_of(schema, "dependentSchemas").values()
+        parts += get_members(schema, "dependentSchemas").values()
         if "$ref" in schema:
             target = resolve(self._root, schema["$ref"])
             parts.append(True if target is None else target)  # in doubt, it declares everything
@@ -199,12 +208,13 @@ def _leading_items(schema: dict[str, Json]) -> list[Json]:
     return items if isinstance(items, list) else []
 
 
-def _testing_item(schema: dict[str, Json], index: int) -> list[Json]:
+def _find_item_conditions(schema: dict[str, Json], index: int) -> list[Json]:
     return [_item_schema(schema, index), schema.get("contains"), schema.get("unevaluatedItems")]
 
 
 def _item_schema(schema: dict[str, Json], index: int) -> Json:
-    if index < len(leading := _leading_items(schema)):
+    leading = _leading_items(schema)
+    if index < len(leading):
         return leading[index]
     items = schema.get("items")
     return schema.get("additionalItems") if isinstance(items, list) else items

@@ -9,21 +9,24 @@ _NEAR_TYPES = {"string", "integer", "number", "boolean"}
 
 
 def to_schema(fields: Json, *, for_checking: bool, path: str = "") -> dict[str, Json]:
-    """Raises ValueError. Only the schema `for_checking` has the pattern that refuses blank text:
-    it is noise in a prompt, and some providers' schema modes reject it."""
+    """Translate the shorthand. Raises ValueError.
+
+    Only the schema `for_checking` has the pattern that refuses blank text: it is noise in a
+    prompt, and some providers' schema modes reject it.
+    """
     if isinstance(fields, str):
-        return _leaf(fields, for_checking, path)
+        return _translate_leaf(fields, for_checking, path)
     if isinstance(fields, list) and len(fields) == 1:
         item = to_schema(fields[0], for_checking=for_checking, path=f"{path}[*]")
         return {"type": "array", "items": item}
     if isinstance(fields, dict) and fields:
-        return _object(fields, for_checking, path)
+        return _translate_object(fields, for_checking, path)
     raise ValueError(
         f'{path or "fields"}: write a type such as "str", a list of one item, or named fields'
     )
 
 
-def _object(fields: dict[str, Json], for_checking: bool, path: str) -> dict[str, Json]:
+def _translate_object(fields: dict[str, Json], for_checking: bool, path: str) -> dict[str, Json]:
     properties = {}
     required = []
     for key, field in fields.items():
@@ -47,7 +50,7 @@ def _is_optional(field: Json) -> bool:
     return kind.endswith("?") or "null" in map(str.strip, kind.split("|"))
 
 
-def _leaf(field: str, for_checking: bool, path: str) -> dict[str, Json]:
+def _translate_leaf(field: str, for_checking: bool, path: str) -> dict[str, Json]:
     kind, _, description = field.partition(":")
     optional = _is_optional(field)
     words = list(dict.fromkeys(word.strip() for word in kind.strip().rstrip("?").split("|")))
@@ -57,7 +60,9 @@ def _leaf(field: str, for_checking: bool, path: str) -> dict[str, Json]:
     schema: dict[str, Json] = {}
     if all(word in TYPES for word in words):
         if "any" not in words:
-            types = [TYPES[word] for word in words] + ["null"] * optional
+            types = [TYPES[word] for word in words]
+            if optional:
+                types.append("null")
             schema["type"] = types if len(types) > 1 else types[0]
         if words == ["str"] and not optional:
             schema |= {"pattern": r"\S"} if for_checking else {"minLength": 1}

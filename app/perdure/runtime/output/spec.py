@@ -11,7 +11,7 @@ from perdure.core.models import StrictModel
 from perdure.core.paths import parse_path
 from perdure.core.schemas.validation import JsonSchema
 from perdure.runtime.output import shorthand
-from perdure.runtime.output.formats import FormatName, why_only_json
+from perdure.runtime.output.formats import FormatName, explain_json_only
 from perdure.runtime.output.shape import Shape
 
 
@@ -21,11 +21,15 @@ def _check_path(path: str) -> str:
 
 
 class Check(StrictModel):
+    """An expression that the answer's `data` must satisfy."""
+
     check: Annotated[str, AfterValidator(partial(check_condition, known=["data"]))]
     message: str | None = Field(None, description="What the model is told when the check fails.")
 
 
 class OutputSpec(StrictModel):
+    """The answer's declared structure, and how it is asked for and checked."""
+
     json_schema: JsonSchema | None = Field(None, alias="schema")
     fields: Json = Field(None, description='Shorthand: `{"risk": "low|high", "steps": ["str"]}`.')
     format: FormatName | Literal["auto"] = "json"
@@ -38,13 +42,13 @@ class OutputSpec(StrictModel):
     long: bool = Field(False, description="Go on when the limit on output tokens cuts the answer.")
 
     @model_validator(mode="after")
-    def _has_one_schema(self) -> Self:
+    def _check_one_schema(self) -> Self:
         if self.model_fields_set == {"long"}:
             return self
         if (self.json_schema is None) == (self.fields is None):
             raise ValueError("give either schema or fields, or for text, nothing but long")
         shape = Shape.of(self.as_schema(for_checking=False))
-        if self.format not in ("json", "auto") and (why := why_only_json(shape)):
+        if self.format not in ("json", "auto") and (why := explain_json_only(shape)):
             raise ValueError(f"the format {self.format} does not suit this output: {why}")
         for path in self.ensure:
             if shape.at(parse_path(path)) is None:
@@ -56,6 +60,7 @@ class OutputSpec(StrictModel):
         return self.json_schema is not None or self.fields is not None
 
     def as_schema(self, *, for_checking: bool) -> dict[str, Json]:
+        """Return the JSON Schema: for checking answers, or else for showing to a model."""
         if self.json_schema is not None:
             return self.json_schema
         return shorthand.to_schema(self.fields, for_checking=for_checking)

@@ -17,26 +17,30 @@ _CLOSING = re.compile(r"</field\s*>")
 
 
 class XmlReader(SectionReader):
-    def _document(self) -> ScanRule[None]:
+    """A reader of fields between tags."""
+
+    def _read_document(self) -> ScanRule[None]:
         # What follows a closing tag, which is part of the value only if another one comes.
         after: list[str] | None = []
         name = ""
         nested = 0
-        while (yield from self._next()):
-            yield from self._pour(_TEXT, self._write if after is None else after.append)
-            tag = yield from self._tag()
+        while (yield from self._peek()):
+            yield from self._stream_run(_TEXT, self._write if after is None else after.append)
+            tag = yield from self._read_tag()
             if opening := _OPENING.fullmatch(tag):
                 opened = opening[1] or opening[2] or ""
                 is_empty = tag.endswith("/>")
                 if after is not None:
-                    self._open(name := opened)
+                    name = opened
+                    self._open_field(name)
                     after = [] if is_empty else None
                     if is_empty:
-                        self._shut()
+                        self._close_field()
                 elif opened in self._shape.keys:
                     self._fail(f"{name}: its </field> is missing before {opened!r} begins")
                 else:
-                    nested += not is_empty
+                    if not is_empty:
+                        nested += 1
                     self._write(tag)
             elif _CLOSING.fullmatch(tag) and nested:
                 nested -= 1
@@ -51,10 +55,10 @@ class XmlReader(SectionReader):
         if after is None:
             self._fail(f"{name}: the answer ends before its </field>")
         else:
-            self._shut()
+            self._close_field()
 
-    def _tag(self) -> ScanRule[str]:
+    def _read_tag(self) -> ScanRule[str]:
         if not (yield from self._skip("<")):
             return ""
-        inside = yield from self._run_of(_TAG, MAX_TAG)
+        inside = yield from self._read_run(_TAG, MAX_TAG)
         return "<" + inside + (yield from self._skip(">"))

@@ -16,8 +16,10 @@ _COMMENT = re.compile(r"[ \t]*#.{0,20}")
 
 
 class YamlBody:
-    def __init__(self, place: FieldPath, shape: Shape) -> None:
-        self._place = place
+    """A field that holds YAML."""
+
+    def __init__(self, field_path: FieldPath, shape: Shape) -> None:
+        self._field_path = field_path
         self._shape = shape
         self._written: list[str] = []
 
@@ -30,14 +32,15 @@ class YamlBody:
         return []
 
     def close(self) -> tuple[list[FieldUpdate], ParsedAnswer | None]:
-        if not (written := "".join(self._written).replace("\r", "")).strip():
+        written = "".join(self._written).replace("\r", "")
+        if not written.strip():
             return [], None
         try:
             value = self._parse(written)
         except ValueError as error:
             return [], ParsedAnswer(problem=f"it is not valid YAML: {error}")
-        reader = JsonReader(self._shape, self._place)  # which drops undeclared keys
-        return reader.feed(codec.dumps(value)) + reader.close(), reader.readings[0]
+        reader = JsonReader(self._shape, self._field_path)  # which drops undeclared keys
+        return reader.feed(codec.dumps(value)) + reader.close(), reader.parsed_answers[0]
 
     def _parse(self, written: str) -> object:
         try:
@@ -59,7 +62,10 @@ class YamlBody:
 
 
 def _refuse_cut_text(node: Node, shape: Shape | None, source: str) -> None:
-    """To YAML, `issue #12` is `issue` and a comment. The model may have meant either."""
+    """Raise ValueError for text that a comment cuts short.
+
+    To YAML, `issue #12` is `issue` and a comment. The model may have meant either.
+    """
     if shape is None:
         return
     if isinstance(node, MappingNode):

@@ -9,6 +9,8 @@ from perdure.runtime.programs.program import Program
 
 
 class AgentProgram(Program):
+    """The program for any plan that no other matches."""
+
     @staticmethod
     def matches(plan: Plan) -> bool:
         return True

@@ -20,6 +20,8 @@ from perdure.runtime.recording.replayer import Replayer
 
 
 class FlowProgram(Program):
+    """The program for a plan with a `flow` or a `dag`."""
+
     @staticmethod
     def matches(plan: Plan) -> bool:
         return plan.request.flow is not None or plan.request.dag is not None
@@ -50,7 +52,7 @@ class FlowProgram(Program):
         return flow_cuts.cut_before_failure(recording)
 
     def list_validators(self) -> set[str]:
-        return {name for kind, name in portable.needs(self._pinned) if kind == "validator"}
+        return {name for kind, name in portable.list_needs(self._pinned) if kind == "validator"}
 
     async def replay(self, replayer: Replayer) -> None:
         has_closed = await FlowReplay(replayer, self._pinned).follow_inputs()

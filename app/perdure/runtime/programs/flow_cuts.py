@@ -17,12 +17,12 @@ def cut_before(recording: Recording, step: str) -> Cut:
     machine = recording.load_machine()
     effects = set(machine.snapshot.effects)
     starts: dict[str, int] = {}
-    for at, input in recording.inputs():
+    for index, input in recording.inputs():
         output = apply_input(machine, input)
         effects.update(output.started)
         for event in output.events:
             if isinstance(event, StepEvent) and event.step:
-                starts.setdefault(event.step, at + 1)
+                starts.setdefault(event.step, index + 1)
     # An imported flow cannot go back beyond the snapshot that it is led from.
     within = effects if recording.base else None
     return _keep(recording, cut.find_entries_before(recording, step, starts, within))
@@ -33,7 +33,7 @@ def cut_before_failure(recording: Recording) -> Cut:
     entries = cut.drop_dead_ends(recording.entries)
     names = {entry.name for entry in entries}
     machine = recording.load_machine()
-    for at, input in recording.inputs():
+    for index, input in recording.inputs():
         was_open = dict(machine.snapshot.effects)
         step = None
         if isinstance(input, Done):
@@ -41,10 +41,10 @@ def cut_before_failure(recording: Recording) -> Cut:
         events = apply_input(machine, input).events
         if not machine.snapshot.fault:
             continue
-        names.remove(recording.entries[at].name)
+        names.remove(recording.entries[index].name)
         if not isinstance(input, Done):
-            mail = [input] if isinstance(input, Signalled) else []
-            return replace(_keep(recording, names), mail=mail)
+            signals = [input] if isinstance(input, Signalled) else []
+            return replace(_keep(recording, names), messages=signals)
         kind = was_open[input.effect].kind
         has_failed = any(isinstance(e, StepFailure) and e.step == step for e in events)
         if input.fault or (kind == "ask" and has_failed):
@@ -63,8 +63,8 @@ def _keep(recording: Recording, chosen: Container[str]) -> Cut:
     effects = set(machine.snapshot.effects)
     at_cut: str | None = None
     ahead: set[str] = set()
-    for at, input in recording.inputs():
-        if at_cut is None and recording.entries[at].name not in chosen:
+    for index, input in recording.inputs():
+        if at_cut is None and recording.entries[index].name not in chosen:
             at_cut = machine.snapshot.encode()
             ahead = set(machine.snapshot.effects)
         started = apply_input(machine, input).started

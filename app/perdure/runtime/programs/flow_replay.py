@@ -19,6 +19,8 @@ _PAUSES = ("sleep", "backoff", "timeout", "expiry", "settle")
 
 
 class FlowReplay:
+    """One replay of a flow's recorded inputs."""
+
     def __init__(self, replayer: Replayer, pinned: PinnedFlow) -> None:
         self._replayer = replayer
         self._recording = replayer.recording
@@ -55,9 +57,9 @@ class FlowReplay:
         call = self._recording.calls.get(name)
         if call and isinstance(step, ActionStep | CallStep):
             approval = self._replayer.journal.held.get(f"{name}/approval")
-            asked = codec.loads(approval)["original_arguments"] if approval else call.arguments
+            requested = codec.loads(approval)["original_arguments"] if approval else call.arguments
             action = step.action if isinstance(step, ActionStep) else step.call
-            recorded = _describe_call(call, call.action, asked)
+            recorded = _describe_call(call, call.action, requested)
             replayed = _describe_call(call, action, effect.details)
             self._replayer.compare(name, "call", recorded, replayed)
 
@@ -104,5 +106,5 @@ def _describe(done: Done) -> Json:
 
 
 def _describe_call(call: ActionRecord, action: str, arguments: Json) -> Json:
-    shown = redact(call.model_copy(update={"arguments": arguments}))
-    return {"action": action, "arguments": shown.arguments}
+    redacted = redact(call.model_copy(update={"arguments": arguments}))
+    return {"action": action, "arguments": redacted.arguments}

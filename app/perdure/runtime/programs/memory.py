@@ -10,6 +10,8 @@ from perdure.runtime.recording.replayer import Replayer
 
 
 class MemoryProgram(AgentProgram):
+    """The program for a plan that `remembers` a turn."""
+
     @staticmethod
     def matches(plan: Plan) -> bool:
         return plan.remembers is not None

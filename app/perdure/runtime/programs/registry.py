@@ -12,4 +12,5 @@ PROGRAMS: list[type[Program]] = [MemoryProgram, TaskProgram, FlowProgram, AgentP
 
 
 def find_program(plan: Plan) -> Program:
+    """Return the program that runs the plan."""
     return next(kind for kind in PROGRAMS if kind.matches(plan))(plan)

@@ -22,6 +22,8 @@ from perdure.runtime.tasks.task import advance, run_task
 
 
 class TaskProgram(Program):
+    """The program for a plan with an `effort`."""
+
     @staticmethod
     def matches(plan: Plan) -> bool:
         return plan.effort is not None
@@ -34,7 +36,7 @@ class TaskProgram(Program):
 
     def initialize(self, execution: Execution, seed: Seed) -> None:
         patches = [entry.value for entry in seed.entries if is_under(entry.name, "board")]
-        execution.task = Board.of(self.plan.request, patches).summary()
+        execution.task = Board.of(self.plan.request, patches).summarize()
 
     def cut_before_failure(self, recording: Recording, error: Error) -> Cut:
         """Keep the finished work. One that was not accepted goes through its last round again."""

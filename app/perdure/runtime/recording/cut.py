@@ -24,12 +24,14 @@ _FIRST_READ = ("session", "session/summarized", "memory")
 
 @dataclass(frozen=True)
 class Cut:
+    """The part of a journal that a fork begins with, and the calls that it leaves out."""
+
     kept: list[JournalEntry]
     dropped: list[ActionRecord]
     """The calls that the fork may make again."""
     snapshot: str | None = None
     """A flow's, encoded."""
-    mail: Sequence[Input] = ()
+    messages: Sequence[Input] = ()
     """What a flow is sent again."""
 
     @property
@@ -84,13 +86,15 @@ def find_entries_before(
     `within`, any other step must be under one of these paths.
     """
     candidates = {
-        at: entry
-        for at, entry in enumerate(recording.entries)
+        index: entry
+        for index, entry in enumerate(recording.entries)
         if _is_of_a_step(entry) and (within is None or find_enclosing(entry.name, within))
     }
     end = starts.get(step)
     if end is None:
-        end = next((at for at, entry in candidates.items() if is_under(entry.name, step)), None)
+        end = next(
+            (index for index, entry in candidates.items() if is_under(entry.name, step)), None
+        )
     if end is None:
         calls = (entry.value["step"] for entry in candidates.values() if entry.is_call)
         known = {*starts, *calls, *filter(None, map(_find_turn, candidates.values()))}

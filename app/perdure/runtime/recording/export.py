@@ -19,6 +19,8 @@ Redaction = Literal["none", "marked", "content"]
 
 
 class ExecutionExport(Record):
+    """An execution's plan, journal and events, as one document."""
+
     format: Literal["perdure.execution"]
     version: Literal[1]
     exported_by: str = Field(description="The release of Perdure.")
@@ -32,11 +34,12 @@ class ExecutionExport(Record):
     events: list[dict[str, Json]]
 
     def recording(self) -> Recording:
+        """Read its plan and journal. Raises Invalid."""
         return Recording(read_as(Plan, self.plan), self.journal, self.base)
 
 
 def read_export(document: Json) -> ExecutionExport:
-    """Raises Invalid."""
+    """Check a document, and return it as an export. Raises Invalid."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise Invalid("It is not an export of an execution. `perdure export ID` makes one.")
     if (version := document.get("version")) != VERSION:

@@ -30,7 +30,7 @@ from perdure.runtime.output.contract import Validator
 from perdure.runtime.recording.recording import Recording
 from perdure.runtime.workspace.workspace import Workspace
 
-CALLED_OUT = re.compile(r"turn/\d+/(reply/\d+(/part/\d+)?|call/\d+)$")
+EXTERNAL_STEP = re.compile(r"turn/\d+/(reply/\d+(/part/\d+)?|call/\d+)$")
 """The names of models' replies, and of the calls that they asked for."""
 _VERDICT = re.compile(r"turn/\d+/verdict/\d+$")
 DEFAULT_CONTEXT_TOKENS = 32_000
@@ -97,14 +97,14 @@ class ReplayJournal:
 
 
 class _Absent:
-    """Whatever is asked of it, the replay stops there."""
+    """A stand-in that stops the replay, whatever is asked of it."""
 
     def __getattr__(self, name: str) -> NoReturn:
         raise Drained
 
 
 @dataclass(frozen=True)
-class _Window(_Absent):
+class _OfflineModel(_Absent):
     context_tokens: int
     caches_prompts: bool = False
     overflow_limit: int | None = None
@@ -125,18 +125,20 @@ class OfflineServices:
     def workspace(self) -> Workspace:
         return cast(Workspace, _Absent())
 
-    def memory_of(self, session: str, turn: str | None = None) -> Workspace:
+    def open_memory(self, session: str, turn: str | None = None) -> Workspace:
         return self.workspace
 
     def models(self, alias: str | None) -> Sequence[Model]:
-        return [cast(Model, _Window(self.context_tokens.get(alias or "", DEFAULT_CONTEXT_TOKENS)))]
+        return [
+            cast(Model, _OfflineModel(self.context_tokens.get(alias or "", DEFAULT_CONTEXT_TOKENS)))
+        ]
 
     def action(self, name: str) -> Action | None:
         spec = READ_ARTIFACT.spec if name == READ_ARTIFACT_NAME else self.specs.get(name)
         return Action(spec, None) if spec else None
 
-    async def kit(self, *_: object, **__: object) -> NoReturn:
-        """The journal has what it held."""
+    async def build_toolset(self, *_: object, **__: object) -> NoReturn:
+        """Refuse, so that the skill's actions are taken from the journal."""
         raise ResourceUnavailable("A replay is offline.", "")
 
     async def _stop(self, *_: object, **__: object) -> NoReturn:

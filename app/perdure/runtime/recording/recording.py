@@ -20,13 +20,15 @@ class Seed:
     entries: Sequence[JournalEntry] = ()
     snapshot: SaveSnapshot | None = None
     is_sealed: bool = False
-    mail: Sequence[Input] = ()
+    messages: Sequence[Input] = ()
     timers: Sequence[SetTimer] = ()
     usage: Usage = field(default_factory=Usage)
 
 
 @dataclass(frozen=True)
 class Recording:
+    """A plan, and the journal of an execution of it."""
+
     plan: Plan
     entries: list[JournalEntry]
     """In the order in which they were committed."""
@@ -48,6 +50,6 @@ class Recording:
     def inputs(self) -> Iterator[tuple[int, Input]]:
         """Yield a copy of each of a flow's inputs, with its index in `entries`."""
         skipped = self.base["version"] if self.base else 0
-        for at, entry in enumerate(self.entries):
+        for index, entry in enumerate(self.entries):
             if (entry.input_number or 0) > skipped:
-                yield at, read_input(codec.loads(codec.encode(entry.value)))
+                yield index, read_input(codec.loads(codec.encode(entry.value)))

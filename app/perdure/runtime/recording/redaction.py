@@ -13,52 +13,57 @@ from perdure.runtime.durable.journal import JournalEntry
 from perdure.runtime.recording.export import ExecutionExport
 from perdure.runtime.recording.recording import Recording
 
-_OF_EXECUTION = {"id", "status", "usage", "agent", "agent_revision", "flow", "flow_revision"}
-_OF_EXECUTION |= {"lifecycle", "last_event_id", "created_at", "start_at", "ended_at"}
-_OF_EVENTS = {"id", "type", "at", "step", "kind", "place", "attempt", "will_retry", "phase"}
-_OF_EVENTS |= {"alias", "provider", "model", "seconds", "first_event_seconds", "usage"}
-_OF_CALLS = {"id", "step", "effect", "status", "tries", "started_at", "ended_at"}
+_EXECUTION_FIELDS = {"id", "status", "usage", "agent", "agent_revision", "flow", "flow_revision"}
+_EXECUTION_FIELDS |= {"lifecycle", "last_event_id", "created_at", "start_at", "ended_at"}
+_EVENT_FIELDS = {"id", "type", "at", "step", "kind", "place", "attempt", "will_retry", "phase"}
+_EVENT_FIELDS |= {"alias", "provider", "model", "seconds", "first_event_seconds", "usage"}
+_CALL_FIELDS = {"id", "step", "effect", "status", "tries", "started_at", "ended_at"}
 
 
-def without_content(export: ExecutionExport) -> ExecutionExport:
-    """Only what is on an allow-list: names, statuses, times and usage."""
+def redact_content(export: ExecutionExport) -> ExecutionExport:
+    """Keep only what is on an allow-list: names, statuses, times and usage."""
 
-    def shape(value: Json, allowed: set[str]) -> Json:
+    def keep_allowed(value: Json, allowed: set[str]) -> Json:
         kept = {name: value[name] for name in value if name in allowed}
         error = value.get("error") and {"code": value["error"]["code"], "message": HIDDEN}
         return kept | ({"error": error} if error else {})
 
     def call(value: Json) -> Json:  # the name of an unknown action is whatever a model wrote
-        return shape(value, _OF_CALLS | ({"action"} if value.get("effect") else set()))
+        return keep_allowed(value, _CALL_FIELDS | ({"action"} if value.get("effect") else set()))
 
-    execution = shape(export.execution.model_dump(), _OF_EXECUTION)
+    execution = keep_allowed(export.execution.model_dump(), _EXECUTION_FIELDS)
     changes = {
         "redaction": "content",
         "execution": Execution(**execution, metadata={}),
         "plan": {},
         "base": None,
         "journal": [replace(e, value=call(e.value) if e.is_call else {}) for e in export.journal],
-        "events": [shape(event, _OF_EVENTS) for event in export.events],
+        "events": [keep_allowed(event, _EVENT_FIELDS) for event in export.events],
     }
     return export.model_copy(update=changes)
 
 
 def has_marks(recording: Recording) -> bool:
-    return bool(_marks(recording))
+    """Tell whether any of its actions marks a path for redaction."""
+    return bool(_find_marks(recording))
 
 
-def without_marked(export: ExecutionExport) -> ExecutionExport:
-    """Marked values go from their paths, and from wherever else they turn up."""
+def redact_marked(export: ExecutionExport) -> ExecutionExport:
+    """Hide marked values at their paths, and wherever else they turn up."""
     recording = export.recording()
-    marks = _marks(recording)
-    journal = [replace(entry, value=_at_paths(entry, recording, marks)) for entry in export.journal]
+    marks = _find_marks(recording)
+    journal = [
+        replace(entry, value=_redact_entry(entry, recording, marks)) for entry in export.journal
+    ]
     pairs = zip(export.journal, journal, strict=True)
-    scrub = _Scrubber({text for raw, shown in pairs for text in _lost(raw.value, shown.value)})
-    told = export.execution.model_dump()
-    said = {name: scrub(told[name]) for name in told if name not in _OF_EXECUTION}
+    scrub = _Scrubber(
+        {text for raw, redacted in pairs for text in _find_hidden(raw.value, redacted.value)}
+    )
+    execution = export.execution.model_dump()
+    scrubbed = {name: scrub(execution[name]) for name in execution if name not in _EXECUTION_FIELDS}
     changes = {
         "redaction": "marked",
-        "execution": Execution(**told | said),
+        "execution": Execution(**execution | scrubbed),
         "plan": scrub(export.plan),
         "base": scrub(export.base),
         "journal": [replace(entry, value=scrub(entry.value)) for entry in journal],
@@ -68,34 +73,35 @@ def without_marked(export: ExecutionExport) -> ExecutionExport:
     return export.model_copy(update=changes)
 
 
-def _marks(recording: Recording) -> dict[str, list[str]]:
-    """By action: the paths that it marks."""
+def _find_marks(recording: Recording) -> dict[str, list[str]]:
+    """Return the paths that each action marks."""
     marks = {name: spec.redact for name, spec in recording.plan.actions.items()}
     for call in recording.calls.values():
         marks[call.action] = [*marks.get(call.action, ()), *call.redact]
     return {name: sorted(set(paths)) for name, paths in marks.items() if paths}
 
 
-def _at_paths(entry: JournalEntry, recording: Recording, marks: dict[str, list[str]]) -> Json:
+def _redact_entry(entry: JournalEntry, recording: Recording, marks: dict[str, list[str]]) -> Json:
     value = entry.value
     if value.get("redact"):
         record = (ActionRecord if entry.is_call else InboxItem).model_validate(value)
         return value | codec.loads(codec.encode(redact(record)))
     if entry.input_number and (write := value.get("write")):
-        shown = ActionRecord(id="", redact=marks.get(write["action"], []), **write)
-        return value | {"write": {name: getattr(redact(shown), name) for name in write}}
+        redacted = ActionRecord(id="", redact=marks.get(write["action"], []), **write)
+        return value | {"write": {name: getattr(redact(redacted), name) for name in write}}
     if entry.input_number and (call := recording.calls.get(value.get("effect", ""))):
         return value | (
             {"value": redact(call).result} if call.redact and value.get("value") else {}
         )
-    if calls := value.get("message", {}).get("calls") if entry.kind == "result" else None:
-        asked = [_asked(call, marks.get(call["name"])) for call in calls]
-        return value | {"message": value["message"] | {"calls": asked}}
+    calls = value.get("message", {}).get("calls") if entry.kind == "result" else None
+    if calls:
+        redacted_calls = [_redact_tool_call(call, marks.get(call["name"])) for call in calls]
+        return value | {"message": value["message"] | {"calls": redacted_calls}}
     return value
 
 
-def _asked(call: Json, paths: list[str] | None) -> Json:
-    """As a model asked for it, which it may have done without the call being made."""
+def _redact_tool_call(call: Json, paths: list[str] | None) -> Json:
+    """Redact a call as a model asked for it, which it may have done without its being made."""
     if not paths:
         return call
     arguments = call["arguments"]
@@ -107,18 +113,18 @@ def _asked(call: Json, paths: list[str] | None) -> Json:
     return call | {"arguments": codec.as_text(redact(record).arguments), "opaque": None}
 
 
-def _lost(raw: Json, shown: Json, is_hidden: bool = False) -> Iterator[str]:
-    """The values that `raw` has where `shown` hides them."""
-    is_hidden |= shown == HIDDEN
+def _find_hidden(raw: Json, redacted: Json, is_hidden: bool = False) -> Iterator[str]:
+    """Yield the values that `raw` has where `redacted` hides them."""
+    is_hidden |= redacted == HIDDEN
     if isinstance(raw, dict | list):
         for key, child in raw.items() if isinstance(raw, dict) else enumerate(raw):
             with suppress(LookupError, TypeError):
-                yield from _lost(child, None if is_hidden else shown[key], is_hidden)
+                yield from _find_hidden(child, None if is_hidden else redacted[key], is_hidden)
     elif is_hidden and not isinstance(raw, bool | None):
         yield from (codec.as_text(raw), codec.dumps(raw).strip('"'))
-    elif isinstance(raw, str) and raw != shown:
+    elif isinstance(raw, str) and raw != redacted:
         with suppress(ValueError, TypeError):  # a model's arguments are JSON within text
-            yield from _lost(codec.loads(raw), codec.loads(shown))
+            yield from _find_hidden(codec.loads(raw), codec.loads(redacted))
 
 
 class _Scrubber:

@@ -20,7 +20,7 @@ from perdure.runtime.durable.journal import Drained, is_under
 from perdure.runtime.durable.run import Run
 from perdure.runtime.fork_approvals import PREFIX
 from perdure.runtime.recording.export import ExecutionExport
-from perdure.runtime.recording.offline import CALLED_OUT, ReplayJournal
+from perdure.runtime.recording.offline import EXTERNAL_STEP, ReplayJournal
 from perdure.runtime.recording.recording import Recording
 
 T = TypeVar("T")
@@ -30,6 +30,8 @@ REPRODUCIBLE_FAILURES = ("output_invalid", "output_truncated", "task_not_accepte
 
 
 class Difference(Record):
+    """One point at which a replay differs from the recording."""
+
     step: str | None
     aspect: Aspect
     recorded: Json
@@ -37,6 +39,8 @@ class Difference(Record):
 
 
 class Replayer:
+    """The means by which a program replays a recording, and the differences found so far."""
+
     def __init__(
         self,
         export: ExecutionExport,
@@ -59,12 +63,12 @@ class Replayer:
     def count_steps_used(self) -> int:
         """Count the replies and action calls that were taken from the recording."""
         calls = self.recording.calls
-        return sum(1 for name in self.journal.read if CALLED_OUT.search(name) or name in calls)
+        return sum(1 for name in self.journal.read if EXTERNAL_STEP.search(name) or name in calls)
 
     async def run(
-        self, work: Callable[[ExecutionContext], Awaitable[T]], *, must_finish: bool
+        self, function: Callable[[ExecutionContext], Awaitable[T]], *, must_finish: bool
     ) -> T | Failure | None:
-        """Run `work` as a draining worker would. Return None if it needs a step that is missing."""
+        """Run `function` as a draining worker would. Return None if a step is missing."""
         journal = self.journal
         journal.missed = []
         journal.written = []
@@ -72,7 +76,7 @@ class Replayer:
         run.drain()
 
         async def main() -> T:
-            return await work(await self._load_context(run))
+            return await function(await self._load_context(run))
 
         result: T | Failure | None = None
         try:
@@ -81,7 +85,7 @@ class Replayer:
             result = failure
         except Drained:
             if must_finish:
-                wanted = [*filter(CALLED_OUT.search, journal.missed), *journal.missed[-1:], None]
+                wanted = [*filter(EXTERNAL_STEP.search, journal.missed), *journal.missed[-1:], None]
                 self.compare(wanted[0], "new", "not run", "would run")
         for name, entry in journal.written:
             if name in journal.held and not is_under(name, "board"):
@@ -89,9 +93,11 @@ class Replayer:
                 self.compare(name, "verdict", recorded["value"], entry["value"])
         return result
 
-    async def check_outcome(self, work: Callable[[ExecutionContext], Awaitable[Outcome]]) -> None:
+    async def check_outcome(
+        self, function: Callable[[ExecutionContext], Awaitable[Outcome]]
+    ) -> None:
         """Run the whole program, and compare how it ends."""
-        outcome = await self.run(work, must_finish=self.is_complete)
+        outcome = await self.run(function, must_finish=self.is_complete)
         if isinstance(outcome, Failure):
             outcome = Outcome(error=Error(code=outcome.code, message=outcome.message))
         if outcome and (self.is_complete or self._differences):
@@ -99,7 +105,7 @@ class Replayer:
 
     def check_all_used(self, prefix: str) -> None:
         """Report the recorded replies and calls with that prefix that were not asked for."""
-        names = self._called_out
+        names = self._external_steps
         for name in names[bisect_left(names, prefix) : bisect_left(names, f"{prefix}\U0010ffff")]:
             if name not in self.journal.read:
                 self.compare(name, "unused", "ran", "would not run")
@@ -117,8 +123,8 @@ class Replayer:
         return was == now
 
     @cached_property
-    def _called_out(self) -> list[str]:
-        return sorted(filter(CALLED_OUT.search, self.journal.held))
+    def _external_steps(self) -> list[str]:
+        return sorted(filter(EXTERNAL_STEP.search, self.journal.held))
 
 
 def _is_complete(execution: Execution, recording: Recording) -> bool:

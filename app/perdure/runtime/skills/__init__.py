@@ -1,4 +1,4 @@
-"""Agent Skills: what one is (`skill.py`), its SKILL.md, and how an agent reads and equips it.
+"""Agent Skills: what one is (`skill.py`), its SKILL.md, and how an agent reads it.
 
-`agent/skilled.py` joins them to the loop.
+`agent/skills.py` joins them to the loop.
 """

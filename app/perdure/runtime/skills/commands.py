@@ -9,7 +9,7 @@ from shlex import split
 _SHELL = re.compile(r"(?<![\w(])(?:bash|shell)(?:\s*\(([^()]*)\)|(?![\w(]))", re.I)
 
 
-def patterns_in(allowed_tools: str) -> list[str] | None:
+def find_shell_patterns(allowed_tools: str) -> list[str] | None:
     """Return the shell's patterns, or None if it may run anything."""
     listed = [found[1] or "*" for found in _SHELL.finditer(allowed_tools)]
     patterns = [pattern.strip() for entry in listed for pattern in entry.split(",")]

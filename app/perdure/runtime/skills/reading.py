@@ -24,7 +24,7 @@ MAX_LISTED = 200
 FETCH_SECONDS = 600
 
 
-class _Read(StrictModel):
+class _ReadSkill(StrictModel):
     skill: str
     path: str | None = Field(None, description="One of its files. By default, its instructions.")
     offset: int = Field(0, ge=0, description="In characters, within that file.")
@@ -33,15 +33,15 @@ class _Read(StrictModel):
 _SPEC = ActionSpec(
     kind="built_in",
     description="Read a skill's instructions, or one of the files that they list.",
-    parameters=schema_for_model(_Read),
+    parameters=schema_for_model(_ReadSkill),
     effect="read",
     timeout=FETCH_SECONDS,
     max_result_chars=None,
 )
 
 
-def body_of(skill: Skill) -> dict[str, Json]:
-    """The instructions are never cut. The list of files may be."""
+def build_body(skill: Skill) -> dict[str, Json]:
+    """Return a skill's instructions, never cut, and the list of its files, which may be."""
     paths = sorted(skill.resources, key=lambda path: path.count("/"))
     return {
         "skill": skill.card.name,
@@ -52,7 +52,7 @@ def body_of(skill: Skill) -> dict[str, Json]:
 
 
 class SkillReader:
-    """One agent's."""
+    """One agent's `read_skill` action, with what is left of its budget."""
 
     def __init__(
         self,
@@ -61,26 +61,29 @@ class SkillReader:
         in_use: Collection[str],
         chars: int,
     ) -> None:
-        """`pins` is by name, and `in_use` grows as the agent goes on."""
+        """Begin with a budget of `chars`. `pins` is by name, and `in_use` grows over time."""
         self._pins = pins
         self._library = library
         self._in_use = in_use
-        self._left = self._left_after_turn = chars
+        self._chars_left = chars
+        self._chars_left_after_turn = chars
         self.action = Action(_SPEC, self._read)
 
     def settle(self, chars: int) -> None:
-        """What a turn has read, by its records, which are all that a replay has."""
-        self._left = self._left_after_turn = max(0, self._left_after_turn - chars)
+        """Charge what a turn has read by its records, which are all that a replay has."""
+        self._chars_left_after_turn = max(0, self._chars_left_after_turn - chars)
+        self._chars_left = self._chars_left_after_turn
 
     async def _read(self, arguments: dict[str, Json], call: CallContext) -> Json:
         try:
-            asked = read_as(_Read, arguments)
-            if (pin := self._pins.get(asked.skill)) is None:
-                raise ActionFailed(describe_unknown("skill", asked.skill, self._pins))
+            request = read_as(_ReadSkill, arguments)
+            pin = self._pins.get(request.skill)
+            if pin is None:
+                raise ActionFailed(describe_unknown("skill", request.skill, self._pins))
             skill = await self._library.open(pin)
-            path = (asked.path or "").removeprefix("./")
+            path = (request.path or "").removeprefix("./")
             if path.lower() in ("", "skill.md"):
-                return body_of(skill)
+                return build_body(skill)
             if pin.name not in self._in_use:
                 raise ActionFailed("Read the skill's instructions first, by giving no path.")
             if path not in skill.files:
@@ -88,18 +91,19 @@ class SkillReader:
             content = await self._library.read(pin, skill.files[path])
         except (Invalid, ResourceUnavailable) as error:
             raise ActionFailed(str(error)) from None
-        return {"skill": pin.name, "path": path} | self._page(content, asked.offset)
+        return {"skill": pin.name, "path": path} | self._take_page(content, request.offset)
 
-    def _page(self, content: bytes, offset: int) -> dict[str, Json]:
-        if (found := read_text(content)) is None:
+    def _take_page(self, content: bytes, offset: int) -> dict[str, Json]:
+        found = read_text(content)
+        if found is None:
             raise ActionFailed("That file is not text. The skill's scripts can read it.")
-        if not self._left:
+        if not self._chars_left:
             raise ActionFailed("The budget for skills' files (max_skill_chars) is spent.")
-        text = found.text[offset : offset + min(PAGE_CHARS, self._left)]
-        self._left -= len(text)
+        text = found.text[offset : offset + min(PAGE_CHARS, self._chars_left)]
+        self._chars_left -= len(text)
         rest = max(0, len(found.text) - offset - len(text))
         return {
             "text": text,
             "omitted_chars": rest,
-            "next_offset": offset + len(text) if rest and self._left else None,
+            "next_offset": offset + len(text) if rest and self._chars_left else None,
         }

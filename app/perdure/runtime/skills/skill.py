@@ -26,6 +26,8 @@ SkillChars = Annotated[
 
 
 class SkillCard(Record):
+    """What a model is shown of a skill before it reads it, and the actions that it needs."""
+
     name: str
     description: str
     requires: list[str] = Field(default_factory=list, description="Actions that it cannot lack.")
@@ -50,12 +52,14 @@ class SkillDocument(Record):
 
 
 class SkillFile(Record):
+    """One of a skill's files."""
+
     digest: str = Field(description="Its SHA-256; or from git, its blob's id.")
     executable: bool = False
 
 
 class Skill(SkillDocument):
-    """A stored format."""
+    """One revision of a skill: its SKILL.md, its files and its source. A stored format."""
 
     files: dict[str, SkillFile]
     source: str
@@ -74,12 +78,12 @@ class Skill(SkillDocument):
 
 
 class PinnedSkill(Record):
-    """A stored format, as part of the plan."""
+    """The revision of a skill that an execution uses. A stored format, as part of the plan."""
 
     card: SkillCard
     revision: str
     shelf: str | None = None
-    """That of a configured source. By default, the tenant's own."""
+    """The configured source that owns it, under a stored key. By default, the tenant does."""
 
     @property
     def name(self) -> str:
@@ -99,21 +103,23 @@ class SkillToolset:
 
 
 class SkillLibrary(Protocol):
-    """One tenant's. Every method raises ResourceUnavailable."""
+    """One tenant's skills. Every method raises ResourceUnavailable."""
 
     async def open(self, pin: PinnedSkill) -> Skill:
-        """If it is still trusted. Its files are fetched, unless they have been."""
+        """Return the skill if it is still trusted. Its files are fetched, unless they have been."""
 
-    async def read(self, pin: PinnedSkill, file: SkillFile) -> bytes: ...
+    async def read(self, pin: PinnedSkill, file: SkillFile) -> bytes:
+        """Return the content of one of the skill's files."""
 
-    async def kit(
+    async def build_toolset(
         self, pin: PinnedSkill, *, auto_allow: bool, with_python: bool
-    ) -> SkillToolset: ...
+    ) -> SkillToolset:
+        """Build the actions that run the skill's scripts, shell and servers."""
 
 
 @dataclass(frozen=True)
 class ExecutionSkills:
-    """An execution's."""
+    """The skills that an execution has pinned, and the library that holds them."""
 
     pins: Mapping[str, PinnedSkill]
     """By the references that name them."""

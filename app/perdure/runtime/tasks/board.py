@@ -18,7 +18,7 @@ from perdure.runtime.tasks.ledger import Claim, Evidence
 Strategy = Literal["direct", "flat", "taskboard"]
 Phase = Literal["starting", "planning", "working", "verifying", "ended"]
 CardStatus = Literal["pending", "running", "setback", "completed", "blocked", "failed", "skipped"]
-_NEXT: dict[CardStatus, tuple[CardStatus, ...]] = {
+_NEXT_STATUSES: dict[CardStatus, tuple[CardStatus, ...]] = {
     "pending": ("pending", "running", "skipped"),
     "running": ("completed", "setback", "blocked", "failed"),
     "setback": ("running",),
@@ -27,10 +27,12 @@ _NEXT: dict[CardStatus, tuple[CardStatus, ...]] = {
     "completed": (),
     "skipped": ("pending",),
 }
-_OUT_OF_THE_WAY = ("completed", "failed", "skipped")
+_SETTLED = ("completed", "failed", "skipped")
 
 
 class Card(Record):
+    """One piece of a task's work."""
+
     id: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")]
     objective: str
     depends_on: list[str] = Field(default_factory=list)
@@ -45,13 +47,18 @@ class Card(Record):
 
 
 class Guidance(Record):
+    """What a person told a task while it ran."""
+
     id: str
     text: str
     author: str | None = None
 
 
 class BoardPatch(Record):
-    """Cards and criteria replace those with their ids; evidence and guidance are added."""
+    """One change to a board.
+
+    Cards and criteria replace those with their ids; evidence and guidance are added.
+    """
 
     base_revision: int = 0
     phase: Phase | None = None
@@ -68,6 +75,8 @@ class BoardPatch(Record):
 
 
 class Board(Record):
+    """A task's cards, criteria and deliverables, as they now stand."""
+
     revision: int = 0
     strategy: Strategy | None = None
     phase: Phase = "starting"
@@ -85,19 +94,20 @@ class Board(Record):
     answer: Json = Field(None, exclude=True)
 
     @classmethod
-    def of(cls, work: ExecutionSpec, patches: Iterable[Json] = ()) -> Self:
-        texts = enumerate(work.success_criteria or [work.goal or ""], 1)
+    def of(cls, spec: ExecutionSpec, patches: Iterable[Json] = ()) -> Self:
+        """Build a task's first board, and apply the patches to it."""
+        texts = enumerate(spec.success_criteria or [spec.goal or ""], 1)
         board = cls(
-            strategy=None if work.strategy == "auto" else work.strategy,
+            strategy=None if spec.strategy == "auto" else spec.strategy,
             criteria={f"c{n}": Criterion(id=f"c{n}", text=text) for n, text in texts},
-            artifacts=[Deliverable(path=path) for path in dict.fromkeys(work.deliverables)],
+            artifacts=[Deliverable(path=path) for path in dict.fromkeys(spec.deliverables)],
         )
         for patch in patches:
             board.apply(BoardPatch.model_validate(patch))
         return board
 
     def check(self, patch: BoardPatch) -> None:
-        """Raises ValueError."""
+        """Raise ValueError if the patch does not fit the board as it stands."""
         if patch.base_revision != self.revision:
             raise ValueError(f"the board is at revision {self.revision}, not {patch.base_revision}")
         changed = {card.id: card for card in patch.cards}
@@ -116,29 +126,33 @@ class Board(Record):
     def apply(self, patch: BoardPatch) -> None:
         self.check(patch)
         self.revision += 1
-        self.round += patch.phase == "working"
+        if patch.phase == "working":
+            self.round += 1
         self.cards |= {card.id: card for card in patch.cards}
         self.criteria |= {criterion.id: criterion for criterion in patch.criteria}
         self.fingerprints |= patch.fingerprints
         self.evidence += patch.evidence
         self.guidance += patch.guidance
         for name in ("phase", "strategy", "artifacts", "heeded", "obstacles", "answer"):
-            if (value := getattr(patch, name)) is not None:
+            value = getattr(patch, name)
+            if value is not None:
                 setattr(self, name, value)
 
-    def runnable(self) -> list[Card]:
+    def list_runnable(self) -> list[Card]:
+        """List the cards that can be worked on now."""
         return [
             card
             for card in self.cards.values()
             if card.status in ("pending", "running", "setback")
-            and all(self.cards[id].status in _OUT_OF_THE_WAY for id in card.depends_on)
+            and all(self.cards[id].status in _SETTLED for id in card.depends_on)
         ]
 
-    def summary(self, *, accepted: bool = False) -> Task:
+    def summarize(self, *, accepted: bool = False) -> Task:
+        """Describe the board as an execution's `task`."""
         criteria = list(self.criteria.values())
         return Task(
             accepted=accepted,
-            artifact_status=self._artifact_status(accepted),
+            artifact_status=self._rate_artifacts(accepted),
             strategy=self.strategy,
             progress=sum(criterion.status == "met" for criterion in criteria) / len(criteria),
             criteria=criteria,
@@ -146,9 +160,7 @@ class Board(Record):
             obstacles=self.obstacles,
         )
 
-    def _artifact_status(
-        self, accepted: bool
-    ) -> Literal["accepted", "degraded", "partial", "none"]:
+    def _rate_artifacts(self, accepted: bool) -> Literal["accepted", "degraded", "partial", "none"]:
         cards = self.cards.values()
         if accepted:
             is_degraded = self.strategy == "taskboard" and any(c.status == "failed" for c in cards)
@@ -162,7 +174,7 @@ class Board(Record):
             raise ValueError(
                 f"the card {card.id} is required: it can be rewritten, but not dropped"
             )
-        if earlier and card.status not in _NEXT[earlier.status]:
+        if earlier and card.status not in _NEXT_STATUSES[earlier.status]:
             raise ValueError(
                 f"the card {card.id} is {earlier.status}, and cannot become {card.status}"
             )
@@ -170,5 +182,5 @@ class Board(Record):
             ("card", card.depends_on, cards),
             ("criterion", card.criteria, self.criteria),
         ):
-            if strangers := [id for id in ids if id not in known]:
-                raise ValueError(f"the card {card.id} names the unknown {kind} {strangers[0]!r}")
+            if unknown_ids := [id for id in ids if id not in known]:
+                raise ValueError(f"the card {card.id} names the unknown {kind} {unknown_ids[0]!r}")

@@ -29,7 +29,7 @@ from perdure.runtime.tasks.state import TaskState
 from perdure.runtime.workspace.names import check_path
 from perdure.runtime.workspace.queries import MAX_QUERY_CHARS, CharBudget, PromptRetrieve
 
-AT_ONCE = 8
+MAX_CONCURRENT_CARDS = 8
 RESEARCH = "_research"
 """The id of the card that studies before the first plan. It can only read."""
 
@@ -40,8 +40,8 @@ async def run_cards(task: TaskState) -> None:
     running: dict[str, Branch[None]] = {}
     try:
         while True:
-            for card in task.board.runnable():
-                if card.id not in running and len(running) < AT_ONCE:
+            for card in task.board.list_runnable():
+                if card.id not in running and len(running) < MAX_CONCURRENT_CARDS:
                     running[card.id] = run.spawn(CardAttempt(task, card).make())
             if not running:
                 return
@@ -53,6 +53,8 @@ async def run_cards(task: TaskState) -> None:
 
 
 class CardAttempt(AgentHook):
+    """One attempt at a card, and the hook on the agent that works on it."""
+
     def __init__(self, task: TaskState, card: Card) -> None:
         if card.status != "running":
             card = card.model_copy(update={"status": "running", "attempts": card.attempts + 1})
@@ -61,25 +63,28 @@ class CardAttempt(AgentHook):
         self._card = card
         self._name = f"card/{card.id}/{card.attempts}"
         self._gathered: list[Evidence] = []
-        self._numbered = sum(e.id.startswith(f"{card.id}.") for e in task.board.evidence)
-        self._guided = 0
+        self._earlier_evidence_count = sum(
+            e.id.startswith(f"{card.id}.") for e in task.board.evidence
+        )
+        self._guidance_seen = 0
         self._worker: Toolset | None = None
 
     async def make(self) -> None:
+        """Work on the card, check the report, and put the card's new status on the board."""
         task = self._task
         card = self._card
         await task.journal.load([self._name])
         report: Json = None
         try:
-            report = await self._report()
-            card, problem = await self._checked(report)
+            report = await self._run_worker()
+            card, problem = await self._check_report(report)
         except (OutputInvalid, OutputTruncated) as failure:
             problem = f"Its report was unusable. {failure}"
         except LimitExceeded as failure:
             if failure.limit != "max_turns":
                 raise
             problem = "It used all its turns without finishing."
-        problem = await self._reflected(report, problem)
+        problem = await self._reflect(report, problem)
         setbacks = [*card.setbacks, problem[:2000]] if problem else card.setbacks
         if not problem:
             status = "completed"
@@ -88,9 +93,11 @@ class CardAttempt(AgentHook):
         else:
             status = "blocked" if card.required else "failed"
         card = card.model_copy(update={"status": status, "setbacks": setbacks})
-        heeded = max(self._guided, task.board.heeded) if not problem else None
+        heeded = max(self._guidance_seen, task.board.heeded) if not problem else None
         task.change(cards=[card], evidence=self._gathered, heeded=heeded)
-        task.writing = {write: id for write, id in task.writing.items() if id != card.id}
+        task.pending_writes = {
+            write: id for write, id in task.pending_writes.items() if id != card.id
+        }
 
     def wrap_action(self, action: GrantedAction) -> GrantedAction:
         return replace(action, hooks=(*action.hooks, self._ask_before_repeating))
@@ -102,45 +109,46 @@ class CardAttempt(AgentHook):
     async def after_turn(
         self, toolset: Toolset, step: str, results: Sequence[CallResult]
     ) -> list[Message]:
-        """Each result is entered, and shown with its ids. New guidance follows them."""
+        """Enter each result as evidence and show it with its ids, then pass on new guidance."""
         for result in results:
             is_atomic = self._is_atomic(result.record.action)
-            entered = self._enter(
-                ledger.of_call(result.record, result.call.id, is_atomic=is_atomic)
+            entered = self._add_evidence(
+                ledger.build_from_call(result.record, result.call.id, is_atomic=is_atomic)
             )
-            self._task.writing |= {e.write: self._card.id for e in entered if e.write}
+            self._task.pending_writes |= {e.write: self._card.id for e in entered if e.write}
             ids = ", ".join(
                 f"{e.id} ({e.title})" if e.kind == "retrieval" else e.id for e in entered
             )
             result.result.text = f"[evidence {ids}]\n{result.result.text}"
-        news = await self._new_guidance(f"{step}/guided")
+        news = await self._take_new_guidance(f"{step}/guided")
         return [Message(role="user", text=f"[GUIDANCE]\n{text}") for text in news]
 
-    async def _report(self) -> Json:
+    async def _run_worker(self) -> Json:
+        """Run the card's worker, and return its report."""
         task = self._task
         card = self._card
-        board = self._task.board
-        guidance = await self._new_guidance(f"{self._name}/start")
-        before = self._earlier_cards()
+        board = task.board
+        guidance = await self._take_new_guidance(f"{self._name}/start")
+        before = self._list_earlier_cards()
         owners = {card.id, *(each.id for each in before)}
         known = [e for e in board.evidence if e.id.rpartition(".")[0] in owners]
-        self._enter(ledger.of_passages(await self._research()))
+        self._add_evidence(ledger.build_from_passages(await self._research()))
         stage: Json = "researcher" if card.id == RESEARCH else "executor"
-        given = task.brief() | {
+        stage_input = task.build_brief() | {
             "guidance": guidance,
             "your_card": card.objective,
             "earlier_cards": {each.id: each.summary or each.status for each in before},
             "earlier_attempts": card.setbacks,
             "obstacles": board.obstacles,
-            "evidence": task.evidence_for(stage, [*known, *self._gathered]),
+            "evidence": task.format_evidence(stage, [*known, *self._gathered]),
         }
         granted = task.context.actions
-        actions = expand_wildcards(task.work.all_actions, granted)
+        actions = expand_wildcards(task.spec.all_actions, granted)
         return await task.ask(
             f"{self._name}/work",
             stage,
             reports.WORK,
-            given,
+            stage_input,
             reports.REPORT,
             actions=[
                 name for name in actions if card.id != RESEARCH or granted[name].effect == "read"
@@ -148,14 +156,14 @@ class CardAttempt(AgentHook):
             hooks=[self],
         )
 
-    async def _checked(self, report: Json) -> tuple[Card, str | None]:
-        """The card with what it may keep of the report, and what is wrong."""
+    async def _check_report(self, report: Json) -> tuple[Card, str | None]:
+        """Return the card with what it may keep of the report, and what is wrong with that."""
         paths = []
         for path in report.get("files", ()):
             with suppress(ValueError):
                 paths.append(check_path(path))
         files = await self._task.read_back(f"{self._name}/readback", list(dict.fromkeys(paths)))
-        self._enter([evidence for _, evidence in files])
+        self._add_evidence([evidence for _, evidence in files])
         unwritten = [
             f"{file.path} is {file.status}" for file, _ in files if file.status != "written"
         ]
@@ -165,7 +173,7 @@ class CardAttempt(AgentHook):
             return self._card, f"Its worker could not finish: {report['summary']}"
         if unwritten:
             return self._card, f"It says that it wrote files, but {', '.join(unwritten)}."
-        claims, withdrawn, problem = await self._cited(
+        claims, withdrawn, problem = await self._check_citations(
             [Claim(**c) for c in report.get("claims", ())]
         )
         if problem:
@@ -173,35 +181,48 @@ class CardAttempt(AgentHook):
         kept = {"summary": report["summary"][:8000], "claims": claims, "withdrawn": withdrawn}
         return self._card.model_copy(update=kept), None
 
-    async def _cited(self, claims: list[Claim]) -> tuple[list[Claim], list[str], str | None]:
-        """Whoever repairs a citation has no actions, and so cannot touch the work."""
+    async def _check_citations(
+        self, claims: list[Claim]
+    ) -> tuple[list[Claim], list[str], str | None]:
+        """Bind the claims to evidence.
+
+        Return the sound ones, the withdrawn ones, and any problem. Whoever repairs a citation has
+        no actions, and so cannot touch the work.
+        """
         task = self._task
-        evidence = [*self._task.board.evidence, *self._gathered]
+        evidence = [*task.board.evidence, *self._gathered]
         evidence = [each for each in evidence if each.kind != "answer"]
-        sound, unsound = ledger.bind(claims, evidence)
+        sound, unsound = ledger.bind_claims(claims, evidence)
         withdrawn: list[str] = []
         for number in range(1, task.effort.repairs + 1) if unsound else ():
             listed = [
                 {"number": n, "claim": c.claim, "problem": why}
                 for n, (c, why) in enumerate(unsound, 1)
             ]
-            given = {"claims": listed, "evidence": task.evidence_for("executor", evidence)}
+            stage_input = {"claims": listed, "evidence": task.format_evidence("executor", evidence)}
             answer = await task.ask(
-                f"{self._name}/cite/{number}", "executor", reports.CITE, given, reports.CITATIONS
+                f"{self._name}/cite/{number}",
+                "executor",
+                reports.CITE,
+                stage_input,
+                reports.CITATIONS,
             )
             cited = {each.pop("number"): each for each in map(dict, answer["citations"])}
             again = [
                 claim.model_copy(update=cited.get(n, {})) for n, (claim, _) in enumerate(unsound, 1)
             ]
             withdrawn += [claim.claim for claim in again if not claim.evidence]
-            mended, unsound = ledger.bind([claim for claim in again if claim.evidence], evidence)
+            mended, unsound = ledger.bind_claims(
+                [claim for claim in again if claim.evidence], evidence
+            )
             sound += mended
             if not unsound:
                 break
         wrong = "; ".join(f"for {claim.claim[:200]!r}, {why}" for claim, why in unsound)
         return sound, withdrawn, f"Its citations do not hold: {wrong}." if unsound else None
 
-    async def _reflected(self, report: Json, problem: str | None) -> str | None:
+    async def _reflect(self, report: Json, problem: str | None) -> str | None:
+        """Get a second opinion if the effort asks for one, and add its advice to the problem."""
         task = self._task
         card = self._card
         will_retry = len(card.setbacks) < task.effort.repairs
@@ -209,11 +230,19 @@ class CardAttempt(AgentHook):
             problem and task.effort.reflection == "setbacks"
         )
         if is_wanted and will_retry:
-            given = task.brief() | {"card": card.objective, "report": report, "problem": problem}
-            given["evidence"] = task.evidence_for("reflector", self._gathered)
+            stage_input = task.build_brief() | {
+                "card": card.objective,
+                "report": report,
+                "problem": problem,
+            }
+            stage_input["evidence"] = task.format_evidence("reflector", self._gathered)
             with suppress(OutputInvalid, OutputTruncated):
                 opinion = await task.ask(
-                    f"{self._name}/reflect", "reflector", reports.REFLECT, given, reports.OPINION
+                    f"{self._name}/reflect",
+                    "reflector",
+                    reports.REFLECT,
+                    stage_input,
+                    reports.OPINION,
                 )
                 if problem or not opinion["good_enough"]:
                     return f"{problem or 'A review sent it back.'} Advice: {opinion['advice']}"
@@ -221,31 +250,33 @@ class CardAttempt(AgentHook):
 
     async def _research(self) -> list[Json]:
         task = self._task
-        options = self._task.work.retrieve
+        options = task.spec.retrieve
         if options is None and task.effort.research == "none":
             return []
         options = options or PromptRetrieve(
-            limit=5, budget=CharBudget(chars=task.room("executor") // 8)
+            limit=5, budget=CharBudget(chars=task.measure_room("executor") // 8)
         )
-        query = options.query or f"{self._card.objective}\n{task.work.goal}"[:MAX_QUERY_CHARS]
-        spec = task.work.model_copy(
+        query = options.query or f"{self._card.objective}\n{task.spec.goal}"[:MAX_QUERY_CHARS]
+        spec = task.spec.model_copy(
             update={"retrieve": options.model_copy(update={"query": query})}
         )
         return await retrieve_passages(
             task.run, f"{self._name}/retrieval", spec, task.context.workspace
         )
 
-    async def _new_guidance(self, name: str) -> list[str]:
+    async def _take_new_guidance(self, name: str) -> list[str]:
         async def count() -> int:
             await self._task.take_guidance()
             return len(self._task.board.guidance)
 
-        start = self._guided
-        self._guided = await self._task.run.step(name, count, is_local=True)
-        return [guidance.text for guidance in self._task.board.guidance[start : self._guided]]
+        start = self._guidance_seen
+        self._guidance_seen = await self._task.run.step(name, count, is_local=True)
+        return [
+            guidance.text for guidance in self._task.board.guidance[start : self._guidance_seen]
+        ]
 
-    def _earlier_cards(self) -> list[Card]:
-        """Those that it builds on: on a board its dependencies and theirs, and otherwise all."""
+    def _list_earlier_cards(self) -> list[Card]:
+        """List the cards that it builds on: on a board all its dependencies, and otherwise all."""
         board = self._task.board
         card = self._card
         if board.strategy != "taskboard":
@@ -264,18 +295,22 @@ class CardAttempt(AgentHook):
         write = ledger.digest(call.action, call.arguments)
         if made := next((e for e in self._task.board.evidence if e.write == write), None):
             return Ruling("ask", f"This task has made this very call before ({made.id}).")
-        first = self._task.writing.setdefault(write, self._card.id)
+        first = self._task.pending_writes.setdefault(write, self._card.id)
         if first != self._card.id:
             return Ruling("ask", f"The card {first} has asked for this very call too.")
         return Ruling("allow")
 
     def _is_atomic(self, action: str) -> bool:
-        """Only its worker knows the actions that a skill has added."""
+        """Tell whether the action is atomic.
+
+        Only its worker knows the actions that a skill has added.
+        """
         granted = self._worker.find(action) if self._worker else None
         return granted is not None and granted.pinned.atomic
 
-    def _enter(self, found: Sequence[Evidence]) -> list[Evidence]:
-        first = self._numbered + len(self._gathered) + 1
+    def _add_evidence(self, found: Sequence[Evidence]) -> list[Evidence]:
+        """Return the evidence its ids, and keep it for the card's patch."""
+        first = self._earlier_evidence_count + len(self._gathered) + 1
         entered = [
             e.model_copy(update={"id": f"{self._card.id}.{n}"}) for n, e in enumerate(found, first)
         ]

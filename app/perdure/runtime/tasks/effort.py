@@ -8,7 +8,7 @@ from perdure.core.models import StrictModel
 
 
 class Effort(StrictModel):
-    """A stored format, as part of a plan. The defaults are `medium`."""
+    """How hard a task tries. A stored format, as part of a plan. The defaults are `medium`."""
 
     research: Literal["none", "retrieve", "card"] = Field(
         "retrieve",

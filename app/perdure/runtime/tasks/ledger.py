@@ -18,10 +18,12 @@ GUIDANCE = "guidance_"
 MAX_BODY_CHARS = 24_000
 MAX_ITEMS = 20
 _SEARCHES = ("workspace_retrieve", "workspace_grep")
-_NAMING = ("path", "id", "url")
+_NAME_KEYS = ("path", "id", "url")
 
 
 class Evidence(Record):
+    """One thing that the host saw: an input, a call's result, a passage, a file or an answer."""
+
     id: str
     kind: Literal["input", "action", "retrieval", "readback", "answer"]
     status: Literal["ok", "empty", "failed"]
@@ -37,46 +39,55 @@ class Evidence(Record):
 
 
 class Claim(Record):
+    """A worker's statement, with the evidence that it cites."""
+
     claim: str
     evidence: list[str] = Field(default_factory=list)
     absence: bool = Field(False, description="It says that something failed, or was not found.")
 
 
 def digest(*parts: Json) -> str:
+    """Hash some JSON values, whatever the order of their keys."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def seen(body: str, most: int = MAX_BODY_CHARS, **fields: Json) -> Evidence:
-    """Its id is given when it is entered."""
-    usual = {"id": "", "status": "ok" if body.strip() else "empty", "sha256": digest(body)}
-    cut = {"body": body[:most], "truncated": len(body) > most}
-    return Evidence(**usual | cut | fields)
+def build_evidence(body: str, max_chars: int = MAX_BODY_CHARS, **fields: Json) -> Evidence:
+    """Build evidence of a text. It gets its id when it is entered on the board."""
+    defaults = {"id": "", "status": "ok" if body.strip() else "empty", "sha256": digest(body)}
+    cut = {"body": body[:max_chars], "truncated": len(body) > max_chars}
+    return Evidence(**defaults | cut | fields)
 
 
-def of_passages(items: Iterable[Json], names: Sequence[str] = ()) -> list[Evidence]:
-    """One for each source, so that citing a path means what was read there."""
+def build_from_passages(items: Iterable[Json], names: Sequence[str] = ()) -> list[Evidence]:
+    """Build evidence of passages, one for each source, so that a path means what was read there."""
     texts: dict[tuple[str, str | None], list[str]] = {}
     for item in items:
         if not (item.get("id") or "").startswith(GUIDANCE):
             path = item.get("path")
             texts.setdefault((path or item["id"], path), []).append(item["text"])
     return [
-        seen("\n…\n".join(parts), kind="retrieval", title=name, names=[name, *names], copy_of=path)
+        build_evidence(
+            "\n…\n".join(parts), kind="retrieval", title=name, names=[name, *names], copy_of=path
+        )
         for (name, path), parts in list(texts.items())[:MAX_ITEMS]
     ]
 
 
-def of_call(record: ActionRecord, call_id: str, *, is_atomic: bool) -> list[Evidence]:
+def build_from_call(record: ActionRecord, call_id: str, *, is_atomic: bool) -> list[Evidence]:
+    """Build the evidence that an action call gives."""
     may_have_written = record.effect == "write" and record.status in ("success", "unknown")
     write = digest(record.action, record.arguments) if may_have_written and not is_atomic else None
-    record, names = redact(record), [record.id, call_id]
+    names = [record.id, call_id]
+    record = redact(record)
     arguments = record.arguments if isinstance(record.arguments, dict) else {}
     result = record.result if isinstance(record.result, dict) else {}
     title = f"{record.action} {codec.as_text(record.arguments)}"[:300]
-    if record.action in _SEARCHES and (found := of_passages(result.get("items", ()), names)):
+    if record.action in _SEARCHES and (
+        found := build_from_passages(result.get("items", ()), names)
+    ):
         return found
     if record.effect == "read":  # a write's path stands for its readback
-        named = (source.get(key) for source in (arguments, result) for key in _NAMING)
+        named = (source.get(key) for source in (arguments, result) for key in _NAME_KEYS)
         names += [name for name in named if isinstance(name, str)]
     status = "ok"
     body = codec.as_text(record.result)
@@ -95,13 +106,18 @@ def of_call(record: ActionRecord, call_id: str, *, is_atomic: bool) -> list[Evid
         body = ""
     elif record.action in ("workspace_read", "browse", "read_artifact"):
         body = result.get("text", body)
-    entry = seen(body, kind="action", status=status, title=title, names=names, write=write)
+    entry = build_evidence(
+        body, kind="action", status=status, title=title, names=names, write=write
+    )
     entry.copy_of = result.get("path") if record.action == "workspace_read" else None
     return [entry]
 
 
 def resolve(reference: str, ledger: Sequence[Evidence], *, absence: bool = False) -> list[Evidence]:
-    """What an id, a path, a URL or a call's id stands for. Raises ValueError if it is no proof."""
+    """Find the evidence that an id, a path, a URL or a call's id stands for.
+
+    Raises ValueError if it proves nothing.
+    """
     name = reference.strip().strip("[]").removeprefix("evidence ").removeprefix("./")
     found = [each for each in ledger if each.id == name]
     found = found or [each for each in ledger if name in each.names]
@@ -117,10 +133,10 @@ def resolve(reference: str, ledger: Sequence[Evidence], *, absence: bool = False
     raise ValueError(f"{reference!r} {what}")
 
 
-def bind(
+def bind_claims(
     claims: Sequence[Claim], ledger: Sequence[Evidence]
 ) -> tuple[list[Claim], list[tuple[Claim, str]]]:
-    """The sound claims, now citing ids alone; and the others, each with what is wrong."""
+    """Return the sound claims, now citing ids alone, and the others with what is wrong."""
     sound = []
     unsound = []
     for claim in claims:
@@ -139,13 +155,16 @@ def bind(
     return sound, unsound
 
 
-def shown(ledger: Sequence[Evidence], chars: int) -> list[Json]:
-    """For a prompt. Long bodies share what short ones leave, and with too many, the oldest go."""
+def format_for_prompt(ledger: Sequence[Evidence], chars: int) -> list[Json]:
+    """Lay the evidence out for a prompt.
+
+    Long bodies share what short ones leave, and with too many, the oldest go.
+    """
     ledger = ledger[-max(1, chars // 400) :]
     room = chars - sum(len(each.title) + 70 for each in ledger)
     lengths = {}
-    for left, each in enumerate(sorted(ledger, key=lambda e: len(e.body))):
-        lengths[each.id] = min(len(each.body), max(0, room) // (len(ledger) - left))
+    for index, each in enumerate(sorted(ledger, key=lambda e: len(e.body))):
+        lengths[each.id] = min(len(each.body), max(0, room) // (len(ledger) - index))
         room -= lengths[each.id]
     return [
         {

@@ -55,8 +55,11 @@ _BOARD = (
 )
 
 
-def rounds_allowed(task: TaskState) -> int:
-    """Guidance earns a round, or it could come too late to be followed."""
+def count_allowed_rounds(task: TaskState) -> int:
+    """Count the rounds that the task may have.
+
+    Guidance earns one, or it could come too late to be followed.
+    """
     effort = task.effort
     board = task.board
     usual = {"flat": effort.steps, "taskboard": effort.plans}.get(board.strategy or "", 1)
@@ -64,43 +67,54 @@ def rounds_allowed(task: TaskState) -> int:
 
 
 async def plan(task: TaskState) -> None:
+    """Put the next round's cards on the board."""
     board = task.board
-    heeded = len(task.board.guidance)
+    heeded = len(board.guidance)
     cards = None
     with suppress(OutputInvalid, OutputTruncated):
         if board.strategy == "flat":
-            cards = await _next_step(task)
+            cards = await _plan_step(task)
         elif board.strategy != "direct":
-            cards = await _next_cards(task)
+            cards = await _plan_cards(task)
     if cards is None:  # a worker may still get there, with a planner that cannot plan
-        cards = [_step(board, {"objective": "Reach the goal, and mend whatever is in its way."})]
+        cards = [
+            _build_step_card(
+                board, {"objective": "Reach the goal, and mend whatever is in its way."}
+            )
+        ]
     strategy = board.strategy
     if strategy is None:
-        strategy, cards = _choose(task, cards)
+        strategy, cards = _choose_strategy(task, cards)
     task.change(phase="working", strategy=strategy, cards=cards, heeded=heeded)
 
 
-async def _next_step(task: TaskState) -> list[Card]:
+async def _plan_step(task: TaskState) -> list[Card]:
     async def check(step: Json) -> str | None:
-        return _problem(task, {"cards": [step | {"id": _step(task.board, step).id}]})
+        return _find_problem(
+            task, {"cards": [step | {"id": _build_step_card(task.board, step).id}]}
+        )
 
-    instruct = _FLAT.format(left=rounds_allowed(task) - task.board.round)
-    return [_step(task.board, await _ask(task, instruct, _STEP, check))]
+    instruct = _FLAT.format(left=count_allowed_rounds(task) - task.board.round)
+    return [_build_step_card(task.board, await _ask(task, instruct, _STEP, check))]
 
 
-async def _next_cards(task: TaskState) -> list[Card]:
+async def _plan_cards(task: TaskState) -> list[Card]:
     async def check(proposal: Json) -> str | None:
         if len(task.board.cards.keys() | {c["id"] for c in proposal["cards"]}) > task.effort.cards:
             return f"The board may hold {task.effort.cards} cards in all."
-        return _problem(task, proposal) if proposal["cards"] else "There must be a card to work on."
+        return (
+            _find_problem(task, proposal)
+            if proposal["cards"]
+            else "There must be a card to work on."
+        )
 
-    return _cards(
+    return _build_cards(
         task.board, await _ask(task, _BOARD.format(most=task.effort.cards), _CARDS, check)
     )
 
 
-def _choose(task: TaskState, cards: list[Card]) -> tuple[Strategy, list[Card]]:
-    """`auto` has asked for a board, which costs no call of its own."""
+def _choose_strategy(task: TaskState, cards: list[Card]) -> tuple[Strategy, list[Card]]:
+    """Pick a strategy for `auto` from the board that it asked for, with no further call."""
     strategy: Strategy = "taskboard"
     reason = f"The plan has {len(cards)} cards."
     if len(cards) == 1:
@@ -114,49 +128,53 @@ def _choose(task: TaskState, cards: list[Card]) -> tuple[Strategy, list[Card]]:
 async def _ask(task: TaskState, instruct: str, schema: Json, check: Validator) -> Json:
     board = task.board
     granted = task.context.actions
-    names = expand_wildcards(task.work.all_actions, granted)
-    said = {"id", "objective", "depends_on", "required", "status", "setbacks", "summary"}
-    given = task.brief() | {
+    names = expand_wildcards(task.spec.all_actions, granted)
+    card_fields = {"id", "objective", "depends_on", "required", "status", "setbacks", "summary"}
+    stage_input = task.build_brief() | {
         "actions": {name: granted[name].pinned.description[:200] for name in names},
-        "cards": [_short(card.model_dump(include=said)) for card in board.cards.values()][-30:],
+        "cards": [_shorten(card.model_dump(include=card_fields)) for card in board.cards.values()][
+            -30:
+        ],
         "obstacles": board.obstacles,
-        "evidence": task.evidence_for("planner", [e for e in board.evidence if e.kind != "input"]),
+        "evidence": task.format_evidence(
+            "planner", [e for e in board.evidence if e.kind != "input"]
+        ),
     }
     return await task.ask(
-        f"plan/{board.round + 1}", "planner", instruct, given, schema, check=check
+        f"plan/{board.round + 1}", "planner", instruct, stage_input, schema, check=check
     )
 
 
-def _short(card: Mapping[str, Json]) -> Json:
+def _shorten(card: Mapping[str, Json]) -> Json:
     return {k: v[:600] if isinstance(v, str) else v for k, v in card.items() if v not in (None, [])}
 
 
-def _step(board: Board, step: Json) -> Card:
-    """A step is never required: the next one takes its place."""
+def _build_step_card(board: Board, step: Json) -> Card:
+    """Build the card of a `flat` step. It is never required, since the next one replaces it."""
     id = f"step-{board.round + 1}"
     while id in board.cards:
         id += "x"
     return Card(id=id, required=False, **step)
 
 
-def _cards(board: Board, proposal: Json) -> list[Card]:
+def _build_cards(board: Board, proposal: Json) -> list[Card]:
     cards = []
-    for given in proposal["cards"]:
-        earlier = board.cards.get(given["id"])
+    for proposed in proposal["cards"]:
+        earlier = board.cards.get(proposed["id"])
         kept = (
             earlier.model_dump(include={"attempts", "required", "depends_on", "criteria"})
             if earlier
             else {}
         )
-        cards.append(Card(**kept | given))
+        cards.append(Card(**kept | proposed))
     dropped = [board.cards[id] for id in proposal.get("drop", ()) if id in board.cards]
     return cards + [card.model_copy(update={"status": "skipped"}) for card in dropped]
 
 
-def _problem(task: TaskState, proposal: Json) -> str | None:
+def _find_problem(task: TaskState, proposal: Json) -> str | None:
     try:
         task.board.check(
-            BoardPatch(base_revision=task.board.revision, cards=_cards(task.board, proposal))
+            BoardPatch(base_revision=task.board.revision, cards=_build_cards(task.board, proposal))
         )
     except ValueError as error:
         return describe(error.errors()) if isinstance(error, ValidationError) else str(error)

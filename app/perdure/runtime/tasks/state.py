@@ -16,6 +16,7 @@ from perdure.runtime.agent.loop import Agent, AgentRole
 from perdure.runtime.agent.spec import AgentSpec, Stage
 from perdure.runtime.context import ExecutionContext, PromptContext
 from perdure.runtime.durable.journal import SaveTask
+from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.output.spec import OutputSpec
 from perdure.runtime.request import ExecutionSpec
@@ -23,10 +24,12 @@ from perdure.runtime.tasks import ledger
 from perdure.runtime.tasks.board import Board, BoardPatch, Guidance
 from perdure.runtime.tasks.effort import Effort
 from perdure.runtime.tasks.ledger import Evidence
-from perdure.runtime.tasks.sizing import DEFAULT_CONTEXT_TOKENS, abridged, task_window
 from perdure.runtime.workspace.contents import WorkspaceFile
 
 GUIDANCE_TOPIC = "guidance"
+DEFAULT_CONTEXT_TOKENS = 64_000
+MIN_CHARS = 60
+"""No text in a prompt is abridged to less."""
 BYTES_PER_TOKEN = 2
 """About half of what a token holds, which leaves room for the tools and the reply."""
 _IMPARTIAL: tuple[Stage, ...] = ("verifier", "reflector")
@@ -34,36 +37,39 @@ _UNABRIDGED = ("goal", "criteria", "deliverables", "guidance", "your_card", "evi
 
 
 class TaskState:
+    """A running task: its spec, its board, and the means to run its stages."""
+
     def __init__(
         self,
         context: ExecutionContext,
-        work: ExecutionSpec,
+        spec: ExecutionSpec,
         effort: Effort,
         board: Board,
         inherited: Collection[str] = (),
     ) -> None:
-        """What the `inherited` action calls wrote counts as this task's own work."""
+        """Begin at that board. What the `inherited` action calls wrote counts as the task's own."""
         self._inherited = inherited
         self.context = context
-        self.work = work
+        self.spec = spec
         self.effort = effort
         self.board = board
         self.run = context.run
         self.journal = context.run.journal
-        self.writing: dict[str, str] = {}
+        self.pending_writes: dict[str, str] = {}
         """Writes that are not in the ledger yet, each with the card that is making it."""
 
     def change(self, **changes: Json) -> None:
+        """Patch the board, and journal and emit the patch."""
         patch = BoardPatch(base_revision=self.board.revision, **changes)
         self.board.apply(patch)
         self.journal.record(f"board/{self.board.revision}", patch.model_dump(exclude_defaults=True))
-        summary = self.board.summary()
+        summary = self.board.summarize()
         if patch.phase or patch.criteria or patch.cards or patch.artifacts:
             self.journal.apply(SaveTask(codec.dumps(summary)))
-        shown = patch.model_dump(
+        dumped = patch.model_dump(
             include={"cards", "criteria", "artifacts", "guidance", "obstacles"}
         )
-        changed = {name: value for name, value in shown.items() if value}
+        changed = {name: value for name, value in dumped.items() if value}
         changed["evidence"] = [
             each.model_dump(include={"id", "kind", "status", "title"}) for each in patch.evidence
         ]
@@ -75,78 +81,89 @@ class TaskState:
         )
 
     async def take_guidance(self) -> None:
+        """Put the guidance that has come on the board."""
         await self.run.fetch_mail()
-        while mail := self.run.take(GUIDANCE_TOPIC):
-            self.change(guidance=[Guidance(**mail.body)])
+        while message := self.run.take(GUIDANCE_TOPIC):
+            self.change(guidance=[Guidance(**message.body)])
 
-    def room(self, stage: Stage) -> int:
-        """How much text that stage's prompt may hold."""
-        models = self.context.catalog.models(self.work.model_for(stage))
-        return task_window(models) * BYTES_PER_TOKEN
+    def measure_room(self, stage: Stage) -> int:
+        """Return how much text that stage's prompt may hold."""
+        models = self.context.catalog.models(self.spec.model_for(stage))
+        return find_smallest_window(models) * BYTES_PER_TOKEN
 
     @property
-    def most_verified(self) -> int:
+    def max_verified_chars(self) -> int:
         """How much of a file or a response is kept for the verifier."""
-        return max(ledger.MAX_BODY_CHARS, self.room("verifier") // 2)
+        return max(ledger.MAX_BODY_CHARS, self.measure_room("verifier") // 2)
 
-    def evidence_for(self, stage: Stage, evidence: Sequence[Evidence]) -> list[Json]:
+    def format_evidence(self, stage: Stage, evidence: Sequence[Evidence]) -> list[Json]:
+        """Lay the evidence out so that it fills at most half of that stage's prompt."""
         sample = "".join(each.body[:500] for each in evidence) or " "
         bytes_per_char = len(codec.encode(sample)) / len(sample)
-        return ledger.shown(evidence, int(self.room(stage) / 2 / bytes_per_char))
+        return ledger.format_for_prompt(
+            evidence, int(self.measure_room(stage) / 2 / bytes_per_char)
+        )
 
-    def brief(self) -> dict[str, Json]:
+    def build_brief(self) -> dict[str, Json]:
+        """Return what every stage is told of the task."""
         board = self.board
-        work = self.work
-        brief = {
-            "goal": work.goal,
+        spec = self.spec
+        fields = {
+            "goal": spec.goal,
             "criteria": {criterion.id: criterion.text for criterion in board.criteria.values()},
-            "deliverables": work.deliverables,
+            "deliverables": spec.deliverables,
             "guidance": [guidance.text for guidance in board.guidance],
         }
-        return {name: value for name, value in brief.items() if value}
+        return {name: value for name, value in fields.items() if value}
 
     async def ask(
         self,
         name: str,
         stage: Stage,
         instruct: str,
-        given: Mapping[str, Json],
+        stage_input: Mapping[str, Json],
         schema: Json,
         *,
         actions: Sequence[str] = (),
         check: Validator | None = None,
         hooks: Sequence[AgentHook] = (),
     ) -> Json:
-        """One agent, under that name in the journal. Raises a Failure."""
+        """Run one agent under that journal name, and return its data. Raises a Failure."""
         checks = {"the host": check} if check else {}
         rules = {"validators": list(checks), "max_retries": self.effort.repairs}
         output = OutputSpec.model_validate({"schema": schema} | rules)
-        role = AgentRole(f"{name}/", name, False, stage, checks, hooks)
-        return (await self.perform(role, instruct, given, output, actions)).data
+        role = AgentRole(
+            prefix=f"{name}/", step=name, answer=False, stage=stage, validators=checks, hooks=hooks
+        )
+        return (await self.perform(role, instruct, stage_input, output, actions)).data
 
     async def perform(
         self,
         role: AgentRole,
         instruct: str,
-        given: Mapping[str, Json],
+        stage_input: Mapping[str, Json],
         output: OutputSpec | None,
         actions: Sequence[str] = (),
     ) -> Outcome:
-        work = self.work
+        """Run one stage's agent, with its input cut to fit. Raises a Failure."""
         context = self.context
-        job = {name: value for name, value in given.items() if value}
-        said_by_models = {name: job[name] for name in job if name not in _UNABRIDGED}
-        job |= abridged(said_by_models, self.room(role.stage) // 4)
+        job = {name: value for name, value in stage_input.items() if value}
+        model_written = {name: job[name] for name in job if name not in _UNABRIDGED}
+        job |= abridge(model_written, self.measure_room(role.stage) // 4)
         own = {"input": job, "output": output, "actions": list(actions), "retrieve": None}
         if role.stage in _IMPARTIAL:  # they get nothing that could talk them into a verdict
             spec = AgentSpec(
-                model=work.model_for(role.stage), instruct=instruct, input=job, output=output
+                model=self.spec.model_for(role.stage), instruct=instruct, input=job, output=output
             )
             context = replace(context, prompt=PromptContext())
         else:
-            said = [] if work.instruct is None else [codec.as_text(work.instruct)]
-            own["input"] = job | ({} if work.input is None else {"input": work.input})
-            spec = work.model_copy(update=own | {"instruct": "\n\n".join([*said, instruct])})
+            own_instructions = (
+                [] if self.spec.instruct is None else [codec.as_text(self.spec.instruct)]
+            )
+            own["input"] = job | ({} if self.spec.input is None else {"input": self.spec.input})
+            spec = self.spec.model_copy(
+                update=own | {"instruct": "\n\n".join([*own_instructions, instruct])}
+            )
         role = replace(role, default_window=DEFAULT_CONTEXT_TOKENS)
         try:
             return await Agent(context, spec, role).run()
@@ -155,8 +172,8 @@ class TaskState:
                 raise
             raise OutputInvalid("The model kept calling actions, and gave no answer.") from None
 
-    async def own_files(self, name: str) -> list[str]:
-        """Those in the ledger that are its workers' doing, and must not pass for sources."""
+    async def list_own_files(self, name: str) -> list[str]:
+        """List the ledger's files that its workers wrote, which must not pass for sources."""
         evidence = self.board.evidence
         workspace = self.context.workspace
         reported = {each.copy_of for each in evidence if each.kind == "readback"}
@@ -177,20 +194,22 @@ class TaskState:
     async def read_back(
         self, name: str, paths: Sequence[str]
     ) -> list[tuple[Deliverable, Evidence]]:
-        """The files as they are stored, whatever a model says of them."""
+        """Read the files as they are stored, whatever a model says of them."""
 
         async def read() -> Json:
-            found = [await retry_on_outage(partial(self._read, path)) for path in paths]
+            found = [await retry_on_outage(partial(self._read_file, path)) for path in paths]
             return [[part.model_dump() for part in pair] for pair in found]
 
         pairs = await self.run.step(name, read) if paths else []
         return [(Deliverable(**file), Evidence(**evidence)) for file, evidence in pairs]
 
-    async def _read(self, path: str) -> tuple[Deliverable, Evidence]:
+    async def _read_file(self, path: str) -> tuple[Deliverable, Evidence]:
         workspace = self.context.workspace
         digest = hashlib.sha256()
         size = 0
-        entry = partial(ledger.seen, kind="readback", title=path, names=[path], copy_of=path)
+        entry = partial(
+            ledger.build_evidence, kind="readback", title=path, names=[path], copy_of=path
+        )
         try:
             file, chunks = await workspace.stream(path)
             async for chunk in chunks:
@@ -201,13 +220,39 @@ class TaskState:
             return Deliverable(path=path), entry("There is no such file.", status="failed")
         if size and file.extraction.status == "none":
             text = f"{size} bytes of {file.media_type}. {file.extraction.reason}"
-        state = "empty" if not text.strip() else "written" if self._wrote(file) else "untouched"
+        state = "written" if self._wrote(file) else "untouched"
+        if not text.strip():
+            state = "empty"
         found = Deliverable.model_validate(
             {"path": path, "status": state, "bytes": size, "sha256": digest.hexdigest()}
         )
-        return found, entry(text, self.most_verified, sha256=found.sha256)
+        return found, entry(text, self.max_verified_chars, sha256=found.sha256)
 
     def _wrote(self, file: WorkspaceFile) -> bool:
         source = file.source if isinstance(file.source, dict) else {}
         is_own = source.get("execution") == self.journal.execution_id
         return is_own or source.get("action_call") in self._inherited
+
+
+def find_smallest_window(models: Sequence[Model]) -> int:
+    """Return the window that holds for a model and all its fallbacks."""
+    return min(model.context_tokens or DEFAULT_CONTEXT_TOKENS for model in models)
+
+
+def abridge(value: Json, room: int) -> Json:
+    """Cut a value's longest texts, until it takes no more than so many bytes."""
+    max_chars = room
+    while len(codec.encode(value)) > room and max_chars > MIN_CHARS:
+        max_chars = max(MIN_CHARS, max_chars * 3 // 4)
+        value = _cut(value, max_chars)
+    return value
+
+
+def _cut(value: Json, max_chars: int) -> Json:
+    if isinstance(value, dict):
+        return {key: _cut(child, max_chars) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_cut(child, max_chars) for child in value]
+    return (
+        f"{value[: max_chars - 1]}…" if isinstance(value, str) and len(value) > max_chars else value
+    )

@@ -27,18 +27,20 @@ from perdure.runtime.tasks.state import TaskState
 
 ANSWER = "answer"
 """The step under which every round's final response streams."""
-_STUDY = "Find out what the goal will need, from what you can read. Change nothing."
+_RESEARCH_OBJECTIVE = "Find out what the goal will need, from what you can read. Change nothing."
 
 
 async def run_task(
-    context: ExecutionContext, work: ExecutionSpec, effort: Effort, inherited: Collection[str] = ()
+    context: ExecutionContext, spec: ExecutionSpec, effort: Effort, inherited: Collection[str] = ()
 ) -> Outcome:
+    """Run a task from where its journaled board stands, until it ends. Raises a Failure."""
     journal = context.run.journal
-    patches = list[Json]()
+    patches: list[Json] = []
     await journal.load(["board"])
     while (patch := journal.get(f"board/{len(patches) + 1}")) is not None:
         patches.append(patch)
-    task = TaskState(context, work, effort, board := Board.of(work, patches), inherited)
+    board = Board.of(spec, patches)
+    task = TaskState(context, spec, effort, board, inherited)
     try:
         while board.phase != "ended":
             await task.take_guidance()
@@ -52,8 +54,10 @@ async def run_task(
         raise
     if board.obstacles:
         message = f"The task was not accepted. {' '.join(board.obstacles)}"
-        return Outcome(error=Error(code="task_not_accepted", message=message), task=board.summary())
-    return Outcome(**board.answer, task=board.summary(accepted=True))
+        return Outcome(
+            error=Error(code="task_not_accepted", message=message), task=board.summarize()
+        )
+    return Outcome(**board.answer, task=board.summarize(accepted=True))
 
 
 async def advance(task: TaskState) -> None:
@@ -62,20 +66,30 @@ async def advance(task: TaskState) -> None:
 
 
 async def _start(task: TaskState) -> None:
-    work = task.work
+    spec = task.spec
     context = task.context
-    attached = await attachments.load(context, "", work.attachments)
-    said = "\n".join(codec.as_text(slot) for slot in (work.info, work.input) if slot is not None)
-    given = [ledger.seen(said, id="input", kind="input", title="what was given")] if said else []
+    attached = await attachments.load(context, "", spec.attachments)
+    given_text = "\n".join(
+        codec.as_text(slot) for slot in (spec.info, spec.input) if slot is not None
+    )
+    given = (
+        [ledger.build_evidence(given_text, id="input", kind="input", title="what was given")]
+        if given_text
+        else []
+    )
     given += [
-        ledger.seen(file.text, id=f"input.{n}", kind="input", title=file.name, names=[file.name])
+        ledger.build_evidence(
+            file.text, id=f"input.{n}", kind="input", title=file.name, names=[file.name]
+        )
         for n, file in enumerate(attached, 1)
         if isinstance(file, TextFile)
     ]
-    study = []
+    research_cards = []
     if task.effort.research == "card":
-        study.append(Card(id=cards.RESEARCH, objective=_STUDY, required=False))
-    task.change(phase="planning", evidence=given, cards=study)
+        research_cards.append(
+            Card(id=cards.RESEARCH, objective=_RESEARCH_OBJECTIVE, required=False)
+        )
+    task.change(phase="planning", evidence=given, cards=research_cards)
 
 
 async def _plan(task: TaskState) -> None:
@@ -91,17 +105,19 @@ async def _work(task: TaskState) -> None:
 async def _verify(task: TaskState) -> None:
     board = task.board
     wanted = [each.path for each in board.artifacts]
-    others = [path for path in await task.own_files(f"own/{board.round}") if path not in wanted]
+    others = [
+        path for path in await task.list_own_files(f"own/{board.round}") if path not in wanted
+    ]
     files = await task.read_back(f"readback/{board.round}", others + wanted)
     artifacts = [file for file, _ in files[len(others) :]]
     fresh = [
         e.model_copy(update={"id": f"file{n}@{board.round}"}) for n, (_, e) in enumerate(files, 1)
     ]
-    obstacles = verifier.guards(board, artifacts)
+    obstacles = verifier.find_obstacles(board, artifacts)
     answer = None
     if not obstacles:
         try:
-            answer = await _answer(task, fresh)
+            answer = await _write_answer(task, fresh)
             fresh.append(_as_evidence(task, answer))
         except (OutputInvalid, OutputTruncated) as failure:
             obstacles.append(f"There is no usable final response. {failure}")
@@ -116,9 +132,9 @@ async def _verify(task: TaskState) -> None:
         obstacles.append("New guidance has not been followed yet.")
     if obstacles:
         _withdraw_answer(task)
-    goes_on = obstacles and board.round < planner.rounds_allowed(task)
+    will_replan = obstacles and board.round < planner.count_allowed_rounds(task)
     task.change(
-        phase="planning" if goes_on else "ended",
+        phase="planning" if will_replan else "ended",
         artifacts=artifacts,
         evidence=fresh,
         criteria=judged,
@@ -128,25 +144,27 @@ async def _verify(task: TaskState) -> None:
     )
 
 
-async def _answer(task: TaskState, files: list[ledger.Evidence]) -> Outcome:
+async def _write_answer(task: TaskState, files: list[ledger.Evidence]) -> Outcome:
     board = task.board
     done = [card for card in board.cards.values() if card.summary is not None]
     cited = {id for card in done for claim in card.claims for id in claim.evidence}
     evidence = [each for each in board.evidence if each.id in cited and each.kind != "readback"]
-    given = task.brief() | {
+    given = task.build_brief() | {
         "cards": {card.id: card.summary for card in done},
         "claims": [claim.claim for card in done for claim in card.claims][-60:],
         "obstacles": board.obstacles,
-        "evidence": task.evidence_for("finalizer", evidence + files),
+        "evidence": task.format_evidence("finalizer", evidence + files),
     }
     role = AgentRole(f"{ANSWER}/{board.round}/", ANSWER, stage="finalizer")
-    return await task.perform(role, reports.ANSWER, given, task.work.output)
+    return await task.perform(role, reports.ANSWER, given, task.spec.output)
 
 
 def _as_evidence(task: TaskState, answer: Outcome) -> ledger.Evidence:
     text = answer.text or ""
     id = f"answer@{task.board.round}"
-    return ledger.seen(text, task.most_verified, id=id, kind="answer", title=ANSWER, names=[ANSWER])
+    return ledger.build_evidence(
+        text, task.max_verified_chars, id=id, kind="answer", title=ANSWER, names=[ANSWER]
+    )
 
 
 def _withdraw_answer(task: TaskState) -> None:

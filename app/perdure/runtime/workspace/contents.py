@@ -23,6 +23,8 @@ ARTIFACTS = ".artifacts"
 
 
 class RecordFields(StrictModel):
+    """What a caller writes in a record."""
+
     collection: Label
     content: Json = Field(description="Text, or any JSON.")
     kind: Label | None = None
@@ -40,30 +42,35 @@ class RecordFields(StrictModel):
         return hashlib.sha256(self.content_bytes()).hexdigest()
 
     def text(self) -> str:
-        """What is searched. JSON becomes a `path: value` line for each of its values.
+        """Return the text that is searched. JSON becomes a `path: value` line for each value.
 
         It stops once it is longer than any write may be.
         """
         lines = []
         room = MAX_TEXT_BYTES + 1
-        for line in _lines(self.content, ""):
+        for line in _flatten(self.content, ""):
             lines.append(line)
-            if (room := room - len(line) - 1) < 0:
+            room -= len(line) + 1
+            if room < 0:
                 break
         return "\n".join(lines)
 
 
 class NewRecord(RecordFields):
+    """A record to write, perhaps under an id of the caller's."""
+
     id: RecordId | None = Field(None, description="Your own. It replaces a record that has it.")
 
     @model_validator(mode="after")
-    def _guards_a_known_record(self) -> Self:
+    def _check_id_is_given(self) -> Self:
         if self.expected_sha256 and not self.id:
             raise ValueError("expected_sha256 needs an id")
         return self
 
 
 class Content(Record):
+    """The fields that stored records and files share."""
+
     sha256: str
     bytes: int
     version: int
@@ -75,6 +82,8 @@ class Content(Record):
 
 
 class WorkspaceRecord(Content):
+    """A stored record."""
+
     id: str
     collection: str
     kind: str | None
@@ -93,12 +102,16 @@ class Extraction(Record):
 
 
 class WorkspaceFile(Content):
+    """A stored file, without its bytes."""
+
     path: str
     media_type: str
     extraction: Extraction
 
 
 class FileVersion(Record):
+    """One version of a file."""
+
     version: int
     sha256: str
     bytes: int
@@ -117,10 +130,11 @@ class Precondition:
 
     @classmethod
     def of(cls, sha256: str | None) -> "Precondition":
-        """Exactly that content; with None, nothing at all."""
+        """Expect exactly that content, or with None, nothing at all."""
         return cls(frozenset({sha256})) if sha256 else cls(none_of=frozenset("*"))
 
     def check(self, name: str, sha256: str | None) -> None:
+        """Raise Stale unless the content with that hash, or its absence, is what was expected."""
         found = {sha256, "*"} if sha256 else set()
         if self.one_of is not None and not self.one_of & found:
             state = f"has changed: its sha256 is now {sha256}" if sha256 else "does not exist"
@@ -129,10 +143,10 @@ class Precondition:
             raise Stale(f"{name!r} exists already, with the sha256 {sha256}.")
 
 
-def _lines(value: Json, path: str) -> Iterator[str]:
+def _flatten(value: Json, path: str) -> Iterator[str]:
     if value and isinstance(value, dict | list):
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):
             # Only the end of a long path, which every value under it would otherwise repeat.
-            yield from _lines(child, extend(path, key)[-80:])
+            yield from _flatten(child, extend(path, key)[-80:])
     else:
         yield f"{path}: {codec.as_text(value)}" if path else codec.as_text(value)

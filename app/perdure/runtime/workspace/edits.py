@@ -1,6 +1,6 @@
 """Changing a text: by exact strings, or by a unified diff. Each raises ValueError, or does it all.
 
-Models miscount lines, so a hunk is placed by its text. Its header only settles a tie.
+Models miscount lines, so a hunk is located by its text. Its header only settles a tie.
 """
 
 import re
@@ -15,10 +15,12 @@ _GIT_HEADER = re.compile(r"^(diff --git |index \w+\.\.|(new|deleted) file mode |
 
 
 def replace_exactly(text: str, old: str, new: str, *, everywhere: bool) -> str:
+    """Replace `old`, which must occur exactly once unless it is to go `everywhere`."""
     if old not in text:
         old = old.replace("\r\n", "\n")
         new = new.replace("\r\n", "\n")
-    if (found := text.count(old)) == 0:
+    found = text.count(old)
+    if found == 0:
         raise ValueError("The file does not hold `old`. Read it again, and copy the text exactly.")
     if not everywhere and text.find(old, text.find(old) + 1) >= 0:
         raise ValueError(
@@ -39,14 +41,15 @@ class _Hunk:
 
 
 def apply_patch(text: str, diff: str) -> str:
+    """Apply all the hunks of a unified diff for one file."""
     if text and _CREATION.search(diff):
         raise ValueError("The diff creates a file, and this one exists already. Read it first.")
     ends_open = bool(text) and not text.endswith("\n")
     lines = text.removesuffix("\n").split("\n") if text else []
     patched: list[str] = []
     done = 0
-    for number, hunk in enumerate(_hunks(diff), 1):
-        at = _place(lines, done, hunk, number)
+    for number, hunk in enumerate(_parse_hunks(diff), 1):
+        at = _locate_hunk(lines, done, hunk, number)
         patched += lines[done:at] + hunk.new
         done = at + len(hunk.old)
         if hunk.ends_bare and done == len(lines):
@@ -55,7 +58,7 @@ def apply_patch(text: str, diff: str) -> str:
     return "\n".join(patched) + ("\n" if patched and not ends_open else "")
 
 
-def _hunks(diff: str) -> list[_Hunk]:
+def _parse_hunks(diff: str) -> list[_Hunk]:
     body, files = _FILE_HEADER.subn("", _GIT_HEADER.sub("", diff.replace("\r\n", "\n")))
     if files > 1:
         raise ValueError("The diff changes several files. Send one for each.")
@@ -79,17 +82,18 @@ def _hunks(diff: str) -> list[_Hunk]:
     return hunks
 
 
-def _place(lines: list[str], start: int, hunk: _Hunk, number: int) -> int:
+def _locate_hunk(lines: list[str], start: int, hunk: _Hunk, number: int) -> int:
     if not hunk.old:
         if lines and (hunk.line is None or not start <= hunk.line <= len(lines)):
             raise ValueError(f"Hunk {number} has no context lines, and no line number that fits.")
         return hunk.line if lines and hunk.line else 0
-    said = (hunk.line or 0) - 1
-    if said >= start and lines[said : said + len(hunk.old)] == hunk.old:
-        return said
+    stated_index = (hunk.line or 0) - 1
+    if stated_index >= start and lines[stated_index : stated_index + len(hunk.old)] == hunk.old:
+        return stated_index
     rest = "\n".join(["", *lines[start:], ""])
     wanted = "\n".join(["", *hunk.old, ""])
-    if (found := rest.find(wanted)) < 0:
+    found = rest.find(wanted)
+    if found < 0:
         raise ValueError(
             f"Hunk {number} does not match the file, from {hunk.old[0][:80]!r} on. Read it again."
         )

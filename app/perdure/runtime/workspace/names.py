@@ -20,7 +20,10 @@ def _check_label(label: str) -> str:
 
 
 def check_path(path: str) -> str:
-    """Composed, since macOS writes `é` as two characters. Raises ValueError."""
+    """Return the path in composed form, since macOS writes `é` as two characters.
+
+    Raises ValueError.
+    """
     path = unicodedata.normalize("NFC", _check_label(path)).removeprefix("./")
     segments = path.split("/")
     if ".." in segments or path.startswith("/"):
@@ -38,13 +41,13 @@ def check_path(path: str) -> str:
     return path
 
 
-def folders_of(path: str) -> list[str]:
-    """`a/b/c` lies in `a` and in `a/b`."""
+def list_folders(path: str) -> list[str]:
+    """List the folders that hold a path: `a/b/c` lies in `a` and in `a/b`."""
     return [path[:index] for index, character in enumerate(path) if character == "/"]
 
 
-def glob_pattern(glob: str) -> str:
-    """As a regular expression that matches whole paths. Raises ValueError."""
+def translate_glob(glob: str) -> str:
+    """Translate a glob to a regular expression that matches whole paths. Raises ValueError."""
     parts = []
     depth = 0
     for part in _GLOB_PART.findall(unicodedata.normalize("NFC", glob).removeprefix("./")):
@@ -52,33 +55,34 @@ def glob_pattern(glob: str) -> str:
             parts.append(_WILDCARDS[part])
         elif len(part) > 1:
             negated = part.startswith("[!")
-            members = re.findall("(.)(?:-(.))?", part[1 + negated : -1])
+            members = re.findall("(.)(?:-(.))?", part[2:-1] if negated else part[1:-1])
             if any(high and low > high for low, high in members):
                 raise ValueError(f"the range in {part} runs backwards")
-            ranges = (f"{_literal(low)}-{_literal(high or low)}" for low, high in members)
-            parts.append(f"[{'^/' * negated}{''.join(ranges)}]")
+            ranges = (f"{_escape(low)}-{_escape(high or low)}" for low, high in members)
+            opening = "[^/" if negated else "["
+            parts.append(f"{opening}{''.join(ranges)}]")
         elif part == "{" or (depth and part in ",}"):
             parts.append({"{": "(?:", ",": "|", "}": ")"}[part])
-            depth += (part == "{") - (part == "}")
+            depth += {"{": 1, "}": -1}.get(part, 0)
         else:
-            parts.append(_literal(part))
+            parts.append(_escape(part))
     if depth:
         raise ValueError("a { is not closed")
     return f"^{''.join(parts)}$"
 
 
-def folder_of_glob(glob: str) -> str | None:
-    """The deepest one that holds every match."""
+def find_glob_folder(glob: str) -> str | None:
+    """Return the deepest folder that holds every match."""
     fixed = re.split(r"[*?[{]", unicodedata.normalize("NFC", glob).removeprefix("./"))[0]
     return fixed.rpartition("/")[0] or None
 
 
-def _literal(text: str) -> str:
+def _escape(text: str) -> str:
     return re.sub(r"[^\w\x80-\U0010ffff]", r"\\\g<0>", text)
 
 
 def _check_glob(glob: str) -> str:
-    glob_pattern(_check_label(glob))
+    translate_glob(_check_label(glob))
     return glob
 
 

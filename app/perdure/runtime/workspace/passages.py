@@ -14,21 +14,23 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 @dataclass(frozen=True)
 class NewPassage:
+    """A passage that is about to be indexed."""
+
     text: str
     line: int
     terms: Terms
 
 
-def storable(text: str) -> str:
-    """A copy that Postgres takes as text."""
+def make_storable(text: str) -> str:
+    """Return a copy that Postgres takes as text."""
     return _UNSTORABLE.sub("\ufffd", text)
 
 
-def passages_of(text: str, title: str = "") -> list[NewPassage]:
-    """The first is also found by the words of the title."""
+def split_passages(text: str, title: str = "") -> list[NewPassage]:
+    """Cut a text into passages. The first is also found by the words of the title."""
     passages: list[NewPassage] = []
     line = 1
-    for piece in _pieces(storable(text)):
+    for piece in _split(make_storable(text)):
         passages.append(
             NewPassage(piece, line, index_terms(piece if passages else f"{title}\n{piece}"))
         )
@@ -36,17 +38,19 @@ def passages_of(text: str, title: str = "") -> list[NewPassage]:
     return passages
 
 
-def start_of(text: str, most_bytes: int) -> str:
-    return text[:most_bytes].encode()[:most_bytes].decode(errors="ignore")
+def cut_to_bytes(text: str, max_bytes: int) -> str:
+    """Return as many of the text's first characters as fit in so many bytes."""
+    return text[:max_bytes].encode()[:max_bytes].decode(errors="ignore")
 
 
-def _pieces(text: str) -> Iterator[str]:
+def _split(text: str) -> Iterator[str]:
     start = 0
     while start < len(text):
-        piece = start_of(text[start : start + PASSAGE_BYTES], PASSAGE_BYTES)
+        piece = cut_to_bytes(text[start : start + PASSAGE_BYTES], PASSAGE_BYTES)
         if start + len(piece) < len(text):
             for mark in _BREAKS:
-                if (at := piece.rfind(mark, len(piece) // 2)) >= 0:
+                at = piece.rfind(mark, len(piece) // 2)
+                if at >= 0:
                     piece = piece[: at + len(mark)]
                     break
         yield piece

@@ -7,14 +7,15 @@ from pydantic import BeforeValidator, Field
 from perdure.core.models import StrictModel
 from perdure.core.records import Record
 from perdure.runtime.workspace.names import FolderPath, Glob, Label, RecordScope, Tags
-from perdure.runtime.workspace.passages import storable
+from perdure.runtime.workspace.passages import make_storable
 
 SourceKind = Literal["records", "files"]
 MAX_QUERY_CHARS = 8000
-_AS_STORED = BeforeValidator(lambda text: storable(text) if isinstance(text, str) else text)
+_AS_STORED = BeforeValidator(lambda text: make_storable(text) if isinstance(text, str) else text)
 Query = Annotated[str, Field(min_length=1, max_length=MAX_QUERY_CHARS), _AS_STORED]
 
 
+# Up to `Grep`, a model's docstring would become part of a tool's schema, which models are sent.
 class Filters(StrictModel):
     """All that are given must hold."""
 
@@ -73,12 +74,16 @@ Absent = Annotated[str | None, Field(exclude_if=lambda value: value is None)]
 
 
 class PassageLocation(Record):
+    """The record or file that a text is from, and its line there."""
+
     id: Absent = Field(None, description="Of a record.")
     path: Absent = Field(None, description="Of a file.")
     line: int = Field(description="Where it starts in the searched text, from 1.")
 
 
 class Passage(PassageLocation):
+    """A passage that was found."""
+
     text: str
     score: float
     truncated: bool = False
@@ -87,17 +92,23 @@ class Passage(PassageLocation):
 
 
 class Omission(PassageLocation):
+    """A passage that was found and left out."""
+
     score: float
     chars: int
     reason: Literal["budget", "limit"]
 
 
 class Note(Record):
+    """A reason why a search did less than it was asked to."""
+
     code: str
     message: str
 
 
 class Retrieved(Record):
+    """The passages that a search found, best first."""
+
     items: list[Passage]
     omitted: list[Omission]
     mode: Literal["hybrid", "keyword", "vector"] = Field(description="As it was in the end.")
@@ -106,9 +117,13 @@ class Retrieved(Record):
 
 
 class Match(PassageLocation):
+    """A line that holds the pattern."""
+
     text: str = Field(description="The line, or the part of a long one around the match.")
 
 
 class Matches(Record):
+    """A page of matching lines."""
+
     items: list[Match]
     next_cursor: str | None = Field(description="Set if it stopped at its limit or its deadline.")

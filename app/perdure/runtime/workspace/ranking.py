@@ -17,7 +17,7 @@ Ranking = list[tuple[int, float]]
 
 
 def fuse(rankings: Sequence[Ranking]) -> Ranking:
-    """By rank alone, since the scores of different methods have no common scale."""
+    """Merge rankings by rank alone, since the scores of different methods have no common scale."""
     if len(rankings) == 1:
         return rankings[0]
     scores: dict[int, float] = defaultdict(float)
@@ -27,26 +27,29 @@ def fuse(rankings: Sequence[Ranking]) -> Ranking:
     return sorted(scores.items(), key=lambda entry: -entry[1])
 
 
-def pack(ranked: Sequence[Passage], asked: Retrieve) -> tuple[list[Passage], list[Omission]]:
-    """What does not fit is passed over, except the best, which is cut down to fit."""
+def pack(ranked: Sequence[Passage], request: Retrieve) -> tuple[list[Passage], list[Omission]]:
+    """Fit the passages into the budget.
+
+    What does not fit is passed over, except the best, which is cut down.
+    """
     items: list[Passage] = []
     omitted: list[Omission] = []
-    room = asked.budget.chars
+    room = request.budget.chars
     for passage in ranked:
         if not items and len(passage.text) > room:
-            passage = _excerpt(passage, asked.query, room)
-        if len(items) == asked.limit:
-            omitted.append(_omission(passage, "limit"))
+            passage = _cut_excerpt(passage, request.query, room)
+        if len(items) == request.limit:
+            omitted.append(_build_omission(passage, "limit"))
         elif len(passage.text) > room:
-            omitted.append(_omission(passage, "budget"))
+            omitted.append(_build_omission(passage, "budget"))
         else:
             items.append(passage)
             room -= len(passage.text)
     return items, omitted
 
 
-def _excerpt(passage: Passage, query: str, chars: int) -> Passage:
-    """From the sentence that has most of the query's terms."""
+def _cut_excerpt(passage: Passage, query: str, chars: int) -> Passage:
+    """Cut a passage, from the sentence that has most of the query's terms."""
     text = passage.text
     wanted = query_terms(query).keys()
     starts = [0, *(match.start() for match in _SENTENCE_START.finditer(text))]
@@ -59,7 +62,7 @@ def _excerpt(passage: Passage, query: str, chars: int) -> Passage:
     return passage.model_copy(update=cut | {"truncated": True})
 
 
-def _omission(passage: Passage, reason: Literal["budget", "limit"]) -> Omission:
+def _build_omission(passage: Passage, reason: Literal["budget", "limit"]) -> Omission:
     return Omission(
         id=passage.id,
         path=passage.path,

@@ -27,7 +27,7 @@ _TOKEN = re.compile(
     f"|((?:[^\\W_{''.join(_UNSPACED)}]|[{_INDIC}])+)"
 )
 _PARTICLE = re.compile(f"[{_HIRAGANA}]")
-_UNSEEN = re.compile("[\u0300-\u036f\u00ad\u200b-\u200d\ufeff]")
+_INVISIBLE = re.compile("[\u0300-\u036f\u00ad\u200b-\u200d\ufeff]")
 
 _COMMON = """a about after again all also am an and any are as at be because been before being both
 but by can could d did do does doing each for from had has have having he her here hers him his how
@@ -42,44 +42,51 @@ _stemming = Lock()
 
 
 class Terms(NamedTuple):
+    """How often each term occurs in a text."""
+
     counts: Counter[str]
     length: int
     """In words that carry meaning."""
 
 
 def index_terms(text: str) -> Terms:
+    """Count the terms under which a text is indexed."""
     counts = Counter[str]()
     length = 0
-    for run, word in _tokens(text):
+    for run, word in _tokenize(text):
         if word:
             counts[_stem(word)] += 1
-            length += word not in COMMON
+            if word not in COMMON:
+                length += 1
         else:
-            counts.update([*run, *_pairs(run)])
+            counts.update([*run, *_list_pairs(run)])
             length += len(run)
     return Terms(counts, length)
 
 
 def query_terms(query: str) -> Counter[str]:
-    """Common words and particles count only in a query that has nothing else."""
-    telling = Counter[str]()
+    """Count the terms that a query looks for.
+
+    Common words and particles count only in a query that has nothing else.
+    """
+    significant = Counter[str]()
     common = Counter[str]()
-    for run, word in _tokens(query):
+    for run, word in _tokenize(query):
         if word:
-            (common if word in COMMON else telling)[_stem(word)] += 1
+            (common if word in COMMON else significant)[_stem(word)] += 1
         else:
-            (common if _PARTICLE.fullmatch(run) else telling).update(_pairs(run) or [run])
-    return telling or common
+            (common if _PARTICLE.fullmatch(run) else significant).update(_list_pairs(run) or [run])
+    return significant or common
 
 
-def _tokens(text: str) -> list[tuple[str, str]]:
-    """Each is a run of one unspaced script, or else a word."""
+def _tokenize(text: str) -> list[tuple[str, str]]:
+    """Split a text into runs of one unspaced script, and words."""
     if not text.isascii():
-        text = unicodedata.normalize("NFC", _UNSEEN.sub("", unicodedata.normalize("NFKD", text)))
+        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", unicodedata.normalize("NFKD", text)))
     return _TOKEN.findall(text.casefold())
 
 
-def _pairs(run: str) -> list[str]:
+def _list_pairs(run: str) -> list[str]:
     return [run[index : index + 2] for index in range(len(run) - 1)]
 
 

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -22,14 +22,16 @@ _SAMPLE = 64 << 10
 
 @dataclass(frozen=True)
 class Text:
+    """A file's text, and the form in which it was saved."""
+
     text: str
     """Its line breaks are `\\n`, unless it mixes several kinds."""
     encoding: str = "utf-8"
     mark: bytes = b""
     newline: str = "\n"
 
-    def saved(self, text: str) -> bytes:
-        """Other text, in this one's form; in UTF-8 if its encoding lacks a character."""
+    def encode_like(self, text: str) -> bytes:
+        """Encode other text in this one's form, or in UTF-8 if its encoding lacks a character."""
         if self.newline != "\n":
             text = text.replace("\r\n", "\n").replace("\n", self.newline)
         try:
@@ -39,9 +41,12 @@ class Text:
 
 
 def read_text(data: bytes, charset: str | None = None) -> Text | None:
-    """None if it is not text. `charset` is what it is said to be; the bytes know better."""
-    mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-    encoding = _MARKS[mark] if mark else _encoding_of(data[:_SAMPLE], data, charset)
+    """Decode a file, or return None if it is not text.
+
+    `charset` is only a hint, since the bytes know better.
+    """
+    mark = next((mark for mark in _BYTE_ORDER_MARKS if data.startswith(mark)), b"")
+    encoding = _BYTE_ORDER_MARKS[mark] if mark else _detect_encoding(data[:_SAMPLE], data, charset)
     text = data[len(mark) :].decode(encoding, errors="replace")
     sample = text.rstrip("\0\x1a")[:_SAMPLE]
     if len(_CONTROL.findall(sample)) > max(1, len(sample) // 100):
@@ -52,7 +57,7 @@ def read_text(data: bytes, charset: str | None = None) -> Text | None:
     return Text(text, encoding, mark)
 
 
-def _encoding_of(sample: bytes, data: bytes, charset: str | None) -> str:
+def _detect_encoding(sample: bytes, data: bytes, charset: str | None) -> str:
     even = sample[::2].count(0)
     odd = sample[1::2].count(0)
     if max(even, odd) > len(sample) // 8 and min(even, odd) * 10 < max(even, odd):
@@ -70,6 +75,8 @@ def _encoding_of(sample: bytes, data: bytes, charset: str | None) -> str:
     if len(_HIGH_RUN.findall(sample)) * 40 > len(sample):  # more than accents could explain
         from charset_normalizer import from_bytes
 
-        if guess := from_bytes(sample[: sample.rfind(b"\n") + 1] or sample, cp_isolation=_LEGACY):
-            return guess[0].encoding
+        if candidates := from_bytes(
+            sample[: sample.rfind(b"\n") + 1] or sample, cp_isolation=_LEGACY
+        ):
+            return candidates[0].encoding
     return "cp1252"

@@ -1,4 +1,4 @@
-"""The seams of retrieval: what embeds texts, what keeps the vectors, and what reranks."""
+"""What retrieval calls out to: an embedder, a store of vectors, and a reranker."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ Rerank = Callable[[str, list[str]], Awaitable[list[float]]]
 
 
 class RetrievalFault(Exception):
+    """A failure of an embedder, a store of vectors or a reranker."""
+
     def __init__(self, message: str, *, blames_input: bool = False) -> None:
         super().__init__(message)
         self.blames_input = blames_input
@@ -30,6 +32,8 @@ class VectorNamespace:
 
 @dataclass(frozen=True)
 class Embedded:
+    """A passage's vector, with the labels that searches filter by."""
+
     passage: int
     vector: Vector
     """Of length 1."""
@@ -38,6 +42,8 @@ class Embedded:
 
 @dataclass(frozen=True)
 class Nearest:
+    """A search for the passages nearest to a vector."""
+
     vector: Vector
     limit: int
     labels: list[int]
@@ -47,12 +53,16 @@ class Nearest:
 
 
 class VectorStore(Protocol):
-    """A call may be repeated after a crash. What it finds is checked against Postgres."""
+    """A store of passages' vectors. In each method, `shelf` is the namespace to use.
 
-    async def put(self, shelf: VectorNamespace, vectors: Sequence[Embedded]) -> None: ...
+    A call may be repeated after a crash. What it finds is checked against Postgres.
+    """
+
+    async def put(self, shelf: VectorNamespace, vectors: Sequence[Embedded]) -> None:
+        """Store the vectors."""
 
     async def delete(self, shelf: VectorNamespace, passages: Sequence[int] | None) -> None:
-        """With None, all that is on the shelf."""
+        """Delete these passages' vectors, or with None, all in the namespace."""
 
     async def nearest(self, shelf: VectorNamespace, asked: Nearest) -> Ranking:
-        """Passages with their cosine similarities, best first."""
+        """Return passages with their cosine similarities, best first."""

@@ -16,9 +16,13 @@ from perdure.runtime.workspace.queries import Grep, Matches, Retrieve, Retrieved
 
 
 class Workspace(Protocol):
-    async def retrieve(self, asked: Retrieve) -> Retrieved: ...
+    """One workspace's records and files."""
 
-    async def grep(self, asked: Grep) -> Matches: ...
+    async def retrieve(self, request: Retrieve) -> Retrieved:
+        """Find the passages that are most relevant to a query."""
+
+    async def grep(self, request: Grep) -> Matches:
+        """Find the lines that hold a pattern."""
 
     async def record(self, id: str) -> WorkspaceRecord: ...
 
@@ -26,14 +30,15 @@ class Workspace(Protocol):
 
     async def glob(self, glob: str, after: str, limit: int) -> list[WorkspaceFile]: ...
 
-    async def read(self, path: str, most_bytes: int) -> tuple[WorkspaceFile, bytes | None]:
-        """No bytes if it has more than that."""
+    async def read(self, path: str, max_bytes: int) -> tuple[WorkspaceFile, bytes | None]:
+        """Return a file and its bytes, or no bytes if it has more than so many."""
 
     async def stream(self, path: str) -> tuple[WorkspaceFile, AsyncIterator[bytes]]: ...
 
-    async def searched_text(self, path: str) -> str: ...
+    async def searched_text(self, path: str) -> str:
+        """Return the text that was extracted from a file for searching."""
 
-    def queued(self) -> AbstractAsyncContextManager[None]:
+    def lock_writes(self) -> AbstractAsyncContextManager[None]:
         """Wait behind this process's other writers. Commit what was staged inside it."""
 
     async def stage_records(
@@ -48,4 +53,5 @@ class Workspace(Protocol):
         guard: Precondition,
         source: Json,
         scope: dict[str, str] | None = None,
-    ) -> StagedChange[WorkspaceFile]: ...
+    ) -> StagedChange[WorkspaceFile]:
+        """Do as `stage_records` does, for a file."""

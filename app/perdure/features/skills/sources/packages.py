@@ -13,7 +13,7 @@ from perdure.core.threads import in_thread
 from perdure.features.skills.servers import read_server_configs
 from perdure.runtime.skills.document import read_skill_document
 from perdure.runtime.skills.skill import Skill, SkillFile
-from perdure.runtime.workspace.names import check_path, folders_of
+from perdure.runtime.workspace.names import check_path, list_folders
 
 MAX_SKILLS = 1000
 MAX_FILES = 2000
@@ -160,7 +160,7 @@ def _select_usable(tree: Tree, folder: str, members: list[str]) -> tuple[dict[st
             kept[check_path(inner)] = path
         except ValueError as error:
             warnings.append(f"{inner!r} is left out: {error}.")
-    if both := kept.keys() & {above for path in kept for above in folders_of(path)}:
+    if both := kept.keys() & {above for path in kept for above in list_folders(path)}:
         raise ValueError(f"{min(both)} is both a file and a folder")
     return kept, warnings
 
@@ -183,7 +183,7 @@ def _is_document(path: str) -> bool:
 
 
 def _find_enclosing_folder(path: str, folders: Collection[str]) -> str | None:
-    return next((folder for folder in ("", *folders_of(path)) if folder in folders), None)
+    return next((folder for folder in ("", *list_folders(path)) if folder in folders), None)
 
 
 def _is_ignored(path: str) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from perdure.core.codec import Json
 from perdure.features.workspaces.service.files import LATEST, Upload
 from perdure.features.workspaces.service.workspace import OpenWorkspace
-from perdure.runtime.actions.artifacts import folder_of
+from perdure.runtime.actions.artifacts import get_artifact_folder
 from perdure.runtime.durable.journal import StagedChange
 from perdure.runtime.workspace.contents import NewRecord, Precondition, WorkspaceFile
 from perdure.runtime.workspace.queries import Filters
@@ -28,7 +28,7 @@ class WorkspaceCopy:
     async def stage(self) -> list[StagedChange[object]]:
         """Stage all of a private workspace, or only the artifacts in a named one."""
         is_shared = self.source.handle.name == self.target.handle.name
-        only = Filters(folder=folder_of(self.original).rstrip("/") if is_shared else None)
+        only = Filters(folder=get_artifact_folder(self.original).rstrip("/") if is_shared else None)
         staged: list[StagedChange[object]] = []
         after = ""
         while files := await self.source.files.search(only, None, after, PAGE):
@@ -50,9 +50,11 @@ class WorkspaceCopy:
         if version is None:
             return None
         _, _, blob = await files.open(file.path, version.version)
-        is_artifact = file.path.startswith(folder_of(self.original))
+        is_artifact = file.path.startswith(get_artifact_folder(self.original))
         upload = Upload(
-            path=file.path.replace(folder_of(self.original), folder_of(self.fork)),
+            path=file.path.replace(
+                get_artifact_folder(self.original), get_artifact_folder(self.fork)
+            ),
             chunks=files.download(blob, 0, version.bytes),
             guard=Precondition(),
             media_type=version.media_type,

@@ -26,7 +26,7 @@ from perdure.runtime.workspace.contents import (
     Precondition,
     WorkspaceFile,
 )
-from perdure.runtime.workspace.names import folders_of
+from perdure.runtime.workspace.names import list_folders
 from perdure.runtime.workspace.queries import Filters
 from perdure.runtime.workspace.text import read_text
 
@@ -198,7 +198,7 @@ async def _find(connection: Connection, workspace: WorkspaceRow, path: str) -> D
 async def _require_a_tree(connection: Connection, workspace: WorkspaceRow, path: str) -> None:
     """Refuse a path that is both a file and a folder, so that the files could lie on a disk."""
     under = Where(workspace, "file").under(path)
-    above = await documents.find_by_names(connection, workspace, "file", folders_of(path))
+    above = await documents.find_by_names(connection, workspace, "file", list_folders(path))
     if clashes := [*above.values(), *await under.select(connection, "name", 1)]:
         other = clashes[0]["name"]
         message = f"{path!r} clashes with the file {other!r}: a file cannot be a folder too."

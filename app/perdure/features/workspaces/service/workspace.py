@@ -155,7 +155,7 @@ class OpenWorkspace:
     async def searched_text(self, path: str) -> str:
         return await self.files.read_searched_text(path)
 
-    def queued(self) -> AbstractAsyncContextManager[None]:
+    def lock_writes(self) -> AbstractAsyncContextManager[None]:
         return self.handle.writers
 
     async def stage_records(

@@ -12,7 +12,7 @@ from perdure.features.workspaces.store.index import IndexedPassage
 from perdure.features.workspaces.store.rows import DocumentRow
 from perdure.features.workspaces.store.workspaces import WorkspaceRow
 from perdure.runtime.workspace.contents import Precondition, WorkspaceFile, WorkspaceRecord
-from perdure.runtime.workspace.names import folder_of_glob, glob_pattern
+from perdure.runtime.workspace.names import find_glob_folder, translate_glob
 from perdure.runtime.workspace.queries import Filters
 
 DocumentType = Literal["record", "file"]
@@ -77,8 +77,8 @@ class Where:
         return self.add("name < ?", folder and f"{folder}0")
 
     def match_glob(self, glob: str | None) -> "Where":
-        self.add("type = 'file' AND name ~ ?", glob and glob_pattern(glob))
-        return self.under(glob and folder_of_glob(glob))
+        self.add("type = 'file' AND name ~ ?", glob and translate_glob(glob))
+        return self.under(glob and find_glob_folder(glob))
 
     async def select(
         self, connection: Connection, order: str, limit: int, columns: str = "*"

@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeVar
 
 from perdure.db.database import Connection
 from perdure.features.workspaces.store.workspaces import WorkspaceRow
-from perdure.runtime.workspace.names import folders_of
-from perdure.runtime.workspace.passages import passages_of
+from perdure.runtime.workspace.names import list_folders
+from perdure.runtime.workspace.passages import split_passages
 from perdure.runtime.workspace.queries import Filters
 
 T = TypeVar("T")
@@ -64,7 +64,7 @@ def prepare(text: str, title: str = "") -> list[IndexedPassage]:
     This is the slow part, and needs no database.
     """
     prepared = []
-    for passage in passages_of(text, title):
+    for passage in split_passages(text, title):
         counts = passage.terms.counts
         terms = list(map(hash_term, counts))
         prepared.append(
@@ -79,7 +79,7 @@ def add_labels(
     passages: Sequence[IndexedPassage], type: str, facets: Filters, path: str = ""
 ) -> list[IndexedPassage]:
     labels = set(hash_labels(type, facets))
-    for folder in folders_of(path):
+    for folder in list_folders(path):
         labels.update(hash_labels(None, Filters.model_construct(folder=folder)))
     zeros = [0] * len(labels)
     return [p._replace(terms=[*p.terms, *labels], counts=p.counts + zeros) for p in passages]

@@ -90,7 +90,7 @@ def limit_passed(order: "dict[str, Any]", *, walk: bool) -> str | None:
     processes = descendants()
     if len(processes) > limits["processes"]:
         return "processes"
-    if sum(map(memory_of, processes)) > limits["memory"]:
+    if sum(map(open_memory, processes)) > limits["memory"]:
         return "memory"
     return "disk" if walk and size_of(order["folder"]) > limits["disk"] else None
 
@@ -107,7 +107,7 @@ def descendants() -> list[int]:
     return found
 
 
-def memory_of(process: int) -> int:
+def open_memory(process: int) -> int:
     """Its share of the pages that it has; or if it hides that, all of them."""
     for file, field in (("smaps_rollup", b"Pss:"), ("status", b"VmRSS:")):
         with suppress(OSError, IndexError), open(f"/proc/{process}/{file}", "rb") as figures:

@@ -10,6 +10,6 @@ Each module uses only those below it:
     fan_out         the branches of one step
     signals         what a change sets off
     stopping        ending a step's work, and cancelling branches
-    waiting, writes items that give up their place; what an `on_error` may have to undo
+    waiting, writes items that give up their slot; what an `on_error` may have to undo
     machine         the state that all of them work on
 """

@@ -44,6 +44,8 @@ class Abandoned(Exception):
 
 
 class Machine:
+    """A snapshot, with the definitions that it points into and what the current input gave."""
+
     def __init__(
         self, index: FlowIndex, limits: Limits, input: Json, can_write: bool, snapshot: Snapshot
     ) -> None:
@@ -76,9 +78,9 @@ class Machine:
         number = branch.current.number if branch.current else 1
         return self.step_name(branch) + (f"/@retry/{number}" if number > 1 else "")
 
-    def wiring(self, flow: str) -> TriggerTable:
+    def trigger_table(self, flow: str) -> TriggerTable:
         """Return what the running flow of that name listens to."""
-        return self.index.wirings[self.snapshot.realms[flow].place]
+        return self.index.trigger_tables[self.snapshot.realms[flow].place]
 
     def lineage(self, branch: FlowBranch, *, across_flows: bool = False) -> Iterator[FlowBranch]:
         """Yield the branch, and each that it is a part of."""
@@ -89,18 +91,19 @@ class Machine:
             if not name and across_flows:
                 name = self.snapshot.realms[each.realm].parent
 
-    def speculation_of(self, branch: FlowBranch) -> Speculation | None:
+    def find_speculation(self, branch: FlowBranch) -> Speculation | None:
         """Return the speculation that the branch is part of, while that is undecided."""
         return self.snapshot.guesses.get(branch.guess or "")
 
-    def state_of(self, branch: FlowBranch) -> FlowState:
+    def get_state(self, branch: FlowBranch) -> FlowState:
         """Return the state as the branch sees it: its flow's, under its speculation's changes."""
-        speculation = self.speculation_of(branch)
+        speculation = self.find_speculation(branch)
         if speculation is None:
             return self.states[branch.realm]
         name = branch.guess or ""
         if name not in self.speculative_states:
-            state = self.speculative_states[name] = self.states[branch.realm].copy_with([])
+            state = self.states[branch.realm].copy_with([])
+            self.speculative_states[name] = state
             for *_, change in speculation.changes:
                 if change.is_to_state:
                     with suppress(StepFailed):  # it no longer fits, so it will be withdrawn
@@ -132,6 +135,7 @@ class Machine:
         self.output.events.append(event(step=self.step_name(branch), **where, **fields))
 
     def count_published(self, value: Json) -> None:
+        """Count a value against the limit on what a flow puts in its events."""
         self.snapshot.published_bytes += len(codec.encode(value))
         if self.snapshot.published_bytes > MAX_PUBLISHED_BYTES:
             raise LimitExceeded("max_published_bytes", MAX_PUBLISHED_BYTES)
@@ -167,7 +171,7 @@ class Machine:
             names["steps"] = dict(flow.outputs)
             for each in lineage:
                 names["steps"] |= each.outputs or {}
-        state = self.state_of(branch) if "state" in used else None
+        state = self.get_state(branch) if "state" in used else None
         if state:
             names["state"] = state.peek()
         names |= more

@@ -21,7 +21,8 @@ def fire(
 ) -> FlowBranch:
     """Start the trigger's steps as a new branch."""
     flow = machine.snapshot.realms[flow_name]
-    number = flow.counts[trigger.label] = flow.counts.get(trigger.label, 0) + 1
+    number = flow.counts.get(trigger.label, 0) + 1
+    flow.counts[trigger.label] = number
     name = f"{flow_name}/{trigger.label}/{number}"
     firing = FlowBranch(name, flow_name, trigger.place, value, outputs={}, scope=scope)
     if flow_name == MAIN and machine.index.is_dag:
@@ -35,11 +36,11 @@ def fire(
 def make_change(machine: Machine, branch: FlowBranch, change: Change) -> None:
     """Commit a step's change, or keep it private while the step is speculative."""
     step = machine.step_name(branch)
-    if machine.can_write and machine.wiring(branch.realm).reacts_to(change):
+    if machine.can_write and machine.trigger_table(branch.realm).reacts_to(change):
         machine.mark_written(branch, across_flows=False)  # another try would set that off again
-    if speculation := machine.speculation_of(branch):
+    if speculation := machine.find_speculation(branch):
         if change.is_to_state:
-            machine.state_of(branch).apply(change)
+            machine.get_state(branch).apply(change)
         speculation.changes.append((step, branch.scope, change))
     else:
         commit_change(machine, branch.realm, step, branch.scope, change)
@@ -61,7 +62,7 @@ def commit_change(machine: Machine, flow: str, step: str, scope: str, change: Ch
         state = machine.states[flow]
         state.apply(change)
         machine.speculative_states.clear()
-        for trigger in machine.wiring(flow).on_state.get(key, ()):
+        for trigger in machine.trigger_table(flow).on_state.get(key, ()):
             state.mark_shared()
             fire(machine, flow, trigger, state.peek().get(key), scope)
 
@@ -70,7 +71,7 @@ def fire_fields(
     machine: Machine, flow: str, scope: str, step_id: str, data: Json, seen: dict[str, Json]
 ) -> None:
     """Fire the triggers of an accepted output's fields, except those that were `seen` early."""
-    for trigger in machine.wiring(flow).on_field.get(step_id, ()):
+    for trigger in machine.trigger_table(flow).on_field.get(step_id, ()):
         for segments, value in select(data, trigger.path):
             if codec.dumps(segments) not in seen:
                 fire(machine, flow, trigger, value, scope)
@@ -84,20 +85,20 @@ def send(machine: Machine, signal: FlowSignalValue, step: str | None = None) -> 
         raise LimitExceeded("max_signals", machine.limits.max_signals)
     machine.count_published(signal.name)
     machine.output.events.append(FlowSignal(step=step, name=signal.name))
-    was_heard = False
+    was_delivered = False
     for flow in list(snapshot.realms) if signal.realm is None else [signal.realm]:
-        was_heard |= _fire_triggers(machine, flow, signal)
+        was_delivered |= _fire_triggers(machine, flow, signal)
     for name in snapshot.listeners.get(signal.name, ()):
         listener = snapshot.branches[name]
         if _is_for(signal, listener):
             finish(machine, listener, signal.value)
             return
     if signal.realm is None:
-        is_kept = not was_heard or _may_any_flow_await(machine, signal.name)
+        is_kept = not was_delivered or _may_any_flow_await(machine, signal.name)
     else:
-        is_kept = machine.wiring(signal.realm).may_await(signal.name)
+        is_kept = machine.trigger_table(signal.realm).may_await(signal.name)
     if is_kept:
-        signal.was_heard = was_heard
+        signal.was_heard = was_delivered
         snapshot.kept.setdefault(signal.name, []).append(signal)
 
 
@@ -124,8 +125,8 @@ def find_stranded_listener(machine: Machine) -> str | None:
 
 
 def deliver_kept(machine: Machine, flow: str) -> None:
-    """Give a flow that has just opened the signals that came before anything listened."""
-    for name in machine.wiring(flow).on_signal:
+    """Return a flow that has just opened the signals that came before anything listened."""
+    for name in machine.trigger_table(flow).on_signal:
         for signal in list(machine.snapshot.kept.get(name, ())):
             if signal.realm is None and not signal.was_heard:
                 signal.was_heard = _fire_triggers(machine, flow, signal)
@@ -135,7 +136,7 @@ def deliver_kept(machine: Machine, flow: str) -> None:
 
 def _fire_triggers(machine: Machine, flow: str, signal: FlowSignalValue) -> bool:
     """Pass the signal to that flow's triggers, and tell whether any listens for it."""
-    triggers = machine.wiring(flow).on_signal.get(signal.name, ())
+    triggers = machine.trigger_table(flow).on_signal.get(signal.name, ())
     for trigger in triggers:
         if trigger.joins:
             _join(machine, flow, trigger, signal)
@@ -159,7 +160,9 @@ def _join(machine: Machine, flow: str, trigger: WiredTrigger, signal: FlowSignal
 
 
 def _may_any_flow_await(machine: Machine, name: str) -> bool:
-    return any(wiring.may_await(name) for wiring in machine.index.wirings.values())
+    return any(
+        trigger_table.may_await(name) for trigger_table in machine.index.trigger_tables.values()
+    )
 
 
 def _is_for(signal: FlowSignalValue, listener: FlowBranch) -> bool:

@@ -20,7 +20,7 @@ _HELD_KINDS = frozenset({"collect", "flow", "wait"})
 
 def find_field_triggers(machine: Machine, branch: FlowBranch) -> list[WiredTrigger]:
     """Find the triggers on the fields of the branch's agent step."""
-    return machine.wiring(branch.realm).on_field.get(_get_source_id(machine, branch), [])
+    return machine.trigger_table(branch.realm).on_field.get(_get_source_id(machine, branch), [])
 
 
 def see_field(machine: Machine, effect: str, segments: Segments, value: Json) -> None:
@@ -45,7 +45,7 @@ def accept(
     """Commit the work begun on an output, and return the failures that it held, by branch."""
     snapshot = machine.snapshot
     id = _get_source_id(machine, source)
-    if machine.speculation_of(source):  # none is built on another: these fire if that one holds
+    if machine.find_speculation(source):  # none is built on another: these fire if that one holds
         signals.make_change(machine, source, Change("fields", id, data))
         return []
     if effect in snapshot.guesses and not _is_confirmed(machine, source, effect, data):
@@ -64,7 +64,7 @@ def accept(
 
 def hold_step(machine: Machine, branch: FlowBranch) -> bool:
     """Hold the branch if its next step would touch what others see. Tell whether it did."""
-    speculation = machine.speculation_of(branch)
+    speculation = machine.find_speculation(branch)
     if speculation and machine.step(branch).kind in _HELD_KINDS:
         speculation.held.append((branch.name, None))
         return True
@@ -73,7 +73,7 @@ def hold_step(machine: Machine, branch: FlowBranch) -> bool:
 
 def hold_failure(machine: Machine, branch: FlowBranch, fault: StepFault) -> bool:
     """Hold the failure of a speculative branch. Tell whether it was one."""
-    speculation = machine.speculation_of(branch)
+    speculation = machine.find_speculation(branch)
     if speculation:
         speculation.held.append((branch.name, fault))
     return speculation is not None

@@ -19,7 +19,7 @@ from perdure.runtime.flows.machine.transitions import (
 )
 from perdure.runtime.flows.options import WaitFor
 from perdure.runtime.flows.snapshot import Done, FlowBranch, FlowEffect, FlowInstance, StepFault
-from perdure.runtime.flows.templates import storable
+from perdure.runtime.flows.templates import require_storable
 
 INSTANT = frozenset({"set", "append", "unset", "emit", "publish", "collect"})
 """The kinds that finish as they begin, and so announce no start."""
@@ -71,7 +71,7 @@ def begin(machine: Machine, branch: FlowBranch, step: Step) -> None:
 def resume(machine: Machine, branch: FlowBranch, effect: FlowEffect, done: Done) -> None:
     """Carry on with a step whose effect has succeeded. Raises a Failure."""
     step = machine.step(branch)
-    speculating = machine.speculation_of(branch)
+    speculating = machine.find_speculation(branch)
     if done.text is not None:
         (speculating or machine.snapshot).text = done.text
     if effect.kind == "timeout":
@@ -146,8 +146,8 @@ def _wait(machine: Machine, branch: FlowBranch, wait: WaitFor) -> None:
     if timeout is not None:
         timeout = _read_seconds(timeout, "timeout")
     if wait.signal is None:
-        asked = machine.render(branch, {"prompt": wait.prompt, "arguments": wait.arguments})
-        machine.start_effect(branch, "ask", asked | {"timeout": timeout})
+        details = machine.render(branch, {"prompt": wait.prompt, "arguments": wait.arguments})
+        machine.start_effect(branch, "ask", details | {"timeout": timeout})
         return
     name = machine.render(branch, wait.signal)
     _require_type(name, str, "signal", "text")
@@ -170,20 +170,20 @@ def _collect(machine: Machine, branch: FlowBranch, step: kinds.CollectStep) -> N
     key = f"{step.collect} {branch.scope}"
     filled = collections.setdefault(key, {})
     filled[step.slot] = branch.value
-    slots = machine.wiring(branch.realm).slots[step.collect]
+    slots = machine.trigger_table(branch.realm).slots[step.collect]
     if len(filled) < len(slots):
         finish_and_end_branch(machine, branch, None)
         return
     if not step.keep:
         del collections[key]
-    finish(machine, branch, storable({slot: filled[slot] for slot in slots}))
+    finish(machine, branch, require_storable({slot: filled[slot] for slot in slots}))
 
 
 def _open_subflow(machine: Machine, branch: FlowBranch, step: kinds.FlowStep) -> None:
     assert branch.current
     inline = f"{branch.block}[{branch.at}].flow"
     flow = FlowInstance(
-        place=machine.index.place_of(step.flow) if isinstance(step.flow, str) else inline,
+        place=machine.index.locate_stored_flow(step.flow) if isinstance(step.flow, str) else inline,
         input=machine.render(branch, step.input),
         state=machine.render(branch, step.capture),
         parent=branch.name,

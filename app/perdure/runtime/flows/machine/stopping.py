@@ -98,7 +98,7 @@ def _keep_output(machine: Machine, branch: FlowBranch, id: str, value: Json) -> 
     nearest[id] = value
     if branch.scope:
         return
-    if speculation := machine.speculation_of(branch):
+    if speculation := machine.find_speculation(branch):
         change = Change("output", id, value)
         speculation.changes.append((machine.step_name(branch), branch.scope, change))
     else:
@@ -109,7 +109,7 @@ def _drop_subflow(machine: Machine, name: str) -> None:
     snapshot = machine.snapshot
     for firing in list(snapshot.realms[name].firings):
         cancel(machine, firing)
-    if machine.wiring(name).awaited:
+    if machine.trigger_table(name).awaited:
         own = [signal for kept in snapshot.kept.values() for signal in kept if signal.realm == name]
         for signal in own:
             drop_kept_signal(machine, signal)

@@ -125,7 +125,9 @@ def _advance_fan_out(machine: Machine, branch: FlowBranch) -> None:
     fan_out.start_children(machine, branch)
     if not fan_out.get(branch).running:
         with failing_step(machine, branch):
-            finish(machine, branch, templates.storable(fan_out.gather_results(machine, branch)))
+            finish(
+                machine, branch, templates.require_storable(fan_out.gather_results(machine, branch))
+            )
 
 
 # Flows
@@ -135,7 +137,7 @@ def open_flow(machine: Machine, name: str, flow: FlowInstance) -> None:
     """Start the main flow or a sub-flow."""
     machine.snapshot.realms[name] = flow
     machine.states[name] = FlowState(flow.state)
-    for trigger in machine.wiring(name).on_start:
+    for trigger in machine.trigger_table(name).on_start:
         signals.fire(machine, name, trigger, flow.input)
     signals.deliver_kept(machine, name)
     finish_if_over(machine, name)
@@ -146,7 +148,9 @@ def is_over(machine: Machine, name: str) -> bool:
     flow = machine.snapshot.realms.get(name)
     if flow is None or flow.firings:
         return False
-    return machine.wiring(name).flow.close != "manual" or machine.snapshot.lifecycle == "sealed"
+    return (
+        machine.trigger_table(name).flow.close != "manual" or machine.snapshot.lifecycle == "sealed"
+    )
 
 
 def finish_if_over(machine: Machine, name: str) -> None:
@@ -197,11 +201,11 @@ def _may_end_unfinished(machine: Machine, flow: FlowInstance) -> bool:
     """
     if flow.parent is None:
         return not machine.index.is_dag
-    return machine.index.wirings[flow.place].flow.close == "manual"
+    return machine.index.trigger_tables[flow.place].flow.close == "manual"
 
 
 def _evaluate_result(machine: Machine, name: str) -> Json:
     flow = machine.snapshot.realms[name]
     names = {"input": flow.input, "state": machine.states[name].peek(), "steps": dict(flow.outputs)}
-    template = machine.wiring(name).flow.result
+    template = machine.trigger_table(name).flow.result
     return templates.render(template, lambda text: evaluation.evaluate(text, names))[0]

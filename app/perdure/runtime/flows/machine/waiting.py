@@ -12,6 +12,8 @@ from perdure.runtime.flows.snapshot import FanOut, FlowBranch
 
 
 class EnclosingItem(NamedTuple):
+    """An item of a `for_each`, with the fan-out and the step that it belongs to."""
+
     branch: FlowBranch
     fan_out: FanOut
     step: ForEachStep

@@ -1,7 +1,7 @@
 """The writes made within a step, which its `on_error` reads as `error.writes`.
 
 They are kept only for a step whose `on_error` may read them. A call belongs to every step that its
-name lies under, so its result still finds its place after its branch has been cancelled.
+name lies under, so its result still reaches them after its branch has been cancelled.
 """
 
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from perdure.runtime.flows.snapshot import FlowBranch, RecordedWrite, Snapshot
 
 
 def may_have_written(call: ActionRecord) -> bool:
+    """Tell whether the call may have changed the world."""
     # An idempotent call is tried again by itself, so an earlier try may have left.
     is_only_try = call.effect == "write" or call.tries == 1
     never_left = is_only_try and call.error is not None and call.error.code == "not_sent"
@@ -30,6 +31,7 @@ def as_write(call: ActionRecord, *, is_atomic: bool) -> RecordedWrite | None:
 
 
 def start_keeping(machine: Machine, branch: FlowBranch) -> None:
+    """Begin a list of writes for the branch's step, if its `on_error` may read one."""
     place = f"{branch.block}[{branch.at}]"
     if machine.snapshot.lists_writes and place in machine.index.reading_writes:
         machine.snapshot.writes.setdefault(machine.step_name(branch), {})
@@ -42,6 +44,7 @@ def stop_keeping(machine: Machine, branch: FlowBranch) -> list[Json]:
 
 
 def note(snapshot: Snapshot, call: str, write: RecordedWrite | None) -> None:
+    """Add the call's write to each list that it belongs to, or with None, take it off."""
     for kept in _find_lists(snapshot, call):
         if write:
             kept[call] = write
@@ -50,6 +53,7 @@ def note(snapshot: Snapshot, call: str, write: RecordedWrite | None) -> None:
 
 
 def is_news(snapshot: Snapshot, call: str, write: RecordedWrite | None) -> bool:
+    """Tell whether `note` would change any list."""
     return any(kept.get(call) != write for kept in _find_lists(snapshot, call))
 
 
