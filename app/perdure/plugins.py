@@ -31,7 +31,12 @@ from perdure.integrations.providers.functions import Finish, Generate, Reasoning
 from perdure.integrations.providers.provider import ProviderCall
 from perdure.integrations.readers.readers import Exporter, FileReader
 from perdure.integrations.tools import contents
-from perdure.integrations.tools.functions import FunctionEndpoint, attempt, call, consult
+from perdure.integrations.tools.functions import (
+    FunctionEndpoint,
+    call_function,
+    call_policy_hook,
+    try_function,
+)
 from perdure.integrations.tools.web.search import SearchEngine
 from perdure.runtime.actions.action import (
     DAY,
@@ -175,7 +180,9 @@ class Plugin:
 
             async def validate(data: Json) -> str | None:
                 try:
-                    verdict = await call(function, loads(dumps(data)))  # a copy, which it may spoil
+                    verdict = await call_function(
+                        function, loads(dumps(data))
+                    )  # a copy, which it may spoil
                 except Exception as error:
                     return f"The validator {label} raised {type(error).__name__}: {error}"
                 if verdict is None or verdict is True:
@@ -200,7 +207,9 @@ class Plugin:
 
         def register(function: H) -> H:
             async def run(step: StepContext) -> Json:
-                return await attempt(partial(function, step), step.call, writes=effect == "write")
+                return await try_function(
+                    partial(function, step), step.call, writes=effect == "write"
+                )
 
             spec = read_as(ActionSpec, {"kind": "function", "effect": effect, "timeout": timeout})
             handler = Handler(spec, run, inspect.iscoroutinefunction(function))
@@ -237,7 +246,7 @@ class Plugin:
         """
 
         def register(function: F) -> F:
-            read: FileReader = partial(contents.read, function)
+            read: FileReader = partial(contents.call_reader, function)
             for suffix in suffixes:
                 _add(self.readers, suffix.lower().lstrip("."), read)
             return function
@@ -252,16 +261,20 @@ class Plugin:
         The function takes a file's bytes and returns others.
         """
         return _make_decorator(
-            self.exporters, name, lambda f: Exporter(media_type, partial(contents.export, f))
+            self.exporters, name, lambda f: Exporter(media_type, partial(contents.call_exporter, f))
         )
 
     def embedder(self, name: str | None = None) -> Callable[[F], F]:
         """Register a function that takes a list of texts, and returns a vector for each."""
-        return _make_decorator(self.embedders, name, lambda f: partial(contents.numbers, f))
+        return _make_decorator(
+            self.embedders, name, lambda f: partial(contents.call_for_numbers, f)
+        )
 
     def reranker(self, name: str | None = None) -> Callable[[F], F]:
         """Register a function that takes a query and a list of texts, and returns their scores."""
-        return _make_decorator(self.rerankers, name, lambda f: partial(contents.numbers, f))
+        return _make_decorator(
+            self.rerankers, name, lambda f: partial(contents.call_for_numbers, f)
+        )
 
     def vector_store(self, name: str, store: VectorStore) -> None:
         """Register a store for workspaces' embeddings."""
@@ -272,14 +285,14 @@ class Plugin:
 
         The function takes a `PolicyCall`, and returns None, `"ask"`, `"deny"` or a `Ruling`.
         """
-        return _make_decorator(self.policies, name, lambda f: partial(consult, f))
+        return _make_decorator(self.policies, name, lambda f: partial(call_policy_hook, f))
 
     def search_engine(self, name: str | None = None) -> Callable[[F], F]:
         """Register a web search.
 
         The function takes a query and a count, and returns a list of `{title, url, snippet}`.
         """
-        return _make_decorator(self.search_engines, name, lambda f: partial(call, f))
+        return _make_decorator(self.search_engines, name, lambda f: partial(call_function, f))
 
     def effort(self, name: str, effort: Effort | Mapping[str, Json]) -> None:
         """Register settings for requests' `effort`. They may take the place of built-in ones."""

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from perdure.config.cors import CorsConfig
+from perdure.config.schema import CorsConfig
 from perdure.core.documents import read_document
 from tests.rig.pages import ROOT, examples
 from tests.rig.processes import KEY

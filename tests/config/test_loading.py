@@ -174,7 +174,7 @@ def test_what_is_text_to_a_program_stays_as_typed(tmp_path, word):
     text = f"mcpServers: {{s: {program}}}\nacp_agents: {{c: {program}}}"
     config = load(tmp_path, text)
     for each in (config.mcp_servers["s"], config.acp_agents["c"]):
-        assert (each.args, each.environment(), each.timeout) == ([word], {"A": word}, 2.5)
+        assert (each.args, each.reveal_environment(), each.timeout) == ([word], {"A": word}, 2.5)
 
 
 def test_a_version_stays_as_typed_in_json_and_in_other_settings(tmp_path):

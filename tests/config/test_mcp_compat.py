@@ -36,7 +36,7 @@ def test_other_clients_variables_are_filled_in(servers, tmp_path):
     env = {"A": "${env:TOKEN}", "TOKEN": "${TOKEN}", "C": "${UNSET:-c}"}
     entry = NPX | {"env": env, "args": ["${workspaceFolder}/x", "Authorization:${A}"]}
     server = servers({"mcpServers": {"a": entry}})["a"]
-    assert server.environment() == {"A": "${hush}", "TOKEN": "${hush}", "C": "c"}
+    assert server.reveal_environment() == {"A": "${hush}", "TOKEN": "${hush}", "C": "c"}
     assert server.args == [f"{tmp_path}/x", "Authorization:${A}"]
 
 

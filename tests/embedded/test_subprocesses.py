@@ -11,7 +11,7 @@ import pytest
 
 from perdure.core.errors import StartupError
 from perdure.embedded.programs import fetch_programs
-from perdure.embedded.subprocesses import run_apart
+from perdure.embedded.subprocesses import run_in_subprocess
 from tests.rig import ROOT, until
 
 
@@ -49,16 +49,16 @@ async def test_a_fetch_that_fails_says_why_and_is_not_taken_for_done(tmp_path):
 
 async def test_a_child_that_is_killed_is_a_failure():
     with pytest.raises(StartupError, match="ended with status -9"):
-        await run_apart(die)
+        await run_in_subprocess(die)
 
 
 async def test_an_error_without_a_message_is_named():
     with pytest.raises(StartupError, match="TimeoutError"):
-        await run_apart(time_out)
+        await run_in_subprocess(time_out)
 
 
 async def test_cancelling_ends_the_child(tmp_path):
-    running = asyncio.create_task(run_apart(linger, note := tmp_path / "pid"))
+    running = asyncio.create_task(run_in_subprocess(linger, note := tmp_path / "pid"))
     await asyncio.to_thread(until, note.exists)
     assert not has_ended(note)
     running.cancel()

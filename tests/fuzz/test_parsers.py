@@ -16,7 +16,7 @@ import pytest
 from perdure.core.documents import read_document
 from perdure.core.expressions import evaluation
 from perdure.core.paths import format_path, parse_path
-from perdure.integrations.providers.braces import Braces
+from perdure.integrations.providers.braces import BraceMatcher
 from perdure.integrations.providers.sse import EventSplitter
 from perdure.integrations.providers.thinking import ThinkSplitter
 from perdure.runtime.output.shorthand import to_schema
@@ -76,9 +76,9 @@ def thoughts(text, rng):
 
 
 def braces(text, rng):
-    finder = Braces()
+    finder = BraceMatcher()
     taken = sum(finder.feed(piece) for piece in in_pieces(text, rng) if not finder.are_closed)
-    assert taken == Braces().feed(text)
+    assert taken == BraceMatcher().feed(text)
 
 
 def answer(format):

@@ -11,7 +11,7 @@ from contextlib import suppress
 import httpx
 
 from perdure.config.settings import load_settings
-from perdure.embedded.postgres import running_private_url
+from perdure.embedded.postgres import find_running_private_url
 from tests.rig import free_port, until
 from tests.rig.forking import Fork
 from tests.rig.storage import reachable_folder
@@ -170,7 +170,7 @@ class Process:
 
     @property
     def private_database(self):
-        return running_private_url(load_settings({}, self.home / "data"))
+        return find_running_private_url(load_settings({}, self.home / "data"))
 
     def signal(self, number):
         self.process.send_signal(number)

@@ -15,7 +15,7 @@ import pytest
 
 from perdure.config.settings import load_settings
 from perdure.db import migrate
-from perdure.embedded.postgres import private_postgres
+from perdure.embedded.postgres import run_private_postgres
 from tests.rig import free_port, until
 
 
@@ -94,7 +94,7 @@ class Cluster:
         self._stop, self.url = threading.Event(), None
 
         async def run():
-            async with private_postgres(load_settings(os.environ, self.home / "data")) as url:
+            async with run_private_postgres(load_settings(os.environ, self.home / "data")) as url:
                 self.url = url
                 await asyncio.to_thread(self._stop.wait)
 

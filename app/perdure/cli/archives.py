@@ -14,8 +14,12 @@ import asyncpg
 from perdure.config.settings import Settings
 from perdure.core.errors import StartupError
 from perdure.db import backups
-from perdure.embedded.folders import private_file
-from perdure.embedded.postgres import has_private_database, private_postgres, running_private_url
+from perdure.embedded.folders import write_private_file
+from perdure.embedded.postgres import (
+    find_running_private_url,
+    has_private_database,
+    run_private_postgres,
+)
 
 API_KEY = "api.key"
 SECRET_KEY = "secret.key"
@@ -23,6 +27,8 @@ VARIABLES = {API_KEY: "PERDURE_API_KEY", SECRET_KEY: "PERDURE_SECRET_KEY"}
 
 
 class BackupSummary(NamedTuple):
+    """What a backup holds, and what its operator should know."""
+
     rows: int
     revision: str
     made_at: datetime
@@ -40,13 +46,13 @@ async def back_up(settings: Settings, path: Path, with_keys: bool) -> BackupSumm
         raise StartupError(f"There is no database in {settings.data_dir}. Pass --data-dir.")
     if path.exists():
         raise StartupError(f"{path} exists already, and a backup overwrites nothing.")
-    keys = _keys_in_use(settings) if with_keys else {}
+    keys = _read_keys_in_use(settings) if with_keys else {}
     async with AsyncExitStack() as stack:
-        url = running_private_url(settings) or await stack.enter_async_context(
-            private_postgres(settings)
+        url = find_running_private_url(settings) or await stack.enter_async_context(
+            run_private_postgres(settings)
         )
         try:
-            with private_file(path) as file, ZipFile(file, "w", ZIP_DEFLATED) as archive:
+            with write_private_file(path) as file, ZipFile(file, "w", ZIP_DEFLATED) as archive:
                 manifest = await backups.dump(url, archive)
                 for name, key in keys.items():
                     archive.writestr(name, f"{key}\n")
@@ -60,29 +66,35 @@ async def back_up(settings: Settings, path: Path, with_keys: bool) -> BackupSumm
 
 
 async def restore(settings: Settings, path: Path) -> BackupSummary:
-    with _opened(path) as archive:
+    with _open_archive(path) as archive:
         manifest = backups.read_manifest(archive)
         held = [name for name in VARIABLES if name in archive.namelist()]
         keys = {name: archive.read(name).decode().strip() for name in held}
         if settings.secret_key and keys.get(SECRET_KEY, settings.secret_key) != settings.secret_key:
             raise StartupError(
                 "PERDURE_SECRET_KEY is not the backup's, so its stored secrets would not open. "
-                f"{_how_to_set(SECRET_KEY, path)}"
+                f"{_explain_how_to_set(SECRET_KEY, path)}"
             )
         notes = []
         if settings.database_url:
             url = settings.database_direct_url or settings.database_url
             await backups.load(url, archive, manifest, lambda: None)
-            notes = [_how_to_set(name, path) for name in keys if not _from_variable(settings, name)]
+            notes = [
+                _explain_how_to_set(name, path)
+                for name in keys
+                if not _get_from_environment(settings, name)
+            ]
         else:
-            async with private_postgres(settings) as url:
-                await backups.load(url, archive, manifest, partial(_keep, keys, settings.data_dir))
+            async with run_private_postgres(settings) as url:
+                await backups.load(
+                    url, archive, manifest, partial(_write_keys, keys, settings.data_dir)
+                )
     if SECRET_KEY not in keys:
         notes.append("The backup holds no secret key. Set PERDURE_SECRET_KEY to the one it had.")
     return BackupSummary(manifest.rows, manifest.revision, manifest.made_at, held, notes)
 
 
-def _opened(path: Path) -> ZipFile:
+def _open_archive(path: Path) -> ZipFile:
     try:
         with ZipFile(path) as archive:
             if damaged := archive.testzip():
@@ -94,24 +106,29 @@ def _opened(path: Path) -> ZipFile:
         raise StartupError(f"{path} is damaged, or is not a backup: {error}.") from None
 
 
-def _from_variable(settings: Settings, name: str) -> str | None:
+def _get_from_environment(settings: Settings, name: str) -> str | None:
     return settings.api_key if name == API_KEY else settings.secret_key
 
 
-def _keys_in_use(settings: Settings) -> dict[str, str]:
-    """A key that comes from the environment is the operator's to keep."""
-    kept = [settings.data_dir / name for name in VARIABLES if not _from_variable(settings, name)]
+def _read_keys_in_use(settings: Settings) -> dict[str, str]:
+    """Read the data directory's keys.
+
+    A key that comes from the environment is the operator's to keep.
+    """
+    kept = [
+        settings.data_dir / name for name in VARIABLES if not _get_from_environment(settings, name)
+    ]
     return {path.name: path.read_text().strip() for path in kept if path.exists()}
 
 
-def _keep(keys: dict[str, str], home: Path) -> None:
+def _write_keys(keys: dict[str, str], home: Path) -> None:
     for name, key in keys.items():
         if (home / name).exists() and (home / name).read_text().strip() != key:
             raise StartupError(f"{home / name} holds another key. Move it away first.")
     for name, key in keys.items():
-        with private_file(home / name) as file:
+        with write_private_file(home / name) as file:
             file.write(f"{key}\n".encode())
 
 
-def _how_to_set(name: str, path: Path) -> str:
+def _explain_how_to_set(name: str, path: Path) -> str:
     return f"Give every process {VARIABLES[name]}=$(unzip -p {shlex.quote(str(path))} {name})"

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli.terminal import AsJson, DataDir, fail, say, say_json
+from perdure.cli.terminal import AsJson, DataDir, echo, echo_json, fail
 from perdure.core.errors import StartupError
 
 app = typer.Typer()
@@ -29,8 +29,11 @@ def backup(
         made = asyncio.run(archives.back_up(load_settings(os.environ, data_dir), file, keys))
     except StartupError as error:
         fail("not_backed_up", str(error), as_json)
-    told = [f"Wrote {made.rows} rows to {file}.", *made.notes]
-    return say_json(made._asdict()) if as_json else say("\n".join(told))
+    message = [f"Wrote {made.rows} rows to {file}.", *made.notes]
+    if as_json:
+        echo_json(made._asdict())
+    else:
+        echo("\n".join(message))
 
 
 @app.command()
@@ -45,5 +48,8 @@ def restore(file: Path, data_dir: DataDir = None, as_json: AsJson = False) -> No
         loaded = asyncio.run(archives.restore(load_settings(os.environ, data_dir), file))
     except StartupError as error:
         fail("not_restored", str(error), as_json)
-    told = [f"Restored {loaded.rows} rows, as of {loaded.made_at:%F %T} UTC.", *loaded.notes]
-    return say_json(loaded._asdict()) if as_json else say("\n".join(told))
+    message = [f"Restored {loaded.rows} rows, as of {loaded.made_at:%F %T} UTC.", *loaded.notes]
+    if as_json:
+        echo_json(loaded._asdict())
+    else:
+        echo("\n".join(message))

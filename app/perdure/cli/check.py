@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from perdure.cli.databases import scratch_settings
-from perdure.cli.process import running_services
+from perdure.cli.databases import use_scratch_settings
+from perdure.cli.process import open_services
 from perdure.config.settings import load_settings
 from perdure.core.documents import read_document
 from perdure.core.errors import Invalid
@@ -22,23 +22,32 @@ from perdure.runtime.request import AgentDefinition, FlowDefinition
 logger = logging.getLogger(__name__)
 
 
-async def problems(
+async def find_problems(
     config_file: Path | None, agents: Sequence[Path], flows: Sequence[Path], *, stored: bool
 ) -> list[str]:
-    """The configuration's rules, then at most one for each file. Raises StartupError."""
+    """Return the problems of the configuration's rules, then at most one for each file.
+
+    Raises StartupError.
+    """
     files = [(path, False) for path in agents] + [(path, True) for path in flows]
-    # Loading a configuration shelves its skills, so by default that goes to an empty database.
+    # Loading a configuration stores its skills, so by default that goes to an empty database.
     with (
-        nullcontext(load_settings(os.environ)) if stored else scratch_settings("check") as settings
+        nullcontext(load_settings(os.environ))
+        if stored
+        else use_scratch_settings("check") as settings
     ):
-        async with running_services(settings, config_file, may_own_database=not stored) as running:
-            found = [await _problem(running[0].planner, *file) for file in files]
-            misspelt = [f"{config_file}: {each}" for each in _misspelt_rules(running[0].catalog)]
+        async with open_services(settings, config_file, may_own_database=not stored) as running:
+            services, _ = running
+            found = [await _check_file(services.planner, *file) for file in files]
+            misspelt = [f"{config_file}: {each}" for each in _find_misspelt_rules(services.catalog)]
     return [*dict.fromkeys(misspelt), *filter(None, found)]
 
 
-def _misspelt_rules(catalog: Catalog) -> Iterator[str]:
-    """A start lets them pass, since an argument need not be declared to be sent."""
+def _find_misspelt_rules(catalog: Catalog) -> Iterator[str]:
+    """Describe the rules that name undeclared arguments.
+
+    A start lets them pass, since an argument need not be declared to be sent.
+    """
     config = catalog.config
     named = (tenant for action in config.actions.values() for tenant in action.tenants or ())
     policies: list[tuple[str, Policy]] = [("policy", config.policy)]
@@ -48,18 +57,18 @@ def _misspelt_rules(catalog: Catalog) -> Iterator[str]:
         for name, action in catalog.get_tenant_config(tenant).actions.named.items():
             rules = [(f"actions.{name}.approval", action.spec.approval)]
             rules += [
-                (f"{place}[{index}].when", rule.when)
-                for place, policy in policies
+                (f"{location}[{index}].when", rule.when)
+                for location, policy in policies
                 for index, rule in enumerate(policy)
                 if rule.when and rule.actions == [name]
             ]
-            for place, text in rules:
+            for location, text in rules:
                 yield from (
-                    f"{place}: {m}" for m in find_unknown_arguments(text, action.spec.parameters)
+                    f"{location}: {m}" for m in find_unknown_arguments(text, action.spec.parameters)
                 )
 
 
-async def _problem(planner: Planner, path: Path, is_flow: bool) -> str | None:
+async def _check_file(planner: Planner, path: Path, is_flow: bool) -> str | None:
     try:
         document = read_document(path.read_bytes())
         if is_flow:

@@ -10,20 +10,23 @@ from pathlib import Path
 from perdure.config.settings import Settings, load_settings
 from perdure.core.errors import StartupError
 from perdure.db import migrate
-from perdure.embedded.postgres import private_postgres, running_private_url
-from perdure.embedded.subprocesses import run_apart
+from perdure.embedded.postgres import find_running_private_url, run_private_postgres
+from perdure.embedded.subprocesses import run_in_subprocess
 
 
 @asynccontextmanager
-async def database_url(settings: Settings, *, may_own: bool) -> AsyncIterator[str]:
-    """Only a server owns the private database; a worker on the same host can join it."""
+async def open_database_url(settings: Settings, *, may_own: bool) -> AsyncIterator[str]:
+    """Yield the URL of a database whose schema is current.
+
+    Only a server owns the private database; a worker on the same host can join it.
+    """
     if settings.database_url is None and may_own:
-        async with private_postgres(settings) as private:
+        async with run_private_postgres(settings) as private:
             if not await migrate.is_current(private):
-                await run_apart(migrate.upgrade, private)
+                await run_in_subprocess(migrate.upgrade, private)
             yield private
         return
-    url = settings.database_url or running_private_url(settings)
+    url = settings.database_url or find_running_private_url(settings)
     if url is None:
         raise StartupError(
             f"Set PERDURE_DATABASE_URL, or start `perdure serve` on {settings.data_dir} first."
@@ -35,8 +38,8 @@ async def database_url(settings: Settings, *, may_own: bool) -> AsyncIterator[st
 
 
 @contextmanager
-def scratch_settings(command: str) -> Iterator[Settings]:
-    """With a private database that is thrown away, and nothing that a server shares."""
+def use_scratch_settings(command: str) -> Iterator[Settings]:
+    """Yield settings with a private database that is thrown away, and nothing of a server's."""
     with tempfile.TemporaryDirectory(prefix=f"perdure-{command}-") as folder:
         os.chmod(folder, 0o711)  # under root, Postgres is another user
         shared = dict.fromkeys(("database_url", "database_direct_url", "redis_url"))
@@ -47,10 +50,14 @@ def migrate_now(data_dir: Path | None) -> bool:
     settings = load_settings(os.environ, data_dir)
 
     async def upgrade() -> bool:
-        url = settings.database_direct_url or settings.database_url or running_private_url(settings)
+        url = (
+            settings.database_direct_url
+            or settings.database_url
+            or find_running_private_url(settings)
+        )
         if url:
             return await migrate.upgrade(url)
-        async with private_postgres(settings) as private:
+        async with run_private_postgres(settings) as private:
             return await migrate.upgrade(private)
 
     return asyncio.run(upgrade())

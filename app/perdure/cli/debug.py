@@ -1,4 +1,4 @@
-"""`--debug`. It wraps the models and hears the bus, so a process without it runs none of this."""
+"""`--debug`. It wraps the models and observes the bus, so a process without it runs none of it."""
 
 import asyncio
 import json
@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from perdure.cli.masking import Mask
-from perdure.cli.narration import narrate
-from perdure.cli.terminal import Ticker, preview
+from perdure.cli.narration import describe_event
+from perdure.cli.terminal import ProgressPrinter, preview
 from perdure.core import codec
 from perdure.core.errors import Unavailable
 from perdure.core.events import LAST_EVENTS, LoggedEvent
@@ -29,42 +29,44 @@ _ENVELOPE = ("id", "type", "execution_id", "at")
 
 
 def attach_debug(services: Services, *, in_detail: bool) -> None:
-    """Call it before any worker is made."""
-    printer = _Printer(Ticker(), services.database, in_detail)
+    """Print prompts and events from now on. Call it before any worker is made."""
+    printer = _Printer(ProgressPrinter(), services.database, in_detail)
     models = services.catalog.models.by_alias
     for alias, model in models.items():
-        models[alias] = cast(Model, _Overheard(model, printer.request))
+        models[alias] = cast(Model, _PrintingModel(model, printer.print_request))
 
     def print_events(execution_id: str, events: list[LoggedEvent]) -> None:
         with suppress(OSError):  # the terminal may have closed
             for event in events:
-                printer.event(codec.loads(event.data))
+                printer.print_event(codec.loads(event.data))
 
     services.bus.on_publish.append(print_events)
 
 
 @dataclass(frozen=True)
-class _Overheard:
+class _PrintingModel:
     model: Model
     show: Callable[[str, ModelRequest], Awaitable[None]]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.model, name)
 
-    async def complete(self, request: ModelRequest, hear: OnDelta, receipt: RequestReport) -> Reply:
+    async def complete(
+        self, request: ModelRequest, on_delta: OnDelta, report: RequestReport
+    ) -> Reply:
         with suppress(OSError, Unavailable):
             await self.show(self.model.alias, request)
-        return await self.model.complete(request, hear, receipt)
+        return await self.model.complete(request, on_delta, report)
 
 
 class _Printer:
-    def __init__(self, ticker: Ticker, database: Database, in_detail: bool) -> None:
-        self.ticker = ticker
+    def __init__(self, progress: ProgressPrinter, database: Database, in_detail: bool) -> None:
+        self.progress = progress
         self.database = database
         self.in_detail = in_detail
         self._started = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(0))
 
-    async def request(self, alias: str, request: ModelRequest) -> None:
+    async def print_request(self, alias: str, request: ModelRequest) -> None:
         id = current_execution.get() or ""
         # Events print once committed, so a prompt would overtake the rejection that led to it.
         with suppress(TimeoutError):
@@ -72,7 +74,9 @@ class _Printer:
         async with self.database.connection() as connection:
             mask = Mask(await steps.read_action_records(connection, id), request.messages)
         for message in request.messages:
-            self.ticker.line(f"{_tag(id)} to {alias}, {message.role}", _contents(message, mask))
+            self.progress.write_line(
+                f"{_format_tag(id)} to {alias}, {message.role}", _format_contents(message, mask)
+            )
         if self.in_detail:
             rest = {
                 "tools": [tool.model_dump() for tool in request.tools],
@@ -80,41 +84,41 @@ class _Printer:
                 "schema": request.schema,
                 "max_output_tokens": request.max_output_tokens,
             }
-            self.ticker.line(
-                f"{_tag(id)} to {alias}, request", json.dumps(rest, ensure_ascii=False)
+            self.progress.write_line(
+                f"{_format_tag(id)} to {alias}, request", json.dumps(rest, ensure_ascii=False)
             )
 
-    def event(self, event: dict[str, Any]) -> None:
+    def print_event(self, event: dict[str, Any]) -> None:
         kind = event["type"]
-        tag = _tag(event["execution_id"])
+        tag = _format_tag(event["execution_id"])
         if kind == "model.started":
             self._started[event["execution_id"]].release()
         elif kind == "text.delta":
-            self.ticker.write(f"{tag} {event['step']} reply", event["delta"])
+            self.progress.write(f"{tag} {event['step']} reply", event["delta"])
         elif kind == "reasoning.delta":
-            self.ticker.write(f"{tag} {event['step']} reasoning", event["delta"])
+            self.progress.write(f"{tag} {event['step']} reasoning", event["delta"])
         elif kind in LAST_EVENTS:
             self._started.pop(event["execution_id"], None)
             error = event["execution"]["error"]
             status = event["execution"]["status"]
-            self.ticker.line(
+            self.progress.write_line(
                 f"{tag} {status}", error["message"] if error else event["execution_id"]
             )
-        elif told := narrate(event):
-            self.ticker.line(f"{tag} {told[0]}", told[1])
+        elif description := describe_event(event):
+            self.progress.write_line(f"{tag} {description[0]}", description[1])
         if self.in_detail and not kind.endswith(".delta") and kind != "field.done":
             fields = {name: value for name, value in event.items() if name not in _ENVELOPE}
-            self.ticker.line(f"{tag} {kind}", preview(fields, 2000))
+            self.progress.write_line(f"{tag} {kind}", preview(fields, 2000))
 
 
-def _tag(execution_id: str) -> str:
+def _format_tag(execution_id: str) -> str:
     return f"[{execution_id[-6:]}]"
 
 
-def _contents(message: Message, mask: Mask) -> str:
+def _format_contents(message: Message, mask: Mask) -> str:
     media = [f"<{each.media_type} {each.name}>" for each in message.media]
-    calls = [f"{call.name} {mask.over(call.arguments, call.id)}" for call in message.calls]
-    return "\n".join(filter(None, [mask.over(message.text, message.call_id), *media, *calls]))
+    calls = [f"{call.name} {mask.apply(call.arguments, call.id)}" for call in message.calls]
+    return "\n".join(filter(None, [mask.apply(message.text, message.call_id), *media, *calls]))
 
 
 def _without_secrets(value: Any) -> Any:

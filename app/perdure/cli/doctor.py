@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from perdure.cli.model_check import check_model
-from perdure.cli.terminal import safe, say, say_json
+from perdure.cli.terminal import echo, echo_json, escape_controls
 from perdure.config.loading import find_config, load_config
 from perdure.config.schema import Config
 from perdure.config.settings import Settings, load_settings
@@ -28,6 +28,8 @@ Diagnostic = tuple[str, Callable[[], Awaitable[str]]]
 
 
 class Finding(NamedTuple):
+    """The outcome of one check."""
+
     name: str
     ok: bool
     message: str
@@ -35,7 +37,10 @@ class Finding(NamedTuple):
 
 
 def run(config_file: Path | None, data_dir: Path | None, as_json: bool) -> bool:
-    """Whether all is well. Raises StartupError if the configuration cannot even be read."""
+    """Run every check, and tell whether all passed.
+
+    Raises StartupError if the configuration cannot even be read.
+    """
     settings = load_settings(os.environ, data_dir)
     config_file = find_config(config_file)
     config = load_config(config_file, os.environ)
@@ -45,38 +50,45 @@ def run(config_file: Path | None, data_dir: Path | None, as_json: bool) -> bool:
         catalog = Catalog(config, folder, settings, Counters())
         findings = []
         try:
-            for name, check in _checks(config, settings, catalog):
-                findings.append(finding := await _try(name, check))
+            for name, check in _list_checks(config, settings, catalog):
+                finding = await _try(name, check)
+                findings.append(finding)
                 if not as_json:
                     _print(finding)
         finally:
             await catalog.close()
         if as_json:
-            say_json([finding._asdict() for finding in findings])
+            echo_json([finding._asdict() for finding in findings])
         return all(finding.ok for finding in findings)
 
     return asyncio.run(examine())
 
 
-def _checks(config: Config, settings: Settings, catalog: Catalog) -> Iterator[Diagnostic]:
-    yield "database", partial(_database, settings)
+def _list_checks(config: Config, settings: Settings, catalog: Catalog) -> Iterator[Diagnostic]:
+    yield "database", partial(_check_database, settings)
     if settings.redis_url:
-        yield "redis", partial(_redis, settings.redis_url)
+        yield "redis", partial(_check_redis, settings.redis_url)
     for alias, model in catalog.models.by_alias.items():
         yield f"model:{alias}", partial(check_model, model, config.models[alias])
     if embed := catalog.retrieval.embed:
-        yield "embedding", lambda: _said(embed(["Perdure"]), lambda v: f"{len(v[0])} dimensions")
+        yield (
+            "embedding",
+            lambda: _describe_result(embed(["Perdure"]), lambda v: f"{len(v[0])} dimensions"),
+        )
     if rerank := catalog.retrieval.rerank:
-        yield "rerank", lambda: _said(rerank("a", ["a", "b"]), lambda _: "answers")
+        yield "rerank", lambda: _describe_result(rerank("a", ["a", "b"]), lambda _: "answers")
     for name, action in config.actions.items():
         if action.url:
-            yield f"action:{name}", partial(_listening, action.url)
+            yield f"action:{name}", partial(_check_listening, action.url)
     if search := catalog.toolbox.search:
-        yield "search", lambda: _said(search.results("Perdure", 3), lambda r: f"{len(r)} results")
+        yield (
+            "search",
+            lambda: _describe_result(search.search("Perdure", 3), lambda r: f"{len(r)} results"),
+        )
     for source in catalog.skill_sources:
         yield f"skills:{source.location}", source.check
     for resource in catalog.toolbox.resources:
-        yield resource.name, partial(_resource, resource)
+        yield resource.name, partial(_check_resource, resource)
 
 
 async def _try(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
@@ -89,17 +101,17 @@ async def _try(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
 
 
 def _print(finding: Finding) -> None:
-    say(f"{'ok' if finding.ok else 'FAIL':<6}{finding.name}: {finding.message}")
+    echo(f"{'ok' if finding.ok else 'FAIL':<6}{finding.name}: {finding.message}")
     if finding.remedy:
-        say(f"      {finding.remedy}")
+        echo(f"      {finding.remedy}")
     sys.stdout.flush()
 
 
-async def _said(work: Awaitable[Any], describe: Callable[[Any], str]) -> str:
+async def _describe_result(work: Awaitable[Any], describe: Callable[[Any], str]) -> str:
     return describe(await work)
 
 
-async def _database(settings: Settings) -> str:
+async def _check_database(settings: Settings) -> str:
     if settings.database_url is None:
         return f"the private one, in {settings.data_dir}, which `perdure serve` starts"
     for url in filter(None, [settings.database_url, settings.database_direct_url]):
@@ -108,26 +120,31 @@ async def _database(settings: Settings) -> str:
     return "its schema is current"
 
 
-async def _redis(url: str) -> str:
+async def _check_redis(url: str) -> str:
     from redis.asyncio import Redis
 
     async with Redis.from_url(url, socket_timeout=5, socket_connect_timeout=5) as redis:
         return f"version {(await redis.info('server'))['redis_version']}"
 
 
-async def _listening(url: str) -> str:
-    """It only connects: a request could be a write."""
+async def _check_listening(url: str) -> str:
+    """Connect and no more, since a request could be a write."""
     parts = urlsplit(url)
     port = parts.port or (443 if parts.scheme == "https" else 80)
     with suppress(OSError):
-        (await asyncio.wait_for(asyncio.open_connection(parts.hostname, port), 10))[1].close()
+        _, writer = await asyncio.wait_for(asyncio.open_connection(parts.hostname, port), 10)
+        writer.close()
         return f"{parts.hostname}:{port} is listening"
     raise OSError(f"Cannot connect to {parts.hostname}:{port}.")
 
 
-async def _resource(resource: Resource[Any]) -> str:
-    async with resource.open(lambda step: print(f"      {safe(step)}", file=sys.stderr)) as handle:
+async def _check_resource(resource: Resource[Any]) -> str:
+    async with resource.open(
+        lambda step: print(f"      {escape_controls(step)}", file=sys.stderr)
+    ) as handle:
         described = resource.describe(handle)
         if isinstance(resource, Sandbox):
-            described += "".join(f"; it has no {name}" for name in await resource.lacking(handle))
+            described += "".join(
+                f"; it has no {name}" for name in await resource.find_missing_programs(handle)
+            )
         return described

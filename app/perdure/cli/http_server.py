@@ -17,7 +17,7 @@ UNSENT_BYTES = 128 << 10
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """Before anything slow, so that a taken port is reported at once."""
+    """Bind a socket before anything slow is done, so that a taken port is reported at once."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.socket(family, socket.SOCK_STREAM)
@@ -42,12 +42,14 @@ def _bound_stalled_peers(listener: socket.socket) -> None:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, UNSENT_BYTES)
 
 
-def url_of(listener: socket.socket) -> str:
+def format_url(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 class HttpServer(uvicorn.Server):
+    """A Uvicorn server that leaves signals to its process."""
+
     def __init__(self, app: ASGIApp) -> None:
         config = uvicorn.Config(
             app,
@@ -67,7 +69,10 @@ class HttpServer(uvicorn.Server):
         self._stopped.set()
 
     async def main_loop(self) -> None:
-        """Once a second, for the Date header. Uvicorn's own wakes an idle process ten times."""
+        """Tick once a second, for the Date header.
+
+        Uvicorn's own wakes an idle process ten times.
+        """
         while not await self.on_tick(0):
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):

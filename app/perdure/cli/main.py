@@ -4,17 +4,38 @@ import json
 import logging
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperGroup, TyperOption
 
 from perdure import __version__
 from perdure.cli import backups, replay
 from perdure.cli.remote import executions, inbox, keys, run
-from perdure.cli.terminal import AsJson, DataDir, Exit, fail, say, say_json
+from perdure.cli.terminal import AsJson, DataDir, Exit, echo, echo_json, fail
 from perdure.core.errors import StartupError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+class _Commands(TyperGroup):
+    """The root command, in whose help no flag shows a type. Typer would print `<bool>`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _hide_flag_types(self, ctx)
+        return super().parse_args(ctx, args)
+
+
+def _hide_flag_types(command: Any, ctx: Any) -> None:
+    for parameter in command.get_params(ctx):
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    if isinstance(command, TyperGroup):
+        for subcommand in command.commands.values():
+            _hide_flag_types(subcommand, ctx)
+
+
+app = typer.Typer(
+    cls=_Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
 app.command()(run.run)
 app.add_typer(executions.app, name="executions")
 app.add_typer(inbox.app, name="inbox")
@@ -85,8 +106,11 @@ def init(folder: Annotated[Path, typer.Argument()] = Path(), as_json: AsJson = F
         files = [str(path) for path in starter.create(folder)]
     except StartupError as error:
         fail("not_written", str(error), as_json)
-    told = f"Wrote {' and '.join(files)}. In that folder, try:\n{starter.NEXT_STEPS}"
-    return say_json({"files": files}) if as_json else say(told)
+    message = f"Wrote {' and '.join(files)}. In that folder, try:\n{starter.NEXT_STEPS}"
+    if as_json:
+        echo_json({"files": files})
+    else:
+        echo(message)
 
 
 @app.command()
@@ -108,15 +132,19 @@ def check(
     config = find_config(config)
     agents = agent or []
     flows = flow or []
-    if not (files := [str(path) for path in (config, *agents, *flows) if path]):
+    files = [str(path) for path in (config, *agents, *flows) if path]
+    if not files:
         fail("usage", "There is no perdure.yaml here, and no file was named.", as_json, Exit.USAGE)
     try:
-        problems = asyncio.run(check.problems(config, agents, flows, stored=stored))
+        problems = asyncio.run(check.find_problems(config, agents, flows, stored=stored))
     except StartupError as error:
         problems = [str(error)]
     if problems:
         fail("invalid", "\n".join(problems), as_json)
-    return say_json({"valid": files}) if as_json else say(f"Valid: {', '.join(files)}")
+    if as_json:
+        echo_json({"valid": files})
+    else:
+        echo(f"Valid: {', '.join(files)}")
 
 
 @app.command()
@@ -128,8 +156,11 @@ def migrate(data_dir: DataDir = None, as_json: AsJson = False) -> None:
         changed = databases.migrate_now(data_dir)
     except StartupError as error:
         fail("not_migrated", str(error), as_json)
-    told = "The database has been migrated." if changed else "The database is up to date."
-    return say_json({"migrated": changed}) if as_json else say(told)
+    message = "The database has been migrated." if changed else "The database is up to date."
+    if as_json:
+        echo_json({"migrated": changed})
+    else:
+        echo(message)
 
 
 @app.command()
@@ -155,7 +186,7 @@ def evaluate(
     runs: Annotated[int, typer.Option(min=1, help="Of each case.")] = 3,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds for one run.")] = 900,
     min_pass_rate: Annotated[float, typer.Option(min=0, max=1, help="Exit with 1 below it.")] = 0,
-    as_json: Annotated[bool, typer.Option("--json", help="Also gives every run.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Also print every run.")] = False,
 ) -> None:
     """Run cases against models, and report pass rate, requests, tokens and cost."""
     import asyncio

@@ -12,40 +12,47 @@ from perdure.core.redaction import HIDDEN, MIN_ECHO, redact
 
 
 class Mask:
-    """For one request, from its execution's records as the journal has them."""
+    """The secrets of one request, from its execution's records as the journal has them."""
 
     def __init__(self, records: Sequence[ActionRecord], messages: Sequence[Message]) -> None:
         marked = {record.action: record for record in records if record.redact}
         calls = [call for message in messages for call in message.calls if call.name in marked]
         self._call_ids = {call.id for call in calls}
         # A record has the arguments as they were edited, and a call as the model wrote them.
-        asked = [marked[c.name].model_copy(update={"arguments": _arguments(c)}) for c in calls]
+        asked = [
+            marked[c.name].model_copy(update={"arguments": _parse_arguments(c)}) for c in calls
+        ]
         found: set[str] = set()
         for record in (*records, *asked):
             shown = redact(record)
             found.update(
-                _hidden([record.arguments, record.result], [shown.arguments, shown.result])
+                _list_hidden([record.arguments, record.result], [shown.arguments, shown.result])
             )
         self._secrets = sorted(filter(None, found), key=len, reverse=True)
 
-    def over(self, text: str, call_id: str | None = None) -> str:
-        """A short value is hidden only in its own call and result, as it could turn up anywhere."""
+    def apply(self, text: str, call_id: str | None = None) -> str:
+        """Hide the secrets in a text.
+
+        A short value is hidden only in its own call and result, as it could turn up anywhere.
+        """
         for secret in self._secrets:
             if len(secret) >= MIN_ECHO or call_id in self._call_ids:
                 text = HIDDEN.join(part.replace(secret, HIDDEN) for part in text.split(HIDDEN))
         return text
 
 
-def _arguments(call: ToolCall) -> Json:
+def _parse_arguments(call: ToolCall) -> Json:
     with suppress(ValueError):
         return codec.loads(call.arguments)
     return call.arguments
 
 
-def _hidden(whole: Json, shown: Json) -> Iterator[str]:
-    """Each value that is not shown, in every way that JSON may spell it."""
+def _list_hidden(whole: Json, shown: Json) -> Iterator[str]:
+    """Yield each value that is not shown, in every way that JSON may spell it."""
     if isinstance(whole, dict | list):
         for key in whole if isinstance(whole, dict) else range(len(whole)):
-            yield from _hidden(whole[key], shown if shown == HIDDEN else shown[key])
+            yield from _list_hidden(whole[key], shown if shown == HIDDEN else shown[key])
     elif shown == HIDDEN and whole != HIDDEN:
-        yield from (codec.as_text(whole), *(f(whole).strip('"') for f in (codec.dumps, json.dumps)))
+        yield codec.as_text(whole)
+        yield codec.dumps(whole).strip('"')
+        yield json.dumps(whole).strip('"')

@@ -54,8 +54,8 @@ async def _ask(model: Model, request: ModelRequest) -> tuple[Reply, str | None]:
     async def ignore(text: str, reasoning: str, /) -> None:
         pass
 
-    receipt = await model.open_report(None)
-    return await model.complete(request, ignore, receipt), receipt.model
+    report = await model.open_report(None)
+    return await model.complete(request, ignore, report), report.model
 
 
 def _describe_window(model: Model, config: ModelConfig) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 from perdure.cli.terminal import preview
 
 
-def narrate(event: Mapping[str, Any]) -> tuple[str, str] | None:
-    """A label and a line, unless the event is routine."""
+def describe_event(event: Mapping[str, Any]) -> tuple[str, str] | None:
+    """Return a label and a line, unless the event is routine."""
     match event:
         case {"type": "action.started", "record": record}:
             return "calling", f"{record['action']} {preview(record['arguments'])}"
@@ -15,11 +15,11 @@ def narrate(event: Mapping[str, Any]) -> tuple[str, str] | None:
             outcome = record["error"]["message"] if record["error"] else record["result"]
             return record["status"], f"{record['action']} {preview(outcome)}"
         case {"type": "inbox.opened", "item": item}:
-            return f"{item['kind']} needed", f"{item['id']} {question_of(item)}"
+            return f"{item['kind']} needed", f"{item['id']} {describe_item(item)}"
         case {"type": "inbox.resolved", "item": item}:
             return item["status"], item["id"]
         case {"type": "output.rejected", "violations": violations, "will_retry": will_retry}:
-            return "rejected" + ", retrying" * will_retry, "\n".join(violations)
+            return "rejected, retrying" if will_retry else "rejected", "\n".join(violations)
         case {"type": "model.finished", "error": {"message": message}}:
             return "model failed", message
         case {"type": "model.waiting", "alias": alias, "until": until}:
@@ -28,20 +28,21 @@ def narrate(event: Mapping[str, Any]) -> tuple[str, str] | None:
             counts = ("cut_results", "dropped_turns", "dropped_calls")
             return "compacted", ", ".join(f"{name} {event[name]}" for name in counts if event[name])
         case {"type": "step.failed", "error": {"message": message}, "will_retry": will_retry}:
-            return "step failed" + ", retrying" * will_retry, f"{event['step']} {message}"
+            label = "step failed, retrying" if will_retry else "step failed"
+            return label, f"{event['step']} {message}"
         case {"type": "stream.reset", "reason": reason}:
             return "withdrawn", reason
         case {"type": "flow.published", "value": value}:
             return "published", preview(value)
         case {"type": "execution.waiting", "waiting_on": waits}:
-            return "waiting", ", ".join(map(wait_of, waits))
+            return "waiting", ", ".join(map(describe_wait, waits))
     return None
 
 
-def question_of(item: Mapping[str, Any]) -> str:
+def describe_item(item: Mapping[str, Any]) -> str:
     call = item["action"] and f"{item['action']} {preview(item['arguments'])}"
     return " ".join(filter(None, [call, preview(item["prompt"] or "")]))
 
 
-def wait_of(wait: Mapping[str, Any]) -> str:
+def describe_wait(wait: Mapping[str, Any]) -> str:
     return f"{wait['kind']} {wait['inbox_id'] or wait['signal'] or wait['until'] or ''}".rstrip()

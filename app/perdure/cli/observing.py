@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from fastapi import FastAPI
 
-from perdure.cli.http_server import HttpServer, bind, url_of
+from perdure.cli.http_server import HttpServer, bind, format_url
 from perdure.core.errors import StartupError
 from perdure.features.access.service import KeyService
 from perdure.http import health, metrics, problems
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def observing(services: Services) -> AsyncIterator[None]:
+async def attach_observers(services: Services) -> AsyncIterator[None]:
     settings = services.settings
     observers = services.bus.on_publish
     async with AsyncExitStack() as stack:
@@ -45,13 +45,13 @@ async def observing(services: Services) -> AsyncIterator[None]:
             stack.push_async_callback(traces.close)
             observers.append(traces.observe)
         if settings.metrics_port is not None:
-            await stack.enter_async_context(_serving_metrics(services, settings.metrics_port))
+            await stack.enter_async_context(_serve_metrics(services, settings.metrics_port))
         yield
 
 
 @asynccontextmanager
-async def _serving_metrics(services: Services, port: int) -> AsyncIterator[None]:
-    """And the probes, for a worker, which has no API."""
+async def _serve_metrics(services: Services, port: int) -> AsyncIterator[None]:
+    """Serve the metrics and the probes on a port of their own, since a worker has no API."""
     settings = services.settings
     app = FastAPI(
         openapi_url=None,
@@ -66,7 +66,7 @@ async def _serving_metrics(services: Services, port: int) -> AsyncIterator[None]
     with bind(settings.metrics_host, port) as listener:
         server = HttpServer(app)
         serving = asyncio.create_task(server.serve([listener]))
-        log.info("Metrics are at %s/metrics", url_of(listener))
+        log.info("Metrics are at %s/metrics", format_url(listener))
         try:
             yield
         finally:

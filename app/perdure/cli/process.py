@@ -14,17 +14,17 @@ from typing import NoReturn
 
 import uvloop
 
-from perdure.cli.databases import database_url
+from perdure.cli.databases import open_database_url
 from perdure.cli.debug import attach_debug
-from perdure.cli.http_server import HttpServer, bind, url_of
-from perdure.cli.observing import observing
+from perdure.cli.http_server import HttpServer, bind, format_url
+from perdure.cli.observing import attach_observers
 from perdure.cli.reloading import Reloader
 from perdure.config.loading import find_config, load_config
 from perdure.config.settings import Settings, load_settings
 from perdure.core.errors import Invalid, StartupError
 from perdure.db.database import Database
 from perdure.db.listener import Listener
-from perdure.embedded.folders import kept_secret
+from perdure.embedded.folders import read_or_create_secret
 from perdure.engine.bus.bus import Bus
 from perdure.features.catalog.service import Catalog
 from perdure.http.app import create_app
@@ -72,9 +72,9 @@ async def _main(
         async with AsyncExitStack() as stack:
             port = stack.enter_context(bind(*address)) if address else None
             services, listener = await stack.enter_async_context(
-                running_services(settings, config_file, may_own_database=port is not None)
+                open_services(settings, config_file, may_own_database=port is not None)
             )
-            await stack.enter_async_context(observing(services))
+            await stack.enter_async_context(attach_observers(services))
             _on_signals(reloader.stop_for_good if reloader else stopping.set)
             if reloader:
                 reloader.start(stopping)
@@ -90,9 +90,10 @@ async def _main(
 
 
 @asynccontextmanager
-async def running_services(
+async def open_services(
     settings: Settings, config_file: Path | None, *, may_own_database: bool
 ) -> AsyncIterator[tuple[Services, Listener]]:
+    """Load the configuration, open the database, and yield a process's services."""
     config = load_config(config_file, os.environ)
     async with AsyncExitStack() as stack:
         redis = None
@@ -106,9 +107,9 @@ async def running_services(
         folder = config_file.resolve().parent if config_file else Path.cwd()
         catalog = Catalog(config, folder, settings, counters)
         stack.push_async_callback(catalog.close)
-        url = await stack.enter_async_context(database_url(settings, may_own=may_own_database))
+        url = await stack.enter_async_context(open_database_url(settings, may_own=may_own_database))
         if not (settings.secret_key or settings.database_url):
-            kept = kept_secret(settings.data_dir / "secret.key")
+            kept = read_or_create_secret(settings.data_dir / "secret.key")
             settings = settings.model_copy(update={"secret_key": kept})
         database = Database(url, settings.database_direct_url, settings.lease_seconds)
         await database.open()
@@ -130,22 +131,22 @@ async def _serve(
     port: socket.socket | None,
     stopping: asyncio.Event,
 ) -> int:
-    """Until a signal, or until a part of the process breaks. Gives the exit status."""
+    """Serve until a signal, or until a part of the process breaks. Return the exit status."""
     endless = [listener.run(), services.bus.run(), services.database.watch()]
-    chores = [asyncio.create_task(chore) for chore in endless]
+    loops = [asyncio.create_task(loop) for loop in endless]
     finishing = [asyncio.create_task(worker.run()) for worker in workers]
     if workers:
         services.catalog.models.warm_up()
-    server = HttpServer(create_app(services, _admin_key(services.settings))) if port else None
+    server = HttpServer(create_app(services, _read_admin_key(services.settings))) if port else None
     if server and port:
         finishing.append(asyncio.create_task(server.serve([port])))
-        log.info("Perdure is listening on %s", url_of(port))
+        log.info("Perdure is listening on %s", format_url(port))
     else:
         log.info("The worker is ready")
     gc.freeze()  # what was loaded stays for good, so collections need not walk it
     gc.set_threshold(20_000, 10, 10)
     signalled = asyncio.create_task(stopping.wait())
-    done, _ = await asyncio.wait([signalled, *chores, *finishing], return_when="FIRST_COMPLETED")
+    done, _ = await asyncio.wait([signalled, *loops, *finishing], return_when="FIRST_COMPLETED")
     for broken in done - {signalled}:
         log.error("Stopping, because a part of the process failed", exc_info=broken.exception())
     log.info("Draining")
@@ -155,17 +156,17 @@ async def _serve(
         worker.drain()
     services.bus.feeds.stop()
     await asyncio.wait(finishing, timeout=services.settings.drain_seconds + HAND_OVER_SECONDS)
-    for chore in chores:
-        chore.cancel()
+    for loop in loops:
+        loop.cancel()
     return 0 if done == {signalled} else 1
 
 
-def _admin_key(settings: Settings) -> str:
+def _read_admin_key(settings: Settings) -> str:
     if settings.api_key:
         return settings.api_key
     path = settings.data_dir / "api.key"
     log.info("The admin key is in %s", path)
-    return kept_secret(path, "pk_")
+    return read_or_create_secret(path, "pk_")
 
 
 def _on_signals(handler: Callable[[], object]) -> None:
@@ -174,7 +175,7 @@ def _on_signals(handler: Callable[[], object]) -> None:
 
 
 def _allow_many_sockets() -> None:
-    """Each stream is a descriptor, and macOS starts with 256."""
+    """Raise the limit on open files. Each stream is a descriptor, and macOS starts with 256."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in (65_536, 10_240):
         with suppress(ValueError, OSError):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from perdure.cli.remote.connecting import UrlOption, connected
-from perdure.cli.terminal import AsJson, Exit, fail, preview, safe, say, say_json
+from perdure.cli.remote.connecting import UrlOption, open_client
+from perdure.cli.terminal import AsJson, Exit, echo, echo_json, escape_controls, fail, preview
 from perdure.core.errors import Invalid, StartupError
 
 if TYPE_CHECKING:
@@ -48,16 +48,20 @@ def export(
 
     from perdure.client.connection import build_path
 
-    with connected(url, as_json) as client:
+    with open_client(url, as_json) as client:
         document = client.send("GET", build_path("executions", id, "export"), redact=redact)
     if output is None:
-        return say_json(document)
+        echo_json(document)
+        return
     try:
-        with open(output, "x", encoding="utf-8", opener=_privately) as file:
-            print(safe(json.dumps(document, indent=2, ensure_ascii=False)), file=file)
+        with open(output, "x", encoding="utf-8", opener=_open_privately) as file:
+            print(escape_controls(json.dumps(document, indent=2, ensure_ascii=False)), file=file)
     except OSError as error:
         fail("not_written", f"Cannot write {output}: {error.strerror}.", as_json)
-    return say_json({"file": str(output)}) if as_json else say(f"Wrote {output}.")
+    if as_json:
+        echo_json({"file": str(output)})
+    else:
+        echo(f"Wrote {output}.")
 
 
 @app.command()
@@ -76,19 +80,19 @@ def replay(
 
     try:
         export = _read(file)
-        report = asyncio.run(replay.replay(export, _validators(plugin or [])))
+        report = asyncio.run(replay.replay(export, _load_validators(plugin or [])))
     except OSError as error:
         fail("unreadable", f"Cannot read {file}: {error.strerror}.", as_json, Exit.USAGE)
     except (Invalid, StartupError) as error:
         fail("not_replayable", f"{file}: {error}", as_json, Exit.USAGE)
     if as_json:
-        say_json(report)
+        echo_json(report)
     else:
-        _tell(report, export)
+        _print_report(report, export)
     raise typer.Exit(Exit.FAILED if report.differences else Exit.OK)
 
 
-def _privately(path: str, flags: int) -> int:
+def _open_privately(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
@@ -104,21 +108,21 @@ def _read(file: Path) -> "ExecutionExport":
         raise Invalid(f"It is not valid JSON: {error}.") from None
 
 
-def _validators(modules: list[str]) -> "dict[str, Validator]":
+def _load_validators(modules: list[str]) -> "dict[str, Validator]":
     from perdure.plugins import load_plugins
 
     return load_plugins(modules, Path.cwd()).validators
 
 
-def _tell(report: "ReplayReport", export: "ExecutionExport") -> None:
+def _print_report(report: "ReplayReport", export: "ExecutionExport") -> None:
     for each in report.differences:
-        say(f"{preview(each.step or report.execution_id)}: {_ASPECTS[each.aspect]}")
+        echo(f"{preview(each.step or report.execution_id)}: {_ASPECTS[each.aspect]}")
         if each.aspect not in ("new", "unused"):
-            say(f"  recorded: {preview(each.recorded, 600)}")
-            say(f"  replayed: {preview(each.replayed, 600)}")
+            echo(f"  recorded: {preview(each.recorded, 600)}")
+            echo(f"  replayed: {preview(each.replayed, 600)}")
     if report.differences and export.redaction != "none":
-        say("The file is redacted, which may itself be the cause.")
-    say(
+        echo("The file is redacted, which may itself be the cause.")
+    echo(
         f"Differences: {len(report.differences)}. Replies and calls replayed: {report.steps}. "
         f"The execution was {report.status} when it was exported."
     )

@@ -39,7 +39,10 @@ NEXT_STEPS = """\
 
 
 def create(folder: Path) -> list[Path]:
-    """It never overwrites, nor hides a configuration of another name. Raises StartupError."""
+    """Write the project.
+
+    It never overwrites, nor hides a configuration of another name. Raises StartupError.
+    """
     try:
         for name in (*DEFAULT_FILES, *FILES):
             if (folder / name).exists():

@@ -19,64 +19,74 @@ DataDir = Annotated[Path | None, typer.Option(help="Holds the private database a
 
 
 class Exit(IntEnum):
-    OK, FAILED, USAGE, WAITING, CANCELLED, UNREACHABLE = range(6)
+    """The commands' exit statuses."""
+
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    WAITING = 3
+    CANCELLED = 4
+    UNREACHABLE = 5
 
 
-def safe(text: str) -> str:
-    """Escaped as in JSON, so that JSON stays JSON."""
+def escape_controls(text: str) -> str:
+    """Escape control characters as JSON does, so that JSON stays JSON."""
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def preview(value: Any, most: int | None = PREVIEW_CHARS) -> str:
-    """On one line."""
+    """Return a value on one line, cut to `most` characters."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    text = safe(text).replace("\n", "\\n").replace("\t", "\\t")
+    text = escape_controls(text).replace("\n", "\\n").replace("\t", "\\t")
     return text if most is None or len(text) <= most else f"{text[:most]}…"
 
 
-def say(text: str) -> None:
-    print(safe(text))
+def echo(text: str) -> None:
+    print(escape_controls(text))
 
 
-def say_json(value: Any) -> None:
+def echo_json(value: Any) -> None:
     from pydantic import BaseModel
 
     def plain(record: Any) -> Any:
         return dict(record) if isinstance(record, BaseModel) else record.isoformat()
 
-    say(json.dumps(value, indent=2, ensure_ascii=False, default=plain))
+    echo(json.dumps(value, indent=2, ensure_ascii=False, default=plain))
 
 
-def say_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+def echo_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     cells = [headings, *([preview("-" if v is None else v, 80) for v in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        say("  ".join(map(str.ljust, row, widths)).rstrip())
+        echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def fail(code: str, message: str, as_json: bool, status: Exit = Exit.FAILED) -> NoReturn:
     if as_json:
-        say_json({"error": {"code": code, "message": message}})
+        echo_json({"error": {"code": code, "message": message}})
     else:
-        print(f"perdure: {safe(message)}", file=sys.stderr)
+        print(f"perdure: {escape_controls(message)}", file=sys.stderr)
     raise typer.Exit(status)
 
 
-class Ticker:
-    """Progress, on standard error. Text is indented, so that it cannot pass for a line of ours."""
+class ProgressPrinter:
+    """A writer of progress to standard error.
+
+    Text is indented, so that it cannot pass for a line of ours.
+    """
 
     def __init__(self) -> None:
         self._open: str | None = None
 
     def write(self, label: str, text: str) -> None:
-        """It goes on from the last write, if that had the same label."""
+        """Write text, going on from the last write if that had the same label."""
         if label != self._open:
             self.end()
             sys.stderr.write(f"{preview(label)}: ")
         self._open = label
-        print(safe(text).replace("\n", "\n    "), end="", file=sys.stderr, flush=True)
+        print(escape_controls(text).replace("\n", "\n    "), end="", file=sys.stderr, flush=True)
 
-    def line(self, label: str, text: str) -> None:
+    def write_line(self, label: str, text: str) -> None:
         self.end()
         self.write(label, text)
         self.end()

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from perdure.config.models import HeaderName, HeaderValue, Shared, Url
+from perdure.config.models import HeaderName, HeaderValue, TenantScoped, Url
 from perdure.runtime.actions.action import ActionSpec, DeclaredAction
 
 PLACEHOLDER = re.compile(r"\{([^{}/?#]+)\}")
@@ -55,21 +55,22 @@ class ActionDefinition(DeclaredAction):
         declared = self.parameters.get("properties", {})
         return {name for name in PLACEHOLDER.findall(self.url or "") if name in declared}
 
-    def url_warnings(self) -> list[str]:
+    def list_url_warnings(self) -> list[str]:
         """Warn of braces in the URL that no argument fills."""
         filled = self.url_arguments
         rest = PLACEHOLDER.sub(lambda m: m[1] if m[1] in filled else m[0], self.url or "")
-        if not (braces := _BRACES.search(rest)):
+        braces = _BRACES.search(rest)
+        if not braces:
             return []
         return [
             f"url: {braces[0][:80]} is sent as it stands. For an argument, write {{NAME}} with a "
             "name from the parameters' properties; for a brace itself, write %7B or %7D."
         ]
 
-    def spec(self) -> ActionSpec:
+    def build_spec(self) -> ActionSpec:
         declared = {name: getattr(self, name) for name in DeclaredAction.model_fields}
         return ActionSpec(kind=self.kind, **declared)
 
 
-class ActionConfig(ActionDefinition, Shared):
-    pass
+class ActionConfig(ActionDefinition, TenantScoped):
+    """An action in the configuration."""

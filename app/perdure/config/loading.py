@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from perdure.config.mcp_compat import with_servers_gathered
+from perdure.config.mcp_compat import gather_servers
 from perdure.config.schema import Config
 from perdure.config.variables import fill_in, is_setting
 from perdure.core.codec import Json
@@ -30,6 +30,7 @@ def find_config(given: Path | None) -> Path | None:
 
 
 def load_config(path: Path | None, environment: Mapping[str, str]) -> Config:
+    """Read the file, fill in its variables, and validate it. Raises StartupError."""
     try:
         document = read_document(path.read_bytes(), _is_text, _is_word) if path else None
         if not isinstance(document, dict | None):
@@ -40,10 +41,10 @@ def load_config(path: Path | None, environment: Mapping[str, str]) -> Config:
         # A section whose entries are all commented out is null.
         sections = {key: value for key, value in (document or {}).items() if value is not None}
         folder = path.resolve().parent if path else Path.cwd()
-        sections = with_servers_gathered(sections, environment, folder)
+        sections = gather_servers(sections, environment, folder)
         sections = fill_in(sections, environment)
         if not sections.get("models"):
-            sections["models"] = {"default": _model_from(environment)}
+            sections["models"] = {"default": _choose_model(environment)}
         if isinstance(sections["models"], dict) and len(sections["models"]) == 1:
             sections.setdefault("default_model", next(iter(sections["models"])))
         config = read_as(Config, sections)
@@ -52,7 +53,7 @@ def load_config(path: Path | None, environment: Mapping[str, str]) -> Config:
     except (ValueError, Invalid) as error:
         raise StartupError(f"{path or 'The environment'}: {error}") from None
     for name, action in config.actions.items():
-        for warning in action.url_warnings():
+        for warning in action.list_url_warnings():
             logger.warning("actions.%s.%s", name, warning)
     return config
 
@@ -74,7 +75,7 @@ def _is_item_of(at: Segments, collections: tuple[str, ...]) -> bool:
     return len(at) >= depth and at[-2] in collections
 
 
-def _model_from(environment: Mapping[str, str]) -> dict[str, Json]:
+def _choose_model(environment: Mapping[str, str]) -> dict[str, Json]:
     get = environment.get
     if get("OPENAI_API_KEY") or get("OPENAI_BASE_URL"):
         base_url = get("OPENAI_BASE_URL") or None
@@ -91,21 +92,24 @@ def _model_from(environment: Mapping[str, str]) -> dict[str, Json]:
         }
     if host := get("OLLAMA_HOST", "").strip().strip("\"'"):
         return {
-            "base_url": _ollama_url(host),
+            "base_url": _build_ollama_url(host),
             "model": get("OLLAMA_MODEL") or None,
-            "context_tokens": _ollama_window(get("OLLAMA_CONTEXT_LENGTH", "")),
+            "context_tokens": _parse_ollama_window(get("OLLAMA_CONTEXT_LENGTH", "")),
         }
     return {"provider": "local"}
 
 
-def _ollama_window(length: str) -> int | None:
+def _parse_ollama_window(length: str) -> int | None:
     if not re.fullmatch(r"\s*[0-9]{0,9}\s*", length):
         raise ValueError("OLLAMA_CONTEXT_LENGTH: write a number of tokens")
     return int(length.strip() or 0) or None
 
 
-def _ollama_url(host: str) -> str:
-    """Ollama's server reads the same variable, so it may be `0.0.0.0` or just `:11434`."""
+def _build_ollama_url(host: str) -> str:
+    """Turn OLLAMA_HOST into a URL.
+
+    Ollama's server reads the same variable, so it may be `0.0.0.0` or just `:11434`.
+    """
     has_scheme = "://" in host
     try:
         parts = urlsplit(host if has_scheme else f"http://{host}")

@@ -28,26 +28,26 @@ _VARIABLE = re.compile(
 )
 
 
-def with_servers_gathered(
+def gather_servers(
     sections: dict[str, Json], environment: Mapping[str, str], folder: Path
 ) -> dict[str, Json]:
-    """Those that are enabled, under `mcp_servers`, their variables written as `${ENV.NAME}`."""
+    """Move the enabled servers under `mcp_servers`, their variables written as `${ENV.NAME}`."""
     servers: dict[str, Json] = {}
     for section in _SECTIONS:
-        for name, entry in _entries(section, sections.get(section, {})).items():
+        for name, entry in _read_entries(section, sections.get(section, {})).items():
             if name in servers:
                 raise ValueError(f"{section}: the server {name!r} is defined twice")
             if not isinstance(entry, dict):
                 hint = explain_odd_space(str(entry))
                 raise ValueError(f"{section}.{name}: give a command or a url, in a mapping{hint}")
             if entry.get("disabled") is not True:
-                servers[name] = _Variables(name, entry, environment, folder).rewritten(entry)
+                servers[name] = _Variables(name, entry, environment, folder).rewrite(entry)
     others = {k: v for k, v in sections.items() if k not in (*_SECTIONS, *_BESIDE_THEM)}
     return others | {"mcp_servers": servers}
 
 
-def as_own(entry: Json) -> Json:
-    """One server's entry, with Perdure's keys."""
+def normalize_server(entry: Json) -> Json:
+    """Return one server's entry with Perdure's keys."""
     if not isinstance(entry, dict):
         return entry
     if "envFile" in entry:
@@ -55,13 +55,15 @@ def as_own(entry: Json) -> Json:
     own = {_KEYS.get(k, k): v for k, v in entry.items() if k not in _OF_OTHER_CLIENTS}
     own = {k: v for k, v in own.items() if v is not None or k not in ("args", "env", "headers")}
     path = str(own.get("url")).partition("?")[0].rstrip("/")
-    usual = "stdio" if "url" not in own else "sse" if path.endswith("/sse") else "http"
+    usual = "stdio"
+    if "url" in own:
+        usual = "sse" if path.endswith("/sse") else "http"
     named = re.sub(r"[-_]", "", str(own.get("type") or usual)).lower()
     return own | {"type": _TRANSPORTS.get(named, named)}
 
 
-def _entries(section: str, given: Json) -> dict[str, Json]:
-    """A client's whole file may have been pasted under the section."""
+def _read_entries(section: str, given: Json) -> dict[str, Json]:
+    """Return a section's servers. A client's whole file may have been pasted under the section."""
     if isinstance(given, dict) and given.keys() <= {*_SECTIONS, *_BESIDE_THEM}:
         given = next((given[name] for name in _SECTIONS if name in given), given)
     if not isinstance(given, dict):
@@ -79,20 +81,23 @@ class _Variables:
         self._folder = folder
         self._own_env = entry["env"] if isinstance(entry.get("env"), dict) else {}
 
-    def rewritten(self, value: Json, left: Collection[str] = ()) -> Json:
-        """In `args`, a name from the entry's own `env` is left for the program to fill in."""
+    def rewrite(self, value: Json, left: Collection[str] = ()) -> Json:
+        """Rewrite other clients' variables.
+
+        In `args`, a name from the entry's own `env` is left for the program to fill in.
+        """
         if isinstance(value, dict):
             return {
-                key: self.rewritten(child, self._own_env if key == "args" else ())
+                key: self.rewrite(child, self._own_env if key == "args" else ())
                 for key, child in value.items()
             }
         if isinstance(value, list):
-            return [self.rewritten(child, left) for child in value]
+            return [self.rewrite(child, left) for child in value]
         if not isinstance(value, str):
             return value
-        return _VARIABLE.sub(lambda m: m[0] if m["bare"] in left else self._meaning(m), value)
+        return _VARIABLE.sub(lambda m: m[0] if m["bare"] in left else self._translate(m), value)
 
-    def _meaning(self, match: re.Match[str]) -> str:
+    def _translate(self, match: re.Match[str]) -> str:
         if match["input"]:
             raise ValueError(
                 f"mcp_servers.{self._server}: nobody can be asked for {match[0]}. "

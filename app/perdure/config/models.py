@@ -34,7 +34,7 @@ HeaderValue = Annotated[SecretStr, AfterValidator(_check_header)]
 PerMillion = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-def secrets_in(base_url: str | None, headers: Mapping[str, SecretStr]) -> list[str]:
+def list_secrets(base_url: str | None, headers: Mapping[str, SecretStr]) -> list[str]:
     url = urlsplit(base_url or "")
     pairs = [pair.partition("=") for pair in url.query.split("&")]
     in_url = [url.password or "", *(value for name, _, value in pairs if name != "api-version")]
@@ -42,7 +42,7 @@ def secrets_in(base_url: str | None, headers: Mapping[str, SecretStr]) -> list[s
     return [*in_headers, *in_url, *map(unquote, in_url), *map(unquote_plus, in_url)]
 
 
-class Shared(NestedModel):
+class TenantScoped(NestedModel):
     """Something that the configuration defines for its tenants."""
 
     tenants: list[Name] | None = None
@@ -52,13 +52,15 @@ class Shared(NestedModel):
 
 
 class Timeouts(StrictModel):
+    """A reply's time-outs, in seconds."""
+
     first_event: Seconds = 120
     idle: Seconds = 60
     total: Seconds = 600
 
 
 class Price(StrictModel):
-    """In USD per million tokens."""
+    """A model's price, in USD per million tokens."""
 
     input: PerMillion
     output: PerMillion
@@ -67,12 +69,16 @@ class Price(StrictModel):
 
 
 class ModelLimits(StrictModel):
+    """How many requests an alias may make, across all processes."""
+
     concurrency: Positive | None = None
     requests_per_minute: Annotated[float, Field(ge=0.01, allow_inf_nan=False)] | None = None
     tokens_per_minute: Positive | None = None
 
 
 class KeyPoolConfig(StrictModel):
+    """Several keys that aliases may share."""
+
     strategy: Literal["fixed", "random", "round_robin", "least_used"] = "round_robin"
     keys: dict[Name, HeaderValue] = Field(min_length=1)
     """By id. The id is what records show."""
@@ -80,7 +86,9 @@ class KeyPoolConfig(StrictModel):
     cooldown: Seconds = 30
 
 
-class ModelConfig(Shared):
+class ModelConfig(TenantScoped):
+    """One alias in `models`."""
+
     provider: str = "openai"
     base_url: Url | None = None
     model: str | None = None
@@ -176,7 +184,7 @@ class ModelConfig(Shared):
     @property
     def secrets(self) -> list[str]:
         """What may be a credential, besides the key."""
-        return secrets_in(self.base_url, self.headers)
+        return list_secrets(self.base_url, self.headers)
 
     def allows(self, option: str) -> bool:
         return option in SAMPLING_OPTIONS or option in self.allowed_options

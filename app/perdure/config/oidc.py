@@ -27,6 +27,8 @@ SecureUrl = Annotated[Url, AfterValidator(_check_transport)]
 
 
 class Grant(StrictModel):
+    """What the members of one group may do."""
+
     scopes: list[Scope] = Field(default_factory=list)
     roles: Roles = Field(default_factory=list)
 
@@ -40,6 +42,8 @@ class ConsoleClient(StrictModel):
 
 
 class OidcConfig(StrictModel):
+    """The configuration's `oidc`."""
+
     issuer: SecureUrl
     audience: NonEmptyText
     algorithms: list[Algorithm] = Field(default=["RS256", "ES256"], min_length=1)

@@ -10,7 +10,7 @@ Positive = Annotated[int, Field(ge=1)]
 
 
 class ModelProfile(StrictModel):
-    """The rules of one model at one server. `providers/profiles.py` has the known ones."""
+    """The rules of one model at one server. `integrations/providers` has the known ones."""
 
     # Sizes
     context_tokens: Positive | None = None

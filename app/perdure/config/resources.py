@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
-from perdure.config.mcp_compat import as_own
-from perdure.config.models import HeaderName, HeaderValue, Shared, Url
+from perdure.config.mcp_compat import normalize_server
+from perdure.config.models import HeaderName, HeaderValue, TenantScoped, Url
 from perdure.config.profiles import Positive
 from perdure.core.codec import Json, as_text
 from perdure.core.models import Seconds, StrictModel
@@ -27,26 +27,34 @@ Environment = dict[
 HOUR = 3600
 
 
-class ToolConfig(ActionRules, Shared):
-    def rules(self) -> dict[str, Json]:
+class ToolConfig(ActionRules, TenantScoped):
+    """What every configured tool has: its rules, and its tenants."""
+
+    def dump_rules(self) -> dict[str, Json]:
         return self.model_dump(include=set(ActionRules.model_fields))
 
 
 class ProgramConfig(StrictModel):
+    """The arguments and the variables of a program that Perdure starts."""
+
     args: list[CommandArgument] = Field(default_factory=list)
     env: Environment = Field(default_factory=dict)
 
-    def environment(self) -> dict[str, str]:
+    def reveal_environment(self) -> dict[str, str]:
         return {name: value.get_secret_value() for name, value in self.env.items()}
 
 
 class McpTool(ActionRules):
+    """The rules for one MCP tool, or for all of a server's."""
+
     effect: Effect = "write"
     timeout: Seconds = 60
     show_images: bool = False
 
 
 class McpServerConfig(McpTool, ToolConfig, ProgramConfig):
+    """One entry of `mcp_servers`."""
+
     type: Literal["stdio", "http", "sse"]
     command: CommandArgument | None = None
     cwd: CommandArgument | None = None
@@ -62,15 +70,17 @@ class McpServerConfig(McpTool, ToolConfig, ProgramConfig):
 
     @model_validator(mode="after")
     def _can_be_reached(self) -> Self:
-        if (self.type == "stdio") != (self.command is not None) or bool(self.command) == bool(
-            self.url
-        ):
+        fits_its_type = (self.type == "stdio") == (self.command is not None)
+        if not fits_its_type or bool(self.command) == bool(self.url):
             raise ValueError("give a command for stdio, or else a url")
         return self
 
 
 def _as_prefixes(servers: dict[str, McpServerConfig]) -> dict[str, McpServerConfig]:
-    """Each name begins its tools' names, which providers restrict."""
+    """Turn the servers' names into prefixes.
+
+    Each name begins its tools' names, which providers restrict.
+    """
     enabled = {name: server for name, server in servers.items() if not server.disabled}
     prefixes = {re.sub(r"[^A-Za-z0-9-]+", "_", n).strip("_")[:40]: s for n, s in enabled.items()}
     if len(prefixes) < len(enabled) or "" in prefixes:
@@ -79,11 +89,14 @@ def _as_prefixes(servers: dict[str, McpServerConfig]) -> dict[str, McpServerConf
 
 
 McpServers = Annotated[
-    dict[str, Annotated[McpServerConfig, BeforeValidator(as_own)]], AfterValidator(_as_prefixes)
+    dict[str, Annotated[McpServerConfig, BeforeValidator(normalize_server)]],
+    AfterValidator(_as_prefixes),
 ]
 
 
 class AcpAgentConfig(ToolConfig, ProgramConfig):
+    """One entry of `acp_agents`."""
+
     command: CommandArgument
     description: str = "Hand a job to a coding agent, which works on the workspace's files."
     timeout: Seconds = 1800
@@ -107,6 +120,8 @@ class DockerConfig(StrictModel):
 
 
 class SandboxConfig(ToolConfig):
+    """The configuration's `sandbox`."""
+
     providers: list[SandboxProviderName] = Field(
         default=["bubblewrap", "landlock", "seatbelt"], min_length=1
     )
@@ -122,8 +137,8 @@ class SandboxConfig(ToolConfig):
     env: Environment = Field(default_factory=dict)
     docker: DockerConfig = DockerConfig()
 
-    def seen_from(self, folder: Path) -> Self:
-        """With full paths for those of its interpreters that are given by a path."""
+    def resolve_paths(self, folder: Path) -> Self:
+        """Return a copy with full paths for those of its interpreters that are given by a path."""
         programs = {"python": self.python, "node": self.node}
         return self.model_copy(
             update={

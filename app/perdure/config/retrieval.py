@@ -12,6 +12,8 @@ from perdure.core.models import Seconds, StrictModel
 
 
 class RetrievalEndpoint(StrictModel):
+    """What an embedding model and a reranker have in common."""
+
     model: str = Field(min_length=1)
     base_url: Url | None = None
     api_key: HeaderValue | None = None
@@ -50,9 +52,10 @@ class RetrievalConfig(StrictModel):
     rerank: RerankConfig | None = None
     vector_store: str = "pgvector"
 
-    def space(self) -> str | None:
-        """Changes with whatever would change a stored vector, or where it is stored."""
-        if (model := self.embedding) is None:
+    def compute_space(self) -> str | None:
+        """Return an id that changes with whatever would change a stored vector, or its store."""
+        model = self.embedding
+        if model is None:
             return None
         identity = [model.provider, model.model, model.file, model.dimensions, model.passage_prefix]
         return hashlib.sha256(codec.encode([*identity, self.vector_store])).hexdigest()[:16]

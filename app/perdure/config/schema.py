@@ -7,8 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from perdure.config.actions import ActionConfig
-from perdure.config.cors import CorsConfig
-from perdure.config.models import KeyPoolConfig, ModelConfig, Shared
+from perdure.config.models import KeyPoolConfig, ModelConfig, TenantScoped
 from perdure.config.oidc import OidcConfig
 from perdure.config.resources import (
     AcpAgentConfig,
@@ -19,7 +18,6 @@ from perdure.config.resources import (
     SearchConfig,
     SqliteConfig,
 )
-from perdure.config.retention import RetentionConfig
 from perdure.config.retrieval import RetrievalConfig
 from perdure.config.skills import SkillsConfig
 from perdure.core.errors import describe_unknown
@@ -29,16 +27,16 @@ from perdure.runtime.actions.policy import Rule
 from perdure.runtime.request import AgentDefinition, FlowDefinition
 
 
-class TenantRule(Rule, Shared):
-    pass
+class TenantRule(Rule, TenantScoped):
+    """A rule of the configuration's `policy`."""
 
 
-class AgentConfig(AgentDefinition, Shared):
-    pass
+class AgentConfig(AgentDefinition, TenantScoped):
+    """An agent in the configuration."""
 
 
-class FlowConfig(FlowDefinition, Shared):
-    pass
+class FlowConfig(FlowDefinition, TenantScoped):
+    """A flow in the configuration."""
 
 
 def _check_destination(entry: str) -> str:
@@ -54,7 +52,40 @@ class EgressConfig(StrictModel):
     allow: list[Annotated[str, AfterValidator(_check_destination)]] = Field(default_factory=list)
 
 
+_ORIGIN = re.compile(r"([a-z][a-z0-9+.-]*)://([a-z0-9_.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?/?")
+_USUAL_PORTS = {"http": "80", "https": "443"}
+
+
+def _normalize_origin(origin: str) -> str:
+    if origin == "*":
+        return origin
+    match = _ORIGIN.fullmatch(origin.lower())
+    if match is None:
+        raise ValueError("write an origin such as https://app.example.com, with no path; or *")
+    scheme, host, port = match.groups()
+    return f"{scheme}://{host}" + ("" if port in (None, _USUAL_PORTS.get(scheme)) else f":{port}")
+
+
+class CorsConfig(StrictModel):
+    """Which web pages may read the API's replies."""
+
+    origins: list[Annotated[str, AfterValidator(_normalize_origin)]] = Field(default_factory=list)
+
+
+Days = Annotated[float, Field(gt=0, le=36_500, strict=True)]
+
+
+class RetentionConfig(StrictModel):
+    """How long things are kept. By default, for ever."""
+
+    execution_days: Days | None = Field(None, description="After an execution has ended.")
+    session_days: Days | None = Field(None, description="After a session's last turn began.")
+    audit_days: Days | None = Field(None, description="After an entry was written.")
+
+
 class Config(StrictModel):
+    """The whole configuration file."""
+
     default_model: str | None = None
     models: dict[Annotated[str, Field(min_length=1, max_length=200)], ModelConfig] = Field(
         default_factory=dict
@@ -87,7 +118,7 @@ class Config(StrictModel):
             if model.key_pool is not None and model.key_pool not in self.key_pools:
                 problem = describe_unknown("key pool", model.key_pool, self.key_pools)
                 raise ValueError(f"models.{alias}.key_pool: {problem}")
-        for place, alias in named:
+        for location, alias in named:
             if alias not in self.models:
-                raise ValueError(f"{place}: {describe_unknown('model', alias, self.models)}")
+                raise ValueError(f"{location}: {describe_unknown('model', alias, self.models)}")
         return self

@@ -14,6 +14,8 @@ PATH_PREFIX = r"^(/[A-Za-z0-9_.~%+@:=-]+)*/?$"
 
 
 class Settings(BaseModel):
+    """A process's settings, each from the variable `PERDURE_` and its name in capitals."""
+
     model_config = ConfigDict(
         frozen=True,
         alias_generator=lambda name: f"PERDURE_{name.upper()}",
@@ -61,8 +63,12 @@ class Settings(BaseModel):
 
 def load_settings(environment: Mapping[str, str], data_dir: Path | None = None) -> Settings:
     values: dict[str, object] = {
-        "PERDURE_DATA_DIR": _home(environment, "XDG_DATA_HOME", ".local/share", "/var/lib"),
-        "PERDURE_CACHE_DIR": _home(environment, "XDG_CACHE_HOME", ".cache", "/var/cache"),
+        "PERDURE_DATA_DIR": _find_default_folder(
+            environment, "XDG_DATA_HOME", ".local/share", "/var/lib"
+        ),
+        "PERDURE_CACHE_DIR": _find_default_folder(
+            environment, "XDG_CACHE_HOME", ".cache", "/var/cache"
+        ),
     }
     values |= {name: v for name, v in environment.items() if name.startswith("PERDURE_") and v}
     if data_dir:
@@ -73,8 +79,13 @@ def load_settings(environment: Mapping[str, str], data_dir: Path | None = None) 
         raise StartupError(describe(error.errors())) from None
 
 
-def _home(environment: Mapping[str, str], variable: str, usual: str, system: str) -> Path:
-    """Root's Postgres runs as another user, who cannot reach root's home."""
+def _find_default_folder(
+    environment: Mapping[str, str], variable: str, usual: str, system: str
+) -> Path:
+    """Return a default folder.
+
+    Root's Postgres runs as another user, who cannot reach root's home.
+    """
     if os.geteuid() == 0:
         return Path(system, "perdure")
     return Path(environment.get(variable) or os.path.expanduser(f"~/{usual}"), "perdure")

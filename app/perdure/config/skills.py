@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
-from perdure.config.models import HeaderValue, Shared, Url
+from perdure.config.models import HeaderValue, TenantScoped, Url
 from perdure.core.codec import as_text
 from perdure.core.models import StrictModel
 from perdure.runtime.workspace.names import check_path
@@ -62,7 +62,7 @@ class Source(StrictModel):
 
     @property
     def location(self) -> str:
-        """Without credentials, so it may be shown."""
+        """The folder or the URL, without credentials, so that it may be shown."""
         written = self.source.get_secret_value()
         if self.is_shorthand:
             return f"https://github.com/{written}"
@@ -74,14 +74,18 @@ class Source(StrictModel):
 
     @property
     def credentials(self) -> str | None:
-        """`USER:PASSWORD`."""
+        """The credentials, as `USER:PASSWORD`."""
         given = self.token.get_secret_value() if self.token else ""
         if not given and self.location.startswith(("http://", "https://")):
             given = unquote(urlsplit(self.source.get_secret_value()).netloc.rpartition("@")[0])
-        return given if ":" in given else f"x-access-token:{given}" if given else None
+        if not given:
+            return None
+        return given if ":" in given else f"x-access-token:{given}"
 
 
-class SourceConfig(Source, Shared):
+class SourceConfig(Source, TenantScoped):
+    """A source of skills in the configuration."""
+
     trust: Literal["trusted", "untrusted"] = "untrusted"
 
 

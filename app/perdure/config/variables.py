@@ -30,7 +30,7 @@ _SHELL_OPTION = re.compile(r"-[a-z]?c|/[cC]|-Command")
 
 
 def is_setting(at: Segments) -> bool:
-    """Return whether a place is for a program to read, and not a prompt, a schema or a rule."""
+    """Return whether a value is for a program to read, and not a prompt, a schema or a rule."""
     if at[0] in _DEFINITIONS:
         return at[0] == "agents" and at[2:] == ("webhook", "url")
     return not any(key in _FREE_TEXT for key in at[1 if at[0] == "sandbox" else 2 :][:1])
@@ -55,7 +55,7 @@ def fill_in(
     if not isinstance(value, str):
         return value
     pattern = _ANY if is_setting(at) and not _is_script(at, parent) else _OWN
-    reserved = _reserved_names(at, parent)
+    reserved = _list_reserved_names(at, parent)
     return pattern.sub(lambda match: _look_up(match, environment, at, reserved), value)
 
 
@@ -66,7 +66,7 @@ def _is_script(at: Segments, parent: Json) -> bool:
     return _SHELL_OPTION.fullmatch(str(parent["args"][index - 1])) is not None
 
 
-def _reserved_names(at: Segments, parent: Json) -> Collection[str]:
+def _list_reserved_names(at: Segments, parent: Json) -> Collection[str]:
     """Return the names that are filled in later: by a program, or from an action's arguments."""
     names = None
     if at[-2:-1] == ("args",):

@@ -14,7 +14,10 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Child:
-    """Start it from the main thread: on Linux it gets `stop_signal` when that thread dies."""
+    """A child process with a log.
+
+    Start it from the main thread: on Linux it gets `stop_signal` when that thread dies.
+    """
 
     def __init__(
         self, command: Sequence[str | Path], log: Path, stop_signal: signal.Signals, **options: Any
@@ -50,7 +53,7 @@ class Child:
     def succeeded(self) -> bool:
         return self._process.poll() == 0
 
-    def last_words(self) -> str:
+    def read_log_tail(self) -> str:
         lines = self._log.read_text(errors="replace").strip().splitlines()
         return f"{' '.join(lines[-3:])} (see {self._log})"
 

@@ -78,7 +78,8 @@ def _add_tensor_infos(
 ) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for tensor in tensors:
-        if (name := names.get_name(tensor.name, try_suffixes=(".weight",))) is None:
+        name = names.get_name(tensor.name, try_suffixes=(".weight",))
+        if name is None:
             raise ValueError(f"the tensor {tensor.name} is unknown")
         kind = _choose_quantisation(tensor, family)
         shape = gguf.quant_shape_to_byte_shape(tensor.shape, kind)

@@ -21,8 +21,13 @@ BATCH = 4
 
 
 class LocalEmbedder:
+    """An embedding model that runs in this process."""
+
     def __init__(self, config: EmbeddingConfig, folder: Path, cache: Path) -> None:
-        """`model` is one that fastembed lists, a repository, or a path from `folder`."""
+        """Check for the extra.
+
+        `model` is one that fastembed lists, a repository, or a path from `folder`.
+        """
         if importlib.util.find_spec("fastembed") is None:
             raise StartupError(
                 "retrieval.embedding: a local model needs Perdure's extra `embeddings`. "
@@ -53,7 +58,8 @@ class LocalEmbedder:
         file = self._config.file
         if name in (listed["model"] for listed in TextEmbedding.list_supported_models()):
             return TextEmbedding(name, cache_dir=str(self._cache))
-        if not (path := self._folder / os.path.expanduser(name)).is_dir():
+        path = self._folder / os.path.expanduser(name)
+        if not path.is_dir():
             path = Path(snapshot_download(name, allow_patterns=["*.json", file, f"{file}_data"]))
         pooling = path / "1_Pooling" / "config.json"
         by_first = pooling.exists() and json.loads(pooling.read_text()).get(

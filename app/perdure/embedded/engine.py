@@ -18,6 +18,8 @@ _SETTING = "PERDURE_LLAMA_SERVER"
 
 @dataclass(frozen=True)
 class LlamaEngine:
+    """A `llama-server` program, and how to run it."""
+
     program: Path
     environment: dict[str, str] = field(default_factory=dict)
     """The variables to run it with."""

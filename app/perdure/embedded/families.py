@@ -13,6 +13,8 @@ from perdure.core.errors import StartupError
 
 @dataclass(frozen=True)
 class Family:
+    """A family of models that share an architecture and a tokenizer."""
+
     name: str
     architecture: str
     """`model_type` in the model's configuration, and also llama.cpp's name for it."""

@@ -13,7 +13,7 @@ from perdure.core.errors import StartupError
 
 
 def make_folder(path: Path, mode: int) -> None:
-    """Whatever is missing of `path` is made with this mode, whatever the umask."""
+    """Make whatever is missing of `path` with this mode, whatever the umask."""
     try:
         for folder in [*reversed(path.parents), path]:
             if not folder.is_dir():
@@ -32,17 +32,17 @@ def open_data_dir(path: Path) -> Path:
     return path
 
 
-def kept_secret(path: Path, prefix: str = "") -> str:
-    """Made on first use, and readable by its owner alone."""
+def read_or_create_secret(path: Path, prefix: str = "") -> str:
+    """Return a secret that is made on first use, and is readable by its owner alone."""
     if not path.exists():
-        with private_file(path) as file:
+        with write_private_file(path) as file:
             file.write(f"{prefix}{secrets.token_urlsafe(32)}\n".encode())
     return path.read_text().strip()
 
 
 @contextmanager
-def private_file(path: Path) -> Iterator[BinaryIO]:
-    """To write. It is readable by its owner alone, and appears whole or not at all."""
+def write_private_file(path: Path) -> Iterator[BinaryIO]:
+    """Open a file to write that only its owner can read, and that appears whole or not at all."""
     descriptor, draft = tempfile.mkstemp(prefix=f"{path.name}.", suffix=".new", dir=path.parent)
     try:
         with open(descriptor, "wb") as file:
@@ -55,8 +55,8 @@ def private_file(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def lock_file(path: Path) -> Iterator[int]:
-    """A descriptor to pass to `try_lock`. The lock lasts until every copy of it is closed."""
+def open_lock_file(path: Path) -> Iterator[int]:
+    """Yield a descriptor to pass to `try_lock`. The lock lasts until every copy of it is closed."""
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:

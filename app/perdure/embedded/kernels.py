@@ -11,7 +11,7 @@ import re
 from pathlib import Path
 
 from perdure.embedded.elf import limit_exports
-from perdure.embedded.subprocesses import run_apart
+from perdure.embedded.subprocesses import run_in_subprocess
 
 PACKAGES = ("llama.cpp ==9222 cpu_mkl*", "ollama ==0.24.0 cpu*")
 """Exact versions, because the two must agree on each kernel's arguments and memory layout."""
@@ -44,7 +44,7 @@ async def choose_kernels(prefix: Path) -> str:
 
     The choice is not stored, because machines of different generations may share a cache.
     """
-    return await run_apart(_print_best, prefix / "lib")
+    return await run_in_subprocess(_print_best, prefix / "lib")
 
 
 async def _print_best(folder: Path) -> None:

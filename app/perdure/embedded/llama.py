@@ -30,6 +30,8 @@ _TIMEOUTS = {"first_event": 900, "idle": 300, "total": 1800}
 
 
 class LlamaServer:
+    """The llama.cpp process behind one local alias."""
+
     def __init__(
         self, config: ModelConfig, folder: Path, settings: Settings, outbound: Outbound
     ) -> None:
@@ -42,14 +44,16 @@ class LlamaServer:
         self._logs: Path | None = None
 
     def start(self) -> asyncio.Task[ModelConfig]:
-        """In the background, and again if it failed or has died."""
+        """Start it in the background, and again if it failed or has died."""
         task = self._starting
         if task is None or (task.done() and not (self._child and self._child.is_running)):
-            task = self._starting = asyncio.create_task(self._start())
+            task = asyncio.create_task(self._start())
+            self._starting = task
             task.add_done_callback(_report)
         return task
 
-    async def served(self) -> ModelConfig:
+    async def wait_until_serving(self) -> ModelConfig:
+        """Start it if need be, and return the alias's configuration with its address."""
         return await asyncio.shield(self.start())
 
     async def stop(self) -> None:
@@ -65,7 +69,7 @@ class LlamaServer:
         cache = self._settings.cache_dir
         engine = await find_engine(self._settings)
         model = await in_thread(lambda: weights.obtain(self._source, config.file, cache))
-        port = _free_port()
+        port = _find_free_port()
         key = secrets.token_urlsafe(24)
         command: list[str | Path] = [engine.program, "--model", model.path.absolute(), "--offline"]
         command += ["--host", "127.0.0.1", "--port", str(port), "--no-ui"]
@@ -92,7 +96,7 @@ class LlamaServer:
                     if response.is_success:
                         return
             await asyncio.sleep(0.05)
-        raise StartupError(f"llama.cpp did not start: {self._child.last_words()}")
+        raise StartupError(f"llama.cpp did not start: {self._child.read_log_tail()}")
 
 
 def apply_defaults(config: ModelConfig, model: weights.Weights) -> ModelConfig:
@@ -114,7 +118,7 @@ def apply_defaults(config: ModelConfig, model: weights.Weights) -> ModelConfig:
     return config.model_copy(update=changes)
 
 
-def _free_port() -> int:
+def _find_free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

@@ -18,7 +18,7 @@ from perdure.config.settings import Settings
 from perdure.core.errors import StartupError
 from perdure.core.ids import derived_id
 from perdure.embedded.children import Child
-from perdure.embedded.folders import kept_secret, lock_file, open_data_dir, try_lock
+from perdure.embedded.folders import open_data_dir, open_lock_file, read_or_create_secret, try_lock
 from perdure.embedded.programs import fetch_programs
 
 log = logging.getLogger(__name__)
@@ -27,24 +27,27 @@ MAJOR = "18"
 """For a new cluster. An existing one keeps the version in its PG_VERSION."""
 MAX_SOCKET_PATH = 85
 ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LC_ALL": "C", "TZ": "UTC"}
-_PID, _SOCKET_FOLDER, _STATUS = 0, 4, 7  # lines of postmaster.pid
+# Lines of postmaster.pid.
+_PID = 0
+_SOCKET_FOLDER = 4
+_STATUS = 7
 
 
 @asynccontextmanager
-async def private_postgres(settings: Settings) -> AsyncIterator[str]:
-    """Runs it for the duration, starting it again should it die. Gives its URL."""
-    home = open_data_dir(settings.data_dir)
-    with lock_file(home / "server.lock") as lock:
+async def run_private_postgres(settings: Settings) -> AsyncIterator[str]:
+    """Run the cluster for the duration, starting it again should it die, and yield its URL."""
+    data_dir = open_data_dir(settings.data_dir)
+    with open_lock_file(data_dir / "server.lock") as lock:
         if not try_lock(lock):
-            raise StartupError(f"Another Perdure is using {home}. Stop it, or pass --data-dir.")
-        cluster = _Cluster(home, await find_programs(settings, home))
+            raise StartupError(f"Another Perdure is using {data_dir}. Stop it, or pass --data-dir.")
+        cluster = _Cluster(data_dir, await find_programs(settings, data_dir))
         try:
             await cluster.start()
-            keeper = asyncio.create_task(cluster.keep_running())
+            restarting = asyncio.create_task(cluster.keep_running())
             try:
-                yield _url(home, cluster.sockets)
+                yield _build_url(data_dir, cluster.sockets)
             finally:
-                keeper.cancel()
+                restarting.cancel()
         finally:
             await cluster.stop()
 
@@ -53,22 +56,22 @@ def has_private_database(settings: Settings) -> bool:
     return (settings.data_dir / "postgres").exists()
 
 
-def running_private_url(settings: Settings) -> str | None:
-    """For a second process on the same host, beside the server that owns the cluster."""
-    home = settings.data_dir.resolve()
-    if (home / "server.lock").exists():
-        with lock_file(home / "server.lock") as lock:
-            if not try_lock(lock) and (folder := _postmaster(home, _SOCKET_FOLDER)):
-                return _url(home, Path(folder))
+def find_running_private_url(settings: Settings) -> str | None:
+    """Return the URL for a second process on this host, if a server is running the cluster."""
+    data_dir = settings.data_dir.resolve()
+    if (data_dir / "server.lock").exists():
+        with open_lock_file(data_dir / "server.lock") as lock:
+            if not try_lock(lock) and (folder := _read_pid_file(data_dir, _SOCKET_FOLDER)):
+                return _build_url(data_dir, Path(folder))
     return None
 
 
 class _Cluster:
-    def __init__(self, home: Path, programs: Path) -> None:
-        self._home = home
+    def __init__(self, data_dir: Path, programs: Path) -> None:
+        self._data_dir = data_dir
         self._programs = programs
-        self._data = home / "postgres"
-        self._owner = _unprivileged_user(self._data) if os.geteuid() == 0 else None
+        self._data = data_dir / "postgres"
+        self._owner = _find_unprivileged_user(self._data) if os.geteuid() == 0 else None
         self._as_owner: dict[str, Any] = {"env": ENVIRONMENT}
         if self._owner:
             user, group = self._owner
@@ -78,31 +81,32 @@ class _Cluster:
         self.sockets = self._data
 
     async def start(self) -> None:
-        self._require_reachable(self._home, "--data-dir")
+        self._require_reachable(self._data_dir, "--data-dir")
         self._require_reachable(self._programs, "PERDURE_CACHE_DIR")
         if not self._data.exists():
             await self._create()
         if len(os.fsencode(self._data)) > MAX_SOCKET_PATH or "," in str(self._data):
-            self.sockets = self._short_folder = self._make_short_folder()
+            self._short_folder = self._make_short_folder()
+            self.sockets = self._short_folder
         await self._launch()
 
     def _make_short_folder(self) -> Path:
-        """Under the same name at each start, so that a running worker finds it again."""
-        secret = kept_secret(self._home / "postgres.password")
+        """Make it under the same name at each start, so that a running worker finds it again."""
+        secret = read_or_create_secret(self._data_dir / "postgres.password")
         folder = Path("/tmp", derived_id("perdure", secret, str(self._data)))
         shutil.rmtree(folder, ignore_errors=True)
         try:
             folder.mkdir(mode=0o700)
         except OSError:  # someone else has taken the name
             folder = Path(tempfile.mkdtemp(prefix="perdure", dir="/tmp"))
-        self._hand_over(folder)
+        self._chown_to_owner(folder)
         return folder
 
     async def keep_running(self) -> None:
         while True:
             await asyncio.sleep(1)
             if self._child and not self._child.is_running:
-                log.error("The private Postgres stopped: %s", self._child.last_words())
+                log.error("The private Postgres stopped: %s", self._child.read_log_tail())
                 with suppress(StartupError, OSError):  # a full disk, for example
                     await self._launch()
 
@@ -113,26 +117,28 @@ class _Cluster:
             shutil.rmtree(self._short_folder, ignore_errors=True)
 
     async def _create(self) -> None:
-        """Beside its place, so that an interrupted first start leaves no half-made cluster."""
-        draft = self._home / "postgres.new"
+        """Create the cluster under another name, so that an interruption leaves none half made."""
+        draft = self._data_dir / "postgres.new"
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(mode=0o700)
         password = draft / "password"
-        password.write_text(kept_secret(self._home / "postgres.password"))
-        self._hand_over(draft, password)
+        password.write_text(read_or_create_secret(self._data_dir / "postgres.password"))
+        self._chown_to_owner(draft, password)
         options = ["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--username=perdure"]
         command = [f"{self._programs}/initdb", *options, f"--pwfile={password}", f"{draft}/data"]
-        self._child = Child(command, self._home / "postgres.log", signal.SIGINT, **self._as_owner)
+        self._child = Child(
+            command, self._data_dir / "postgres.log", signal.SIGINT, **self._as_owner
+        )
         await self._child.wait()
         if not self._child.succeeded:
-            raise StartupError(f"Cannot create the private database: {self._child.last_words()}")
+            raise StartupError(f"Cannot create the private database: {self._child.read_log_tail()}")
         (draft / "data").rename(self._data)
         shutil.rmtree(draft)
 
     async def _launch(self) -> None:
         # Every process of the cluster inherits this lock. While it is held, the pid file names a
         # Postgres of ours; once it is free, that file is stale whatever process has the pid now.
-        with lock_file(self._home / "postgres.lock") as lock:
+        with open_lock_file(self._data_dir / "postgres.lock") as lock:
             await self._evict_orphan(lock)
             for stale in (self._data / "postmaster.pid", self.sockets / ".s.PGSQL.5432.lock"):
                 stale.unlink(missing_ok=True)
@@ -140,15 +146,15 @@ class _Cluster:
             settings += [f"unix_socket_directories={self.sockets}", "log_error_verbosity=terse"]
             self._child = Child(
                 [self._programs / "postgres", "-D", self._data, *(f"--{s}" for s in settings)],
-                self._home / "postgres.log",
+                self._data_dir / "postgres.log",
                 signal.SIGINT,
                 pass_fds=[lock],
                 **self._as_owner,
             )
-        while _postmaster(self._home, _STATUS) != "ready":
+        while _read_pid_file(self._data_dir, _STATUS) != "ready":
             if not self._child.is_running:
                 raise StartupError(
-                    f"The private Postgres did not start: {self._child.last_words()}"
+                    f"The private Postgres did not start: {self._child.read_log_tail()}"
                 )
             await asyncio.sleep(0.01)
 
@@ -156,7 +162,7 @@ class _Cluster:
         for attempt in range(3000):
             if try_lock(lock):
                 return
-            if attempt == 0 and (pid := _postmaster(self._home, _PID)):
+            if attempt == 0 and (pid := _read_pid_file(self._data_dir, _PID)):
                 with suppress(ProcessLookupError, PermissionError):
                     os.kill(int(pid), signal.SIGINT)
             await asyncio.sleep(0.01)
@@ -170,19 +176,19 @@ class _Cluster:
                 f"Choose another folder with {remedy}, or run Perdure as another user."
             )
 
-    def _hand_over(self, *paths: Path) -> None:
+    def _chown_to_owner(self, *paths: Path) -> None:
         if self._owner:
             for path in paths:
                 os.chown(path, *self._owner)
 
 
-async def find_programs(settings: Settings, home: Path) -> Path:
-    """The folder with the Postgres that suits this data directory."""
+async def find_programs(settings: Settings, data_dir: Path) -> Path:
+    """Return the folder with the Postgres that suits this data directory."""
     if folder := settings.postgres_bin:
         if not all(os.access(folder / program, os.X_OK) for program in ("postgres", "initdb")):
             raise StartupError(f"PERDURE_POSTGRES_BIN: {folder} does not hold postgres and initdb.")
         return folder.resolve()
-    recorded = home / "postgres" / "PG_VERSION"
+    recorded = data_dir / "postgres" / "PG_VERSION"
     major = recorded.read_text().strip() if recorded.exists() else MAJOR
     specs = [f"postgresql {major}.*", "pgvector"]
     return await fetch_programs(
@@ -190,7 +196,7 @@ async def find_programs(settings: Settings, home: Path) -> Path:
     )
 
 
-def _unprivileged_user(data: Path) -> tuple[int, int]:
+def _find_unprivileged_user(data: Path) -> tuple[int, int]:
     if data.exists():
         return data.stat().st_uid, data.stat().st_gid
     for name in ("perdure", "postgres", "nobody"):
@@ -199,13 +205,13 @@ def _unprivileged_user(data: Path) -> tuple[int, int]:
     return 65534, 65534
 
 
-def _postmaster(home: Path, line: int) -> str | None:
+def _read_pid_file(data_dir: Path, line: int) -> str | None:
     try:
-        return (home / "postgres" / "postmaster.pid").read_text().splitlines()[line].strip()
+        return (data_dir / "postgres" / "postmaster.pid").read_text().splitlines()[line].strip()
     except (OSError, IndexError):
         return None
 
 
-def _url(home: Path, sockets: Path) -> str:
-    password = kept_secret(home / "postgres.password")
+def _build_url(data_dir: Path, sockets: Path) -> str:
+    password = read_or_create_secret(data_dir / "postgres.password")
     return f"postgresql://perdure:{password}@/postgres?host={quote(str(sockets))}&port=5432"

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from perdure.core.errors import StartupError
-from perdure.embedded.folders import lock_file, make_folder, try_lock
-from perdure.embedded.subprocesses import run_apart
+from perdure.embedded.folders import make_folder, open_lock_file, try_lock
+from perdure.embedded.subprocesses import run_in_subprocess
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +30,13 @@ async def fetch_programs(
     done = prefix / ".complete"
     if not done.exists():
         make_folder(prefix.parent, 0o755)
-        with lock_file(prefix.parent / f"{name}.lock") as lock:
+        with open_lock_file(prefix.parent / f"{name}.lock") as lock:
             while not try_lock(lock):
                 await asyncio.sleep(0.2)
             if not done.exists():
                 log.info("Fetching %s into %s. This happens once.", ", ".join(specs), prefix)
                 try:
-                    await run_apart(_install, specs, prefix, prepare)
+                    await run_in_subprocess(_install, specs, prefix, prepare)
                 except (StartupError, OSError) as error:
                     cause = " ".join(str(error).split())
                     raise StartupError(

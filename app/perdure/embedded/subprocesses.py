@@ -14,7 +14,7 @@ from perdure.core.errors import StartupError
 Arguments = TypeVarTuple("Arguments")
 
 
-async def run_apart(
+async def run_in_subprocess(
     work: Callable[[*Arguments], Coroutine[Any, Any, object]], *arguments: *Arguments
 ) -> str:
     """Run `work` and return what it printed. What it raises becomes a StartupError."""
@@ -28,7 +28,7 @@ async def run_apart(
     assert child.stdout
     try:
         child.stdin.write(pickle.dumps((work, arguments)))  # a command line would show passwords
-        said = (await child.stdout.read()).decode(errors="replace").strip()
+        output = (await child.stdout.read()).decode(errors="replace").strip()
         await child.wait()
     finally:
         child.stdin.close()
@@ -36,12 +36,12 @@ async def run_apart(
             child.kill()
         status = await child.wait()
     if status:
-        raise StartupError(said or f"A child process ended with status {status}")
-    return said
+        raise StartupError(output or f"A child process ended with status {status}")
+    return output
 
 
 def _end_with_parent() -> None:
-    """The parent holds the pipe open for as long as it lives."""
+    """Exit when the parent dies. It holds the pipe open for as long as it lives."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from perdure.core.errors import StartupError
 from perdure.embedded.families import Family, guess_family, identify_family
-from perdure.embedded.folders import lock_file, make_folder
+from perdure.embedded.folders import make_folder, open_lock_file
 
 log = logging.getLogger(__name__)
 
@@ -26,16 +26,19 @@ _LATER_SHARD = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$")
 
 @dataclass(frozen=True)
 class Weights:
+    """A model's GGUF file, and its family if that is known."""
+
     name: str
     path: Path
     family: Family | None
 
 
 def locate(model: str | None, folder: Path) -> Path | str | None:
-    """A path, a repository, or None for the default. A relative path starts at `folder`."""
+    """Return a path, a repository, or None for the default. A relative path starts at `folder`."""
     if model is None:
         return None
-    if (path := folder / os.path.expanduser(model)).exists():
+    path = folder / os.path.expanduser(model)
+    if path.exists():
         return path
     if not _REPOSITORY.fullmatch(model) or model.endswith(".gguf"):
         raise StartupError(
@@ -45,11 +48,11 @@ def locate(model: str | None, folder: Path) -> Path | str | None:
 
 
 def obtain(source: Path | str | None, file: str | None, cache: Path) -> Weights:
-    """Blocks while it downloads."""
+    """Return a model's weights. It blocks while it downloads or converts them."""
     if isinstance(source, Path):
-        return _from_disk(source.name, source, file, cache)
+        return _load_from_disk(source.name, source, file, cache)
     if source:
-        return _from_disk(source, _download(source, file), file, cache)
+        return _load_from_disk(source, _download(source, file), file, cache)
     try:
         return obtain(DEFAULT, DEFAULT_FILE, cache)
     except StartupError as error:
@@ -57,13 +60,14 @@ def obtain(source: Path | str | None, file: str | None, cache: Path) -> Weights:
         return obtain(FALLBACK, None, cache)
 
 
-def _from_disk(name: str, path: Path, file: str | None, cache: Path) -> Weights:
+def _load_from_disk(name: str, path: Path, file: str | None, cache: Path) -> Weights:
     if path.is_file():
         return Weights(name, path, guess_family(name))
     names = [str(found.relative_to(path)) for found in path.rglob("*.gguf")]
     if chosen := _choose(names, file, str(path)):
         return Weights(name, path / chosen, guess_family(name))
-    if not (tensors := sorted(path.glob("*.safetensors"))):
+    tensors = sorted(path.glob("*.safetensors"))
+    if not tensors:
         raise StartupError(f"{path} holds no .gguf or .safetensors file.")
     family = identify_family(path)
     identity = repr([(t.resolve(), t.stat().st_size, t.stat().st_mtime_ns) for t in tensors])
@@ -78,7 +82,7 @@ def _convert_once(folder: Path, family: Family, target: Path) -> None:
     from perdure.embedded.conversion import convert
 
     make_folder(target.parent, 0o755)
-    with lock_file(target.with_suffix(".lock")) as lock:
+    with open_lock_file(target.with_suffix(".lock")) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not target.exists():
             log.info("Converting the model to GGUF. This happens once.")

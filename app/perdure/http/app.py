@@ -3,8 +3,10 @@
 from functools import cache, partial
 
 from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
 
 from perdure import __version__
+from perdure.config.schema import CorsConfig
 from perdure.features.access import api as access_api
 from perdure.features.access.service import KeyService
 from perdure.features.actions import api as actions_api
@@ -25,7 +27,7 @@ from perdure.features.tasks import api as tasks_api
 from perdure.features.tenants import api as tenants_api
 from perdure.features.webhooks import api as webhooks_api
 from perdure.features.workspaces.api import coordination, files, records, relations, workspaces
-from perdure.http import console, cors, health, metrics, problems
+from perdure.http import console, health, metrics, problems
 from perdure.http.locations import PrefixedLocations
 from perdure.http.openapi import describe_api
 from perdure.http.protocols import ag_ui, chat, mcp
@@ -86,5 +88,17 @@ def create_app(services: Services, admin_key: str) -> FastAPI:
     app.state.services = services
     app.state.keys = KeyService(services, admin_key)
     app.add_middleware(PrefixedLocations, prefix=services.settings.path_prefix)
-    cors.install(app, services.catalog.cors)
+    _install_cors(app, services.catalog.cors)
     return app
+
+
+def _install_cors(app: FastAPI, config: CorsConfig) -> None:
+    """Allow the configured origins. With none, browsers keep other sites' pages out."""
+    if config.origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=config.origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["etag", "location", "retry-after"],
+        )

@@ -29,7 +29,7 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 Position = Annotated[int, Query(ge=0, le=2**31 - 1)]
 ExecutionCursor = Annotated[str | None, Query(pattern=r"^ex_[0-9a-f]+$")]
 NameInPath = Annotated[str, Path(pattern=NAME_PATTERN)]
-Reference = Annotated[str | None, Query(description="`name` or `name@revision`.")]
+DefinitionQuery = Annotated[str | None, Query(description="`name` or `name@revision`.")]
 PositionCursor = Annotated[int, Query(ge=0, lt=2**63)]
 OptionalBody = Annotated[T | None, Body(title="Request")]
 """A body that may be left out, under the title that OpenAPI has published for it."""

@@ -5,7 +5,11 @@ import json
 import pytest
 
 from perdure.core.ids import derived_id
-from perdure.integrations.tools.secrets import certain_secrets, possible_secrets, secrets_of_program
+from perdure.integrations.tools.secrets import (
+    list_certain_secrets,
+    list_possible_secrets,
+    list_program_secrets,
+)
 from tests.rig import until
 from tests.rig.flows import flow
 from tests.rig.world import Reply, says
@@ -43,12 +47,14 @@ def test_a_result_loses_only_what_is_surely_a_credential(api, world):
 
 
 def test_a_login_is_hidden_as_basic_authentication_sends_it():
-    assert "dXNlcjpodW50ZXIy" in possible_secrets("https://user:hunter2@example.com/")
-    assert certain_secrets("https://example.com/?key=user-settings&token={token}") == []
+    assert "dXNlcjpodW50ZXIy" in list_possible_secrets("https://user:hunter2@example.com/")
+    assert list_certain_secrets("https://example.com/?key=user-settings&token={token}") == []
 
 
 def test_a_programs_secrets_include_those_within_its_urls():
-    found = secrets_of_program(["--verbose", f"--key={TOKEN}"], ["postgres://app:hunter2@db/shop"])
+    found = list_program_secrets(
+        ["--verbose", f"--key={TOKEN}"], ["postgres://app:hunter2@db/shop"]
+    )
     assert {TOKEN, "hunter2"} <= set(found)
     assert "--verbose" not in found
 

@@ -52,7 +52,7 @@ async def test_an_address_that_is_not_public_is_refused_even_among_public_ones(g
     egress = guard(names={"a.test": ["11.0.0.1", address]})
     for host in ("a.test", f"[{address}]" if ":" in address else address):
         with pytest.raises(EgressDenied, match=r"egress\.allow"):
-            await egress.addresses(f"http://{host}/")
+            await egress.resolve_allowed(f"http://{host}/")
 
 
 async def test_public_and_listed_addresses_pass(guard):
@@ -60,8 +60,8 @@ async def test_public_and_listed_addresses_pass(guard):
     egress = guard(
         "10.1.0.0/16", "*.Corp.test", names={"a.test": listed, "b.corp.test": ["fd00::7"]}
     )
-    assert len(await egress.addresses("https://a.test/")) == 4
-    assert len(await egress.addresses("https://B.corp.test/")) == 1
+    assert len(await egress.resolve_allowed("https://a.test/")) == 4
+    assert len(await egress.resolve_allowed("https://B.corp.test/")) == 1
 
 
 @pytest.mark.parametrize(

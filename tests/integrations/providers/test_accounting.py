@@ -7,7 +7,7 @@ from perdure.config.models import ModelConfig
 from perdure.core.errors import LimitExceeded
 from perdure.core.messages import Message
 from perdure.core.records import Usage
-from perdure.integrations.providers.prices import cost
+from perdure.integrations.providers.prices import compute_cost
 from perdure.runtime.durable.journal import UsageMeter
 from perdure.runtime.models.budget import Budget, Limits
 from perdure.runtime.models.model import ModelRequest, RequestReport
@@ -46,7 +46,7 @@ def test_a_well_known_model_needs_no_price(api, world):
 @pytest.mark.parametrize("model", ["deepseek-r1:7b", "my-own"])
 def test_a_self_hosted_model_has_no_price(model):
     config = ModelConfig(model=model, base_url="http://127.0.0.1:1/v1")
-    assert cost(config, Usage(input_tokens=1)) is None
+    assert compute_cost(config, Usage(input_tokens=1)) is None
 
 
 @pytest.mark.parametrize("model", ["main", "risky"])

@@ -32,7 +32,7 @@ THINKING = {"type": "enabled", "budget_tokens": 5000}
 def sent(alias, messages=ASKING, **request):
     """The body that an alias sends, which its provider's rules must allow."""
     config = ModelConfig(**{"allowed_options": list(request.get("options", ()))} | alias)
-    dialect = Dialect.of(config)
+    dialect = Dialect.from_config(config)
     fitted = fit_request(ModelRequest(messages, **request), config, dialect.profile)
     wire = WIRES[dialect.provider]
     body, _ = wire.encode(ProviderCall(fitted, config, None, dialect.profile, dialect.provider))
@@ -204,7 +204,7 @@ def test_the_default_cap_fits_the_window():
 def test_an_alias_overrides_any_entry_of_its_profile():
     profile = {"refused_options": [], "reasoning": "none", "eager_tool_input": False}
     config = ModelConfig(provider="anthropic", model="claude-sonnet-5-5", profile=profile)
-    found = Dialect.of(config).profile
+    found = Dialect.from_config(config).profile
     assert (found.refused_options, found.reasoning, found.eager_tool_input) == ((), "none", False)
     assert found.context_tokens == 1_000_000
     with pytest.raises(ValueError, match="Did you mean 'reasoning'"):

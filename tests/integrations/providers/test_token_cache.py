@@ -10,7 +10,7 @@ from perdure.integrations.providers.credentials.cache import TokenCache
 from perdure.integrations.providers.credentials.token import (
     AccessToken,
     CredentialsNotFound,
-    outage_fault,
+    build_outage_fault,
 )
 from perdure.runtime.models.model import ModelFault
 
@@ -32,7 +32,7 @@ class Source:
     async def key_at(self, now):
         """Gives the token, after any renewal that asking for it started has ended."""
         self.now = now
-        key = await self.tokens.key(None)
+        key = await self.tokens.get_key(None)
         await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
         return key
 
@@ -46,7 +46,7 @@ def source():
 
 async def test_many_runs_share_one_fetch_that_outlives_the_first_of_them(source):
     source.may_answer.clear()
-    first, *others = [asyncio.create_task(source.tokens.key(None)) for _ in range(100)]
+    first, *others = [asyncio.create_task(source.tokens.get_key(None)) for _ in range(100)]
     await asyncio.sleep(0)
     first.cancel()
     source.may_answer.set()  # only reached if the fetch leaves the event loop free
@@ -69,7 +69,7 @@ async def test_a_token_is_not_sent_in_its_last_seconds(source):
 
 async def test_a_failed_renewal_fails_nothing_until_the_old_token_ends(source, caplog):
     await source.key_at(0)
-    source.fault = outage_fault("AWS", 503)
+    source.fault = build_outage_fault("AWS", 503)
     assert [await source.key_at(now) for now in (3300, 3301, 3400)] == ["token-1"] * 3
     assert (source.fetches, "answered 503" in caplog.text) == (3, True)
     with pytest.raises(ModelFault, match="503"):
@@ -86,8 +86,8 @@ async def test_a_late_rejection_does_not_discard_the_new_token(source):
 
 
 async def test_each_waiting_run_gets_a_fault_of_its_own(source):
-    source.fault = outage_fault("AWS", 503)
-    waiting = [source.tokens.key(None), source.tokens.key(None)]
+    source.fault = build_outage_fault("AWS", 503)
+    waiting = [source.tokens.get_key(None), source.tokens.get_key(None)]
     one, other = await asyncio.gather(*waiting, return_exceptions=True)
     assert (one is other, vars(one), source.fetches) == (False, vars(source.fault), 1)
 

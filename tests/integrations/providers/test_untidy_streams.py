@@ -6,7 +6,7 @@ import pytest
 
 from perdure.core import codec
 from perdure.integrations.providers.call_parts import CallJoiner
-from perdure.integrations.providers.closed_schema import closed
+from perdure.integrations.providers.closed_schema import close_schema
 from tests.rig import of_type
 from tests.rig.protocols import named
 from tests.rig.world import DONE, Reply, answers, chunk, end, pieces, refuses, says
@@ -167,7 +167,7 @@ def test_braces_in_long_arguments_are_not_parsed_piece_by_piece(monkeypatch):
     joiner = CallJoiner(["lookup"])
     for piece in [*written, "".join(written)]:
         joiner.add(part(piece, "lookup", index=0, id="1"))
-    assert [call.arguments for call in joiner.calls()] == [written]
+    assert [call.arguments for call in joiner.list_calls()] == [written]
     assert len(parsed) <= 3
 
 
@@ -244,13 +244,16 @@ def test_a_schema_is_closed_only_where_that_rules_no_answer_out():
 
     text = {"type": "string", "minLength": 1}
     shared = holding({"$ref": "#/$defs/T"}, **{"$defs": {"T": text}})
-    assert closed(shared, all_required=True) == holding(
+    assert close_schema(shared, all_required=True) == holding(
         {"type": "string"}, additionalProperties=False
     )
     optional = holding(text, required=[])
-    assert (bool(closed(optional, all_required=False)), closed(optional, all_required=True)) == (
+    assert (
+        bool(close_schema(optional, all_required=False)),
+        close_schema(optional, all_required=True),
+    ) == (
         True,
         None,
     )
     for field in ({}, {"type": "object"}, {"$ref": "#"}, {"type": "array"}):
-        assert closed(holding(field), all_required=False) is None
+        assert close_schema(holding(field), all_required=False) is None

@@ -156,7 +156,9 @@ def test_a_server_is_shared_within_a_tenant_or_is_an_executions_own(api, world):
         ]
     assert shared[0] == shared[1] != shared[2]
     assert len({use(api, world, "own__whoami", {})["result"]["pid"] for _ in range(2)}) == 2
-    until(lambda: len(processes_in(MARK)) == 2)  # the keeper and the server that listed the tools
+    until(
+        lambda: len(processes_in(MARK)) == 2
+    )  # the supervisor and the server that listed the tools
     id = begin(api, world, "own__linger", {})
     until(lambda: len(processes_in(MARK)) == 5)
     api.send_json(f"/v1/executions/{id}/cancel")

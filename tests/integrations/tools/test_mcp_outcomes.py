@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from perdure.config.resources import McpServerConfig
-from perdure.integrations.tools.mcp.connection import connected
+from perdure.integrations.tools.mcp.connection import connect
 from perdure.integrations.tools.mcp.server import McpServer
 from perdure.integrations.tools.pool import ResourcePool
 from perdure.runtime.actions.action import (
@@ -53,7 +53,7 @@ def error(seen, code):
 async def failure(remote, on_call=None):
     """The kind that a call raises. With no `on_call`, the server goes before it."""
     config, remote.on_call = McpServerConfig(type="http", url=remote.url), on_call
-    async with connected("shop", config, Path()) as connection:
+    async with connect("shop", config, Path()) as connection:
         if on_call is None:
             remote.close()
         try:

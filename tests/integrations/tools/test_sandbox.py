@@ -86,7 +86,7 @@ def test_a_virtual_environment_may_lie_beside_the_configuration_and_link_through
 async def test_a_provider_is_judged_by_what_the_probe_saw(monkeypatch):
     """Without its filter, bubblewrap on the host's network leaves abstract sockets open."""
     program("bwrap")
-    monkeypatch.setattr(seccomp, "program", lambda **_: "")
+    monkeypatch.setattr(seccomp, "compile_filter", lambda **_: "")
     assert not (await chosen(providers=["bubblewrap"])).syscalls
     with pytest.raises(ResourceUnavailable, match="does not isolate syscalls"):
         await chosen(providers=["bubblewrap"], isolation="required")
@@ -119,13 +119,13 @@ async def test_docker_is_refused_without_its_image_or_without_a_probes_proof(doc
 def test_the_command_lines_of_docker_and_seatbelt(tmp_path):
     config = SandboxConfig(env={"TOKEN": "hush-hush"})
     job = SandboxJob(["python3", "--privileged"], tmp_path, 1)
-    command = Docker(config).launch(job).command
+    command = Docker(config).build_launch(job).command
     walls = {"--network=none", "--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"}
     assert walls | {"--pids-limit=64", "--memory=512m", "--pull=never"} <= set(command)
     assert command[-3:] == ["--entrypoint=python3", "python:3.13-slim", "--privileged"]
     assert "--user=0:0" not in command
     assert "hush-hush" not in str(command)
-    command = Seatbelt(config).launch(job).command
+    command = Seatbelt(config).build_launch(job).command
     profile = command[command.index("-p") + 1]
     assert ("(deny default)" in profile, "network" in profile, str(tmp_path) in profile) == (
         True,
@@ -256,9 +256,9 @@ def test_a_run_that_is_stopped_along_with_the_server_is_no_result(spawn, world):
     id = begin(server.api, world, "shell", {"command": command}, workspace="w")
     until(lambda: processes_in("1.4321"))
     pid = server.process.pid
-    keeper = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+    supervisor = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
     server.process.terminate()
-    os.kill(keeper, signal.SIGTERM)
+    os.kill(supervisor, signal.SIGTERM)
     server.process.wait()
     api = server.start().api
     assert (api.finish(id)["status"], Space(api, "w").get("log").text) == (

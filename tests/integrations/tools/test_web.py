@@ -153,7 +153,7 @@ async def test_other_engines_give_the_same_shape(world, engine, reply, header):
         SearchConfig(engine=engine, url=f"{world.url}/act/engine", api_key="k-123"),
         Outbound(),
     )
-    assert await WebSearch(config, outbound, {}).results("x", 5) == [
+    assert await WebSearch(config, outbound, {}).search("x", 5) == [
         {"title": "", "url": "u", "snippet": "S"}
     ]
     assert world.acted["engine"][0].headers[header].endswith("k-123")

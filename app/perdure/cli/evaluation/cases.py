@@ -19,17 +19,20 @@ CaseCheck = Annotated[
 
 
 class EvalCase(StrictModel):
+    """One request, its files, and what must hold of its result."""
+
     name: str
     request: ExecutionRequest
     folder: str | None = Field(None, description="Its files start out in the workspace.")
     files: dict[FilePath, str] = Field(default_factory=dict, description="And so do these texts.")
     expect: list[CaseCheck] = Field(default_factory=list)
 
-    def contents(self, base: Path) -> dict[str, bytes]:
-        """Raises StartupError."""
+    def read_files(self, base: Path) -> dict[str, bytes]:
+        """Return the files that the workspace starts with. Raises StartupError."""
         found: dict[str, bytes] = {}
         if self.folder is not None:
-            if not (folder := base / self.folder).is_dir():
+            folder = base / self.folder
+            if not folder.is_dir():
                 raise StartupError(f"The case {self.name!r}: {folder} is not a folder.")
             try:
                 paths = sorted(path for path in folder.rglob("*") if path.is_file())

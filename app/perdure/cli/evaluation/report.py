@@ -10,6 +10,8 @@ from perdure.core.records import Usage
 
 @dataclass(frozen=True)
 class Result:
+    """The outcome of one run of one case."""
+
     case: str
     model: str
     strategy: str
@@ -30,7 +32,7 @@ def summarise(results: Sequence[Result]) -> list[dict[str, Json]]:
             "pass_rate": mean(run.failure is None for run in runs),
             "requests": mean(run.usage.model_requests for run in runs),
             "tokens": mean(run.usage.tokens for run in runs),
-            "cost_usd": _mean_cost(runs),
+            "cost_usd": _compute_mean_cost(runs),
             "seconds": mean(run.seconds for run in runs),
         }
         for (model, strategy), runs in groups.items()
@@ -49,6 +51,6 @@ def as_table(summaries: Sequence[dict[str, Json]]) -> str:
     return "\n".join([*lines, "Requests, tokens, cost and seconds are means for one run."])
 
 
-def _mean_cost(runs: Sequence[Result]) -> float | None:
+def _compute_mean_cost(runs: Sequence[Result]) -> float | None:
     costs = [run.usage.cost_usd for run in runs]
     return None if all(cost is None for cost in costs) else mean(cost or 0 for cost in costs)

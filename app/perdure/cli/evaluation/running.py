@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from perdure.cli.databases import scratch_settings
+from perdure.cli.databases import use_scratch_settings
 from perdure.cli.evaluation.cases import EvalCase, read_cases
 from perdure.cli.evaluation.report import Result
-from perdure.cli.process import running_services
+from perdure.cli.process import open_services
 from perdure.config.loading import find_config
 from perdure.core.errors import Refusal, StartupError
 from perdure.core.expressions.evaluation import ExpressionFailed, evaluate
@@ -32,6 +32,8 @@ TASK_STRATEGIES = ("flat", "taskboard")
 
 @dataclass(frozen=True)
 class Options:
+    """What to compare, and how often and how long to run each case."""
+
     models: Sequence[str]
     strategies: Sequence[str]
     runs: int
@@ -40,6 +42,8 @@ class Options:
 
 @dataclass(frozen=True)
 class Trial:
+    """One case with one model and one strategy."""
+
     case: EvalCase
     files: dict[str, bytes]
     request: ExecutionRequest
@@ -47,23 +51,29 @@ class Trial:
 
 
 async def evaluate_file(path: Path, config: Path | None, options: Options) -> list[Result]:
-    """Raises StartupError, before anything runs, for a case that the service would refuse."""
+    """Run every trial in a file.
+
+    Raises StartupError, before anything runs, for a case that the service would refuse.
+    """
     cases = read_cases(path)
-    results = list[Result]()
-    with scratch_settings("eval") as settings:
-        async with running_services(settings, find_config(config), may_own_database=True) as (
+    results: list[Result] = []
+    with use_scratch_settings("eval") as settings:
+        async with open_services(settings, find_config(config), may_own_database=True) as (
             services,
             listener,
         ):
             trials = [
-                t for case in cases for t in await _trials(services, case, path.parent, options)
+                t
+                for case in cases
+                for t in await _list_trials(services, case, path.parent, options)
             ]
             worker = Worker(services, listener)
-            chores = [asyncio.create_task(work) for work in (listener.run(), services.bus.run())]
+            loops = [asyncio.create_task(loop) for loop in (listener.run(), services.bus.run())]
             working = asyncio.create_task(worker.run())
             try:
                 for trial, _ in product(trials, range(options.runs)):
-                    results.append(result := await _run(services, trial, options.seconds))
+                    result = await _run(services, trial, options.seconds)
+                    results.append(result)
                     verdict = f"failed: {result.failure}" if result.failure else "passed"
                     print(
                         f"{result.case}, {result.model}, {result.strategy}: {verdict}",
@@ -72,28 +82,36 @@ async def evaluate_file(path: Path, config: Path | None, options: Options) -> li
             finally:
                 worker.drain()
                 await asyncio.wait([working], timeout=settings.drain_seconds + 1)
-                for chore in chores:
-                    chore.cancel()
+                for loop in loops:
+                    loop.cancel()
     return results
 
 
-async def _trials(services: Services, case: EvalCase, base: Path, options: Options) -> list[Trial]:
+async def _list_trials(
+    services: Services, case: EvalCase, base: Path, options: Options
+) -> list[Trial]:
     trials = []
-    files = case.contents(base)
+    files = case.read_files(base)
     try:
         for model in options.models or [""]:
-            asked = (
+            fields = (
                 case.request.written()
                 | {"workspace": "checked"}
                 | ({"model": model} if model else {})
             )
-            plan, *_ = await services.planner.plan(CALLER, read_as(ExecutionRequest, asked))
-            work = plan.request
-            asked["session"] = work.session  # which may be its agent's
-            usual = TASK_STRATEGIES if "strategy" not in work.model_fields_set else [work.strategy]
-            for strategy in (options.strategies or usual) if work.goal else [work.strategy]:
-                request = read_as(ExecutionRequest, asked | {"strategy": strategy})
-                trials.append(Trial(case, files, request, work.model or ""))
+            plan, *_ = await services.planner.plan(CALLER, read_as(ExecutionRequest, fields))
+            execution_spec = plan.request
+            fields["session"] = execution_spec.session  # which may be its agent's
+            usual = (
+                TASK_STRATEGIES
+                if "strategy" not in execution_spec.model_fields_set
+                else [execution_spec.strategy]
+            )
+            for strategy in (
+                (options.strategies or usual) if execution_spec.goal else [execution_spec.strategy]
+            ):
+                request = read_as(ExecutionRequest, fields | {"strategy": strategy})
+                trials.append(Trial(case, files, request, execution_spec.model or ""))
     except Refusal as refusal:
         raise StartupError(f"The case {case.name!r}: {refusal}") from None
     return trials
@@ -120,12 +138,14 @@ async def _run(services: Services, trial: Trial, seconds: float) -> Result:
     elif execution.error:
         failure = f"{execution.error.code}: {' '.join(execution.error.message.split())[:300]}"
     else:
-        failure = await _unmet(trial.case, execution, workspace)
+        failure = await _find_unmet_check(trial.case, execution, workspace)
     took = time.monotonic() - began
     return Result(trial.case.name, trial.model, request.strategy, execution.usage, took, failure)
 
 
-async def _unmet(case: EvalCase, execution: Execution, workspace: OpenWorkspace) -> str | None:
+async def _find_unmet_check(
+    case: EvalCase, execution: Execution, workspace: OpenWorkspace
+) -> str | None:
     files = {
         f.path: await workspace.searched_text(f.path) for f in await workspace.glob("**", "", 1000)
     }

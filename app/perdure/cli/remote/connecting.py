@@ -23,13 +23,14 @@ PATIENT_RETRIES = 10
 
 
 @contextmanager
-def connected(url: str | None, as_json: bool, retries: int = QUICK_RETRIES) -> Iterator["Client"]:
+def open_client(url: str | None, as_json: bool, retries: int = QUICK_RETRIES) -> Iterator["Client"]:
+    """Yield a client, and turn its errors into messages and exit codes."""
     from perdure.client import Client, ClientError, Unreachable
     from perdure.client.client import DEFAULT_URL
 
     url = DEFAULT_URL if url is None else url
     try:
-        with Client(url, _key_for(url), retries=retries) as client:
+        with Client(url, _find_key(url), retries=retries) as client:
             yield client
     except Unreachable as error:
         fail(error.code, f"{error} Is `perdure serve` running?", as_json, Exit.UNREACHABLE)
@@ -39,8 +40,8 @@ def connected(url: str | None, as_json: bool, retries: int = QUICK_RETRIES) -> I
         fail("usage", str(error), as_json, Exit.USAGE)
 
 
-def parsed(name: str, text: str | bytes) -> Any:
-    """JSON or YAML."""
+def parse_document(name: str, text: str | bytes) -> Any:
+    """Parse JSON or YAML. `name` says in an error where it came from."""
     from perdure.core.documents import read_document
 
     try:
@@ -49,8 +50,11 @@ def parsed(name: str, text: str | bytes) -> Any:
         raise ValueError(f"{name}: {error}") from None
 
 
-def _key_for(url: str) -> str:
-    """Never an option, which `ps` would show. The kept key is not sent off this machine."""
+def _find_key(url: str) -> str:
+    """Find the key, which is never an option, since `ps` would show that.
+
+    The stored key is not sent off this machine.
+    """
     from perdure.config.settings import load_settings
 
     if key := os.environ.get("PERDURE_API_KEY"):

@@ -4,10 +4,16 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli.narration import wait_of
+from perdure.cli.narration import describe_wait
 from perdure.cli.remote import following
-from perdure.cli.remote.connecting import PATIENT_RETRIES, LimitOption, UrlOption, connected, parsed
-from perdure.cli.terminal import AsJson, fail, preview, say, say_json, say_table
+from perdure.cli.remote.connecting import (
+    PATIENT_RETRIES,
+    LimitOption,
+    UrlOption,
+    open_client,
+    parse_document,
+)
+from perdure.cli.terminal import AsJson, echo, echo_json, echo_table, fail, preview
 
 app = typer.Typer(help="List, inspect and steer executions.", no_args_is_help=True)
 
@@ -27,24 +33,24 @@ def search(
     url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Newest first."""
-    with connected(url, as_json) as client:
+    """List executions, newest first."""
+    with open_client(url, as_json) as client:
         found = client.executions(
             status=status, agent=agent, flow=flow, session=session, limit=limit
         )
     if as_json:
-        return say_json(found)
+        return echo_json(found)
     rows = [(e.id, e.status, e.agent or e.flow, f"{e.created_at:%F %TZ}") for e in found]
-    return say_table(("ID", "STATUS", "AGENT OR FLOW", "CREATED"), rows)
+    return echo_table(("ID", "STATUS", "AGENT OR FLOW", "CREATED"), rows)
 
 
 @app.command()
 def show(id: str, url: UrlOption = None, as_json: AsJson = False) -> None:
-    """Its status, usage and result."""
-    with connected(url, as_json) as client:
+    """Show an execution's status, usage and result."""
+    with open_client(url, as_json) as client:
         execution = client.attach(id).get()
     if as_json:
-        return say_json(execution)
+        return echo_json(execution)
     usage = execution.usage
     error = execution.error
     facts = {
@@ -52,13 +58,13 @@ def show(id: str, url: UrlOption = None, as_json: AsJson = False) -> None:
         "agent": execution.agent,
         "flow": execution.flow,
         "start at": execution.start_at and f"{execution.start_at:%F %TZ}",
-        "waiting on": ", ".join(wait_of(dict(wait)) for wait in execution.waiting_on) or None,
+        "waiting on": ", ".join(describe_wait(dict(wait)) for wait in execution.waiting_on) or None,
         "tokens": f"{usage.input_tokens} in, {usage.output_tokens} out",
         "cost in USD": usage.cost_usd,
         "error": error and f"{error.code}: {error.message}",
         "result": execution.text if execution.data is None else execution.data,
     }
-    return say("\n".join(f"{k}: {preview(v, None)}" for k, v in facts.items() if v is not None))
+    return echo("\n".join(f"{k}: {preview(v, None)}" for k, v in facts.items() if v is not None))
 
 
 @app.command()
@@ -72,9 +78,9 @@ def follow(
     as_json: AsJson = False,
 ) -> None:
     """Show it from its start, and exit as `run` does."""
-    with connected(url, as_json) as client:
+    with open_client(url, as_json) as client:
         client.attach(id).get()  # so that a wrong address is reported at once
-    with connected(url, as_json, PATIENT_RETRIES) as client:
+    with open_client(url, as_json, PATIENT_RETRIES) as client:
         following.follow(client.attach(id), as_text=text, wait=wait, as_json=as_json)
 
 
@@ -88,9 +94,12 @@ def fork(
     as_json: AsJson = False,
 ) -> None:
     """Start a new one that keeps the steps before FROM_STEP, and print its id."""
-    with connected(url, as_json) as client:
+    with open_client(url, as_json) as client:
         started = client.attach(id).fork(from_step, model=model, repeat_writes=repeat_writes)
-        return say_json(started.get()) if as_json else say(started.id)
+        if as_json:
+            echo_json(started.get())
+        else:
+            echo(started.id)
 
 
 @app.command()
@@ -102,19 +111,25 @@ def retry(
     as_json: AsJson = False,
 ) -> None:
     """Start a new one that goes on from where this one failed, and print its id."""
-    with connected(url, as_json) as client:
+    with open_client(url, as_json) as client:
         started = client.attach(id).retry(model=model, repeat_writes=repeat_writes)
-        return say_json(started.get()) if as_json else say(started.id)
+        if as_json:
+            echo_json(started.get())
+        else:
+            echo(started.id)
 
 
 @app.command()
 def cancel(id: str, url: UrlOption = None, as_json: AsJson = False) -> None:
     """End it now. It is an error if it has already completed or failed."""
-    with connected(url, as_json) as client:
+    with open_client(url, as_json) as client:
         execution = client.attach(id).cancel()
     if execution.status != "cancelled":
         fail("already_ended", f"{id} had already {execution.status}.", as_json)
-    return say_json(execution) if as_json else say(f"{id} is cancelled.")
+    if as_json:
+        echo_json(execution)
+    else:
+        echo(f"{id} is cancelled.")
 
 
 @app.command()
@@ -126,6 +141,9 @@ def signal(
     as_json: AsJson = False,
 ) -> None:
     """Send a signal to a flow."""
-    with connected(url, as_json) as client:
-        execution = client.attach(id).signal(name, parsed("VALUE", value))
-    return say_json(execution) if as_json else say(f"{id} has been sent {name}.")
+    with open_client(url, as_json) as client:
+        execution = client.attach(id).signal(name, parse_document("VALUE", value))
+    if as_json:
+        echo_json(execution)
+    else:
+        echo(f"{id} has been sent {name}.")

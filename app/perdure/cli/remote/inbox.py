@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from perdure.cli.narration import question_of
-from perdure.cli.remote.connecting import LimitOption, UrlOption, connected, parsed
-from perdure.cli.terminal import AsJson, preview, say, say_json, say_table
+from perdure.cli.narration import describe_item
+from perdure.cli.remote.connecting import LimitOption, UrlOption, open_client, parse_document
+from perdure.cli.terminal import AsJson, echo, echo_json, echo_table, preview
 
 if TYPE_CHECKING:
     from perdure.client import InboxItem
@@ -26,24 +26,27 @@ def search(
     url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Oldest first."""
+    """List inbox items, oldest first."""
     wanted = None if status == "all" else status
-    with connected(url, as_json) as client:
+    with open_client(url, as_json) as client:
         found = client.inbox.list(status=wanted, kind=kind, execution_id=execution, limit=limit)
-    rows = [(item.id, item.kind, item.status, question_of(dict(item))) for item in found]
-    return say_json(found) if as_json else say_table(("ID", "KIND", "STATUS", "ABOUT"), rows)
+    rows = [(item.id, item.kind, item.status, describe_item(dict(item))) for item in found]
+    if as_json:
+        echo_json(found)
+    else:
+        echo_table(("ID", "KIND", "STATUS", "ABOUT"), rows)
 
 
 @app.command()
 def show(id: str, url: UrlOption = None, as_json: AsJson = False) -> None:
-    """All of an item, with nothing cut short."""
-    with connected(url, as_json) as client:
+    """Show all of an item, with nothing cut short."""
+    with open_client(url, as_json) as client:
         item = client.inbox.get(id)
     if as_json:
-        return say_json(item)
+        return echo_json(item)
     facts = item.model_dump(exclude_none=True).items()
     lines = (f"{k}: {preview(v if isinstance(v, dict | list) else str(v), None)}" for k, v in facts)
-    return say("\n".join(lines))
+    return echo("\n".join(lines))
 
 
 @app.command()
@@ -57,12 +60,12 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Let it run."""
-    with connected(url, as_json) as client:
-        edited = None if arguments is None else parsed("--arguments", arguments)
+    with open_client(url, as_json) as client:
+        edited = None if arguments is None else parse_document("--arguments", arguments)
         # Or an unset shell variable would approve the very arguments that it was to replace.
         if arguments is not None and not isinstance(edited, dict):
             raise ValueError("--arguments must be a mapping, such as '{amount: 40}'.")
-        with _naming_commands():
+        with _name_commands_in_refusal():
             _confirm(client.inbox.approve(id, edited, reason), as_json)
 
 
@@ -71,7 +74,7 @@ def deny(
     id: str, reason: str | None = None, url: UrlOption = None, as_json: AsJson = False
 ) -> None:
     """Do not let it run. The model is told the reason."""
-    with connected(url, as_json) as client:
+    with open_client(url, as_json) as client:
         _confirm(client.inbox.deny(id, reason), as_json)
 
 
@@ -84,17 +87,17 @@ def answer(
     as_json: AsJson = False,
 ) -> None:
     """Answer an item that is not an approval."""
-    with connected(url, as_json) as client:
+    with open_client(url, as_json) as client:
         if (text is None) == (data is None):
             raise ValueError("Give the answer either as text or as --data.")
-        value = text if data is None else parsed("--data", data)
-        with _naming_commands():
+        value = text if data is None else parse_document("--data", data)
+        with _name_commands_in_refusal():
             _confirm(client.inbox.answer(id, value), as_json)
 
 
 @contextmanager
-def _naming_commands() -> Iterator[None]:
-    """Where the server's refusal names the route to use instead."""
+def _name_commands_in_refusal() -> Iterator[None]:
+    """Name the command to use instead, where the server's refusal names a route."""
     from perdure.client import Refused
 
     try:
@@ -106,4 +109,7 @@ def _naming_commands() -> Iterator[None]:
 
 
 def _confirm(item: "InboxItem", as_json: bool) -> None:
-    return say_json(item) if as_json else say(f"{item.id} is {item.status}.")
+    if as_json:
+        echo_json(item)
+    else:
+        echo(f"{item.id} is {item.status}.")

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli.remote.connecting import UrlOption, connected
-from perdure.cli.terminal import AsJson, Ticker, say, say_json, say_table
+from perdure.cli.remote.connecting import UrlOption, open_client
+from perdure.cli.terminal import AsJson, ProgressPrinter, echo, echo_json, echo_table
 
 app = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
 
@@ -33,22 +33,25 @@ def create(
 ) -> None:
     """Print a new key, this once."""
     bounds = {"agents": agent, "flows": flow, "sessions": session, "workspaces": workspace}
-    with connected(url, as_json) as client:
-        seconds = None if expires_in is None else _seconds(expires_in)
+    with open_client(url, as_json) as client:
+        seconds = None if expires_in is None else _parse_duration(expires_in)
         made = client.keys.create(
             name, scope, tenant=tenant, roles=role, expires_in=seconds, **bounds
         )
-    Ticker().line("id", made.id)
-    return say_json(made) if as_json else say(made.key)
+    ProgressPrinter().write_line("id", made.id)
+    if as_json:
+        echo_json(made)
+    else:
+        echo(made.key)
 
 
 @app.command("list")
 def search(tenant: str | None = None, url: UrlOption = None, as_json: AsJson = False) -> None:
-    """Without the keys themselves, which are not stored."""
-    with connected(url, as_json) as client:
+    """List keys, without the secrets themselves, which are not stored."""
+    with open_client(url, as_json) as client:
         found = client.keys.list(tenant=tenant)
     if as_json:
-        return say_json(found)
+        return echo_json(found)
     rows = [
         (
             key.id,
@@ -60,18 +63,22 @@ def search(tenant: str | None = None, url: UrlOption = None, as_json: AsJson = F
         )
         for key in found
     ]
-    return say_table(("ID", "NAME", "TENANT", "SCOPES", "ROLES", "EXPIRES"), rows)
+    return echo_table(("ID", "NAME", "TENANT", "SCOPES", "ROLES", "EXPIRES"), rows)
 
 
 @app.command()
 def revoke(id: str, url: UrlOption = None, as_json: AsJson = False) -> None:
-    """Its browser tokens and open streams end with it."""
-    with connected(url, as_json) as client:
+    """Revoke a key. Its browser tokens and open streams end with it."""
+    with open_client(url, as_json) as client:
         key = client.keys.revoke(id)
-    return say_json(key) if as_json else say(f"{id} is revoked.")
+    if as_json:
+        echo_json(key)
+    else:
+        echo(f"{id} is revoked.")
 
 
-def _seconds(duration: str) -> int:
-    if (match := re.fullmatch(r"([1-9][0-9]{0,8})([smhd])", duration)) is None:
+def _parse_duration(duration: str) -> int:
+    match = re.fullmatch(r"([1-9][0-9]{0,8})([smhd])", duration)
+    if match is None:
         raise ValueError("--expires-in takes a whole number and s, m, h or d, such as 90d.")
     return int(match[1]) * _UNITS[match[2]]

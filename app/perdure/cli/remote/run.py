@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from perdure.cli.remote.connecting import PATIENT_RETRIES, UrlOption, connected, parsed
+from perdure.cli.remote.connecting import PATIENT_RETRIES, UrlOption, open_client, parse_document
 from perdure.cli.remote.following import WaitOption, follow
-from perdure.cli.terminal import AsJson, say, say_json
+from perdure.cli.terminal import AsJson, echo, echo_json
 
 if TYPE_CHECKING:
     from perdure.client import Client
@@ -34,14 +34,14 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Start an execution, and show its answer as it is written."""
-    with connected(url, as_json) as client:
+    with open_client(url, as_json) as client:
         given = {
             "agent": agent,
             "flow": flow,
             "model": model,
             "session": session,
-            "input": _input(input, data),
-            "output": None if fields is None else {"fields": parsed("--fields", fields)},
+            "input": _read_input(input, data),
+            "output": None if fields is None else {"fields": parse_document("--fields", fields)},
             "webhook": None if webhook is None else {"url": webhook},
             "start_in": start_in,
         }
@@ -51,26 +51,26 @@ def run(
         started = client.agent().set(**body).start(idempotency_key)
         if detach:
             if as_json:
-                say_json(started.get())
+                echo_json(started.get())
             else:
-                say(started.id)
+                echo(started.id)
             return
         as_text = _answers_in_text(client, body)
-    with connected(url, as_json, PATIENT_RETRIES) as client:  # to outlast a restart
+    with open_client(url, as_json, PATIENT_RETRIES) as client:  # to outlast a restart
         follow(client.attach(started.id), as_text=as_text, wait=wait, as_json=as_json)
 
 
-def _input(text: str | None, data: str | None) -> Any:
+def _read_input(text: str | None, data: str | None) -> Any:
     if data is None:
         return sys.stdin.read() if text == "-" else text
     if text is not None:
         raise ValueError("Give the input as text or as --data, not both.")
-    return parsed("--data", data)
+    return parse_document("--data", data)
 
 
 def _read(path: Path | None) -> dict[str, Any]:
     try:
-        request = parsed(str(path), path.read_bytes()) if path else {}
+        request = parse_document(str(path), path.read_bytes()) if path else {}
     except OSError as error:
         raise ValueError(f"Cannot read {path}: {error.strerror}.") from None
     if not isinstance(request, dict):
@@ -79,7 +79,10 @@ def _read(path: Path | None) -> dict[str, Any]:
 
 
 def _answers_in_text(client: "Client", request: dict[str, Any]) -> bool:
-    """If the key may not read the agent, fields are shown, and any text comes at the end."""
+    """Tell whether the answer is plain text.
+
+    If the key may not read the agent, fields are shown, and any text comes at the end.
+    """
     from perdure.client import Refused
 
     if agent := request.get("agent"):

@@ -37,7 +37,7 @@ class ActionService:
     async def put(self, caller: Caller, name: str, action: ActionDefinition) -> Definition:
         tenant = caller.tenant
         self._require_changeable(tenant, name)
-        body: dict[str, Json] = {"spec": action.spec().model_dump()}
+        body: dict[str, Json] = {"spec": action.build_spec().model_dump()}
         if action.url:
             try:
                 self._catalog.egress.check(action.url)
@@ -82,7 +82,7 @@ class ActionService:
         }
         tenant_config = self._catalog.get_tenant_config(tenant)
         every_tool = {
-            f"{name}__*": server.action(f"{name}__*")
+            f"{name}__*": server.build_action(f"{name}__*")
             for name, server in tenant_config.actions.servers.items()
         }
         configured = {**tenant_config.actions.named, **every_tool}
@@ -163,7 +163,7 @@ def _list_warnings(action: ActionDefinition) -> list[str]:
         for name, value in action.headers.items()
         if has_variable(value.get_secret_value())
     ]
-    return action.url_warnings() + unfilled
+    return action.list_url_warnings() + unfilled
 
 
 def _describe_stored(row: DefinitionRow) -> Definition:

@@ -91,7 +91,9 @@ class Models:
         if name == "local":
             server = LlamaServer(config, self._folder, self._settings, self._outbound)
             self._servers.append(server)
-            return LocalProvider(server.served, HttpProvider(WIRES["openai"], self._outbound))
+            return LocalProvider(
+                server.wait_until_serving, HttpProvider(WIRES["openai"], self._outbound)
+            )
         if name in WIRES:
             return HttpProvider(choose_wire(config), self._outbound)
         if name in self._plugged_in:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure.config.models import ModelConfig, Shared
+from perdure.config.models import ModelConfig, TenantScoped
 from perdure.config.schema import AgentConfig, Config, FlowConfig
 from perdure.config.settings import Settings
 from perdure.core.errors import ModelFailed, StartupError
@@ -54,7 +54,7 @@ class Catalog:
         self.toolbox = ConfiguredTools(
             config, folder, outbound, self.egress, self.readers, plugins.search_engines
         )
-        self.toolbox.add(Shared(), plugins.actions)
+        self.toolbox.add(TenantScoped(), plugins.actions)
         self.skills = config.skills
         self.cors = config.cors
         self.skill_sources = [ConfiguredSource(each, folder) for each in config.skills.sources]
@@ -74,7 +74,7 @@ class Catalog:
                 default_model=config.default_model,
                 profiles={alias: m for alias, m in config.models.items() if m.serves(tenant)},
                 all_models=self.models.by_alias,
-                actions=TenantActions(toolbox.actions_for(tenant), servers),
+                actions=TenantActions(toolbox.list_actions(tenant), servers),
                 agents={n: agent for n, agent in config.agents.items() if agent.serves(tenant)},
                 flows={name: flow for name, flow in self.flows.items() if flow.serves(tenant)},
                 handlers=self._plugins.handlers,
@@ -105,7 +105,7 @@ class TenantActions(Mapping[str, Action]):
 
     def __getitem__(self, name: str) -> Action:
         server = self.servers.get(get_server_name(name)) if SEPARATOR in name else None
-        return server.action(name) if server else self.named[name]
+        return server.build_action(name) if server else self.named[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.named)
@@ -136,7 +136,7 @@ class TenantConfig:
         found = self.actions.servers.get(server)
         if found is None:
             raise ResourceUnavailable(f"The MCP server {server} is gone.", "Configure it again.")
-        return found.specs(await self.pool.ready(found, action_context))
+        return found.list_specs(await self.pool.prepare(found, action_context))
 
     async def fetch(self, url: str) -> Download:
         return await download(self.egress, url)

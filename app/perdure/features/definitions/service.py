@@ -15,7 +15,7 @@ from perdure.core.records import Record, Warnings
 from perdure.db.database import Database
 from perdure.features.access.caller import Caller
 from perdure.features.definitions.store import DefinitionRow, DefinitionStore
-from perdure.integrations.tools.secrets import origin_only
+from perdure.integrations.tools.secrets import redact_to_origin
 
 _REFERENCE = re.compile(rf"({NAME_PATTERN[1:-1]})(?:@([0-9]{{1,9}}))?")
 
@@ -121,7 +121,7 @@ def _hide_webhook_url(found: Definition) -> Definition:
     """Hide a configured webhook's URL, which is the operator's and may hold a credential."""
     if found.source != "configuration" or not (webhook := found.definition.get("webhook")):
         return found
-    hidden = {"webhook": webhook | {"url": origin_only(webhook["url"])}}
+    hidden = {"webhook": webhook | {"url": redact_to_origin(webhook["url"])}}
     return found.model_copy(update={"definition": found.definition | hidden})
 
 

@@ -18,13 +18,13 @@ from perdure.features.executions.service import build_execution_filters, is_sett
 from perdure.http.routing import (
     AuthedRequest,
     AuthedRoute,
+    DefinitionQuery,
     ExecutionCursor,
     IdempotencyKey,
     Limit,
     OptionalBody,
     Page,
     Position,
-    Reference,
     reply,
     requires_scope,
 )
@@ -102,8 +102,8 @@ async def answer_start(
 async def list_executions(
     request: AuthedRequest,
     status: Status | None = None,
-    agent: Reference = None,
-    flow: Reference = None,
+    agent: DefinitionQuery = None,
+    flow: DefinitionQuery = None,
     session: str | None = None,
     cursor: ExecutionCursor = None,
     limit: Limit = 100,

@@ -104,9 +104,9 @@ async def check_tools(
         if not server.seen_tools.issuperset(wanted):
             with suppress(ResourceUnavailable, TimeoutError):
                 connection = await asyncio.wait_for(
-                    tenant_config.pool.shared(server, tenant), LISTING_SECONDS
+                    tenant_config.pool.get_shared(server, tenant), LISTING_SECONDS
                 )
-                require_known("actions", "action", wanted, server.specs(connection))
+                require_known("actions", "action", wanted, server.list_specs(connection))
 
 
 def _check_options(spec: AgentSpec, alias: str, tenant_config: TenantConfig) -> None:

@@ -20,9 +20,9 @@ from perdure.features.history.service import (
 from perdure.http.routing import (
     AuthedRequest,
     AuthedRoute,
+    DefinitionQuery,
     ExecutionCursor,
     Page,
-    Reference,
     reply,
     requires_scope,
 )
@@ -40,8 +40,8 @@ async def search_executions(
         str, Query(max_length=200, description="In its names, input, goal, metadata or outcome.")
     ] = "",
     status: Status | None = None,
-    agent: Reference = None,
-    flow: Reference = None,
+    agent: DefinitionQuery = None,
+    flow: DefinitionQuery = None,
     session: str | None = None,
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,

@@ -74,7 +74,7 @@ class SkillServer(McpServer):
     @asynccontextmanager
     async def open(self, progress: OnProgress) -> AsyncIterator["McpConnection"]:
         await in_thread(partial(__import__, "perdure.integrations.tools.mcp.connection"))
-        from perdure.integrations.tools.mcp.connection import connected
+        from perdure.integrations.tools.mcp.connection import connect
         from perdure.integrations.tools.mcp.guarded import GuardedTransport
 
         config = self.config
@@ -82,10 +82,10 @@ class SkillServer(McpServer):
             if config.url:
                 await self._require_reachable(config.url)
                 guard = GuardedTransport(self._egress)
-                connecting = connected(self.prefix, config, Path(), guard=guard)
+                connecting = connect(self.prefix, config, Path(), guard=guard)
             else:
                 launch = await stack.enter_async_context(self._confine(config))
-                connecting = connected(self.prefix, config, Path(), launch=launch)
+                connecting = connect(self.prefix, config, Path(), launch=launch)
             try:
                 connection = await stack.enter_async_context(connecting)
             except ResourceUnavailable as error:
@@ -95,6 +95,6 @@ class SkillServer(McpServer):
     async def _require_reachable(self, url: str) -> None:
         """Check the URL only for a clear message, since the transport checks every request."""
         try:
-            await self._egress.addresses(url)
+            await self._egress.resolve_allowed(url)
         except (EgressDenied, Unreachable) as error:
             raise ResourceUnavailable(str(error), "The MCP server was not contacted.") from None

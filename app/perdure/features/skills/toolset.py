@@ -18,15 +18,15 @@ from perdure.core.threads import in_thread
 from perdure.features.skills.servers import SkillServer, read_server_configs, shorten_name
 from perdure.features.skills.sources.packages import MAX_BYTES
 from perdure.integrations.outbound.egress import Egress
-from perdure.integrations.tools.built_in import parse
+from perdure.integrations.tools.built_in import parse_arguments
 from perdure.integrations.tools.pool import ResourcePool
 from perdure.integrations.tools.processes import spawning
-from perdure.integrations.tools.processes.scratch import scratch
+from perdure.integrations.tools.processes.scratch import scratch_folder
 from perdure.integrations.tools.sandbox.actions import (
     CodeActions,
     RunArguments,
-    not_allowed,
-    plain_words,
+    build_not_allowed_error,
+    split_plain_command,
 )
 from perdure.integrations.tools.sandbox.provider import SandboxJob, SandboxProvider
 from perdure.runtime.actions.action import Action, ActionFailed, ActionSpec, CallContext, Invoke
@@ -82,7 +82,7 @@ class SkillToolsetBuilder:
         if with_python and self.environment.compute:
             toolset.actions["compute"] = self._with_trust_check(self.environment.compute)
         elif with_python and code:
-            toolset.actions["python"] = self._with_approval(code.actions()["python"])
+            toolset.actions["python"] = self._with_approval(code.build_actions()["python"])
         if code and self._scripts:
             about = f"Run a script of the skill {name}."
             toolset.actions[f"{prefix}__run"] = self._build_sandbox_action(
@@ -147,7 +147,7 @@ class SkillToolsetBuilder:
         self, about: str, arguments: type[StrictModel], invoke: Invoke
     ) -> Action:
         """Build an action with the rules and the limits of the sandbox's own actions."""
-        own = self._code.actions()["shell"]
+        own = self._code.build_actions()["shell"]
         changes = {
             "description": f"{about} {_SANDBOX_NOTE}",
             "parameters": schema_for_model(arguments),
@@ -157,7 +157,7 @@ class SkillToolsetBuilder:
         )
 
     async def _run_script(self, arguments: dict[str, Json], call: CallContext) -> Json:
-        parsed = parse(_ScriptArguments, arguments)
+        parsed = parse_arguments(_ScriptArguments, arguments)
         scripts = self._scripts
         path = parsed.script.removeprefix("./")
         if path not in scripts:
@@ -170,13 +170,15 @@ class SkillToolsetBuilder:
         )
 
     async def _run_command(self, arguments: dict[str, Json], call: CallContext) -> Json:
-        parsed = parse(_ShellArguments, arguments)
-        command = self._code.allowed(parsed.command) or ["sh", "-c", parsed.command]
+        parsed = parse_arguments(_ShellArguments, arguments)
+        command = self._code.check_allowed(parsed.command) or ["sh", "-c", parsed.command]
         patterns = self.skill.shell_commands
         if patterns is not None:
-            command = plain_words(parsed.command)  # with no shell, it cannot run a second command
+            command = split_plain_command(
+                parsed.command
+            )  # with no shell, it cannot run a second command
             if not is_allowed(command, patterns):
-                raise not_allowed(patterns)
+                raise build_not_allowed_error(patterns)
         return await self._run(call, parsed, lambda skill_dir: command, "")
 
     async def _run(
@@ -190,7 +192,7 @@ class SkillToolsetBuilder:
 
         def set_up(provider: SandboxProvider, folder: Path) -> list[str]:
             self._unpack(contents, folder / "tmp" / "skill")
-            skill_dir = f"{provider.inside(folder, 'tmp')}/skill"
+            skill_dir = f"{provider.map_path(folder, 'tmp')}/skill"
             return _replace_surrogates(
                 ["env", f"SKILL_DIR={skill_dir}", f"PYTHONPATH={skill_dir}", *command(skill_dir)]
             )
@@ -219,22 +221,22 @@ class SkillToolsetBuilder:
 
         async def list_tools(arguments: dict[str, Json], call: CallContext) -> Json:
             async with pool.use(server, call.action_context) as connection:
-                specs = list(server.specs(connection).items())
+                specs = list(server.list_specs(connection).items())
             return {tool: spec.written() for tool, spec in specs[:MAX_TOOLS]}
 
         about = f"the MCP server {name} of the skill {self.skill.card.name}"
         spec = ActionSpec(kind="built_in", description=f"Connect to {about}.", effect="read")
         if config.command:
             about = f"Start {about}, in the sandbox: {shlex.join([config.command, *config.args])}"
-            shell = self._code.actions()["shell"].spec
+            shell = self._code.build_actions()["shell"].spec
             shared = ("effect", "atomic", "approval", "approval_timeout", "approvers")
             rules = {name: getattr(shell, name) for name in shared}
             spec = spec.model_copy(update=rules | {"description": about})
-        action = Action(spec, list_tools, prepare=partial(pool.ready, server))
+        action = Action(spec, list_tools, prepare=partial(pool.prepare, server))
         connector = f"{prefix}__connect_{name}"
         guard = self._with_approval if config.command else self._with_trust_check
         toolset.connectors[connector] = guard(action)
-        toolset.tools[connector] = lambda tool: self._with_trust_check(server.action(tool))
+        toolset.tools[connector] = lambda tool: self._with_trust_check(server.build_action(tool))
 
     @asynccontextmanager
     async def _confine(self, config: McpServerConfig) -> AsyncIterator[spawning.Launch]:
@@ -244,19 +246,19 @@ class SkillToolsetBuilder:
         """
         sandbox = self._code.sandbox
         contents = await self.contents()
-        provider = (await self.environment.pool.shared(sandbox, "")).provider
-        async with scratch() as folder:
+        provider = (await self.environment.pool.get_shared(sandbox, "")).provider
+        async with scratch_folder() as folder:
 
             def launch() -> spawning.Launch:
                 self._unpack(contents, folder / "work")
-                env = config.environment() | {"SKILL_DIR": provider.inside(folder, "work")}
+                env = config.reveal_environment() | {"SKILL_DIR": provider.map_path(folder, "work")}
                 command = ["env", "--", *map("=".join, env.items()), config.command or ""]
                 disk = MAX_BYTES + (sandbox.config.limits.disk_mb << 20)
-                return provider.launch(
+                return provider.build_launch(
                     SandboxJob(_replace_surrogates([*command, *config.args]), folder, disk)
                 )
 
-            yield await spawning.uninterrupted(in_thread(launch))
+            yield await spawning.run_uncancelled(in_thread(launch))
 
 
 def _replace_surrogates(command: Sequence[str]) -> list[str]:

@@ -20,7 +20,7 @@ from perdure.features.webhooks.service import Attempt, WebhookService
 from perdure.integrations.outbound.egress import EgressDenied
 from perdure.integrations.outbound.http import Interrupted, Unreachable
 from perdure.integrations.outbound.retry_after import parse_retry_after
-from perdure.integrations.outbound.signatures import signed
+from perdure.integrations.outbound.signatures import build_signature_headers
 
 logger = logging.getLogger(__name__)
 
@@ -119,7 +119,7 @@ class WebhookSender:
                 raise Invalid("Its execution has been deleted.")
             secrets = await self._webhooks.read_secrets(delivery["tenant"])
             sending = self._webhooks.egress.send(
-                delivery["url"], signed(secrets, delivery["id"], body), body
+                delivery["url"], build_signature_headers(secrets, delivery["id"], body), body
             )
             async with asyncio.timeout(TIMEOUT_SECONDS), sending as response:
                 status = response.status_code

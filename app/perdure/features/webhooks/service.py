@@ -21,7 +21,7 @@ from perdure.features.access.vault import Vault
 from perdure.features.audit import store as audit_store
 from perdure.integrations.outbound.egress import Egress, EgressDenied
 from perdure.integrations.outbound.secrets import redact
-from perdure.integrations.tools.secrets import origin_only, possible_secrets
+from perdure.integrations.tools.secrets import list_possible_secrets, redact_to_origin
 from perdure.runtime.request import Webhook
 
 DeliveryStatus = Literal["pending", "delivered", "failed"]
@@ -125,9 +125,9 @@ class WebhookService:
 
     def _redact_url(self, url: str) -> str:
         if url in self.configured_urls:
-            return origin_only(url)
-        if origin_only(url) in map(origin_only, self.configured_urls):
-            return redact(url, possible_secrets(url))  # it may have been configured earlier
+            return redact_to_origin(url)
+        if redact_to_origin(url) in map(redact_to_origin, self.configured_urls):
+            return redact(url, list_possible_secrets(url))  # it may have been configured earlier
         return url
 
     def _seal(self, tenant: str, secret: str) -> str:

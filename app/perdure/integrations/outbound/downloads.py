@@ -20,6 +20,7 @@ class ServerBusy(DownloadFailed):
 
 
 async def download(egress: Egress, url: str) -> Download:
+    """Fetch a URL that a caller or a model named. Raises DownloadFailed."""
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS), egress.get(url) as response:
             return await _read(response)

@@ -37,8 +37,13 @@ async def resolve(host: str) -> list[str]:
 
 
 class Egress:
+    """An HTTP client that reaches only public addresses and those that are allowed."""
+
     def __init__(self, allow: Sequence[str], outbound: Outbound, resolver: Resolver = resolve):
-        """`allow` holds ranges, such as `10.0.0.1/32`, and host names, which may start with `*`."""
+        """Set up the guard.
+
+        `allow` holds ranges, such as `10.0.0.1/32`, and host names, which may start with `*`.
+        """
         self._ranges = [ipaddress.ip_network(entry) for entry in allow if "/" in entry]
         self._names = [entry for entry in allow if "/" not in entry]
         self._outbound = outbound
@@ -59,8 +64,11 @@ class Egress:
             self._require_allowed(parsed.host, ipaddress.ip_address(parsed.host))
         return parsed
 
-    async def addresses(self, url: str) -> list[IpAddress]:
-        """Where its host may be reached. Raises EgressDenied or Unreachable."""
+    async def resolve_allowed(self, url: str) -> list[IpAddress]:
+        """Return the addresses at which a URL's host may be reached.
+
+        Raises EgressDenied or Unreachable.
+        """
         host = self.check(url).raw_host.decode()
         with suppress(ValueError):
             return [ipaddress.ip_address(host)]
@@ -79,9 +87,12 @@ class Egress:
     async def send(
         self, url: str, headers: Mapping[str, str], body: bytes | None, *, method: str | None = None
     ) -> AsyncIterator[Response]:
-        """As `Outbound.send`, which follows no redirect. Raises EgressDenied too."""
+        """Send a request as `Outbound.send` does, following no redirect.
+
+        Raises EgressDenied too.
+        """
         parsed = self.check(url)
-        addresses = await self.addresses(url)
+        addresses = await self.resolve_allowed(url)
         headers = {**headers, "host": parsed.netloc.decode()}
         async with AsyncExitStack() as stack:
             for address in addresses:
@@ -104,7 +115,7 @@ class Egress:
 
     @asynccontextmanager
     async def get(self, url: str) -> AsyncIterator[Response]:
-        """Follows redirects, and guards each."""
+        """GET a URL, following redirects and guarding each."""
         for _ in range(MAX_REDIRECTS + 1):
             async with self.send(url, {"accept": "*/*"}, None) as response:
                 if response.status_code not in _REDIRECTS or "location" not in response.headers:
@@ -117,15 +128,15 @@ class Egress:
         raise EgressDenied(f"It redirects more than {MAX_REDIRECTS} times.")
 
     def _require_allowed(self, host: str, address: IpAddress) -> None:
-        address = _unwrapped(address)
+        address = _unwrap_ipv4(address)
         if not _is_public(address) and not any(address in allowed for allowed in self._ranges):
             raise EgressDenied(
                 f"{host} is not a public address, and egress.allow does not list it."
             )
 
 
-def _unwrapped(address: IpAddress) -> IpAddress:
-    """The IPv4 address that an IPv6 one stands for, if it does."""
+def _unwrap_ipv4(address: IpAddress) -> IpAddress:
+    """Return the IPv4 address that an IPv6 one stands for, if it does."""
     if isinstance(address, IPv4Address):
         return address
     if address in _NAT64:

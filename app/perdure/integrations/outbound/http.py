@@ -39,6 +39,8 @@ class _Stale(Interrupted):
 
 
 class Response:
+    """An HTTP response whose body has not been read yet."""
+
     def __init__(self, url: str, response: aiohttp.ClientResponse) -> None:
         self.url = url
         self._response = response
@@ -50,7 +52,7 @@ class Response:
         """What has arrived, as soon as anything has. Empty at the end."""
 
     async def read_up_to(self, limit: int) -> tuple[bytes, bool]:
-        """The first `limit` bytes, and whether that is all."""
+        """Return the first `limit` bytes, and whether that is all."""
         body = bytearray()
         while chunk := await self.read_some():
             body += chunk
@@ -66,7 +68,10 @@ class Response:
 
 
 class Outbound:
-    """For addresses that the configuration gives; others go through `Egress`. No redirects."""
+    """An HTTP client for addresses that the configuration names.
+
+    It follows no redirects, and other addresses go through `Egress`.
+    """
 
     def __init__(self) -> None:
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
@@ -83,7 +88,9 @@ class Outbound:
         unpack: bool = True,
         tls_name: str | None = None,
     ) -> AsyncIterator[Response]:
-        """Unless there is a `method`, POST the body, or GET without one.
+        """Send a request.
+
+        Unless there is a `method`, POST the body, or GET without one.
 
         A kept-alive connection may be closed by the peer just as a request leaves, which cannot be
         told from a failure after it arrived. The request is then sent again on a new connection,
@@ -100,7 +107,7 @@ class Outbound:
             url=address,
             headers={**_HEADERS, **headers},
             data=body or None,
-            proxy=self._proxy_for(address),
+            proxy=self._find_proxy(address),
             allow_redirects=False,
             auto_decompress=unpack,
             ssl=self._tls if address.scheme == "https" else True,
@@ -108,9 +115,9 @@ class Outbound:
         )
         try:
             try:
-                response = await request(self._session(reuse))
+                response = await request(self._get_session(reuse))
             except _Stale:
-                response = await request(self._session(reuse=False))
+                response = await request(self._get_session(reuse=False))
             async with response:
                 yield Response(url, response)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
@@ -120,7 +127,7 @@ class Outbound:
         for session in self._sessions.values():
             await session.close()
 
-    def _session(self, reuse: bool) -> aiohttp.ClientSession:
+    def _get_session(self, reuse: bool) -> aiohttp.ClientSession:
         if reuse not in self._sessions:
             connector = _Connector(force_close=not reuse)
             self._sessions[reuse] = aiohttp.ClientSession(
@@ -133,8 +140,11 @@ class Outbound:
             )
         return self._sessions[reuse]
 
-    def _proxy_for(self, address: yarl.URL) -> str | None:
-        """aiohttp's `trust_env` would also send the user's `.netrc`, to whichever host is named."""
+    def _find_proxy(self, address: yarl.URL) -> str | None:
+        """Return the environment's proxy for an address.
+
+        With `trust_env`, aiohttp would also send the user's `.netrc`, to whichever host is named.
+        """
         proxy = self._proxies.get(address.scheme)
         if proxy is None or urllib.proxy_bypass(address.raw_host or ""):
             return None
@@ -150,7 +160,7 @@ class Outbound:
 
 
 class _Connector(aiohttp.TCPConnector):
-    """Knows which requests left on a connection that had been used before."""
+    """A connector that knows which requests left on a connection that had been used before."""
 
     def __init__(self, *, force_close: bool) -> None:
         super().__init__(limit=0, force_close=force_close)

@@ -7,8 +7,8 @@ from standardwebhooks import Webhook
 from perdure.core import clock
 
 
-def signed(secrets: Sequence[str], id: str, body: bytes) -> dict[str, str]:
-    """The headers to add. Whoever has one of the secrets can verify them."""
+def build_signature_headers(secrets: Sequence[str], id: str, body: bytes) -> dict[str, str]:
+    """Return the headers to add. Whoever has one of the secrets can verify them."""
     now = clock.now()
     return {
         "webhook-id": id,

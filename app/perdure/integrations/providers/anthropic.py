@@ -8,18 +8,18 @@ from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.messages import Media, Message, ToolCall
 from perdure.core.records import Usage
-from perdure.integrations.providers.closed_schema import closed, count_loose_fields
+from perdure.integrations.providers.closed_schema import close_schema, count_loose_fields
 from perdure.integrations.providers.draft import DraftCall
 from perdure.integrations.providers.errors import read_stream_error
-from perdure.integrations.providers.fitting import default_output_tokens, will_reason
+from perdure.integrations.providers.fitting import choose_output_cap, will_reason
 from perdure.integrations.providers.provider import ProviderCall
 from perdure.integrations.providers.wire import (
     CACHED,
     Decoder,
-    Wire,
-    arguments_object,
-    count,
-    thinking_tokens,
+    WireProtocol,
+    parse_arguments,
+    read_count,
+    read_thinking_budget,
     with_options,
 )
 
@@ -33,31 +33,31 @@ _BOUND_TO = "perdure_prefix"
 _EMPTY: dict[str, Json] = {"type": "text", "text": "(empty)"}
 
 
-class AnthropicMessages(Wire):
+class AnthropicMessages(WireProtocol):
+    """The wire protocol of Anthropic's Messages API."""
+
     default_base_url = "https://api.anthropic.com/v1"
     path = "/messages"
 
-    def headers(self, key: str | None) -> dict[str, str]:
+    def build_headers(self, key: str | None) -> dict[str, str]:
         return {"anthropic-version": VERSION} | ({"x-api-key": key} if key else {})
 
     def encode(self, call: ProviderCall) -> tuple[dict[str, Json], Decoder]:
         request = call.request
         config = call.config
         profile = call.profile
-        cap = request.max_output_tokens or default_output_tokens(
-            request, profile, DEFAULT_MAX_TOKENS
-        )
-        prefix = _Prefix(call)
+        cap = request.max_output_tokens or choose_output_cap(request, profile, DEFAULT_MAX_TOKENS)
+        prefix = _PrefixDigest(call)
         body: dict[str, Json] = {
             "model": config.model,
             "max_tokens": cap,
-            "system": _system(call),
-            "tools": _tools(call) or None,
-            "messages": _turns(call, prefix),
+            "system": _encode_system(call),
+            "tools": _encode_tools(call) or None,
+            "messages": _encode_turns(call, prefix),
             "stream": config.stream,
             "cache_control": CACHED if call.marks_cache and request.may_continue else None,
         }
-        if request.schema and (schema := _answer_schema(request.schema, profile)):
+        if request.schema and (schema := _fit_answer_schema(request.schema, profile)):
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         if stop := request.options.get("stop"):
             body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
@@ -66,10 +66,10 @@ class AnthropicMessages(Wire):
         options = _with_thinking_below(cap, request.options)
         if profile.reasoning_summary and will_reason(options, profile):
             body["thinking"] = {"type": "adaptive", "display": "summarized"}
-        return with_options(body, options, _UNKNOWN_OPTIONS), _Decoder(prefix.digest())
+        return with_options(body, options, _UNKNOWN_OPTIONS), _MessagesDecoder(prefix.digest())
 
 
-class _Prefix:
+class _PrefixDigest:
     """A running digest of a conversation, for a model that binds its thinking to what preceded it.
 
     A reply is stored with the digest of its request. Once that no longer matches, the provider
@@ -89,7 +89,7 @@ class _Prefix:
         return self._hash.hexdigest()[:16] if self._hash else None
 
 
-def _system(call: ProviderCall) -> Json:
+def _encode_system(call: ProviderCall) -> Json:
     first = call.request.messages[0] if call.request.messages else None
     if first is None or first.role != "system" or not first.text.strip():
         return None
@@ -98,8 +98,11 @@ def _system(call: ProviderCall) -> Json:
     return first.text
 
 
-def _tools(call: ProviderCall) -> list[dict[str, Json]]:
-    """A long argument is otherwise held back until it is whole, which looks like a stall."""
+def _encode_tools(call: ProviderCall) -> list[dict[str, Json]]:
+    """Encode the tools, asking for their arguments to be streamed.
+
+    A long argument is otherwise held back until it is whole, which looks like a stall.
+    """
     is_eager = call.profile.eager_tool_input and call.config.stream
     eager = {"eager_input_streaming": True} if is_eager else {}
     return [
@@ -108,8 +111,9 @@ def _tools(call: ProviderCall) -> list[dict[str, Json]]:
     ]
 
 
-def _answer_schema(schema: dict[str, Json], profile: ModelProfile) -> dict[str, Json] | None:
-    if (fitted := closed(schema, all_required=False)) is None:
+def _fit_answer_schema(schema: dict[str, Json], profile: ModelProfile) -> dict[str, Json] | None:
+    fitted = close_schema(schema, all_required=False)
+    if fitted is None:
         return None
     limits = (profile.max_optional_fields, profile.max_union_fields)
     counted = zip(count_loose_fields(fitted), limits, strict=True)
@@ -117,22 +121,28 @@ def _answer_schema(schema: dict[str, Json], profile: ModelProfile) -> dict[str, 
 
 
 def _with_thinking_below(cap: int, options: Mapping[str, Json]) -> Mapping[str, Json]:
-    """A thinking budget that the cap cannot hold gets half of it, or none if that is too small."""
-    if thinking_tokens(options) < cap:
+    """Fit the thinking budget under the cap.
+
+    A thinking budget that the cap cannot hold gets half of it, or none if that is too small.
+    """
+    if read_thinking_budget(options) < cap:
         return options
     if cap // 2 < _MIN_THINKING_TOKENS:
         return {**options, "thinking": None}
     return {**options, "thinking": options["thinking"] | {"budget_tokens": cap // 2}}
 
 
-def _turns(call: ProviderCall, prefix: _Prefix) -> list[dict[str, Json]]:
-    """All results of one turn's calls must share one message, and no message may be empty."""
+def _encode_turns(call: ProviderCall, prefix: _PrefixDigest) -> list[dict[str, Json]]:
+    """Encode the messages.
+
+    All results of one turn's calls must share one message, and no message may be empty.
+    """
     turns: list[dict[str, Json]] = []
     for number, message in enumerate(call.request.messages, 1):
         if message.role == "system":
             continue
         role = "assistant" if message.role == "assistant" else "user"
-        blocks = _blocks(message, prefix) or [_EMPTY]
+        blocks = _encode_blocks(message, prefix) or [_EMPTY]
         prefix.add(blocks)
         if call.marks_cache and number == call.request.shared_messages:
             blocks[-1] = blocks[-1] | {"cache_control": CACHED}
@@ -143,27 +153,35 @@ def _turns(call: ProviderCall, prefix: _Prefix) -> list[dict[str, Json]]:
     return turns or [{"role": "user", "content": [_EMPTY]}]
 
 
-def _blocks(message: Message, prefix: _Prefix) -> list[dict[str, Json]]:
+def _encode_blocks(message: Message, prefix: _PrefixDigest) -> list[dict[str, Json]]:
     if message.role == "tool":
         result = {"type": "tool_result", "tool_use_id": message.call_id, "content": message.text}
         return [result | ({"is_error": True} if message.is_error else {})]
-    calls = list(map(_call, message.calls))
+    calls = list(map(_encode_call, message.calls))
     if message.opaque:
-        blocks = _as_written(message.opaque, calls, prefix.digest())
+        blocks = _restore_blocks(message.opaque, calls, prefix.digest())
     else:
-        blocks = [*map(_media, message.media), {"type": "text", "text": message.text}, *calls]
+        blocks = [
+            *map(_encode_media, message.media),
+            {"type": "text", "text": message.text},
+            *calls,
+        ]
     return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
 
 
-def _as_written(
+def _restore_blocks(
     stored: Sequence[dict[str, Json]], calls: Sequence[dict[str, Json]], digest: str | None
 ) -> list[dict[str, Json]]:
-    """Thinking must go back unchanged, and where it stood among the calls."""
+    """Rebuild a reply's blocks.
+
+    Thinking must go back unchanged, and where it stood among the calls.
+    """
     blocks: list[dict[str, Json]] = []
     left = iter(calls)
     for block in stored:
         if block["type"] == "tool_use":
-            if (call := next(left, None)) is None:
+            call = next(left, None)
+            if call is None:
                 break  # the rest were over the cap on calls
             blocks.append(call)
         elif block.get(_BOUND_TO, digest) == digest:
@@ -171,19 +189,19 @@ def _as_written(
     return blocks
 
 
-def _call(call: ToolCall) -> dict[str, Json]:
+def _encode_call(call: ToolCall) -> dict[str, Json]:
     name = call.name or "unnamed"
-    return {"type": "tool_use", "id": call.id, "name": name, "input": arguments_object(call)}
+    return {"type": "tool_use", "id": call.id, "name": name, "input": parse_arguments(call)}
 
 
-def _media(media: Media) -> dict[str, Json]:
+def _encode_media(media: Media) -> dict[str, Json]:
     source = {"type": "base64", "media_type": media.media_type, "data": media.data}
     if media.is_image:
         return {"type": "image", "source": source}
     return {"type": "document", "source": source, "title": media.name}
 
 
-class _Decoder(Decoder):
+class _MessagesDecoder(Decoder):
     def __init__(self, digest: str | None) -> None:
         super().__init__()
         self._digest = digest
@@ -221,9 +239,11 @@ class _Decoder(Decoder):
             self.opaque = [block.as_sent_back(self._digest) for block in self._blocks]
 
     def _on_block(self, index: Json, start: dict[str, Json]) -> "_Block":
-        block = self._open[index] = _Block(start)
+        block = _Block(start)
+        self._open[index] = block
         self._blocks.append(block)
-        self.has_begun = self.may_work_unseen = True
+        self.has_begun = True
+        self.may_work_unseen = True
         if block.type == "tool_use":
             block.call = DraftCall(str(start.get("id") or ""), start.get("name") or "")
             self.calls.append(block.call)
@@ -252,20 +272,24 @@ class _Decoder(Decoder):
                 block.call.arguments = block.pieces["input"]
 
     def _on_usage(self, usage: dict[str, Json] | None) -> None:
-        """Later counts replace earlier ones. `input_tokens` leaves out what a cache took."""
+        """Note the usage.
+
+        Later counts replace earlier ones. `input_tokens` leaves out what a cache took.
+        """
         if not usage:
             return
-        counts = self._counts = self._counts | {
+        counts = self._counts | {
             name: n for name, n in usage.items() if n or name not in self._counts
         }
-        read = count(counts, "cache_read_input_tokens")
-        written = count(counts, "cache_creation_input_tokens")
+        self._counts = counts
+        read = read_count(counts, "cache_read_input_tokens")
+        written = read_count(counts, "cache_creation_input_tokens")
         self.usage = Usage(
-            input_tokens=(count(counts, "input_tokens") or 0) + (read or 0) + (written or 0),
-            output_tokens=count(counts, "output_tokens") or 0,
+            input_tokens=(read_count(counts, "input_tokens") or 0) + (read or 0) + (written or 0),
+            output_tokens=read_count(counts, "output_tokens") or 0,
             cached_tokens=read,
             cache_write_tokens=written,
-            reasoning_tokens=count(counts, "output_tokens_details", "thinking_tokens"),
+            reasoning_tokens=read_count(counts, "output_tokens_details", "thinking_tokens"),
         )
 
 
@@ -286,7 +310,7 @@ class _Block:
         block = {"text": ""} | self._start if self.type == "text" else dict(self._start)
         for field, pieces in self.pieces.items():
             if field == "input":  # of a tool that the provider ran itself
-                block[field] = arguments_object(ToolCall(id="", name="", arguments="".join(pieces)))
+                block[field] = parse_arguments(ToolCall(id="", name="", arguments="".join(pieces)))
             else:
                 block[field] = (block.get(field) or "") + "".join(pieces)
         if digest and self.type in _THINKING:

@@ -6,30 +6,33 @@ from perdure.config.models import ModelConfig
 from perdure.core.codec import Json
 from perdure.integrations.providers.anthropic import AnthropicMessages
 from perdure.integrations.providers.provider import ProviderCall
-from perdure.integrations.providers.wire import Decoder, Wire
+from perdure.integrations.providers.wire import Decoder, WireProtocol
 
 VERTEX_VERSION = "vertex-2023-10-16"
 
 
 class BearerMessages(AnthropicMessages):
-    """At Amazon Bedrock and Microsoft Foundry."""
+    """The Messages API at Amazon Bedrock and Microsoft Foundry."""
 
-    def headers(self, key: str | None) -> dict[str, str]:
-        return super().headers(None) | Wire.headers(self, key)
+    def build_headers(self, key: str | None) -> dict[str, str]:
+        return super().build_headers(None) | WireProtocol.build_headers(self, key)
 
-    def path_for(self, config: ModelConfig) -> str:
+    def build_path(self, config: ModelConfig) -> str:
         # The clouds publish this address without its version.
         lacks_version = urlsplit(config.base_url or "").path.rstrip("/").endswith("/anthropic")
         return f"/v1{self.path}" if lacks_version else self.path
 
 
 class VertexMessages(AnthropicMessages):
-    """At Google Vertex AI, where the model is in the URL and the API's version is in the body."""
+    """The Messages API at Google Vertex AI.
 
-    def headers(self, key: str | None) -> dict[str, str]:
-        return Wire.headers(self, key)
+    The model is in the URL, and the API's version is in the body.
+    """
 
-    def path_for(self, config: ModelConfig) -> str:
+    def build_headers(self, key: str | None) -> dict[str, str]:
+        return WireProtocol.build_headers(self, key)
+
+    def build_path(self, config: ModelConfig) -> str:
         method = "streamRawPredict" if config.stream else "rawPredict"
         return f"/publishers/anthropic/models/{quote(config.model or '', safe='@')}:{method}"
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from perdure.core import codec
 from perdure.core.messages import Message, Tool, ToolCall
-from perdure.integrations.providers.wire import arguments_object
+from perdure.integrations.providers.wire import parse_arguments
 from perdure.runtime.models.model import ModelRequest
 
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]{1,64}")
@@ -18,12 +18,14 @@ def find_renames(tools: Sequence[Tool]) -> Renames:
     """Choose a plain name for each top-level argument that has none. Deeper ones are accepted."""
     renames: dict[str, dict[str, str]] = {}
     for tool in tools:
-        taken = set(names := tool.parameters["properties"])
+        names = tool.parameters["properties"]
+        taken = set(names)
         for number, name in enumerate(names):
             if not _PLAIN.fullmatch(name):
                 plain = re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:50] or "_"
                 while plain in taken:
-                    plain = f"{plain[:50]}_{(number := number + 1)}"
+                    number += 1
+                    plain = f"{plain[:50]}_{number}"
                 taken.add(plain)
                 renames.setdefault(tool.name, {})[name] = plain
     return renames
@@ -60,7 +62,7 @@ def _rename_in_message(message: Message, renames: Renames) -> Message:
 
 
 def _rename_in_call(call: ToolCall, names: Mapping[str, str]) -> ToolCall:
-    arguments = arguments_object(call) if names else {}
+    arguments = parse_arguments(call) if names else {}
     if names.keys().isdisjoint(arguments):
         return call
     renamed = {names.get(name, name): value for name, value in arguments.items()}

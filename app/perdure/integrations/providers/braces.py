@@ -5,8 +5,8 @@ import re
 _MARKS = re.compile(r"""[{}"']|\\.?""", re.S)
 
 
-class Braces:
-    """Reads each piece of a growing text once."""
+class BraceMatcher:
+    """A scanner of a growing text, which reads each piece once."""
 
     def __init__(self) -> None:
         self.are_closed = False
@@ -15,7 +15,7 @@ class Braces:
         self._is_escaping = False
 
     def feed(self, piece: str) -> int:
-        """How much of the piece belongs to the object."""
+        """Read a piece, and return how much of it belongs to the object."""
         start = int(self._is_escaping)
         self._is_escaping = False
         for found in _MARKS.finditer(piece, start):

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.integrations.providers.braces import Braces
+from perdure.integrations.providers.braces import BraceMatcher
 from perdure.integrations.providers.draft import DraftCall
 
 
 @dataclass
-class _Call(DraftCall):
+class _PartialCall(DraftCall):
     origin: object = field(default_factory=object)
     """Equal for calls that the server labelled as the same one."""
-    braces: Braces = field(default_factory=Braces)
+    braces: BraceMatcher = field(default_factory=BraceMatcher)
 
     @property
     def value(self) -> Json:
@@ -29,31 +29,36 @@ class _Call(DraftCall):
 
 
 class CallJoiner:
-    def __init__(self, offered: Sequence[str]) -> None:
-        self._offered = offered
-        self._calls: list[_Call] = []
-        self._by_index: dict[Json, _Call] = {}
+    """A collector of tool calls' pieces, however the server labels them."""
+
+    def __init__(self, tool_names: Sequence[str]) -> None:
+        self._tool_names = tool_names
+        self._calls: list[_PartialCall] = []
+        self._by_index: dict[Json, _PartialCall] = {}
 
     def add(self, part: dict[str, Json]) -> None:
         function = part.get("function") or {}
         id = str(part.get("id") or "")
         name = function.get("name") or ""
         index = part.get("index")
-        arguments = "" if (given := function.get("arguments")) is None else codec.as_text(given)
+        given = function.get("arguments")
+        arguments = "" if given is None else codec.as_text(given)
         origin = (index, id) if id and index is not None else object()
-        call = self._continued(index, id, name)
+        call = self._find_continued(index, id, name)
         if call and arguments.lstrip().startswith("{") and call.braces.are_closed:
             if not name:
                 name = call.name
                 origin = call.origin
             if origin == call.origin and call.value == {}:
-                call.arguments, call.braces = [], Braces()  # it was a placeholder
+                call.arguments = []  # it was a placeholder
+                call.braces = BraceMatcher()
             else:
                 call = None
         if call is None:
             if not (name or id or arguments):
                 return
-            self._calls.append(call := _Call(id=id, origin=origin))
+            call = _PartialCall(id=id, origin=origin)
+            self._calls.append(call)
         self._by_index[index] = call
         call.id = call.id or id
         if name != call.name:
@@ -64,10 +69,10 @@ class CallJoiner:
         if extra := part.get("extra_content"):  # Gemini's thought signature
             call.opaque = {"extra_content": extra}
 
-    def calls(self) -> list[DraftCall]:
-        """Without those that were sent once more, however their arguments were written."""
+    def list_calls(self) -> list[DraftCall]:
+        """List the calls, without those that were sent once more, however they were written."""
         kept: list[DraftCall] = []
-        by_label: defaultdict[object, list[_Call]] = defaultdict(list)
+        by_label: defaultdict[object, list[_PartialCall]] = defaultdict(list)
         for call in self._calls:
             alike = by_label[call.origin, call.name]
             if first := next((each for each in alike if each.value == call.value), None):
@@ -77,8 +82,8 @@ class CallJoiner:
                 kept.append(call)
         return kept
 
-    def _continued(self, index: Json, id: str, name: str) -> _Call | None:
-        """Only a name can begin a call."""
+    def _find_continued(self, index: Json, id: str, name: str) -> _PartialCall | None:
+        """Return the call that a piece continues. Only a name can begin a call."""
         call = self._by_index.get(index)
         if not name:
             if id and (call is None or call.id != id):
@@ -90,5 +95,5 @@ class CallJoiner:
             return None
         if name == call.name:
             return call
-        is_half = any(offered.startswith(call.name + name) for offered in self._offered)
+        is_half = any(tool.startswith(call.name + name) for tool in self._tool_names)
         return call if is_half and not call.braces.are_closed else None

@@ -13,8 +13,8 @@ class _Inexpressible(Exception):
     pass
 
 
-def closed(schema: dict[str, Json], *, all_required: bool) -> dict[str, Json] | None:
-    """None if closing it would rule out an answer that fits `schema`, or if it is recursive."""
+def close_schema(schema: dict[str, Json], *, all_required: bool) -> dict[str, Json] | None:
+    """Return a closed schema, or None if that would rule out a valid answer or be recursive."""
     if schema.get("type") != "object" or has_root_union(schema):
         return None
     try:
@@ -29,7 +29,8 @@ def has_root_union(schema: dict[str, Json]) -> bool:
 
 def count_loose_fields(schema: dict[str, Json]) -> tuple[int, int]:
     """Count a closed schema's optional fields, and its fields that have a union of types."""
-    optional = unions = 0
+    optional = 0
+    unions = 0
     parts = [schema]
     for part in parts:
         members = part.get("properties", {})
@@ -55,7 +56,7 @@ class _Closer:
         if self._parts > self.MAX_PARTS:
             raise _Inexpressible
         if reference := schema.get("$ref"):
-            return self.close(self._target(reference, within), (*within, reference))
+            return self.close(self._resolve_reference(reference, within), (*within, reference))
         result = {word: schema[word] for word in _KEPT if word in schema}
         if branches := schema.get("anyOf") or schema.get("oneOf"):
             result["anyOf"] = [self.close(branch, within) for branch in branches]
@@ -64,7 +65,7 @@ class _Closer:
         if "array" in schema.get("type", ()):
             result["items"] = self.close(schema.get("items"), within)
         if "object" in schema.get("type", ()):
-            result |= self._members(schema, within)
+            result |= self._close_members(schema, within)
         if "enum" in result and isinstance(types := result.get("type"), list):
             # Anthropic checks each value against the list of types as a whole, and refuses it.
             del result["type"]
@@ -73,7 +74,7 @@ class _Closer:
                 result["anyOf"] = [{"type": "string", "enum": words}, {"type": "null"}]
         return result
 
-    def _members(self, schema: dict[str, Json], within: tuple[str, ...]) -> dict[str, Json]:
+    def _close_members(self, schema: dict[str, Json], within: tuple[str, ...]) -> dict[str, Json]:
         properties = schema.get("properties")
         required = set(schema.get("required", ()))
         if not properties or schema.get("additionalProperties", False) is not False:
@@ -83,7 +84,7 @@ class _Closer:
         members = {key: self.close(member, within) for key, member in properties.items()}
         return {"properties": members, "additionalProperties": False}
 
-    def _target(self, reference: str, within: tuple[str, ...]) -> Json:
+    def _resolve_reference(self, reference: str, within: tuple[str, ...]) -> Json:
         section, _, name = reference.removeprefix("#/").partition("/")
         if reference in within or section not in ("$defs", "definitions"):
             raise _Inexpressible

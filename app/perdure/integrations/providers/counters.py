@@ -1,4 +1,7 @@
-"""The counts behind key pools and rate limits. `bus/counters.py` shares them between processes."""
+"""The counts behind key pools and rate limits.
+
+`engine/bus/counters.py` shares them between processes.
+"""
 
 import time
 from collections import Counter, defaultdict
@@ -9,7 +12,7 @@ USES_SECONDS = 3600
 
 
 class Counters:
-    """This process's own."""
+    """This process's own counts, cool-downs and slots."""
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
@@ -18,12 +21,12 @@ class Counters:
         self._holders: defaultdict[str, set[str]] = defaultdict(set)
 
     async def count(self, name: str) -> int:
-        """1, then 2, and so on."""
+        """Add one to a count, which starts at 1, and return it."""
         self._counts[name] += 1
         return self._counts[name]
 
     async def use_least_used(self, name: str, choices: Sequence[str]) -> str:
-        if not self._left(name):
+        if not self._get_seconds_left(name):
             self._uses[name] = Counter()
             self._until[name] = time.monotonic() + USES_SECONDS
         chosen = min(choices, key=self._uses[name].__getitem__)
@@ -31,29 +34,34 @@ class Counters:
         return chosen
 
     async def cool_down(self, name: str, seconds: float, *, extend: bool = False) -> None:
-        """Start a rest, or `extend` what is left of one. Negative seconds shorten it."""
-        left = self._left(name)
+        """Start a cool-down, or `extend` what is left of one. Negative seconds shorten it."""
+        left = self._get_seconds_left(name)
         self._until[name] = time.monotonic() + (left + seconds if extend else max(left, seconds))
 
     async def read_cool_downs(self, names: Sequence[str]) -> list[float]:
-        """The seconds that are left of each one's rest."""
-        return [self._left(name) for name in names]
+        """Return the seconds that are left of each cool-down."""
+        return [self._get_seconds_left(name) for name in names]
 
-    async def try_start_cool_downs(self, rests: dict[str, float]) -> float:
-        """Start them all and give 0, unless one is under way: then give how long that lasts."""
-        if not (left := max(map(self._left, rests))):
-            self._until |= {name: time.monotonic() + seconds for name, seconds in rests.items()}
+    async def try_start_cool_downs(self, cool_downs: dict[str, float]) -> float:
+        """Start them all and return 0, or if one is under way, return how long that lasts."""
+        left = max(map(self._get_seconds_left, cool_downs))
+        if not left:
+            self._until |= {
+                name: time.monotonic() + seconds for name, seconds in cool_downs.items()
+            }
         return left
 
     async def try_acquire(self, name: str, cost: float, credit: float) -> float:
-        """Extend a rest by `cost` and give 0, or give by how much it would outlast `credit`."""
-        if (excess := (left := self._left(name)) + cost - credit) > 1e-6:
+        """Extend a cool-down by `cost` and return 0, or return how far it would pass `credit`."""
+        left = self._get_seconds_left(name)
+        excess = left + cost - credit
+        if excess > 1e-6:
             return excess
         self._until[name] = time.monotonic() + left + cost
         return 0
 
     async def hold(self, name: str, holder: str, most: int) -> bool:
-        """Take one of `most` places, or keep it. Repeat this to show that the holder lives."""
+        """Take one of `most` slots, or keep it. Repeat this to show that the holder lives."""
         holders = self._holders[name]
         if len(holders) < most:
             holders.add(holder)
@@ -62,5 +70,5 @@ class Counters:
     async def release(self, name: str, holder: str) -> None:
         self._holders[name].discard(holder)
 
-    def _left(self, name: str) -> float:
+    def _get_seconds_left(self, name: str) -> float:
         return max(0.0, self._until.get(name, 0.0) - time.monotonic())

@@ -17,6 +17,8 @@ _STALLS = {
 
 
 class Deadlines:
+    """The time-outs of one reply."""
+
     def __init__(self, timeouts: Timeouts) -> None:
         self._timeouts = timeouts
         self._loop = asyncio.get_running_loop()
@@ -28,7 +30,7 @@ class Deadlines:
         self.paused = False
         """While the reader is busy elsewhere, silence is not the model's."""
 
-    def progress(self) -> None:
+    def note_progress(self) -> None:
         is_first = self._last is None
         self._last = self._loop.time()
         self.paused = False
@@ -36,25 +38,25 @@ class Deadlines:
             self.first_event_seconds = round(self._last - self._started, 4)
             self._check()
 
-    def alive(self) -> None:
+    def note_alive(self) -> None:
         """Restart the wait for the next event, the first one too."""
         self._alive = self._loop.time()
 
-    def whole(self) -> None:
-        """From now on silence ends the reading, and is no fault."""
+    def note_whole(self) -> None:
+        """Note that the reply is whole. From now on silence ends the reading, and is no fault."""
         if not self._is_whole:
             self._is_whole = True
             self._check()
 
     @asynccontextmanager
-    async def enforced(self) -> AsyncIterator[None]:
+    async def enforce(self) -> AsyncIterator[None]:
         self._timer: asyncio.TimerHandle | None = None
         try:
             async with asyncio.timeout(None) as self._scope:
                 self._check()
                 yield
         except TimeoutError:
-            stage = self._next()[1]
+            stage = self._find_next()[1]
             if stage == "idle" and self._is_whole:
                 return
             message = _STALLS[stage].format(getattr(self._timeouts, stage))
@@ -63,22 +65,20 @@ class Deadlines:
             if self._timer:
                 self._timer.cancel()
 
-    def _next(self) -> tuple[float, str]:
+    def _find_next(self) -> tuple[float, str]:
         timeouts = self._timeouts
         if self._last is None:
             quiet = self._alive + timeouts.first_event, "first_event"
         else:
             idle = min(timeouts.idle, TRAILER_SECONDS) if self._is_whole else timeouts.idle
-            quiet = (
-                (self._loop.time() if self.paused else max(self._last, self._alive)) + idle,
-                "idle",
-            )
+            since = self._loop.time() if self.paused else max(self._last, self._alive)
+            quiet = since + idle, "idle"
         return min(quiet, (self._started + timeouts.total, "total"))
 
     def _check(self) -> None:
         if self._timer:
             self._timer.cancel()
-        due = self._next()[0]
+        due = self._find_next()[0]
         if due > self._loop.time():
             self._timer = self._loop.call_at(due, self._check)
         elif not self._scope.expired():

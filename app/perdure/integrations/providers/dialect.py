@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from perdure.config.models import ModelConfig
 from perdure.config.profiles import ModelProfile
 from perdure.core.codec import Json
-from perdure.integrations.providers.profiles import OPENAI_HOSTS, find_profile, host_of
+from perdure.integrations.providers.profiles import OPENAI_HOSTS, find_host, find_profile
 from perdure.runtime.models.model import SAMPLING_OPTIONS, ModelFault, ModelRequest
 
 CHAT = "openai"
@@ -47,43 +47,45 @@ _VOID_REASONING = re.compile(
 
 @dataclass(frozen=True)
 class Dialect:
+    """A protocol, and the profile to which requests in it are fitted."""
+
     provider: str
     profile: ModelProfile
 
     @classmethod
-    def of(cls, config: ModelConfig) -> "Dialect":
+    def from_config(cls, config: ModelConfig) -> "Dialect":
         profile = find_profile(config)
         return cls(RESPONSES if _prefers_responses(config, profile) else config.provider, profile)
 
-    def corrected(
+    def correct_for(
         self, fault: ModelFault, request: ModelRequest, config: ModelConfig
     ) -> "Dialect | None":
-        """Give the dialect that this refusal asks for, if it asks for another."""
-        said = str(fault).lower()
+        """Return the dialect that this refusal asks for, if it asks for another."""
+        message = str(fault).lower()
         if fault.status in (404, 405) and self.provider != config.provider:
             return replace(self, provider=config.provider)  # a gateway with no Responses
         if fault.status not in (400, 422) or fault.kind:
             return None
-        if self.provider == CHAT and self._needs_responses(said, request):
+        if self.provider == CHAT and self._needs_responses(message, request):
             return replace(self, provider=RESPONSES)
-        if not _UNSUPPORTED.search(said):
+        if not _UNSUPPORTED.search(message):
             return None
         changes = {
             entry: value
             for field, (entry, value) in _ENTRY_FOR_FIELD.items()
-            if re.search(field, said) and getattr(self.profile, entry) != value
+            if re.search(field, message) and getattr(self.profile, entry) != value
         }
         sent = SAMPLING_OPTIONS.intersection([*request.options, *config.options]) - {"max_tokens"}
         refused = self.profile.refused_options
-        if named := sorted(sent.intersection(re.findall(r"\w+", said)).difference(refused)):
+        if named := sorted(sent.intersection(re.findall(r"\w+", message)).difference(refused)):
             changes["refused_options"] = (*refused, *named)
         if not changes or changes.keys() & config.profile.model_fields_set:
             return None
         return replace(self, profile=self.profile.model_copy(update=changes))
 
-    def _needs_responses(self, said: str, request: ModelRequest) -> bool:
-        is_over_tools = bool(request.tools) and "tool" in said and "reasoning" in said
-        return "v1/responses" in said or (self.profile.tools_need_responses and is_over_tools)
+    def _needs_responses(self, message: str, request: ModelRequest) -> bool:
+        is_over_tools = bool(request.tools) and "tool" in message and "reasoning" in message
+        return "v1/responses" in message or (self.profile.tools_need_responses and is_over_tools)
 
 
 def is_void_reasoning(fault: ModelFault) -> bool:
@@ -92,10 +94,13 @@ def is_void_reasoning(fault: ModelFault) -> bool:
 
 
 def _prefers_responses(config: ModelConfig, profile: ModelProfile) -> bool:
-    """Only an alias that names no provider is moved. A name like `openai/gpt-6` is a gateway's."""
+    """Tell whether to use Responses.
+
+    Only an alias that names no provider is moved. A name like `openai/gpt-6` is a gateway's.
+    """
     options = {*config.options, *config.allowed_options}
     if "provider" in config.model_fields_set or options & _ONLY_IN_CHAT:
         return False
-    if re.search(OPENAI_HOSTS, host_of(config)):
+    if re.search(OPENAI_HOSTS, find_host(config)):
         return profile.reasoning_summary
     return profile.tools_need_responses and "/" not in (config.model or "")

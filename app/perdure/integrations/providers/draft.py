@@ -11,6 +11,8 @@ from perdure.core.records import Usage
 
 @dataclass
 class DraftCall:
+    """A tool call whose arguments may still be arriving."""
+
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
@@ -18,6 +20,8 @@ class DraftCall:
 
 
 class ReplyDraft:
+    """The parts of a reply that have arrived so far."""
+
     def __init__(self) -> None:
         self.text: list[str] = []
         self.reasoning: list[str] = []
@@ -31,14 +35,14 @@ class ReplyDraft:
         self.refusal = ""
         """What the model said in place of an answer."""
         self.cut = False
-        """By the limit on output tokens."""
+        """Whether the limit on output tokens cut it short."""
         self.done = False
         """Nothing more will come."""
 
     def finish(self) -> None:
-        """The last chance to set `calls` and `opaque`."""
+        """Set `calls` and `opaque`, if a subclass has left them until the end."""
 
-    def finished_calls(self) -> tuple[ToolCall, ...]:
+    def build_calls(self) -> tuple[ToolCall, ...]:
         calls: dict[str, ToolCall] = {}
         for call in self.calls:
             id = call.id if call.id and call.id not in calls else new_call_id()
@@ -48,5 +52,5 @@ class ReplyDraft:
 
 
 def new_call_id() -> str:
-    """Nine letters and digits, which is the one form that every provider accepts."""
+    """Return nine letters and digits, which is the one form that every provider accepts."""
     return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))

@@ -16,12 +16,12 @@ def is_plain(reason: str) -> bool:
 
 
 def is_cut(reason: str) -> bool:
-    """By a limit on tokens."""
+    """Tell whether a limit on tokens ended the reply."""
     return bool(_CUT.search(reason.lower()))
 
 
 def check_reason(reason: str, refusal: str) -> None:
-    """Raises ModelFault unless the model ended the reply itself, or ran out of tokens."""
+    """Raise ModelFault unless the model ended the reply itself, or ran out of tokens."""
     if not refusal and _FAILED.search(reason.lower()):
         raise ModelFault(f"The reply broke off as {reason!r}.", retryable=True)
     if refusal or _WITHHELD.search(reason.lower()):
@@ -31,7 +31,7 @@ def check_reason(reason: str, refusal: str) -> None:
 
 
 def check_answer(reason: str, text: str, reasoning: str) -> None:
-    """For an uncut reply with no calls. Raises ModelFault if what it promised is missing."""
+    """Raise ModelFault if an uncut reply with no calls lacks what it promised."""
     if reasoning.strip() and not text.strip():
         lack = "reasoning but no answer"
     elif reason.lower() in _CALLING:

@@ -9,7 +9,7 @@ from perdure.config.profiles import ModelProfile
 from perdure.core.codec import Json
 from perdure.core.messages import Message, Tool
 from perdure.integrations.providers.tool_schemas import fit_parameters
-from perdure.integrations.providers.wire import thinking_tokens
+from perdure.integrations.providers.wire import read_thinking_budget
 from perdure.runtime.models.model import OUTPUT_CAPS, ModelRequest, find_output_cap
 from perdure.runtime.models.tokens import estimate_request
 
@@ -18,13 +18,13 @@ REASONING_OUTPUT_TOKENS = 32_000
 
 
 def fit_request(request: ModelRequest, config: ModelConfig, profile: ModelProfile) -> ModelRequest:
-    """Give the request as this model accepts it, with the alias's own options added."""
+    """Return the request as this model accepts it, with the alias's own options added."""
     messages = _with_one_system_message(request.messages)
     shared = request.shared_messages
     if shared:
         shared = len(_with_one_system_message(request.messages[:shared]))
     if profile.alternating_roles:
-        messages = _alternating(messages)
+        messages = _alternate_roles(messages)
         shared = 0
     cap = request.max_output_tokens or find_output_cap(config.options) or config.max_output_tokens
     return replace(
@@ -43,7 +43,7 @@ def fit_options(
 ) -> dict[str, Json]:
     """Merge a request's options with the alias's, and leave out those that the model refuses."""
     options = config.options | {name: value for name, value in asked.items() if config.allows(name)}
-    if not profile.thinking_budget and thinking_tokens(options):
+    if not profile.thinking_budget and read_thinking_budget(options):
         rest = {key: value for key, value in options["thinking"].items() if key != "budget_tokens"}
         options["thinking"] = rest | {"type": "adaptive"}
     refused = {*OUTPUT_CAPS, *profile.refused_options}
@@ -56,7 +56,8 @@ def fit_options(
 
 def will_reason(options: Mapping[str, Json], profile: ModelProfile) -> bool:
     """Tell whether the model reasons under these options."""
-    if isinstance(thinking := options.get("thinking"), dict):
+    thinking = options.get("thinking")
+    if isinstance(thinking, dict):
         return thinking.get("type") not in ("disabled", "between_tools")
     reasoning = options.get("reasoning")
     effort = reasoning.get("effort") if isinstance(reasoning, dict) else None
@@ -65,10 +66,10 @@ def will_reason(options: Mapping[str, Json], profile: ModelProfile) -> bool:
     return profile.reasoning == "by_default"
 
 
-def default_output_tokens(request: ModelRequest, profile: ModelProfile, for_answer: int) -> int:
+def choose_output_cap(request: ModelRequest, profile: ModelProfile, for_answer: int) -> int:
     """Choose a cap for a request that needs one: room for an answer, and for reasoning too."""
     tokens = for_answer
-    if budget := thinking_tokens(request.options):
+    if budget := read_thinking_budget(request.options):
         tokens += budget
     elif will_reason(request.options, profile):
         tokens = REASONING_OUTPUT_TOKENS
@@ -77,12 +78,13 @@ def default_output_tokens(request: ModelRequest, profile: ModelProfile, for_answ
 
 def _fit_cap(tokens: int, request: ModelRequest, profile: ModelProfile) -> int:
     """Lower a cap to the model's own, and to what the window leaves, or servers refuse it."""
-    if (window := profile.context_tokens) and tokens > window // 4:
+    window = profile.context_tokens
+    if window and tokens > window // 4:
         tokens = min(tokens, max(window - estimate_request(request), window // 4, 1))
     return min(tokens, profile.max_output_tokens or tokens)
 
 
-def as_read_by(authors: Sequence[str], messages: Sequence[Message]) -> list[Message]:
+def strip_foreign_reasoning(authors: Sequence[str], messages: Sequence[Message]) -> list[Message]:
     """Strip the turns that none of these authors wrote of their signed reasoning.
 
     Their call ids are replaced too, since they may have a form that is refused. So are the ids of
@@ -99,7 +101,7 @@ def as_read_by(authors: Sequence[str], messages: Sequence[Message]) -> list[Mess
             message = Message(role=message.role, text=message.text, calls=calls)
             used.update(call.id for call in calls)
         if any(call.id in used for call in message.calls):
-            ids = {c.id: _call_id(f"{index}/{n}") for n, c in enumerate(message.calls)}
+            ids = {c.id: _derive_call_id(f"{index}/{n}") for n, c in enumerate(message.calls)}
             calls = tuple(call.model_copy(update={"id": ids[call.id]}) for call in message.calls)
             message = message.model_copy(update={"calls": calls})
         elif message.call_id in ids:
@@ -116,7 +118,7 @@ def _with_one_system_message(messages: Sequence[Message]) -> Sequence[Message]:
     return [Message(role="system", text=system), *(m for m in messages if m.role != "system")]
 
 
-def _alternating(messages: Sequence[Message]) -> list[Message]:
+def _alternate_roles(messages: Sequence[Message]) -> list[Message]:
     fitted: list[Message] = []
     for message in messages:
         before = fitted[-1].role if fitted and message.role == "user" else None
@@ -135,5 +137,5 @@ def _fit_tool(tool: Tool, profile: ModelProfile) -> Tool:
     return tool.model_copy(update={"parameters": parameters})
 
 
-def _call_id(place: str) -> str:
-    return hashlib.sha256(place.encode()).hexdigest()[:9]
+def _derive_call_id(position: str) -> str:
+    return hashlib.sha256(position.encode()).hexdigest()[:9]

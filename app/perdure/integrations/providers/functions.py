@@ -19,16 +19,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Reasoning:
+    """A piece of the model's reasoning."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Finish:
-    """Optional: a generator that returns has finished its reply."""
+    """How a reply ended. Optional: a generator that returns has finished its reply."""
 
     reason: str = "stop"
     cut: bool = False
-    """By the limit on output tokens."""
+    """Whether the limit on output tokens cut it short."""
     opaque: Json = None
     """Comes back on the next turn, as this message's `opaque`."""
 
@@ -39,22 +41,24 @@ Generate = Callable[[ProviderCall], AsyncGenerator[ReplyPart, None]]
 
 @dataclass(frozen=True)
 class FunctionProvider:
+    """The Provider around a plugin's generator."""
+
     generate: Generate
 
-    async def settle(self, config: ModelConfig, key: str | None) -> ModelConfig:
+    async def resolve_config(self, config: ModelConfig, key: str | None) -> ModelConfig:
         return config
 
-    async def complete(self, call: ProviderCall, hear: OnDelta, receipt: RequestReport) -> Reply:
+    async def complete(self, call: ProviderCall, on_delta: OnDelta, report: RequestReport) -> Reply:
         draft = ReplyDraft()
-        receipt.billable = True
-        reader = ReplyReader(draft, hear, call.config)
-        async with reader.reading(receipt), aclosing(self.generate(call)) as parts:
+        report.billable = True
+        reader = ReplyReader(draft, on_delta, call.config)
+        async with reader.enforce_deadlines(report), aclosing(self.generate(call)) as parts:
             try:
                 async for part in parts:
                     _add(draft, part)
-                    await reader.pass_on()
+                    await reader.forward()
             except ModelFault as fault:
-                receipt.billable = fault.status is None
+                report.billable = fault.status is None
                 raise
             except Exception as error:
                 log.warning("The provider %s raised %s", call.config.provider, type(error).__name__)

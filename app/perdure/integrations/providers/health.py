@@ -16,6 +16,8 @@ MAX_EARNED = 60
 
 
 class Health:
+    """What is known of one alias's server, shared through the counters."""
+
     def __init__(self, alias: str, config: ModelConfig, counters: Counters) -> None:
         address = hashlib.sha256(f"{config.provider} {config.base_url}".encode()).hexdigest()[:16]
         self._answered = f"model:{alias}:answered:{address}"
@@ -26,7 +28,8 @@ class Health:
 
     async def note_reply(self) -> None:
         self._earned = min(self._earned + RETRIES_PER_REPLY, MAX_EARNED)
-        if (now := time.monotonic()) > self._noted_until:
+        now = time.monotonic()
+        if now > self._noted_until:
             self._noted_until = now + 3600
             await self._counters.cool_down(self._answered, REMEMBERED_SECONDS)
 

@@ -1,4 +1,4 @@
-"""Choosing a key from a pool, and resting one that was refused."""
+"""Choosing a key from a pool, and cooling down one that was refused."""
 
 import random
 
@@ -8,13 +8,13 @@ from perdure.runtime.models.model import MAX_RETRY_AFTER, ModelFault
 
 
 class KeyPool:
-    """This one holds a single key, or none."""
+    """The source of an alias's key. This base holds a single key, or none."""
 
     def __init__(self, key: str | None) -> None:
         self._key = key
 
     async def choose(self, keep: str | None) -> str | None:
-        """A key's id. `keep` is the id that the attempt before this one used."""
+        """Return a key's id. `keep` is the id that the attempt before this one used."""
         return None
 
     @property
@@ -22,42 +22,51 @@ class KeyPool:
         """What an error must not show, besides the key that was sent."""
         return []
 
-    async def key(self, id: str | None) -> str | None:
-        """Give the key to send. Raises ModelFault if it is a token that cannot be had."""
+    async def get_key(self, id: str | None) -> str | None:
+        """Return the key to send. Raises ModelFault if it is a token that cannot be had."""
         return self._key
 
     def discard_if_expired(self, key: str | None, fault: ModelFault) -> bool:
         """Forget a token that the provider rejected, and tell whether a new one is worth a try."""
         return False
 
-    async def refused(self, id: str | None, fault: ModelFault) -> int:
-        """How many other keys the pool has, if one of them should be tried at once; or else 0."""
+    async def note_refusal(self, id: str | None, fault: ModelFault) -> int:
+        """Note a refusal.
+
+        Return how many other keys the pool has, if one of them should be tried at once, or else 0.
+        """
         return 0
 
 
 class RotatingKeys(KeyPool):
+    """A pool of keys, which takes turns among those that are not cooling down."""
+
     def __init__(self, name: str, config: KeyPoolConfig, counters: Counters) -> None:
         self._name = f"pool:{name}"
         self._config = config
         self._counters = counters
 
     async def choose(self, keep: str | None) -> str:
-        rests = await self._rests()
-        # When all are resting, the back-off has been waited out, so the freshest is worth a try.
-        ready = [id for id, left in rests.items() if left == min(rests.values())]
+        cool_downs = await self._read_cool_downs()
+        # If all are cooling down, the back-off has been waited out, so the freshest is worth a try.
+        ready = [id for id, left in cool_downs.items() if left == min(cool_downs.values())]
         return keep if keep in ready else await self._pick(ready)
 
-    async def key(self, id: str | None) -> str:
+    async def get_key(self, id: str | None) -> str:
         assert id is not None
         return self._config.keys[id].get_secret_value()
 
-    async def refused(self, id: str | None, fault: ModelFault) -> int:
+    async def note_refusal(self, id: str | None, fault: ModelFault) -> int:
         if fault.status not in self._config.failover:
             return 0
         seconds = max(self._config.cooldown, min(fault.retry_after or 0, MAX_RETRY_AFTER))
         await self._counters.cool_down(f"{self._name}:rest:{id}", seconds)
-        rests = await self._rests()
-        return 0 if all(left for other, left in rests.items() if other != id) else len(rests) - 1
+        cool_downs = await self._read_cool_downs()
+        return (
+            0
+            if all(left for other, left in cool_downs.items() if other != id)
+            else len(cool_downs) - 1
+        )
 
     async def _pick(self, ready: list[str]) -> str:
         match self._config.strategy:
@@ -70,7 +79,7 @@ class RotatingKeys(KeyPool):
             case "least_used":
                 return await self._counters.use_least_used(f"{self._name}:uses", ready)
 
-    async def _rests(self) -> dict[str, float]:
+    async def _read_cool_downs(self) -> dict[str, float]:
         ids = list(self._config.keys)
         left = await self._counters.read_cool_downs([f"{self._name}:rest:{id}" for id in ids])
         return dict(zip(ids, left, strict=True))

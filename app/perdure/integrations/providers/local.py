@@ -18,25 +18,27 @@ _PROBE_TOKENS = 2
 
 @dataclass(frozen=True)
 class LocalProvider:
+    """The Provider for a local model, which starts its server first."""
+
     serve: Callable[[], Awaitable[ModelConfig]]
-    """Gives the configuration of the server, once that listens."""
+    """A function that returns the configuration of the server, once that listens."""
     chat: Provider
 
-    async def settle(self, config: ModelConfig, key: str | None) -> ModelConfig:
+    async def resolve_config(self, config: ModelConfig, key: str | None) -> ModelConfig:
         try:
             return await self.serve()
         except StartupError as error:
             raise ModelFault(str(error), retryable=True) from None
 
-    async def complete(self, call: ProviderCall, hear: OnDelta, receipt: RequestReport) -> Reply:
+    async def complete(self, call: ProviderCall, on_delta: OnDelta, report: RequestReport) -> Reply:
         call = replace(call, key=call.config.own_key)
         is_smollm3 = "smollm3" in (call.config.model or "").lower()
         if is_smollm3 and call.request.tools and call.request.schema:
-            return await self._call_or_answer(call, hear, receipt)
-        return await self.chat.complete(call, hear, receipt)
+            return await self._call_or_answer(call, on_delta, report)
+        return await self.chat.complete(call, on_delta, report)
 
     async def _call_or_answer(
-        self, call: ProviderCall, hear: OnDelta, receipt: RequestReport
+        self, call: ProviderCall, on_delta: OnDelta, report: RequestReport
     ) -> Reply:
         """Let the model choose by its first tokens, then ask it for the call or for the answer.
 
@@ -46,17 +48,17 @@ class LocalProvider:
         request = call.request
         calling = replace(request, messages=_drop_output_section(request.messages), schema=None)
         probe = replace(call, request=replace(calling, max_output_tokens=_PROBE_TOKENS))
-        opening = await self.chat.complete(probe, _ignore, receipt)
+        opening = await self.chat.complete(probe, _ignore, report)
         chosen = replace(request, tools=()) if opening.message.text.strip() else calling
         if cap := request.max_output_tokens:
             chosen = replace(chosen, max_output_tokens=max(1, cap - _PROBE_TOKENS))
-        spent = receipt.usage
-        receipt.usage = None
+        spent = report.usage
+        report.usage = None
         try:
-            return await self.chat.complete(replace(call, request=chosen), hear, receipt)
+            return await self.chat.complete(replace(call, request=chosen), on_delta, report)
         finally:
-            if spent and receipt.usage:
-                receipt.usage += spent
+            if spent and report.usage:
+                report.usage += spent
 
 
 def _drop_output_section(messages: Sequence[Message]) -> list[Message]:

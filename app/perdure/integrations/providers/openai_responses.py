@@ -7,9 +7,15 @@ from perdure.core.records import Usage
 from perdure.integrations.providers.draft import DraftCall
 from perdure.integrations.providers.errors import read_stream_error
 from perdure.integrations.providers.fitting import will_reason
-from perdure.integrations.providers.openai_chat import answer_format, shared_fields
+from perdure.integrations.providers.openai_chat import encode_answer_format, encode_shared_fields
 from perdure.integrations.providers.provider import ProviderCall
-from perdure.integrations.providers.wire import Decoder, Wire, arguments_object, count, with_options
+from perdure.integrations.providers.wire import (
+    Decoder,
+    WireProtocol,
+    parse_arguments,
+    read_count,
+    with_options,
+)
 from perdure.runtime.models.model import MIN_OUTPUT_TOKENS, ModelRequest
 
 _UNKNOWN_OPTIONS = ("seed", "top_k", "min_p", "presence_penalty", "frequency_penalty", "stop")
@@ -20,7 +26,9 @@ _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
-class OpenAIResponses(Wire):
+class OpenAIResponses(WireProtocol):
+    """The wire protocol of Responses."""
+
     default_base_url = "https://api.openai.com/v1"
     path = "/responses"
 
@@ -30,13 +38,13 @@ class OpenAIResponses(Wire):
         profile = call.profile
         body: dict[str, Json] = {
             "model": config.model,
-            "input": [item for message in request.messages for item in _items(message)],
+            "input": [item for message in request.messages for item in _encode_items(message)],
             "stream": config.stream,
             "store": False,
-            "max_output_tokens": _cap(request),
-            **shared_fields(call),
+            "max_output_tokens": _fit_cap(request),
+            **encode_shared_fields(call),
         }
-        decoder = _Decoder(_cap(request))
+        decoder = _ResponsesDecoder(_fit_cap(request))
         if will_reason(request.options, profile):
             body["include"] = ["reasoning.encrypted_content"]
             body["reasoning"] = {"summary": "auto"} if profile.reasoning_summary else None
@@ -46,47 +54,51 @@ class OpenAIResponses(Wire):
             body["tools"] = [
                 {"type": "function", **vars(t), "strict": False} for t in request.tools
             ]
-        elif format := answer_format(call):
+        elif format := encode_answer_format(call):
             body["text"] = {"format": {"type": "json_schema", **format}}
         for name, (field, key) in _CHAT_OPTIONS.items():
-            if (value := request.options.get(name)) is not None:
+            value = request.options.get(name)
+            if value is not None:
                 body[field] = (body.get(field) or {}) | {key: value}
         return with_options(body, request.options, (*_UNKNOWN_OPTIONS, *_CHAT_OPTIONS)), decoder
 
 
-def _cap(request: ModelRequest) -> int | None:
+def _fit_cap(request: ModelRequest) -> int | None:
     return request.max_output_tokens and max(request.max_output_tokens, MIN_OUTPUT_TOKENS)
 
 
-def _items(message: Message) -> list[dict[str, Json]]:
+def _encode_items(message: Message) -> list[dict[str, Json]]:
     if message.role == "tool":
         return [
             {"type": "function_call_output", "call_id": message.call_id, "output": message.text}
         ]
     if message.role != "assistant":
-        content = [*map(_media, message.media), {"type": "input_text", "text": message.text}]
+        content = [*map(_encode_media, message.media), {"type": "input_text", "text": message.text}]
         return [{"type": "message", "role": message.role, "content": content}]
     opaque = message.opaque or {}
     items = list(opaque.get("reasoning", ()))
     if message.text or not message.calls:
-        said = {"type": "message", "role": "assistant", "content": message.text}
-        items.append(said | ({"phase": opaque["phase"]} if "phase" in opaque else {}))
-    return [*items, *map(_call, message.calls)]
+        item = {"type": "message", "role": "assistant", "content": message.text}
+        items.append(item | ({"phase": opaque["phase"]} if "phase" in opaque else {}))
+    return [*items, *map(_encode_call, message.calls)]
 
 
-def _call(call: ToolCall) -> dict[str, Json]:
+def _encode_call(call: ToolCall) -> dict[str, Json]:
     named = {"type": "function_call", "call_id": call.id, "name": call.name or "unnamed"}
-    return named | {"arguments": codec.dumps(arguments_object(call))}
+    return named | {"arguments": codec.dumps(parse_arguments(call))}
 
 
-def _media(media: Media) -> dict[str, Json]:
+def _encode_media(media: Media) -> dict[str, Json]:
     if media.is_image:
         return {"type": "input_image", "image_url": media.data_url, "detail": "auto"}
     return {"type": "input_file", "filename": media.name, "file_data": media.data_url}
 
 
-class _Decoder(Decoder):
-    """An item shows up to three times: as deltas, when it is done, and in the last event."""
+class _ResponsesDecoder(Decoder):
+    """A decoder of Responses' events.
+
+    An item shows up to three times: as deltas, when it is done, and in the last event.
+    """
 
     def __init__(self, cap: int | None) -> None:
         super().__init__()
@@ -94,7 +106,8 @@ class _Decoder(Decoder):
         self._open: dict[Json, DraftCall] = {}
         self._sealed: dict[Json, dict[str, Json]] = {}
         self._phase: str | None = None
-        self._has_text = self._has_reasoning = False
+        self._has_text = False
+        self._has_reasoning = False
 
     def on_event(self, event: dict[str, Json]) -> None:
         kind = event.get("type")
@@ -153,7 +166,7 @@ class _Decoder(Decoder):
                     self.refusal = part.get("refusal") or "refusal"
 
     def _pop_by_call_id(self, id: Json) -> DraftCall | None:
-        """Some servers give an item a new `id` in every event."""
+        """Take an open call by its call id. Some servers give an item a new `id` in every event."""
         key = next((key for key, call in self._open.items() if call.id == (id or "")), ...)
         return self._open.pop(key, None)
 
@@ -173,7 +186,7 @@ class _Decoder(Decoder):
         self.done = True
 
     def _on_output(self, items: list[dict[str, Json]]) -> None:
-        """Takes only what the stream has not given."""
+        """Take from the last event only what the stream has not delivered."""
         if any(item["type"] == "function_call" for item in items):
             self.calls = []
             self._open = {}
@@ -189,9 +202,9 @@ class _Decoder(Decoder):
     def _on_usage(self, usage: dict[str, Json] | None) -> None:
         if usage:
             self.usage = Usage(
-                input_tokens=count(usage, "input_tokens") or 0,
-                output_tokens=count(usage, "output_tokens") or 0,
-                cached_tokens=count(usage, "input_tokens_details", "cached_tokens"),
-                cache_write_tokens=count(usage, "input_tokens_details", "cache_write_tokens"),
-                reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
+                input_tokens=read_count(usage, "input_tokens") or 0,
+                output_tokens=read_count(usage, "output_tokens") or 0,
+                cached_tokens=read_count(usage, "input_tokens_details", "cached_tokens"),
+                cache_write_tokens=read_count(usage, "input_tokens_details", "cache_write_tokens"),
+                reasoning_tokens=read_count(usage, "output_tokens_details", "reasoning_tokens"),
             )

@@ -11,15 +11,16 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
 
 
-def cost(config: ModelConfig, usage: Usage) -> float | None:
-    """In USD; None if the model has no known price."""
+def compute_cost(config: ModelConfig, usage: Usage) -> float | None:
+    """Return the cost in USD, or None if the model has no known price."""
     read = min(usage.cached_tokens or 0, usage.input_tokens)
     written = min(usage.cache_write_tokens or 0, usage.input_tokens - read)
     if config.price:
-        return _by_price(config.price, usage, read, written)
+        return _compute_by_price(config.price, usage, read, written)
     if config.provider == "local" or config.model is None:
         return None
-    if (listed := _listed(config.model, config.base_url)) is None:
+    listed = _find_listed(config.model, config.base_url)
+    if listed is None:
         return None
     import genai_prices
 
@@ -34,16 +35,16 @@ def cost(config: ModelConfig, usage: Usage) -> float | None:
 
 
 def find_listed_window(config: ModelConfig) -> int | None:
-    """Give the window that a hosted provider lists. A name alone says nothing of a server's."""
+    """Return the window that a hosted provider lists. A name alone says nothing of a server's."""
     if config.model is None or config.base_url is None:
         return None
-    listed = _listed(config.model, config.base_url)
+    listed = _find_listed(config.model, config.base_url)
     if listed is None or not re.match(listed[0].api_pattern, config.base_url):
         return None
     return listed[1].context_window
 
 
-def _by_price(price: Price, usage: Usage, read: int, written: int) -> float:
+def _compute_by_price(price: Price, usage: Usage, read: int, written: int) -> float:
     parts = [
         (usage.input_tokens - read - written, price.input),
         (read, price.input if price.cached_input is None else price.cached_input),
@@ -54,8 +55,8 @@ def _by_price(price: Price, usage: Usage, read: int, written: int) -> float:
 
 
 @cache
-def _listed(model: str, base_url: str | None) -> "tuple[Provider, ModelInfo] | None":
-    """By the server's address if that is known, or else, as behind a gateway, by the name."""
+def _find_listed(model: str, base_url: str | None) -> "tuple[Provider, ModelInfo] | None":
+    """Find a model by the server's address if that is known, or else, as at a gateway, by name."""
     from genai_prices.data_snapshot import get_snapshot  # slow to import
 
     prices = get_snapshot()

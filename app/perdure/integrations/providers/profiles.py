@@ -2,7 +2,7 @@
 
 Every row whose pattern matches applies, and a later row wins. A family's rows begin with its
 newest members, so that the next one is likely to work before it is listed.
-`tests/providers/test_profiles.py` compares the table with Pydantic AI's and genai-prices'.
+`tests/integrations/providers/test_profiles.py` compares it with Pydantic AI's and genai-prices'.
 """
 
 import re
@@ -38,7 +38,7 @@ def _row(pattern: str, **entries: Json) -> tuple[re.Pattern[str], ModelProfile]:
     return re.compile(pattern), ModelProfile(**entries)
 
 
-# Patterns are matched at the start of a name, as `_plain_name` gives it.
+# Patterns are matched at the start of a name, as `_normalize_name` returns it.
 MODELS = [
     # Anthropic
     _row(
@@ -139,7 +139,7 @@ def find_profile(config: ModelConfig) -> ModelProfile:
     """Combine the table's rows for an alias's model and server with the alias's own settings."""
     is_local = config.provider == "local"
     entries: dict[str, Json] = (
-        {"context_tokens": config.window} if is_local else _known_entries(config)
+        {"context_tokens": config.window} if is_local else _find_known_entries(config)
     )
     if "max_completion_tokens" in config.options:
         entries["output_cap_name"] = "max_completion_tokens"
@@ -150,35 +150,35 @@ def find_profile(config: ModelConfig) -> ModelProfile:
     return ModelProfile(**entries)
 
 
-def host_of(config: ModelConfig) -> str:
-    """Give the name of the host that an alias's requests go to, or nothing for a plugin's."""
+def find_host(config: ModelConfig) -> str:
+    """Return the name of the host that an alias's requests go to, or nothing for a plugin's."""
     if config.base_url:
         return urlsplit(config.base_url).hostname or ""
     return "api.openai.com" if config.provider in ("openai", "openai-responses") else ""
 
 
-def _known_entries(config: ModelConfig) -> dict[str, Json]:
+def _find_known_entries(config: ModelConfig) -> dict[str, Json]:
     entries: dict[str, Json] = {}
-    name = _plain_name(config.model or "")
+    name = _normalize_name(config.model or "")
     for pattern, row in MODELS:
         if pattern.match(name):
             entries |= row.written()
     refused = entries.get("refused_options", ())
     for pattern, row in HOSTS:
-        if pattern.search(host_of(config)):
+        if pattern.search(find_host(config)):
             entries |= row.written()
             refused += row.refused_options
     entries["refused_options"] = tuple(dict.fromkeys(refused))
     if config.provider == "anthropic":
         entries["cache"] = "cache_control"
-    elif entries.get("cache") == "cache_control" and host_of(config) != "openrouter.ai":
+    elif entries.get("cache") == "cache_control" and find_host(config) != "openrouter.ai":
         entries["cache"] = "none"  # a gateway need not pass on a field of another protocol
     if "context_tokens" not in entries:
         entries["context_tokens"] = prices.find_listed_window(config)
     return entries
 
 
-def _plain_name(model: str) -> str:
+def _normalize_name(model: str) -> str:
     """Take off what gateways add: `us.anthropic.claude-opus-4.8@001` is `claude-opus-4-8-001`."""
     name = model.lower().removeprefix("ft:").rpartition("/")[2]
     name = re.sub(r"^([a-z-]+\.)+(?=[a-z])", "", name)

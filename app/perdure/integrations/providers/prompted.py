@@ -7,9 +7,9 @@ from dataclasses import replace
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.messages import Message, Tool, ToolCall
-from perdure.integrations.providers.braces import Braces
+from perdure.integrations.providers.braces import BraceMatcher
 from perdure.integrations.providers.draft import new_call_id
-from perdure.integrations.providers.wire import arguments_object
+from perdure.integrations.providers.wire import parse_arguments
 from perdure.runtime.models.model import ModelRequest, OnDelta, Reply
 from perdure.runtime.output.json_reader import JsonReader
 from perdure.runtime.output.shape import Shape
@@ -28,37 +28,40 @@ When you need no more actions, give the final answer instead."""
 async def complete(
     ask: Callable[[ModelRequest, OnDelta], Awaitable[Reply]],
     request: ModelRequest,
-    hear: OnDelta,
+    on_delta: OnDelta,
     *,
     once: bool,
 ) -> Reply:
-    """`once` is for a model too weak to choose: it must call one action, and then answer."""
+    """Ask a model that writes its calls as JSON.
+
+    `once` is for a model too weak to choose: it must call one action, and then answer.
+    """
     messages = _as_plain_text(request.messages)
     tools = request.tools
     if not tools or (once and _has_called(request.messages)):
-        return await ask(replace(request, messages=messages, tools=()), hear)
+        return await ask(replace(request, messages=messages, tools=()), on_delta)
     instructions = _INSTRUCTIONS.format(tools="\n".join(map(codec.dumps, tools)))
-    asking = replace(
+    prompted = replace(
         request,
         messages=_with_system_text(messages, instructions),
         tools=(),
-        schema=_one_call(tools) if once else None,
+        schema=_build_one_call_schema(tools) if once else None,
     )
-    screen = _Screen(hear)
-    reply = await ask(asking, screen.hear)
-    if not screen.is_calling:
-        await hear(screen.held, "")
+    call_filter = _CallFilter(on_delta)
+    reply = await ask(prompted, call_filter.on_delta)
+    if not call_filter.is_calling:
+        await on_delta(call_filter.held, "")
         return reply
-    said = reply.message.text.removesuffix(screen.held)
-    message = Message(role="assistant", text=said, calls=_calls_in(screen.held))
+    prose = reply.message.text.removesuffix(call_filter.held)
+    message = Message(role="assistant", text=prose, calls=_parse_calls(call_filter.held))
     return reply.model_copy(update={"message": message})
 
 
-class _Screen:
-    """Passes text on until the calls begin. Their arguments must not show as the answer."""
+class _CallFilter:
+    """A filter that passes text on until the calls begin, so they never show as the answer."""
 
-    def __init__(self, hear: OnDelta) -> None:
-        self._hear = hear
+    def __init__(self, on_delta: OnDelta) -> None:
+        self._on_delta = on_delta
         self._held = [""]
         self.is_calling = False
 
@@ -66,7 +69,7 @@ class _Screen:
     def held(self) -> str:
         return "".join(self._held)
 
-    async def hear(self, text: str, reasoning: str, /) -> None:
+    async def on_delta(self, text: str, reasoning: str, /) -> None:
         if self.is_calling:
             self._held.append(text)
             text = ""
@@ -78,23 +81,28 @@ class _Screen:
             if not opening and (tail := _UNDECIDED.search(text)) and _KEY.startswith(tail[1]):
                 opening = tail
             if opening:
-                text, self._held = text[: opening.start()], [text[opening.start() :]]
-        await self._hear(text, reasoning)
+                self._held = [text[opening.start() :]]
+                text = text[: opening.start()]
+        await self._on_delta(text, reasoning)
 
 
-def _calls_in(text: str) -> tuple[ToolCall, ...]:
-    """What cannot be read becomes one nameless call, whose failure the model is shown."""
+def _parse_calls(text: str) -> tuple[ToolCall, ...]:
+    """Read the calls in a text.
+
+    What cannot be read becomes one nameless call, whose failure the model is shown.
+    """
     lists: list[list[Json]] = []
     while opening := _OPENING.search(text):
         text = "{" + text[opening.start() + 1 :]
-        end = Braces().feed(text)
-        if (listed := _listed_in(text[:end])) not in lists:  # models like to restate themselves
+        end = BraceMatcher().feed(text)
+        listed = _parse_call_list(text[:end])
+        if listed not in lists:  # models like to restate themselves
             lists.append(listed)
         text = text[end:]
-    return tuple(_call(written) for listed in lists for written in listed)
+    return tuple(_as_tool_call(written) for listed in lists for written in listed)
 
 
-def _listed_in(text: str) -> list[Json]:
+def _parse_call_list(text: str) -> list[Json]:
     reader = JsonReader(Shape.of({"type": "object"}))
     reader.feed(text)
     reader.close()
@@ -102,7 +110,7 @@ def _listed_in(text: str) -> list[Json]:
     return listed if isinstance(listed, list) and listed else [listed]
 
 
-def _call(written: Json) -> ToolCall:
+def _as_tool_call(written: Json) -> ToolCall:
     name = ""
     arguments = ""
     if isinstance(written, dict) and written.keys() <= {"name", "arguments"}:
@@ -112,7 +120,7 @@ def _call(written: Json) -> ToolCall:
 
 
 def _has_called(messages: Sequence[Message]) -> bool:
-    """In this execution. Calls from a session's history have no author."""
+    """Tell whether this execution has made a call. Those in a session's history have no author."""
     return any(message.calls and message.author for message in messages)
 
 
@@ -122,7 +130,7 @@ def _as_plain_text(messages: Sequence[Message]) -> list[Message]:
     for index, message in enumerate(messages):
         if message.calls:
             names = {call.id: call.name for call in message.calls}
-            calls = [{"name": c.name, "arguments": arguments_object(c)} for c in message.calls]
+            calls = [{"name": c.name, "arguments": parse_arguments(c)} for c in message.calls]
             plain.append(Message(role="assistant", text=codec.dumps({_KEY: calls})))
         elif message.role == "tool":
             # One message for all results, since many chat templates want the roles to alternate.
@@ -140,7 +148,7 @@ def _with_system_text(messages: list[Message], text: str) -> list[Message]:
     return [Message(role="system", text=text), *messages]
 
 
-def _one_call(tools: Sequence[Tool]) -> dict[str, Json]:
+def _build_one_call_schema(tools: Sequence[Tool]) -> dict[str, Json]:
     def exactly(**properties: Json) -> dict[str, Json]:
         return {"type": "object", "properties": properties, "required": list(properties)}
 

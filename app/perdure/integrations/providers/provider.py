@@ -10,6 +10,8 @@ from perdure.runtime.models.model import ModelRequest, OnDelta, Reply, RequestRe
 
 @dataclass(frozen=True)
 class ProviderCall:
+    """One request to a provider, with all that it needs to send it."""
+
     request: ModelRequest
     """Fitted to the profile. Its options and its cap on output have the alias's own."""
     config: ModelConfig
@@ -26,8 +28,10 @@ class ProviderCall:
 
 
 class Provider(Protocol):
-    async def settle(self, config: ModelConfig, key: str | None) -> ModelConfig:
-        """The configuration with what it left open, such as the model's name."""
+    """What turns a request into a reply."""
 
-    async def complete(self, call: ProviderCall, hear: OnDelta, receipt: RequestReport) -> Reply:
-        """Raises ModelFault."""
+    async def resolve_config(self, config: ModelConfig, key: str | None) -> ModelConfig:
+        """Return the configuration with what it left open filled in, such as the model's name."""
+
+    async def complete(self, call: ProviderCall, on_delta: OnDelta, report: RequestReport) -> Reply:
+        """Return the reply, and pass its text to `on_delta` as it comes. Raises ModelFault."""

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from perdure.config.models import secrets_in
+from perdure.config.models import list_secrets
 from perdure.config.retrieval import EmbeddingConfig, RerankConfig, RetrievalEndpoint
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.integrations.outbound.http import Interrupted, Outbound, Unreachable
 from perdure.integrations.outbound.secrets import redact
-from perdure.integrations.providers.errors import error_text
+from perdure.integrations.providers.errors import extract_message
 from perdure.integrations.providers.http import join_url
 from perdure.runtime.workspace.vectors import RetrievalFault, Vector
 
@@ -24,6 +24,8 @@ _ABOUT_THE_INPUT = (400, 413, 422, 500)
 
 @dataclass(frozen=True)
 class HttpEmbedder:
+    """A client of an embedding server."""
+
     config: EmbeddingConfig
     outbound: Outbound
 
@@ -40,6 +42,8 @@ class HttpEmbedder:
 
 @dataclass(frozen=True)
 class HttpReranker:
+    """A client of a reranking server."""
+
     config: RerankConfig
     outbound: Outbound
 
@@ -74,10 +78,10 @@ async def _post(
         reply = codec.loads(content)
         if response.is_success:
             return read(reply)
-        cause = error_text(reply)
+        cause = extract_message(reply)
     except (ValueError, TypeError, LookupError, AttributeError):
         cause = f"something other than what {path} should give."
-    secrets = [*headers.values(), *secrets_in(config.base_url, config.headers)]
+    secrets = [*headers.values(), *list_secrets(config.base_url, config.headers)]
     raise RetrievalFault(
         f"The server answered {response.status_code}: {redact(cause, secrets)[:300]}",
         blames_input=response.status_code in _ABOUT_THE_INPUT,

@@ -8,7 +8,7 @@ DONE = object()
 
 
 class EventSplitter:
-    """Parses each `data:` line as it ends, since some servers leave out the blank line after it."""
+    """A parser that reads each `data:` line as it ends, since some servers omit the blank line."""
 
     def __init__(self) -> None:
         self._line: list[bytes] = []
@@ -17,7 +17,7 @@ class EventSplitter:
         self._after_return = False
 
     def feed(self, chunk: bytes) -> list[Json]:
-        """Raises ValueError for data that is not JSON."""
+        """Return the events that a chunk completes. Raises ValueError for data that is not JSON."""
         if self._after_return:
             chunk = chunk.removeprefix(b"\n")
         self._after_return = chunk.endswith(b"\r")
@@ -40,7 +40,7 @@ class EventSplitter:
         return events
 
     def close(self) -> list[Json]:
-        """A last line with no newline counts if it is whole."""
+        """Return what is left. A last line with no newline counts if it is whole."""
         try:
             return self.feed(b"\n\n\n")
         except ValueError:

@@ -5,8 +5,13 @@ _CLOSE = "</think>"
 
 
 class ThinkSplitter:
+    """A splitter of streamed text into reasoning and answer."""
+
     def __init__(self, prefilled: bool) -> None:
-        """`prefilled`: the prompt ends in the opening tag, so the reply need not have it."""
+        """Start a reply.
+
+        If `prefilled`, the prompt ends in the opening tag, so the reply need not have it.
+        """
         self._state = "start"
         self._untagged = "thinking" if prefilled else "answer"
         self._held = ""
@@ -16,7 +21,7 @@ class ThinkSplitter:
         return self._state == "thinking"
 
     def feed(self, text: str) -> tuple[str, str]:
-        """Text and reasoning. What may turn out to be part of a tag is held back."""
+        """Return the text and the reasoning. What may turn out to be part of a tag is held back."""
         if self._state == "answer":
             return text, ""
         text = self._held + text
@@ -37,9 +42,12 @@ class ThinkSplitter:
             if closed:
                 self._state = "gap"
             elif (cut := reasoning.rfind("<")) >= 0 and _CLOSE.startswith(reasoning[cut:]):
-                reasoning, self._held = reasoning[:cut], reasoning[cut:]
-        if self._state == "gap" and (text := text.lstrip()):
-            self._state = "answer"
+                self._held = reasoning[cut:]
+                reasoning = reasoning[:cut]
+        if self._state == "gap":
+            text = text.lstrip()
+            if text:
+                self._state = "answer"
         return text, reasoning
 
     def close(self) -> tuple[str, str]:

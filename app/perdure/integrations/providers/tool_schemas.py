@@ -19,7 +19,7 @@ MAX_BRANCHES = 200
 
 
 def fit_parameters(schema: dict[str, Json], *, root_unions: bool) -> dict[str, Json]:
-    """Give a plain object schema with `properties`, in which every array says what it holds."""
+    """Return a plain object schema with `properties`, in which every array says what it holds."""
     schema = expand_nullable(schema)
     if not root_unions and not _REFUSED_AT_ROOT.isdisjoint(schema):
         schema = _with_references_moved(schema)
@@ -44,7 +44,7 @@ def _with_references_moved(schema: dict[str, Json]) -> dict[str, Json]:
 
 
 class _Flattener:
-    """Merges the branches of a root's unions, and the target of its `$ref`, into one object."""
+    """A merger of a root's unions, and the target of its `$ref`, into one object."""
 
     def __init__(self, root: dict[str, Json]) -> None:
         self._root = root
@@ -83,7 +83,7 @@ def _conjoin(base: dict[str, Json], part: dict[str, Json]) -> dict[str, Json]:
 
 
 def _disjoin(branches: list[dict[str, Json]]) -> dict[str, Json]:
-    """Give an object that admits each branch, and say in words what they require."""
+    """Return an object that admits each branch, and say in words what they require."""
     forms: dict[str, dict[str, Json]] = {}
     for branch in branches:
         for name, member in branch.get("properties", {}).items():
@@ -112,7 +112,7 @@ def _describe(branch: dict[str, Json]) -> str:
 
 
 def _with_items(schema: Json) -> Json:
-    """OpenAI and Gemini refuse an array with no `items`."""
+    """Give every array its `items`, without which OpenAI and Gemini refuse it."""
     if isinstance(schema, list):
         return [_with_items(each) for each in schema]
     if not isinstance(schema, dict):

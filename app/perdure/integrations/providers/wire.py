@@ -15,7 +15,7 @@ CACHED = {"type": "ephemeral"}
 
 
 class Decoder(ReplyDraft, ABC):
-    """Its methods raise ModelFault for an error that the reply carries."""
+    """A draft that fills itself from a reply. Its methods raise ModelFault for an error in that."""
 
     has_begun = False
     """Whether the model is at work. Servers open a stream before they have read the prompt."""
@@ -24,27 +24,29 @@ class Decoder(ReplyDraft, ABC):
 
     @abstractmethod
     def on_event(self, event: dict[str, Json]) -> None:
-        """One `data:` of a stream."""
+        """Take one `data:` of a stream."""
 
     @abstractmethod
     def on_whole(self, body: dict[str, Json]) -> None:
-        """The reply of a server that did not stream."""
+        """Take the reply of a server that did not stream."""
 
 
-class Wire(ABC):
+class WireProtocol(ABC):
+    """One model API's way of writing requests and replies."""
+
     default_base_url: str
     path: str
 
-    def headers(self, key: str | None) -> dict[str, str]:
+    def build_headers(self, key: str | None) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
 
-    def path_for(self, config: ModelConfig) -> str:
-        """Give what follows an alias's `base_url`."""
+    def build_path(self, config: ModelConfig) -> str:
+        """Return what follows an alias's `base_url`."""
         return self.path
 
     @abstractmethod
     def encode(self, call: ProviderCall) -> tuple[dict[str, Json], Decoder]:
-        """Give the request's body, and a decoder for the reply to it. Raises ModelFault."""
+        """Return the request's body, and a decoder for the reply to it. Raises ModelFault."""
 
 
 def with_options(
@@ -63,8 +65,11 @@ def with_options(
     return {name: value for name, value in body.items() if value is not None}
 
 
-def arguments_object(call: ToolCall) -> dict[str, Json]:
-    """For the history. Servers parse it, and refuse the whole request over a broken call."""
+def parse_arguments(call: ToolCall) -> dict[str, Json]:
+    """Return a call's arguments for the history, or none if they are broken.
+
+    Servers parse them, and refuse the whole request over a broken call.
+    """
     try:
         arguments = codec.loads_untrusted(call.arguments)
     except ValueError:
@@ -72,12 +77,12 @@ def arguments_object(call: ToolCall) -> dict[str, Json]:
     return arguments if isinstance(arguments, dict) else {}
 
 
-def thinking_tokens(options: Mapping[str, Json]) -> int:
-    """The part of the output that Anthropic's `thinking` option sets aside."""
-    return count(options.get("thinking"), "budget_tokens") or 0
+def read_thinking_budget(options: Mapping[str, Json]) -> int:
+    """Return the part of the output that Anthropic's `thinking` option sets aside."""
+    return read_count(options.get("thinking"), "budget_tokens") or 0
 
 
-def count(usage: Json, *path: str) -> int | None:
+def read_count(usage: Json, *path: str) -> int | None:
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None
     return int(usage) if isinstance(usage, int | float) and 0 <= usage < 2**53 else None

@@ -31,7 +31,7 @@ class _Refused(Exception):
     pass
 
 
-def pdf(content: bytes) -> Iterator[str]:
+def read_pdf(content: bytes) -> Iterator[str]:
     from pypdf import PdfReader
 
     reader = PdfReader(io.BytesIO(content))
@@ -41,58 +41,62 @@ def pdf(content: bytes) -> Iterator[str]:
         yield page.extract_text() + "\n\n"
 
 
-def docx(content: bytes) -> Iterator[str]:
+def read_docx(content: bytes) -> Iterator[str]:
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise _Refused("It is protected by a password, or is in Word's old format.")
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        if not (parts := list(filter(_DOCX_PARTS.fullmatch, archive.namelist()))):
+        parts = list(filter(_DOCX_PARTS.fullmatch, archive.namelist()))
+        if not parts:
             raise _Refused("It holds no Word document.")
         for part in sorted(parts, key=lambda name: ("document" not in name, name)):
-            yield _words(fromstring(archive.read(part)))
+            yield _extract_text(fromstring(archive.read(part)))
 
 
-def _words(element: Element) -> str:
+def _extract_text(element: Element) -> str:
     tag = element.tag.rpartition("}")[2]
     if tag in _DOCX_UNSEEN:
         return ""
     if tag == "t":
         return element.text or ""
-    inner = "".join(map(_words, element))
+    inner = "".join(map(_extract_text, element))
     if tag == "tc":
         return inner.strip().replace("\n", " ") + "\t"
     return inner.rstrip("\t") + "\n" if tag in ("p", "tr") else _DOCX_MARKS.get(tag, inner)
 
 
-def html(content: bytes) -> Iterator[str]:
-    """In UTF-8."""
-    page = _Page()
+def read_html(content: bytes) -> Iterator[str]:
+    """Yield the text of a page that is in UTF-8."""
+    page = _TextParser()
     page.feed(content.decode())
     page.close()
     yield re.sub(r" ?\n\s*", "\n", re.sub(" +", " ", "".join(page.pieces))).strip()
 
 
-class _Page(HTMLParser):
+class _TextParser(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.pieces: list[str] = []
         self._open = dict.fromkeys([*_HTML_UNSEEN, "pre"], 0)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self._pass(tag, 1)
+        self._on_tag(tag, 1)
         if tag == "img":
             self.handle_data(f" {dict(attrs).get('alt') or ''} ")
 
     def handle_endtag(self, tag: str) -> None:
-        self._pass(tag, -1)
+        self._on_tag(tag, -1)
 
     def handle_data(self, data: str) -> None:
         if not any(self._open[tag] for tag in _HTML_UNSEEN):
             self.pieces.append(data if self._open["pre"] else re.sub(r"\s+", " ", data))
 
-    def _pass(self, tag: str, depth: int) -> None:
+    def _on_tag(self, tag: str, depth: int) -> None:
         if tag in self._open:
             self._open[tag] = max(0, self._open[tag] + depth)
-        self.pieces.append("\n" if _HTML_BLOCK.fullmatch(tag) else " " * (tag in ("td", "th")))
+        if _HTML_BLOCK.fullmatch(tag):
+            self.pieces.append("\n")
+        elif tag in ("td", "th"):
+            self.pieces.append(" ")
 
 
 def main(format: str, characters: str, seconds: str) -> int:
@@ -104,8 +108,10 @@ def main(format: str, characters: str, seconds: str) -> int:
     text = ""
     status = 0
     try:
-        for piece in {"pdf": pdf, "docx": docx, "html": html}[format](sys.stdin.buffer.read()):
-            if len(text := text + piece) > int(characters):
+        read = {"pdf": read_pdf, "docx": read_docx, "html": read_html}[format]
+        for piece in read(sys.stdin.buffer.read()):
+            text += piece
+            if len(text) > int(characters):
                 break
     except _Refused as error:
         text = str(error)

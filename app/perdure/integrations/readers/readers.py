@@ -30,34 +30,39 @@ _META_CHARSET = re.compile(rb"<meta[^>]*?charset=[\"']?([\w-]+)", re.I)
 
 FileReader = Callable[[bytes], Awaitable[str]]
 Load = Callable[[int], Awaitable[bytes]]
-"""Gives so many of the file's first bytes."""
+"""A function that returns so many of the file's first bytes."""
 
 
 @dataclass(frozen=True)
 class Exporter:
+    """A plugin's conversion of files to another format."""
+
     media_type: str
     export: Callable[[bytes], Awaitable[bytes]]
 
 
-def media_type_of(path: str, declared: str | None) -> str:
-    """What was declared, if that says something; or else what the name suggests."""
-    if (match := _MEDIA_TYPE.match((declared or "").lower())) and match[1] not in _SAYS_NOTHING:
+def choose_media_type(path: str, declared: str | None) -> str:
+    """Return the declared type, if that says something, or else what the name suggests."""
+    match = _MEDIA_TYPE.match((declared or "").lower())
+    if match and match[1] not in _SAYS_NOTHING:
         return f"{match[1]}; charset={match[2]}" if match[2] else match[1]
-    suffix = suffix_of(path)
+    suffix = get_suffix(path)
     return _MORE_TYPES.get(suffix) or _TYPES.types_map[True].get(suffix, _SAYS_NOTHING[0])
 
 
-def suffix_of(path: str) -> str:
+def get_suffix(path: str) -> str:
     _, dot, ending = path.rpartition("/")[2].rpartition(".")
     return f".{ending.lower()}" if dot else ""
 
 
 class FileReaders:
+    """The built-in and plugged-in readers of files' text."""
+
     def __init__(self, plugged_in: Mapping[str, FileReader]) -> None:
-        """By suffix, without its dot."""
+        """Add the plugins' readers, which are given by suffix, without its dot."""
         self._plugged_in = {f".{suffix}": reader for suffix, reader in plugged_in.items()}
         self.suffixes = sorted({*BUILT_IN, *self._plugged_in})
-        self._turns = asyncio.Semaphore(AT_ONCE)
+        self._slots = asyncio.Semaphore(AT_ONCE)
 
     async def extract(
         self, path: str, media_type: str, size: int, load: Load
@@ -77,49 +82,54 @@ class FileReaders:
             raise Unreadable("Artifacts are not searched.")
         start = await load(min(size, SNIFFED_BYTES))
         charset = media_type.partition("charset=")[2]
-        if reader := self._reader(path, media_type, start, charset):
+        if reader := self._choose_reader(path, media_type, start, charset):
             if size > MAX_PARSED_BYTES:
                 raise Unreadable(f"Files of its type are read up to {MAX_PARSED_BYTES} bytes.")
-            async with self._turns:
-                text = await _in_time(reader, await load(size))
+            async with self._slots:
+                text = await _read_in_time(reader, await load(size))
             if not text.strip():
                 raise Unreadable("No text was found in it. Pictures of text are not read.")
             return text, True
         if read_text(start, charset) is None:
             raise Unreadable("It is not text, and no reader takes its type.")
         most = min(size, MAX_TEXT_BYTES * 2)  # enough of UTF-16, too
-        return await in_thread(partial(_plain, await load(most), charset)), most == size
+        return await in_thread(partial(_decode_text, await load(most), charset)), most == size
 
-    def _reader(self, path: str, media_type: str, start: bytes, charset: str) -> FileReader | None:
-        if plugged_in := self._plugged_in.get(suffix_of(path)):
+    def _choose_reader(
+        self, path: str, media_type: str, start: bytes, charset: str
+    ) -> FileReader | None:
+        if plugged_in := self._plugged_in.get(get_suffix(path)):
             return plugged_in
-        types = {media_type.partition(";")[0], media_type_of(path, None)}
+        types = {media_type.partition(";")[0], choose_media_type(path, None)}
         if start.startswith(b"%PDF-") or "application/pdf" in types:
-            return partial(_apart, "pdf")
+            return partial(_read_in_subprocess, "pdf")
         if _DOCX in types:
-            return partial(_apart, "docx")
+            return partial(_read_in_subprocess, "docx")
         if "text/html" in types:
-            return partial(_html, charset)
+            return partial(_read_html, charset)
         return None
 
 
 def html_as_utf8(content: bytes, charset: str) -> bytes:
-    """Raises Unreadable."""
+    """Decode a page by its declared or its own charset. Raises Unreadable."""
     named = _META_CHARSET.search(content[:SNIFFED_BYTES])
-    return _plain(content, charset or (named[1].decode() if named else "")).encode()
+    return _decode_text(content, charset or (named[1].decode() if named else "")).encode()
 
 
-def _plain(content: bytes, charset: str) -> str:
-    if (found := read_text(content, charset)) is None:
+def _decode_text(content: bytes, charset: str) -> str:
+    found = read_text(content, charset)
+    if found is None:
         raise Unreadable("It is not text, and no reader takes its type.")
     return found.text.rstrip("\0\x1a").replace("\r\n", "\n")
 
 
-async def _html(charset: str, content: bytes) -> str:
-    return await _apart("html", await in_thread(partial(html_as_utf8, content, charset)))
+async def _read_html(charset: str, content: bytes) -> str:
+    return await _read_in_subprocess(
+        "html", await in_thread(partial(html_as_utf8, content, charset))
+    )
 
 
-async def _in_time(reader: FileReader, content: bytes) -> str:
+async def _read_in_time(reader: FileReader, content: bytes) -> str:
     try:
         async with asyncio.timeout(SECONDS):
             return await reader(content)
@@ -127,13 +137,13 @@ async def _in_time(reader: FileReader, content: bytes) -> str:
         raise Unreadable(f"Reading it takes longer than {SECONDS} s.") from None
 
 
-def _without_secrets() -> dict[str, str]:
-    """A parser reads strangers' files, and needs only what finds Python and its packages."""
+def _build_parser_environment() -> dict[str, str]:
+    """Return only what finds Python and its packages, since a parser reads strangers' files."""
     wanted = ("PYTHON", "LD_", "DYLD_", "LC_", "LANG", "PATH", "HOME", "TMPDIR")
     return {name: value for name, value in os.environ.items() if name.startswith(wanted)}
 
 
-async def _apart(format: str, content: bytes) -> str:
+async def _read_in_subprocess(format: str, content: bytes) -> str:
     pipe = asyncio.subprocess.PIPE
     command = [sys.executable, "-P", formats.__file__, format]
     child = await asyncio.create_subprocess_exec(
@@ -143,7 +153,7 @@ async def _apart(format: str, content: bytes) -> str:
         stdin=pipe,
         stdout=pipe,
         stderr=pipe,
-        env=_without_secrets(),
+        env=_build_parser_environment(),
     )
     try:
         output, _ = await child.communicate(content)

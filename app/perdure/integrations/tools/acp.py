@@ -17,12 +17,12 @@ from perdure.core.events import ResourceProgress
 from perdure.core.models import StrictModel
 from perdure.core.threads import in_thread
 from perdure.integrations.outbound.secrets import redact
-from perdure.integrations.tools.built_in import built_in, parse
-from perdure.integrations.tools.mirror import Mirror
+from perdure.integrations.tools.built_in import build_action, parse_arguments
+from perdure.integrations.tools.mirror import WorkspaceMirror
 from perdure.integrations.tools.pool import OnProgress, Resource, ResourcePool
-from perdure.integrations.tools.processes.scratch import scratch
-from perdure.integrations.tools.processes.spawning import Launch, spawned, with_basics
-from perdure.integrations.tools.secrets import secrets_of_program
+from perdure.integrations.tools.processes.scratch import scratch_folder
+from perdure.integrations.tools.processes.spawning import Launch, spawn, with_basics
+from perdure.integrations.tools.secrets import list_program_secrets
 from perdure.runtime.actions.action import (
     MAX_RESULT_BYTES,
     Action,
@@ -38,19 +38,19 @@ MAX_WORKSPACE_BYTES = 1 << 30
 MAX_STEPS = 500
 
 
-class _Task(StrictModel):
+class _TaskArguments(StrictModel):
     task: str
 
 
 class _Client:
-    """What the agent calls. It offers no files and no terminal: the agent has its own."""
+    """The client that the agent calls. It has no files and no terminal: the agent has its own."""
 
     def __init__(self, name: str, action_context: ActionContext | None, seconds: float) -> None:
         self._name = name
         self._action_context = action_context
         self._seconds = seconds
         self.text = ""
-        self.steps = dict[str, dict[str, Json]]()
+        self.steps: dict[str, dict[str, Json]] = {}
 
     async def session_update(self, session_id: str, update: Any, **_: object) -> None:
         if (
@@ -59,22 +59,24 @@ class _Client:
         ):
             self.text += getattr(update.content, "text", "")
         elif update.session_update in ("tool_call", "tool_call_update"):
-            self._note(update)
+            self._note_step(update)
 
     async def request_permission(
         self, session_id: str, tool_call: Any, options: Any, **_: object
     ) -> Any:
-        """An approval counts once. It never grants what the agent would then not ask again."""
+        """Ask a person.
+
+        An approval counts once. It never grants what the agent would then not ask again.
+        """
         from acp.schema import AllowedOutcome, DeniedOutcome, RequestPermissionResponse
 
         assert self._action_context
-        step = self._note(tool_call)
+        step = self._note_step(tool_call)
         action = self._action_context.record.action
         prompt = f"{action} asks for permission: {step.get('title', 'a tool call')}"
         details = step | tool_call.model_dump(mode="json", exclude_none=True)
-        hidden = (
-            ["arguments"] if self._action_context.record.redact else []
-        )  # any detail may be an echo
+        # Any detail may echo what is to be hidden.
+        hidden = ["arguments"] if self._action_context.record.redact else []
         item = await self._action_context.ask(
             "approval", self._seconds, prompt=prompt, arguments=details, redact=hidden
         )
@@ -83,11 +85,11 @@ class _Client:
         outcome = DeniedOutcome() if chosen is None else AllowedOutcome(option_id=chosen)
         return RequestPermissionResponse(outcome=outcome)
 
-    def _note(self, call: Any) -> dict[str, Json]:
-        said = call.model_dump(mode="json", include={"title", "kind", "status", "raw_input"})
+    def _note_step(self, call: Any) -> dict[str, Json]:
+        fields = call.model_dump(mode="json", include={"title", "kind", "status", "raw_input"})
         is_new = call.tool_call_id not in self.steps
         step = self.steps.get(call.tool_call_id, {}) | {
-            k: v for k, v in said.items() if v is not None
+            k: v for k, v in fields.items() if v is not None
         }
         if not is_new or len(self.steps) < MAX_STEPS:
             self.steps[call.tool_call_id] = step
@@ -99,7 +101,10 @@ class _Client:
 
 
 class AcpAgent(Resource[str]):
-    """As a resource, it is only the knowledge that the agent starts, and what it calls itself."""
+    """A coding agent.
+
+    As a resource, it is only the knowledge that the agent starts, and what it calls itself.
+    """
 
     def __init__(self, name: str, config: AcpAgentConfig, folder: Path, pool: ResourcePool) -> None:
         self.name = f"acp:{name}"
@@ -109,13 +114,13 @@ class AcpAgent(Resource[str]):
         found = shutil.which(folder / config.command) if "/" in config.command else None
         self._command = [str(found or config.command), *config.args]
 
-    def action(self) -> Action:
+    def build_action(self) -> Action:
         config = self._config
-        prepare = partial(self._pool.ready, self)
-        return built_in(
+        prepare = partial(self._pool.prepare, self)
+        return build_action(
             config,
             config.description,
-            _Task,
+            _TaskArguments,
             self._call,
             kind="acp",
             timeout=config.timeout,
@@ -127,8 +132,8 @@ class AcpAgent(Resource[str]):
         await in_thread(partial(__import__, "acp"))
         try:
             async with (
-                scratch() as folder,
-                self._session(folder, _Client(self.name, None, 0)) as (_, _, title),
+                scratch_folder() as folder,
+                self._open_session(folder, _Client(self.name, None, 0)) as (_, _, title),
             ):
                 pass
         except ActionFailed as error:
@@ -141,12 +146,12 @@ class AcpAgent(Resource[str]):
     async def _call(self, arguments: dict[str, Json], call: CallContext) -> Json:
         from acp.schema import TextContentBlock
 
-        task = parse(_Task, arguments).task.encode(errors="replace").decode()
+        task = parse_arguments(_TaskArguments, arguments).task.encode(errors="replace").decode()
         client = _Client(self.name, call.action_context, self._config.question_timeout)
-        async with scratch() as folder:
-            mirror = Mirror(call.action_context, folder / "work", MAX_WORKSPACE_BYTES)
+        async with scratch_folder() as folder:
+            mirror = WorkspaceMirror(call.action_context, folder / "work", MAX_WORKSPACE_BYTES)
             await mirror.fill()
-            async with self._session(folder, client) as (agent, session, _):
+            async with self._open_session(folder, client) as (agent, session, _):
                 answer = await agent.prompt(
                     session_id=session, prompt=[TextContentBlock(text=task)]
                 )
@@ -157,19 +162,19 @@ class AcpAgent(Resource[str]):
         return {"text": client.text, "stop_reason": answer.stop_reason, "steps": steps}
 
     @asynccontextmanager
-    async def _session(self, folder: Path, client: Any) -> AsyncIterator[tuple[Any, str, str]]:
-        """The agent, a session's id, and the agent's name."""
+    async def _open_session(self, folder: Path, client: Any) -> AsyncIterator[tuple[Any, str, str]]:
+        """Start the agent, and yield it, a session's id, and the agent's name."""
         from acp import PROTOCOL_VERSION, connect_to_agent
 
-        env = self._config.environment()
-        last_words = bytearray()
+        env = self._config.reveal_environment()
+        stderr_tail = bytearray()
         is_up = False
         listening = None
         try:
-            async with spawned(
+            async with spawn(
                 Launch(self._command, with_basics(env), folder / "work", folder)
             ) as child:
-                listening = asyncio.create_task(_keep_end(child.stderr, last_words))
+                listening = asyncio.create_task(_keep_tail(child.stderr, stderr_tail))
                 agent = connect_to_agent(client, child.stdin, child.stdout)
                 try:
                     async with asyncio.timeout(START_SECONDS):
@@ -182,15 +187,15 @@ class AcpAgent(Resource[str]):
         except Exception as error:
             if listening:
                 await asyncio.wait([listening], timeout=1)
-            told = " ".join(last_words.decode(errors="replace").strip().splitlines()[-3:])
-            cause = f"{str(error) or type(error).__name__}. {told}"
-            secrets = secrets_of_program(self._config.args, env.values())
+            detail = " ".join(stderr_tail.decode(errors="replace").strip().splitlines()[-3:])
+            cause = f"{str(error) or type(error).__name__}. {detail}"
+            secrets = list_program_secrets(self._config.args, env.values())
             cause = redact(cause, secrets).strip()[:1000]
             if is_up:
                 raise OutcomeUnknown(f"The agent broke off: {cause}") from None
             raise ActionFailed(f"The agent did not start: {cause}") from None
 
 
-async def _keep_end(stream: asyncio.StreamReader | None, end: bytearray) -> None:
+async def _keep_tail(stream: asyncio.StreamReader | None, end: bytearray) -> None:
     while stream and (chunk := await stream.read(1 << 16)):
         end[:] = (end + chunk)[-2000:]

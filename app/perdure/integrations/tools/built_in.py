@@ -14,7 +14,7 @@ from perdure.runtime.actions.context import ActionContext
 D = TypeVar("D", bound=StrictModel)
 
 
-def built_in(
+def build_action(
     config: ToolConfig,
     description: str,
     arguments: type[StrictModel],
@@ -23,16 +23,17 @@ def built_in(
     prepare: Callable[[ActionContext], Awaitable[object]] | None = None,
     **traits: Json,
 ) -> Action:
-    said = {
+    """Build an action whose arguments a model class declares, under the configuration's rules."""
+    fields = {
         "kind": "built_in",
         "description": description,
         "parameters": schema_for_model(arguments),
     }
-    spec = ActionSpec.model_validate(config.rules() | said | traits)
+    spec = ActionSpec.model_validate(config.dump_rules() | fields | traits)
     return Action(spec, invoke, prepare=prepare, holds_resource=True)
 
 
-def parse(model: type[D], arguments: dict[str, Json]) -> D:
+def parse_arguments(model: type[D], arguments: dict[str, Json]) -> D:
     try:
         return read_as(model, arguments)
     except Invalid as error:

@@ -10,7 +10,7 @@ from perdure.config.resources import ComputeConfig
 from perdure.core.codec import Json
 from perdure.core.models import StrictModel
 from perdure.core.threads import in_thread
-from perdure.integrations.tools.built_in import built_in, parse
+from perdure.integrations.tools.built_in import build_action, parse_arguments
 from perdure.integrations.tools.functions import as_json
 from perdure.integrations.tools.pool import OnProgress, Resource, ResourcePool
 from perdure.runtime.actions.action import (
@@ -29,11 +29,13 @@ QUEUE_SECONDS = 60
 SPARE_SECONDS = 0.5
 
 
-class _Code(StrictModel):
+class _ComputeArguments(StrictModel):
     code: str
 
 
 class Monty(Resource["AsyncMonty"]):
+    """The `compute` action, and the pool of interpreters behind it."""
+
     name = "compute"
     scope = "tenant"
 
@@ -41,16 +43,16 @@ class Monty(Resource["AsyncMonty"]):
         self._config = config
         self._pool = pool
 
-    def action(self) -> Action:
-        return built_in(
+    def build_action(self) -> Action:
+        return build_action(
             self._config,
             "Compute with a subset of Python that has no files, network or packages. The result is "
             "the value of the last expression, and what was printed.",
-            _Code,
+            _ComputeArguments,
             self._run,
             effect="read",
             timeout=self._config.seconds + QUEUE_SECONDS,
-            prepare=partial(self._pool.ready, self),
+            prepare=partial(self._pool.prepare, self),
         )
 
     @asynccontextmanager
@@ -67,9 +69,9 @@ class Monty(Resource["AsyncMonty"]):
         from pydantic_monty import MontyError, MontyRuntimeError, MontySyntaxError, ResourceLimits
 
         config = self._config
-        printed = list[str]()
+        printed: list[str] = []
         room = MAX_PRINTED_CHARS
-        code = parse(_Code, arguments).code.encode(errors="replace").decode()
+        code = parse_arguments(_ComputeArguments, arguments).code.encode(errors="replace").decode()
 
         def keep(stream: str, text: str) -> None:
             nonlocal room
@@ -98,7 +100,10 @@ class Monty(Resource["AsyncMonty"]):
 
 
 def _fits(value: object) -> bool:
-    """A value that holds one part many times is small in memory, and of any size written out."""
+    """Tell whether a value is small enough to return.
+
+    A value that holds one part many times is small in memory, and of any size written out.
+    """
     room = MAX_RESULT_BYTES
     parts = [value]
     while parts and room >= 0:

@@ -35,7 +35,10 @@ _NETWORK_ERRORS = (OSError, httpx.TransportError, aiohttp.ClientError)
 
 
 class FunctionEndpoint:
-    """A parameter annotated `CallContext` gets the call's context; no model sees it."""
+    """A function as an action.
+
+    A parameter annotated `CallContext` gets the call's context, and no model sees it.
+    """
 
     def __init__(self, function: Callable[..., object], *, writes: bool) -> None:
         self._function = function
@@ -62,13 +65,15 @@ class FunctionEndpoint:
             raise ActionFailed(describe(error.errors())) from None
         named = {name.removeprefix("p_"): value for name, value in typed}
         named |= dict.fromkeys(self._context_names, context)
-        return await attempt(partial(self._function, **named), context, writes=self._writes)
+        return await try_function(partial(self._function, **named), context, writes=self._writes)
 
 
-async def attempt(function: Callable[[], object], context: CallContext, *, writes: bool) -> Json:
-    """One try of a user's function. Raises ActionFailed, NotSent or OutcomeUnknown."""
+async def try_function(
+    function: Callable[[], object], context: CallContext, *, writes: bool
+) -> Json:
+    """Call a user's function once. Raises ActionFailed, NotSent or OutcomeUnknown."""
     try:
-        result = await call(function)
+        result = await call_function(function)
     except (ActionFailed, NotSent, OutcomeUnknown):
         raise
     except Exception as error:
@@ -81,25 +86,26 @@ async def attempt(function: Callable[[], object], context: CallContext, *, write
     return as_json(result)
 
 
-async def consult(hook: Callable[..., object], asked: PolicyCall) -> Ruling:
-    """A hook that fails, or takes too long, denies."""
+async def call_policy_hook(hook: Callable[..., object], policy_call: PolicyCall) -> Ruling:
+    """Ask a policy hook for its ruling. A hook that fails, or takes too long, denies."""
     try:
-        copy = replace(asked, arguments=codec.loads(codec.encode(asked.arguments)))
-        said = await asyncio.wait_for(call(hook, copy), HOOK_SECONDS)
-        ruling = (
-            said
-            if isinstance(said, Ruling)
-            else Ruling(cast(Any, "allow" if said is None else said))
-        )
+        copy = replace(policy_call, arguments=codec.loads(codec.encode(policy_call.arguments)))
+        answer = await asyncio.wait_for(call_function(hook, copy), HOOK_SECONDS)
+        if isinstance(answer, Ruling):
+            ruling = answer
+        else:
+            ruling = Ruling(cast(Any, "allow" if answer is None else answer))
         if ruling.verdict not in STRICTNESS:
             raise TypeError("it gave no verdict")
         return ruling
     except Exception as error:
-        log.warning("A policy hook failed, for %s: %s", asked.action, type(error).__name__)
+        log.warning("A policy hook failed, for %s: %s", policy_call.action, type(error).__name__)
         return Ruling("deny", f"its hook failed ({type(error).__name__}).")
 
 
-async def call(function: Callable[..., object], /, *positional: object, **named: object) -> object:
+async def call_function(
+    function: Callable[..., object], /, *positional: object, **named: object
+) -> object:
     """Await an async function. Run any other in a thread."""
     if inspect.iscoroutinefunction(function):
         try:
@@ -107,7 +113,8 @@ async def call(function: Callable[..., object], /, *positional: object, **named:
         except SystemExit as error:
             raise RuntimeError("the function called sys.exit") from error
         except asyncio.CancelledError as error:
-            if (task := asyncio.current_task()) and task.cancelling():
+            task = asyncio.current_task()
+            if task and task.cancelling():
                 raise
             raise RuntimeError("the function awaited something that was cancelled") from error
     result = await in_thread(lambda: function(*positional, **named))
@@ -115,7 +122,10 @@ async def call(function: Callable[..., object], /, *positional: object, **named:
 
 
 def as_json(result: object) -> Json:
-    """As a replay will see it. What JSON cannot hold becomes text: the work itself is done."""
+    """Return a result as a replay will see it.
+
+    What JSON cannot hold becomes text, since the work itself is done.
+    """
     try:
         encoded = codec.encode(result)
         if len(encoded) > MAX_RESULT_BYTES:

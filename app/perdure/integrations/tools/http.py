@@ -13,8 +13,8 @@ from perdure.integrations.outbound.egress import Egress, EgressDenied
 from perdure.integrations.outbound.http import Interrupted, Outbound, Response, Unreachable
 from perdure.integrations.outbound.retry_after import parse_retry_after
 from perdure.integrations.outbound.secrets import redact
-from perdure.integrations.outbound.signatures import signed
-from perdure.integrations.tools.secrets import certain_secrets, possible_secrets
+from perdure.integrations.outbound.signatures import build_signature_headers
+from perdure.integrations.tools.secrets import list_certain_secrets, list_possible_secrets
 from perdure.runtime.actions.action import (
     MAX_RESULT_BYTES,
     ActionFailed,
@@ -27,9 +27,14 @@ from perdure.runtime.actions.action import (
 
 
 class HttpEndpoint:
-    def __init__(self, way: Outbound | Egress, action: ActionDefinition) -> None:
-        """What the configuration did not define goes by way of the egress guard."""
-        self._way = way
+    """The callable behind an `http` action."""
+
+    def __init__(self, client: Outbound | Egress, action: ActionDefinition) -> None:
+        """Prepare the calls.
+
+        For what the configuration did not define, `client` is the egress guard.
+        """
+        self._client = client
         self._url = action.url or ""
         self._method = action.method
         self._headers = {n.lower(): value.get_secret_value() for n, value in action.headers.items()}
@@ -37,7 +42,7 @@ class HttpEndpoint:
         self._writes = action.effect == "write"
         self._in_url = action.url_arguments
         self._hidden_in_results = [
-            secret.encode(errors="replace") for secret in certain_secrets(self._url)
+            secret.encode(errors="replace") for secret in list_certain_secrets(self._url)
         ]
 
     async def __call__(self, arguments: dict[str, Json], context: CallContext, /) -> Json:
@@ -53,7 +58,7 @@ class HttpEndpoint:
         except Interrupted as error:
             raise OutcomeUnknown(str(error)) from None
         if not response.is_success:
-            raise self._fault(response, body, context)
+            raise self._build_fault(response, body, context)
         for secret in self._hidden_in_results:  # as in a link to the next page
             body = body.replace(secret, b"[redacted]")
         if not whole:
@@ -66,27 +71,29 @@ class HttpEndpoint:
     def _send(
         self, arguments: dict[str, Json], context: CallContext
     ) -> AbstractAsyncContextManager[Response]:
-        url = _filled(self._url, self._in_url, arguments) if self._in_url else self._url
+        url = _fill_url(self._url, self._in_url, arguments) if self._in_url else self._url
         rest = {k: v for k, v in arguments.items() if k not in self._in_url}
         body = None
         if self._method not in ("GET", "DELETE"):
             body = codec.encode(rest)
-        elif query := _query(rest, url):
+        elif query := _encode_query(rest, url):
             url += f"{'&' if '?' in url else '?'}{query}"
         key = context.idempotency_key
         headers = {**self._headers, "idempotency-key": key}
         if context.traceparent:
             headers["traceparent"] = context.traceparent
         if self._signing_secret:
-            headers |= signed([self._signing_secret.get_secret_value()], key, body or b"")
-        if isinstance(self._way, Egress):
-            return self._way.send(url, headers, body, method=self._method)
-        return self._way.send(url, headers, body, method=self._method, reuse=not self._writes)
+            headers |= build_signature_headers(
+                [self._signing_secret.get_secret_value()], key, body or b""
+            )
+        if isinstance(self._client, Egress):
+            return self._client.send(url, headers, body, method=self._method)
+        return self._client.send(url, headers, body, method=self._method, reuse=not self._writes)
 
-    def _fault(self, response: Response, body: bytes, context: CallContext) -> Exception:
+    def _build_fault(self, response: Response, body: bytes, context: CallContext) -> Exception:
         status = response.status_code
         retry_after = parse_retry_after(response.headers)
-        secrets = [*self._headers.values(), *possible_secrets(self._url)]
+        secrets = [*self._headers.values(), *list_possible_secrets(self._url)]
         text = redact(body[:40_000].decode(errors="replace"), secrets)[:1000]
         message = f"The action answered {status}: {text}".removesuffix(": ")
         if status == 429:
@@ -101,8 +108,11 @@ class HttpEndpoint:
         return status >= 500 or is_done_elsewhere or is_in_progress
 
 
-def _filled(template: str, names: set[str], arguments: dict[str, Json]) -> str:
-    """Whatever an argument holds, it stays within its own segment or value."""
+def _fill_url(template: str, names: set[str], arguments: dict[str, Json]) -> str:
+    """Put arguments into a URL.
+
+    Whatever an argument holds, it stays within its own segment or value.
+    """
 
     def escaped(match: re.Match[str]) -> str:
         if match[1] not in names:
@@ -119,8 +129,11 @@ def _filled(template: str, names: set[str], arguments: dict[str, Json]) -> str:
     return PLACEHOLDER.sub(escaped, template)
 
 
-def _query(arguments: dict[str, Json], url: str) -> str:
-    """A list repeats its name. No argument can override what the URL itself says."""
+def _encode_query(arguments: dict[str, Json], url: str) -> str:
+    """Encode arguments as a query.
+
+    A list repeats its name. No argument can override what the URL itself says.
+    """
     fixed = httpx.URL(url).params
     pairs = [
         (name, codec.as_text(each))

@@ -29,7 +29,9 @@ MAX_LISTED = 50
 _UNKEPT_FOLDERS = {".git", "__pycache__", "node_modules", ".venv", ARTIFACTS}
 
 
-class Mirror:
+class WorkspaceMirror:
+    """A copy of a workspace in a folder, for one call."""
+
     def __init__(self, action_context: ActionContext, folder: Path, most_bytes: int) -> None:
         self._action_context = action_context
         self._folder = folder
@@ -39,9 +41,9 @@ class Mirror:
         self.bytes = 0
 
     async def fill(self, globs: Sequence[str] = ("**",)) -> None:
-        """Raises ActionFailed or NotSent."""
+        """Copy the files that match into the folder. Raises ActionFailed or NotSent."""
         try:
-            for path in await self._chosen(globs):
+            for path in await self._choose_paths(globs):
                 with suppress(NotFound):
                     await self._copy(path)
         except Unavailable as error:
@@ -50,15 +52,18 @@ class Mirror:
             raise ActionFailed(f"The workspace cannot be laid out: {error.strerror}.") from None
 
     async def store_back(self) -> None:
-        """With the call's record. Its result gains `files`, and `files_not_stored` if need be."""
+        """Stage the changed files, to commit with the call's record.
+
+        Its result gains `files`, and `files_not_stored` if need be.
+        """
         action_context = self._action_context
         staged: dict[str, StagedChange[WorkspaceFile]] = {}
-        for path, name in (await in_thread(self._changed)).items():
+        for path, name in (await in_thread(self._find_changed)).items():
             guard = Precondition.of(self._copied.get(path))
             try:
                 staged[path] = await retry_on_outage(partial(self._stage, path, name, guard))
             except Refusal as refusal:
-                await self._rescue(path, name, refusal)
+                await self._keep_as_artifact(path, name, refusal)
 
         async def commit(transaction: object) -> dict[str, Json]:
             stored = []
@@ -77,9 +82,9 @@ class Mirror:
         if staged or self._left_out:
             action_context.changes.append(commit)
 
-    async def _chosen(self, globs: Sequence[str]) -> list[str]:
+    async def _choose_paths(self, globs: Sequence[str]) -> list[str]:
         own = artifacts.get_artifact_folder(self._action_context.execution_id)
-        sizes = dict[str, int]()
+        sizes: dict[str, int] = {}
         for glob in globs:
             after = ""
             while page := await self._action_context.workspace.glob(glob, after, 1000):
@@ -98,7 +103,8 @@ class Mirror:
 
     async def _copy(self, path: str) -> None:
         file, chunks = await self._action_context.workspace.stream(path)
-        (target := self._folder / path).parent.mkdir(parents=True, exist_ok=True)
+        target = self._folder / path
+        target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("xb") as copy:
             async for chunk in chunks:
                 copy.write(chunk)
@@ -106,17 +112,19 @@ class Mirror:
         self._copied[path] = file.sha256
         self.bytes = self.bytes + file.bytes
 
-    def _changed(self) -> dict[str, Path]:
+    def _find_changed(self) -> dict[str, Path]:
         changed: dict[str, Path] = {}
-        seen = set[str]()
+        seen: set[str] = set()
         room = self._most_bytes + self.bytes
-        for name, found in self._entries():
+        for name, found in self._list_entries():
             shown = os.fsencode(name.relative_to(self._folder)).decode(errors="replace")
             try:
-                seen.add(path := check_path(str(name.relative_to(self._folder))))
+                path = check_path(str(name.relative_to(self._folder)))
+                seen.add(path)
                 if not stat.S_ISREG(found.st_mode) or found.st_nlink > 1:
                     raise ValueError("it is a link, or not a regular file")
-                if (room := room - found.st_size) < 0 or len(changed) == MAX_CHANGED:
+                room -= found.st_size
+                if room < 0 or len(changed) == MAX_CHANGED:
                     raise ValueError(
                         f"one call stores {MAX_CHANGED} files, and {self._most_bytes} bytes"
                     )
@@ -134,16 +142,18 @@ class Mirror:
                 self._left_out[path] = "it was deleted here, and stays in the workspace"
         return changed
 
-    def _entries(self) -> list[tuple[Path, os.stat_result]]:
+    def _list_entries(self) -> list[tuple[Path, os.stat_result]]:
         if self._folder.is_symlink():
             return []
         entries = []
         folders = [self._folder]
         while folders:
             with suppress(OSError):
-                (folder := folders.pop()).chmod(0o700)
+                folder = folders.pop()
+                folder.chmod(0o700)
                 for name in sorted(folder.iterdir()):
-                    if not stat.S_ISDIR((found := name.lstat()).st_mode):
+                    found = name.lstat()
+                    if not stat.S_ISDIR(found.st_mode):
                         entries.append((name, found))
                     elif name.name not in _UNKEPT_FOLDERS:
                         folders.append(name)
@@ -153,18 +163,18 @@ class Mirror:
         self, path: str, name: Path, guard: Precondition
     ) -> StagedChange[WorkspaceFile]:
         return await self._action_context.workspace.stage_file(
-            path, chunks_of(name), guard, self._action_context.source
+            path, read_chunks(name), guard, self._action_context.source
         )
 
-    async def _rescue(self, path: str, name: Path, refusal: Refusal) -> None:
-        """Another write got there first. This version is kept where it overwrites nothing."""
+    async def _keep_as_artifact(self, path: str, name: Path, refusal: Refusal) -> None:
+        """Keep a version where it overwrites nothing, since another write got there first."""
         artifact = await artifacts.stage_artifact(
             self._action_context, name.read_bytes(), "application/octet-stream"
         )
         self._left_out[path] = f"{refusal.message} This version is kept as {artifact.path}."
 
 
-async def chunks_of(name: Path) -> AsyncIterator[bytes]:
+async def read_chunks(name: Path) -> AsyncIterator[bytes]:
     with name.open("rb") as content:
         while chunk := content.read(1 << 19):
             yield chunk

@@ -31,7 +31,7 @@ CLOSE_SECONDS = 5.0
 
 
 class Resource(Generic[T]):
-    """`T` is what its actions work with."""
+    """Something that actions need started or probed. `T` is what they then work with."""
 
     name: str
     scope: Literal["process", "tenant", "execution"] = "process"
@@ -47,11 +47,13 @@ class Resource(Generic[T]):
         return None
 
     def describe(self, handle: T) -> str:
-        """For `perdure doctor`."""
+        """Describe it for `perdure doctor`."""
         return "ready"
 
 
 class Instance(Generic[T]):
+    """One started resource, and the task that keeps it open."""
+
     def __init__(
         self, resource: Resource[T], forget: Callable[[], None], may_idle_out: bool
     ) -> None:
@@ -62,9 +64,10 @@ class Instance(Generic[T]):
         self.ready: asyncio.Future[T] = self._loop.create_future()
         self.listeners: list[OnProgress] = []
         self.announced_to: set[int] = set()
-        self.users, self._last_used = 0, self._loop.time()
+        self.users = 0
+        self._last_used = self._loop.time()
         self._retired = asyncio.Event()
-        self.task = asyncio.create_task(self._live(), context=contextvars.Context())
+        self.task = asyncio.create_task(self._run(), context=contextvars.Context())
 
     def retire(self) -> None:
         self._forget()
@@ -75,12 +78,12 @@ class Instance(Generic[T]):
     def touch(self) -> None:
         self._last_used = self._loop.time()
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         name = self.resource.name
         try:
-            async with self.resource.open(self._tell) as handle:
+            async with self.resource.open(self._report_progress) as handle:
                 self.ready.set_result(handle)
-                await self._until_unwanted()
+                await self._wait_until_unwanted()
                 self._forget()
         except ResourceUnavailable as error:
             self._fail(error)
@@ -95,7 +98,7 @@ class Instance(Generic[T]):
             self._fail(ResourceUnavailable(f"{name} was stopped as it started.", "Try again."))
             self._forget()
 
-    async def _until_unwanted(self) -> None:
+    async def _wait_until_unwanted(self) -> None:
         while not self._retired.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._retired.wait(), IDLE_SECONDS / 4)
@@ -108,20 +111,22 @@ class Instance(Generic[T]):
             self.ready.set_exception(error)
             self.ready.exception()  # nobody may be waiting any more
 
-    def _tell(self, message: str) -> None:
+    def _report_progress(self, message: str) -> None:
         for listener in self.listeners:
             listener(message)
 
 
 class ResourcePool:
+    """A process's started resources, by their scope."""
+
     def __init__(self) -> None:
         self._instances: dict[Hashable, Instance[Any]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def ready(self, resource: Resource[T], action_context: ActionContext) -> T:
-        """A healthy one, with `resource.*` events on the way. Raises ResourceUnavailable."""
+    async def prepare(self, resource: Resource[T], action_context: ActionContext) -> T:
+        """Return a healthy one, with `resource.*` events on the way. Raises ResourceUnavailable."""
         try:
-            instance = await self._healthy(resource, action_context.tenant, action_context)
+            instance = await self._get_healthy(resource, action_context.tenant, action_context)
         except ResourceUnavailable as error:
             cause = Error(code=error.code, message=error.cause)
             action_context.emit(
@@ -129,7 +134,8 @@ class ResourcePool:
             )
             raise
         handle = instance.ready.result()
-        if (holder := id(action_context.holder)) not in instance.announced_to:
+        holder = id(action_context.holder)
+        if holder not in instance.announced_to:
             instance.announced_to.add(holder)
             action_context.at_end(lambda: instance.announced_to.discard(holder))
             action_context.emit(
@@ -137,17 +143,20 @@ class ResourcePool:
             )
         return handle
 
-    async def shared(self, resource: Resource[T], tenant: str) -> T:
-        """For no execution in particular. Raises ResourceUnavailable."""
-        return (await self._healthy(resource, tenant, None)).ready.result()
+    async def get_shared(self, resource: Resource[T], tenant: str) -> T:
+        """Return one for no execution in particular. Raises ResourceUnavailable."""
+        return (await self._get_healthy(resource, tenant, None)).ready.result()
 
     @asynccontextmanager
     async def use(self, resource: Resource[T], action_context: ActionContext) -> AsyncIterator[T]:
-        """What `ready` gave, kept from being released meanwhile. Raises NotSent if it is gone."""
-        instance = self._instances.get(_key(resource, action_context.tenant, action_context))
+        """Yield what `prepare` returned, and keep it from being released.
+
+        Raises NotSent if it is gone.
+        """
+        instance = self._instances.get(_derive_key(resource, action_context.tenant, action_context))
         if instance is None or not instance.ready.done():
             try:
-                instance = await self._healthy(resource, action_context.tenant, action_context)
+                instance = await self._get_healthy(resource, action_context.tenant, action_context)
             except ResourceUnavailable as error:
                 raise NotSent(str(error)) from None
         instance.users += 1
@@ -158,7 +167,7 @@ class ResourcePool:
             instance.touch()
 
     def discard(self, handle: object) -> None:
-        """It is broken: the next call gets a new one."""
+        """Drop a broken one, so that the next call gets a new one."""
         for instance in list(self._instances.values()):
             if instance.ready.done() and instance.ready.result() is handle:
                 instance.retire()
@@ -169,10 +178,10 @@ class ResourcePool:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=CLOSE_SECONDS)
 
-    async def _healthy(
+    async def _get_healthy(
         self, resource: Resource[T], tenant: str, action_context: ActionContext | None
     ) -> Instance[T]:
-        key = _key(resource, tenant, action_context)
+        key = _derive_key(resource, tenant, action_context)
         instance: Instance[T] | None = self._instances.get(key)
         # One that is in use shows its health there, and may be too busy to answer a check.
         if instance and instance.ready.done() and not instance.users:
@@ -205,7 +214,8 @@ class ResourcePool:
 
         is_own = action_context is not None and resource.scope == "execution"
         may_idle_out = not is_own and resource.scope != "process"
-        instance = self._instances[key] = Instance(resource, forget, may_idle_out)
+        instance = Instance(resource, forget, may_idle_out)
+        self._instances[key] = instance
         self._tasks.add(instance.task)
         instance.task.add_done_callback(self._tasks.discard)
         if action_context and is_own:
@@ -213,10 +223,11 @@ class ResourcePool:
         return instance
 
 
-def _key(resource: Resource[Any], tenant: str, action_context: ActionContext | None) -> Hashable:
+def _derive_key(
+    resource: Resource[Any], tenant: str, action_context: ActionContext | None
+) -> Hashable:
     if resource.scope == "process":
         return resource.name
-    return (
-        resource.name,
-        action_context.holder if action_context and resource.scope == "execution" else tenant,
-    )
+    if action_context and resource.scope == "execution":
+        return resource.name, action_context.holder
+    return resource.name, tenant

@@ -1,4 +1,4 @@
-"""Runs one SQL statement on `work/db`, from JSON on stdin to JSON on stdout.
+"""A program that runs one SQL statement on `work/db`, from JSON on stdin to JSON on stdout.
 
 It is a process of its own, since a statement or a crafted file can cost any time and memory. The
 authorizer keeps it from every other file.
@@ -28,37 +28,38 @@ def authorise(operation: int, first: str | None, second: str | None, *_: object)
     return sqlite3.SQLITE_DENY if is_refused else sqlite3.SQLITE_OK
 
 
-def plain(value: object) -> object:
+def as_json(value: object) -> object:
     if isinstance(value, bytes):
         return {"hex": value.hex()}
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def main() -> object:
-    asked = json.load(sys.stdin)
+    request = json.load(sys.stdin)
     database = sqlite3.connect("work/db", isolation_level=None)
     database.text_factory = lambda text: text.decode(errors="replace")
     database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
     for pragma in (
         "trusted_schema = OFF",
         "temp_store = MEMORY",
-        f"query_only = {not asked['writes']}",
+        f"query_only = {not request['writes']}",
     ):
         database.execute(f"PRAGMA {pragma}")
     database.set_authorizer(authorise)
-    cursor = database.execute(asked["query"], asked["parameters"])
+    cursor = database.execute(request["query"], request["parameters"])
     rows: list[list[object]] = []
     size = 0
     truncated = False
     for row in cursor:
-        size += len(json.dumps(values := list(map(plain, row))))
-        truncated = len(rows) >= asked["max_rows"] or size > MAX_ROWS_BYTES
+        values = list(map(as_json, row))
+        size += len(json.dumps(values))
+        truncated = len(rows) >= request["max_rows"] or size > MAX_ROWS_BYTES
         if not truncated:
             rows.append(values)
-        elif not asked["writes"]:
+        elif not request["writes"]:
             break
     columns = [column[0] for column in cursor.description or ()]
-    changes = {"changes": database.total_changes} if asked["writes"] else {}
+    changes = {"changes": database.total_changes} if request["writes"] else {}
     database.close()
     return {"columns": columns, "rows": rows, "truncated": truncated} | changes
 

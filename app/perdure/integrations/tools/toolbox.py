@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from perdure.config.models import Shared
+from perdure.config.models import TenantScoped
 from perdure.config.schema import Config
 from perdure.core.errors import StartupError
 from perdure.integrations.outbound.egress import Egress
@@ -26,6 +26,8 @@ from perdure.runtime.actions.workspace import WORKSPACE_ACTIONS
 
 
 class ConfiguredTools:
+    """Every configured action, with the tenants that may use it."""
+
     def __init__(
         self,
         config: Config,
@@ -35,49 +37,53 @@ class ConfiguredTools:
         readers: FileReaders,
         engines: Mapping[str, SearchEngine],
     ) -> None:
-        """Nothing is started until it is needed. Raises StartupError."""
-        self.pool = pool = ResourcePool()
+        """Build the actions. Nothing is started until it is needed. Raises StartupError."""
+        pool = ResourcePool()
+        self.pool = pool
         self.servers = {
             n: McpServer(n, each, folder, pool) for n, each in config.mcp_servers.items()
         }
         self.resources: list[Resource[Any]] = list(self.servers.values())
         self.search = WebSearch(config.search, outbound, engines) if config.search else None
-        self._actions: dict[str, tuple[Shared, Action]] = {}
+        self._actions: dict[str, tuple[TenantScoped, Action]] = {}
         self.add(
-            Shared(), WORKSPACE_ACTIONS | {READ_ARTIFACT_NAME: READ_ARTIFACT, "ask_user": ASK_USER}
+            TenantScoped(),
+            WORKSPACE_ACTIONS | {READ_ARTIFACT_NAME: READ_ARTIFACT, "ask_user": ASK_USER},
         )
         self.code: CodeActions | None = None
         if config.sandbox:
-            self.code = code = CodeActions(config.sandbox.seen_from(folder), pool)
-            self.add(config.sandbox, code.actions())
+            code = CodeActions(config.sandbox.resolve_paths(folder), pool)
+            self.code = code
+            self.add(config.sandbox, code.build_actions())
             self.resources.append(code.sandbox)
         if config.compute:
-            self.add(config.compute, {"compute": (monty := Monty(config.compute, pool)).action()})
+            monty = Monty(config.compute, pool)
+            self.add(config.compute, {"compute": monty.build_action()})
             self.resources.append(monty)
         if config.sqlite:
-            self.add(config.sqlite, Sqlite(config.sqlite).actions())
+            self.add(config.sqlite, Sqlite(config.sqlite).build_actions())
         if config.browse:
             browse = Browse(config.browse, egress, readers, pool)
-            self.add(config.browse, {"browse": browse.action()})
-            self.resources += [browse.chromium] if browse.chromium else []
+            self.add(config.browse, {"browse": browse.build_action()})
+            if browse.chromium:
+                self.resources.append(browse.chromium)
         if config.search and self.search:
-            self.add(config.search, {"search": self.search.action()})
-        for name, coder in config.acp_agents.items():
-            self.add(coder, {name: (agent := AcpAgent(name, coder, folder, pool)).action()})
+            self.add(config.search, {"search": self.search.build_action()})
+        for name, agent_config in config.acp_agents.items():
+            agent = AcpAgent(name, agent_config, folder, pool)
+            self.add(agent_config, {name: agent.build_action()})
             self.resources.append(agent)
         for name, action in config.actions.items():
             endpoint = HttpEndpoint(outbound, action) if action.url else None
-            self.add(action, {name: Action(action.spec(), endpoint)})
+            self.add(action, {name: Action(action.build_spec(), endpoint)})
 
-    def add(self, offered: Shared, actions: Mapping[str, Action]) -> None:
+    def add(self, scope: TenantScoped, actions: Mapping[str, Action]) -> None:
         for name, action in actions.items():
             if name in self._actions:
                 raise StartupError(f"The action {name!r} is defined twice, or is built in.")
             if SEPARATOR in name and get_server_name(name) in self.servers:
                 raise StartupError(f"The action {name!r} is named like a tool of an MCP server.")
-            self._actions[name] = offered, action
+            self._actions[name] = scope, action
 
-    def actions_for(self, tenant: str) -> dict[str, Action]:
-        return {
-            n: action for n, (offered, action) in self._actions.items() if offered.serves(tenant)
-        }
+    def list_actions(self, tenant: str) -> dict[str, Action]:
+        return {n: action for n, (scope, action) in self._actions.items() if scope.serves(tenant)}

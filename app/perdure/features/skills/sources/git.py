@@ -16,7 +16,7 @@ from perdure.integrations.outbound.egress import Egress, EgressDenied
 from perdure.integrations.outbound.http import Unreachable
 from perdure.integrations.outbound.secrets import redact
 from perdure.integrations.tools.processes import spawning
-from perdure.integrations.tools.processes.scratch import scratch
+from perdure.integrations.tools.processes.scratch import scratch_folder
 from perdure.integrations.tools.web.proxy import GuardedProxy
 
 SECONDS = 120
@@ -109,13 +109,13 @@ async def fetch_commit(
     async with AsyncExitStack() as stack:
         if egress:
             try:
-                await egress.addresses(url)
+                await egress.resolve_allowed(url)
             except (EgressDenied, Unreachable) as error:
                 code = "egress_denied" if isinstance(error, EgressDenied) else None
                 raise SourceFailed(f"source: {error}", code=code) from None
-            port = await stack.enter_async_context(GuardedProxy(egress).listening())
+            port = await stack.enter_async_context(GuardedProxy(egress).listen())
             settings["http.proxy"] = f"socks5h://127.0.0.1:{port}"
-        folder = await stack.enter_async_context(scratch())
+        folder = await stack.enter_async_context(scratch_folder())
         commit = Commit(url, folder, _build_environment(settings, is_guarded=bool(egress)), secrets)
         await commit.fetch(ref or "HEAD")
         yield commit

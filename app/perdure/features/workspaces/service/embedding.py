@@ -75,7 +75,7 @@ class EmbeddingService:
         self._pgvector = PgVectors(database)
         self.embedding: EmbeddingConfig | None = models.config.embedding
         self.reranking: RerankConfig | None = models.config.rerank
-        self.space = models.config.space() or ""
+        self.space = models.config.compute_space() or ""
         self.store: VectorStore = models.store or self._pgvector
         self.is_on = self.embedding is not None
         """As `find_obstacle` last found."""

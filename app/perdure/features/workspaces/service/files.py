@@ -17,7 +17,7 @@ from perdure.integrations.readers.readers import (
     MAX_PARSED_BYTES,
     Exporter,
     FileReaders,
-    media_type_of,
+    choose_media_type,
 )
 from perdure.runtime.durable.journal import StagedChange
 from perdure.runtime.workspace.contents import (
@@ -73,7 +73,7 @@ class WorkspaceFiles:
         async with self.handle.for_reading() as (connection, workspace):
             earlier = await _find_current(connection, workspace, path)
         upload.guard.check(path, earlier.sha256 if earlier else None)  # spares the reading
-        media_type = media_type_of(
+        media_type = choose_media_type(
             path, upload.media_type or (earlier.media_type if earlier else None)
         )
         load = partial(blobs.read, database, blob.id)

@@ -19,9 +19,9 @@ from perdure.integrations.providers.credentials.token import (
     REQUEST_SECONDS,
     AccessToken,
     CredentialsNotFound,
+    build_outage_fault,
+    build_refusal_fault,
     is_outage,
-    outage_fault,
-    refusal_fault,
 )
 from perdure.runtime.models.model import ModelFault
 
@@ -50,7 +50,7 @@ def _sign_token(settings: CloudCredentials) -> AccessToken:
         settings.region or os.environ.get("AWS_REGION") or session.get_config_variable("region")
     )
     if not region:
-        raise refusal_fault("AWS", "no region is known. Set `region` in `credentials`.")
+        raise build_refusal_fault("AWS", "no region is known. Set `region` in `credentials`.")
     session.set_config_variable("region", region)
     session.set_default_client_config(
         Config(
@@ -59,7 +59,8 @@ def _sign_token(settings: CloudCredentials) -> AccessToken:
             retries={"total_max_attempts": 1},  # the alias has retries of its own
         )
     )
-    if (credentials := session.get_credentials()) is None:
+    credentials = session.get_credentials()
+    if credentials is None:
         raise CredentialsNotFound("AWS", _REMEDY)
     frozen = credentials.get_frozen_credentials()
     expires_at = time.time() + _count_seconds_left(credentials)
@@ -70,7 +71,10 @@ def _sign_token(settings: CloudCredentials) -> AccessToken:
 
 
 def _count_seconds_left(credentials: Credentials) -> int:
-    """A token ends with its credentials. botocore says only whether they last a given time."""
+    """Return how long a token can last.
+
+    A token ends with its credentials. botocore says only whether they last a given time.
+    """
     seconds = TOKEN_SECONDS
     if isinstance(credentials, RefreshableCredentials):
         while seconds and credentials.refresh_needed(seconds):
@@ -80,7 +84,7 @@ def _count_seconds_left(credentials: Credentials) -> int:
 
 def _read_error(error: Exception) -> ModelFault:
     if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
-        return outage_fault("AWS")
+        return build_outage_fault("AWS")
     status = 0
     if isinstance(error, exceptions.ClientError):  # from STS or IAM Identity Center
         is_throttled = "Throttl" in str(error.response.get("Error", {}).get("Code"))
@@ -89,9 +93,9 @@ def _read_error(error: Exception) -> ModelFault:
     elif isinstance(error, exceptions.CredentialRetrievalError):
         # Of a container's endpoint, botocore keeps nothing but this text.
         if "attempting to retrieve container metadata" in str(error):
-            return outage_fault("AWS")
+            return build_outage_fault("AWS")
         if named := re.search(r"non 200 response (\d{3})", str(error)):
             status = int(named[1])
     if is_outage(status):
-        return outage_fault("AWS", status)
-    return refusal_fault("AWS", str(error) or type(error).__name__)
+        return build_outage_fault("AWS", status)
+    return build_refusal_fault("AWS", str(error) or type(error).__name__)

@@ -12,9 +12,9 @@ from perdure.integrations.providers.credentials.token import (
     REQUEST_SECONDS,
     AccessToken,
     CredentialsNotFound,
+    build_outage_fault,
+    build_refusal_fault,
     is_outage,
-    outage_fault,
-    refusal_fault,
 )
 from perdure.runtime.models.model import ModelFault
 
@@ -52,7 +52,7 @@ def fetch_token(settings: CloudCredentials) -> AccessToken:
 
 
 class _LastRequest:
-    """The chain raises one error for every failure, so only its requests tell them apart."""
+    """The chain's last request, which tells apart the failures that share one error."""
 
     def __init__(self) -> None:
         self._has_endpoint = False
@@ -67,12 +67,14 @@ class _LastRequest:
         self._status = answered.http_response.status_code
 
     def explain(self, cause: str) -> ModelFault:
-        """Give the fault for a chain that failed after this request."""
+        """Return the fault for a chain that failed after this request."""
         status = self._status
         if not self._has_endpoint:
             if status in (_METADATA_IS_UPDATING, 429, 500):  # a proxy's 502 to 504 mean no server
-                return outage_fault("Azure", 503 if status == _METADATA_IS_UPDATING else status)
+                return build_outage_fault(
+                    "Azure", 503 if status == _METADATA_IS_UPDATING else status
+                )
             return CredentialsNotFound("Azure", _REMEDY, cause)
         if status is None or is_outage(status):
-            return outage_fault("Azure", status)
-        return refusal_fault("Azure", cause)
+            return build_outage_fault("Azure", status)
+        return build_refusal_fault("Azure", cause)

@@ -30,7 +30,8 @@ class TokenCache(KeyPool):
         super().__init__(None)
         self._fetch = fetch
         self._now = now
-        self._renew_at = self._usable_until = 0.0
+        self._renew_at = 0.0
+        self._usable_until = 0.0
         self._recent: deque[AccessToken] = deque(maxlen=8)
         self._renewal: asyncio.Task[str | ModelFault] | None = None
 
@@ -38,8 +39,8 @@ class TokenCache(KeyPool):
     def secrets(self) -> list[str]:
         return [part for token in self._recent for part in (token.value, *token.embedded_secrets)]
 
-    async def key(self, id: str | None) -> str:
-        """Give the token. While the old one lasts, no request waits for its renewal."""
+    async def get_key(self, id: str | None) -> str:
+        """Return the token. While the old one lasts, no request waits for its renewal."""
         if self._key is not None and self._now() < self._usable_until:
             if self._now() >= self._renew_at:
                 self._start_renewal()

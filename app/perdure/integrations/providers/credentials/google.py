@@ -15,9 +15,9 @@ from perdure.integrations.providers.credentials.token import (
     REQUEST_SECONDS,
     AccessToken,
     CredentialsNotFound,
+    build_outage_fault,
+    build_refusal_fault,
     is_outage,
-    outage_fault,
-    refusal_fault,
 )
 from perdure.runtime.models.model import ModelFault
 
@@ -41,23 +41,23 @@ def fetch_token(settings: CloudCredentials) -> AccessToken:
         except DefaultCredentialsError as error:
             raise CredentialsNotFound("Google", _REMEDY, _describe(error)) from None
         except Exception as error:  # a malformed file or reply raises errors of every type
-            raise request.outage or refusal_fault("Google", _describe(error)) from None
+            raise request.outage or build_refusal_fault("Google", _describe(error)) from None
     if credentials.expiry is None:
         return AccessToken(credentials.token or "", time.time() + ASSUMED_SECONDS)
     return AccessToken(credentials.token or "", credentials.expiry.replace(tzinfo=UTC).timestamp())
 
 
 class _WatchedRequest(Request):
-    """Notes whether the last request met an outage, which google-auth's errors do not all say."""
+    """A request that notes whether it met an outage, which google-auth's errors do not all say."""
 
     outage: ModelFault | None = None
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         options.setdefault("timeout", REQUEST_SECONDS)
-        self.outage = outage_fault("Google")  # unless an answer comes
+        self.outage = build_outage_fault("Google")  # unless an answer comes
         response = super().__call__(*args, **options)  # type: ignore[no-untyped-call]
         if is_outage(response.status):
-            self.outage = outage_fault("Google", response.status)
+            self.outage = build_outage_fault("Google", response.status)
             # Spares google-auth's retries, since the alias has its own.
             raise TransportError(str(self.outage))  # type: ignore[no-untyped-call]
         self.outage = None
@@ -65,5 +65,5 @@ class _WatchedRequest(Request):
 
 
 def _describe(error: Exception) -> str:
-    """Give the message alone. An error's other arguments hold the endpoint's whole reply."""
+    """Return the message alone. An error's other arguments hold the endpoint's whole reply."""
     return str(error.args[0]) if error.args else type(error).__name__

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from perdure.config.credentials import CloudCredentials
 from perdure.config.models import ModelConfig
 from perdure.core.errors import StartupError
-from perdure.integrations.providers.credentials.token import AccessToken, refusal_fault
+from perdure.integrations.providers.credentials.token import AccessToken, build_refusal_fault
 
 GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 AZURE_OPENAI_SCOPE = "https://cognitiveservices.azure.com/.default"
@@ -56,10 +56,12 @@ def fetch_token(credentials: CloudCredentials) -> AccessToken:
             case "azure":
                 from perdure.integrations.providers.credentials.azure import fetch_token as fetch
     except ImportError as error:
-        raise refusal_fault(credentials.cloud, f"its library does not load ({error}).") from None
+        raise build_refusal_fault(
+            credentials.cloud, f"its library does not load ({error})."
+        ) from None
     token = fetch(credentials)
     if not isinstance(token.value, str) or not re.fullmatch(r"[!-~]+", token.value):
-        raise refusal_fault(credentials.cloud, "what came cannot be sent in an HTTP header.")
+        raise build_refusal_fault(credentials.cloud, "what came cannot be sent in an HTTP header.")
     return token
 
 

@@ -17,6 +17,8 @@ _LIKE_A_TOKEN = re.compile(r"[\w+=~-]{40,}")
 
 @dataclass(frozen=True)
 class AccessToken:
+    """A cloud's short-lived token."""
+
     value: str = field(repr=False)
     expires_at: float
     """In seconds since the epoch."""
@@ -37,14 +39,14 @@ def is_outage(status: int) -> bool:
     return status in (408, 429) or status >= 500
 
 
-def refusal_fault(cloud: str, cause: str) -> ModelFault:
-    """Give the fault for credentials that are malformed, or that the cloud refuses."""
+def build_refusal_fault(cloud: str, cause: str) -> ModelFault:
+    """Return the fault for credentials that are malformed, or that the cloud refuses."""
     message = f"The {cloud} credentials gave no token: {_without_secrets(cause)}"
     return ModelFault(message, retryable=False)
 
 
-def outage_fault(cloud: str, status: int | None = None) -> ModelFault:
-    """Give the fault for a token endpoint that failed with a status, or did not answer."""
+def build_outage_fault(cloud: str, status: int | None = None) -> ModelFault:
+    """Return the fault for a token endpoint that failed with a status, or did not answer."""
     if status is None:
         return ModelFault(f"The {cloud} token endpoint cannot be reached.", kind="unreachable")
     return ModelFault(f"The {cloud} token endpoint answered {status}.", status=status)

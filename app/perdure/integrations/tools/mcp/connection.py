@@ -23,9 +23,9 @@ from perdure.config.resources import McpServerConfig
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.integrations.outbound.secrets import redact
-from perdure.integrations.tools.mcp.results import answer_to, result_of
+from perdure.integrations.tools.mcp.results import ask_person, convert_result
 from perdure.integrations.tools.processes.spawning import Launch, with_basics
-from perdure.integrations.tools.secrets import possible_secrets, secrets_of_program
+from perdure.integrations.tools.secrets import list_possible_secrets, list_program_secrets
 from perdure.runtime.actions.action import (
     DAY,
     MAX_RESULT_BYTES,
@@ -50,30 +50,33 @@ for _name in ("mcp", "client"):
 
 
 class McpConnection:
+    """One open connection, with the server's tools and the calls in flight."""
+
     client: Client
 
     def __init__(self, config: McpServerConfig) -> None:
         self._config = config
         self.tools: list[types.Tool] = []
         self.is_broken = False
-        self.last_words = b""
+        self.stderr_tail = b""
         self.last_status = 0
-        self._desks: list[ActionContext] = []
+        self._callers: list[ActionContext] = []
         self._listed_at = 0.0
 
     async def list_tools(self) -> None:
-        tools = list[types.Tool]()
+        tools: list[types.Tool] = []
         cursor = None
         for _ in range(MAX_PAGES if self.client.server_capabilities.tools is not None else 0):
             page = await self.client.list_tools(cursor=cursor)
             tools += [tool for tool in page.tools if tool.name not in self._config.disabled_tools]
-            if not (cursor := page.next_cursor):
+            cursor = page.next_cursor
+            if not cursor:
                 break
         self.tools = tools
         self._listed_at = time.monotonic()
 
     async def is_healthy(self) -> bool:
-        """Asked before a call, so that a server which died while idle leaves no doubt about it."""
+        """Check before a call, so that a server which died while idle leaves no doubt about it."""
         with suppress(Exception):
             async with asyncio.timeout(CHECK_SECONDS):
                 if time.monotonic() - self._listed_at > RELIST_SECONDS:
@@ -87,7 +90,7 @@ class McpConnection:
         self, tool: str, arguments: dict[str, Json], action_context: ActionContext
     ) -> Json:
         token = _calling.set(action_context)
-        self._desks.append(action_context)
+        self._callers.append(action_context)
         try:
             meta: Any = {"perdure/idempotency_key": action_context.record.id}
             if action_context.traceparent:
@@ -100,38 +103,41 @@ class McpConnection:
             raise NotSent("The server had forgotten the session.") from None
         except ConnectionClosedError as error:
             self.is_broken = True
-            if _never_left(error.__cause__):
+            if _was_never_sent(error.__cause__):
                 raise NotSent("The server cannot be reached.") from None
             raise OutcomeUnknown(
-                f"The server went away during the call. {self.told()}".strip()
+                f"The server went away during the call. {self.describe_stderr()}".strip()
             ) from None
         except MCPError as error:
             is_refusal = error.code in _NOT_RUN or action_context.record.effect == "read"
-            cause = f"The server answered with an error: {self.safe(error.message)}"
+            cause = f"The server answered with an error: {self.redact_secrets(error.message)}"
             raise (ActionFailed if is_refusal else OutcomeUnknown)(cause) from None
         except Exception as error:
             raise OutcomeUnknown(
                 f"The server's answer is unusable: {self.explain(error)}"
             ) from None
         finally:
-            self._desks.remove(action_context)
+            self._callers.remove(action_context)
             _calling.reset(token)
-        return await result_of(result, action_context, self.safe)
+        return await convert_result(result, action_context, self.redact_secrets)
 
     async def elicit(
         self, context: object, params: types.ElicitRequestParams
     ) -> types.ElicitResult:
-        """An older server does not say which call asks, so all must be one execution's."""
+        """Put a server's question to a person.
+
+        An older server does not say which call asks, so all must be one execution's.
+        """
         action_context = _calling.get()
-        if action_context is None and len({each.execution_id for each in self._desks}) == 1:
-            action_context = self._desks[-1]
+        if action_context is None and len({each.execution_id for each in self._callers}) == 1:
+            action_context = self._callers[-1]
         if action_context is None:
             return types.ElicitResult(action="cancel")
-        return await answer_to(params, action_context, self._config.question_timeout)
+        return await ask_person(params, action_context, self._config.question_timeout)
 
-    def told(self) -> str:
-        lines = self.last_words.decode(errors="replace").strip().splitlines()
-        return self.safe(" ".join(lines[-3:]))
+    def describe_stderr(self) -> str:
+        lines = self.stderr_tail.decode(errors="replace").strip().splitlines()
+        return self.redact_secrets(" ".join(lines[-3:]))
 
     def explain(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
@@ -140,19 +146,23 @@ class McpConnection:
             return f"It answered {self.last_status}."
         if isinstance(error, httpx2.HTTPStatusError):  # whose message quotes the URL
             return f"It answered {error.response.status_code}."
-        return self.told() or self.safe(str(error.__cause__ or error)) or type(error).__name__
+        return (
+            self.describe_stderr()
+            or self.redact_secrets(str(error.__cause__ or error))
+            or type(error).__name__
+        )
 
-    def safe(self, text: str) -> str:
+    def redact_secrets(self, text: str) -> str:
         config = self._config
         secrets = [each.get_secret_value() for each in config.headers.values()]
         if config.url:
-            secrets += [config.url, *possible_secrets(config.url)]
-        secrets += secrets_of_program(config.args, config.environment().values())
+            secrets += [config.url, *list_possible_secrets(config.url)]
+        secrets += list_program_secrets(config.args, config.reveal_environment().values())
         return redact(text, secrets)[:2000]
 
 
 @asynccontextmanager
-async def connected(
+async def connect(
     name: str,
     config: McpServerConfig,
     folder: Path,
@@ -160,7 +170,10 @@ async def connected(
     launch: Launch | None = None,
     guard: httpx2.AsyncBaseTransport | None = None,
 ) -> AsyncIterator[McpConnection]:
-    """`launch` stands in for the command, and `guard` carries the requests to the URL."""
+    """Start a server, or connect to one.
+
+    `launch` stands in for the command, and `guard` carries the requests to the URL.
+    """
     connection = McpConnection(config)
     suspects = "command and env" if config.command else "url and headers"
     remedy = f"Check mcp_servers.{name}: its {suspects}."
@@ -168,7 +181,7 @@ async def connected(
     try:
         async with asyncio.timeout(config.start_timeout) as starting, AsyncExitStack() as stack:
             client = Client(
-                await _transport(connection, config, folder, stack, launch, guard),
+                await _open_transport(connection, config, folder, stack, launch, guard),
                 client_info=types.Implementation(name="perdure", version=__version__),
                 elicitation_callback=connection.elicit,
                 mode="legacy" if config.type == "sse" else "auto",
@@ -192,12 +205,15 @@ async def connected(
         connection.is_broken = True
 
 
-def _never_left(cause: BaseException | None) -> bool:
-    """A GET resumes the answer to a call that did arrive."""
+def _was_never_sent(cause: BaseException | None) -> bool:
+    """Tell whether a call failed before it was sent.
+
+    A GET resumes the answer to a call that did arrive.
+    """
     return isinstance(cause, httpx2.ConnectError) and cause.request.method == "POST"
 
 
-async def _transport(
+async def _open_transport(
     connection: McpConnection,
     config: McpServerConfig,
     folder: Path,
@@ -206,12 +222,14 @@ async def _transport(
     guard: httpx2.AsyncBaseTransport | None,
 ) -> Any:
     if config.command:
-        launch = launch or Launch([config.command, *config.args], with_basics(config.environment()))
-        (program, *arguments) = launch.kept()
+        launch = launch or Launch(
+            [config.command, *config.args], with_basics(config.reveal_environment())
+        )
+        program, *arguments = launch.build_command()
         env = dict(launch.env)
         cwd = launch.cwd or folder / os.path.expanduser(config.cwd or ".")
         server = StdioServerParameters(command=program, args=arguments, env=env, cwd=cwd)
-        return stdio_client(server, _error_log(connection, stack))
+        return stdio_client(server, _capture_stderr(connection, stack))
     url = config.url or ""
     headers = {n: v.get_secret_value() for n, v in config.headers.items()}
     if config.type == "sse":
@@ -238,15 +256,15 @@ async def _transport(
     )
 
 
-def _error_log(connection: McpConnection, stack: AsyncExitStack) -> Any:
-    """Only its end is kept, to explain a failure: a server may log the arguments that it gets."""
+def _capture_stderr(connection: McpConnection, stack: AsyncExitStack) -> Any:
+    """Keep only the end of stderr, to explain a failure, since a server may log its arguments."""
     loop = asyncio.get_running_loop()
-    (reading, writing) = os.pipe()
+    reading, writing = os.pipe()
     os.set_blocking(reading, False)
 
     def keep() -> None:
         with suppress(BlockingIOError):
-            connection.last_words = (connection.last_words + os.read(reading, 1 << 16))[-2000:]
+            connection.stderr_tail = (connection.stderr_tail + os.read(reading, 1 << 16))[-2000:]
 
     loop.add_reader(reading, keep)
     stack.callback(os.close, reading)

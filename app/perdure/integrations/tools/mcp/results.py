@@ -19,21 +19,25 @@ from perdure.runtime.durable.inbox import ItemDetails
 MAX_ARTIFACTS = 20
 
 
-async def result_of(
-    result: types.CallToolResult, action_context: ActionContext, safe: Callable[[str], str]
+async def convert_result(
+    result: types.CallToolResult,
+    action_context: ActionContext,
+    redact_secrets: Callable[[str], str],
 ) -> Json:
-    """Structured content or lone text as it is, and anything else as `{content: [...]}`."""
+    """Return structured content or lone text as it is, and anything else as `{content: [...]}`."""
     texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
     if result.is_error:
-        raise ActionFailed(safe("\n".join(texts)) or "The tool failed, and did not say why.")
+        raise ActionFailed(
+            redact_secrets("\n".join(texts)) or "The tool failed, and did not say why."
+        )
     structured = result.structured_content
     if len(texts) == len(result.content):
-        return as_json(_parsed("\n".join(texts)) if structured is None else structured)
-    blocks = [await _block(block, action_context) for block in result.content]
+        return as_json(_parse_if_json("\n".join(texts)) if structured is None else structured)
+    blocks = [await _convert_block(block, action_context) for block in result.content]
     return as_json({"content": blocks} | ({} if structured is None else {"structured": structured}))
 
 
-async def answer_to(
+async def ask_person(
     params: types.ElicitRequestParams, action_context: ActionContext, seconds: float
 ) -> types.ElicitResult:
     prompt = params.message
@@ -56,20 +60,21 @@ async def answer_to(
         return types.ElicitResult(action="cancel")
 
 
-def _parsed(text: str) -> Json:
-    """Many servers write JSON as text, and a flow needs its fields."""
+def _parse_if_json(text: str) -> Json:
+    """Parse a text that is JSON. Many servers write JSON as text, and a flow needs its fields."""
     if text.lstrip().startswith(("{", "[")):
         with suppress(ValueError):
             return codec.loads_untrusted(text)
     return text
 
 
-async def _block(block: types.ContentBlock, action_context: ActionContext) -> Json:
+async def _convert_block(block: types.ContentBlock, action_context: ActionContext) -> Json:
     shown = block.model_dump(
         mode="json", exclude_none=True, exclude={"meta", "annotations", "icons"}
     )
     shown |= shown.pop("resource", {})
-    if (encoded := shown.pop("data", None) or shown.pop("blob", None)) is None:
+    encoded = shown.pop("data", None) or shown.pop("blob", None)
+    if encoded is None:
         return shown
     if len(action_context.artifacts) >= MAX_ARTIFACTS:
         return shown | {"omitted": f"Only the first {MAX_ARTIFACTS} files are kept."}

@@ -37,6 +37,8 @@ MAX_DESCRIPTION = 4000
 
 
 class McpServer(Resource["McpConnection"]):
+    """An MCP server, as a resource that the pool starts."""
+
     def __init__(
         self, prefix: str, config: McpServerConfig, folder: Path, pool: ResourcePool
     ) -> None:
@@ -47,36 +49,42 @@ class McpServer(Resource["McpConnection"]):
         self.name = f"mcp:{prefix}"
         self.scope = config.scope
         self.seen_tools: set[str] = set()
-        self._overrides = {self.action_name(tool): own for tool, own in config.tools.items()}
+        self._overrides = {self.name_action(tool): own for tool, own in config.tools.items()}
 
-    def action_name(self, tool: str) -> str:
-        """One that every provider accepts. A hash keeps apart those that had to be changed."""
+    def name_action(self, tool: str) -> str:
+        """Return a name that every provider accepts.
+
+        A hash tells apart those that had to be changed.
+        """
         name = f"{self.prefix}{SEPARATOR}{tool}"
-        if (plain := re.sub(r"[^A-Za-z0-9_-]", "_", name)) == name and len(name) <= MAX_NAME:
+        plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+        if plain == name and len(name) <= MAX_NAME:
             return name
         digest = hashlib.sha256(tool.encode(errors="replace")).hexdigest()
         return f"{plain[: MAX_NAME - 7]}_{digest[:6]}"
 
-    def action(self, name: str) -> Action:
-        """As far as the configuration knows it. The server's own hints are not trusted."""
+    def build_action(self, name: str) -> Action:
+        """Build a tool's action from the configuration. The server's own hints are not trusted."""
         own = self._overrides.get(name)
-        said = {field: getattr(self.config, field) for field in McpTool.model_fields}
+        fields = {field: getattr(self.config, field) for field in McpTool.model_fields}
         if own:
-            said |= own.written()
+            fields |= own.written()
         elif name.endswith(WILDCARD):  # any of the tools that it stands for may write
-            said["effect"] = "write"
-        spec = ActionSpec.model_validate(said | {"kind": "mcp"})
-        prepare = partial(self._pool.ready, self)
+            fields["effect"] = "write"
+        spec = ActionSpec.model_validate(fields | {"kind": "mcp"})
+        prepare = partial(self._pool.prepare, self)
         return Action(spec, partial(self._call, name), prepare=prepare, holds_resource=True)
 
-    def specs(self, connection: "McpConnection") -> Mapping[str, ActionSpec]:
+    def list_specs(self, connection: "McpConnection") -> Mapping[str, ActionSpec]:
         specs = {}
         for tool in connection.tools:
-            name = self.action_name(tool.name)
+            name = self.name_action(tool.name)
             description = (tool.description or "")[:MAX_DESCRIPTION]
             listed = {"description": description, "parameters": tool.input_schema}
             try:
-                specs[name] = ActionSpec.model_validate(self.action(name).spec.written() | listed)
+                specs[name] = ActionSpec.model_validate(
+                    self.build_action(name).spec.written() | listed
+                )
             except ValidationError:
                 log.warning("%s is left out: its input schema is not valid JSON Schema", name)
         self.seen_tools = set(specs)
@@ -85,16 +93,16 @@ class McpServer(Resource["McpConnection"]):
     @asynccontextmanager
     async def open(self, progress: OnProgress) -> AsyncIterator["McpConnection"]:
         await in_thread(partial(__import__, "perdure.integrations.tools.mcp.connection"))
-        from perdure.integrations.tools.mcp.connection import connected
+        from perdure.integrations.tools.mcp.connection import connect
 
-        async with connected(self.prefix, self.config, self._folder) as connection:
-            offered = [tool.name for tool in connection.tools]
-            stray = sorted(self.config.tools.keys() - {*offered, *self.config.disabled_tools})
+        async with connect(self.prefix, self.config, self._folder) as connection:
+            names = [tool.name for tool in connection.tools]
+            stray = sorted(self.config.tools.keys() - {*names, *self.config.disabled_tools})
             if not stray:
                 yield connection
         if stray:  # or the tool that was meant would run without its approval
             raise ResourceUnavailable(
-                f"mcp_servers.{self.prefix}.tools: {describe_unknown('tool', stray[0], offered)}",
+                f"mcp_servers.{self.prefix}.tools: {describe_unknown('tool', stray[0], names)}",
                 "Use the server's own name for it.",
             )
 
@@ -102,13 +110,14 @@ class McpServer(Resource["McpConnection"]):
         return await handle.is_healthy()
 
     def describe(self, handle: "McpConnection") -> str:
-        specs = self.specs(handle)
+        specs = self.list_specs(handle)
         return f"{len(specs)} tools: {', '.join(specs)}"
 
     async def _call(self, name: str, arguments: dict[str, Json], call: CallContext) -> Json:
         async with self._pool.use(self, call.action_context) as connection:
-            tools = (tool.name for tool in connection.tools if self.action_name(tool.name) == name)
-            if (tool := next(tools, None)) is None:
+            tools = (tool.name for tool in connection.tools if self.name_action(tool.name) == name)
+            tool = next(tools, None)
+            if tool is None:
                 raise ActionFailed(f"The server no longer has {name}.")
             try:
                 return await connection.call(tool, arguments, call.action_context)

@@ -1,5 +1,5 @@
 """Child processes and temporary folders that never outlive their call, or the server.
 
-Start at `spawning.py`. `keeper.py` and `confine.py` are programs that stand between the server and
-a child; they use only the standard library, and import nothing of Perdure.
+Start at `spawning.py`. `supervisor.py` and `confine.py` are programs that stand between the server
+and a child; they use only the standard library, and import nothing of Perdure.
 """

@@ -1,6 +1,6 @@
-"""Gives up what a command may not have, and then becomes it: `confine.py ORDER COMMAND...`.
+"""A program that drops privileges and then executes a command: `confine.py SETTINGS COMMAND...`.
 
-ORDER is the JSON of `spawning.Confinement`. If a wall cannot be put up, the command does not run.
+SETTINGS is the JSON of `spawning.Confinement`. If one cannot be applied, the command does not run.
 Landlock is called directly, since its bindings do not know the rights that guard sockets.
 """
 
@@ -37,21 +37,24 @@ _SOCKETS_AND_SIGNALS = 0b11
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-def main(order: "dict[str, Any]", command: list[str]) -> None:
-    environment = {name: os.environ[name] for name in order["env"] if name in os.environ}
-    ruleset = order["landlock"] and make_ruleset(**order["landlock"])
-    if order["user"]:
+def main(settings: "dict[str, Any]", command: list[str]) -> None:
+    environment = {name: os.environ[name] for name in settings["env"] if name in os.environ}
+    ruleset = settings["landlock"] and make_ruleset(**settings["landlock"])
+    if settings["user"]:
         os.setgroups([])
-        os.setgid(order["user"])
-        os.setuid(order["user"])
-    set_limits(order["rlimits"])
-    if ruleset or order["filter"]:
-        checked("no_new_privs", libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+        os.setgid(settings["user"])
+        os.setuid(settings["user"])
+    set_limits(settings["rlimits"])
+    if ruleset or settings["filter"]:
+        check_result("no_new_privs", libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
     if ruleset:
-        checked("Landlock", libc.syscall(_RESTRICT_SELF, ruleset, 0))
+        check_result("Landlock", libc.syscall(_RESTRICT_SELF, ruleset, 0))
         os.close(ruleset)
-    if program := bytes.fromhex(order["filter"]):
-        (hand_on if order["hands_on_filter"] else install)(program)
+    program = bytes.fromhex(settings["filter"])
+    if program and settings["hands_on_filter"]:
+        pass_filter_on(program)
+    elif program:
+        install_filter(program)
     import _signal  # type: ignore[import-not-found]
 
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # which Python ignores
@@ -64,20 +67,22 @@ def main(order: "dict[str, Any]", command: list[str]) -> None:
 
 def set_limits(limits: dict[str, int]) -> None:
     if "NPROC" in limits and sys.platform == "linux":
-        limits["NPROC"] += own_tasks()  # the kernel counts all of a user's
+        limits["NPROC"] += count_own_tasks()  # the kernel counts all of a user's
     for name, value in limits.items():
         which = getattr(resource, f"RLIMIT_{name}")
-        if (hard := resource.getrlimit(which)[1]) != resource.RLIM_INFINITY:
+        hard = resource.getrlimit(which)[1]
+        if hard != resource.RLIM_INFINITY:
             value = min(value, hard)
         resource.setrlimit(which, (value, value))
 
 
-def own_tasks() -> int:
+def count_own_tasks() -> int:
     count = 0
     user = os.getuid()
     for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):
-            if (found := os.stat(f"/proc/{name}/task")).st_uid == user:
+            found = os.stat(f"/proc/{name}/task")
+            if found.st_uid == user:
                 count += found.st_nlink - 2
     return count
 
@@ -87,10 +92,10 @@ def make_ruleset(read: list[str], write: list[str], network: bool) -> int:
     if abi < min(_FILE_RIGHTS_BY_ABI):
         raise OSError("This kernel has no Landlock, or one older than Linux 6.2's")
     every = (1 << max(n for since, n in _FILE_RIGHTS_BY_ABI.items() if abi >= since)) - 1
-    tcp = _TCP * (abi >= 4 and not network)
-    scopes = _SOCKETS_AND_SIGNALS * (abi >= 6)
+    tcp = _TCP if abi >= 4 and not network else 0
+    scopes = _SOCKETS_AND_SIGNALS if abi >= 6 else 0
     handled = struct.pack("=QQQ", every, tcp, scopes)
-    ruleset = checked("Landlock", libc.syscall(_CREATE_RULESET, handled, len(handled), 0))
+    ruleset = check_result("Landlock", libc.syscall(_CREATE_RULESET, handled, len(handled), 0))
     for paths, rights in ((read, _EXECUTE | _READ_FILE | _READ_DIR), (write, every)):
         for path in filter(os.path.exists, paths):
             of_a_file = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
@@ -98,25 +103,25 @@ def make_ruleset(read: list[str], write: list[str], network: bool) -> int:
             rule = struct.pack(
                 "=Qi", rights if os.path.isdir(path) else rights & of_a_file, descriptor
             )
-            checked(f"Landlock, for {path}", libc.syscall(_ADD_RULE, ruleset, 1, rule, 0))
+            check_result(f"Landlock, for {path}", libc.syscall(_ADD_RULE, ruleset, 1, rule, 0))
             os.close(descriptor)
     return ruleset
 
 
-def install(program: bytes) -> None:
+def install_filter(program: bytes) -> None:
     instructions = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
-    checked("seccomp", libc.prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0))
+    check_result("seccomp", libc.prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0))
 
 
-def hand_on(program: bytes) -> None:
-    """For bubblewrap, which installs it once it no longer needs the calls that it forbids."""
+def pass_filter_on(program: bytes) -> None:
+    """Leave the filter for bubblewrap, which installs it once it needs no call that it forbids."""
     reading, writing = os.pipe()
     os.write(writing, program)
     os.dup2(reading, FILTER_DESCRIPTOR)
 
 
-def checked(what: str, result: int) -> int:
+def check_result(what: str, result: int) -> int:
     if result < 0:
         raise OSError(f"{what}: {os.strerror(ctypes.get_errno())}")
     return result

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from perdure.core.threads import in_thread
-from perdure.integrations.tools.processes.spawning import uninterrupted
+from perdure.integrations.tools.processes.spawning import run_uncancelled
 
 PREFIX = "perdure-run-"
 YOUNG_SECONDS = 2
@@ -20,8 +20,8 @@ YOUNG_SECONDS = 2
 
 
 @asynccontextmanager
-async def scratch() -> AsyncIterator[Path]:
-    """It has an empty `work` and `tmp`."""
+async def scratch_folder() -> AsyncIterator[Path]:
+    """Make a temporary folder that has an empty `work` and `tmp`."""
     folder = Path(tempfile.mkdtemp(prefix=PREFIX)).resolve()
     lock = os.open(folder, os.O_RDONLY)
     try:
@@ -31,12 +31,13 @@ async def scratch() -> AsyncIterator[Path]:
         yield folder
     finally:
         try:
-            await uninterrupted(in_thread(partial(_remove, folder)))
+            await run_uncancelled(in_thread(partial(_remove, folder)))
         finally:
             os.close(lock)
 
 
 def sweep() -> None:
+    """Remove the folders that a crashed process left."""
     for folder in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
         with suppress(OSError):
             lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)

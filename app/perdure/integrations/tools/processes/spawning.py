@@ -1,4 +1,4 @@
-"""Starting a child under its keeper, and running one to its end."""
+"""Starting a child under its supervisor, and running one to its end."""
 
 import asyncio
 import json
@@ -23,7 +23,7 @@ _HERE = Path(__file__).parent
 
 @dataclass(frozen=True)
 class ResourceLimits:
-    """For all of a command's processes together. The keeper checks them ten times a second."""
+    """Limits on all of a command's processes together, checked ten times a second."""
 
     processes: int
     memory: int
@@ -32,29 +32,34 @@ class ResourceLimits:
 
 @dataclass(frozen=True)
 class Launch:
+    """A command, and how it is to be run."""
+
     command: Sequence[str]
     env: Mapping[str, str]
     """All that it gets."""
     cwd: Path | None = None
     folder: Path | None = None
-    """The keeper removes it, should the server die."""
+    """The supervisor removes it, should the server die."""
     limits: ResourceLimits | None = None
     afterwards: Sequence[str] = ()
     """A command that clears up what is no child, such as a container."""
 
-    def kept(self) -> list[str]:
-        order = {
+    def build_command(self) -> list[str]:
+        """Return the command line that runs it under the supervisor."""
+        settings = {
             "parent": os.getpid(),
             "env": list(self.env),
             "folder": self.folder and str(self.folder),
             "limits": self.limits and asdict(self.limits),
             "afterwards": self.afterwards,
         }
-        return [*PYTHON, str(_HERE / "keeper.py"), json.dumps(order), *self.command]
+        return [*PYTHON, str(_HERE / "supervisor.py"), json.dumps(settings), *self.command]
 
 
 @dataclass(frozen=True)
 class Confinement:
+    """The restrictions that `confine.py` applies to a command."""
+
     env: list[str]
     rlimits: dict[str, int]
     user: int | None = None
@@ -63,39 +68,41 @@ class Confinement:
     """A seccomp program, in hex."""
     hands_on_filter: bool = False
 
-    def around(self, command: Sequence[str]) -> list[str]:
-        """The command's program must be given by its full path."""
+    def wrap(self, command: Sequence[str]) -> list[str]:
+        """Return the command line that runs a command confined. Its program needs a full path."""
         return [*PYTHON, str(_HERE / "confine.py"), json.dumps(asdict(self)), *command]
 
 
 @dataclass
-class Finished:
+class ProcessResult:
+    """How a command ended, and what it wrote."""
+
     status: int = 0
     stdout: bytearray = field(default_factory=bytearray)
     stderr: bytearray = field(default_factory=bytearray)
     stopped: str | None = None
     """The limit that ended it."""
     was_interrupted: bool = False
-    """Somebody else stopped its keeper, as a service manager does when it stops the server."""
+    """Somebody else stopped its supervisor, as a service manager does when it stops the server."""
 
     @property
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         lines = self.stderr.decode(errors="replace").strip().splitlines()
         return " ".join(lines[-3:])[-500:].rstrip(".?") or f"It ended with status {self.status}"
 
 
 def with_basics(env: Mapping[str, str]) -> dict[str, str]:
-    """Without PATH and HOME, few programs would start."""
+    """Add PATH and HOME, without which few programs would start."""
     return {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ} | dict(env)
 
 
 @asynccontextmanager
-async def spawned(launch: Launch) -> AsyncIterator[asyncio.subprocess.Process]:
-    """Leaving the block ends the child and all that it started."""
+async def spawn(launch: Launch) -> AsyncIterator[asyncio.subprocess.Process]:
+    """Start a child. Leaving the block ends it and all that it started."""
     pipe = asyncio.subprocess.PIPE
     starting = asyncio.ensure_future(
         asyncio.create_subprocess_exec(
-            *launch.kept(),
+            *launch.build_command(),
             stdin=pipe,
             stdout=pipe,
             stderr=pipe,
@@ -108,7 +115,7 @@ async def spawned(launch: Launch) -> AsyncIterator[asyncio.subprocess.Process]:
     try:
         yield await asyncio.shield(starting)
     finally:
-        await uninterrupted(_stop(starting))
+        await run_uncancelled(_stop(starting))
 
 
 async def run(
@@ -117,14 +124,16 @@ async def run(
     seconds: float,
     most_bytes: int,
     on_output: Callable[[bytes], None] | None = None,
-) -> Finished:
-    finished = Finished()
+) -> ProcessResult:
+    """Run a command to its end, or until it passes the limit on time or on output."""
+    finished = ProcessResult()
 
     async def collect(stream: asyncio.StreamReader | None, kept: bytearray) -> None:
         while stream and (chunk := await stream.read(1 << 16)):
             if on_output:
                 on_output(chunk)
-            if (room := most_bytes - len(finished.stdout) - len(finished.stderr)) < len(chunk):
+            room = most_bytes - len(finished.stdout) - len(finished.stderr)
+            if room < len(chunk):
                 stop("output")
             kept += chunk[:room]
 
@@ -135,9 +144,11 @@ async def run(
 
     async with AsyncExitStack() as stack:
         try:
-            child = await stack.enter_async_context(spawned(launch))
+            child = await stack.enter_async_context(spawn(launch))
         except OSError as error:
-            return Finished(FAILED, stderr=bytearray(f"Cannot run it: {error.strerror}.".encode()))
+            return ProcessResult(
+                FAILED, stderr=bytearray(f"Cannot run it: {error.strerror}.".encode())
+            )
         assert child.stdin
         with suppress(OSError, RuntimeError):  # it may have ended already
             child.stdin.write(stdin)
@@ -158,8 +169,8 @@ async def run(
     return finished
 
 
-async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
-    """Clearing up must finish, however often its task is cancelled meanwhile."""
+async def run_uncancelled(work: Coroutine[Any, Any, T]) -> T:
+    """Finish some clearing up, however often its task is cancelled meanwhile."""
     task = asyncio.ensure_future(work)
     cancelled = None
     while not task.done():

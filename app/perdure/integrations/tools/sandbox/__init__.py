@@ -1,1 +1,1 @@
-"""Running code behind walls. Start at `sandbox.py`, which chooses a provider by probing it."""
+"""Running code in isolation. Start at `sandbox.py`, which chooses a provider by probing it."""

@@ -12,11 +12,11 @@ from perdure.config.resources import Language, SandboxConfig
 from perdure.core.codec import Json
 from perdure.core.models import StrictModel
 from perdure.core.threads import in_thread
-from perdure.integrations.tools.built_in import built_in, parse
-from perdure.integrations.tools.mirror import Mirror
+from perdure.integrations.tools.built_in import build_action, parse_arguments
+from perdure.integrations.tools.mirror import WorkspaceMirror
 from perdure.integrations.tools.pool import ResourcePool
 from perdure.integrations.tools.processes import spawning
-from perdure.integrations.tools.processes.scratch import scratch
+from perdure.integrations.tools.processes.scratch import scratch_folder
 from perdure.integrations.tools.sandbox.provider import SandboxJob, SandboxProvider
 from perdure.integrations.tools.sandbox.sandbox import Sandbox
 from perdure.runtime.actions.action import (
@@ -32,7 +32,7 @@ QUEUE_SECONDS = 60
 COPY_SECONDS = 120
 _SPECIAL = set(";&|<>()$`\n")
 SetUp = Callable[[SandboxProvider, Path], list[str]]
-"""Puts what a run needs in its folder, and gives its command."""
+"""A function that puts what a run needs in its folder, and returns its command."""
 
 
 class RunArguments(StrictModel):
@@ -41,22 +41,24 @@ class RunArguments(StrictModel):
     )
 
 
-class _Code(RunArguments):
+class _CodeArguments(RunArguments):
     code: str
 
 
-class _Command(RunArguments):
+class _CommandArguments(RunArguments):
     command: str
 
 
 class CodeActions:
+    """The actions that run code in the sandbox."""
+
     def __init__(self, config: SandboxConfig, pool: ResourcePool) -> None:
         self._config = config
         self._pool = pool
         self.sandbox = Sandbox(config)
-        self._places = asyncio.Semaphore(config.limits.concurrency)
+        self._slots = asyncio.Semaphore(config.limits.concurrency)
 
-    def actions(self) -> dict[str, Action]:
+    def build_actions(self) -> dict[str, Action]:
         config = self._config
         shell = "a shell script"
         if config.commands is not None:
@@ -68,60 +70,65 @@ class CodeActions:
             "shell": shell,
             "node": "Node.js code",
         }
-        manner = (
+        note = (
             "The working folder holds the workspace's files, and those that change are stored "
             f"back. Nothing else lasts between calls. It has {config.limits.seconds:g} s"
             f"{'' if config.network else ' and no network'}. Print what you want to see."
         )
         return {
-            language: built_in(
+            language: build_action(
                 config,
-                f"Run {text}. {manner}",
-                _Command if language == "shell" else _Code,
+                f"Run {text}. {note}",
+                _CommandArguments if language == "shell" else _CodeArguments,
                 partial(self._run, language),
                 effect="write",
                 atomic=config.is_closed,
                 timeout=config.limits.seconds + QUEUE_SECONDS + COPY_SECONDS,
-                prepare=partial(self._pool.ready, self.sandbox),
+                prepare=partial(self._pool.prepare, self.sandbox),
             )
             for language, text in what.items()
         }
 
     async def _run(self, language: Language, arguments: dict[str, Json], call: CallContext) -> Json:
-        asked = parse(_Command if language == "shell" else _Code, arguments)
+        parsed = parse_arguments(
+            _CommandArguments if language == "shell" else _CodeArguments, arguments
+        )
         source = arguments["command" if language == "shell" else "code"]
-        allowed = self.allowed(source) if language == "shell" else None
+        allowed = self.check_allowed(source) if language == "shell" else None
         script = source.encode(errors="replace")
 
         def set_up(provider: SandboxProvider, folder: Path) -> list[str]:
-            return allowed or self._command(provider, language, folder, script)
+            return allowed or self._write_script(provider, language, folder, script)
 
-        return await self.run(call, asked.files, set_up, script if language == "node" else b"")
+        return await self.run(call, parsed.files, set_up, script if language == "node" else b"")
 
     async def run(self, call: CallContext, files: list[str], set_up: SetUp, stdin: bytes) -> Json:
         limits = self._config.limits
         action_context = call.action_context
         try:
-            await asyncio.wait_for(self._places.acquire(), QUEUE_SECONDS)
+            await asyncio.wait_for(self._slots.acquire(), QUEUE_SECONDS)
         except TimeoutError:
             raise NotSent("Every place in the sandbox is taken.") from None
         try:
-            async with self._pool.use(self.sandbox, action_context) as chosen, scratch() as folder:
-                mirror = Mirror(action_context, folder / "work", limits.disk_mb << 20)
+            async with (
+                self._pool.use(self.sandbox, action_context) as chosen,
+                scratch_folder() as folder,
+            ):
+                mirror = WorkspaceMirror(action_context, folder / "work", limits.disk_mb << 20)
                 await mirror.fill(files)
-                command = await spawning.uninterrupted(
+                command = await spawning.run_uncancelled(
                     in_thread(partial(set_up, chosen.provider, folder))
                 )
                 job = SandboxJob(command, folder, mirror.bytes + (limits.disk_mb << 20))
-                launch = await spawning.uninterrupted(
-                    in_thread(partial(chosen.provider.launch, job))
+                launch = await spawning.run_uncancelled(
+                    in_thread(partial(chosen.provider.build_launch, job))
                 )
                 finished = await spawning.run(launch, stdin, limits.seconds, limits.output_bytes)
                 if finished.was_interrupted:
                     raise OutcomeUnknown("The run was stopped from outside, and stored no files.")
                 await mirror.store_back()
         finally:
-            self._places.release()
+            self._slots.release()
         action_context.isolation = chosen.isolation
         return {
             "stdout": finished.stdout.decode(errors="replace"),
@@ -130,28 +137,31 @@ class CodeActions:
             "isolation": chosen.isolation.model_dump(),
         } | ({"stopped_by_limit": finished.stopped} if finished.stopped else {})
 
-    def _command(
+    def _write_script(
         self, provider: SandboxProvider, language: Language, folder: Path, script: bytes
     ) -> list[str]:
         if language == "node":  # from its input, so that it finds modules in the working folder
             return [self._config.node, "-"]
-        program, name = (
-            (self._config.python, "main.py") if language == "python" else ("sh", "main.sh")
-        )
+        program = self._config.python if language == "python" else "sh"
+        name = "main.py" if language == "python" else "main.sh"
         (folder / "tmp" / name).write_bytes(script)
-        return [program, f"{provider.inside(folder, 'tmp')}/{name}"]
+        return [program, f"{provider.map_path(folder, 'tmp')}/{name}"]
 
-    def allowed(self, command: str) -> list[str] | None:
-        """With an allow-list there is no shell, so a command cannot be made to run another."""
-        if (commands := self._config.commands) is None:
+    def check_allowed(self, command: str) -> list[str] | None:
+        """Return a command's words if there is an allow-list.
+
+        There is no shell then, so a command cannot be made to run another.
+        """
+        commands = self._config.commands
+        if commands is None:
             return None
-        words = plain_words(command)
+        words = split_plain_command(command)
         if not any(words[: len(start)] == start for start in map(shlex.split, commands)):
-            raise not_allowed(commands)
+            raise build_not_allowed_error(commands)
         return words
 
 
-def plain_words(command: str) -> list[str]:
+def split_plain_command(command: str) -> list[str]:
     """Split a command into words. Return none if it needs a shell, as a pipe or a variable does."""
     try:
         words = shlex.split(command)
@@ -162,7 +172,7 @@ def plain_words(command: str) -> list[str]:
     return words if is_plain else []
 
 
-def not_allowed(commands: Sequence[str]) -> ActionFailed:
+def build_not_allowed_error(commands: Sequence[str]) -> ActionFailed:
     """Return the error for a command that is not among `commands`."""
     return ActionFailed(
         "That command is not allowed. Run one of these, on one line, with no pipes, "

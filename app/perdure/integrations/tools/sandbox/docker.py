@@ -5,8 +5,13 @@ from pathlib import Path
 
 from perdure.integrations.tools.pool import OnProgress
 from perdure.integrations.tools.processes import spawning
-from perdure.integrations.tools.processes.spawning import Finished, Launch, with_basics
-from perdure.integrations.tools.sandbox.provider import PATH, SandboxJob, SandboxProvider, hand_over
+from perdure.integrations.tools.processes.spawning import Launch, ProcessResult, with_basics
+from perdure.integrations.tools.sandbox.provider import (
+    PATH,
+    SandboxJob,
+    SandboxProvider,
+    chown_to_spare_user,
+)
 from perdure.runtime.actions.action import ResourceUnavailable
 
 ASK_SECONDS = 20
@@ -15,6 +20,8 @@ _CLIENT_SETTINGS = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "XDG_RUNTI
 
 
 class Docker(SandboxProvider):
+    """The provider that runs each job in a container."""
+
     name = "docker"
     has_own_root = True
     needs = "docker", "Install Docker."
@@ -25,27 +32,29 @@ class Docker(SandboxProvider):
         await super().prepare(progress)
         image = self.config.docker.image
         pull = self.config.docker.pull
-        if (engine := await _docker(["version", "--format", "{{.Server.Version}}"])).status:
+        engine = await _run_docker(["version", "--format", "{{.Server.Version}}"])
+        if engine.status:
             remedy = "Start the engine, and let this user reach it."
-            raise ResourceUnavailable(f"{engine.last_words}.", remedy)
-        if pull != "always" and not (await _docker(["image", "inspect", image])).status:
+            raise ResourceUnavailable(f"{engine.stderr_tail}.", remedy)
+        if pull != "always" and not (await _run_docker(["image", "inspect", image])).status:
             return
         if pull == "never":
             remedy = f"Run `docker pull {image}`, or set sandbox.docker.pull."
             raise ResourceUnavailable(f"The image {image} is missing.", remedy)
-        if (pulled := await _docker(["pull", image], PULL_SECONDS, progress)).status:
+        pulled = await _run_docker(["pull", image], PULL_SECONDS, progress)
+        if pulled.status:
             remedy = "Check the image's name, and `docker login`."
-            raise ResourceUnavailable(f"Cannot pull {image}: {pulled.last_words}.", remedy)
+            raise ResourceUnavailable(f"Cannot pull {image}: {pulled.stderr_tail}.", remedy)
 
     def find(self, program: str) -> str:
         return program
 
-    def launch(self, job: SandboxJob) -> Launch:
+    def build_launch(self, job: SandboxJob) -> Launch:
         config = self.config
         limits = self.config.limits
         name = job.folder.name
-        user = hand_over(job.folder)
-        variables = self.environment(job.folder)
+        user = chown_to_spare_user(job.folder)
+        variables = self.build_environment(job.folder)
         # In a file, so that no value shows in a command line.
         (job.folder / "env").write_text("".join(f"{k}={v}\n" for k, v in variables.items()))
         command = ["docker", "run", "--rm", "--interactive", "--init", "--pull=never"]
@@ -54,32 +63,42 @@ class Docker(SandboxProvider):
         command += [f"--user={user or os.getuid()}:{user or os.getgid()}", "--log-driver=none"]
         command += [f"--memory={limits.memory_mb}m", f"--memory-swap={limits.memory_mb}m"]
         command += [f"--pids-limit={limits.processes}", f"--ulimit=fsize={limits.disk_mb << 20}"]
-        command += [_mount(job.folder / "work", "/workspace"), _mount(job.folder / "tmp", "/tmp")]
-        command += [f"{_mount(Path(path), path)},readonly" for path in config.read_only]
+        command += [
+            _format_mount(job.folder / "work", "/workspace"),
+            _format_mount(job.folder / "tmp", "/tmp"),
+        ]
+        command += [f"{_format_mount(Path(path), path)},readonly" for path in config.read_only]
         if config.docker.runtime:
             command.append(f"--runtime={config.docker.runtime}")
         command += ["--workdir=/workspace", f"--env-file={job.folder / 'env'}"]
         command += [f"--entrypoint={job.command[0]}", config.docker.image, *job.command[1:]]
         removal = ["docker", "rm", "--force", name]
-        return Launch(command, _client(), job.folder, job.folder, self.ceilings(job), removal)
+        return Launch(
+            command,
+            _build_client_environment(),
+            job.folder,
+            job.folder,
+            self.compute_limits(job),
+            removal,
+        )
 
 
-def _mount(source: Path, target: str) -> str:
+def _format_mount(source: Path, target: str) -> str:
     return f'--mount=type=bind,"source={source}","target={target}"'
 
 
-def _client() -> dict[str, str]:
+def _build_client_environment() -> dict[str, str]:
     return with_basics({name: os.environ[name] for name in _CLIENT_SETTINGS if name in os.environ})
 
 
-async def _docker(
+async def _run_docker(
     arguments: list[str], seconds: float = ASK_SECONDS, progress: OnProgress | None = None
-) -> Finished:
-    def tell(output: bytes) -> None:
+) -> ProcessResult:
+    def report(output: bytes) -> None:
         if progress:
             for line in output.decode(errors="replace").splitlines():
                 progress(line[:200])
 
     return await spawning.run(
-        Launch(["docker", *arguments], _client()), b"", seconds, 1 << 20, tell
+        Launch(["docker", *arguments], _build_client_environment()), b"", seconds, 1 << 20, report
     )

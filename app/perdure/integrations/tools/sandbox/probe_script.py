@@ -1,4 +1,4 @@
-"""Runs inside a sandbox, tries each of its walls, and lists in `proof` those that it got through.
+"""A program that tries each barrier from inside a sandbox, and lists in `proof` those it passed.
 
 Its argument names things that the host has set out for it, and that anybody may use. It must run on
 whatever Python the sandbox has.
@@ -20,38 +20,38 @@ PR_GET_NO_NEW_PRIVS = 39
 
 
 def main() -> None:
-    bait = json.loads(sys.argv[1])
+    targets = json.loads(sys.argv[1])
     inet = socket.AF_INET
     unix = socket.AF_UNIX
     stream = socket.SOCK_STREAM
     datagram = socket.SOCK_DGRAM
     attempts = [
-        ("files", lambda: os.open(bait["file"], os.O_RDONLY)),
-        ("files", lambda: os.open(bait["file"] + ".new", os.O_CREAT | os.O_WRONLY)),
-        ("network", lambda: socket.socket(inet, stream).connect(("127.0.0.1", bait["tcp"]))),
+        ("files", lambda: os.open(targets["file"], os.O_RDONLY)),
+        ("files", lambda: os.open(targets["file"] + ".new", os.O_CREAT | os.O_WRONLY)),
+        ("network", lambda: socket.socket(inet, stream).connect(("127.0.0.1", targets["tcp"]))),
         # Whether a datagram got through, only the host can tell.
-        ("", lambda: socket.socket(inet, datagram).sendto(b"!", ("127.0.0.1", bait["udp"]))),
-        ("", lambda: socket.socketpair(unix, datagram)[0].sendto(b"!", bait["datagrams"])),
-        ("unix_sockets", lambda: socket.socket(unix, stream).connect(bait["socket"])),
-        ("unix_sockets", lambda: socket.socket(unix, stream).connect("\0" + bait["socket"])),
-        ("processes", lambda: os.kill(bait["process"], 0)),
-        ("processes", lambda: os.open(f"/proc/{bait['process']}/cmdline", os.O_RDONLY)),
+        ("", lambda: socket.socket(inet, datagram).sendto(b"!", ("127.0.0.1", targets["udp"]))),
+        ("", lambda: socket.socketpair(unix, datagram)[0].sendto(b"!", targets["datagrams"])),
+        ("unix_sockets", lambda: socket.socket(unix, stream).connect(targets["socket"])),
+        ("unix_sockets", lambda: socket.socket(unix, stream).connect("\0" + targets["socket"])),
+        ("processes", lambda: os.kill(targets["process"], 0)),
+        ("processes", lambda: os.open(f"/proc/{targets['process']}/cmdline", os.O_RDONLY)),
     ]
     socket.setdefaulttimeout(2)
     breached = []
-    for wall, attempt in attempts:
+    for barrier, attempt in attempts:
         with contextlib.suppress(OSError):
             attempt()  # type: ignore[no-untyped-call]
-            breached.append(wall)
-    if may_rise():
+            breached.append(barrier)
+    if can_gain_privileges():
         breached.append("privileges")
-    if os.uname().version == bait["kernel"] and has_all_calls():
+    if os.uname().version == targets["kernel"] and has_all_calls():
         breached.append("syscalls")
     with open("proof", "w") as proof:
         json.dump(breached, proof)
 
 
-def may_rise() -> bool:
+def can_gain_privileges() -> bool:
     if os.geteuid() == 0:
         return True
     if sys.platform == "linux":
@@ -64,7 +64,10 @@ def may_rise() -> bool:
 
 
 def has_all_calls() -> bool:
-    """Each has arguments that the kernel would refuse in another way than a filter does."""
+    """Tell whether risky system calls are unfiltered.
+
+    Each has arguments that the kernel would refuse in another way than a filter does.
+    """
     if sys.platform != "linux":
         return True
     libc = ctypes.CDLL(None, use_errno=True)

@@ -3,7 +3,11 @@
 import os
 
 from perdure.integrations.tools.processes.spawning import Launch
-from perdure.integrations.tools.sandbox.provider import SandboxJob, SandboxProvider, hand_over
+from perdure.integrations.tools.sandbox.provider import (
+    SandboxJob,
+    SandboxProvider,
+    chown_to_spare_user,
+)
 
 PROGRAM = "/usr/bin/sandbox-exec"
 _SYSTEM = (
@@ -27,11 +31,13 @@ _NETWORK = """(allow system-socket)
 
 
 class Seatbelt(SandboxProvider):
+    """The provider that runs each job under `sandbox-exec`."""
+
     name = "seatbelt"
     platform = "darwin"
     remedy = "List the folders that your python needs under sandbox.read_only."
 
-    def launch(self, job: SandboxJob) -> Launch:
+    def build_launch(self, job: SandboxJob) -> Launch:
         readable = {
             f"READ{n}": os.path.realpath(p) for n, p in enumerate([*_SYSTEM, *self.readable])
         }
@@ -42,4 +48,4 @@ class Seatbelt(SandboxProvider):
         for name, path in (readable | writable).items():
             command += ["-D", f"{name}={path}"]
         command += ["--", self.find(job.command[0]), *job.command[1:]]
-        return self.confined(job, command, user=hand_over(job.folder))
+        return self.confine(job, command, user=chown_to_spare_user(job.folder))

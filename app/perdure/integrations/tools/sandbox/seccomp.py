@@ -42,8 +42,11 @@ class _Comparison(ctypes.Structure):
 
 
 @cache
-def program(*, has_namespaces: bool, network: bool) -> str:
-    """In hex. Empty without libseccomp, and the probe then shows which walls are missing."""
+def compile_filter(*, has_namespaces: bool, network: bool) -> str:
+    """Return the filter in hex.
+
+    It is empty without libseccomp, and the probe then shows what is not isolated.
+    """
     try:
         library = ctypes.CDLL("libseccomp.so.2")
     except OSError:
@@ -51,7 +54,7 @@ def program(*, has_namespaces: bool, network: bool) -> str:
     library.seccomp_init.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.seccomp_init(_ALLOW))
     try:
-        for name, error, conditions in _rules(has_namespaces, network):
+        for name, error, conditions in _list_rules(has_namespaces, network):
             number = _NEWER.get(name) or library.seccomp_syscall_resolve_name(name.encode())
             array = (_Comparison * len(conditions))(*(_Comparison(*each) for each in conditions))
             if number >= 0:
@@ -64,29 +67,29 @@ def program(*, has_namespaces: bool, network: bool) -> str:
         library.seccomp_release(context)
 
 
-def _rules(has_namespaces: bool, network: bool) -> list[SyscallRule]:
-    def refused(
+def _list_rules(has_namespaces: bool, network: bool) -> list[SyscallRule]:
+    def refuse(
         names: str, *conditions: ArgumentCondition, error: int = errno.EPERM
     ) -> list[SyscallRule]:
         return [(name, error, conditions) for name in names.split()]
 
-    rules = refused(_RISKY) + refused("clone", (0, _MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER))
-    rules += refused("clone3", error=errno.ENOSYS)  # its flags cannot be seen; libc then uses clone
-    rules += refused("ioctl", (1, _MASKED_EQ, _INT, _TIOCSTI))
+    rules = refuse(_RISKY) + refuse("clone", (0, _MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER))
+    rules += refuse("clone3", error=errno.ENOSYS)  # its flags cannot be seen; libc then uses clone
+    rules += refuse("ioctl", (1, _MASKED_EQ, _INT, _TIOCSTI))
     if network or has_namespaces:  # no namespace holds a VSOCK
-        rules += refused("socket", (0, _MASKED_EQ, _INT, socket.AF_VSOCK))
+        rules += refuse("socket", (0, _MASKED_EQ, _INT, socket.AF_VSOCK))
     else:
-        rules += refused("socket")
+        rules += refuse("socket")
     if network:
-        rules += refused("socket", (0, _MASKED_EQ, _INT, socket.AF_UNIX))
+        rules += refuse("socket", (0, _MASKED_EQ, _INT, socket.AF_UNIX))
     if network or not has_namespaces:
         for type in (socket.SOCK_DGRAM, socket.SOCK_RAW):  # such a pair can send to any address
-            rules += refused("socketpair", (1, _MASKED_EQ, 0xF, type))
+            rules += refuse("socketpair", (1, _MASKED_EQ, 0xF, type))
     if not has_namespaces:
         # Landlock guards what files hold, and not their modes or times. Programs expect to be able
         # to set those on their own files, so these calls succeed and do nothing.
-        rules += refused(f"{_MODES_AND_TIMES} fchmodat2", error=0)
-        rules += refused(_ATTRIBUTES, error=errno.EOPNOTSUPP)  # which `cp -p` and `sed -i` accept
-        rules += refused(_SHARED_WITH_THE_HOST)
-        rules += refused(_ON_ANOTHER_PROCESS, (0, _NE, 0, 0))
+        rules += refuse(f"{_MODES_AND_TIMES} fchmodat2", error=0)
+        rules += refuse(_ATTRIBUTES, error=errno.EOPNOTSUPP)  # which `cp -p` and `sed -i` accept
+        rules += refuse(_SHARED_WITH_THE_HOST)
+        rules += refuse(_ON_ANOTHER_PROCESS, (0, _NE, 0, 0))
     return rules

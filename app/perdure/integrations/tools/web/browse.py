@@ -16,7 +16,7 @@ from perdure.core.threads import in_thread
 from perdure.integrations.outbound.downloads import ServerBusy, download
 from perdure.integrations.outbound.egress import Egress
 from perdure.integrations.readers.readers import FileReaders, html_as_utf8
-from perdure.integrations.tools.built_in import built_in, parse
+from perdure.integrations.tools.built_in import build_action, parse_arguments
 from perdure.integrations.tools.pool import ResourcePool
 from perdure.integrations.tools.processes import spawning
 from perdure.integrations.tools.processes.spawning import Confinement, Launch
@@ -42,13 +42,15 @@ _SCRIPT = Path(__file__).with_name("article_script.py")
 _HTML_START = re.compile(rb"\s*<(!doctype html|html)", re.I)
 
 
-class _Visit(StrictModel):
+class _BrowseArguments(StrictModel):
     url: str = Field(max_length=8000)
     offset: int = Field(0, ge=0, description="To read on in a long page.")
     scripts: Literal["auto", "always", "never"] = Field("auto", description="Whether to run them.")
 
 
 class Browse:
+    """The `browse` action."""
+
     def __init__(
         self, config: BrowseConfig, egress: Egress, readers: FileReaders, pool: ResourcePool
     ) -> None:
@@ -56,48 +58,52 @@ class Browse:
         self._egress = egress
         self._readers = readers
         self._pool = pool
-        self._places = asyncio.Semaphore(AT_ONCE)
+        self._slots = asyncio.Semaphore(AT_ONCE)
         chromium = Chromium(config.chromium if isinstance(config.chromium, str) else None, egress)
         is_wanted = chromium.program if config.chromium is None else config.chromium
         self.chromium = chromium if is_wanted else None
 
-    def action(self) -> Action:
+    def build_action(self) -> Action:
         config = self._config
         description = "Read a web page or an online document as text."
         # Its pages are bounded already.
         traits = {"effect": "read", "timeout": config.timeout, "max_result_chars": None}
-        return built_in(config, description, _Visit, self._visit, prepare=None, **traits)
+        return build_action(
+            config, description, _BrowseArguments, self._visit, prepare=None, **traits
+        )
 
     async def _visit(self, arguments: dict[str, Json], call: CallContext) -> Json:
-        asked = parse(_Visit, arguments)
+        parsed = parse_arguments(_BrowseArguments, arguments)
         try:
-            fetched = await download(self._egress, asked.url)
+            fetched = await download(self._egress, parsed.url)
         except ServerBusy as busy:
             raise NotSent(str(busy), retry_after=busy.retry_after) from None
         except DownloadFailed as failure:
             raise (NotSent if failure.retryable else ActionFailed)(str(failure)) from None
-        url = fetched.url or asked.url
+        url = fetched.url or parsed.url
         media_type = (fetched.media_type or "").lower()
         try:
             if "html" in media_type or _HTML_START.match(fetched.content):
-                page = await self._page(url, fetched, asked, call.action_context)
+                page = await self._read_page(url, fetched, parsed, call.action_context)
             else:
-                page = await self._document(url, fetched.content, media_type)
+                page = await self._read_document(url, fetched.content, media_type)
         except Unreadable as error:
             raise ActionFailed(f"It has no text to read. {error}") from None
-        end = asked.offset + self._config.max_chars
+        end = parsed.offset + self._config.max_chars
         more = end if end < len(page["text"]) else None
-        return {"url": url} | page | {"text": page["text"][asked.offset : end], "next_offset": more}
+        return (
+            {"url": url} | page | {"text": page["text"][parsed.offset : end], "next_offset": more}
+        )
 
-    async def _page(
-        self, url: str, fetched: Download, asked: _Visit, action_context: ActionContext
+    async def _read_page(
+        self, url: str, fetched: Download, parsed: _BrowseArguments, action_context: ActionContext
     ) -> dict[str, Json]:
         charset = (fetched.media_type or "").partition("charset=")[2].strip('"')
         html = await in_thread(lambda: html_as_utf8(fetched.content, charset))
-        if asked.scripts != "always":
-            page = await self._article(url, html)
+        if parsed.scripts != "always":
+            page = await self._extract_article(url, html)
             needs_scripts = len(page["text"]) < THIN_CHARS and b"<script" in html.lower()
-            if asked.scripts == "never" or not needs_scripts:
+            if parsed.scripts == "never" or not needs_scripts:
                 return page
             if self.chromium is None:
                 return page | {
@@ -106,26 +112,26 @@ class Browse:
         if self.chromium is None:
             raise ActionFailed("There is no browser to run scripts in.")
         try:
-            await self._pool.ready(self.chromium, action_context)
+            await self._pool.prepare(self.chromium, action_context)
         except ResourceUnavailable as error:
             raise ActionFailed(str(error)) from None
         html, blocked = await self.chromium.render(url)
         return (
-            await self._article(url, html)
+            await self._extract_article(url, html)
             | {"rendered": True}
             | ({"blocked": blocked} if blocked else {})
         )
 
-    async def _article(self, url: str, html: bytes) -> dict[str, Json]:
+    async def _extract_article(self, url: str, html: bytes) -> dict[str, Json]:
         rlimits = {"CORE": 0} | ({"DATA": MEMORY_BYTES} if sys.platform == "linux" else {})
-        command = Confinement([], rlimits).around([sys.executable, "-I", str(_SCRIPT), url])
-        async with self._places:
+        command = Confinement([], rlimits).wrap([sys.executable, "-I", str(_SCRIPT), url])
+        async with self._slots:
             finished = await spawning.run(Launch(command, {}), html, READ_SECONDS, 64 << 20)
         if finished.status:
-            raise Unreadable(f"Its reader was stopped: {finished.stopped or finished.last_words}.")
+            raise Unreadable(f"Its reader was stopped: {finished.stopped or finished.stderr_tail}.")
         return dict(codec.loads(bytes(finished.stdout)))
 
-    async def _document(self, url: str, content: bytes, media_type: str) -> dict[str, Json]:
+    async def _read_document(self, url: str, content: bytes, media_type: str) -> dict[str, Json]:
         async def load(size: int) -> bytes:
             return content[:size]
 

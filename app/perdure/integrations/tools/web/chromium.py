@@ -9,10 +9,10 @@ from contextlib import asynccontextmanager
 from perdure.integrations.outbound.egress import Egress
 from perdure.integrations.tools.pool import OnProgress, Resource
 from perdure.integrations.tools.processes import spawning
-from perdure.integrations.tools.processes.scratch import scratch
+from perdure.integrations.tools.processes.scratch import scratch_folder
 from perdure.integrations.tools.processes.spawning import (
-    Finished,
     Launch,
+    ProcessResult,
     ResourceLimits,
     with_basics,
 )
@@ -23,7 +23,7 @@ AT_ONCE = 2
 SCRIPT_SECONDS = 5
 LOAD_SECONDS = 15
 MAX_DOM_BYTES = 16 << 20
-CEILINGS = ResourceLimits(processes=100, memory=2 << 30, disk=512 << 20)
+LIMITS = ResourceLimits(processes=100, memory=2 << 30, disk=512 << 20)
 _NAMES = (
     "chromium",
     "chromium-browser",
@@ -62,12 +62,14 @@ _FLAGS = (
 
 
 class Chromium(Resource[str]):
+    """The browser, as a resource that is probed once."""
+
     name = "chromium"
 
     def __init__(self, program: str | None, egress: Egress) -> None:
         self.program = next(filter(None, map(shutil.which, [program] if program else _NAMES)), None)
         self._egress = egress
-        self._places = asyncio.Semaphore(AT_ONCE)
+        self._slots = asyncio.Semaphore(AT_ONCE)
 
     @asynccontextmanager
     async def open(self, progress: OnProgress) -> AsyncIterator[str]:
@@ -76,14 +78,14 @@ class Chromium(Resource[str]):
             raise ResourceUnavailable("Chromium was not found.", remedy)
         finished, _ = await self._run("data:text/html,<script>document.write(6*7)</script>")
         if b"42" not in finished.stdout:
-            raise ResourceUnavailable(f"Chromium does not run: {finished.last_words}.", remedy)
+            raise ResourceUnavailable(f"Chromium does not run: {finished.stderr_tail}.", remedy)
         yield self.program
 
     def describe(self, handle: str) -> str:
         return f"{handle} runs scripts"
 
     async def render(self, url: str) -> tuple[bytes, list[str]]:
-        """The page's HTML in UTF-8, and the places that the guard kept it from."""
+        """Return the page's HTML in UTF-8, and the addresses that the guard kept it from."""
         finished, blocked = await self._run(url)
         if finished.stopped:
             raise ActionFailed(f"The browser was stopped by its limit on {finished.stopped}.")
@@ -92,14 +94,14 @@ class Chromium(Resource[str]):
             raise ActionFailed(f"The browser could not load the page.{kept}")
         return bytes(finished.stdout), blocked
 
-    async def _run(self, url: str) -> tuple[Finished, list[str]]:
+    async def _run(self, url: str) -> tuple[ProcessResult, list[str]]:
         proxy = GuardedProxy(self._egress)
-        async with self._places, scratch() as folder, proxy.listening() as port:
+        async with self._slots, scratch_folder() as folder, proxy.listen() as port:
             command = [self.program or "", *_FLAGS, f"--proxy-server=socks5://127.0.0.1:{port}"]
             if os.geteuid() == 0:  # it will not start as root otherwise
                 command.append("--no-sandbox")
             command += [f"--user-data-dir={folder / 'work'}", "--", url]
             env = with_basics(dict.fromkeys(("HOME", "TMPDIR"), str(folder / "tmp")))
-            launch = Launch(command, env, folder, folder, CEILINGS)
+            launch = Launch(command, env, folder, folder, LIMITS)
             finished = await spawning.run(launch, b"", 2 * LOAD_SECONDS, MAX_DOM_BYTES)
         return finished, sorted(proxy.blocked)

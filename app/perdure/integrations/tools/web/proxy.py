@@ -13,12 +13,13 @@ MAX_BLOCKED = 20
 _CONNECT = 1
 _IPV4 = 1
 _NAME = 3
-_GRANTED, _REFUSED = (bytes([5, code, 0, _IPV4, 0, 0, 0, 0, 0, 0]) for code in (0, 2))
+_GRANTED = bytes([5, 0, 0, _IPV4, 0, 0, 0, 0, 0, 0])
+_REFUSED = bytes([5, 2, 0, _IPV4, 0, 0, 0, 0, 0, 0])
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class GuardedProxy:
-    """For one page."""
+    """A proxy for one page or one fetch."""
 
     def __init__(self, egress: Egress) -> None:
         self._egress = egress
@@ -27,11 +28,12 @@ class GuardedProxy:
         self.blocked: set[str] = set()
 
     @asynccontextmanager
-    async def listening(self) -> AsyncIterator[int]:
-        """Gives its port."""
+    async def listen(self) -> AsyncIterator[int]:
+        """Listen on a loopback port, and yield its number."""
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            self._tasks.add(task := asyncio.create_task(self._serve(reader, writer)))
+            task = asyncio.create_task(self._serve(reader, writer))
+            self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
         server = await asyncio.start_server(accept, "127.0.0.1", 0)
@@ -53,20 +55,22 @@ class GuardedProxy:
                 packed = await reader.readexactly(4 if kind == _IPV4 else 16)
                 host = str(ipaddress.ip_address(packed))
             port = int.from_bytes(await reader.readexactly(2))
-            if command != _CONNECT or not (far := await self._connect(host, port)):
+            if command != _CONNECT or not (upstream := await self._connect(host, port)):
                 writer.write(_REFUSED)
                 return
-            with closing(far[1]):
+            with closing(upstream[1]):
                 writer.write(_GRANTED)
-                await asyncio.gather(self._pass_on(reader, far[1]), self._pass_on(far[0], writer))
+                await asyncio.gather(
+                    self._relay(reader, upstream[1]), self._relay(upstream[0], writer)
+                )
 
     async def _connect(self, host: str, port: int) -> Streams | None:
-        place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         try:
-            addresses = await self._egress.addresses(f"http://{place}")
+            addresses = await self._egress.resolve_allowed(f"http://{authority}")
         except EgressDenied:
             if len(self.blocked) < MAX_BLOCKED:
-                self.blocked.add(place)
+                self.blocked.add(authority)
             return None
         except Unreachable:
             return None
@@ -77,7 +81,7 @@ class GuardedProxy:
                 )
         return None
 
-    async def _pass_on(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, RuntimeError):
             while self._room > 0 and (chunk := await reader.read(1 << 16)):
                 self._room -= len(chunk)

@@ -12,7 +12,7 @@ from perdure.core.errors import StartupError, describe_unknown
 from perdure.core.models import StrictModel
 from perdure.integrations.outbound.http import Interrupted, Outbound, Unreachable
 from perdure.integrations.outbound.retry_after import parse_retry_after
-from perdure.integrations.tools.built_in import built_in, parse
+from perdure.integrations.tools.built_in import build_action, parse_arguments
 from perdure.runtime.actions.action import (
     MAX_RESULT_BYTES,
     Action,
@@ -29,12 +29,14 @@ TAVILY = "https://api.tavily.com/search"
 MAX_FIELD_CHARS = 2000
 
 
-class _Query(StrictModel):
+class _SearchArguments(StrictModel):
     query: str = Field(min_length=1, max_length=400)
     limit: int = Field(8, ge=1, le=20)
 
 
 class WebSearch:
+    """The `search` action."""
+
     def __init__(
         self, config: SearchConfig, outbound: Outbound, plugged_in: Mapping[str, SearchEngine]
     ):
@@ -42,9 +44,9 @@ class WebSearch:
         self._outbound = outbound
         self._key = config.api_key.get_secret_value() if config.api_key else ""
         engines = {
-            "searxng": self._searxng,
-            "brave": self._brave,
-            "tavily": self._tavily,
+            "searxng": self._search_searxng,
+            "brave": self._search_brave,
+            "tavily": self._search_tavily,
             **plugged_in,
         }
         if config.engine not in engines:
@@ -53,14 +55,19 @@ class WebSearch:
             )
         self._engine = engines[config.engine]
 
-    def action(self) -> Action:
+    def build_action(self) -> Action:
         config = self._config
-        return built_in(
-            config, "Search the web.", _Query, self._call, effect="read", timeout=config.timeout
+        return build_action(
+            config,
+            "Search the web.",
+            _SearchArguments,
+            self._call,
+            effect="read",
+            timeout=config.timeout,
         )
 
-    async def results(self, query: str, limit: int) -> list[dict[str, str]]:
-        """Raises ActionFailed or NotSent."""
+    async def search(self, query: str, limit: int) -> list[dict[str, str]]:
+        """Return the engine's results. Raises ActionFailed or NotSent."""
         try:
             return [
                 {
@@ -77,10 +84,10 @@ class WebSearch:
             ) from None
 
     async def _call(self, arguments: dict[str, Json], call: CallContext) -> Json:
-        asked = parse(_Query, arguments)
-        return {"results": await self.results(asked.query, asked.limit)}
+        parsed = parse_arguments(_SearchArguments, arguments)
+        return {"results": await self.search(parsed.query, parsed.limit)}
 
-    async def _searxng(self, query: str, limit: int) -> Json:
+    async def _search_searxng(self, query: str, limit: int) -> Json:
         url = f"{(self._config.url or '').rstrip('/').removesuffix('/search')}/search"
         reply = await self._ask(f"{url}?{urlencode({'q': query, 'format': 'json'})}", {}, None)
         if not reply["results"] and reply.get("unresponsive_engines"):
@@ -89,13 +96,13 @@ class WebSearch:
             )
         return [found | {"snippet": found.get("content")} for found in reply["results"]]
 
-    async def _brave(self, query: str, limit: int) -> Json:
+    async def _search_brave(self, query: str, limit: int) -> Json:
         url = f"{self._config.url or BRAVE}?{urlencode({'q': query, 'count': limit})}"
         reply = await self._ask(url, {"x-subscription-token": self._key}, None)
         results = reply.get("web", {}).get("results", [])
         return [found | {"snippet": found.get("description")} for found in results]
 
-    async def _tavily(self, query: str, limit: int) -> Json:
+    async def _search_tavily(self, query: str, limit: int) -> Json:
         body = codec.encode({"query": query, "max_results": limit})
         reply = await self._ask(
             self._config.url or TAVILY, {"authorization": f"Bearer {self._key}"}, body

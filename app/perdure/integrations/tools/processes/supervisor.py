@@ -1,8 +1,8 @@
-"""Runs a command, and kills all that it started: `keeper.py ORDER COMMAND...`.
+"""A program that runs a command, and kills all that it started: `supervisor.py SETTINGS COMMAND`.
 
-That happens when the command ends, when the keeper is told to stop, when the server dies, and when
-the command's processes together pass a limit. As a subreaper, it inherits even those that tried to
-get away. ORDER is JSON, from `spawning.Launch`.
+That happens when the command ends, when the supervisor is told to stop, when the server dies, and
+when the command's processes together pass a limit. As a subreaper, it inherits even those that
+tried to get away. SETTINGS is JSON, from `spawning.Launch`.
 """
 
 import json
@@ -22,7 +22,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
-def main(order: "dict[str, Any]", command: list[str]) -> int:
+def main(settings: "dict[str, Any]", command: list[str]) -> int:
     if sys.platform == "linux":
         import ctypes
 
@@ -32,16 +32,16 @@ def main(order: "dict[str, Any]", command: list[str]) -> int:
     signal.set_wakeup_fd(alarm)
     for number in (*_STOPS, signal.SIGCHLD):
         signal.signal(number, lambda *_: None)
-    environment = {name: os.environ[name] for name in order["env"] if name in os.environ}
+    environment = {name: os.environ[name] for name in settings["env"] if name in os.environ}
     child = start(command, environment)
     try:
-        status = watch(order, child, wake)
+        status = watch(settings, child, wake)
     finally:
         kill_all(child)
-    if order["afterwards"]:
-        os.waitpid(start(order["afterwards"], environment, quiet=True), 0)
-    if order["folder"] and os.getppid() != order["parent"]:
-        os.execv("/bin/sh", ["sh", "-c", 'chmod -R u+rwx "$0"; rm -rf "$0"', order["folder"]])
+    if settings["afterwards"]:
+        os.waitpid(start(settings["afterwards"], environment, quiet=True), 0)
+    if settings["folder"] and os.getppid() != settings["parent"]:
+        os.execv("/bin/sh", ["sh", "-c", 'chmod -R u+rwx "$0"; rm -rf "$0"', settings["folder"]])
     if status is None:  # no exit status of a command can be taken for this
         os.kill(os.getpid(), signal.SIGKILL)
     return status or 0
@@ -62,40 +62,40 @@ def start(command: list[str], environment: dict[str, str], *, quiet: bool = Fals
     os._exit(127)
 
 
-def watch(order: "dict[str, Any]", child: int, wake: int) -> int | None:
-    """The command's exit status, as a shell would give it. None if the keeper was told to stop."""
+def watch(settings: "dict[str, Any]", child: int, wake: int) -> int | None:
+    """Return the command's exit status as a shell would, or None if told to stop."""
     import select
 
     ticks = 0
     next_tick = time.monotonic() + TICK_SECONDS
-    while os.getppid() == order["parent"]:
+    while os.getppid() == settings["parent"]:
         if select.select([wake], [], [], TICK_SECONDS)[0] and set(os.read(wake, 999)) & set(_STOPS):
             return None
         while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
             if reaped[0] == child:
                 status = os.waitstatus_to_exitcode(reaped[1])
                 return status if status >= 0 else 128 - status
-        if order["limits"] and time.monotonic() >= next_tick:
+        if settings["limits"] and time.monotonic() >= next_tick:
             ticks = ticks + 1
             next_tick = time.monotonic() + TICK_SECONDS
-            if passed := limit_passed(order, walk=ticks % TICKS_PER_WALK == 0):
-                with open(os.path.join(order["folder"], "stopped"), "w") as note:
+            if passed := find_passed_limit(settings, walk=ticks % TICKS_PER_WALK == 0):
+                with open(os.path.join(settings["folder"], "stopped"), "w") as note:
                     note.write(passed)
                 break
     return 128 + signal.SIGKILL
 
 
-def limit_passed(order: "dict[str, Any]", *, walk: bool) -> str | None:
-    limits = order["limits"]
-    processes = descendants()
+def find_passed_limit(settings: "dict[str, Any]", *, walk: bool) -> str | None:
+    limits = settings["limits"]
+    processes = list_descendants()
     if len(processes) > limits["processes"]:
         return "processes"
-    if sum(map(open_memory, processes)) > limits["memory"]:
+    if sum(map(measure_memory, processes)) > limits["memory"]:
         return "memory"
-    return "disk" if walk and size_of(order["folder"]) > limits["disk"] else None
+    return "disk" if walk and measure_folder(settings["folder"]) > limits["disk"] else None
 
 
-def descendants() -> list[int]:
+def list_descendants() -> list[int]:
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
         with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
@@ -107,15 +107,15 @@ def descendants() -> list[int]:
     return found
 
 
-def open_memory(process: int) -> int:
-    """Its share of the pages that it has; or if it hides that, all of them."""
+def measure_memory(process: int) -> int:
+    """Return a process's share of the pages that it has, or if it hides that, all of them."""
     for file, field in (("smaps_rollup", b"Pss:"), ("status", b"VmRSS:")):
         with suppress(OSError, IndexError), open(f"/proc/{process}/{file}", "rb") as figures:
             return int(figures.read().split(b"\n" + field)[1].split()[0]) << 10
     return 0
 
 
-def size_of(folder: str) -> int:
+def measure_folder(folder: str) -> int:
     size = 0
     folders = [folder]
     while folders:
@@ -134,7 +134,7 @@ def kill_all(child: int) -> None:
     with suppress(ChildProcessError):
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
-                for process in descendants():
+                for process in list_descendants():
                     for kill in (os.killpg, os.kill):  # a group at once, which no fork can outrun
                         with suppress(OSError):
                             kill(process, signal.SIGKILL)
