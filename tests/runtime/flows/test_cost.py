@@ -49,7 +49,7 @@ def test_unread_signals_are_bounded(api):
 
 async def test_a_long_expression_blocks_no_loop_and_loses_no_signal(cluster, world, monkeypatch):
     """The expression ends only once the loop has had turns, in which the worker commits."""
-    loop, evaluate = asyncio.get_running_loop(), scheduler.expressions.evaluate
+    loop, evaluate = asyncio.get_running_loop(), scheduler.evaluation.evaluate
 
     def evaluate_slowly(text, names):
         has_turned = threading.Event()
@@ -57,7 +57,7 @@ async def test_a_long_expression_blocks_no_loop_and_loses_no_signal(cluster, wor
         assert has_turned.wait(30)
         return evaluate(text, names)
 
-    monkeypatch.setattr(scheduler.expressions, "evaluate", evaluate_slowly)
+    monkeypatch.setattr(scheduler.evaluation, "evaluate", evaluate_slowly)
     request = {"flow": flow({"wait": {"signal": "go"}}, keep("v"))}
     async with crashing(cluster.new_database(), world.config()) as worker:
         sent = []
