@@ -14,14 +14,16 @@ import importlib
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from dataclasses import replace
 from fnmatch import filter as matching
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from perdure.core.codec import Json, dumps, loads
-from perdure.core.errors import StartupError, describe_unknown
+from perdure.core.errors import StartupError, StepFailed, describe_unknown
 from perdure.core.events import EVENT_TYPES
 from perdure.core.messages import Message, ToolCall
 from perdure.core.models import StrictModel, read_as
@@ -31,12 +33,7 @@ from perdure.integrations.providers.functions import Finish, Generate, Reasoning
 from perdure.integrations.providers.provider import ProviderCall
 from perdure.integrations.readers.readers import Exporter, FileReader
 from perdure.integrations.tools import contents
-from perdure.integrations.tools.functions import (
-    FunctionEndpoint,
-    call_function,
-    call_policy_hook,
-    try_function,
-)
+from perdure.integrations.tools.functions import FunctionEndpoint, call_policy_hook, try_for_json
 from perdure.integrations.tools.web.search import SearchEngine
 from perdure.runtime.actions.action import (
     DAY,
@@ -49,12 +46,16 @@ from perdure.runtime.actions.action import (
     OutcomeUnknown,
     RateLimited,
 )
+from perdure.runtime.actions.functions import call_function
 from perdure.runtime.actions.handlers import Handler, StepContext
 from perdure.runtime.actions.policy import PolicyCall, PolicyHook, Ruling
 from perdure.runtime.models.model import ModelFault
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.request import FlowDefinition
 from perdure.runtime.tasks.effort import Effort
+from perdure.runtime.workflow_definition import Workflow, WorkflowFunction, Workflows
+from perdure.runtime.workflows.context import WorkflowContext
+from perdure.runtime.workflows.handlers import takes_workflow_context
 from perdure.runtime.workspace.contents import Unreadable
 from perdure.runtime.workspace.vectors import (
     Embed,
@@ -84,18 +85,21 @@ __all__ = [
     "Ruling",
     "Shelf",
     "StepContext",
+    "StepFailed",
     "ToolCall",
     "Unreadable",
     "Usage",
     "VectorNamespace",
     "VectorStore",
+    "WorkflowContext",
 ]
 
 Shelf = VectorNamespace
 """Its earlier name."""
 
 F = TypeVar("F", bound=Callable[..., object])
-H = TypeVar("H", bound=Callable[[StepContext], object])
+H = TypeVar("H", bound=Callable[..., object])
+W = TypeVar("W", bound=WorkflowFunction)
 G = TypeVar("G", bound=Generate)
 T = TypeVar("T")
 
@@ -119,6 +123,8 @@ class Plugin:
         self.validators: dict[str, Validator] = {}
         self.providers: dict[str, Generate] = {}
         self.handlers: dict[str, Handler] = {}
+        self.workflows: dict[tuple[str, int], Workflow] = {}
+        self.resources: dict[str, Callable[[], AbstractAsyncContextManager[object]]] = {}
         self.flows: dict[str, FlowDefinition] = {}
         self.readers: dict[str, FileReader] = {}
         self.exporters: dict[str, Exporter] = {}
@@ -200,24 +206,55 @@ class Plugin:
     ) -> Callable[[H], H]:
         """Register a function for flows' `call` steps.
 
-        It takes a `StepContext`, and returns the step's value.
+        It takes a `StepContext`, and returns the step's value. One that also takes `ctx`, a
+        `WorkflowContext`, runs as a workflow does.
 
         `effect` is about the world outside the flow: one that only changes state is a `read`.
         """
 
         def register(function: H) -> H:
             async def run(step: StepContext) -> Json:
-                return await try_function(
+                return await try_for_json(
                     partial(function, step), step.call, writes=effect == "write"
                 )
 
             spec = read_as(ActionSpec, {"kind": "function", "effect": effect, "timeout": timeout})
-            handler = Handler(spec, run, inspect.iscoroutinefunction(function))
+            is_async = inspect.iscoroutinefunction(function)
+            handler = Handler(spec, run, is_async)
+            if takes_workflow_context(function):
+                if not is_async or effect != "write" or timeout is not None:
+                    raise TypeError(
+                        "a handler that takes ctx is async, and its steps have their own effects "
+                        "and timeouts"
+                    )
+                handler = replace(handler, durable_function=cast(WorkflowFunction, function))
             _add(self.handlers, name or function.__name__, handler)
             return function
 
         _require_parentheses(name)
         return register
+
+    def workflow(self, name: str | None = None, *, version: int = 1) -> Callable[[W], W]:
+        """Register an async function that takes a `WorkflowContext`, and perhaps an input.
+
+        Its hints check its input and its result. Versions of one name can stand side by side.
+        """
+
+        def register(function: W) -> W:
+            checked = read_as(_Named, {"name": name or function.__name__}).name
+            self._add_workflow(Workflow.from_function(function, checked, version))
+            return function
+
+        _require_parentheses(name)
+        return register
+
+    def resource(self, name: str | None = None) -> Callable[[F], F]:
+        """Register a generator that opens something, yields it, and closes it.
+
+        Each process that has workers opens it at its start. Handlers, actions and steps find it
+        under its name, in the `resources` of their StepContext or CallContext.
+        """
+        return _make_decorator(self.resources, name, _as_async_context)
 
     def flow(self, name: str, flow: Flow) -> None:
         """Offer a flow to every tenant, as if the configuration defined it."""
@@ -317,7 +354,22 @@ class Plugin:
         """Add all that another plugin has registered."""
         for kind, entries in vars(other).items():
             for name, entry in entries.items():
-                _add(getattr(self, kind), name, entry)
+                if isinstance(entry, Workflow):
+                    self._add_workflow(entry)
+                else:
+                    _add(getattr(self, kind), name, entry)
+
+    def group_workflows(self) -> Workflows:
+        """Return the workflows by name, and then by version."""
+        grouped: dict[str, dict[int, Workflow]] = {}
+        for (name, version), workflow in self.workflows.items():
+            grouped.setdefault(name, {})[version] = workflow
+        return grouped
+
+    def _add_workflow(self, workflow: Workflow) -> None:
+        if (workflow.name, workflow.version) in self.workflows:
+            raise ValueError(f"{workflow.name}@{workflow.version} is registered twice")
+        self.workflows[workflow.name, workflow.version] = workflow
 
 
 def load_plugins(modules: Sequence[str], folder: Path) -> Plugin:
@@ -360,6 +412,20 @@ def _make_decorator(
 
     _require_parentheses(name)
     return register
+
+
+def _as_async_context(function: F) -> Callable[[], AbstractAsyncContextManager[object]]:
+    if inspect.isasyncgenfunction(function):
+        return asynccontextmanager(function)
+    if not inspect.isgeneratorfunction(function):
+        raise TypeError("a resource is a generator: it opens the thing, yields it, and closes it")
+
+    @asynccontextmanager
+    async def enter() -> AsyncIterator[object]:
+        with contextmanager(function)() as resource:
+            yield resource
+
+    return enter
 
 
 def _require_parentheses(name: object) -> None:

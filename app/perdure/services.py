@@ -25,6 +25,7 @@ from perdure.features.snapshots.service import SnapshotService
 from perdure.features.tasks.service import TaskService
 from perdure.features.tenants.service import TenantService
 from perdure.features.webhooks.service import WebhookService
+from perdure.features.workflows.service import WorkflowService
 from perdure.features.workspaces.service.workspaces import WorkspaceService
 from perdure.observability.metrics import Metrics
 
@@ -65,4 +66,5 @@ class Services:
         self.forks = ForkService(database, self.launcher, self.planner, self.workspaces)
         self.schedules = ScheduleService(database, self.executions)
         self.deletion = DeletionService(database, self.executions, self.sessions)
+        self.workflows = WorkflowService(database, bus, catalog)
         self.exports = ExportService(database, catalog)

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 async def find_problems(
     config_file: Path | None, agents: Sequence[Path], flows: Sequence[Path], *, stored: bool
 ) -> list[str]:
-    """Return the problems of the configuration's rules, then at most one for each file.
+    """Return the problems of the configuration's rules, of each file, and of unfinished runs.
 
     Raises StartupError.
     """
@@ -40,7 +40,8 @@ async def find_problems(
             services, _ = running
             found = [await _check_file(services.planner, *file) for file in files]
             misspelt = [f"{config_file}: {each}" for each in _find_misspelt_rules(services.catalog)]
-    return [*dict.fromkeys(misspelt), *filter(None, found)]
+            unfit = [problem async for problem in services.workflows.check_under_way()]
+    return [*dict.fromkeys(misspelt), *filter(None, found), *unfit]
 
 
 def _find_misspelt_rules(catalog: Catalog) -> Iterator[str]:

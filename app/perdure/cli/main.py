@@ -119,7 +119,8 @@ def check(
     agent: DefinitionFiles = None,
     flow: DefinitionFiles = None,
     stored: Annotated[
-        bool, typer.Option("--stored", help="Use the server's database, and what it stores.")
+        bool,
+        typer.Option("--stored", help="Use the server's database, and replay its unfinished runs."),
     ] = False,
     as_json: AsJson = False,
 ) -> None:

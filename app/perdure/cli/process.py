@@ -80,6 +80,8 @@ async def _main(
                 reloader.start(stopping)
             if debug:
                 attach_debug(services, in_detail=debug == "detail")
+            if workers:
+                await stack.enter_async_context(services.catalog.open_resources())
             pool = [Worker(services, listener) for _ in range(workers)]
             status = await _serve(services, listener, pool, port, stopping)
     # Not by returning: asyncio would cancel what is left, and a cancelled job is deleted.

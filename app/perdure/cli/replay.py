@@ -12,7 +12,6 @@ from perdure.cli.terminal import AsJson, Exit, echo, echo_json, escape_controls,
 from perdure.core.errors import Invalid, StartupError
 
 if TYPE_CHECKING:
-    from perdure.runtime.output.contract import Validator
     from perdure.runtime.recording.export import ExecutionExport
     from perdure.runtime.replay import ReplayReport
 
@@ -26,6 +25,7 @@ _ASPECTS = {
     "board": "the task's board changes differently",
     "outcome": "it ends differently",
     "new": "a step would run that the file does not have",
+    "code": "the code no longer fits the run",
     "unused": "a step of the file would not run",
 }
 
@@ -69,18 +69,21 @@ def replay(
     file: Annotated[Path, typer.Argument(help="From `perdure export`; - is standard input.")],
     plugin: Annotated[
         list[str] | None,
-        typer.Option(help="A module with validators, installed or in this folder. Repeatable."),
+        typer.Option(help="A module with validators or workflows, installed or here. Repeatable."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run an export again offline. Exit with 1 if today's code differs, 2 if it cannot be run."""
     import asyncio
 
+    from perdure.plugins import load_plugins
     from perdure.runtime import replay
 
     try:
         export = _read(file)
-        report = asyncio.run(replay.replay(export, _load_validators(plugin or [])))
+        code = load_plugins(plugin or [], Path.cwd())
+        workflows = code.group_workflows()
+        report = asyncio.run(replay.replay(export, code.validators, code.handlers, workflows))
     except OSError as error:
         fail("unreadable", f"Cannot read {file}: {error.strerror}.", as_json, Exit.USAGE)
     except (Invalid, StartupError) as error:
@@ -106,12 +109,6 @@ def _read(file: Path) -> "ExecutionExport":
         return read_export(codec.loads(decode(data)))
     except ValueError as error:
         raise Invalid(f"It is not valid JSON: {error}.") from None
-
-
-def _load_validators(modules: list[str]) -> "dict[str, Validator]":
-    from perdure.plugins import load_plugins
-
-    return load_plugins(modules, Path.cwd()).validators
 
 
 def _print_report(report: "ReplayReport", export: "ExecutionExport") -> None:

@@ -53,3 +53,7 @@ async def sleep_until(moment: datetime) -> None:
         return
     await asyncio.sleep(0)
     fake.advance_to(moment)
+
+
+def from_timestamp(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

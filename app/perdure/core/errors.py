@@ -134,9 +134,25 @@ class AttachmentFailed(Failure):
 
 
 class StepFailed(Failure):
-    """A step's failure that has no more specific class."""
+    """A step of a flow or a workflow failed. `code` says how, and `step` names a workflow's."""
 
     code = "step_failed"
+
+    def __init__(self, message: str, *, code: str | None = None, step: str | None = None) -> None:
+        super().__init__(message, code=code)
+        self.step = step
+
+
+class StepTimedOut(StepFailed, TimeoutError):
+    """A workflow's wait for a signal or an answer ran out of time."""
+
+    code = "timeout"
+
+
+class Cancelled(Failure):
+    """A workflow has undone its writes after a cancel, and now ends as cancelled."""
+
+    code = "cancelled"
 
 
 class LimitExceeded(Failure):

@@ -18,6 +18,7 @@ ActionStatus = Literal[
 ]
 Warnings = Annotated[list[str], Field(exclude_if=lambda found: not found)]
 """What was accepted, but will not work as it reads. The field is left out if there are none."""
+TextIfAny = Annotated[str | None, Field(exclude_if=lambda text: text is None)]
 
 
 class Record(BaseModel):
@@ -67,11 +68,12 @@ class Usage(Record):
 class Wait(Record):
     """One thing that a waiting execution waits for."""
 
-    kind: InboxKind | Literal["sleep", "signal", "close"]
+    kind: InboxKind | Literal["sleep", "signal", "close", "code"]
     step: str | None
     inbox_id: str | None = None
     signal: str | None = None
     until: datetime | None = None
+    message: TextIfAny = Field(None, description="For `code`: what no worker has.")
 
 
 class Criterion(Record):
@@ -117,6 +119,7 @@ class Outcome(Record):
     reasoning: str | None = None
     error: Error | None = None
     task: Task | None = None
+    answered_by: str | None = Field(None, description="The stored agent that gave the answer.")
 
 
 class Execution(Outcome):
@@ -130,7 +133,9 @@ class Execution(Outcome):
     agent_revision: int | None = None
     flow: str | None = None
     flow_revision: int | None = None
-    lifecycle: Lifecycle | None = Field(None, description="Of a flow or a DAG.")
+    workflow: str | None = None
+    workflow_version: int | None = Field(None, description="The one that it started with.")
+    lifecycle: Lifecycle | None = Field(None, description="Of a flow, a DAG or a workflow.")
     session: str | None = None
     workspace: str | None = None
     last_event_id: int

@@ -26,6 +26,7 @@ from perdure.features.snapshots import api as snapshots_api
 from perdure.features.tasks import api as tasks_api
 from perdure.features.tenants import api as tenants_api
 from perdure.features.webhooks import api as webhooks_api
+from perdure.features.workflows import api as workflows_api
 from perdure.features.workspaces.api import coordination, files, records, relations, workspaces
 from perdure.http import console, health, metrics, problems
 from perdure.http.locations import PrefixedLocations
@@ -49,6 +50,7 @@ def build_app() -> FastAPI:
     for resource in (
         executions_api,
         signals_api,
+        workflows_api,
         snapshots_api,
         tasks_api,
         inbox_api,

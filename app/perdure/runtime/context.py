@@ -1,9 +1,10 @@
 """What all of an execution's steps share, and what they need of the service around them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from perdure.core.codec import Json
 from perdure.core.messages import Message
 from perdure.core.records import ActionRecord
 from perdure.core.trace import Trace
@@ -16,6 +17,7 @@ from perdure.runtime.models.budget import Budget
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.skills.skill import ExecutionSkills
+from perdure.runtime.workflow_definition import Workflows
 from perdure.runtime.workspace.workspace import Workspace
 
 
@@ -38,6 +40,12 @@ class TenantCatalog(Protocol):
     def handlers(self) -> Mapping[str, Handler]: ...
 
     @property
+    def workflows(self) -> Workflows: ...
+
+    @property
+    def resources(self) -> Mapping[str, object]: ...
+
+    @property
     def policy(self) -> Policy: ...
 
     @property
@@ -56,6 +64,16 @@ class TenantCatalog(Protocol):
         """Download a URL. Raises DownloadFailed."""
 
 
+class DefinitionSource(Protocol):
+    """A tenant's definitions, for steps whose needs could not be known when the plan was made."""
+
+    async def pin(self, needs: Mapping[str, Json]) -> Json:
+        """Return the Pins for `{action}` or for `{agent, spec}`. Raises Invalid."""
+
+    async def load_catalog(self, actions: Mapping[str, ActionSpec]) -> TenantCatalog:
+        """Return a catalog that has these actions, if the tenant does."""
+
+
 @dataclass(frozen=True)
 class SessionHistory:
     """The latest turns of a session, oldest first."""
@@ -72,6 +90,12 @@ class SessionHistory:
 
 class SessionAccess(Protocol):
     """One tenant's sessions."""
+
+    def open_workspace(self, name: str) -> Workspace:
+        """Return one of the tenant's workspaces, for a stored agent that has its own."""
+
+    async def find_answering_agent(self, session: str, agent: str | None) -> str | None:
+        """Return who gave the session's latest answer to a request for that agent."""
 
     def open_memory(self, session: str, turn: str | None = None) -> Workspace:
         """Return where a session's facts are kept. With `turn`, writes need that turn to exist."""
@@ -107,11 +131,18 @@ class ExecutionContext:
     sessions: SessionAccess
     catalog: TenantCatalog
     skills: ExecutionSkills
+    definitions: DefinitionSource
     trace: Trace | None = None
     actions: Mapping[str, GrantedAction] = field(default_factory=dict)
     prompt: PromptContext = field(default_factory=PromptContext)
+    inherited_calls: Collection[str] = ()
+    """For a fork: the ids of the calls that it kept, whose files count as its own work."""
+    cancel_grace: float | None = 2.0
+    """The seconds that a cancelled call waits for its write. With None, until its deadline."""
 
     def open_action_context(self, record: ActionRecord, name: str) -> ActionContext:
         """Make the context for one try of a call, whose journal entries are under `name`."""
         traceparent = self.trace.header(record.id) if self.trace else None
-        return ActionContext(self.run, self.tenant, self.workspace, record, name, traceparent)
+        return ActionContext(
+            self.run, self.tenant, self.workspace, record, name, traceparent, self.catalog.resources
+        )

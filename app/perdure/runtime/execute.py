@@ -4,12 +4,10 @@ from dataclasses import replace
 
 from perdure.core.messages import Message
 from perdure.core.records import Outcome
-from perdure.runtime.actions.action import GrantedAction
-from perdure.runtime.actions.artifacts import READ_ARTIFACT, READ_ARTIFACT_NAME
 from perdure.runtime.agent import history
 from perdure.runtime.agent.recall import inherit_prompt, recall_memories
 from perdure.runtime.agent.session import load_turns, load_turns_with_summary
-from perdure.runtime.calls.discovery import discover_tools
+from perdure.runtime.calls.discovery import grant_actions
 from perdure.runtime.context import ExecutionContext, PromptContext
 from perdure.runtime.fork_approvals import renew_approvals
 from perdure.runtime.programs.program import Program
@@ -31,25 +29,15 @@ async def execute(program: Program, context: ExecutionContext) -> Outcome:
 
 async def load_context(program: Program, context: ExecutionContext) -> ExecutionContext:
     """Add the plan's actions, its session's history and its memories. Each is journaled."""
-    context = replace(context, actions=await _grant_actions(program, context))
+    actions = await grant_actions(context, program.plan.actions, program.list_policies())
+    context = replace(context, actions=actions)
     request = program.plan.request
     if program.plan.fork:
-        return replace(context, prompt=await inherit_prompt(context.run))
+        prompt = await inherit_prompt(context.run)
+        return replace(context, prompt=prompt, inherited_calls=program.plan.fork.writes)
     if request.session or request.memory:
         return replace(context, prompt=await _load_prompt(request, context))
     return context
-
-
-async def _grant_actions(program: Program, context: ExecutionContext) -> dict[str, GrantedAction]:
-    catalog = context.catalog
-    specs = await discover_tools(
-        context, {READ_ARTIFACT_NAME: READ_ARTIFACT.spec} | program.plan.actions
-    )
-    policies = [policy for policy in (catalog.policy, *program.list_policies()) if policy]
-    return {
-        name: GrantedAction(name, spec, catalog.action(name), policies, catalog.hooks)
-        for name, spec in specs.items()
-    }
 
 
 async def _load_prompt(request: ExecutionSpec, context: ExecutionContext) -> PromptContext:

@@ -11,13 +11,20 @@ from perdure.core.codec import Json
 from perdure.runtime import plan_defaults, stored
 from perdure.runtime.actions.action import ActionSpec
 from perdure.runtime.agent.memory import RememberedTurn
-from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.flows.definition import Flow
 from perdure.runtime.flows.pinned import PinnedFlow
 from perdure.runtime.fork_approvals import ForkOrigin
 from perdure.runtime.request import ExecutionSpec
 from perdure.runtime.skills.skill import PinnedSkill
+from perdure.runtime.subagents.pins import PinnedAgent
 from perdure.runtime.tasks.effort import Effort
+
+
+class PinnedWorkflow(BaseModel):
+    """All that a plan can pin of a workflow, which is code."""
+
+    name: str
+    version: int
 
 
 class Plan(BaseModel):
@@ -32,9 +39,10 @@ class Plan(BaseModel):
     request: ExecutionSpec
     actions: dict[str, ActionSpec]
     flows: dict[str, Flow] = Field(default_factory=dict)
-    agents: dict[str, AgentSpec] = Field(default_factory=dict)
+    agents: dict[str, PinnedAgent] = Field(default_factory=dict)
     handlers: dict[str, ActionSpec] = Field(default_factory=dict)
     skills: dict[str, PinnedSkill] = Field(default_factory=dict)
+    workflow: PinnedWorkflow | None = None
     effort: Effort | None = None
     remembers: RememberedTurn | None = None
     """If set, all that the execution does is extract facts from this turn."""

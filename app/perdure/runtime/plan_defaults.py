@@ -65,8 +65,8 @@ VERSION_1: dict[str, Json] = {
     "Rule.effects": ["read", "idempotent", "write"],
     "Selection.filters": {},
     "Selection.sources": ["records", "files"],
+    "TaskSpec.effort": "medium",
     "Webhook.events": ["execution.completed", "execution.failed", "execution.cancelled"],
-    "ExecutionSpec.effort": "medium",
     "ExecutionSpec.max_history_chars": 32000,
     "ExecutionSpec.on_busy": "enqueue",
 }

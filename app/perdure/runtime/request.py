@@ -15,17 +15,13 @@ from pydantic import (
 from perdure.core import clock
 from perdure.core.codec import Json
 from perdure.core.errors import describe_unknown
-from perdure.core.models import TEN_YEARS, Name, StrictModel, Switch, TextOr
+from perdure.core.models import TEN_YEARS, StrictModel, Switch, TextOr
 from perdure.runtime.agent.recall import Memory
-from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.flows.checks import check_dag, check_flow
 from perdure.runtime.flows.definition import Dag, Flow
 from perdure.runtime.flows.options import Reference
-from perdure.runtime.workspace.names import FilePath, StoreName
-
-Statement = Annotated[str, Field(max_length=20_000, pattern=r"\S")]
-_WORKSPACE_READ_ACTIONS = [f"workspace_{name}" for name in ("retrieve", "grep", "glob", "read")]
-
+from perdure.runtime.tasks.spec import TaskSpec
+from perdure.runtime.workspace.names import StoreName
 
 WebhookEventType = Literal[
     "execution.completed",
@@ -48,19 +44,15 @@ class Webhook(StrictModel):
     )
 
 
-class ExecutionSpec(AgentSpec):
-    """What an execution is to do: run an agent, a flow, a DAG or a task."""
+class ExecutionSpec(TaskSpec):
+    """What an execution is to do: run an agent, a flow, a DAG, a workflow or a task."""
 
     metadata: dict[str, Json] = Field(default_factory=dict, description="The caller's own labels.")
     flow: TextOr[Reference, Annotated[Flow, AfterValidator(check_flow)]] | None = None
     dag: Annotated[Dag, AfterValidator(check_dag)] | None = None
-    goal: Statement | None = Field(None, description="Makes it a task, whose work is verified.")
-    success_criteria: list[Statement] = Field(
-        default_factory=list, max_length=50, description="By default, the goal is the only one."
+    workflow: str | None = Field(
+        None, max_length=100, description="A plugin's workflow: `name` or `name@version`."
     )
-    deliverables: list[FilePath] = Field(default_factory=list, max_length=50)
-    effort: Name = Field("medium", description="`low`, `medium`, `high`, or a plugin's.")
-    workspace: StoreName | None = Field(None, description="By default, a private one.")
     session: StoreName | None = None
     on_busy: Literal["enqueue", "reject", "interrupt", "rollback"] = "enqueue"
     max_history_chars: int = Field(
@@ -77,28 +69,9 @@ class ExecutionSpec(AgentSpec):
             raise ValueError("give flow or dag, not both")
         if self.goal and (self.flow or self.dag):
             raise ValueError("a goal is planned for you, so it takes no flow or dag")
+        if self.workflow is not None and (self.goal or self.flow or self.dag):
+            raise ValueError("a workflow is code of its own, so it takes no goal, flow or dag")
         return self
-
-    @property
-    def skills_may_act(self) -> bool:
-        """Whether its skills may add actions.
-
-        A stage of a task that is given no actions must not gain any from a skill.
-        """
-        return not self.goal or bool(self.actions)
-
-    @property
-    def all_actions(self) -> list[str]:
-        """Its actions, with those that a task is given by default.
-
-        A task can always read its workspace, and write there if it has deliverables.
-        """
-        if not self.goal:
-            return self.actions
-        actions = [*self.actions, *_WORKSPACE_READ_ACTIONS]
-        if self.deliverables:
-            actions += ["workspace_write", "workspace_edit"]
-        return list(dict.fromkeys(actions))
 
 
 class ExecutionRequest(ExecutionSpec):

@@ -15,6 +15,7 @@ from perdure.engine.store.journal import PostgresJournal
 from perdure.engine.store.rows import ClaimedRow
 from perdure.engine.store.writer import LogWriter
 from perdure.features.executions.follow_up import build_memory_extraction
+from perdure.features.executions.late_pinning import TenantDefinitions
 from perdure.features.sessions.service import TenantSessions
 from perdure.observability.logs import current_execution
 from perdure.runtime.context import ExecutionContext
@@ -119,6 +120,7 @@ class ExecutionRunner:
                 lambda: services.actions.load_tenant_config(tenant, plan.actions)
             ),
             skills=ExecutionSkills(plan.skills, services.skills.open_library(tenant)),
+            definitions=TenantDefinitions(services.planner, tenant, plan.request),
             trace=Trace.of(row["id"], plan.traceparent, exports_spans),
         )
 

@@ -21,6 +21,7 @@ from perdure.engine.store.writer import LogWriter
 from perdure.features.deletion import jobs as deletion_jobs
 from perdure.features.schedules import jobs as schedules_jobs
 from perdure.features.webhooks.jobs import WebhookSender
+from perdure.features.workflows.jobs import CodeWatcher
 from perdure.features.workspaces.jobs import WorkspaceIndexer
 from perdure.integrations.tools.processes import scratch
 from perdure.runtime.durable.journal import Drained, Fenced
@@ -54,6 +55,7 @@ class Worker:
         self._dispatcher = Dispatcher(
             self._database, listener, self._consumer, settings.worker_capacity
         )
+        self._code_watcher = CodeWatcher(services.workflows)
         self._runners: set[ExecutionRunner] = set()
         self._woken_ids: set[str] = set()
         self._woken = asyncio.Event()
@@ -68,7 +70,7 @@ class Worker:
         """Take jobs until drained. Never cancel it: that would delete the jobs in flight."""
         async with asyncio.TaskGroup() as tasks:
             loops = [self._writer.run(), self._watch(), self._run_maintenance()]
-            loops += [self._webhook_sender.run(), self._dispatcher.run()]
+            loops += [self._webhook_sender.run(), self._dispatcher.run(), self._code_watcher.run()]
             loops += [schedules_jobs.run(self._services), deletion_jobs.run(self._services)]
             running = [tasks.create_task(loop) for loop in loops]
             handlers = Handlers(
@@ -189,6 +191,8 @@ class Worker:
                         await claims.discount_lost_worker(connection, runner.journal.execution_id)
         finally:
             self._runners.discard(runner)
+            if runner.durable_run.missing_code:
+                self._code_watcher.note_unfit(runner.journal.execution_id)
 
     def _on_wake(self, execution_id: str) -> None:
         if self._runners:

@@ -96,6 +96,7 @@ def test_nothing_is_left_of_an_execution(server, api, world, space):
     space.post("links", source=kept, relation=mark, target=call)
     space.post("links", source={"type": "execution", "id": fork}, relation=mark, target=kept)
     assert refusal(api.delete(f"/v1/executions/{waiting}")) == (409, "not_ended")
+    assert "pgqueuer" in holding(server.database, waiting)  # its timers, until it ends
     api.send_json(f"/v1/executions/{waiting}/cancel")
     sql(server.database, "INSERT INTO mail VALUES ($1, 9, 'default', 'flow', $2)", waiting, mark)
     ids, bystander = [agent, fork, waiting], api.run(input="kept", flow=DONE)["id"]
@@ -111,7 +112,7 @@ def test_nothing_is_left_of_an_execution(server, api, world, space):
             "forks",
             "links",
         ),
-        *("stream_tokens", "deliveries", "pgqueuer", "workspaces", "documents", "blob_parts"),
+        *("stream_tokens", "deliveries", "workspaces", "documents", "blob_parts"),
     }
     assert any(
         name.startswith("vectors_") for name, _ in rows_of_workspaces(server.database) - before

@@ -41,7 +41,7 @@ async def run_once(program, execution):
     run.notify_mail()
     catalog = SimpleNamespace(policy=[], hooks=[], action=lambda name: None)
     budget = Budget(program.plan.request.limits, run.journal.meter)
-    context = ExecutionContext(run, budget, "default", None, None, None, catalog, None)
+    context = ExecutionContext(run, budget, "default", None, None, None, catalog, None, None)
     return await execute(program, context)
 
 

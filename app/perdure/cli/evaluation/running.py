@@ -58,10 +58,8 @@ async def evaluate_file(path: Path, config: Path | None, options: Options) -> li
     cases = read_cases(path)
     results: list[Result] = []
     with use_scratch_settings("eval") as settings:
-        async with open_services(settings, find_config(config), may_own_database=True) as (
-            services,
-            listener,
-        ):
+        opening = open_services(settings, find_config(config), may_own_database=True)
+        async with opening as (services, listener), services.catalog.open_resources():
             trials = [
                 t
                 for case in cases

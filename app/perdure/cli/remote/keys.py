@@ -26,13 +26,20 @@ def create(
     tenant: str | None = None,
     agent: Names = None,
     flow: Names = None,
+    workflow: Names = None,
     session: Prefixes = None,
     workspace: Prefixes = None,
     url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a new key, this once."""
-    bounds = {"agents": agent, "flows": flow, "sessions": session, "workspaces": workspace}
+    bounds = {
+        "agents": agent,
+        "flows": flow,
+        "workflows": workflow,
+        "sessions": session,
+        "workspaces": workspace,
+    }
     with open_client(url, as_json) as client:
         seconds = None if expires_in is None else _parse_duration(expires_in)
         made = client.keys.create(

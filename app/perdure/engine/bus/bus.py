@@ -59,7 +59,8 @@ class Bus:
     def announce_endings(self, ended: Mapping[str, list[LoggedEvent]]) -> None:
         """Publish the last events of executions that were ended from outside, and stop them."""
         for execution_id, events in ended.items():
-            self.publish(execution_id, events)
+            if events:
+                self.publish(execution_id, events)
             self.wake(execution_id)
 
     def wake(self, execution_id: str) -> None:

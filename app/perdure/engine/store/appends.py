@@ -11,6 +11,7 @@ from perdure.engine.queue import jobs
 from perdure.engine.store import executions, inbox, mailbox, outbox, snapshots, tenants
 from perdure.runtime.durable.journal import (
     ClearTimer,
+    DeferCancel,
     Fenced,
     OpenItem,
     SaveSnapshot,
@@ -131,6 +132,8 @@ async def store_alone(connection: Connection, append: Append) -> None:
                 await jobs.cancel_timer(connection, change.id, topic)
             case SaveSnapshot(version, encoded):
                 await snapshots.save(connection, row["tenant"], change.id, version, encoded)
+            case DeferCancel():
+                await executions.defer_cancel(connection, change.id)
             case SaveTask(encoded):
                 await executions.save_task(connection, change.id, encoded)
     taken = [effect.number for effect in append.effects if isinstance(effect, TakeMessage)]

@@ -26,7 +26,10 @@ from perdure.engine.store import (
 from perdure.engine.store.rows import ExecutionRow
 from perdure.runtime.agent import history
 from perdure.runtime.calls.unknown import build_decision, mark_unknown
-from perdure.runtime.flows.snapshot import SIGNALS_TOPIC
+from perdure.runtime.durable.journal import CANCEL_TOPIC, SIGNALS_TOPIC
+
+_OWN_CALLS = r"^(handoff/\d+/)?turn/\d+/call/\d+(/try/|/waiting|/effect|$)"
+"""Those of the agents that hold the conversation, and none of a delegate's or a step's."""
 
 
 def as_ended(
@@ -81,12 +84,20 @@ async def end(
         execution.ended_at,
     )
     if row["session"]:
-        # Only the calls of the execution's own agent, and none of a step's or a card's.
-        records = await steps.read_action_records(connection, id, "turn/")
+        records = await steps.read_action_records(connection, id, _OWN_CALLS)
         await sessions.end_turn(
             connection, row, list(map(redact, records)), history.format_answer(status, outcome)
         )
     return execution, logged
+
+
+async def cancel(connection: Connection, row: ExecutionRow, *, force: bool) -> list[LoggedEvent]:
+    """End the execution as cancelled, or ask it to undo its writes first. Call it under `lock`."""
+    if row["defers_cancel"] and not force:
+        await mailbox.post(connection, row, CANCEL_TOPIC, {})
+        return []
+    _, events = await end(connection, row, "cancelled", Outcome())
+    return events
 
 
 async def _close_inbox(connection: Connection, execution_id: str, status: Status) -> list[Event]:

@@ -49,6 +49,10 @@ async def seal(connection: Connection, id: str) -> None:
     await connection.execute("UPDATE executions SET lifecycle = 'sealed' WHERE id = $1", id)
 
 
+async def defer_cancel(connection: Connection, id: str) -> None:
+    await connection.execute("UPDATE executions SET defers_cancel = true WHERE id = $1", id)
+
+
 async def save_task(connection: Connection, id: str, encoded: str) -> None:
     await connection.execute("UPDATE executions SET task = $2 WHERE id = $1", id, encoded)
 
@@ -96,6 +100,8 @@ def as_execution(row: ExecutionRow) -> Execution:
         agent_revision=row["agent_revision"],
         flow=row["flow"],
         flow_revision=row["flow_revision"],
+        workflow=row["workflow"],
+        workflow_version=row["workflow_version"],
         lifecycle=row["lifecycle"] and ("closed" if row["status"] in ENDED else row["lifecycle"]),
         session=row["session"],
         workspace=row["workspace"] or row["id"],

@@ -46,6 +46,7 @@ class _InsertValues(NamedTuple):
     key_id: str
     agent: str | None
     flow: str | None
+    workflow: str | None
     lifecycle: str | None
     session: str | None
     workspace: str | None
@@ -56,6 +57,7 @@ class _InsertValues(NamedTuple):
     webhook: str | None
     agent_revision: int | None
     flow_revision: int | None
+    workflow_version: int | None
     request_hash: bytes | None
     created_at: datetime
     start_at: datetime | None
@@ -67,7 +69,8 @@ class _InsertValues(NamedTuple):
 
 
 _TYPES = [
-    *["text"] * 13,
+    *["text"] * 14,
+    "int",
     "int",
     "int",
     "bytea",
@@ -213,6 +216,8 @@ def _as_insert_values(new: NewExecution, consumer_id: UUID | None) -> _InsertVal
         key_id=new.key_id,
         agent=execution.agent,
         flow=execution.flow,
+        workflow=execution.workflow,
+        workflow_version=execution.workflow_version,
         lifecycle=execution.lifecycle,
         session=execution.session,
         workspace=None if execution.workspace == execution.id else execution.workspace,

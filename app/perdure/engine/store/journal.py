@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from perdure.core import codec
 from perdure.core.codec import Json
+from perdure.core.errors import Cancelled
 from perdure.core.events import Event, ExecutionWaiting, LoggedEvent, build_last_event
 from perdure.core.records import ActionRecord, Execution, Outcome, Status, Usage, Wait
 from perdure.db.database import Connection
@@ -83,8 +84,15 @@ class PostgresJournal:
 
     async def load(self, paths: Sequence[str]) -> None:
         if not self.is_fresh:
-            rows = await self._read(lambda c: steps.load(c, self.execution_id, paths))
-            self._loaded |= {row["name"]: row["value"] for row in rows}
+            await self._fetch(paths)
+
+    async def reload(self, paths: Sequence[str]) -> None:
+        await self.commit()
+        await self._fetch(paths)
+
+    async def _fetch(self, paths: Sequence[str]) -> None:
+        rows = await self._read(lambda c: steps.load(c, self.execution_id, paths))
+        self._loaded |= {row["name"]: row["value"] for row in rows}
 
     async def load_snapshot(self) -> tuple[str | None, list[str]]:
         if self.is_fresh:
@@ -204,6 +212,9 @@ class PostgresJournal:
         async def store_ending(connection: Connection, row: ExecutionRow) -> list[LoggedEvent]:
             if follower:
                 await intake.admit(connection, follower)
+            if outcome.error and outcome.error.code == Cancelled.code:
+                _, events = await endings.end(connection, row, "cancelled", Outcome())
+                return events
             status: Status = "failed" if outcome.error else "completed"
             _, events = await endings.end(connection, row, status, outcome)
             return events

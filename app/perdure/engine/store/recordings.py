@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from perdure.core import codec
 from perdure.db.database import Connection, Database
@@ -29,3 +30,9 @@ async def read(connection: Connection, id: str) -> Recording:
         [JournalEntry(row["name"], row["kind"], codec.loads(row["value"])) for row in rows],
         codec.loads(base) if base else None,
     )
+
+
+async def read_latest(connection: Connection, id: str) -> Recording:
+    """Read a recording whose replay begins at the latest snapshot, as a worker would."""
+    snapshot, _ = await snapshots.load(connection, id)
+    return replace(await read(connection, id), base=codec.loads(snapshot) if snapshot else None)

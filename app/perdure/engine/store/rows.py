@@ -17,6 +17,9 @@ class ExecutionRow(TypedDict):
     agent_revision: int | None
     flow: str | None
     flow_revision: int | None
+    workflow: str | None
+    workflow_version: int | None
+    defers_cancel: bool
     session: str | None
     workspace: str | None
     lifecycle: Lifecycle | None

@@ -111,6 +111,22 @@ async def read_history(
     )
 
 
+async def find_answering_agent(
+    connection: Connection, tenant: str, name: str, agent: str | None
+) -> str | None:
+    """Return who answered the latest completed turn that was started with that agent."""
+    outcome = await connection.fetchval(
+        """SELECT outcome FROM turns JOIN executions e ON e.id = execution_id
+           WHERE turns.tenant = $1 AND turns.session = $2 AND e.status || '' = 'completed'
+               AND e.agent IS NOT DISTINCT FROM $3 ORDER BY position DESC LIMIT 1""",
+        tenant,
+        name,
+        agent,
+    )
+    answered_by: str | None = codec.loads(outcome or "{}").get("answered_by")
+    return answered_by
+
+
 async def save_summary(
     connection: Connection, extended: str | None, covered: Sequence[str], summary: str
 ) -> None:

@@ -45,14 +45,14 @@ async def insert(
 
 
 async def read_action_records(
-    connection: Connection, execution_id: str, prefix: str = ""
+    connection: Connection, execution_id: str, pattern: str = ""
 ) -> list[ActionRecord]:
-    """Read the latest record of each call whose step has that prefix, in the order they began."""
+    """Read the latest record of each call whose step matches a pattern, in the order they began."""
     rows = await connection.fetch(
         """SELECT value FROM steps WHERE execution_id = $1 AND kind IN ('action', 'action_note')
-           AND starts_with(name, $2) ORDER BY position""",
+           AND name ~ $2 ORDER BY position""",
         execution_id,
-        prefix,
+        pattern,
     )
     latest = {record["step"]: record for record in (codec.loads(row["value"]) for row in rows)}
     return [ActionRecord.model_validate(record) for record in latest.values()]

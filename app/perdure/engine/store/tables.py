@@ -21,6 +21,9 @@ from sqlalchemy import (
 
 from perdure.db.tables import KeyText, Payload, Time, metadata
 
+WAITS_FOR_CODE = """waiting_on LIKE '%"kind"_"code"%'"""
+"""The `_` stands for a colon, which SQLAlchemy would take for a parameter."""
+
 executions = Table(
     "executions",
     metadata,
@@ -31,6 +34,10 @@ executions = Table(
     Column("agent_revision", Integer),
     Column("flow", KeyText),
     Column("flow_revision", Integer),
+    Column("workflow", KeyText),
+    Column("workflow_version", Integer),
+    # It has writes to undo, so a cancel is a message to it.
+    Column("defers_cancel", Boolean, nullable=False, server_default="false"),
     Column("session", KeyText),
     # Null for a private one, which has the execution's id as its name.
     Column("workspace", KeyText),
@@ -77,6 +84,14 @@ executions = Table(
         postgresql_where=text("session IS NOT NULL"),
     ),
     Index("executions_with_jobs", "tenant", "job_id", postgresql_where=text("job_id IS NOT NULL")),
+    Index(
+        "executions_by_workflow",
+        "tenant",
+        "workflow",
+        "id",
+        postgresql_where=text("workflow IS NOT NULL"),
+    ),
+    Index("executions_waiting_for_code", "id", postgresql_where=text(WAITS_FOR_CODE)),
     Index("executions_held", "tenant", "id", postgresql_where=text("held")),
     Index(
         "executions_by_idempotency_key",

@@ -18,18 +18,20 @@ DEFAULT_TENANT = "default"
 class Bounds(StrictModel):
     """The limits of a key.
 
-    A key that lists agents or flows starts only those. Prefixes bound the names it may use.
+    A key that lists agents, flows or workflows starts only those. Prefixes bound the names that it
+    may use.
     """
 
     agents: list[Name] | None = Field(None, max_length=1000)
     flows: list[Name] | None = Field(None, max_length=1000)
+    workflows: list[Name] | None = Field(None, max_length=1000)
     sessions: list[StoreName] | None = Field(None, max_length=100, description="Prefixes.")
     workspaces: list[StoreName] | None = Field(None, max_length=100, description="Prefixes.")
 
     @property
     def limits_starts(self) -> bool:
-        """Whether the key may start only the agents and flows that it lists."""
-        return self.agents is not None or self.flows is not None
+        """Whether the key may start only what it lists."""
+        return any(names is not None for names in (self.agents, self.flows, self.workflows))
 
     def get_prefixes(self, kind: BoundedKind) -> list[str]:
         listed = self.sessions if kind == "sessions" else self.workspaces

@@ -62,6 +62,7 @@ class KeyInfo(Record):
     roles: list[str]
     agents: list[str] | None = None
     flows: list[str] | None = None
+    workflows: list[str] | None = None
     sessions: list[str] | None = None
     workspaces: list[str] | None = None
     created_at: datetime

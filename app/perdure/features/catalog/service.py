@@ -1,6 +1,7 @@
 """The models, actions, agents and flows that the configuration and its plugins offer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,7 @@ from perdure.runtime.context import Download
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.tasks.effort import EFFORTS, Effort
+from perdure.runtime.workflow_definition import Workflows
 
 
 class Catalog:
@@ -62,6 +64,7 @@ class Catalog:
             raise StartupError(f"flows.{twice[0]}: a plugin defines this flow too.")
         built = {name: read_as(FlowConfig, flow.written()) for name, flow in plugins.flows.items()}
         self.flows = config.flows | built
+        self._resources: dict[str, object] = {}
         self._tenant_configs: dict[str, TenantConfig] = {}
 
     def get_tenant_config(self, tenant: str) -> "TenantConfig":
@@ -78,6 +81,8 @@ class Catalog:
                 agents={n: agent for n, agent in config.agents.items() if agent.serves(tenant)},
                 flows={name: flow for name, flow in self.flows.items() if flow.serves(tenant)},
                 handlers=self._plugins.handlers,
+                workflows=self._plugins.group_workflows(),
+                resources=self._resources,
                 validators=self._plugins.validators,
                 policy=[rule for rule in config.policy if rule.serves(tenant)],
                 hooks=list(self._plugins.policies.values()),
@@ -86,6 +91,18 @@ class Catalog:
                 pool=toolbox.pool,
             )
         return self._tenant_configs[tenant]
+
+    @asynccontextmanager
+    async def open_resources(self) -> AsyncIterator[None]:
+        """Keep the plugins' resources open, for a process that has workers. Raises StartupError."""
+        async with AsyncExitStack() as stack:
+            for name, open_resource in self._plugins.resources.items():
+                try:
+                    self._resources[name] = await stack.enter_async_context(open_resource())
+                except Exception as error:
+                    cause = f"{type(error).__name__}: {error}"
+                    raise StartupError(f"The resource {name!r} cannot be opened: {cause}") from None
+            yield
 
     async def close(self) -> None:
         await self.toolbox.pool.close()
@@ -125,6 +142,8 @@ class TenantConfig:
     agents: Mapping[str, AgentConfig]
     flows: Mapping[str, FlowConfig]
     handlers: Mapping[str, Handler]
+    workflows: Workflows
+    resources: Mapping[str, object]
     validators: Mapping[str, Validator]
     policy: Policy
     hooks: Sequence[PolicyHook]

@@ -104,12 +104,13 @@ async def list_executions(
     status: Status | None = None,
     agent: DefinitionQuery = None,
     flow: DefinitionQuery = None,
+    workflow: DefinitionQuery = None,
     session: str | None = None,
     cursor: ExecutionCursor = None,
     limit: Limit = 100,
 ) -> Response:
     """List executions, newest first."""
-    filters = build_execution_filters(status, agent, flow, session)
+    filters = build_execution_filters(status, agent, flow, session, workflow)
     found = await request.services.executions.search(
         request.caller.tenant, filters, cursor, limit + 1
     )
@@ -167,8 +168,12 @@ async def list_action_records(
 
 
 @router.post("/{id}/cancel", response_model=Execution, openapi_extra=requires_scope("run"))
-async def cancel_execution(request: AuthedRequest, id: str) -> Response:
-    return reply(await request.services.executions.cancel(request.caller.tenant, id))
+async def cancel_execution(
+    request: AuthedRequest,
+    id: str,
+    force: Annotated[bool, Query(description="End a workflow without undoing its writes.")] = False,
+) -> Response:
+    return reply(await request.services.executions.cancel(request.caller.tenant, id, force=force))
 
 
 @router.post("/{id}/token", response_model=Token, openapi_extra=requires_scope("run"))

@@ -4,8 +4,10 @@ from collections.abc import Collection, Mapping
 
 from perdure.core.errors import Forbidden
 from perdure.features.access.caller import Bounds
+from perdure.runtime.agent.narrowing import narrow_limits
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.flows.options import AgentCall
+from perdure.runtime.models.budget import Limits
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import AgentDefinition, ExecutionRequest, ExecutionSpec
 
@@ -21,25 +23,29 @@ ALWAYS_SETTABLE = frozenset(
         "start_in",
         "actions",
         "skills",
+        "delegates",
+        "handoffs",
         "limits",
     }
 )
-"""The last three can only narrow."""
+"""The last five can only narrow."""
 
 
 def require_listed(bounds: Bounds, request: ExecutionRequest) -> None:
-    """Refuse an agent or a flow that the key does not list."""
+    """Refuse an agent, a flow or a workflow that the key does not list."""
     if not bounds.limits_starts:
         return
     if request.agent is not None:
         is_listed = request.agent.partition("@")[0] in (bounds.agents or ())
+    elif request.workflow is not None:
+        is_listed = request.workflow.partition("@")[0] in (bounds.workflows or ())
     else:
         is_listed = isinstance(request.flow, str) and request.flow.partition("@")[0] in (
             bounds.flows or ()
         )
     if not is_listed:
-        names = ", ".join([*(bounds.agents or ()), *(bounds.flows or ())]) or "none"
-        raise _out_of_bounds(f"This key may start only these agents and flows: {names}.")
+        names = [*(bounds.agents or ()), *(bounds.flows or ()), *(bounds.workflows or ())]
+        raise _out_of_bounds(f"This key may start only these: {', '.join(names) or 'none'}.")
 
 
 def require_own_session_and_workspace(
@@ -65,6 +71,15 @@ def require_settable(fields: Collection[str], overridable: Collection[str]) -> N
         )
 
 
+def require_within_workflow(bounds: Bounds, request: ExecutionRequest) -> None:
+    """Refuse a request that sets more than it may, or swaps in a workflow that is not listed."""
+    if request.agent is None:
+        require_settable(request.model_fields_set - {"workflow"}, ())
+        narrow_limits(Limits(), request.limits)
+    elif request.workflow and request.workflow.partition("@")[0] not in (bounds.workflows or ()):
+        raise _out_of_bounds(f"This key may not start the workflow {request.workflow!r}.")
+
+
 def require_within_agent(override: AgentSpec | AgentCall, agent: AgentDefinition) -> None:
     """Refuse a request or a step that changes more of a stored agent than it may."""
     require_settable(override.model_fields_set - {"agent"}, agent.overridable)
@@ -85,7 +100,7 @@ def require_own_flow_within(
     """Refuse a flow, sent in place of the agent's, that does more than the key may."""
     for kind, used, listed in (
         ("handler", plan.handlers, None),
-        ("agent", plan.agents, bounds.agents),
+        ("agent", stored, bounds.agents),
         ("flow", plan.flows, bounds.flows),
     ):
         for reference in used:
@@ -96,6 +111,8 @@ def require_own_flow_within(
     for call in calls:
         if call.agent:
             require_within_agent(call, stored[call.agent])
+            if call.attachments:  # whose paths would be read in that agent's own workspace
+                bounds.require("workspaces", stored[call.agent].workspace)
         else:
             _require_plain_step_within(call, plan.request, agent.overridable)
 

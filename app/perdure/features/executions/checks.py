@@ -14,6 +14,7 @@ from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.request import ExecutionSpec
 from perdure.runtime.skills.reading import READ_SKILL
 from perdure.runtime.skills.skill import PinnedSkill
+from perdure.runtime.workflow_definition import Workflow
 
 LISTING_SECONDS = 5
 
@@ -128,3 +129,18 @@ def require_known(location: str, what: str, names: Iterable[str], known: Collect
             raise Invalid(
                 f"{location}: {describe_unknown(what, name, known)}", code=f"unknown_{what}"
             )
+
+
+def find_workflow(reference: str, tenant_config: TenantConfig) -> Workflow:
+    """Return the workflow `name@version`, or the newest of `name`. Raises Invalid."""
+    name, has_version, version = reference.partition("@")
+    require_known("workflow", "workflow", [name], tenant_config.workflows)
+    versions = tenant_config.workflows[name]
+    if not has_version:
+        return versions[max(versions)]
+    for number, workflow in versions.items():
+        if str(number) == version:
+            return workflow
+    listed = ", ".join(map(str, sorted(versions)))
+    message = f"workflow: {name} has no version {version!r}. It has {listed}."
+    raise Invalid(message, code="unknown_workflow")

@@ -21,7 +21,7 @@ from perdure.features.access.caller import Caller
 from perdure.features.executions.planning import Origin
 from perdure.features.sessions.turns import Ended, take_turn
 from perdure.features.tenants.service import TenantService
-from perdure.runtime.flows.snapshot import SIGNALS_TOPIC
+from perdure.runtime.durable.journal import SIGNALS_TOPIC
 from perdure.runtime.plan import Plan
 from perdure.runtime.programs.registry import find_program
 from perdure.runtime.recording.recording import Seed

@@ -1,4 +1,4 @@
-"""Finding everything that a flow or a DAG names, checking it, and pinning it."""
+"""Finding everything that an execution names, checking it, and pinning it."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -25,9 +25,14 @@ from perdure.runtime.output.shape import Shape
 from perdure.runtime.plan import Plan
 from perdure.runtime.request import AgentDefinition, ExecutionSpec
 from perdure.runtime.skills.skill import PinnedSkill
+from perdure.runtime.subagents.hooks import TRANSFER, make_tool_name
+from perdure.runtime.subagents.pins import PinnedAgent, Pins, specialize
+from perdure.runtime.tasks.effort import Effort
+from perdure.runtime.tasks.spec import TaskSpec
 
 MAX_WARNINGS = 20
 MAX_STEPS_ON_LOOP = 50
+MAX_AGENTS = 100
 
 
 @contextmanager
@@ -42,7 +47,7 @@ def locate_errors(location: str, separator: str = ".") -> Iterator[None]:
 
 
 class Pinning:
-    """One walk through a flow or a DAG, which collects and checks what it names."""
+    """One walk through an agent, a flow or a DAG, which collects and checks what it names."""
 
     def __init__(
         self,
@@ -52,13 +57,7 @@ class Pinning:
         flows: DefinitionService,
         skills: SkillService,
         execution_spec: ExecutionSpec,
-        is_configured: bool = False,
     ) -> None:
-        """Prepare the walk.
-
-        With `is_configured`, a step that cannot run is a warning, so that the server starts.
-        """
-        self._is_configured = is_configured
         self._tenant = tenant
         self._tenant_config = tenant_config
         self._execution_spec = execution_spec
@@ -68,9 +67,12 @@ class Pinning:
         self.skills: dict[str, PinnedSkill] = {}
         self._actions: dict[str, ActionSpec] = {}
         self._handlers: dict[str, ActionSpec] = {}
-        self._agents: dict[str, AgentSpec] = {}
+        self._agents: dict[str, PinnedAgent] = {}
+        self._resolved: dict[str, AgentDefinition] = {}
+        self._walked: set[str] = set()
         self._flows: dict[str, Flow] = {}
         self._unchecked: list[tuple[str, Flow]] = []
+        self._own_name: str | None = None
         self._count = 0
         self._is_for_execution = False
         self._is_inline = True
@@ -120,6 +122,47 @@ class Pinning:
             handlers=self._handlers,
             skills=self.skills,
         )
+
+    async def build_agent_plan(self) -> Plan:
+        """Check an agent or a task, and return its plan. Raises Invalid."""
+        self._is_for_execution = True
+        spec = self._execution_spec
+        self._add_actions(spec.all_actions)
+        await self.check_agent(None)
+        plan = Plan(request=spec, actions=self._actions)
+        # What is empty stays unset, and so out of the stored plan.
+        if self._agents:
+            plan.agents = self._agents
+        if self.skills:
+            plan.skills = self.skills
+        if spec.goal:
+            plan.effort = self._pin_effort(spec)
+        return plan
+
+    async def check_agent(self, name: str | None) -> None:
+        """Check the skills and the agents that an agent names. It may name itself, as `name`."""
+        self._own_name = name
+        spec = self._execution_spec
+        await self.pin_skills(spec, spec.all_actions)
+        await self._pin_subagents(spec)
+
+    def pin_action(self, name: str) -> None:
+        if name.endswith("*"):
+            raise Invalid("action: name one tool.", code="unknown_action")
+        self._grant("action", [name])
+
+    async def pin_agent_use(self, reference: str | None, asked: AgentSpec) -> None:
+        """Pin what a workflow's `ctx.agent` needs."""
+        self._is_for_execution = True
+        if reference:
+            self.agent_definitions[reference] = await self._pin_stored_agent(reference)
+        spec = specialize(self._execution_spec, self._agents.get(reference or ""), asked)
+        await self._pin_use(spec)
+        if reference:
+            self._check_stored_agent(self.agent_definitions[reference])
+
+    def get_pins(self) -> Pins:
+        return Pins(actions=self._actions, agents=self._agents, skills=self.skills)
 
     async def check(self) -> None:
         execution_spec = self._execution_spec
@@ -187,9 +230,7 @@ class Pinning:
     async def _pin_step(self, step: Step) -> None:
         match step:
             case steps.ActionStep():
-                if step.action.endswith("*"):
-                    raise Invalid("action: name one tool.", code="unknown_action")
-                self._grant("action", [step.action])
+                self.pin_action(step.action)
             case steps.CallStep():
                 require_known("call", "handler", [step.call], self._tenant_config.handlers)
                 self._handlers[step.call] = self._tenant_config.handlers[step.call].spec
@@ -207,40 +248,80 @@ class Pinning:
             self._require_model(self._execution_spec)
 
     async def _pin_agent(self, call: AgentCall) -> None:
-        if call.agent and call.agent not in self._agents:
+        if call.agent:
             with locate_errors("agent", ": "):
-                stored = await self._stored_agents.resolve(self._tenant, call.agent)
-                agent = AgentDefinition.model_validate(stored.definition)
-                if agent.flow or agent.dag:
-                    raise Invalid(f"{call.agent!r} runs a flow or a DAG. Use a step of that kind.")
-            self.agent_definitions[call.agent] = agent
-            given = agent.model_fields_set & AgentSpec.model_fields.keys()
-            self._agents[call.agent] = AgentSpec(**{name: getattr(agent, name) for name in given})
+                self.agent_definitions[call.agent] = await self._pin_stored_agent(call.agent)
         with locate_errors("agent"):
-            spec = merge_agent_spec(self._execution_spec, self._agents, call, {})
-            check_agent(
-                spec.model_copy(update={"limits": self._execution_spec.limits}), self._tenant_config
-            )
-            self._grant("actions", spec.actions)
-            self._require_model(spec)
-            await self.pin_skills(spec, spec.actions)
+            await self._pin_use(merge_agent_spec(self._execution_spec, self._agents, call, {}))
         if call.agent:
             with self._locate(f"agent: {call.agent!r}", ": "):
-                self._check_stored_agent(self.agent_definitions[call.agent], call, spec)
+                self._check_stored_agent(self.agent_definitions[call.agent])
         if self._is_inline:
             self.inline_calls.append(call)
 
-    def _check_stored_agent(self, agent: AgentDefinition, call: AgentCall, spec: AgentSpec) -> None:
-        """Refuse what the step cannot honour, and warn of what it merely ignores."""
-        uses_workspace = unused.may_use_workspace(call, spec, self._tenant_config)
-        unsupported = list(unused.find_unsupported_in_step(agent))
-        unmatched = list(unused.find_unmatched_in_step(agent, self._execution_spec, uses_workspace))
+    async def _pin_use(self, spec: PinnedAgent) -> None:
+        """Check an agent as one step uses it, and pin what it names."""
+        self._check_inner_agent(spec)
+        self._grant("actions", spec.actions)
+        self._add_actions(spec.all_actions)
+        await self.pin_skills(spec, spec.all_actions)
+        await self._pin_subagents(spec)
+
+    async def _pin_stored_agent(self, reference: str) -> AgentDefinition:
+        if reference in self._resolved:
+            return self._resolved[reference]
+        if len(self._resolved) >= MAX_AGENTS:
+            raise Invalid(f"An execution can reach {MAX_AGENTS} stored agents at most.")
+        stored = await self._stored_agents.resolve(self._tenant, reference)
+        agent = self._resolved[reference] = AgentDefinition.model_validate(stored.definition)
+        if agent.flow or agent.dag or agent.workflow:
+            raise Invalid(f"{reference!r} runs a flow or a DAG, or a workflow, and so is no agent.")
+        given = agent.model_fields_set & PinnedAgent.model_fields.keys()
+        fields = {name: getattr(agent, name) for name in given}
+        if agent.is_task:
+            require_known("effort", "effort", [agent.effort], self._tenant_config.efforts)
+            fields["pinned_effort"] = self._pin_effort(agent)
+        self._agents[reference] = PinnedAgent(**fields)
+        return agent
+
+    async def _pin_subagents(self, spec: TaskSpec) -> None:
+        """Pin the agent's delegates and handoffs, and theirs. Each brings its own actions."""
+        _check_subagent_names(spec)
+        for field in ("delegates", "handoffs"):
+            for reference in getattr(spec, field):
+                if reference in self._walked or reference == self._own_name:
+                    continue
+                self._walked.add(reference)
+                with locate_errors(field, ": "):
+                    agent = await self._pin_stored_agent(reference)
+                with self._locate(f"{field}: {reference!r}", ": "):
+                    inner = specialize(spec, self._agents[reference], AgentSpec())
+                    self._check_inner_agent(inner)
+                    self._check_stored_agent(agent)
+                    self._add_actions(inner.all_actions)
+                    await self.pin_skills(inner, inner.all_actions)
+                    await self._pin_subagents(inner)
+
+    def _check_inner_agent(self, spec: AgentSpec) -> None:
+        within_budget = spec.model_copy(update={"limits": self._execution_spec.limits})
+        check_agent(within_budget, self._tenant_config)
+        self._require_model(spec)
+
+    def _check_stored_agent(self, agent: AgentDefinition) -> None:
+        """Refuse what an agent cannot have within an execution, and warn of what is ignored."""
+        unmatched = list(unused.find_unmatched_in_step(agent, self._execution_spec))
         # Until there is an execution, its request may yet bring what the agent needs.
-        refused = unsupported + unmatched if self._is_for_execution else unsupported
-        if refused and not self._is_configured:
-            raise Invalid(refused[0], code="unsupported_in_step")
-        self.warn([*unsupported, *unmatched])
-        self.warn(unused.find_unused_in_step(agent, self._execution_spec, uses_workspace))
+        if unmatched and self._is_for_execution:
+            raise Invalid(unmatched[0], code="unsupported_in_step")
+        self.warn(unmatched)
+        self.warn(unused.find_unused_in_step(agent, self._execution_spec))
+
+    def _pin_effort(self, spec: TaskSpec) -> Effort:
+        """Return its effort in full, so that a later release's defaults change nothing."""
+        return Effort(**vars(self._tenant_config.efforts[spec.effort]))
+
+    def _add_actions(self, names: list[str]) -> None:
+        self._actions |= {name: self._tenant_config.actions[name].spec for name in names}
 
     def _require_model(self, spec: AgentSpec) -> None:
         if self._is_for_execution and spec.model_for("executor") is None:
@@ -270,3 +351,15 @@ class Pinning:
                 and Shape.of(output.as_schema(for_checking=False)).at(path)
             ):
                 raise Invalid(f"The output of {id!r} declares no {format_path(path)!r}.")
+
+
+def _check_subagent_names(spec: TaskSpec) -> None:
+    if spec.handoffs and spec.is_task:
+        raise Invalid("handoffs: a task cannot hand off, since its own work is verified.")
+    taken = set(spec.all_actions)
+    for field, prefix in (("delegates", ""), ("handoffs", TRANSFER)):
+        for reference in getattr(spec, field):
+            tool = make_tool_name(reference, prefix)
+            if tool in taken:
+                raise Invalid(f"{field}: the tool {tool!r} is named twice.")
+            taken.add(tool)

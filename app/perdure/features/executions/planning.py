@@ -20,6 +20,7 @@ from perdure.features.executions.checks import (
     check_memory,
     check_task,
     check_tools,
+    find_workflow,
     require_known,
 )
 from perdure.features.executions.pinning import Pinning, locate_errors
@@ -31,9 +32,8 @@ from perdure.runtime.agent.prompt import SLOTS
 from perdure.runtime.flows.definition import Flow
 from perdure.runtime.flows.options import AgentCall
 from perdure.runtime.models.budget import Limits
-from perdure.runtime.plan import Plan
+from perdure.runtime.plan import PinnedWorkflow, Plan
 from perdure.runtime.request import AgentDefinition, ExecutionRequest, ExecutionSpec
-from perdure.runtime.tasks.effort import Effort
 
 logger = logging.getLogger(__name__)
 
@@ -118,20 +118,19 @@ class Planner:
         check_memory(execution_spec, tenant_config)
         check_task(execution_spec, tenant_config)
         bounds.require_own_session_and_workspace(caller.bounds, request, execution_spec)
-        pinning = self._make_pinning(caller.tenant, tenant_config, execution_spec)
+        pinning = self.make_pinning(caller.tenant, tenant_config, execution_spec)
         pinning.warn(find_unused_in_request(request, execution_spec))
+        if execution_spec.workflow is not None:
+            if caller.bounds.limits_starts:
+                bounds.require_within_workflow(caller.bounds, request)
+            workflow = find_workflow(execution_spec.workflow, tenant_config)
+            workflow.read_arguments(execution_spec.input)
+            pinned = PinnedWorkflow(name=workflow.name, version=workflow.version)
+            plan = Plan(request=execution_spec, actions={}, workflow=pinned)
+            return Planned(plan, Origin(**origin), pinning.warnings)
         if execution_spec.flow is None and execution_spec.dag is None:
             _require_a_question(execution_spec)
-            actions = {
-                name: tenant_config.actions[name].spec for name in execution_spec.all_actions
-            }
-            plan = Plan(request=execution_spec, actions=actions)
-            if execution_spec.skills:
-                await pinning.pin_skills(execution_spec, execution_spec.all_actions)
-                plan.skills = pinning.skills
-            if execution_spec.goal:  # in full, so that a later release's defaults change nothing
-                plan.effort = Effort(**vars(tenant_config.efforts[execution_spec.effort]))
-            return Planned(plan, Origin(**origin), pinning.warnings)
+            return Planned(await pinning.build_agent_plan(), Origin(**origin), pinning.warnings)
         plan = await pinning.build_plan()
         if request.flow or request.dag:
             _require_admin_to_allow(caller, pinning.inline_calls)
@@ -155,7 +154,7 @@ class Planner:
         agent: AgentDefinition,
         author: Caller | None = None,
         *,
-        is_configured: bool = False,
+        name: str | None = None,
     ) -> list[str]:
         """Check an agent, and return its warnings. One from a file has no `author`."""
         tenant_config = await self.actions.load_tenant_config(tenant)
@@ -165,11 +164,13 @@ class Planner:
             require_known("memory.model", "model", [agent.memory.model], tenant_config.profiles)
         if agent.webhook:
             self.webhooks.check(agent.webhook)
-        pinning = self._make_pinning(tenant, tenant_config, agent, is_configured)
+        pinning = self.make_pinning(tenant, tenant_config, agent)
         if agent.flow or agent.dag:
             await pinning.check()
+        elif agent.workflow is not None:
+            find_workflow(agent.workflow, tenant_config)
         else:
-            await pinning.pin_skills(agent, agent.all_actions)
+            await pinning.check_agent(name)
         _require_admin_to_allow(author, [agent, *pinning.inline_calls])
         return pinning.warnings
 
@@ -179,12 +180,10 @@ class Planner:
         name: str,
         flow: Flow,
         author: Caller | None = None,
-        *,
-        is_configured: bool = False,
     ) -> list[str]:
         """Check a flow, and return its warnings. It may name itself, though it is not stored."""
-        pinning = self._make_pinning(
-            tenant, await self.actions.load_tenant_config(tenant), ExecutionSpec(), is_configured
+        pinning = self.make_pinning(
+            tenant, await self.actions.load_tenant_config(tenant), ExecutionSpec()
         )
         await pinning.check_named(name, flow)
         _require_admin_to_allow(author, pinning.inline_calls)
@@ -196,20 +195,19 @@ class Planner:
         for name, agent in agents.items():
             for tenant in agent.tenants or [DEFAULT_TENANT]:
                 with locate_errors(f"agents.{name}"):
-                    for warning in await self.check_agent(tenant, agent, is_configured=True):
+                    for warning in await self.check_agent(tenant, agent):
                         logger.warning("agents.%s: %s", name, warning)
         for name, flow in flows.items():
             for tenant in flow.tenants or [DEFAULT_TENANT]:
                 with locate_errors(f"flows.{name}"):
-                    for warning in await self.check_flow(tenant, name, flow, is_configured=True):
+                    for warning in await self.check_flow(tenant, name, flow):
                         logger.warning("flows.%s: %s", name, warning)
 
-    def _make_pinning(
+    def make_pinning(
         self,
         tenant: str,
         tenant_config: TenantConfig,
         execution_spec: ExecutionSpec,
-        is_configured: bool = False,
     ) -> Pinning:
         return Pinning(
             tenant,
@@ -218,7 +216,6 @@ class Planner:
             self.flows,
             self.skills,
             execution_spec,
-            is_configured,
         )
 
 

@@ -9,7 +9,7 @@ from perdure.core.errors import NotFound, Unavailable
 from perdure.core.events import LAST_EVENTS, LoggedEvent
 from perdure.core.ids import new_id
 from perdure.core.paging import READ_BYTES
-from perdure.core.records import ENDED, ActionRecord, Execution, Outcome
+from perdure.core.records import ENDED, ActionRecord, Execution
 from perdure.core.redaction import redact
 from perdure.db.database import Database
 from perdure.engine.bus.bus import Bus
@@ -88,16 +88,20 @@ class ExecutionService:
         """List up to `limit`, but only one more than a page's bytes can hold."""
         return await executions.search(self.database, tenant, filters, before, limit, READ_BYTES)
 
-    async def cancel(self, tenant: str, id: str) -> Execution:
-        """Cancel an execution, which needs no worker. One that has ended stays as it ended."""
+    async def cancel(self, tenant: str, id: str, *, force: bool = False) -> Execution:
+        """Cancel an execution, which needs no worker. One that has ended stays as it ended.
+
+        Unless it is forced, a workflow that has writes to undo goes on until it has undone them.
+        """
         async with self.database.transaction() as connection:
             row = require_found(await executions.find(connection, tenant, id), id)
             row = require_found(await endings.lock(connection, row), id)
             if row["status"] in ENDED:
                 return executions.as_execution(row)
-            execution, events = await endings.end(connection, row, "cancelled", Outcome())
+            events = await endings.cancel(connection, row, force=force)
+            row = require_found(await executions.lock(connection, id), id)
         self.bus.announce_endings({id: events})
-        return execution
+        return executions.as_execution(row)
 
     async def list_events(self, tenant: str, id: str, after: int, limit: int) -> list[LoggedEvent]:
         """List up to `limit`, but not many more than a page's bytes can hold."""
@@ -128,15 +132,24 @@ async def _wait_for_settling_event(feed: Feed, after: int) -> None:
 
 
 def build_execution_filters(
-    status: str | None, agent: str | None, flow: str | None, session: str | None
+    status: str | None,
+    agent: str | None,
+    flow: str | None,
+    session: str | None,
+    workflow: str | None = None,
 ) -> dict[str, str | int | None]:
-    """Return the columns to match. An agent or a flow is `name` or `name@revision`."""
+    """Return the columns to match. A definition is `name` or `name@number`."""
     filters: dict[str, str | int | None] = {"status": status, "session": session}
-    for kind, reference in (("agent", agent), ("flow", flow)):
-        if revised := _WITH_REVISION.fullmatch(reference or ""):
-            filters |= {kind: revised[1], f"{kind}_revision": int(revised[2])}
+    references = [
+        ("agent", "agent_revision", agent),
+        ("flow", "flow_revision", flow),
+        ("workflow", "workflow_version", workflow),
+    ]
+    for name_column, number_column, reference in references:
+        if numbered := _WITH_REVISION.fullmatch(reference or ""):
+            filters |= {name_column: numbered[1], number_column: int(numbered[2])}
         else:
-            filters[kind] = reference
+            filters[name_column] = reference
     return filters
 
 

@@ -156,20 +156,25 @@ class ForkService:
                 message = "It uses auto_allow, so only its own key or an admin may fork it."
                 raise Forbidden(message, code="missing_scope")
         if caller.bounds.limits_starts:
-            if original["agent"]:
-                stored = self.planner.agents
-                name = original["agent"]
-                revision = original["agent_revision"]
-            else:
-                stored = self.planner.flows
-                name = str(original["flow"])
-                revision = original["flow_revision"]
-            now = await stored.resolve(caller.tenant, f"{name}@{revision}" if revision else name)
-            if fork_request.model is not None and "model" not in now.definition.get(
-                "overridable", ()
-            ):
+            overridable = await self._read_overridable(caller.tenant, original)
+            if fork_request.model is not None and "model" not in overridable:
                 message = "This key may not set 'model', which is not marked overridable."
                 raise Forbidden(message, code="out_of_bounds")
+
+    async def _read_overridable(self, tenant: str, original: ExecutionRow) -> list[str]:
+        """Return the fields that the original's definition lets a key set. Raises Invalid."""
+        if original["agent"]:
+            stored = self.planner.agents
+            name = original["agent"]
+            revision = original["agent_revision"]
+        elif original["flow"]:
+            stored = self.planner.flows
+            name = original["flow"]
+            revision = original["flow_revision"]
+        else:
+            return []
+        current = await stored.resolve(tenant, f"{name}@{revision}" if revision else name)
+        return list(current.definition.get("overridable", ()))
 
     async def _plan_fork(
         self, tenant: str, plan: Plan, fork_request: RetryRequest, cut: Cut

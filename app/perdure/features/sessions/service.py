@@ -99,6 +99,13 @@ class TenantSessions:
     sessions: SessionService
     tenant: str
 
+    def open_workspace(self, name: str) -> OpenWorkspace:
+        return self.sessions.workspaces.open_unchecked(self.tenant, name)
+
+    async def find_answering_agent(self, session: str, agent: str | None) -> str | None:
+        async with self.sessions.database.connection() as connection:
+            return await sessions.find_answering_agent(connection, self.tenant, session, agent)
+
     def open_memory(self, session: str, turn: str | None = None) -> OpenWorkspace:
         async def require_turn(connection: Connection) -> None:
             if turn and not await sessions.share_lock_turn(connection, turn):

@@ -32,7 +32,7 @@ async def take_turn(
             assert row
             if execution_spec.on_busy == "rollback":
                 await sessions.drop_turn(connection, id)
-            _, ended[id] = await endings.end(connection, row, "cancelled", Outcome())
+            ended[id] = await endings.cancel(connection, row, force=False)
     question = history.format_question(execution_spec)
     await sessions.begin_turn(connection, tenant, execution_spec.session, execution_id, question)
     return ended

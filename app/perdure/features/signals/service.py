@@ -11,8 +11,9 @@ from perdure.engine.store import executions, mailbox
 from perdure.engine.store.rows import ExecutionRow
 from perdure.features.executions.launch import hash_request
 from perdure.features.executions.service import require_found
+from perdure.runtime.durable.journal import SIGNALS_TOPIC
 from perdure.runtime.flows.limits import MAX_UNREAD_SIGNAL_BYTES, MAX_UNREAD_SIGNALS
-from perdure.runtime.flows.snapshot import SIGNALS_TOPIC, Seal, Signalled
+from perdure.runtime.flows.snapshot import Seal, Signalled
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class SignalService:
         """
         digest = hash_request([name, value])
         async with self.database.transaction() as connection:
-            row = await lock_flow(connection, tenant, id)
+            row = await _lock_receiver(connection, tenant, id)
             if key and (earlier := await mailbox.find_signal_digest(connection, id, key)):
                 if earlier != digest:
                     message = "This Idempotency-Key was used with a different signal."
@@ -51,7 +52,7 @@ class SignalService:
     async def close(self, tenant: str, id: str) -> Execution:
         """Seal a flow. Repeating it is harmless."""
         async with self.database.transaction() as connection:
-            row = await lock_flow(connection, tenant, id)
+            row = await _lock_receiver(connection, tenant, id)
             if _is_open(row):
                 await executions.seal(connection, id)
                 await mailbox.post(connection, row, SIGNALS_TOPIC, Seal())
@@ -61,14 +62,17 @@ class SignalService:
 
 
 async def find_flow(connection: Connection, tenant: str, id: str) -> ExecutionRow:
+    """Return the row of a flow or a DAG. Raises NotFound or Conflict."""
     row = require_found(await executions.find(connection, tenant, id), id)
-    if row["lifecycle"] is None:
+    if row["lifecycle"] is None or row["workflow"]:
         raise Conflict("This execution is not a flow or a DAG.", code="not_a_flow")
     return row
 
 
-async def lock_flow(connection: Connection, tenant: str, id: str) -> ExecutionRow:
-    await find_flow(connection, tenant, id)
+async def _lock_receiver(connection: Connection, tenant: str, id: str) -> ExecutionRow:
+    """Lock an execution of a kind that takes signals. Raises NotFound or Conflict."""
+    if require_found(await executions.find(connection, tenant, id), id)["lifecycle"] is None:
+        raise Conflict("This execution is not a flow, a DAG or a workflow.", code="not_a_flow")
     return require_found(await executions.lock(connection, id), id)
 
 

@@ -24,12 +24,18 @@ from perdure.features.executions.launch import ExecutionDraft, Idempotency, Laun
 from perdure.features.executions.planning import Origin
 from perdure.features.signals.service import find_flow
 from perdure.features.skills.service import SkillService
-from perdure.runtime.durable.journal import EntryKind, JournalEntry, SaveSnapshot, find_enclosing
+from perdure.runtime.durable.journal import (
+    SIGNALS_TOPIC,
+    EntryKind,
+    JournalEntry,
+    SaveSnapshot,
+    find_enclosing,
+)
 from perdure.runtime.flows import portable
 from perdure.runtime.flows.machine.machine import Machine
 from perdure.runtime.flows.pinned import PinnedFlow
 from perdure.runtime.flows.portable import Need
-from perdure.runtime.flows.snapshot import SIGNALS_TOPIC, Seal, Signalled
+from perdure.runtime.flows.snapshot import Seal, Signalled
 from perdure.runtime.flows.summary import FlowSummary, summarise
 from perdure.runtime.fork_approvals import PREFIX, ForkOrigin
 from perdure.runtime.plan import Plan

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from perdure.core.codec import Json
 from perdure.core.errors import Invalid
-from perdure.integrations.tools.functions import call_function
+from perdure.runtime.actions.functions import call_function
 from perdure.runtime.workspace.contents import Unreadable
 
 log = logging.getLogger(__name__)

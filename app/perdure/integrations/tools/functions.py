@@ -17,15 +17,13 @@ from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.models import describe
 from perdure.core.schemas.validation import schema_for_model
-from perdure.core.threads import in_thread
 from perdure.runtime.actions.action import (
     MAX_RESULT_BYTES,
     ActionFailed,
     CallContext,
-    NotSent,
-    OutcomeUnknown,
     truncate_result,
 )
+from perdure.runtime.actions.functions import call_function, try_function
 from perdure.runtime.actions.policy import STRICTNESS, PolicyCall, Ruling
 
 log = logging.getLogger(__name__)
@@ -65,24 +63,14 @@ class FunctionEndpoint:
             raise ActionFailed(describe(error.errors())) from None
         named = {name.removeprefix("p_"): value for name, value in typed}
         named |= dict.fromkeys(self._context_names, context)
-        return await try_function(partial(self._function, **named), context, writes=self._writes)
+        return await try_for_json(partial(self._function, **named), context, writes=self._writes)
 
 
-async def try_function(
+async def try_for_json(
     function: Callable[[], object], context: CallContext, *, writes: bool
 ) -> Json:
-    """Call a user's function once. Raises ActionFailed, NotSent or OutcomeUnknown."""
-    try:
-        result = await call_function(function)
-    except (ActionFailed, NotSent, OutcomeUnknown):
-        raise
-    except Exception as error:
-        may_quote = not context.action_context.record.redact
-        log.warning("A function raised, at step %s", context.step, exc_info=may_quote)
-        # A write that crashed may have crashed after its effect.
-        unsure = writes or isinstance(error, _NETWORK_ERRORS)
-        cause = f"The function raised {type(error).__name__}: {error}"[:1000]
-        raise (OutcomeUnknown if unsure else ActionFailed)(cause) from None
+    """Call an action's or a handler's function once, and return its result as JSON."""
+    result = await try_function(function, context, writes=writes, network_errors=_NETWORK_ERRORS)
     return as_json(result)
 
 
@@ -101,24 +89,6 @@ async def call_policy_hook(hook: Callable[..., object], policy_call: PolicyCall)
     except Exception as error:
         log.warning("A policy hook failed, for %s: %s", policy_call.action, type(error).__name__)
         return Ruling("deny", f"its hook failed ({type(error).__name__}).")
-
-
-async def call_function(
-    function: Callable[..., object], /, *positional: object, **named: object
-) -> object:
-    """Await an async function. Run any other in a thread."""
-    if inspect.iscoroutinefunction(function):
-        try:
-            return await function(*positional, **named)
-        except SystemExit as error:
-            raise RuntimeError("the function called sys.exit") from error
-        except asyncio.CancelledError as error:
-            task = asyncio.current_task()
-            if task and task.cancelling():
-                raise
-            raise RuntimeError("the function awaited something that was cancelled") from error
-    result = await in_thread(lambda: function(*positional, **named))
-    return await result if inspect.isawaitable(result) else result
 
 
 def as_json(result: object) -> Json:

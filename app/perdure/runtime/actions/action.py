@@ -1,12 +1,13 @@
 """What an action is, and the ways in which a try can go wrong."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import BeforeValidator, Field
 
 from perdure.core.authority import ApproversIfAny
+from perdure.core.backoff import Backoff
 from perdure.core.codec import Json
 from perdure.core.expressions.evaluation import ExpressionFailed, check_condition, evaluate
 from perdure.core.messages import Tool
@@ -59,19 +60,24 @@ class DeclaredAction(ActionRules):
 class ActionSpec(DeclaredAction):
     """The part of an action that an execution pins. It holds no address and no credential."""
 
-    kind: Literal["http", "client", "function", "workspace", "question", "mcp", "built_in", "acp"]
+    kind: Literal[
+        "http", "client", "function", "workspace", "question", "mcp", "built_in", "acp", "agent"
+    ]
     atomic: bool = Field(False, description="All that it changes is in the workspace.")
     show_images: bool = False
 
     @property
-    def dispatch(self) -> Literal["inbox", "atomic", "remote"]:
+    def dispatch(self) -> Literal["inbox", "atomic", "remote", "inline"]:
         """How a call is made, which decides its journal entries.
 
         `inbox`: a client program or a person answers it. `atomic`: it commits with its record.
         `remote`: it is sent to something that the journal's transaction does not cover.
+        `inline`: it is an agent, whose own steps are journaled under the call.
         """
         if self.kind in ("client", "question"):
             return "inbox"
+        if self.kind == "agent":
+            return "inline"
         return "atomic" if self.atomic else "remote"
 
     def as_tool(self, name: str) -> Tool:
@@ -123,6 +129,13 @@ class CallContext:
     def traceparent(self) -> str | None:
         """The W3C header for requests that the action makes, if the execution is in a trace."""
         return self._action_context.traceparent if self._action_context else None
+
+    @property
+    def resources(self) -> Mapping[str, Any]:
+        """What plugins' `resource` functions have opened in this process, by name."""
+        if self._action_context is None:
+            raise RuntimeError("Resources are for steps. Use them in a function given to ctx.step.")
+        return self._action_context.resources
 
     @property
     def action_context(self) -> ActionContext:
@@ -185,6 +198,16 @@ class Invoke(Protocol):
 
 
 @dataclass(frozen=True)
+class Retries:
+    """How often a call is tried, where that is safe without asking anyone."""
+
+    max_tries: int = 3
+    backoff: Backoff = Backoff(first=0.5)  # noqa: RUF009 (immutable)
+    after_failure: bool = False
+    """Whether it is tried again also after the action has said no."""
+
+
+@dataclass(frozen=True)
 class Action:
     """An action's spec, with the code that runs it."""
 
@@ -199,6 +222,9 @@ class Action:
     """If so, an abandoned write is stopped at once, and not left to finish."""
     is_exclusive: bool = False
     """For an atomic one: this process's other writers to the workspace wait until it commits."""
+    retries: Retries = Retries()
+    run_inline: Callable[[str, dict[str, Json]], Awaitable[Json]] | None = None
+    """For an agent: takes the call's step and its arguments. Raises ActionFailed or a Failure."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ TRY/question/N          that item, once it was resolved or withdrawn
 """
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import Unpack
@@ -31,11 +31,13 @@ class ActionContext:
         record: ActionRecord,
         name: str,
         traceparent: str | None,
+        resources: Mapping[str, object],
     ) -> None:
         self.tenant = tenant
         self.workspace = workspace
         self.record = record
         self.traceparent = traceparent
+        self.resources = resources
         self.execution_id = run.journal.execution_id
         self._run = run
         self._journal = run.journal

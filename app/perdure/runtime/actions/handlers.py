@@ -1,10 +1,10 @@
 """Plugins' handlers, as `call` steps see them. They run as actions, with the same guarantees."""
 
 import copy
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from perdure.core import codec
 from perdure.core.codec import Json
@@ -32,11 +32,24 @@ class StepContext:
     A handler's changes are made together when it returns, and not at all if it raises.
     """
 
-    def __init__(self, seen: dict[str, Json], arguments: dict[str, Json], call: CallContext):
+    def __init__(
+        self,
+        seen: dict[str, Json],
+        arguments: dict[str, Json],
+        call: CallContext,
+        publish_now: Callable[[Json], object] | None = None,
+    ) -> None:
+        """A handler that takes `ctx` is given `publish_now`, and also reads its own writes."""
         self._names = seen
+        self._publish_now = publish_now
         self.arguments: dict[str, Json] = copy.deepcopy(arguments)
         self.call = call
         self.changes: list[Change] = []
+
+    @property
+    def resources(self) -> Mapping[str, Any]:
+        """What plugins' `resource` functions have opened in this process, by name."""
+        return self.call.resources
 
     @cached_property
     def value(self) -> Json:
@@ -54,18 +67,27 @@ class StepContext:
 
     def set(self, key: str, value: object) -> None:
         self.changes.append(Change("set", _check_name(key), _to_json(value)))
+        if self._publish_now:
+            self.state[key] = _to_json(value)
 
     def append(self, key: str, value: object) -> None:
         self.changes.append(Change("append", _check_name(key), _to_json(value)))
+        if self._publish_now:
+            self.state.setdefault(key, []).append(_to_json(value))
 
     def unset(self, key: str) -> None:
         self.changes.append(Change("unset", _check_name(key)))
+        if self._publish_now:
+            self.state.pop(key, None)
 
     def emit(self, signal: str, value: object = None) -> None:
         self.changes.append(Change("emit", _check_name(signal), _to_json(value)))
 
     def publish(self, value: object) -> None:
-        self.changes.append(Change("publish", "", _to_json(value)))
+        if self._publish_now:
+            self._publish_now(_to_json(value))
+        else:
+            self.changes.append(Change("publish", "", _to_json(value)))
 
 
 @dataclass(frozen=True)
@@ -76,6 +98,12 @@ class Handler:
     run: Callable[[StepContext], Awaitable[Json]]
     """Raises as an action's `Invoke` does."""
     can_stop: bool
+    durable_function: Callable[..., Coroutine[Any, Any, Any]] | None = None
+    """Set if it takes `ctx`. It then runs as a workflow does, and not as one action."""
+
+
+def describe_missing_handler(name: str) -> str:
+    return f"The handler {name!r} is not registered."
 
 
 def _check_name(name: object) -> str:

@@ -70,6 +70,8 @@ class AgentRole:
     hooks: Sequence[AgentHook] = ()
     default_window: int | None = None
     """In tokens, for a model whose own is not known."""
+    attached: Sequence[Media | attachments.TextFile] = ()
+    """Attachments that have been read for it, which come before its own."""
 
 
 class Agent:
@@ -135,7 +137,10 @@ class Agent:
         context = self._context
         spec = self._spec
         prefix = self._role.prefix
-        attached = await attachments.load(context, prefix, spec.attachments)
+        attached = [
+            *self._role.attached,
+            *await attachments.load(context, prefix, spec.attachments),
+        ]
         passages = await retrieve_passages(self._run, f"{prefix}retrieval", spec, context.workspace)
         added: dict[str, str] = {}
         for hook in self._hooks:

@@ -17,8 +17,9 @@ def combine(agent: AgentSpec, request: AgentSpec) -> dict[str, Json]:
     given = _get_set_fields(request, shared)
     if extra := [name for name in request.actions if not is_among(name, agent.actions)]:
         raise Invalid(f"actions: the agent does not have {extra[0]!r}.", code="widens_agent")
-    if extra := [name for name in request.skills if name not in agent.skills]:
-        raise Invalid(f"skills: the agent does not have {extra[0]!r}.", code="widens_agent")
+    for field in ("skills", "delegates", "handoffs"):
+        if extra := [name for name in getattr(request, field) if name not in getattr(agent, field)]:
+            raise Invalid(f"{field}: the agent does not have {extra[0]!r}.", code="widens_agent")
     if "model" in given and "stage_models" in base:  # the request's model is the one that answers
         base["stage_models"] = {s: m for s, m in agent.stage_models.items() if s != "executor"}
     combined = base | given

@@ -15,6 +15,7 @@ from perdure.runtime.skills.skill import AutoAllow, SkillChars, SkillNames, Skil
 from perdure.runtime.workspace.queries import PromptRetrieve
 
 Stage = Literal["researcher", "planner", "executor", "reflector", "verifier", "finalizer"]
+AgentReferences = Annotated[list[Annotated[str, Field(max_length=100)]], Field(max_length=50)]
 
 
 class PastMessage(StrictModel):
@@ -59,6 +60,12 @@ class AgentSpec(StrictModel):
     )
     output: OutputSpec | None = None
     actions: list[str] = Field(default_factory=list)
+    delegates: AgentReferences = Field(
+        default_factory=list, description="Stored agents that it can call as tools."
+    )
+    handoffs: AgentReferences = Field(
+        default_factory=list, description="Stored agents that it can pass the conversation to."
+    )
     skills: SkillNames = Field(default_factory=list)
     skills_mode: SkillsMode = "model_decision"
     auto_allow: AutoAllow = False

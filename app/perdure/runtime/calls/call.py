@@ -11,8 +11,8 @@ Journal entries, under the call's step:
     STEP                   the final record
 
 A call is authorised (`approval.py`), and then dispatched through the inbox, atomically
-(`atomic.py`), or to something remote (`remote.py`). Approvals, atomic calls and the action's own
-context add further entries.
+(`atomic.py`), to something remote (`remote.py`), or to an agent. Approvals, atomic calls and the
+action's own context add further entries.
 """
 
 import asyncio
@@ -86,6 +86,8 @@ async def _run_call(call: CallState) -> ActionRecord:
                 await _call_atomically(call)
             case "remote":
                 await call_remote(call)
+            case "inline":
+                await _call_inline(call)
     except CallRefused as refusal:
         call.record = mark_failed(call.record, refusal)
     except asyncio.CancelledError:
@@ -173,6 +175,25 @@ async def _call_atomically(call: CallState) -> None:
         raise CallRefused("action_failed", str(error)) from None
     finally:
         call.record = committer.record
+
+
+async def _call_inline(call: CallState) -> None:
+    """Run an agent within this execution. It has no intent or time-out, since its own steps do."""
+    action = approval.require_current_action(call.granted, call.record)
+    assert action.run_inline
+    call.update(status="running", tries=1, started_at=clock.now())
+    name = try_name(call.record)
+    if (begun := call.journal.get(name)) is None:
+        call.journal.record(name, call.record, "action_note")
+        call.journal.emit(ActionStarted(step=call.record.step, record=call.record))
+    else:
+        call.update(started_at=ActionRecord.model_validate(begun).started_at)
+    try:
+        result = await action.run_inline(call.record.step, call.record.arguments)
+    except ActionFailed as error:
+        raise CallRefused("action_failed", str(error)) from None
+    call.update(status="success", result=result)
+    await call.store_result(call.context.open_action_context(call.record, name))
 
 
 def _finish(run: Run, record: ActionRecord) -> ActionRecord:

@@ -19,6 +19,7 @@ from perdure.runtime.actions.action import (
     NotSent,
     OutcomeUnknown,
     RateLimited,
+    Retries,
     TransientFault,
 )
 from perdure.runtime.actions.context import ActionContext
@@ -27,18 +28,15 @@ from perdure.runtime.calls.state import CallState, mark_failed
 from perdure.runtime.calls.unknown import decision_name, mark_unknown
 from perdure.runtime.durable import inbox
 
-MAX_TRIES = 3
-"""For what is safe to try again without asking anyone."""
 MAX_RETRY_AFTER = 300.0
 """A call that is asked to wait for more seconds fails at once, so that its caller can go on."""
-GRACE_SECONDS = 2.0
-_BETWEEN_TRIES = Backoff(first=0.5)
 _WORKER_STOPPED = "The worker stopped while the action ran."
 
 
 async def call_remote(call: CallState) -> None:
     """Try the call until it succeeds, fails for good, or a person decides its outcome."""
     unknown_error: Error | None = None
+    retries = call.granted.current.retries if call.granted.current else Retries()
     for number in count(1):
         name = f"{call.record.step}/try/{number}"
         if (outcome := call.journal.get(f"{name}/outcome")) is not None:
@@ -59,12 +57,12 @@ async def call_remote(call: CallState) -> None:
         error = call.record.error
         if call.record.effect == "idempotent" and error and error.code == "outcome_unknown":
             unknown_error = error
-        if number >= MAX_TRIES or retry_after > MAX_RETRY_AFTER:
+        if number >= retries.max_tries or retry_after > MAX_RETRY_AFTER:
             _give_up(call, unknown_error, retry_after)
             return
         # With jitter, or all the calls that one limit refused would come back at once.
         requested_pause = Backoff(retry_after, jitter=(1, 1.1)).pause_after(1)
-        pause = max(_BETWEEN_TRIES.pause_after(number), requested_pause)
+        pause = max(retries.backoff.pause_after(number), requested_pause)
         await call.run.sleep(f"{name}/backoff", pause, backoff=True)
 
 
@@ -158,8 +156,10 @@ async def _abandon(call: CallState, write: asyncio.Task[ActionRecord], *, stop: 
     If only its branch was cancelled, a short wait may spare them the question.
     """
     if not call.run.stopping:
+        assert call.record.deadline
+        grace = call.context.cancel_grace or clock.seconds_until(call.record.deadline)
         with suppress(asyncio.CancelledError):
-            await asyncio.wait([write], timeout=GRACE_SECONDS)
+            await asyncio.wait([write], timeout=grace)
     if write.done() and write.result().status != "unknown" and not call.run.stopping:
         call.record = write.result()
         return
@@ -188,15 +188,17 @@ async def _send(action: Action, action_context: ActionContext) -> ActionRecord:
         action_context.retry_after = (
             fault.retry_after if isinstance(fault, TransientFault) else None
         )
-        return _apply_fault(record, fault)
+        return _apply_fault(record, fault, action.retries)
     finally:
         action_context.timer = None
     return record.model_copy(update={"status": "success", "result": result})
 
 
-def _apply_fault(record: ActionRecord, fault: Exception) -> ActionRecord:
+def _apply_fault(record: ActionRecord, fault: Exception, retries: Retries) -> ActionRecord:
     """Return the record as failed, `unknown`, or `waiting` for another try."""
     if isinstance(fault, RateLimited) and record.effect != "write":
+        return _mark_for_retry(record, "action_failed", str(fault))
+    if isinstance(fault, ActionFailed) and retries.after_failure and retries.max_tries > 1:
         return _mark_for_retry(record, "action_failed", str(fault))
     if isinstance(fault, ActionFailed):
         return mark_failed(record, CallRefused("action_failed", str(fault)))

@@ -42,3 +42,12 @@ def build_decision(execution_id: str, record: ActionRecord) -> InboxItem:
         retry_after=record.deadline,
         redact=record.redact,
     )
+
+
+def may_have_written(call: ActionRecord) -> bool:
+    """Tell whether the call may have changed the world."""
+    # An idempotent call is tried again by itself, so an earlier try may have left.
+    is_only_try = call.effect == "write" or call.tries == 1
+    never_left = is_only_try and call.error is not None and call.error.code == "not_sent"
+    was_refused = call.status in ("error", "denied") or never_left
+    return call.effect != "read" and call.tries > 0 and not was_refused

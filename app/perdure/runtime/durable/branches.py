@@ -26,8 +26,11 @@ class _Parking:
 class Branch(Generic[T]):
     """A task of a run. It cannot be awaited, since whoever waits for it has to park."""
 
-    def __init__(self, task: asyncio.Task[T]) -> None:
+    def __init__(self, task: asyncio.Task[T], parent: "Branch[Any] | None") -> None:
         self._task = task
+        self._ancestors: tuple[asyncio.Task[Any], ...] = (
+            (*parent._ancestors, parent._task) if parent else ()
+        )
         self._parking: _Parking | None = None
         self._is_replaying = True
         self.cancel = task.cancel
@@ -61,7 +64,7 @@ class Branches:
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> Branch[T]:
         """Start a branch."""
         task = self._loop.create_task(coroutine)
-        branch = Branch(task)
+        branch = Branch(task, parent=self._by_task.get(asyncio.current_task()))
         self._by_task[task] = branch
         task.add_done_callback(self._forget)
         return branch
@@ -125,10 +128,10 @@ class Branches:
             self._progress.set()
 
     async def wait_for_replay(self) -> None:
-        """Wait until each other branch is parked, has ended, or has come to new work."""
-        own = self.current()
+        """Wait until each branch under this one is parked, has ended, or has come to new work."""
+        own = self.current()._task
         while any(
-            branch is not own and branch._is_replaying and not branch._is_blocked
+            branch._is_replaying and not branch._is_blocked and own in branch._ancestors
             for branch in self._by_task.values()
         ):
             self._progress.clear()

@@ -20,6 +20,11 @@ from perdure.core.records import ActionRecord, InboxItem, Usage, Wait
 EntryKind = Literal["result", "note", "action", "action_note"]
 """A result is finished work; a note marks work that has begun. `action*` hold an ActionRecord."""
 
+SIGNALS_TOPIC = "flow"
+"""Of the messages that carry signals and the seal, in the order in which they were accepted."""
+CANCEL_TOPIC = "cancel"
+"""Of the message that asks a workflow to undo its writes and end."""
+
 T = TypeVar("T")
 StagedChange = Callable[[Any], Awaitable[T]]
 """A change to the database, to be run in a transaction. Only the store knows what that is."""
@@ -114,6 +119,11 @@ class SaveTask:
 
 
 @dataclass(frozen=True)
+class DeferCancel:
+    """Makes a cancel a message to the execution, which has writes to undo before it ends."""
+
+
+@dataclass(frozen=True)
 class TakeMessage:
     """An effect that removes a message from the mailbox."""
 
@@ -121,7 +131,14 @@ class TakeMessage:
 
 
 StoreEffect = (
-    OpenItem | WithdrawItem | SetTimer | ClearTimer | SaveSnapshot | SaveTask | TakeMessage
+    OpenItem
+    | WithdrawItem
+    | SetTimer
+    | ClearTimer
+    | SaveSnapshot
+    | SaveTask
+    | DeferCancel
+    | TakeMessage
 )
 
 
@@ -153,6 +170,9 @@ class JournalStore(Protocol):
 
     async def load(self, paths: Sequence[str]) -> None:
         """Fetch the entries at and under these paths, for `get`."""
+
+    async def reload(self, paths: Sequence[str]) -> None:
+        """Commit, and fetch them as they are now, with what this worker has recorded."""
 
     async def load_snapshot(self) -> tuple[str | None, list[str]]:
         """Fetch a flow's latest snapshot and the inputs after it, both encoded."""
@@ -208,7 +228,7 @@ class Journal:
         self._store = store
         self._loaded: set[str] = set()
         self._recorded: set[str] = set()
-        self.observer: Callable[[str, object], None] | None = None
+        self.observers: list[Callable[[str, object], None]] = []
         """Sees each entry as it is recorded, and as JSON when it is read back."""
         self.execution_id = store.execution_id
         self.meter = store.meter
@@ -227,6 +247,11 @@ class Journal:
             await self._store.load(missing)
             self._loaded.update(missing)
 
+    async def reload(self, paths: Sequence[str]) -> None:
+        """Fetch the entries as they are now, with those that this worker has recorded."""
+        await self._store.reload(paths)
+        self._loaded.update(paths)
+
     def begin(self, path: str) -> None:
         """Declare that no earlier worker can have written under the path, which spares a load."""
         self._loaded.add(path)
@@ -239,8 +264,9 @@ class Journal:
         if not self.is_loaded(name):
             raise Misuse(f"{name} was read before it was loaded, so finished work could run again.")
         entry = self._store.get(name)
-        if self.observer and entry is not None:
-            self.observer(name, entry)
+        if entry is not None:
+            for observe in self.observers:
+                observe(name, entry)
         return entry
 
     def record(self, name: str, value: object, kind: EntryKind = "result") -> None:
@@ -249,8 +275,8 @@ class Journal:
             raise Misuse(f"{name} was recorded twice.")
         self._recorded.add(name)
         self._store.record(name, value, kind)
-        if self.observer:
-            self.observer(name, value)
+        for observe in self.observers:
+            observe(name, value)
 
 
 def input_name(version: int) -> str:

@@ -16,6 +16,7 @@ from perdure.core.events import Event
 from perdure.core.records import ActionRecord, InboxItem, Usage, Wait
 from perdure.runtime.durable.journal import (
     ClearTimer,
+    DeferCancel,
     EntryKind,
     Fenced,
     InboundMessage,
@@ -51,6 +52,7 @@ class MemoryExecution:
     meter: UsageMeter = field(default_factory=UsageMeter)
     waiting_on: list[Wait] | None = None
     is_sealed: bool = False
+    defers_cancel: bool = False
     commits: int = 0
     crash_at_commit: int | None = None
     """The number of a commit that is lost, with the worker that tries it."""
@@ -94,6 +96,8 @@ class MemoryExecution:
                 self.snapshot = effect
             case SaveTask(encoded):
                 self.task = codec.loads(encoded)
+            case DeferCancel():
+                self.defers_cancel = True
             case TakeMessage(number):
                 del self.mailbox[number]
             case _:
@@ -123,6 +127,10 @@ class MemoryJournal:
         for name, entry in self._execution.entries.items():
             if any(is_under(name, path) for path in paths):
                 self._loaded[name] = entry.value
+
+    async def reload(self, paths: Sequence[str]) -> None:
+        await self.commit()
+        await self.load(paths)
 
     async def load_snapshot(self) -> tuple[str | None, list[str]]:
         snapshot = self._execution.snapshot

@@ -48,6 +48,10 @@ class Run:
         """True once all branches are being dropped, as opposed to one being cancelled."""
         self.draining = False
         self.before_suspending: Callable[[], None] | None = None
+        self.on_time_limit: Callable[[LimitExceeded], None] | None = None
+        """Hears of `max_seconds` in place of `stop`, for a program that has to clean up."""
+        self.missing_code: list[Wait] = []
+        """The waits for code that this worker does not have."""
         self._store = store
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
@@ -182,10 +186,10 @@ class Run:
         self.journal.apply(TakeMessage(message.number))
         return message
 
-    def expect(self, topic: str) -> asyncio.Future[None]:
-        """Return a future that is done when a message on that topic comes."""
+    def expect(self, *topics: str) -> asyncio.Future[None]:
+        """Return a future that is done when a message on one of those topics comes."""
         arrival: asyncio.Future[None] = self._loop.create_future()
-        self._receivers[topic] = arrival
+        self._receivers.update(dict.fromkeys(topics, arrival))
         return arrival
 
     async def seal(self, topic: str) -> bool:
@@ -216,7 +220,7 @@ class Run:
         if max_seconds is not None:
             left = max_seconds - self.journal.meter.seconds
             exceeded = LimitExceeded("max_seconds", max_seconds)
-            timer = self._loop.call_later(left, self.stop, exceeded)
+            timer = self._loop.call_later(left, lambda: (self.on_time_limit or self.stop)(exceeded))
         try:
             while not main.done():
                 await self._supervise()

@@ -16,12 +16,11 @@ from collections import deque
 from functools import partial
 
 from perdure.core import codec
-from perdure.core.errors import OutputInvalid
 from perdure.core.events import StepFinished
 from perdure.core.records import Error, Outcome, Wait
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.durable.branches import Branch, wait_for_cleanup
-from perdure.runtime.durable.journal import SaveSnapshot, input_name, is_under
+from perdure.runtime.durable.journal import SIGNALS_TOPIC, SaveSnapshot, input_name, is_under
 from perdure.runtime.flows import snapshot as inputs
 from perdure.runtime.flows.effects import EffectRunner
 from perdure.runtime.flows.machine.machine import MachineOutput
@@ -29,8 +28,8 @@ from perdure.runtime.flows.machine.reducer import apply_input, has_ready_steps, 
 from perdure.runtime.flows.offloading import Offloader
 from perdure.runtime.flows.pinned import PinnedFlow
 from perdure.runtime.flows.progress import StepObserver
-from perdure.runtime.flows.snapshot import SIGNALS_TOPIC, Input, read_input
-from perdure.runtime.output.contract import OutputContract
+from perdure.runtime.flows.snapshot import Input, read_input
+from perdure.runtime.output.contract import check_result
 
 MIN_TAIL_BYTES = 32 << 10
 STEP_BYTES = 200
@@ -89,7 +88,7 @@ class FlowDriver:
     def _release_references(self) -> None:
         """Drop what refers back to this, or it would outlive the run."""
         self._running.clear()
-        self._journal.observer = None
+        self._journal.observers.clear()
         vars(self).pop("_progress", None)
 
     async def _resume(self) -> None:
@@ -98,7 +97,7 @@ class FlowDriver:
         snapshot = machine.snapshot
         self._machine = machine
         self._progress = StepObserver(machine, self._context.actions, self._wake_up)
-        self._journal.observer = self._progress.observe
+        self._journal.observers.append(self._progress.observe)
         self._saved_version = snapshot.version - len(tail)
         self._saved_bytes = len(stored or "")
         self._tail_bytes = sum(map(len, tail))
@@ -243,10 +242,5 @@ class FlowDriver:
             cause = "" if fault.code == "step_failed" else f" ({fault.code})"
             message = f"{fault.step} failed{cause}: {fault.message}"
             return Outcome(error=Error(code="step_failed", message=message))
-        if not (output and output.is_data):
-            return Outcome(text=snapshot.text, data=snapshot.result, data_is_private=True)
-        contract = OutputContract(output, self._context.catalog.validators)
-        verdict = await contract.judge_value(snapshot.result)
-        if verdict.violations:
-            raise OutputInvalid(f"The result was rejected: {'; '.join(verdict.violations)}")
-        return Outcome(text=snapshot.text, data=verdict.parsed.data)
+        validators = self._context.catalog.validators
+        return await check_result(output, validators, snapshot.text, snapshot.result)

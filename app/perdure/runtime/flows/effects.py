@@ -18,21 +18,32 @@ from perdure.core.paths import Segments, matches
 from perdure.core.records import ActionRecord, Outcome, Wait
 from perdure.core.redaction import redact
 from perdure.runtime.actions.action import Action, CallContext, GrantedAction
-from perdure.runtime.actions.handlers import CHANGES, Change, StepContext
+from perdure.runtime.actions.handlers import (
+    CHANGES,
+    Change,
+    Handler,
+    StepContext,
+    describe_missing_handler,
+)
 from perdure.runtime.actions.names import expand_wildcards
 from perdure.runtime.agent.hooks import AgentHook
-from perdure.runtime.agent.loop import Agent, AgentRole
+from perdure.runtime.agent.loop import AgentRole
 from perdure.runtime.agent.prompt import SLOTS
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.calls.call import call_action
 from perdure.runtime.context import ExecutionContext, PromptContext
 from perdure.runtime.durable import inbox
+from perdure.runtime.durable.missing_code import wait_for_code
 from perdure.runtime.flows import definition as steps
 from perdure.runtime.flows import planning
 from perdure.runtime.flows.machine.machine import Machine
 from perdure.runtime.flows.machine.speculation import find_field_triggers
 from perdure.runtime.flows.pinned import PinnedFlow
 from perdure.runtime.flows.snapshot import Done, FieldSeen, Input, StepFault, Withdrawn, Wrote
+from perdure.runtime.subagents.pins import PinnedAgent
+from perdure.runtime.subagents.runner import AgentRunner
+from perdure.runtime.workflow_definition import WorkflowFunction
+from perdure.runtime.workflows.handlers import run_handler
 
 _CHANGE_LIST = TypeAdapter(list[Change])
 
@@ -75,7 +86,7 @@ class EffectRunner(AgentHook):
             state = machine.get_state(branch)
             state.mark_shared()
             self._handler_names["state"] = state.peek()
-        self._agent: Agent | None = None
+        self._agent: AgentRunner | None = None
         self._wrote = False
 
     async def run(self) -> None:
@@ -178,7 +189,9 @@ class EffectRunner(AgentHook):
             await self._run.park(self._acceptance_waiters[-1])
 
     async def _call_handler(self, name: str) -> Done:
-        handler = self._context.catalog.handlers.get(name)
+        handler = await self._find_handler(name)
+        if handler and handler.durable_function:
+            return await self._run_durable_handler(name, handler.durable_function)
         current = None
 
         async def invoke(arguments: dict[str, Json], call: CallContext) -> Json:
@@ -189,12 +202,34 @@ class EffectRunner(AgentHook):
         if handler:
             current = Action(handler.spec, invoke, handler.can_stop)
         granted = GrantedAction(name, self._pinned.handlers[name], current)
-        done = _record_to_done(await self._call({name: granted}, name))
-        # An operator who settles an unknown outcome gives just the value.
-        if isinstance(done.value, dict) and CHANGES in done.value:
-            done.changes = _read_changes(done.value[CHANGES])
-            done.value = done.value.get("value")
-        return done
+        return _split_changes(_record_to_done(await self._call({name: granted}, name)))
+
+    async def _find_handler(self, name: str) -> Handler | None:
+        """Return the handler, or None if its call has ended. Wait for code if none fits."""
+        journal = self._run.journal
+        if journal.get(self._name) is not None:
+            return None
+        handler = self._context.catalog.handlers.get(name)
+        if handler is None:
+            await wait_for_code(self._run, self._step_name, describe_missing_handler(name))
+        begun_otherwise = "try/1" if handler.durable_function else "@handler/@log/1"
+        if journal.get(f"{self._name}/{begun_otherwise}") is not None:
+            message = f"The handler {name!r} has gained or lost its ctx since this step began."
+            await wait_for_code(self._run, self._step_name, message)
+        return handler
+
+    async def _run_durable_handler(self, name: str, function: WorkflowFunction) -> Done:
+        await self.before_call(GrantedAction(name, self._pinned.handlers[name], None))
+        self._wrote = True  # any of its steps may, so the flow must not try it again
+        value = await run_handler(
+            self._context,
+            self._pinned.request,
+            self._name,
+            function,
+            self._handler_names,
+            self.effect.details,
+        )
+        return _split_changes(Done(self._name, value))
 
     # Models
 
@@ -210,13 +245,16 @@ class EffectRunner(AgentHook):
         context = self._context
         if "history" in spec.model_fields_set:  # in place of the session's
             context = replace(context, prompt=PromptContext())
-        self._agent = Agent(context, spec, role)
-        return await self._agent.run()
+        self._agent = AgentRunner(self._pinned.agents)
+        return await self._agent.run(context, spec, role)
 
     def _fill_input(self, spec: AgentSpec) -> AgentSpec:
         if spec.input is None and "input" not in self.effect.details:
             spec = spec.model_copy(update={"input": self._handler_names["value"]})
-        if not (spec.history or spec.attachments) and all(getattr(spec, s) is None for s in SLOTS):
+        has_goal = isinstance(spec, PinnedAgent) and spec.goal
+        if not (has_goal or spec.history or spec.attachments) and all(
+            getattr(spec, s) is None for s in SLOTS
+        ):
             raise StepFailed("There is nothing to ask the model. Give the step an `input`.")
         return spec
 
@@ -327,6 +365,14 @@ class EffectRunner(AgentHook):
 
 def _extract_value(spec: AgentSpec, outcome: Outcome) -> Json:
     return outcome.data if spec.output and spec.output.is_data else outcome.text
+
+
+def _split_changes(done: Done) -> Done:
+    """Take a handler's changes out of its value. An operator's decision gives just the value."""
+    if isinstance(done.value, dict) and CHANGES in done.value:
+        done.changes = _read_changes(done.value[CHANGES])
+        done.value = done.value.get("value")
+    return done
 
 
 def _record_to_done(record: ActionRecord) -> Done:

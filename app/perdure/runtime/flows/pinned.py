@@ -8,7 +8,6 @@ from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.models import read_as
 from perdure.runtime.actions.action import ActionSpec
-from perdure.runtime.agent import narrowing
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.flows.definition import Dag, Flow
 from perdure.runtime.flows.index import FlowIndex
@@ -18,6 +17,7 @@ from perdure.runtime.flows.machine.reducer import apply_input
 from perdure.runtime.flows.options import AgentCall
 from perdure.runtime.flows.snapshot import Snapshot, read_input, read_snapshot
 from perdure.runtime.skills.skill import PinnedSkill
+from perdure.runtime.subagents.pins import PinnedAgent, specialize
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class PinnedFlow:
     request: AgentSpec
     main: Flow | Dag
     flows: Mapping[str, Flow]
-    agents: Mapping[str, AgentSpec]
+    agents: Mapping[str, PinnedAgent]
     actions: Mapping[str, ActionSpec]
     handlers: Mapping[str, ActionSpec]
     skills: Mapping[str, PinnedSkill]
@@ -47,29 +47,17 @@ class PinnedFlow:
             apply_input(machine, read_input(codec.loads(input)))
         return machine
 
-    def build_agent_spec(self, call: AgentCall, rendered: dict[str, Json]) -> AgentSpec:
+    def build_agent_spec(self, call: AgentCall, rendered: dict[str, Json]) -> PinnedAgent:
         """Return the spec of an agent step, given its rendered templates. Raises Invalid."""
         return merge_agent_spec(self.request, self.agents, call, rendered)
 
 
 def merge_agent_spec(
-    request: AgentSpec, stored: Mapping[str, AgentSpec], call: AgentCall, rendered: dict[str, Json]
-) -> AgentSpec:
+    request: AgentSpec,
+    stored: Mapping[str, PinnedAgent],
+    call: AgentCall,
+    rendered: dict[str, Json],
+) -> PinnedAgent:
     """Lay an agent step over the stored agent that it names, over the request. Raises Invalid."""
     spec = read_as(AgentSpec, call.dump_fixed_fields() | rendered)
-    if call.agent:
-        spec = read_as(AgentSpec, narrowing.combine(stored[call.agent], spec))
-    inherited: dict[str, Json] = {}
-    if spec.model_for("executor") is None:
-        inherited = {
-            "model": request.model_for("executor"),
-            "options": request.options | spec.options,
-        }
-    if spec.compaction is None and request.compaction:
-        inherited["compaction"] = request.compaction
-    turns = [
-        s.limits.max_turns for s in (request, spec) if "max_turns" in s.limits.model_fields_set
-    ]
-    if turns:
-        inherited["limits"] = spec.limits.model_copy(update={"max_turns": min(turns)})
-    return spec.model_copy(update=inherited)
+    return specialize(request, stored[call.agent] if call.agent else None, spec)

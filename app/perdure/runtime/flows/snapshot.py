@@ -18,8 +18,6 @@ from perdure.core.records import Lifecycle
 from perdure.runtime.actions.handlers import Change
 from perdure.runtime.flows.limits import MAX_SNAPSHOT_BYTES
 
-SIGNALS_TOPIC = "flow"
-"""Of the messages that carry signals and the seal, in the order in which they were accepted."""
 EffectKind = Literal[
     "action", "agent", "call", "plan", "ask", "sleep", "backoff", "timeout", "expiry", "settle"
 ]

@@ -52,7 +52,7 @@ class Budget:
     """An execution's limits, applied to its model requests."""
 
     def __init__(self, limits: Limits, meter: UsageMeter) -> None:
-        self._limits = limits
+        self.limits = limits
         self._meter = meter
         self._held: list[Reservation] = []
         self._settled = asyncio.Event()
@@ -63,7 +63,7 @@ class Budget:
     async def reserve(self, model: Model, request: ModelRequest) -> Reservation:
         """Count the request and hold what it may cost. Raises LimitExceeded."""
         reservation = Reservation()
-        limits = self._limits
+        limits = self.limits
         if limits.max_tokens or limits.max_cost_usd:
             reservation = await self._fit(model, request)
         max_requests = limits.max_model_requests
@@ -91,7 +91,7 @@ class Budget:
 
     def build_limit_error(self, limit: str) -> LimitExceeded:
         """Make the error for the limit of that name."""
-        return LimitExceeded(limit, getattr(self._limits, limit))
+        return LimitExceeded(limit, getattr(self.limits, limit))
 
     async def _fit(self, model: Model, request: ModelRequest) -> Reservation:
         prompt = Usage(input_tokens=_estimate_max_input_tokens(request))
@@ -119,7 +119,7 @@ class Budget:
     ) -> tuple[Literal["max_tokens", "max_cost_usd"], float]:
         """Return the tighter limit, and how many output tokens it leaves after this prompt."""
         taken = self._meter.usage + self._meter.reserved
-        limits = self._limits
+        limits = self.limits
         by_tokens = float("inf")
         by_cost = float("inf")
         if limits.max_tokens:

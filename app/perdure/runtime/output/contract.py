@@ -8,6 +8,7 @@ from perdure.core.codec import Json
 from perdure.core.errors import OutputInvalid
 from perdure.core.expressions.evaluation import ExpressionFailed, evaluate
 from perdure.core.paths import parse_path, select
+from perdure.core.records import Outcome
 from perdure.core.schemas import validation
 from perdure.core.schemas.nullable import expand_nullable
 from perdure.core.schemas.violations import MAX_VIOLATIONS
@@ -130,3 +131,15 @@ def _is_filled(value: Json, pattern: Sequence[str | int]) -> bool:
         return bool(value.strip()) if isinstance(value, str) else value not in (None, [], {})
     found = [child for _, child in select(value, pattern[:1])]
     return bool(found) and all(_is_filled(child, pattern[1:]) for child in found)
+
+
+async def check_result(
+    output: OutputSpec | None, validators: Mapping[str, Validator], text: str | None, result: Json
+) -> Outcome:
+    """Make the outcome of a flow or a workflow. Its result is private unless it is declared."""
+    if not (output and output.is_data):
+        return Outcome(text=text, data=result, data_is_private=True)
+    verdict = await OutputContract(output, validators).judge_value(result)
+    if verdict.violations:
+        raise OutputInvalid(f"The result was rejected: {'; '.join(verdict.violations)}")
+    return Outcome(text=text, data=verdict.parsed.data)

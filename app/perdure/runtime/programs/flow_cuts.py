@@ -1,10 +1,10 @@
 """What a fork keeps of a flow: its snapshot at the cut, and the entries that go with it."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from dataclasses import replace
 
 from perdure.core.events import StepEvent, StepFailure
-from perdure.runtime.durable.journal import JournalEntry, find_enclosing
+from perdure.runtime.durable.journal import find_enclosing
 from perdure.runtime.flows.machine.reducer import apply_input
 from perdure.runtime.flows.snapshot import Done, Signalled
 from perdure.runtime.recording import cut
@@ -49,7 +49,7 @@ def cut_before_failure(recording: Recording) -> Cut:
         has_failed = any(isinstance(e, StepFailure) and e.step == step for e in events)
         if input.fault or (kind == "ask" and has_failed):
             own = [e for e in entries if find_enclosing(e.name, was_open) == input.effect]
-            names -= _find_failure(input.effect, own)
+            names -= cut.find_failure(input.effect, own)
         result = _keep(recording, names)
         if kind in ("sleep", "expiry") and not has_failed:
             result.kept.extend(entry for entry in entries if entry.name == input.effect)
@@ -81,10 +81,3 @@ def _keep(recording: Recording, chosen: Container[str]) -> Cut:
         and find_enclosing(entry.name, effects) not in ahead
     }
     return replace(cut.keep(recording, chosen, past), snapshot=at_cut)
-
-
-def _find_failure(effect: str, entries: Sequence[JournalEntry]) -> set[str]:
-    """Name the entries of a step's own call or question, or else of its agent's last answer."""
-    own = {e.name for e in entries if effect in (e.name, e.name.rpartition("/")[0])}
-    is_question = any(e.name in own and "execution_id" in e.value for e in entries)
-    return own if effect in own or is_question else cut.find_last_answer(entries)

@@ -82,7 +82,7 @@ class FlowReplay:
         """Report the first of the steps' events that differs."""
         logged = [
             event
-            for event in self._replayer.export.events
+            for event in self._replayer.events
             if event["type"].startswith(("step.", "flow.published"))
         ]
         if self._recording.plan.fork or self._recording.base:  # it did not log the steps it kept

@@ -64,7 +64,12 @@ class Program(ABC):
 
     def describe_fork(self, kept: Cut) -> ForkOrigin:
         """Return what a fork has to know of its original."""
-        return ForkOrigin(approvals=kept.approvals, writes=[])
+        plan = self.plan
+        has_tasks = (
+            plan.effort or plan.workflow or any(a.pinned_effort for a in plan.agents.values())
+        )
+        calls = [entry.value["id"] for entry in kept.kept if entry.is_call and has_tasks]
+        return ForkOrigin(approvals=kept.approvals, writes=calls)
 
     # Replays
 

@@ -6,8 +6,15 @@ from perdure.runtime.programs.flow import FlowProgram
 from perdure.runtime.programs.memory import MemoryProgram
 from perdure.runtime.programs.program import Program
 from perdure.runtime.programs.task import TaskProgram
+from perdure.runtime.programs.workflow import WorkflowProgram
 
-PROGRAMS: list[type[Program]] = [MemoryProgram, TaskProgram, FlowProgram, AgentProgram]
+PROGRAMS: list[type[Program]] = [
+    MemoryProgram,
+    TaskProgram,
+    FlowProgram,
+    WorkflowProgram,
+    AgentProgram,
+]
 """The first that matches a plan runs it."""
 
 

@@ -8,16 +8,16 @@ from perdure.core.errors import Failure
 from perdure.core.records import Error, Execution, Outcome
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.durable.journal import is_under
-from perdure.runtime.fork_approvals import ForkOrigin
 from perdure.runtime.plan import Plan
 from perdure.runtime.programs.program import Program
 from perdure.runtime.recording import cut
 from perdure.runtime.recording.cut import Cut
 from perdure.runtime.recording.recording import Recording, Seed
 from perdure.runtime.recording.replayer import Replayer
+from perdure.runtime.subagents.runner import AgentRunner
 from perdure.runtime.tasks.board import Board, BoardPatch
 from perdure.runtime.tasks.cards import CardAttempt
-from perdure.runtime.tasks.state import TaskState
+from perdure.runtime.tasks.state import TaskScope, TaskState
 from perdure.runtime.tasks.task import advance, run_task
 
 
@@ -31,8 +31,7 @@ class TaskProgram(Program):
     async def run(self, context: ExecutionContext) -> Outcome:
         plan = self.plan
         assert plan.effort
-        inherited_calls = plan.fork.writes if plan.fork else ()
-        return await run_task(context, plan.request, plan.effort, inherited_calls)
+        return await run_task(context, plan.request, plan.effort, self._make_scope(context))
 
     def initialize(self, execution: Execution, seed: Seed) -> None:
         patches = [entry.value for entry in seed.entries if is_under(entry.name, "board")]
@@ -49,10 +48,6 @@ class TaskProgram(Program):
             end = max(patches)
         return cut.keep(recording, {entry.name for entry in entries[:end]} - {"readback/last"})
 
-    def describe_fork(self, kept: Cut) -> ForkOrigin:
-        calls = [entry.value["id"] for entry in kept.kept if entry.is_call]
-        return ForkOrigin(approvals=kept.approvals, writes=calls)
-
     async def replay(self, replayer: Replayer) -> None:
         """Lead the task through its patches as they came, since cards end in no fixed order."""
         board = Board.of(self.plan.request)
@@ -63,6 +58,12 @@ class TaskProgram(Program):
                 await self._check_patch(replayer, board, recorded)
             board.apply(patch)
         await super().replay(replayer)
+
+    def _make_scope(self, context: ExecutionContext) -> TaskScope:
+        runner = AgentRunner(self.plan.agents)
+        return TaskScope(
+            make_worker_hooks=partial(runner.make_delegate_hooks, context, self.plan.request)
+        )
 
     async def _check_patch(self, replayer: Replayer, board: Board, recorded: Json) -> None:
         name = f"board/{board.revision + 1}"
@@ -77,7 +78,13 @@ class TaskProgram(Program):
     async def _redo(self, board: Board, patch: BoardPatch, context: ExecutionContext) -> None:
         """Do what led to the patch, from the board as it was."""
         assert self.plan.effort
-        task = TaskState(context, self.plan.request, self.plan.effort, board.model_copy(deep=True))
+        task = TaskState(
+            context,
+            self.plan.request,
+            self.plan.effort,
+            board.model_copy(deep=True),
+            self._make_scope(context),
+        )
         if patch.phase:
             await advance(task)
         else:

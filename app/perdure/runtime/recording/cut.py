@@ -10,15 +10,15 @@ from dataclasses import dataclass
 
 from perdure.core.errors import Invalid, describe_unknown
 from perdure.core.records import ActionRecord
+from perdure.runtime.calls.unknown import may_have_written
 from perdure.runtime.durable.journal import JournalEntry, find_enclosing, is_under
-from perdure.runtime.flows.machine.writes import may_have_written
 from perdure.runtime.flows.snapshot import Input
 from perdure.runtime.fork_approvals import PREFIX
 from perdure.runtime.recording.recording import Recording
 
 _REPLY = re.compile(r"(.*turn/\d+)/reply/\d+")
 _STARTS_A_SERVER = re.compile(r"(^|/)skills/[^/]+/connect/\d+/approval$")
-_FIRST_READ = ("session", "session/summarized", "memory")
+_FIRST_READ = ("session", "session/summarized", "session/agent", "memory")
 """A fork joins no session, so it could not read these again."""
 
 
@@ -100,6 +100,15 @@ def find_entries_before(
         known = {*starts, *calls, *filter(None, map(_find_turn, candidates.values()))}
         raise Invalid(f"from_step: {describe_unknown('step', step, known)}", code="unknown_step")
     return {entry.name for entry in recording.entries[:end]}
+
+
+def find_failure(step: str, entries: Sequence[JournalEntry]) -> set[str]:
+    """Name the entries of a step's own call or question, or else of its agent's last answer."""
+    if any(is_under(entry.name, f"{step}/@handler") for entry in entries):
+        return {entry.name for entry in entries}  # a handler begins again
+    own = {e.name for e in entries if step in (e.name, e.name.rpartition("/")[0])}
+    is_question = any(e.name in own and "execution_id" in e.value for e in entries)
+    return own if step in own or is_question else find_last_answer(entries)
 
 
 def find_last_answer(entries: Sequence[JournalEntry]) -> set[str]:

@@ -6,8 +6,8 @@ would call out. So nothing here has to play a model or an action.
 
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NoReturn, cast
+from dataclasses import dataclass, field, replace
+from typing import NoReturn, Self, cast
 
 from perdure.core import codec
 from perdure.core.codec import Json
@@ -28,6 +28,7 @@ from perdure.runtime.durable.journal import (
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.recording.recording import Recording
+from perdure.runtime.workflow_definition import Workflows
 from perdure.runtime.workspace.workspace import Workspace
 
 EXTERNAL_STEP = re.compile(r"turn/\d+/(reply/\d+(/part/\d+)?|call/\d+)$")
@@ -49,6 +50,9 @@ class ReplayJournal:
         self.written: list[tuple[str, Json]] = []
 
     async def load(self, paths: Sequence[str]) -> None:
+        pass
+
+    async def reload(self, paths: Sequence[str]) -> None:
         pass
 
     async def load_snapshot(self) -> tuple[str | None, list[str]]:
@@ -112,18 +116,26 @@ class _OfflineModel(_Absent):
 
 @dataclass(frozen=True)
 class OfflineServices:
-    """A catalog, sessions and a library of skills, any use of which stops the replay."""
+    """All the services of an ExecutionContext. Any use of one stops the replay."""
 
     specs: Mapping[str, ActionSpec]
     context_tokens: Mapping[str, int]
     validators: Mapping[str, Validator]
     handlers: Mapping[str, Handler] = field(default_factory=dict)
+    workflows: Workflows = field(default_factory=dict)
+    resources: Mapping[str, object] = field(default_factory=dict)
     policy: Policy = field(default_factory=list)
     hooks: Sequence[PolicyHook] = ()
 
     @property
     def workspace(self) -> Workspace:
         return cast(Workspace, _Absent())
+
+    def open_workspace(self, name: str) -> Workspace:
+        return self.workspace
+
+    async def load_catalog(self, actions: Mapping[str, ActionSpec]) -> Self:
+        return replace(self, specs=actions)
 
     def open_memory(self, session: str, turn: str | None = None) -> Workspace:
         return self.workspace
@@ -144,4 +156,4 @@ class OfflineServices:
     async def _stop(self, *_: object, **__: object) -> NoReturn:
         raise Drained
 
-    fetch = tools = turns = save_summary = open = read = _stop
+    fetch = tools = turns = save_summary = open = read = pin = find_answering_agent = _stop

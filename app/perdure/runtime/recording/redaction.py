@@ -14,6 +14,7 @@ from perdure.runtime.recording.export import ExecutionExport
 from perdure.runtime.recording.recording import Recording
 
 _EXECUTION_FIELDS = {"id", "status", "usage", "agent", "agent_revision", "flow", "flow_revision"}
+_EXECUTION_FIELDS |= {"workflow", "workflow_version"}
 _EXECUTION_FIELDS |= {"lifecycle", "last_event_id", "created_at", "start_at", "ended_at"}
 _EVENT_FIELDS = {"id", "type", "at", "step", "kind", "place", "attempt", "will_retry", "phase"}
 _EVENT_FIELDS |= {"alias", "provider", "model", "seconds", "first_event_seconds", "usage"}
@@ -86,6 +87,10 @@ def _redact_entry(entry: JournalEntry, recording: Recording, marks: dict[str, li
     if value.get("redact"):
         record = (ActionRecord if entry.is_call else InboxItem).model_validate(value)
         return value | codec.loads(codec.encode(redact(record)))
+    prefix, is_activation, _ = entry.name.rpartition("/@log/")
+    call = recording.calls.get(f"{prefix}/{value.get('name')}") if is_activation else None
+    if call and call.redact and value.get("value"):
+        return value | {"value": redact(call).result if value["kind"] == "done" else HIDDEN}
     if entry.input_number and (write := value.get("write")):
         redacted = ActionRecord(id="", redact=marks.get(write["action"], []), **write)
         return value | {"write": {name: getattr(redact(redacted), name) for name in write}}

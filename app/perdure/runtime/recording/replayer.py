@@ -7,7 +7,7 @@ outcome.
 
 import json
 from bisect import bisect_left
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
 from typing import Literal, TypeVar
 
@@ -19,13 +19,18 @@ from perdure.runtime.context import ExecutionContext
 from perdure.runtime.durable.journal import Drained, is_under
 from perdure.runtime.durable.run import Run
 from perdure.runtime.fork_approvals import PREFIX
-from perdure.runtime.recording.export import ExecutionExport
 from perdure.runtime.recording.offline import EXTERNAL_STEP, ReplayJournal
 from perdure.runtime.recording.recording import Recording
 
 T = TypeVar("T")
-Aspect = Literal["verdict", "call", "result", "step", "board", "outcome", "new", "unused"]
-REPRODUCIBLE_FAILURES = ("output_invalid", "output_truncated", "task_not_accepted", "step_failed")
+Aspect = Literal["verdict", "call", "result", "step", "board", "outcome", "new", "unused", "code"]
+REPRODUCIBLE_FAILURES = (
+    "output_invalid",
+    "output_truncated",
+    "task_not_accepted",
+    "step_failed",
+    "workflow_failed",
+)
 """Failures that follow from the journal. Any other came from outside, where a replay stops."""
 
 
@@ -43,15 +48,16 @@ class Replayer:
 
     def __init__(
         self,
-        export: ExecutionExport,
+        execution: Execution,
+        events: Sequence[dict[str, Json]],
         recording: Recording,
         load_context: Callable[[Run], Awaitable[ExecutionContext]],
     ) -> None:
-        self.export = export
-        self.execution = export.execution
+        self.execution = execution
+        self.events = events
         self.recording = recording
-        self.journal = ReplayJournal(export.execution.id, recording)
-        self.is_complete = _is_complete(export.execution, recording)
+        self.journal = ReplayJournal(execution.id, recording)
+        self.is_complete = _is_complete(execution, recording)
         """Whether the journal holds all that led to the execution's end."""
         self._load_context = load_context
         self._differences: dict[tuple[str | None, Aspect], Difference] = {}
@@ -84,7 +90,9 @@ class Replayer:
         except Failure as failure:
             result = failure
         except Drained:
-            if must_finish:
+            for wait in run.missing_code:
+                self.compare(wait.step, "code", "fits", wait.message)
+            if must_finish and not run.missing_code:
                 wanted = [*filter(EXTERNAL_STEP.search, journal.missed), *journal.missed[-1:], None]
                 self.compare(wanted[0], "new", "not run", "would run")
         for name, entry in journal.written:
@@ -124,7 +132,12 @@ class Replayer:
 
     @cached_property
     def _external_steps(self) -> list[str]:
-        return sorted(filter(EXTERNAL_STEP.search, self.journal.held))
+        # A delegate's result is taken as an action's is, so its own steps are not asked for.
+        return sorted(
+            name
+            for name in self.journal.held
+            if EXTERNAL_STEP.search(name) and "/@agent/" not in name
+        )
 
 
 def _is_complete(execution: Execution, recording: Recording) -> bool:

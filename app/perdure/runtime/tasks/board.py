@@ -12,8 +12,8 @@ from pydantic import Field
 
 from perdure.core.codec import Json
 from perdure.core.records import Criterion, Deliverable, Record, Task
-from perdure.runtime.request import ExecutionSpec
 from perdure.runtime.tasks.ledger import Claim, Evidence
+from perdure.runtime.tasks.spec import TaskSpec
 
 Strategy = Literal["direct", "flat", "taskboard"]
 Phase = Literal["starting", "planning", "working", "verifying", "ended"]
@@ -94,7 +94,7 @@ class Board(Record):
     answer: Json = Field(None, exclude=True)
 
     @classmethod
-    def of(cls, spec: ExecutionSpec, patches: Iterable[Json] = ()) -> Self:
+    def of(cls, spec: TaskSpec, patches: Iterable[Json] = ()) -> Self:
         """Build a task's first board, and apply the patches to it."""
         texts = enumerate(spec.success_criteria or [spec.goal or ""], 1)
         board = cls(

@@ -73,7 +73,7 @@ class CardAttempt(AgentHook):
         """Work on the card, check the report, and put the card's new status on the board."""
         task = self._task
         card = self._card
-        await task.journal.load([self._name])
+        await task.journal.load([task.scope.prefix + self._name])
         report: Json = None
         try:
             report = await self._run_worker()
@@ -261,7 +261,7 @@ class CardAttempt(AgentHook):
             update={"retrieve": options.model_copy(update={"query": query})}
         )
         return await retrieve_passages(
-            task.run, f"{self._name}/retrieval", spec, task.context.workspace
+            task.run, f"{task.scope.prefix}{self._name}/retrieval", spec, task.context.workspace
         )
 
     async def _take_new_guidance(self, name: str) -> list[str]:
@@ -270,7 +270,9 @@ class CardAttempt(AgentHook):
             return len(self._task.board.guidance)
 
         start = self._guidance_seen
-        self._guidance_seen = await self._task.run.step(name, count, is_local=True)
+        self._guidance_seen = await self._task.run.step(
+            self._task.scope.prefix + name, count, is_local=True
+        )
         return [
             guidance.text for guidance in self._task.board.guidance[start : self._guidance_seen]
         ]

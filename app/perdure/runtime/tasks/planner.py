@@ -121,7 +121,8 @@ def _choose_strategy(task: TaskState, cards: list[Card]) -> tuple[Strategy, list
         strategy = "flat"
         reason = "The plan is a single step."
         cards = [cards[0].model_copy(update={"required": False})]
-    task.journal.emit(StrategyChosen(strategy=strategy, reason=reason))
+    if not task.scope.prefix:
+        task.journal.emit(StrategyChosen(strategy=strategy, reason=reason))
     return strategy, cards
 
 

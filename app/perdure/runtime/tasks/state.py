@@ -1,8 +1,8 @@
 """What all parts of a running task share: its board, its workspace, and a way to ask each stage."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from perdure.core import codec
@@ -19,11 +19,11 @@ from perdure.runtime.durable.journal import SaveTask
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.output.spec import OutputSpec
-from perdure.runtime.request import ExecutionSpec
 from perdure.runtime.tasks import ledger
 from perdure.runtime.tasks.board import Board, BoardPatch, Guidance
 from perdure.runtime.tasks.effort import Effort
 from perdure.runtime.tasks.ledger import Evidence
+from perdure.runtime.tasks.spec import TaskSpec
 from perdure.runtime.workspace.contents import WorkspaceFile
 
 GUIDANCE_TOPIC = "guidance"
@@ -36,19 +36,33 @@ _IMPARTIAL: tuple[Stage, ...] = ("verifier", "reflector")
 _UNABRIDGED = ("goal", "criteria", "deliverables", "guidance", "your_card", "evidence")
 
 
+@dataclass(frozen=True)
+class TaskScope:
+    """A task's part in its execution. By default it is all there is."""
+
+    prefix: str = ""
+    """Of its journal entries. A task that has one takes no guidance, and shows no board."""
+    answer_step: str = "answer"
+    """The step under which every round's final response streams."""
+    is_answer: bool = True
+    hooks: Sequence[AgentHook] = ()
+    """For each of its agents."""
+    make_worker_hooks: Callable[[Sequence[AgentHook]], Sequence[AgentHook]] = lambda hooks: ()
+    """From a worker's hooks to further ones, such as for its delegates."""
+
+
 class TaskState:
     """A running task: its spec, its board, and the means to run its stages."""
 
     def __init__(
         self,
         context: ExecutionContext,
-        spec: ExecutionSpec,
+        spec: TaskSpec,
         effort: Effort,
         board: Board,
-        inherited: Collection[str] = (),
+        scope: TaskScope,
     ) -> None:
-        """Begin at that board. What the `inherited` action calls wrote counts as the task's own."""
-        self._inherited = inherited
+        self.scope = scope
         self.context = context
         self.spec = spec
         self.effort = effort
@@ -62,7 +76,12 @@ class TaskState:
         """Patch the board, and journal and emit the patch."""
         patch = BoardPatch(base_revision=self.board.revision, **changes)
         self.board.apply(patch)
-        self.journal.record(f"board/{self.board.revision}", patch.model_dump(exclude_defaults=True))
+        name = f"{self.scope.prefix}board/{self.board.revision}"
+        self.journal.record(name, patch.model_dump(exclude_defaults=True))
+        if not self.scope.prefix:
+            self._show(patch)
+
+    def _show(self, patch: BoardPatch) -> None:
         summary = self.board.summarize()
         if patch.phase or patch.criteria or patch.cards or patch.artifacts:
             self.journal.apply(SaveTask(codec.dumps(summary)))
@@ -82,6 +101,8 @@ class TaskState:
 
     async def take_guidance(self) -> None:
         """Put the guidance that has come on the board."""
+        if self.scope.prefix:
+            return
         await self.run.fetch_mail()
         while message := self.run.take(GUIDANCE_TOPIC):
             self.change(guidance=[Guidance(**message.body)])
@@ -132,6 +153,7 @@ class TaskState:
         checks = {"the host": check} if check else {}
         rules = {"validators": list(checks), "max_retries": self.effort.repairs}
         output = OutputSpec.model_validate({"schema": schema} | rules)
+        name = self.scope.prefix + name
         role = AgentRole(
             prefix=f"{name}/", step=name, answer=False, stage=stage, validators=checks, hooks=hooks
         )
@@ -164,7 +186,10 @@ class TaskState:
             spec = self.spec.model_copy(
                 update=own | {"instruct": "\n\n".join([*own_instructions, instruct])}
             )
-        role = replace(role, default_window=DEFAULT_CONTEXT_TOKENS)
+        hooks = [*role.hooks, *self.scope.hooks]
+        if actions and role.stage == "executor":
+            hooks += self.scope.make_worker_hooks(hooks)
+        role = replace(role, hooks=hooks, default_window=DEFAULT_CONTEXT_TOKENS)
         try:
             return await Agent(context, spec, role).run()
         except LimitExceeded as failure:
@@ -189,7 +214,7 @@ class TaskState:
             paths = dict.fromkeys(each.copy_of for each in evidence if each.copy_of)
             return [path for path in paths if path in reported or await is_own(path)]
 
-        return list(await self.run.step(name, find))
+        return list(await self.run.step(self.scope.prefix + name, find))
 
     async def read_back(
         self, name: str, paths: Sequence[str]
@@ -200,7 +225,7 @@ class TaskState:
             found = [await retry_on_outage(partial(self._read_file, path)) for path in paths]
             return [[part.model_dump() for part in pair] for pair in found]
 
-        pairs = await self.run.step(name, read) if paths else []
+        pairs = await self.run.step(self.scope.prefix + name, read) if paths else []
         return [(Deliverable(**file), Evidence(**evidence)) for file, evidence in pairs]
 
     async def _read_file(self, path: str) -> tuple[Deliverable, Evidence]:
@@ -231,7 +256,7 @@ class TaskState:
     def _wrote(self, file: WorkspaceFile) -> bool:
         source = file.source if isinstance(file.source, dict) else {}
         is_own = source.get("execution") == self.journal.execution_id
-        return is_own or source.get("action_call") in self._inherited
+        return is_own or source.get("action_call") in self.context.inherited_calls
 
 
 def find_smallest_window(models: Sequence[Model]) -> int:

@@ -8,8 +8,6 @@ Where it stands is all on the board, so resuming replays only the agents that we
     answer/N/...        that round's final response
 """
 
-from collections.abc import Collection
-
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.errors import Failure, OutputInvalid, OutputTruncated
@@ -19,33 +17,35 @@ from perdure.runtime.agent import attachments
 from perdure.runtime.agent.attachments import TextFile
 from perdure.runtime.agent.loop import AgentRole
 from perdure.runtime.context import ExecutionContext
-from perdure.runtime.request import ExecutionSpec
 from perdure.runtime.tasks import cards, ledger, planner, reports, verifier
 from perdure.runtime.tasks.board import Board, Card
 from perdure.runtime.tasks.effort import Effort
-from perdure.runtime.tasks.state import TaskState
+from perdure.runtime.tasks.spec import TaskSpec
+from perdure.runtime.tasks.state import TaskScope, TaskState
 
 ANSWER = "answer"
-"""The step under which every round's final response streams."""
 _RESEARCH_OBJECTIVE = "Find out what the goal will need, from what you can read. Change nothing."
 
 
 async def run_task(
-    context: ExecutionContext, spec: ExecutionSpec, effort: Effort, inherited: Collection[str] = ()
+    context: ExecutionContext, spec: TaskSpec, effort: Effort, scope: TaskScope
 ) -> Outcome:
     """Run a task from where its journaled board stands, until it ends. Raises a Failure."""
     journal = context.run.journal
     patches: list[Json] = []
-    await journal.load(["board"])
-    while (patch := journal.get(f"board/{len(patches) + 1}")) is not None:
+    await journal.load([f"{scope.prefix}board"])
+    while (patch := journal.get(f"{scope.prefix}board/{len(patches) + 1}")) is not None:
         patches.append(patch)
     board = Board.of(spec, patches)
-    task = TaskState(context, spec, effort, board, inherited)
+    task = TaskState(context, spec, effort, board, scope)
     try:
         while board.phase != "ended":
             await task.take_guidance()
             await advance(task)
     except Failure as failure:
+        if scope.prefix:  # nobody would read its board
+            _withdraw_answer(task)
+            raise
         files = await task.read_back("readback/last", [each.path for each in board.artifacts])
         task.change(
             artifacts=[file for file, _ in files], obstacles=[failure.message, *board.obstacles]
@@ -68,7 +68,7 @@ async def advance(task: TaskState) -> None:
 async def _start(task: TaskState) -> None:
     spec = task.spec
     context = task.context
-    attached = await attachments.load(context, "", spec.attachments)
+    attached = await attachments.load(context, task.scope.prefix, spec.attachments)
     given_text = "\n".join(
         codec.as_text(slot) for slot in (spec.info, spec.input) if slot is not None
     )
@@ -155,7 +155,9 @@ async def _write_answer(task: TaskState, files: list[ledger.Evidence]) -> Outcom
         "obstacles": board.obstacles,
         "evidence": task.format_evidence("finalizer", evidence + files),
     }
-    role = AgentRole(f"{ANSWER}/{board.round}/", ANSWER, stage="finalizer")
+    scope = task.scope
+    prefix = f"{scope.prefix}{ANSWER}/{board.round}/"
+    role = AgentRole(prefix, scope.answer_step, scope.is_answer, stage="finalizer")
     return await task.perform(role, reports.ANSWER, given, task.spec.output)
 
 
@@ -169,7 +171,9 @@ def _as_evidence(task: TaskState, answer: Outcome) -> ledger.Evidence:
 
 def _withdraw_answer(task: TaskState) -> None:
     if task.board.phase == "verifying":
-        task.journal.emit(StreamReset(step=ANSWER, reason="not_accepted"))
+        scope = task.scope
+        reset = StreamReset(step=scope.answer_step, answer=scope.is_answer, reason="not_accepted")
+        task.journal.emit(reset)
 
 
 _PHASES = {"starting": _start, "planning": _plan, "working": _work, "verifying": _verify}

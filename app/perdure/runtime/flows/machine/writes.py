@@ -8,17 +8,9 @@ from collections.abc import Iterator
 
 from perdure.core.codec import Json
 from perdure.core.records import ActionRecord
+from perdure.runtime.calls.unknown import may_have_written
 from perdure.runtime.flows.machine.machine import Machine
 from perdure.runtime.flows.snapshot import FlowBranch, RecordedWrite, Snapshot
-
-
-def may_have_written(call: ActionRecord) -> bool:
-    """Tell whether the call may have changed the world."""
-    # An idempotent call is tried again by itself, so an earlier try may have left.
-    is_only_try = call.effect == "write" or call.tries == 1
-    never_left = is_only_try and call.error is not None and call.error.code == "not_sent"
-    was_refused = call.status in ("error", "denied") or never_left
-    return call.effect != "read" and call.tries > 0 and not was_refused
 
 
 def as_write(call: ActionRecord, *, is_atomic: bool) -> RecordedWrite | None:

@@ -18,13 +18,11 @@ def configure(config, world):
     config["actions"]["typed"] = {"url": f"{world.url}/act/typed/{{id:int}}"}
     config["agents"] = {
         "librarian": {"workspace": "kb", "retrieve": True},
-        "clerk": {"workspace": "kb", "actions": ["workspace_read"]},
-        "writer": {"goal": "Write."},
         "chatty": {"session": "s"},
         "mindful": {"memory": True},
         "plain": {"workspace": "kb", "limits": {"max_tokens": 9000, "max_turns": 3}},
     }
-    config["flows"] = {"writing": flow({"agent": "writer"})}
+    config["flows"] = {"chatting": flow({"agent": "chatty"})}
     return {"PERDURE_SECRET_KEY": "a-made-up-secret-key"}
 
 
@@ -51,16 +49,7 @@ def test_what_an_action_sends_unfilled_is_warned_of(api, server, world):
     assert "not in the host" in api.put("/v1/actions/mine", json=in_host).text
 
 
-@pytest.mark.parametrize(
-    ("agent", "field"),
-    [
-        ("librarian", "workspace"),
-        ("clerk", "workspace"),
-        ("writer", "goal"),
-        ("chatty", "session"),
-        ("mindful", "memory"),
-    ],
-)
+@pytest.mark.parametrize(("agent", "field"), [("chatty", "session"), ("mindful", "memory")])
 def test_what_a_step_cannot_honour_is_refused(api, agent, field):
     for work in (
         {"flow": flow({"agent": agent})},
@@ -71,24 +60,27 @@ def test_what_a_step_cannot_honour_is_refused(api, agent, field):
         assert f"[0].agent: '{agent}': its `{field}`" in problem["detail"]
 
 
-def test_a_step_has_its_agents_workspace_if_the_request_names_it(api, world):
+@pytest.mark.parametrize("workspace", [{}, {"workspace": "kb"}, {"workspace": "other"}])
+def test_a_step_retrieves_from_its_agents_workspace(api, world, workspace):
     api.put("/v1/workspaces/kb/files/w.md", content=b"The warranty lasts 24 months.")
     stored = api.put("/v1/flows/ask", json=flow({"agent": "librarian"})).json()
-    assert "`workspace`" in stored["warnings"][0]
+    assert "warnings" not in stored
     world.script(says("ok"))
-    assert "warnings" not in api.run(flow="ask", input="warranty?", workspace="kb")
+    assert "warnings" not in api.run(flow="ask", input="warranty?", **workspace)
     assert "24 months" in str(world.requests[0].body)
 
 
-def test_a_configured_flow_that_cannot_run_does_not_stop_the_server(api, server):
-    assert "flows.writing: triggers[0].steps[0].agent: 'writer': its `goal`" in server.log
-    assert start(api, flow="writing").status_code == 422
-    assert api.put("/v1/flows/other", json=flow({"agent": "writer"})).status_code == 422
+def test_a_flow_that_needs_more_of_its_request_is_warned_of(api, server):
+    assert "flows.chatting: triggers[0].steps[0].agent: 'chatty': its `session`" in server.log
+    stored = api.put("/v1/flows/other", json=flow({"agent": "chatty"})).json()
+    assert "its `session`" in stored["warnings"][0]
+    assert start(api, flow="chatting").status_code == 422
+    assert start(api, flow="chatting", session="s").status_code < 300
 
 
 def test_what_a_step_merely_ignores_is_warned_of(api):
     warnings = start(api, flow=flow({"agent": "plain"})).json()["warnings"]
-    assert [each.split("`")[1] for each in warnings] == ["workspace", "limits.max_tokens"]
+    assert [each.split("`")[1] for each in warnings] == ["limits.max_tokens"]
 
 
 def test_a_field_without_effect_is_warned_of_in_the_reply_and_the_log(api, world):
