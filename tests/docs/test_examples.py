@@ -18,13 +18,12 @@ from mcp.client.streamable_http import streamable_http_client
 from tests.rig import of_type, until
 from tests.rig.browser import PROGRAM, chromium
 from tests.rig.cast import Cast
-from tests.rig.pages import ROOT, examples
+from tests.rig.pages import PRINTED_URL, ROOT, examples
 from tests.rig.processes import KEY, Process, environment
 from tests.rig.storage import program
 from tests.rig.tools import ag_ui_script
 from tests.rig.world import calls, says
 
-PRINTED_URL = "http://127.0.0.1:8420"
 # Each page's plugin, after what the page leaves to its reader.
 PLUGINS = {
     "actions": "from tests.docs.shop import payments",
