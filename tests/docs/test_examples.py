@@ -1,7 +1,7 @@
 """The reference pages' examples, run as they are printed against one server.
 
-Those of the README and of the backend, frontend, command line and sizing pages are run beside the
-tests of what they show. What installs or deploys Perdure, or names another host, is not run.
+Those of the README, the clients, the command line and sizing are run beside the tests of what they
+show. What installs or deploys Perdure, or names another host, is not run.
 """
 
 import json

@@ -24,17 +24,41 @@ def blocks(language):
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+    for path, anchor in re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]*)#?([^)"]*)', prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+PACKAGE = ROOT / "app/perdure"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_source_path_exists(page):
+    """A path in backticks is ours if it begins with a folder of the repository or the package."""
+    bases = (ROOT, PACKAGE)
+    named = re.findall(r"`([\w.-]+/[\w./-]*)`", page.read_text())
+    ours = [
+        path
+        for path in named
+        if path.endswith(".py")
+        or (path[0] != "." and any((base / path.split("/")[0]).is_dir() for base in bases))
+    ]
+    assert not [path for path in ours if not any((base / path).exists() for base in bases)]
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {index.parent / path for path in re.findall(r"\]\(([^)#]+)", index.read_text())}
+    assert not set(ROOT.glob("docs/**/*.md")) - listed - {index}
 
 
 PROMETHEUS = "scrape_configs:"
