@@ -12,6 +12,11 @@ T = TypeVar("T")
 
 async def in_thread(function: Callable[[], T]) -> T:
     """Run a function in a daemon thread, and return its result."""
+    return await asyncio.wrap_future(start_thread(function))
+
+
+def start_thread(function: Callable[[], T]) -> Future[T]:
+    """Start a function in a daemon thread, and return the future of its result."""
     done: Future[T] = Future()
     done.set_running_or_notify_cancel()
 
@@ -23,4 +28,4 @@ async def in_thread(function: Callable[[], T]) -> T:
             done.set_exception(error if can_cross else RuntimeError(repr(error)))
 
     threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
-    return await asyncio.wrap_future(done)
+    return done

@@ -13,18 +13,22 @@ if TYPE_CHECKING:
 
 def compute_cost(config: ModelConfig, usage: Usage) -> float | None:
     """Return the cost in USD, or None if the model has no known price."""
-    read = min(usage.cached_tokens or 0, usage.input_tokens)
-    written = min(usage.cache_write_tokens or 0, usage.input_tokens - read)
     if config.price:
-        return _compute_by_price(config.price, usage, read, written)
+        return _compute_by_price(config.price, usage)
     if config.provider == "local" or config.model is None:
         return None
-    listed = _find_listed(config.model, config.base_url)
+    return compute_listed_cost(config.model, config.base_url, usage)
+
+
+def compute_listed_cost(name: str, base_url: str | None, usage: Usage) -> float | None:
+    """Return the cost in USD by the bundled prices, or None if they do not list the model."""
+    listed = _find_listed(name, base_url)
     if listed is None:
         return None
     import genai_prices
 
     provider, model = listed
+    read, written = _count_cache_tokens(usage)
     tokens = genai_prices.Usage(
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
@@ -44,7 +48,14 @@ def find_listed_window(config: ModelConfig) -> int | None:
     return listed[1].context_window
 
 
-def _compute_by_price(price: Price, usage: Usage, read: int, written: int) -> float:
+def _count_cache_tokens(usage: Usage) -> tuple[int, int]:
+    """Return how much of the input was read from the cache, and how much was written to it."""
+    read = min(usage.cached_tokens or 0, usage.input_tokens)
+    return read, min(usage.cache_write_tokens or 0, usage.input_tokens - read)
+
+
+def _compute_by_price(price: Price, usage: Usage) -> float:
+    read, written = _count_cache_tokens(usage)
     parts = [
         (usage.input_tokens - read - written, price.input),
         (read, price.input if price.cached_input is None else price.cached_input),

@@ -19,6 +19,8 @@ from perdure.core.models import TEN_YEARS, read_as
 from perdure.core.records import Effect
 from perdure.runtime.actions.action import ActionSpec, Retries
 from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.models.model import ModelRequest
+from perdure.runtime.workflows.framework_model import FrameworkModel
 
 Undo = Callable[[Any], object] | str | tuple[str, Callable[[Any], Mapping[str, Any]]]
 """A function of the result; an action that takes the same arguments; or an action, with a function
@@ -54,6 +56,8 @@ class CallFunction(_Command):
     retries: Retries
     variables: Context
     """The context variables that the function sees."""
+    shown_arguments: dict[str, Json] | None = None
+    """What its record shows, if that is not what the function is called with."""
 
 
 @dataclass(kw_only=True)
@@ -71,6 +75,13 @@ class RunAgent(_Command):
 
 
 @dataclass(kw_only=True)
+class RequestModel(_Command):
+    model: FrameworkModel
+    request: ModelRequest
+    """As much of the request as the budget needs, to estimate its size."""
+
+
+@dataclass(kw_only=True)
 class AskPerson(_Command):
     kind: Literal["approval", "clarification"]
     prompt: str
@@ -78,6 +89,8 @@ class AskPerson(_Command):
     response_schema: dict[str, Json] | None
     timeout: float | None
     approvers: Approvers | None
+    action: str | None = None
+    """The tool whose call is to be approved. A denial then fails the command, with its reason."""
 
 
 @dataclass(kw_only=True)
@@ -86,7 +99,7 @@ class Sleep(_Command):
     """A POSIX time."""
 
 
-Command = CallFunction | CallAction | RunAgent | AskPerson | Sleep
+Command = CallFunction | CallAction | RunAgent | RequestModel | AskPerson | Sleep
 
 
 def make_function_call(

@@ -324,6 +324,24 @@ class WorkflowWorkspace:
         return await self._action("workspace_retrieve", query=query, **options)
 
 
+def is_in_workflow() -> bool:
+    """Tell whether the caller is a workflow's own code, and not one of its steps."""
+    return current_context.get() is not None
+
+
+def is_replaying() -> bool:
+    """Tell whether the calling workflow code is being given results that it has had before."""
+    ctx = current_context.get()
+    return ctx is not None and ctx._instance.is_replaying
+
+
+async def run_command(command: Command) -> Any:
+    """Carry out a command for the calling workflow code. The adapters for frameworks use it."""
+    ctx = current_context.get()
+    assert ctx
+    return await ctx._run(command)
+
+
 def _read_result(type: TypeAdapter[Any], value: Json, of: str) -> Any:
     try:
         return read_typed(type, value)

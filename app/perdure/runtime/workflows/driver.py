@@ -74,6 +74,7 @@ class WorkflowDriver:
         self._journal.observers.append(self._notice_question)
         try:
             await self._replay()
+            self.instance.is_replaying = False
             if self._is_main:
                 self._run.on_time_limit = self._report_limit
             if not self._log_length:

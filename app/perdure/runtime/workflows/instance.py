@@ -69,6 +69,7 @@ class WorkflowInstance:
         self.windows: list[Window] = []
         self.steps = 0
         self.is_sealed = False
+        self.is_replaying = True
         self.kept_signals: defaultdict[str, deque[Json]] = defaultdict(deque)
         self.listeners: dict[asyncio.Future[Json], tuple[str, float | None]] = {}
         """Each with its signal's name and the time at which it gives up, oldest first."""

@@ -5,6 +5,7 @@ import logging
 import sys
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine
+from concurrent.futures import Executor
 from contextlib import suppress
 from contextvars import Context
 from itertools import count
@@ -30,6 +31,10 @@ class _OrderedTask(asyncio.Task[Any]):
 class _Timer(asyncio.TimerHandle):
     __slots__ = ("future",)
     future: asyncio.Future[Any]
+
+
+class InlineExecutor(Executor):
+    """An executor whose functions a workflow's loop calls itself, with no thread."""
 
 
 class WorkflowLoop(asyncio.AbstractEventLoop):
@@ -120,6 +125,15 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         task.add_done_callback(self._tasks.pop)
         return task
 
+    def run_in_executor(  # type: ignore[override]
+        self, executor: Executor | None, function: Callable[..., object], *args: Any
+    ) -> asyncio.Future[Any]:
+        if not isinstance(executor, InlineExecutor):
+            self._refuse()
+        future = self.create_future()
+        future.set_result(function(*args))
+        return future
+
     def get_task_factory(self) -> None:
         return None
 
@@ -142,6 +156,6 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             "would repeat it. Move that into a function, and call it with ctx.step."
         )
 
-    run_in_executor = call_soon_threadsafe = getaddrinfo = _refuse
+    call_soon_threadsafe = getaddrinfo = _refuse
     create_connection = create_unix_connection = sock_connect = add_reader = add_writer = _refuse
     subprocess_exec = subprocess_shell = _refuse

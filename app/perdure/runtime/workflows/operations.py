@@ -23,6 +23,7 @@ from perdure.runtime.actions.functions import try_function
 from perdure.runtime.agent.loop import AgentRole
 from perdure.runtime.agent.prompt import SLOTS
 from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.calls.approval import CallRefused, raise_if_refused
 from perdure.runtime.calls.call import call_action
 from perdure.runtime.calls.discovery import grant_actions
 from perdure.runtime.context import ExecutionContext
@@ -32,6 +33,7 @@ from perdure.runtime.subagents.pins import Pins, specialize
 from perdure.runtime.subagents.runner import AgentRunner
 from perdure.runtime.workflows import commands
 from perdure.runtime.workflows.commands import Command, to_data
+from perdure.runtime.workflows.framework_model import request_model
 
 MAX_SHOWN_ARGUMENT_BYTES = 16 << 10
 _UNUSABLE = "$unusable"
@@ -60,6 +62,8 @@ class Operations:
                 return _get_result(await self._call_action(step, command))
             case commands.RunAgent():
                 return await self._run_agent(step, command)
+            case commands.RequestModel():
+                return await request_model(self.context, step, command.model, command.request)
             case commands.AskPerson():
                 return await self._ask_person(step, command)
             case commands.Sleep():
@@ -147,7 +151,13 @@ class Operations:
             response_schema=command.response_schema,
             **combine_approvers([command.approvers]),
         )
+        asking.action = command.action
         item = await inbox.ask(self._run, name, asking)
+        if command.action:
+            try:
+                raise_if_refused(item)
+            except CallRefused as refusal:
+                raise StepFailed(refusal.error.message, code=refusal.error.code) from None
         if command.kind == "approval":
             return item.status == "approved"
         if item.status == "expired":
@@ -213,6 +223,8 @@ def _make_storable(result: object) -> Json:
 
 def _name_arguments(command: commands.CallFunction) -> dict[str, Json]:
     """Describe a function's arguments for its record, under their parameters' names if possible."""
+    if command.shown_arguments is not None:
+        return command.shown_arguments
     named = {"args": command.args, **command.kwargs}
     with suppress(TypeError, ValueError):
         signature = inspect.signature(command.function)
