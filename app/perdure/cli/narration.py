@@ -45,4 +45,5 @@ def describe_item(item: Mapping[str, Any]) -> str:
 
 
 def describe_wait(wait: Mapping[str, Any]) -> str:
-    return f"{wait['kind']} {wait['inbox_id'] or wait['signal'] or wait['until'] or ''}".rstrip()
+    about = wait["inbox_id"] or wait["signal"] or wait["until"] or wait.get("message")
+    return f"{wait['kind']} {about or ''}".rstrip()

@@ -16,7 +16,7 @@ from perdure.client.errors import (
     TimedOut,
     Unreachable,
 )
-from perdure.client.records import Event, Execution, InboxItem, Key
+from perdure.client.records import Event, Execution, InboxItem, Key, Workflow
 from perdure.client.runs import AsyncRun
 
 __all__ = [
@@ -38,4 +38,5 @@ __all__ = [
     "TimedOut",
     "Unreachable",
     "Update",
+    "Workflow",
 ]

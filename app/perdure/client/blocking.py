@@ -1,9 +1,11 @@
 """The same client for programs with no event loop. It holds no logic: it only forwards."""
 
 import asyncio
+import signal
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -14,6 +16,7 @@ from perdure.client.connection import drop_none
 from perdure.client.functions import Function
 from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
 from perdure.client.runs import AsyncRun
+from perdure.client.worker import CONCURRENCY, DRAIN_SECONDS
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -75,6 +78,29 @@ def _make_blocking(
         return self._loop.call(lambda: method(self._inner, *args, **kwargs))
 
     return call
+
+
+@contextmanager
+def _stop_on_signal(stop: threading.Event) -> Iterator[None]:
+    """Have the first SIGINT or SIGTERM set the event. Only the main thread can handle signals."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    earlier = {number: signal.getsignal(number) or signal.SIG_DFL for number in numbers}
+
+    def restore() -> None:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+    def handle(*_: object) -> None:
+        restore()
+        stop.set()
+
+    for number in numbers:
+        signal.signal(number, handle)
+    try:
+        yield
+    finally:
+        restore()
 
 
 class Inbox(_Facade):
@@ -166,6 +192,7 @@ class Client(_Facade):
         self.define = Define(inner.define, loop)
 
     executions = _make_blocking(AsyncClient.executions)
+    workflows = _make_blocking(AsyncClient.workflows)
     send = _make_blocking(AsyncClient.send)
 
     def agent(self, name: str | None = None) -> "Request[Any]":
@@ -173,6 +200,28 @@ class Client(_Facade):
 
     def flow(self, flow: str | Mapping[str, Any]) -> "Request[Any]":
         return Request(self, {"flow": flow})
+
+    def workflow(self, name: str) -> "Request[Any]":
+        return Request(self, {"workflow": name})
+
+    def serve(
+        self,
+        *functions: Function,
+        concurrency: int = CONCURRENCY,
+        stop: threading.Event | None = None,
+        drain_seconds: float = DRAIN_SECONDS,
+    ) -> None:
+        """Do as `AsyncClient.serve` does. In the main thread, SIGINT and SIGTERM stop it too."""
+        stop = stop or threading.Event()
+        serve = partial(
+            self._inner.serve,
+            *functions,
+            concurrency=concurrency,
+            stop=stop,
+            drain_seconds=drain_seconds,
+        )
+        with _stop_on_signal(stop):
+            self._loop.call(serve)
 
     @overload
     def attach(self, id: str, output: type[T], *, serve: Iterable[Function] = ()) -> Run[T]: ...

@@ -62,6 +62,14 @@ class Chain:
     def skills(self, *names: str) -> Self:
         return self.set(skills=names)
 
+    def delegates(self, *agents: str) -> Self:
+        """Offer these stored agents to the model as tools."""
+        return self.set(delegates=agents)
+
+    def handoffs(self, *agents: str) -> Self:
+        """Let the model hand the conversation over to these stored agents."""
+        return self.set(handoffs=agents)
+
     def limits(self, **limits: float) -> Self:
         """Add to the request's limits."""
         return self.set(limits=self.body.get("limits", {}) | limits)

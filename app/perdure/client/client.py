@@ -10,9 +10,10 @@ from pydantic import TypeAdapter
 from perdure.client.chain import Chain
 from perdure.client.connection import Connection, build_path, drop_none
 from perdure.client.functions import Function, LocalAction
-from perdure.client.records import Execution
+from perdure.client.records import Execution, Workflow
 from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
 from perdure.client.runs import AsyncRun
+from perdure.client.worker import CONCURRENCY, DRAIN_SECONDS, ActionWorker, StopFlag
 
 DEFAULT_URL = "http://127.0.0.1:8420"
 RETRIES = 10
@@ -57,6 +58,10 @@ class AsyncClient:
         """Begin a request to a stored flow, or to one that is defined here."""
         return AsyncRequest(self, {"flow": flow})
 
+    def workflow(self, name: str) -> "AsyncRequest[Any]":
+        """Begin a request to a workflow, named as `name` or `name@version`."""
+        return AsyncRequest(self, {"workflow": name})
+
     @overload
     def attach(
         self, id: str, output: type[T], *, serve: Iterable[Function] = ()
@@ -78,12 +83,38 @@ class AsyncClient:
         status: str | None = None,
         agent: str | None = None,
         flow: str | None = None,
+        workflow: str | None = None,
         session: str | None = None,
         limit: int | None = 100,
     ) -> list[Execution]:
         """List executions, newest first."""
-        query = {"status": status, "agent": agent, "flow": flow, "session": session}
+        query = {
+            "status": status,
+            "agent": agent,
+            "flow": flow,
+            "workflow": workflow,
+            "session": session,
+        }
         return await self._connection.collect(Execution, build_path("executions"), query, limit)
+
+    async def workflows(self) -> list[Workflow]:
+        """List the workflows that the server can start, by name."""
+        return await self._connection.collect(Workflow, build_path("workflows"), {}, None)
+
+    async def serve(
+        self,
+        *functions: Function,
+        concurrency: int = CONCURRENCY,
+        stop: StopFlag | None = None,
+        drain_seconds: float = DRAIN_SECONDS,
+    ) -> None:
+        """Answer the `client` actions of these names, for all of the tenant's executions.
+
+        It goes on until `stop` is set or it is cancelled, and then gives the calls under way
+        `drain_seconds` to finish. The key needs the scopes `read` and `run`.
+        """
+        worker = ActionWorker(self.inbox, map(LocalAction, functions), concurrency)
+        await worker.run(stop, drain_seconds)
 
     async def send(self, /, method: str, path: str, body: object = None, **query: Any) -> Any:
         """Call any other route. Only a GET is repeated once it may have arrived."""

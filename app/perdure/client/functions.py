@@ -3,6 +3,9 @@
 import asyncio
 import inspect
 from collections.abc import Callable
+from concurrent.futures import Executor
+from contextvars import copy_context
+from functools import partial
 from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
@@ -36,7 +39,7 @@ class LocalAction:
             "parameters": self._arguments.model_json_schema(),
         }
 
-    async def call(self, arguments: Any) -> Any:
+    async def call(self, arguments: Any, threads: Executor | None = None) -> Any:
         """Check the arguments and call the function. Raises ActionFailed if they do not fit."""
         try:
             checked = self._arguments.model_validate(arguments)
@@ -44,5 +47,6 @@ class LocalAction:
             causes = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise ActionFailed("; ".join(causes)) from None
         named = {name.removeprefix("field_"): value for name, value in checked}
-        result = await asyncio.to_thread(self._function, **named)
+        bound = partial(copy_context().run, partial(self._function, **named))
+        result = await asyncio.get_running_loop().run_in_executor(threads, bound)
         return await result if inspect.isawaitable(result) else result

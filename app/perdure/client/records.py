@@ -36,10 +36,11 @@ class Wait(Record):
     inbox_id: str | None
     signal: str | None
     until: datetime | None
+    message: str | None = None
 
 
 class Execution(Record):
-    """One run of an agent, a flow or a task."""
+    """One run of an agent, a flow, a workflow or a task."""
 
     id: str
     status: str
@@ -51,6 +52,9 @@ class Execution(Record):
     task: dict[str, Any] | None
     agent: str | None
     flow: str | None
+    workflow: str | None = None
+    workflow_version: int | None = None
+    answered_by: str | None = None
     session: str | None
     workspace: str | None
     last_event_id: int
@@ -83,6 +87,8 @@ class InboxItem(Record):
     redact: list[str]
     required_roles: list[str] = []
     not_requester: bool = False
+    effect: str | None = None
+    claimed_until: datetime | None = None
     resolved_by: str | None
     created_at: datetime
     expires_at: datetime | None
@@ -119,6 +125,16 @@ class Definition(Record):
     revision: int | None
     definition: dict[str, Any]
     warnings: list[str] = []
+
+
+class Workflow(Record):
+    """A workflow that the server's plugins register."""
+
+    name: str
+    versions: list[int]
+    description: str
+    input_schema: dict[str, Any]
+    result_schema: dict[str, Any]
 
 
 class Event(Record):

@@ -40,10 +40,11 @@ class AsyncInbox:
         status: str | None = "pending",
         kind: str | None = None,
         execution_id: str | None = None,
+        actions: Sequence[str] = (),
         limit: int | None = 100,
     ) -> list[InboxItem]:
-        """List items, oldest first."""
-        query = {"status": status, "kind": kind, "execution_id": execution_id}
+        """List items, oldest first. With `actions`, only those about one of them."""
+        query = {"status": status, "kind": kind, "execution_id": execution_id, "action": actions}
         return await self._connection.collect(InboxItem, build_path("inbox"), query, limit)
 
     async def _post(self, id: str, verb: str, body: dict[str, Any]) -> InboxItem:

@@ -76,11 +76,14 @@ class AsyncRun(Generic[T]):
             return self._shape.validate_python(execution.data, strict=False)
         return cast(T, execution.text if execution.data is None else execution.data)
 
-    async def cancel(self) -> Execution:
-        return await self._send("POST", "cancel")
+    async def cancel(self, *, force: bool = False) -> Execution:
+        """Cancel it. Unless it is forced, a workflow goes on until it has undone its writes."""
+        path = build_path("executions", self.id, "cancel")
+        query = {"force": force or None}
+        return await self._connection.request_record(Execution, "POST", path, query=query)
 
     async def signal(self, name: str, value: Any = None) -> Execution:
-        """Send a signal to a flow."""
+        """Send a signal to a flow or a workflow."""
         return await self._send("POST", "signals", body={"name": name, "value": value})
 
     async def guide(self, text: str) -> Execution:

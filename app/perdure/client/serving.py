@@ -1,7 +1,8 @@
 """Running a local function for one `call` item, under a claim that keeps others from it."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from uuid import uuid4
 
 from perdure.client.errors import ActionFailed, ClientError, Refused
@@ -16,8 +17,6 @@ POLL_SECONDS = 1.0
 async def serve(inbox: AsyncInbox, id: str, action: LocalAction, called_items: set[str]) -> None:
     """Serve a call until its item is resolved, here or elsewhere.
 
-    The function's own exceptions pass on.
-
     The function's own exceptions pass on. `called_items` has the items that this run has called
     its function for, which it never does again.
     """
@@ -28,9 +27,16 @@ async def serve(inbox: AsyncInbox, id: str, action: LocalAction, called_items: s
     if item is None:
         return
     called_items.add(id)
+    async with hold_claim(inbox, id, claimant):
+        await _answer(inbox, item, action)
+
+
+@asynccontextmanager
+async def hold_claim(inbox: AsyncInbox, id: str, claimant: str) -> AsyncIterator[None]:
+    """Renew a claim while the block runs, and give it up if the block raises."""
     renewing = asyncio.create_task(_renew_claim(inbox, id, claimant))
     try:
-        await _answer(inbox, item, action)
+        yield
     except Exception:
         renewing.cancel()
         with suppress(ClientError):  # it lapses by itself too, but later

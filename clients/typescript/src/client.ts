@@ -24,8 +24,9 @@ export class Perdure {
     return this.#connection.send("GET", route(id));
   }
 
-  async cancel(id: string): Promise<Execution> {
-    return this.#connection.send("POST", `${route(id)}/cancel`);
+  /** Unless it is forced, a workflow goes on until it has undone its writes. */
+  async cancel(id: string, { force = false } = {}): Promise<Execution> {
+    return this.#connection.send("POST", `${route(id)}/cancel${force ? "?force=true" : ""}`);
   }
 
   /** For a browser to follow this one execution. */

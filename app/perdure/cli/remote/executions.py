@@ -28,6 +28,7 @@ def search(
     status: str | None = None,
     agent: str | None = None,
     flow: str | None = None,
+    workflow: str | None = None,
     session: str | None = None,
     limit: LimitOption = 20,
     url: UrlOption = None,
@@ -36,11 +37,13 @@ def search(
     """List executions, newest first."""
     with open_client(url, as_json) as client:
         found = client.executions(
-            status=status, agent=agent, flow=flow, session=session, limit=limit
+            status=status, agent=agent, flow=flow, workflow=workflow, session=session, limit=limit
         )
     if as_json:
         return echo_json(found)
-    rows = [(e.id, e.status, e.agent or e.flow, f"{e.created_at:%F %TZ}") for e in found]
+    rows = [
+        (e.id, e.status, e.agent or e.flow or e.workflow, f"{e.created_at:%F %TZ}") for e in found
+    ]
     return echo_table(("ID", "STATUS", "AGENT OR FLOW", "CREATED"), rows)
 
 
@@ -57,6 +60,8 @@ def show(id: str, url: UrlOption = None, as_json: AsJson = False) -> None:
         "status": execution.status,
         "agent": execution.agent,
         "flow": execution.flow,
+        "workflow": execution.workflow and f"{execution.workflow}@{execution.workflow_version}",
+        "answered by": execution.answered_by if execution.answered_by != execution.agent else None,
         "start at": execution.start_at and f"{execution.start_at:%F %TZ}",
         "waiting on": ", ".join(describe_wait(dict(wait)) for wait in execution.waiting_on) or None,
         "tokens": f"{usage.input_tokens} in, {usage.output_tokens} out",
@@ -120,16 +125,25 @@ def retry(
 
 
 @app.command()
-def cancel(id: str, url: UrlOption = None, as_json: AsJson = False) -> None:
-    """End it now. It is an error if it has already completed or failed."""
+def cancel(
+    id: str,
+    force: Annotated[
+        bool, typer.Option("--force", help="End a workflow without undoing its writes.")
+    ] = False,
+    url: UrlOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Cancel it. It is an error if it has already completed or failed."""
     with open_client(url, as_json) as client:
-        execution = client.attach(id).cancel()
-    if execution.status != "cancelled":
+        execution = client.attach(id).cancel(force=force)
+    if execution.status in ("completed", "failed"):
         fail("already_ended", f"{id} had already {execution.status}.", as_json)
     if as_json:
         echo_json(execution)
-    else:
+    elif execution.has_ended:
         echo(f"{id} is cancelled.")
+    else:
+        echo(f"{id} will be cancelled once it has undone its writes.")
 
 
 @app.command()
@@ -140,7 +154,7 @@ def signal(
     url: UrlOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Send a signal to a flow."""
+    """Send a signal to a flow or a workflow."""
     with open_client(url, as_json) as client:
         execution = client.attach(id).signal(name, parse_document("VALUE", value))
     if as_json:

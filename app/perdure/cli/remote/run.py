@@ -18,6 +18,7 @@ def run(
     input: Annotated[str | None, typer.Argument(help="Text, or - for standard input.")] = None,
     agent: str | None = None,
     flow: str | None = None,
+    workflow: str | None = None,
     model: str | None = None,
     session: str | None = None,
     data: Annotated[str | None, typer.Option(help="The input as JSON, in place of text.")] = None,
@@ -38,6 +39,7 @@ def run(
         given = {
             "agent": agent,
             "flow": flow,
+            "workflow": workflow,
             "model": model,
             "session": session,
             "input": _read_input(input, data),
@@ -91,4 +93,4 @@ def _answers_in_text(client: "Client", request: dict[str, Any]) -> bool:
         except Refused:
             return False
     has_fields = {"fields", "schema"} & set(request.get("output") or ())
-    return not (has_fields or any(map(request.get, ("flow", "dag", "goal"))))
+    return not (has_fields or any(map(request.get, ("flow", "workflow", "dag", "goal"))))

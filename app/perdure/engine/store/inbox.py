@@ -1,12 +1,20 @@
 """Inbox items. They change only under their execution's row lock."""
 
-from sqlalchemy import select
+from collections.abc import Mapping
+
+from sqlalchemy import ColumnElement, func, select
 
 from perdure.core import codec
 from perdure.core.records import ActionRecord, InboxItem
 from perdure.db.database import Connection, Database
 from perdure.engine.queue import jobs
 from perdure.engine.store.tables import inbox, late_results
+
+Filters = Mapping[str, str | list[str] | None]
+"""A value for each column to match, and for `action` a list of names."""
+# An item may hold NUL, which Postgres's JSON operators refuse. Its own `action` is the first key
+# of that name, and a quote within a string is escaped, so no text can pass for it.
+_ACTION = func.substring(inbox.c.item, '"action":(null|"[^"]*")')
 
 
 async def insert(connection: Connection, tenant: str, item: InboxItem) -> bool:
@@ -59,14 +67,14 @@ async def list_for_execution(connection: Connection, execution_id: str) -> list[
 
 
 async def search(
-    database: Database, tenant: str, filters: dict[str, str | None], after: int, limit: int
+    database: Database, tenant: str, filters: Filters, after: int, limit: int
 ) -> list[tuple[int, InboxItem]]:
     """List items, oldest first, each with its position."""
     rows = await database.query(
         select(inbox.c.position, inbox.c.item, late_results.c.result)
         .outerjoin(late_results, late_results.c.item_id == inbox.c.id)
         .where(inbox.c.tenant == tenant, inbox.c.position > after)
-        .where(*(inbox.c[name] == value for name, value in filters.items() if value))
+        .where(*(_match(name, value) for name, value in filters.items() if value))
         .order_by(inbox.c.position)
         .limit(limit)
     )
@@ -85,6 +93,12 @@ async def attach_late_result(
         execution_id,
         codec.dumps({"status": record.status, "result": record.result, "error": record.error}),
     )
+
+
+def _match(name: str, value: str | list[str]) -> ColumnElement[bool]:
+    if name == "action":
+        return _ACTION.in_([codec.dumps(action) for action in value])
+    return inbox.c[name] == value
 
 
 def _as_item(item: str, late_result: str | None) -> InboxItem:

@@ -42,6 +42,7 @@ async def search_executions(
     status: Status | None = None,
     agent: DefinitionQuery = None,
     flow: DefinitionQuery = None,
+    workflow: DefinitionQuery = None,
     session: str | None = None,
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,
@@ -52,7 +53,7 @@ async def search_executions(
 
     One call looks through 2,000, so a short page may still have a cursor.
     """
-    filters = build_execution_filters(status, agent, flow, session)
+    filters = build_execution_filters(status, agent, flow, session, workflow)
     items, next_cursor = await request.services.history.search(
         request.caller.tenant, q, filters, Period(since, until), cursor, limit
     )
@@ -67,7 +68,7 @@ async def get_usage(
     since: Annotated[AwareDatetime | None, Query(description="By default, 30 days ago.")] = None,
     until: AwareDatetime | None = None,
 ) -> Response:
-    """Report tokens and cost over time. By `agent`, a stored flow counts under its own name."""
+    """Report tokens and cost over time. By `agent`, flows and workflows count under their names."""
     period = Period(since or clock.now() - timedelta(days=30), until)
     return reply(
         await request.services.history.report_usage(request.caller.tenant, period, by, interval)

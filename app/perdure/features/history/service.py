@@ -29,9 +29,13 @@ class ExecutionSummary(Record):
     id: str
     status: Status
     subject: str = Field(description="How its goal, or else its input, begins.")
-    route: str = Field(description="A task's strategy; `flow`, for DAGs too; or else `direct`.")
+    route: str = Field(
+        description="A task's strategy; `flow`, for DAGs too; `workflow`; or else `direct`."
+    )
     agent: str | None
     flow: str | None
+    workflow: str | None
+    workflow_version: int | None
     session: str | None
     usage: Usage
     created_at: datetime
@@ -40,7 +44,9 @@ class ExecutionSummary(Record):
 
 class Spending(Record):
     start: datetime = Field(description="Of the hour or the day, in UTC, in which they were made.")
-    name: str | None = Field(description="Null for executions of no stored agent or flow.")
+    name: str | None = Field(
+        description="Null for executions of no stored agent, flow or workflow."
+    )
     executions: int
     model_requests: int
     input_tokens: int
@@ -119,7 +125,7 @@ def _summarize_if_matching(row: store.CandidateRow, encoded: str) -> ExecutionSu
     request = _parse_head(row["plan"]).get("request", {})
     outcome = _parse_head(row["outcome"])
     asked = [request.get("goal"), request.get("input")]
-    own: list[Json] = [row["id"], row["agent"], row["flow"], row["session"]]
+    own: list[Json] = [row["id"], row["agent"], row["flow"], row["workflow"], row["session"]]
     own += [*asked, _parse_head(row["metadata"]), *map(outcome.get, ("text", "data", "error"))]
     if not any(encoded.lower() in codec.dumps(part).lower() for part in own if part is not None):
         return None

@@ -16,10 +16,12 @@ HEAD_CHARS = 32_000
 
 # Payloads may hold NUL, which Postgres's JSON operators refuse, so patterns pick them apart.
 # A quote within a JSON string is escaped, so no text can pass for one of these keys.
-_ROUTE = """CASE WHEN lifecycle IS NOT NULL THEN 'flow' WHEN task IS NULL THEN 'direct'
+_ROUTE = """CASE WHEN workflow IS NOT NULL THEN 'workflow'
+            WHEN lifecycle IS NOT NULL THEN 'flow' WHEN task IS NULL THEN 'direct'
             ELSE coalesce(substring(task FROM '"strategy":"([a-z]+)"'), 'auto') END"""
 _SPENDING: dict[Grouping, str] = {
-    "agent": "SELECT id, created_at, coalesce(agent, flow) AS name, usage::jsonb FROM chosen",
+    "agent": """
+        SELECT id, created_at, coalesce(agent, flow, workflow) AS name, usage::jsonb FROM chosen""",
     "route": f"SELECT id, created_at, {_ROUTE} AS name, usage::jsonb FROM chosen",
     "model": r"""
         SELECT id, created_at, substring(line FROM '"alias":"([^"]*)"') AS name,
@@ -50,6 +52,8 @@ class CandidateRow(TypedDict):
     id: str
     agent: str | None
     flow: str | None
+    workflow: str | None
+    workflow_version: int | None
     session: str | None
     plan: str
     outcome: str | None
@@ -117,13 +121,14 @@ async def find_candidates(
     The last one scanned comes too, whatever it holds, with `is_last`: it is where to go on from.
     """
     column = tables.executions.c
-    names = [column[name] for name in ("id", "agent", "flow", "session")]
+    names = [column[name] for name in ("id", "agent", "flow", "workflow", "session")]
     heads = [
         func.substr(column[name], 1, HEAD_CHARS).label(name)
         for name in ("plan", "outcome", "metadata")
     ]
     scanned = (
         select(*names, *heads, column.status, column.usage, column.created_at, column.ended_at)
+        .add_columns(column.workflow_version)
         .add_columns(literal_column(_ROUTE).label("route"))
         .add_columns((func.row_number().over(order_by=column.id.desc()) == scan).label("is_last"))
         .where(column.tenant == tenant, column.id > ids[0], column.id < ids[1])

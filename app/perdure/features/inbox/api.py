@@ -1,6 +1,8 @@
 """/v1/inbox"""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from perdure.core.codec import Json
@@ -53,11 +55,12 @@ async def list_inbox(
     status: InboxStatus | None = None,
     kind: InboxKind | None = None,
     execution_id: str | None = None,
+    action: Annotated[list[str] | None, Query(description="Repeat it for several.")] = None,
     cursor: PositionCursor = 0,
     limit: Limit = 100,
 ) -> Response:
     """List inbox items, oldest first."""
-    filters = {"status": status, "kind": kind, "execution_id": execution_id}
+    filters = {"status": status, "kind": kind, "execution_id": execution_id, "action": action}
     found = await request.services.inbox.search(request.caller.tenant, filters, cursor, limit + 1)
     return reply(
         build_page(

@@ -48,7 +48,7 @@ class InboxService:
             return await _find(connection, tenant, id)
 
     async def search(
-        self, tenant: str, filters: dict[str, str | None], after: int, limit: int
+        self, tenant: str, filters: inbox.Filters, after: int, limit: int
     ) -> list[tuple[int, InboxItem]]:
         return await inbox.search(self.database, tenant, filters, after, limit)
 
