@@ -372,8 +372,8 @@ class Plugin:
         self.workflows[workflow.name, workflow.version] = workflow
 
 
-def load_plugins(modules: Sequence[str], folder: Path) -> Plugin:
-    """Import the modules, and return all that they register.
+def load_plugins(modules: Sequence[str], folder: Path, given: Sequence[Plugin] = ()) -> Plugin:
+    """Import the modules, and return all that they and the given plugins register.
 
     They are installed, or lie in the configuration's folder.
     """
@@ -394,6 +394,9 @@ def load_plugins(modules: Sequence[str], folder: Path) -> Plugin:
                     merged.absorb(plugin)
         except Exception as error:
             raise StartupError(f"The plugin {name!r} cannot be loaded: {_explain(error)}") from None
+    for plugin in dict.fromkeys(given):
+        if plugin not in seen:
+            merged.absorb(plugin)
     return merged
 
 

@@ -1,4 +1,4 @@
-"""Every name that the released `perdure.client`, `perdure.flows` and `perdure.plugins` offered.
+"""Every name that the released `perdure.client`, `flows`, `plugins` and `testing` offered.
 
 `released_api.txt` lists them, with their attributes and parameters. At a release, write it anew:
 
@@ -10,14 +10,14 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from perdure import client, flows, plugins
+from perdure import client, flows, plugins, testing
 
 RELEASED = Path(__file__).with_name("released_api.txt")
 INSTANCE_ATTRIBUTE = re.compile(r"\bself\.([a-z]\w*)(?=: .* = | = |, self\.|(?:, \w+)+ = )")
 
 
 def list_public_api():
-    for module in (client, flows, plugins):
+    for module in (client, flows, plugins, testing):
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
 

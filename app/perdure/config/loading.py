@@ -38,16 +38,8 @@ def load_config(path: Path | None, environment: Mapping[str, str]) -> Config:
             raise ValueError(
                 f"it must be a mapping, with keys such as `models` and `actions`{hint}"
             )
-        # A section whose entries are all commented out is null.
-        sections = {key: value for key, value in (document or {}).items() if value is not None}
         folder = path.resolve().parent if path else Path.cwd()
-        sections = gather_servers(sections, environment, folder)
-        sections = fill_in(sections, environment)
-        if not sections.get("models"):
-            sections["models"] = {"default": _choose_model(environment)}
-        if isinstance(sections["models"], dict) and len(sections["models"]) == 1:
-            sections.setdefault("default_model", next(iter(sections["models"])))
-        config = read_as(Config, sections)
+        config = build_config(document or {}, environment, folder)
     except OSError as error:
         raise StartupError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, Invalid) as error:
@@ -56,6 +48,21 @@ def load_config(path: Path | None, environment: Mapping[str, str]) -> Config:
         for warning in action.list_url_warnings():
             logger.warning("actions.%s.%s", name, warning)
     return config
+
+
+def build_config(
+    document: Mapping[str, Json], environment: Mapping[str, str], folder: Path
+) -> Config:
+    """Fill in a document's variables, and validate it. Raises ValueError or Invalid."""
+    # A section whose entries are all commented out is null.
+    sections = {key: value for key, value in document.items() if value is not None}
+    sections = gather_servers(sections, environment, folder)
+    sections = fill_in(sections, environment)
+    if not sections.get("models"):
+        sections["models"] = {"default": _choose_model(environment)}
+    if isinstance(sections["models"], dict) and len(sections["models"]) == 1:
+        sections.setdefault("default_model", next(iter(sections["models"])))
+    return read_as(Config, sections)
 
 
 def _is_text(at: Segments) -> bool:

@@ -1,6 +1,7 @@
 """What all of an execution's steps share, and what they need of the service around them."""
 
-from collections.abc import Collection, Mapping, Sequence
+import secrets
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -118,6 +119,22 @@ class PromptContext:
     in_session: bool = False
 
 
+class Interceptor:
+    """Where `perdure.testing` steps in. A server uses this class as it is."""
+
+    def make_seed(self, step: str) -> str:
+        """Return the seed of `ctx.random()` for the workflow or the handler at that step."""
+        return secrets.token_hex(16)
+
+    def choose_function(self, name: str, function: Callable[..., object]) -> Callable[..., object]:
+        """Return the function to call for a workflow's step of that name."""
+        return function
+
+    def wrap_action(self, action: Action) -> Action:
+        """Return what to try in place of an action, a step or a handler."""
+        return action
+
+
 @dataclass(frozen=True)
 class ExecutionContext:
     """One execution, as every step of it sees it. A part that needs less gets a changed copy."""
@@ -139,6 +156,7 @@ class ExecutionContext:
     """For a fork: the ids of the calls that it kept, whose files count as its own work."""
     cancel_grace: float | None = 2.0
     """The seconds that a cancelled call waits for its write. With None, until its deadline."""
+    interceptor: Interceptor = field(default_factory=Interceptor)
 
     def open_action_context(self, record: ActionRecord, name: str) -> ActionContext:
         """Make the context for one try of a call, whose journal entries are under `name`."""

@@ -28,7 +28,7 @@ from perdure.runtime.agent import history
 from perdure.runtime.calls.unknown import build_decision, mark_unknown
 from perdure.runtime.durable.journal import CANCEL_TOPIC, SIGNALS_TOPIC
 
-_OWN_CALLS = r"^(handoff/\d+/)?turn/\d+/call/\d+(/try/|/waiting|/effect|$)"
+OWN_CALLS = r"^(handoff/\d+/)?turn/\d+/call/\d+(/try/|/waiting|/effect|$)"
 """Those of the agents that hold the conversation, and none of a delegate's or a step's."""
 
 
@@ -84,7 +84,7 @@ async def end(
         execution.ended_at,
     )
     if row["session"]:
-        records = await steps.read_action_records(connection, id, _OWN_CALLS)
+        records = await steps.read_action_records(connection, id, OWN_CALLS)
         await sessions.end_turn(
             connection, row, list(map(redact, records)), history.format_answer(status, outcome)
         )

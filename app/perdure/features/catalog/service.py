@@ -21,7 +21,7 @@ from perdure.integrations.readers.readers import FileReaders
 from perdure.integrations.tools.mcp.server import McpServer
 from perdure.integrations.tools.pool import ResourcePool
 from perdure.integrations.tools.toolbox import ConfiguredTools
-from perdure.plugins import load_plugins
+from perdure.plugins import Plugin, load_plugins
 from perdure.runtime.actions.action import Action, ActionSpec, ResourceUnavailable
 from perdure.runtime.actions.context import ActionContext
 from perdure.runtime.actions.handlers import Handler
@@ -37,12 +37,19 @@ from perdure.runtime.workflow_definition import Workflows
 class Catalog:
     """Everything that the configuration and its plugins define, for all tenants."""
 
-    def __init__(self, config: Config, folder: Path, settings: Settings, counters: Counters):
+    def __init__(
+        self,
+        config: Config,
+        folder: Path,
+        settings: Settings,
+        counters: Counters,
+        more_plugins: Sequence[Plugin] = (),
+    ) -> None:
         """Build it from the configuration, which lies in `folder`. Raises StartupError."""
         self.config = config
         outbound = Outbound()
         self.outbound = outbound
-        plugins = load_plugins(config.plugins, folder)
+        plugins = load_plugins(config.plugins, folder, more_plugins)
         self._plugins = plugins
         self.event_hooks = plugins.event_hooks
         self.counters = counters
@@ -93,10 +100,16 @@ class Catalog:
         return self._tenant_configs[tenant]
 
     @asynccontextmanager
-    async def open_resources(self) -> AsyncIterator[None]:
-        """Keep the plugins' resources open, for a process that has workers. Raises StartupError."""
+    async def open_resources(self, stand_ins: Mapping[str, object] = {}) -> AsyncIterator[None]:
+        """Keep the plugins' resources open, for a process that has workers. Raises StartupError.
+
+        One that has a stand-in is not opened.
+        """
+        self._resources.update(stand_ins)
         async with AsyncExitStack() as stack:
             for name, open_resource in self._plugins.resources.items():
+                if name in stand_ins:
+                    continue
                 try:
                     self._resources[name] = await stack.enter_async_context(open_resource())
                 except Exception as error:

@@ -52,7 +52,7 @@ class CallState:
             except ResourceUnavailable as error:
                 raise CallRefused(error.code, str(error)) from None
             await self.run.pause_if_draining()
-        return action
+        return self.context.interceptor.wrap_action(action)
 
     async def store_result(self, action_context: ActionContext) -> None:
         """Store a successful try's result, with the changes that it staged."""

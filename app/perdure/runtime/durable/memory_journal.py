@@ -31,8 +31,8 @@ from perdure.runtime.durable.journal import (
     TakeMessage,
     UsageMeter,
     WithdrawItem,
+    find_enclosing,
     input_name,
-    is_under,
 )
 
 
@@ -124,8 +124,9 @@ class MemoryJournal:
 
     async def load(self, paths: Sequence[str]) -> None:
         await asyncio.sleep(0)
+        wanted = set(paths)
         for name, entry in self._execution.entries.items():
-            if any(is_under(name, path) for path in paths):
+            if find_enclosing(name, wanted):
                 self._loaded[name] = entry.value
 
     async def reload(self, paths: Sequence[str]) -> None:
@@ -167,7 +168,10 @@ class MemoryJournal:
         if self._is_closed:
             raise Fenced
 
-    async def transact(self, name: str, work: StagedChange[object], kind: EntryKind) -> Json:
+    def transact(self, name: str, work: StagedChange[object], kind: EntryKind) -> Awaitable[Json]:
+        return asyncio.create_task(self._transact(name, work, kind))
+
+    async def _transact(self, name: str, work: StagedChange[object], kind: EntryKind) -> Json:
         await self.commit()
         if name not in self._execution.entries:
             self._execution.entries[name] = JournalEntry(name, kind, _as_json(await work(None)))

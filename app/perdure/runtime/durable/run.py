@@ -42,7 +42,8 @@ SHORT_BACKOFF = 5.0
 class Run:
     """The durable operations of one execution, for as long as one worker holds it."""
 
-    def __init__(self, store: JournalStore) -> None:
+    def __init__(self, store: JournalStore, *, holds_short_sleeps: bool = True) -> None:
+        """Unless it `holds_short_sleeps`, every sleep waits for a timer's mail."""
         self.journal = Journal(store)
         self.stopping = False
         """True once all branches are being dropped, as opposed to one being cancelled."""
@@ -53,6 +54,7 @@ class Run:
         self.missing_code: list[Wait] = []
         """The waits for code that this worker does not have."""
         self._store = store
+        self._holds_short_sleeps = holds_short_sleeps
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._branches = Branches(self._changed.set)
@@ -120,7 +122,8 @@ class Run:
         timer = self.journal.get(f"{name}/timer")
         if timer is None:
             longest_held = SHORT_BACKOFF if backoff and may_hold_worker else SHORT_SLEEP
-            timer = self._set_timer(name, seconds, by_mail=seconds > longest_held)
+            by_mail = seconds > longest_held or not self._holds_short_sleeps
+            timer = self._set_timer(name, seconds, by_mail=by_mail)
         until = datetime.fromisoformat(timer["until"])
         if timer["by_mail"]:
             await self._wait_for_timer(name, None if backoff else partial(waits, until))

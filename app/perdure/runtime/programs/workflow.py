@@ -4,7 +4,6 @@ Each `continue_as_new` begins a generation with a history of its own. A snapshot
 latest, so resuming reads none of the earlier ones.
 """
 
-import secrets
 from collections.abc import Sequence
 from functools import partial
 
@@ -29,7 +28,7 @@ from perdure.runtime.recording.replayer import Replayer
 from perdure.runtime.workflow_definition import Workflow
 from perdure.runtime.workflows.context import WorkflowContext
 from perdure.runtime.workflows.driver import WorkflowDriver
-from perdure.runtime.workflows.history import Generation, WorkflowStart, log_name
+from perdure.runtime.workflows.history import PREFIX, Generation, WorkflowStart, log_name
 from perdure.runtime.workflows.instance import CodeMismatch, ContinueAsNew, WorkflowInstance
 from perdure.runtime.workflows.operations import Operations
 
@@ -86,7 +85,7 @@ class WorkflowProgram(Program):
             return Generation.model_validate(codec.loads(snapshot))
         start = WorkflowStart(
             input=self.plan.request.input,
-            seed=secrets.token_hex(16),
+            seed=context.interceptor.make_seed(PREFIX),
             version=self.plan.workflow.version,
         )
         return Generation(version=1, start=start)

@@ -1,7 +1,6 @@
 """Running a flow's handler that takes `ctx`. It is a small workflow, under its step's name."""
 
 import inspect
-import secrets
 from functools import partial
 
 from perdure.core import codec
@@ -39,7 +38,8 @@ async def run_handler(
 ) -> Json:
     """Return the handler's value, and its changes to the flow. Raises a Failure."""
     # What it sees is journaled, since the flow's state may change while it waits.
-    start = WorkflowStart(input={"seen": seen, "arguments": arguments}, seed=secrets.token_hex(16))
+    seed = context.interceptor.make_seed(step)
+    start = WorkflowStart(input={"seen": seen, "arguments": arguments}, seed=seed)
     operations = Operations(context, request, f"{step}/@handler")
     try:
         return await WorkflowDriver(operations, partial(_call, function, step), is_main=False).run(

@@ -72,7 +72,7 @@ class Operations:
                 assert_never(command)
 
     async def _call_function(self, step: str, command: commands.CallFunction) -> ActionRecord:
-        function = command.function
+        function = self.context.interceptor.choose_function(command.name, command.function)
         spec = command.spec
         arguments = _name_arguments(command)
         if spec.approval == "always":  # an edit could not be passed to the function
@@ -81,7 +81,7 @@ class Operations:
             arguments = {"omitted": f"{size} bytes"}
 
         async def invoke(_: dict[str, Json], call: CallContext) -> Json:
-            injected = dict.fromkeys(_find_context_parameters(function), call)
+            injected = dict.fromkeys(find_context_parameters(function), call)
             bound = partial(function, *command.args, **command.kwargs, **injected)
             trying = try_function(bound, call, writes=spec.effect == "write")
             result = await asyncio.create_task(trying, context=command.variables.copy())
@@ -233,6 +233,7 @@ def _name_arguments(command: commands.CallFunction) -> dict[str, Json]:
     return described
 
 
-def _find_context_parameters(function: Callable[..., object]) -> list[str]:
+def find_context_parameters(function: Callable[..., object]) -> list[str]:
+    """Return the names of the parameters that are hinted `CallContext`."""
     hints = getattr(function, "__annotations__", {})
     return [name for name, hint in hints.items() if hint in (CallContext, "CallContext")]

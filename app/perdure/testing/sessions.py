@@ -1,0 +1,57 @@
+"""A tenant's sessions and workspaces, in memory."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
+
+from perdure.core.messages import Message
+from perdure.core.records import ActionRecord, Execution
+from perdure.core.redaction import redact
+from perdure.engine.store.endings import OWN_CALLS
+from perdure.runtime.agent import history
+from perdure.runtime.context import SessionHistory
+from perdure.runtime.request import ExecutionSpec
+from perdure.testing.errors import refuse_unsupported
+from perdure.testing.workspace import MemoryWorkspace
+
+
+class _Turn(NamedTuple):
+    execution: Execution
+    messages: list[Message]
+
+
+class MemorySessions:
+    """The runtime's SessionAccess."""
+
+    def __init__(self) -> None:
+        self.workspaces: defaultdict[str, MemoryWorkspace] = defaultdict(MemoryWorkspace)
+        self._turns: defaultdict[str, list[_Turn]] = defaultdict(list)
+
+    def add_turn(
+        self, request: ExecutionSpec, ended: Execution, calls: Sequence[ActionRecord]
+    ) -> None:
+        assert request.session
+        own = [redact(call) for call in calls if re.match(OWN_CALLS, call.step)]
+        answer = history.format_answer(ended.status, ended)
+        messages = history.build_turn(history.format_question(request), own, answer)
+        self._turns[request.session].append(_Turn(ended, list(messages)))
+
+    def open_workspace(self, name: str) -> MemoryWorkspace:
+        return self.workspaces[name]
+
+    async def find_answering_agent(self, session: str, agent: str | None) -> str | None:
+        newest = (turn.execution for turn in reversed(self._turns[session]))
+        answers = (each for each in newest if each.agent == agent and each.status == "completed")
+        return next((each.answered_by for each in answers), None)
+
+    async def turns(self, session: str, chars: int, *, since_summary: bool) -> SessionHistory:
+        return SessionHistory({turn.execution.id: turn.messages for turn in self._turns[session]})
+
+    def open_memory(self, session: str, turn: str | None = None) -> NoReturn:
+        refuse_unsupported("an agent's memory")
+
+    async def save_summary(
+        self, past: SessionHistory, turns: int, summary: str, transaction: object
+    ) -> None:
+        refuse_unsupported("the summary of a long session")
