@@ -100,7 +100,8 @@ def test_the_readme_s_commands(world):
         variables = terminal(world, f"http://127.0.0.1:{port}")
         variables["PERDURE_DATA_DIR"] = home / "data"
         said = run_script(f"{script}kill %1; wait %1", folder, variables)
-        assert all(words in said for words in ("It waits.", "approval", "It was cancelled."))
+        for words in ("It waits.", "approval", "undone its writes", "It was cancelled."):
+            assert words in said
         assert [entry["amount"] for entry in read_ledger(folder)] == [120, -120]
     finally:
         shutil.rmtree(home, ignore_errors=True)

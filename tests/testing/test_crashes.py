@@ -177,7 +177,7 @@ def test_a_result_that_differs_from_play_to_play_is_caught():
     async def unsteady(ctx):
         return next(numbers)
 
-    with pytest.raises(HarnessError, match="even with no crash. The data of the run was 0, and"):
+    with pytest.raises(HarnessError, match=r"even with no crash\. The data of the run was 0, and"):
         check(unsteady, [])
 
 

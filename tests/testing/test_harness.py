@@ -301,7 +301,7 @@ def test_approving_with_an_edit_denying_and_expiring(harness):
     harness.skip(timedelta(days=1))
     assert [record.status for record in run.calls] == ["success", "denied", "expired"]
     assert (run.text, run.writes) == ("Done.", [("refund", {"amount": 9})])
-    with pytest.raises(HarnessError, match="Nothing is waiting to be approved. The run is compl"):
+    with pytest.raises(HarnessError, match=r"to be approved\. The run is completed"):
         run.approve()
 
 
