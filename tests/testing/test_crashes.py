@@ -9,6 +9,7 @@ import pytest
 from perdure.plugins import ActionFailed, Plugin, StepFailed
 from perdure.testing import Harness, HarnessError, call
 from tests.rig.flows import flow
+from tests.rig.pages import examples
 
 
 def harness_for(workflow):
@@ -126,8 +127,8 @@ def test_a_write_outside_a_step_is_caught():
 
     with pytest.raises(HarnessError) as caught:
         check(careless, ledger)
-    assert "With a crash at commit" in str(caught.value)
-    assert "What it returned was ['paid'], and is now ['paid', 'paid']" in str(caught.value)
+    [printed] = examples("docs/guides/test-without-a-server.md", "text")
+    assert str(caught.value).startswith(" ".join(printed.split()))
     assert "made in a workflow's own code" in str(caught.value)
 
 

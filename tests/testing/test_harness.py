@@ -147,6 +147,8 @@ def test_an_error_in_a_script_or_a_failed_assertion_in_a_stub_reaches_the_test(h
         harness.start(input="Go.", actions=["charge"])
     with pytest.raises(KeyError, match="missing"):
         harness.start(input="Go.")
+    harness.script("Unharmed.")
+    assert harness.start(input="Go.").text == "Unharmed."
 
 
 def test_delegates_and_a_handoff_that_holds_for_the_session():
@@ -233,7 +235,6 @@ def test_a_command_is_never_run():
     [
         ({"agent": "skilled"}, "skills, such as 'pdf'"),
         ({"session": "s", "memory": True}, "memory"),
-        ({"workspace": "w", "retrieve": {}}, "retrieval"),
     ],
 )
 def test_what_needs_a_server_says_so(request_, words):
@@ -341,7 +342,7 @@ def test_a_write_that_raises_waits_for_a_decision_and_one_that_fails_does_not(ha
     harness.stub("charge", ActionFailed("No funds."))
     failed = harness.start(flow=charging)
     assert (failed.status, failed.writes) == ("failed", [])
-    harness.stub("charge", ConnectionError("Reset."))
+    harness.stub("charge", ConnectionError)
     run = harness.start(flow=charging)
     assert [item.kind for item in run.pending] == ["decision"]
     with pytest.raises(Refusal, match="may still be running"):
@@ -432,6 +433,15 @@ def test_files_are_read_searched_and_written(harness):
     assert glob.result["files"] == [{"path": "docs/a.md", "bytes": 13}]
     assert "exists already" in overwrite.error.message
     assert run.files == {"docs/a.md": b"Hi.\nten days"}
+
+
+def test_the_passages_that_share_most_words_reach_the_prompt(harness):
+    harness.script("Nine days.")
+    files = {"a.md": "Refunds are rare.", "b.md": "Refunds take nine days.", "c.md": "We ship."}
+    harness.start(input="How many days do refunds take?", workspace="w", retrieve={}, files=files)
+    prompt = harness.requests[0].text
+    assert prompt.index("take nine days") < prompt.index("are rare")
+    assert "We ship" not in prompt
 
 
 def test_a_resource_is_opened_unless_it_has_a_stand_in():

@@ -23,6 +23,8 @@ def make_stub(name: str, result: object) -> Stub:
 
     A sync function runs on the event loop, so that calls keep their order from run to run.
     """
+    if isinstance(result, type) and issubclass(result, Exception):
+        result = result()
     function = result if callable(result) else partial(_give, result)
 
     async def stub(*args: object, **kwargs: object) -> object:

@@ -222,6 +222,8 @@ class LocalWorker:
             on_test_failure.reset(reporting)
             self.script.forget_given()
         if failures:
+            stopped = Error(code="test_failed", message=str(failures[0]))
+            execution.end("failed", Outcome(error=stopped))  # or the next call would resume it
             raise failures[0]
 
     async def _execute(self, execution: LocalExecution, run: Run) -> Outcome:

@@ -1,4 +1,4 @@
-"""A workspace in memory, with files and records but no search by relevance."""
+"""A workspace in memory, with files, records and a plain search by keyword."""
 
 import hashlib
 import math
@@ -24,9 +24,20 @@ from perdure.runtime.workspace.contents import (
     WorkspaceRecord,
 )
 from perdure.runtime.workspace.names import translate_glob
-from perdure.runtime.workspace.queries import Filters, Grep, Match, Matches, Retrieve, Retrieved
+from perdure.runtime.workspace.passages import split_passages
+from perdure.runtime.workspace.queries import (
+    Filters,
+    Grep,
+    Match,
+    Matches,
+    Passage,
+    Retrieve,
+    Retrieved,
+    Selection,
+)
+from perdure.runtime.workspace.ranking import pack
+from perdure.runtime.workspace.terms import query_terms
 from perdure.runtime.workspace.text import read_text
-from perdure.testing.errors import refuse_unsupported
 
 
 class MemoryWorkspace:
@@ -37,13 +48,27 @@ class MemoryWorkspace:
         self.records: dict[str, WorkspaceRecord] = {}
 
     async def retrieve(self, request: Retrieve) -> Retrieved:
-        refuse_unsupported("retrieval from a workspace, unless workspace_retrieve is stubbed")
+        """Rank passages by how many of the query's terms they have."""
+        wanted = query_terms(request.query).keys()
+        found = [
+            Passage(text=passage.text, line=passage.line, score=len(shared), **location)
+            for location, text in self._list_texts(request, None)
+            for passage in split_passages(text, location.get("path", ""))
+            if (shared := wanted & passage.terms.counts.keys())
+        ]
+        items, omitted = pack(sorted(found, key=lambda passage: -passage.score), request)
+        return Retrieved(items=items, omitted=omitted, mode="keyword", notes=[])
 
     async def grep(self, request: Grep) -> Matches:
         pattern = Pattern(request)
         matches = (
-            Match(line=found.line, text=found.text or "", **location)
-            for location, text in self._list_texts(request)
+            Match(
+                line=found.line,
+                text=found.text or "",
+                id=location.get("id"),
+                path=location.get("path"),
+            )
+            for location, text in self._list_texts(request, request.glob)
             for found in pattern.find_lines(text.encode(errors="replace"), 0, math.inf)
         )
         start = int(request.cursor.partition(":")[0]) if request.cursor else 0
@@ -148,22 +173,26 @@ class MemoryWorkspace:
     def _match_paths(self, glob: str) -> list[str]:
         return sorted(filter(re.compile(translate_glob(glob)).match, self.files))
 
-    def _list_texts(self, request: Grep) -> Iterator[tuple[dict[str, str], str]]:
+    def _list_texts(
+        self, request: Selection, glob: str | None
+    ) -> Iterator[tuple[dict[str, Json], str]]:
+        """Yield the text of each record and file that is selected, after a passage's fields."""
         filters = request.all_filters
-        if "records" in request.sources and not (request.glob or filters.folder):
+        if "records" in request.sources and not (glob or filters.folder):
             for record in self.records.values():
                 is_of_kind = filters.kind in (None, record.kind)
                 is_in_collection = filters.collection in (None, record.collection)
                 if is_of_kind and is_in_collection and _has_labels(record, filters):
                     searched = NewRecord(collection=record.collection, content=record.content)
-                    yield {"id": record.id}, searched.text()
+                    about = record.model_dump(include={"id", "collection", "sha256"})
+                    yield about, searched.text()
         if "files" in request.sources and not (filters.collection or filters.kind):
-            for path in self._match_paths(request.glob or "**"):
+            for path in self._match_paths(glob or "**"):
                 file, content = self.files[path]
                 is_in_folder = not filters.folder or path.startswith(f"{filters.folder}/")
                 is_artifact = path.startswith(f"{ARTIFACTS}/")
                 if is_in_folder and not is_artifact and _has_labels(file, filters):
-                    yield {"path": path}, _extract_text(content)
+                    yield {"path": path, "sha256": file.sha256}, _extract_text(content)
 
 
 def _has_labels(content: Content, filters: Filters) -> bool:
