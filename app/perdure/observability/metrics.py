@@ -115,7 +115,9 @@ class Metrics:
             self._cost.labels(model).inc(usage["cost_usd"])
 
     def _on_end(self, execution: Json) -> None:
-        agent = self._agent(execution["agent"] or execution["flow"] or "")
+        agent = self._agent(
+            execution["agent"] or execution["flow"] or execution.get("workflow") or ""
+        )
         began = datetime.fromisoformat(execution["created_at"])
         ended = datetime.fromisoformat(execution["ended_at"])
         self._ended.labels(agent, execution["status"]).inc()

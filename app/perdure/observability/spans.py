@@ -25,14 +25,18 @@ class Span:
     attributes: dict[str, Json]
     error: str | None = None
     is_client: bool = False
+    step: str | None = None
+    parent: str | None = None
+    """Its parent's key, unless that is the execution's own span."""
 
 
 def build_span(event: Json) -> Span:
+    """Build the span of one of the `ENDING_EVENTS`."""
     match event["type"]:
         case "model.finished":
             return _build_model_span(event)
         case "action.finished":
-            return _build_action_span(event, event["record"])
+            return build_action_span(event, event["record"])
         case "inbox.resolved":
             return _build_wait_span(event, event["item"])
     return _build_execution_span(event["execution"])
@@ -40,13 +44,14 @@ def build_span(event: Json) -> Span:
 
 def _build_execution_span(execution: Json) -> Span:
     operation = "invoke_workflow" if execution["lifecycle"] else "invoke_agent"
+    workflow = execution["flow"] or execution.get("workflow")
     attributes = {
         "gen_ai.operation.name": operation,
         "gen_ai.agent.name": execution["agent"],
-        "gen_ai.workflow.name": execution["flow"],
+        "gen_ai.workflow.name": workflow,
         "perdure.status": execution["status"],
     }
-    name = f"{operation} {execution['agent'] or execution['flow'] or ''}".rstrip()
+    name = f"{operation} {execution['agent'] or workflow or ''}".rstrip()
     times = _parse_time(execution["created_at"]), _parse_time(execution["ended_at"])
     return Span(execution["id"], name, *times, attributes, _get_error_code(execution))
 
@@ -70,11 +75,11 @@ def _build_model_span(event: Json) -> Span:
     start = end - timedelta(seconds=event["seconds"] or 0)
     name = f"chat {event['alias']}"
     return Span(
-        _derive_key(event), name, start, end, attributes, _get_error_code(event), is_client=True
+        derive_key(event), name, start, end, attributes, _get_error_code(event), is_client=True
     )
 
 
-def _build_action_span(event: Json, record: Json) -> Span:
+def build_action_span(event: Json, record: Json) -> Span:
     action = record["effect"] and record["action"]  # or else it is whatever a model wrote
     attributes = {
         "gen_ai.operation.name": "execute_tool",
@@ -84,7 +89,7 @@ def _build_action_span(event: Json, record: Json) -> Span:
         "perdure.tries": record["tries"],
     }
     # A call whose outcome is unknown finishes again, once that is decided.
-    key = _derive_key(event) if record["status"] == "unknown" else record["id"]
+    key = derive_key(event) if record["status"] == "unknown" else record["id"]
     times = _parse_time(record["started_at"] or event["at"]), _parse_time(event["at"])
     return Span(
         key, f"execute_tool {action or ''}".rstrip(), *times, attributes, _get_error_code(record)
@@ -94,12 +99,25 @@ def _build_action_span(event: Json, record: Json) -> Span:
 def _build_wait_span(event: Json, item: Json) -> Span:
     attributes = {"perdure.inbox.id": item["id"], "perdure.status": item["status"]}
     times = _parse_time(item["created_at"]), _parse_time(item["resolved_at"] or event["at"])
-    return Span(_derive_key(event), f"wait {item['kind']}", *times, attributes)
+    return Span(derive_key(event), f"wait {item['kind']}", *times, attributes)
 
 
-def _derive_key(event: Json) -> str:
+def build_step_span(started: Json, ended: Json, status: str) -> Span:
+    """Build the span of one try of a flow's step, or of an agent in a workflow."""
+    attributes = {
+        "perdure.step.kind": started["kind"],
+        "perdure.step.place": started["place"],
+        "perdure.attempt": started.get("attempt"),
+        "perdure.status": status,
+    }
+    times = _parse_time(started["at"]), _parse_time(ended["at"])
+    name = f"step {started['kind']}"
+    return Span(derive_key(started), name, *times, attributes, _get_error_code(ended))
+
+
+def derive_key(event: Json) -> str:
     return f"{event['execution_id']}/{event['id']}"
 
 
 def _get_error_code(ended: Json) -> str | None:
-    return ended["error"]["code"] if ended["error"] else None
+    return ended["error"]["code"] if ended.get("error") else None

@@ -50,6 +50,7 @@ class AgentProgram(Program):
         request = self.plan.request
         if request.strategy != "auto":
             return None
-        means = " and ".join(name for name in ("actions", "skills") if getattr(request, name))
+        offered = ("actions", "skills", "delegates", "handoffs")
+        means = " and ".join(name for name in offered if getattr(request, name))
         reason = f"There is no goal, so one agent answers, with {means or 'no actions'}."
         return StrategyChosen(strategy="direct", reason=reason)
