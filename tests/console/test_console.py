@@ -1,5 +1,6 @@
 import json
 import shlex
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import Error, expect
@@ -25,7 +26,15 @@ def server(cluster, outside):
     config["models"]["main"] |= {"price": {"input": 1000, "output": 2000}}
     config["actions"]["refund"]["parameters"]["properties"]["order"] = {"type": "integer"}
     config["agents"] = {"support": {"actions": ["refund"]}}
-    server = Process(config, cluster.new_database())
+    config["agents"] |= {
+        "researcher": {},
+        "billing": {"delegates": ["researcher"]},
+        "clerk": {"delegates": ["researcher"], "handoffs": ["billing"]},
+    }
+    config["plugins"] = ["orders"]
+    server = Process(
+        config, cluster.new_database(), PYTHONPATH=Path(__file__).parents[1] / "client"
+    )
     try:
         yield server.start()
     finally:
@@ -127,6 +136,60 @@ def test_an_unknown_outcome_is_decided_on_its_executions_page(api, world, page, 
     page.get_by_label("result").fill('{"receipt": 7}')
     button(page, "Answer").click()
     assert api.finish(id)["data"] == {"a": {"receipt": 7}}
+
+
+def read_timeline(page):
+    """Each row's title, indented by its depth."""
+    rows = page.locator(".timeline li").all()
+    levels = [int(row.get_attribute("aria-level")) - 1 for row in rows]
+    titles = page.locator(".timeline .what strong").all_inner_texts()
+    return ["  " * level + title for level, title in zip(levels, titles, strict=True)]
+
+
+def test_the_timeline_nests_a_handoff_and_its_delegates(api, world, page, visit):
+    both = calls(*[("researcher", {"input": job}) for job in "ab"])
+    world.script(calls(("transfer_to_billing", {})), both, says("A."), says("B."), says("Paid."))
+    visit(f"executions/{api.run(agent='clerk', input='Go.')['id']}")
+    expect(card(page, "Answer")).to_contain_text("Answered by billing")
+    assert read_timeline(page)[1:] == [  # after the note on its strategy
+        "main",
+        "transfer_to_billing",
+        "  main",
+        *["  researcher", "    main"] * 2,
+        "  main",
+    ]
+
+
+def test_a_workflow_is_listed_and_shown_with_its_steps(api, world, page, visit):
+    world.script(calls(("researcher", {"input": "a"})), says("Found."), says("One."), says("Two."))
+    api.run(workflow="settle", input=["first", "second"])
+    api.run(flow={"triggers": [{"when": "start", "steps": [{"set": {"n": 1}}]}]})
+    visit("executions?workflow=settle")
+    expect(page.locator("tbody tr")).to_contain_text(["settle@3"])
+    page.locator("tbody a").click()
+    expect(page.locator(".heading")).to_contain_text("settle@3completed")
+    assert read_timeline(page) == [
+        "Item 0",
+        "  agent clerk",
+        "    main",
+        "    researcher",
+        "      main",
+        "    main",
+        "Item 1",
+        "  agent clerk",
+        "    main",
+        "ledger",
+    ]
+    expect(card(page, "Graph")).to_have_count(0)
+
+
+def test_a_wait_for_a_signal_or_for_code_is_explained(api, page, visit):
+    id = api.run(workflow="drift", input=HOSTILE)["id"]
+    visit(f"executions/{id}")
+    expect(card(page, "Waiting for")).to_contain_text(HOSTILE)
+    assert page.locator("#planted, main img").count() == 0
+    api.signal(id, HOSTILE)
+    expect(card(page, "Waiting for")).to_contain_text("drift@1 no longer fits this run")
 
 
 def test_hostile_text_stays_text(api, world, page, visit):

@@ -30,3 +30,7 @@ export function ago(time) {
 }
 
 export const clip = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+
+/** The stored agent, stored flow or workflow that an execution runs, if any. */
+export const definitionOf = ({ agent, flow, workflow, workflow_version }) =>
+  agent ?? flow ?? (workflow ? `${workflow}@${workflow_version}` : null);

@@ -20,6 +20,10 @@ const NOTES = {
   "resource.failed": (event) => `${event.resource} failed: ${event.error.message}`,
 };
 
+const CALL = /^(.*?)(?:handoff\/(\d+)\/)?turn\/\d+\/call\/\d+$/;
+const MAP_ITEM = /\/@item\/(\d+)$/;
+const outerOf = (name) => name.slice(0, Math.max(name.lastIndexOf("/"), 0));
+
 const hasChildren = (value) =>
   (isObject(value) || Array.isArray(value)) && Object.keys(value).length > 0;
 
@@ -28,6 +32,10 @@ export class Trace {
   usage = { model_requests: 0, input_tokens: 0, output_tokens: 0, cost_usd: null };
   /** Model attempts, action calls, flow steps, waits and notes, in the order they began. */
   spans = [];
+  /** The spans that are within no other. Each span has its `children` and its `depth`. */
+  roots = [];
+  /** What it waits for, while it is waiting. */
+  waits = [];
   /** Inbox items, by id. */
   items = new Map();
   /** The model attempt that is, or is writing, the answer. */
@@ -37,6 +45,8 @@ export class Trace {
   /** Counts the task board's changes. */
   revision = 0;
   #latest = new Map();
+  /** By a step's name, or by the start of one, the span that everything under that name is in. */
+  #parents = new Map();
 
   apply(event) {
     const [family, verb] = event.type.split(".");
@@ -60,9 +70,36 @@ export class Trace {
 
   #open(type, { step }, title, more, key = step) {
     const span = { type, step, title, start: this.now, status: "running", version: 0, ...more };
+    const isParent = type === "step" || type === "item";
+    const parent = this.#findParent(isParent ? outerOf(step) : (step ?? ""));
+    Object.assign(span, { parent, children: [], depth: parent ? parent.depth + 1 : 0 });
+    (parent?.children ?? this.roots).push(span);
+    if (isParent) this.#parents.set(step, span);
     this.spans.push(span);
     this.#latest.set(`${type} ${key}`, span);
     return span;
+  }
+
+  /** The nearest step, delegate, handoff or map's item that the name is within. */
+  #findParent(name) {
+    for (; name; name = outerOf(name)) {
+      if (this.#parents.has(name)) return this.#parents.get(name);
+      const [, index] = name.match(MAP_ITEM) ?? [];
+      if (index) return this.#open("item", { step: name }, `Item ${index}`, { status: null });
+    }
+    return null;
+  }
+
+  /** Makes a call the parent of the delegate that it runs, or of the agent that it hands over to. */
+  #adopt(span, { step, action, effect, status }) {
+    this.#parents.set(`${step}/@agent`, span);
+    const [isCall, agent, handoffs = 0] = step.match(CALL) ?? [];
+    if (isCall && action.startsWith("transfer_to_") && effect === "read" && status === "success") {
+      const name = `${agent}handoff/${Number(handoffs) + 1}`;
+      // Of several in one turn, the first counts.
+      const earlier = this.#parents.get(name)?.step ?? "";
+      if (outerOf(earlier) !== outerOf(step)) this.#parents.set(name, span);
+    }
   }
 
   /** The latest span with that key, marked as changed. */
@@ -79,6 +116,7 @@ export class Trace {
 
   #execution(verb, { execution, waiting_on = [] }) {
     this.status = execution?.status ?? STATUS_AFTER[verb] ?? this.status;
+    this.waits = waiting_on;
     for (const wait of waiting_on) this.#hold(wait.step, "waiting");
     if (!execution) return;
     [this.ended, this.usage] = [execution, execution.usage];
@@ -96,9 +134,8 @@ export class Trace {
   #model(verb, event) {
     const blank = { attempt: event.attempt, text: "", reasoning: "", fields: new Map() };
     const span = verb === "finished" && this.#touch("model", event.step);
-    if (!span) this.#open("model", event, event.alias, blank);
+    const finished = span || this.#open("model", event, event.alias, blank);
     if (verb !== "finished") return;
-    const finished = span || this.spans.at(-1);
     this.#settle(finished, event.error ? "failed" : "completed", event.error?.message);
     finished.account = event;
     for (const name of Object.keys(this.usage)) {
@@ -139,6 +176,7 @@ export class Trace {
       this.#touch("action", record.id) ?? this.#open("action", event, record.action, {}, record.id);
     this.#settle(span, record.status, record.error?.message);
     span.record = record;
+    this.#adopt(span, record);
   }
 
   #inbox({ item, ...event }) {
@@ -154,7 +192,9 @@ export class Trace {
     let span = this.#touch("step", event.step);
     if (verb === "started" || !OPEN.includes(span?.status)) {
       const { kind, place, attempt } = event;
-      span = this.#open("step", event, kind, { place, attempt });
+      // A workflow's agent has its name in place of a place in a flow.
+      const title = /^[\w.@-]+$/.test(place) && place !== kind ? `${kind} ${place}` : kind;
+      span = this.#open("step", event, title, { place, attempt });
     }
     const status = { started: "running", finished: "completed" }[verb] ?? verb;
     this.#settle(span, status, event.error?.message);

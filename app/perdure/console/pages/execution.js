@@ -2,7 +2,7 @@
 
 import { get, path, post } from "../lib/api.js";
 import { fill, h, painter } from "../lib/dom.js";
-import { count, duration, money, tokens } from "../lib/format.js";
+import { count, definitionOf, duration, money, tokens } from "../lib/format.js";
 import { coalesced, follow } from "../lib/live.js";
 import { Trace } from "../lib/trace.js";
 import { board } from "../parts/board.js";
@@ -22,12 +22,14 @@ export async function execution({ name: id, signal }) {
   const paintStatus = painter(status);
   const [figures, asking, answer] = [totals(trace), questions(trace), result(trace)];
   const steps = timeline(trace);
-  const shape = run.task ? board(run, trace, signal) : run.lifecycle && flow(id, trace, signal);
+  const isFlow = run.lifecycle && !run.workflow;
+  const shape = run.task ? board(run, trace, signal) : isFlow ? flow(id, trace, signal) : null;
+  const waiting = waits(trace);
 
   const update = coalesced(() => {
     paintStatus(trace.status, () => ui.badge(trace.status));
     cancel.hidden = Boolean(trace.ended);
-    for (const part of [figures, asking, answer, steps, shape]) part?.update();
+    for (const part of [figures, waiting, asking, answer, steps, shape]) part?.update();
   }, 50);
   follow(id, signal, (events) => {
     for (const event of events) trace.apply(event);
@@ -36,11 +38,13 @@ export async function execution({ name: id, signal }) {
   const clock = setInterval(() => trace.start && !trace.ended && update(), 1000);
   signal.addEventListener("abort", () => clearInterval(clock));
 
-  const title = run.agent ?? run.flow ?? (run.task ? "Task" : run.lifecycle ? "Flow" : "Execution");
+  const kind = run.task ? "Task" : isFlow ? "Flow" : "Execution";
+  const title = definitionOf(run) ?? kind;
   return [
     ui.heading(title, status, cancel),
     trouble,
     figures.element,
+    waiting.element,
     asking.element,
     h("div.halves", request(run, brief), answer.element),
     shape?.element,
@@ -67,6 +71,26 @@ function totals(trace) {
   return { element, update };
 }
 
+const WAITS = {
+  code: ({ message }) => ["Code", `${message} It goes on when a worker with fitting code starts.`],
+  sleep: ({ until }) => ["A sleep", `Until ${new Date(until).toLocaleString()}`],
+  signal: ({ signal }) => ["A signal", signal],
+};
+const MOST_WAITS = 10;
+
+/** The waits that nobody can answer on this page. */
+function waits(trace) {
+  const element = h("div.result");
+  const paint = painter(element);
+  const update = () => {
+    const known = trace.waits.filter(({ kind }) => Object.hasOwn(WAITS, kind));
+    const rows = known.slice(0, MOST_WAITS).map((wait) => WAITS[wait.kind](wait));
+    if (known.length > MOST_WAITS) rows.push(["Others", known.length - MOST_WAITS]);
+    paint(rows, () => rows.length > 0 && ui.card("Waiting for", ui.facts(rows)));
+  };
+  return { element, update };
+}
+
 function request(run, { goal, input, ...prompt }) {
   const link = (href, text) => (text ? h("a", { href }, text) : undefined);
   const given = Object.entries({ ...prompt, metadata: run.metadata }).filter(
@@ -77,6 +101,7 @@ function request(run, { goal, input, ...prompt }) {
       ["id", run.id],
       ["created", new Date(run.created_at).toLocaleString()],
       ["revision", run.agent_revision ?? run.flow_revision ?? undefined],
+      ["workflow", link(path`#/executions?workflow=${run.workflow}`, run.workflow)],
       ["session", link(path`#/executions?session=${run.session}`, run.session)],
       ["workspace", link(path`#/workspaces/${run.workspace}`, run.workspace)],
       ...given,

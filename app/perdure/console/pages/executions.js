@@ -2,7 +2,7 @@
 
 import { get, path, queryOf } from "../lib/api.js";
 import { fill, h, painter } from "../lib/dom.js";
-import { ago, count, duration, money, tokens } from "../lib/format.js";
+import { ago, count, definitionOf, duration, money, tokens } from "../lib/format.js";
 import { asText } from "../lib/json.js";
 import { coalesced, poll } from "../lib/live.js";
 import { badge, empty, form, heading, problem, select, table, time } from "../parts/widgets.js";
@@ -19,7 +19,7 @@ const link = ({ id, subject }) => h("a", { href: path`#/executions/${id}` }, asT
 const COLUMNS = [
   ["Status", (run) => badge(run.status)],
   ["Input", link, "subject"],
-  ["Agent or flow", (run) => run.agent ?? run.flow ?? "–", "wide"],
+  ["Agent or flow", (run) => definitionOf(run) ?? "–", "wide"],
   ["Route", (run) => run.route, "wide muted"],
   ["Tokens", (run) => count(tokens(run.usage)), "wide number"],
   ["Cost", (run) => money(run.usage.cost_usd), "wide number"],
@@ -47,7 +47,8 @@ export async function executions({ query, signal }) {
     text("q", "Search inputs, answers and metadata"),
     select({ name: "status", "aria-label": "Status" }, statuses, query.status),
     select({ name: "hours", "aria-label": "Period" }, PERIODS, query.hours),
-    [text("agent", "Agent"), text("flow", "Flow"), text("session", "Session")],
+    [text("agent", "Agent"), text("flow", "Flow"), text("workflow", "Workflow")],
+    text("session", "Session"),
   );
   const chosen = () => Object.fromEntries(new FormData(filters));
 

@@ -17,7 +17,7 @@ export async function playground({ signal }) {
     const { items } = await get(`${kind}s`, { limit: 1000 }, signal);
     return items.map(({ name }) => [JSON.stringify({ [kind]: name }), `${name} (${kind})`]);
   };
-  const options = (await Promise.all(["agent", "flow"].map(stored))).flat();
+  const options = (await Promise.all(["agent", "flow", "workflow"].map(stored))).flat();
   const target = select({}, [["{}", "A plain request"], ...options]);
   const input = h("textarea", { rows: 5 });
   const model = h("input", { placeholder: "The default" });

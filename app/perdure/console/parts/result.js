@@ -16,8 +16,10 @@ function draft({ answer }) {
   return card("Answer, so far", answer.fields.size ? facts(answer.fields) : prose(answer.text));
 }
 
-function outcome({ status, text, data, error }) {
+function outcome({ status, text, data, error, agent, answered_by }) {
   if (error) return card("Error", problem({ message: `${error.code}: ${error.message}` }));
   const shown = data ?? (text || null);
-  return shown !== null && card(status === "completed" ? "Answer" : "Partial answer", value(shown));
+  const author = answered_by && answered_by !== agent && h("p.muted", `Answered by ${answered_by}`);
+  const title = status === "completed" ? "Answer" : "Partial answer";
+  return shown !== null && card(title, value(shown), author);
 }

@@ -1,4 +1,4 @@
-// A trace's spans as rows on one time axis. Each opens to show what went in and came out.
+// A trace's spans as nested rows on one time axis. Each opens to show what went in and came out.
 
 import { arrange, fill, h } from "../lib/dom.js";
 import { count, duration, money, tokens } from "../lib/format.js";
@@ -16,7 +16,7 @@ export function timeline(trace, most = PAGE) {
 
   function update() {
     const now = trace.ended ? trace.now : Math.max(Date.now(), trace.now);
-    const shown = trace.spans.slice(-most).map((span) => {
+    const shown = inTreeOrder(trace.roots, withParents(trace.spans.slice(-most))).map((span) => {
       if (!rows.has(span)) rows.set(span, row(span));
       return rows.get(span)(trace.start, now);
     });
@@ -26,16 +26,35 @@ export function timeline(trace, most = PAGE) {
   return { element: h("div.stack", earlier, list), update };
 }
 
+function withParents(spans) {
+  const all = new Set();
+  for (let span of spans) for (; span && !all.has(span); span = span.parent) all.add(span);
+  return all;
+}
+
+/** Those of the spans and their descendants that are shown, each followed by its children. */
+function inTreeOrder(spans, shown) {
+  const own = spans.filter((span) => shown.has(span));
+  return own.flatMap((span) => [span, ...inTreeOrder(span.children, shown)]);
+}
+
+/** A map's item has no events of its own, so it lasts as long as what is within it. */
+function endOf(span, now) {
+  if (span.type !== "item") return span.end ?? now;
+  return span.children.reduce((end, child) => Math.max(end, endOf(child, now)), span.start);
+}
+
 /** Gives a function that brings the row up to date, and returns it. */
 function row(span) {
   const [summary, body, bar, took] = [h("summary"), h("div.stack"), h("i"), h("span.number")];
   const describe = () => details.open && fill(body, DETAILS[span.type](span));
   const details = h("details", { ontoggle: describe }, summary, body);
-  const element = h("li", { "data-type": span.type }, details);
+  const place = { "aria-level": span.depth + 1, "--depth": span.depth };
+  const element = h("li", { "data-type": span.type, ...place }, details);
   let drawn;
 
   return (start, now) => {
-    const [whole, ms] = [Math.max(now - start, 1), (span.end ?? now) - span.start];
+    const [whole, ms] = [Math.max(now - start, 1), endOf(span, now) - span.start];
     bar.style.setProperty("--from", (span.start - start) / whole);
     bar.style.setProperty("--share", ms / whole);
     took.textContent = duration(ms);
@@ -103,5 +122,6 @@ const DETAILS = {
     given("Resolved by", item.resolved_by),
   ],
   step: (span) => [given("Output", span.value), facts([["Defined at", span.place]])],
+  item: (span) => facts([["Steps under", span.step]]),
   note: ({ event: { id, execution_id, step, ...rest } }) => value(rest),
 };
