@@ -8,7 +8,10 @@ import pytest
 from tests.rig import ROOT, assert_gapless, of_type, text_of, until
 from tests.rig.world import Reply, calls, pieces, refuses, says
 
-EXAMPLES = {"pydantic-ai": ("refunds", "settle_order")}
+EXAMPLES = {
+    "pydantic-ai": ("refunds", "settle_order"),
+    "openai-agents": ("support_desk", "answer_customer"),
+}
 WORKFLOWS = [workflow for _, workflow in EXAMPLES.values()]
 
 
@@ -18,6 +21,7 @@ def configure(config, world):
         "PYTHONPATH": os.pathsep.join(str(Path(ROOT, "examples", name)) for name in EXAMPLES),
         "OPENAI_BASE_URL": f"{world.url}/main/v1",
         "OPENAI_API_KEY": "scripted",
+        "OPENAI_AGENTS_DISABLE_TRACING": "1",  # so that no fault can make the SDK call OpenAI
         "SHOP_URL": f"{world.url}/act",
     }
 

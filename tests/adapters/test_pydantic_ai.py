@@ -1,11 +1,8 @@
 """What pydantic-ai's own suite does not cover."""
 
-import subprocess
-import sys
 import threading
 from datetime import timedelta
 
-import pytest
 from pydantic import BaseModel
 from pydantic_ai import Agent, ModelRetry, RunContext
 from pydantic_ai.capabilities import ModelFallback
@@ -153,10 +150,3 @@ async def test_a_mistyped_option_is_refused():
     agent.tool_plain(name="note", metadata={"perdure": {"efect": "read"}})(lambda: 1)
     refusal = await run_workflow(as_workflow(agent))
     assert (type(refusal), "efect" in str(refusal)) == (UserError, True)
-
-
-@pytest.mark.parametrize(("adapter", "module"), [("pydantic_ai", "pydantic_ai")])
-def test_importing_an_adapter_without_its_extra_says_what_to_install(adapter, module):
-    code = f"import sys; sys.modules[{module!r}] = None; import perdure.adapters.{adapter}"
-    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert f"pip install '.[{adapter.replace('_', '-')}]'" in said

@@ -206,7 +206,7 @@ def _responses(body, model):
     for tool in (tool for tool in body.get("tools", ()) if tool["type"] == "function"):
         _tool(tool["name"], tool["parameters"], UNIONS)
     asked, answered = (
-        [item["call_id"] for item in body["input"] if item["type"] == kind]
+        [item["call_id"] for item in body["input"] if item.get("type") == kind]
         for kind in ("function_call", "function_call_output")
     )
     require(len(set(asked)) == len(asked), "Duplicate call_id.")

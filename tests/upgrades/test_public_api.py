@@ -1,4 +1,4 @@
-"""Every name that the released `perdure.client`, `flows`, `plugins` and `testing` offered.
+"""What the released `perdure.client`, `flows`, `plugins`, `testing` and adapters offered.
 
 `released_api.txt` lists them, with their attributes and parameters. At a release, write it anew:
 
@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from perdure import client, flows, plugins, testing
+from perdure.adapters import openai_agents, pydantic_ai
 
 RELEASED = Path(__file__).with_name("released_api.txt")
 INSTANCE_ATTRIBUTE = re.compile(r"\bself\.([a-z]\w*)(?=: .* = | = |, self\.|(?:, \w+)+ = )")
@@ -20,6 +21,12 @@ def list_public_api():
     for module in (client, flows, plugins, testing):
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
+    for module in (openai_agents, pydantic_ai):  # what their classes inherit is the framework's
+        for name in module.__all__:
+            path, value = f"{module.__name__}.{name}", getattr(module, name)
+            yield path
+            if inspect.isfunction(value) or "__init__" in vars(value):
+                yield from list_parameters(path, value)
 
 
 def describe(path, value):

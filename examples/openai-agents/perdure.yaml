@@ -1,0 +1,1 @@
+plugins: [support_desk]
