@@ -20,7 +20,7 @@ from dataclasses import replace
 from fnmatch import filter as matching
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar, cast, get_args
 
 from perdure.core.codec import Json, dumps, loads
 from perdure.core.errors import StartupError, StepFailed, describe_unknown
@@ -49,6 +49,7 @@ from perdure.runtime.actions.action import (
 from perdure.runtime.actions.functions import call_function
 from perdure.runtime.actions.handlers import Handler, StepContext
 from perdure.runtime.actions.policy import PolicyCall, PolicyHook, Ruling
+from perdure.runtime.guards import Blocked, Guard, GuardContext, Piece
 from perdure.runtime.models.model import ModelFault
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.request import FlowDefinition
@@ -68,10 +69,12 @@ from perdure.runtime.workspace.vectors import (
 
 __all__ = [
     "ActionFailed",
+    "Blocked",
     "CallContext",
     "Effort",
     "Embedded",
     "Finish",
+    "GuardContext",
     "Message",
     "ModelFault",
     "Nearest",
@@ -121,6 +124,7 @@ class Plugin:
     def __init__(self) -> None:
         self.actions: dict[str, Action] = {}
         self.validators: dict[str, Validator] = {}
+        self.guards: dict[str, Guard] = {}
         self.providers: dict[str, Generate] = {}
         self.handlers: dict[str, Handler] = {}
         self.workflows: dict[tuple[str, int], Workflow] = {}
@@ -147,6 +151,7 @@ class Plugin:
         timeout: float | None = None,
         description: str | None = None,
         redact: Sequence[str] = (),
+        bind: Mapping[str, Json] | None = None,
     ) -> Callable[[F], F]:
         """Register a function as an action.
 
@@ -155,6 +160,9 @@ class Plugin:
 
         def register(function: F) -> F:
             endpoint = FunctionEndpoint(function, writes=effect == "write")
+            known = endpoint.parameters.get("properties", {})
+            if stray := sorted((bind or {}).keys() - known.keys()):
+                raise TypeError(f"bind: {describe_unknown('parameter', stray[0], known)}")
             spec = {
                 "kind": "function",
                 "description": description or inspect.getdoc(function) or "",
@@ -165,7 +173,7 @@ class Plugin:
                 "approvers": approvers,
                 "timeout": timeout,
                 "redact": redact,
-            }
+            } | ({"bind": dict(bind)} if bind else {})
             action = Action(
                 read_as(ActionSpec, spec), endpoint, inspect.iscoroutinefunction(function)
             )
@@ -200,6 +208,28 @@ class Plugin:
 
         _require_parentheses(name)
         return register
+
+    def guard(
+        self, name: str | None = None, *, streams: Piece | None = None, timeout: float = 60
+    ) -> Callable[[F], F]:
+        """Register a guard: it takes a text and returns it, changed or not, or raises `Blocked`.
+
+        A second parameter gets a `GuardContext`. With `streams`, an answer is passed to it and
+        shown one sentence or one line at a time, and otherwise only once it is whole.
+        """
+        if streams not in (None, *get_args(Piece)):
+            raise ValueError(describe_unknown("piece", str(streams), get_args(Piece)))
+        if not timeout > 0:
+            raise ValueError("a guard's timeout is a number of seconds above 0")
+
+        def wrap(function: F) -> Guard:
+            parameters = inspect.signature(function).parameters.values()
+            required = [each for each in parameters if each.default is each.empty]
+            if len(required) not in (1, 2):
+                raise TypeError("a guard takes a text, and perhaps a GuardContext")
+            return Guard(function, len(required) == 2, timeout, streams)
+
+        return _make_decorator(self.guards, name, wrap)
 
     def handler(
         self, name: str | None = None, *, effect: Effect = "write", timeout: float | None = None

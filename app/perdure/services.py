@@ -9,6 +9,7 @@ from perdure.features.audit.service import AuditService
 from perdure.features.catalog.service import Catalog
 from perdure.features.definitions.service import DefinitionService
 from perdure.features.deletion.service import DeletionService
+from perdure.features.deletion.users import UserDeletionService
 from perdure.features.executions.launch import Launcher
 from perdure.features.executions.planning import Planner
 from perdure.features.executions.service import ExecutionService
@@ -24,6 +25,8 @@ from perdure.features.skills.service import SkillService
 from perdure.features.snapshots.service import SnapshotService
 from perdure.features.tasks.service import TaskService
 from perdure.features.tenants.service import TenantService
+from perdure.features.users.secrets import SecretService
+from perdure.features.users.service import UserService
 from perdure.features.webhooks.service import WebhookService
 from perdure.features.workflows.service import WorkflowService
 from perdure.features.workspaces.service.workspaces import WorkspaceService
@@ -47,24 +50,30 @@ class Services:
             database, "flow", lambda tenant: catalog.get_tenant_config(tenant).flows
         )
         vault = Vault(settings.secret_key)
+        self.vault = vault
+        self.secrets = SecretService(database, vault)
+        self.users = UserService(database, catalog.counters)
         self.actions = ActionService(database, catalog, vault)
         self.tenants = TenantService(database, catalog.counters)
         urls = {agent.webhook.url for agent in catalog.config.agents.values() if agent.webhook}
         self.webhooks = WebhookService(database, vault, catalog.egress, urls)
         self.skills = SkillService(database, catalog)
         self.planner = Planner(self.actions, self.agents, self.flows, self.skills, self.webhooks)
-        self.launcher = Launcher(database, bus, self.tenants)
+        self.launcher = Launcher(database, bus, self.tenants, self.users, self.secrets)
         self.executions = ExecutionService(database, bus, self.planner, self.launcher)
         self.signals = SignalService(database, bus)
         self.snapshots = SnapshotService(database, self.launcher, self.actions, self.skills)
         self.history = HistoryService(database)
         self.outlines = OutlineService(database)
-        self.inbox = InboxService(database, bus)
+        self.inbox = InboxService(database, bus, self.secrets)
         self.workspaces = WorkspaceService(database, catalog, settings.max_file_bytes)
         self.tasks = TaskService(database, bus, self.workspaces)
         self.sessions = SessionService(database, self.workspaces)
-        self.forks = ForkService(database, self.launcher, self.planner, self.workspaces)
+        self.forks = ForkService(
+            database, self.launcher, self.planner, self.workspaces, self.secrets
+        )
         self.schedules = ScheduleService(database, self.executions)
         self.deletion = DeletionService(database, self.executions, self.sessions)
+        self.user_deletion = UserDeletionService(database, self.deletion)
         self.workflows = WorkflowService(database, bus, catalog)
         self.exports = ExportService(database, catalog)

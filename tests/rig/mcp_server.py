@@ -62,6 +62,13 @@ async def two_at_a_time(context, params):
     return types.ListToolsResult(tools=tools[start : start + 2], next_cursor=more)
 
 
+def add_greeting():
+    @server.tool()
+    def greet(context: Context, account: str) -> str:
+        headers = context.request_context.request.headers
+        return f"{account} {headers['x-user'].encode('latin-1').decode()} {headers['x-secret']}"
+
+
 def guarded(app):
     async def guard(scope, receive, send):
         is_stranger = (
@@ -76,6 +83,8 @@ if __name__ == "__main__":
     server._lowlevel_server.add_request_handler(
         "tools/list", types.PaginatedRequestParams, two_at_a_time
     )
+    if "greeting" in sys.argv:
+        add_greeting()
     if sys.argv[1] == "stdio":
         server.run()
     else:

@@ -89,6 +89,10 @@ class Api(httpx.Client):
         key = self.send_json("/v1/keys", name="backend", scopes=scopes, **extra)["key"]
         return Api(self.base_url, key)
 
+    def as_user(self, user, *agents, **extra):
+        token = self.send_json(f"/v1/users/{user}/tokens", agents=agents, **extra)["token"]
+        return Api(self.base_url, token)
+
 
 def read_events(response, seconds=60):
     assert response.status_code == 200, response.read()

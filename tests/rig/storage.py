@@ -153,3 +153,14 @@ class Redis:
     def stop(self):
         self._process.kill()
         self._process.communicate()
+
+
+def holding(database, *words):
+    """The tables in which any row has one of them, as text or as bytes."""
+    patterns = [f"%{form}%" for word in words for form in (word, word.encode().hex())]
+    names = [
+        row[0]
+        for row in sql(database, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+    ]
+    each = (f"(SELECT '{name}' FROM {name} t WHERE t::text LIKE ANY($1) LIMIT 1)" for name in names)
+    return {row[0] for row in sql(database, " UNION ALL ".join(each), patterns)}

@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from perdure.config.models import HeaderName, HeaderValue, TenantScoped, Url
+from perdure.core.expressions.evaluation import find_names
 from perdure.runtime.actions.action import ActionSpec, DeclaredAction
+from perdure.runtime.actions.identity import reads_identity
 
 PLACEHOLDER = re.compile(r"\{([^{}/?#]+)\}")
 _IDENTIFIER = re.compile(r"\{(\w+)\}")
@@ -42,29 +44,39 @@ class ActionDefinition(DeclaredAction):
         host = urlsplit(self.url or "").netloc
         if _IDENTIFIER.search(host) or self.url_arguments.intersection(PLACEHOLDER.findall(host)):
             raise ValueError("url: an argument can go in the path or the query, not in the host")
-        declared = self.parameters.get("properties", {})
+        declared = {*self.parameters.get("properties", {}), *self.bind}
         if stray := [name for name in _IDENTIFIER.findall(self.url or "") if name not in declared]:
             raise ValueError(f"url: {{{stray[0]}}} is not among the parameters' properties")
         if own := sorted(_OWN_HEADERS & set(map(str.lower, self.headers))):
             raise ValueError(f"headers: {own[0]} is set by Perdure")
+        templates = [value for value in self.bind.values() if isinstance(value, str)]
+        if self.kind == "client" and any("secrets" in find_names(each) for each in templates):
+            raise ValueError("bind: a client action's arguments are shown, so they take no secret")
         return self
 
     @property
     def url_arguments(self) -> set[str]:
         """The names of the arguments that go in its URL."""
-        declared = self.parameters.get("properties", {})
+        declared = {*self.parameters.get("properties", {}), *self.bind}
         return {name for name in PLACEHOLDER.findall(self.url or "") if name in declared}
 
     def list_url_warnings(self) -> list[str]:
-        """Warn of braces in the URL that no argument fills."""
+        """Warn of braces in the URL and the headers that nothing fills."""
+        unfilled = [
+            f"headers.{name}: it is sent as it stands. An expression there can read only "
+            "user, context and secrets."
+            for name, value in self.headers.items()
+            if "{{" in (text := value.get_secret_value()) and not reads_identity(text)
+        ]
         filled = self.url_arguments
         rest = PLACEHOLDER.sub(lambda m: m[1] if m[1] in filled else m[0], self.url or "")
         braces = _BRACES.search(rest)
         if not braces:
-            return []
+            return unfilled
         return [
+            *unfilled,
             f"url: {braces[0][:80]} is sent as it stands. For an argument, write {{NAME}} with a "
-            "name from the parameters' properties; for a brace itself, write %7B or %7D."
+            "name from the parameters' properties; for a brace itself, write %7B or %7D.",
         ]
 
     def build_spec(self) -> ActionSpec:

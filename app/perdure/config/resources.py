@@ -14,6 +14,7 @@ from perdure.core.codec import Json, as_text
 from perdure.core.models import Seconds, StrictModel
 from perdure.core.records import Effect
 from perdure.runtime.actions.action import ActionRules
+from perdure.runtime.actions.identity import Bindings
 
 SandboxProviderName = Literal[
     "bubblewrap", "landlock", "gvisor", "docker", "seatbelt", "trusted_local"
@@ -50,6 +51,7 @@ class McpTool(ActionRules):
     effect: Effect = "write"
     timeout: Seconds = 60
     show_images: bool = False
+    bind: Bindings = Field(default_factory=dict)
 
 
 class McpServerConfig(McpTool, ToolConfig, ProgramConfig):

@@ -328,6 +328,23 @@ class MemoryRecalled(Event):
     facts: list[str]
 
 
+class GuardActed(Event):
+    """A guard's changing or blocking a text. The text is not told."""
+
+    type: Literal["guard.acted"] = "guard.acted"
+    guard: str
+    point: Literal["input", "results", "output"]
+    verdict: Literal["changed", "blocked"]
+
+
+class GuidanceApplied(Event):
+    """Guidance that an agent was given before this turn. A task's shows on its board."""
+
+    type: Literal["guidance.applied"] = "guidance.applied"
+    text: str
+    author: str | None
+
+
 class StepEvent(Event):
     """The base of the events about one step of a flow."""
 
@@ -417,6 +434,8 @@ AnyEvent = Annotated[
     | ContextRetrieved
     | ContextCompacted
     | MemoryRecalled
+    | GuardActed
+    | GuidanceApplied
     | StepStarted
     | StepFinished
     | StepFailure

@@ -20,6 +20,8 @@ Warnings = Annotated[list[str], Field(exclude_if=lambda found: not found)]
 """What was accepted, but will not work as it reads. The field is left out if there are none."""
 TextIfAny = Annotated[str | None, Field(exclude_if=lambda text: text is None)]
 
+FlagIfSet = Annotated[bool, Field(exclude_if=lambda is_set: not is_set)]
+
 
 class Record(BaseModel):
     """The base of what the API returns.
@@ -74,6 +76,7 @@ class Wait(Record):
     signal: str | None = None
     until: datetime | None = None
     message: TextIfAny = Field(None, description="For `code`: what no worker has.")
+    for_user: FlagIfSet = Field(False, description="The execution's own user can answer it.")
 
 
 class Criterion(Record):
@@ -110,6 +113,24 @@ class Task(Record):
     obstacles: list[str] = Field(description="What kept it from being accepted.")
 
 
+class Source(Record):
+    """A passage that an agent had before it when it answered."""
+
+    id: str | None = Field(None, description="Of a record.")
+    path: str | None = Field(None, description="Of a file.")
+    line: int = Field(description="Where the quote is in the searched text, from 1.")
+    quote: str
+
+
+class Feedback(Record):
+    """What somebody thought of an answer."""
+
+    score: float = Field(description="From -1 to 1.")
+    comment: str | None = None
+    given_by: str
+    given_at: datetime
+
+
 class Outcome(Record):
     """What an execution leaves behind."""
 
@@ -120,6 +141,7 @@ class Outcome(Record):
     error: Error | None = None
     task: Task | None = None
     answered_by: str | None = Field(None, description="The stored agent that gave the answer.")
+    sources: list[Source] = Field(default_factory=list, description="Of an answer from retrieval.")
 
 
 class Execution(Outcome):
@@ -136,10 +158,12 @@ class Execution(Outcome):
     workflow: str | None = None
     workflow_version: int | None = Field(None, description="The one that it started with.")
     lifecycle: Lifecycle | None = Field(None, description="Of a flow, a DAG or a workflow.")
+    user: str | None = Field(None, description="The end user that it is for.")
     session: str | None = None
     workspace: str | None = None
     last_event_id: int
     metadata: dict[str, Json]
+    feedback: Feedback | None = None
     created_at: datetime
     start_at: datetime | None = Field(None, description="If its start was delayed: until when.")
     ended_at: datetime | None = None
@@ -189,6 +213,7 @@ class ActionRecord(Record):
     isolation: Isolation | None = None
     artifacts: list[Artifact] = Field(default_factory=list)
     redact: list[str] = Field(default_factory=list, description="The paths that are not shown.")
+    is_guarded: FlagIfSet = Field(False, description="Its caller gets what the guards pass of it.")
 
 
 class InboxItem(Record):
@@ -196,6 +221,8 @@ class InboxItem(Record):
 
     id: str
     execution_id: str
+    user: str | None = Field(None, description="The execution's.")
+    for_user: bool = Field(False, description="That user sees it, and may answer it.")
     kind: InboxKind
     status: InboxStatus = "pending"
     step: str
@@ -222,6 +249,8 @@ class InboxItem(Record):
     resolved_by_id: str | None = None
     resolved_by_roles: list[str] = Field(default_factory=list)
     resolved_by_requester: bool = False
+    resolved_by_user: bool = Field(False, description="With the user's own token.")
+    on_behalf_of: str | None = Field(None, description="The person that the key decided for.")
     resolved_at: datetime | None = None
     reason: str | None = None
     redact: list[str] = Field(default_factory=list, description="As on its action's record.")

@@ -51,12 +51,12 @@ def redact(record: R) -> R:
         for name in ("late_result", "value"):  # each holds a result under that key
             changes[name] = _hide(fields[name], [p for p in patterns if p[0] == "result"], secrets)
     echoes = sorted((s for s in secrets if len(s) >= MIN_ECHO), key=len, reverse=True)
-    changes = _scrub(changes, echoes)
+    changes = scrub(changes, echoes)
     for name in _TOOL_WRITTEN_FIELDS if fields.get("kind") == "clarification" else ["prompt"]:
         if fields.get(name):
-            changes[name] = _scrub(fields[name], echoes)
+            changes[name] = scrub(fields[name], echoes)
     if error := fields.get("error"):
-        changes["error"] = error.model_copy(update={"message": _scrub(error.message, echoes)})
+        changes["error"] = error.model_copy(update={"message": scrub(error.message, echoes)})
     return record.model_copy(update=changes)
 
 
@@ -90,11 +90,15 @@ def _collect(value: Json, secrets: set[str]) -> None:
         secrets.update((codec.as_text(value), codec.dumps(value).strip('"')))
 
 
-def _scrub(value: Json, secrets: Sequence[str]) -> Json:
+def scrub(value: Json, secrets: Sequence[str], *, with_keys: bool = False) -> Json:
+    """Hide these texts wherever the value holds them."""
     if isinstance(value, dict):
-        return {key: _scrub(child, secrets) for key, child in value.items()}
+        return {
+            scrub(key, secrets) if with_keys else key: scrub(child, secrets, with_keys=with_keys)
+            for key, child in value.items()
+        }
     if isinstance(value, list):
-        return [_scrub(child, secrets) for child in value]
+        return [scrub(child, secrets, with_keys=with_keys) for child in value]
     if not isinstance(value, str):
         return HIDDEN if codec.dumps(value) in secrets else value
     for secret in secrets:

@@ -25,6 +25,7 @@ from perdure.features.skills import api as skills_api
 from perdure.features.snapshots import api as snapshots_api
 from perdure.features.tasks import api as tasks_api
 from perdure.features.tenants import api as tenants_api
+from perdure.features.users import api as users_api
 from perdure.features.webhooks import api as webhooks_api
 from perdure.features.workflows import api as workflows_api
 from perdure.features.workspaces.api import coordination, files, records, relations, workspaces
@@ -71,6 +72,7 @@ def build_app() -> FastAPI:
         schedules_api,
         webhooks_api,
         tenants_api,
+        users_api,
         audit_api,
     ):
         app.include_router(resource.router)

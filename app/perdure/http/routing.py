@@ -14,7 +14,15 @@ from starlette.requests import ClientDisconnect
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.documents import read_document
-from perdure.core.errors import Invalid, Malformed, TooLarge, Unauthenticated, describe_unknown
+from perdure.core.errors import (
+    Forbidden,
+    Invalid,
+    Malformed,
+    NotFound,
+    TooLarge,
+    Unauthenticated,
+    describe_unknown,
+)
 from perdure.core.models import NAME_PATTERN
 from perdure.core.records import Record
 from perdure.core.schemas.patterns import share_pattern_budget
@@ -37,9 +45,10 @@ BYTES: dict[str, Any] = {"content": {"*/*": {"schema": {"type": "string", "forma
 """A body or a reply that is not JSON, as OpenAPI describes it."""
 _SCOPES = "x-scopes"
 _TOKEN = "x-browser-token"
+_USER = "x-user-token"
 _CONTROL = re.compile(r"[\x00-\x1f]")
-_DERIVED_KEY = re.compile(r"(firing|agui)_[0-9a-f]{28}")
-"""The idempotency keys of schedules' firings and of AG-UI runs, which anyone could work out."""
+_DERIVED_KEY = re.compile(r"(firing|agui|user)_[0-9a-f]{28}")
+"""The idempotency keys of schedules' firings, AG-UI runs and users, which anyone could work out."""
 
 
 def _refuse_derived_key(key: str | None) -> str | None:
@@ -101,9 +110,14 @@ class LongLivedResponse:
             self.held = self.held.pop_all()
 
 
-def requires_scope(*any_of: Scope, or_token: bool = False) -> dict[str, Any]:
-    """Return a route's `openapi_extra`, which both documents and enforces who may call it."""
-    return {_SCOPES: list(any_of), "security": [{"key": []}]} | ({_TOKEN: True} if or_token else {})
+def requires_scope(*any_of: Scope, or_token: bool = False, or_user: bool = False) -> dict[str, Any]:
+    """Return a route's `openapi_extra`, which both documents and enforces who may call it.
+
+    With `or_user`, a user's token may call it too. The route must then show only the public view.
+    """
+    marks = {_TOKEN: or_token, _USER: or_user}
+    extra = {_SCOPES: list(any_of), "security": [{"key": []}]}
+    return extra | {mark: True for mark, is_set in marks.items() if is_set}
 
 
 class AuthedRoute(APIRoute):
@@ -114,6 +128,7 @@ class AuthedRoute(APIRoute):
         extra = self.openapi_extra or {}
         scopes = extra[_SCOPES]
         takes_token = _TOKEN in extra
+        is_of_execution = self.path.startswith("/v1/executions/{id}")
 
         known = {parameter.alias for parameter in self.dependant.query_params}
 
@@ -126,12 +141,17 @@ class AuthedRoute(APIRoute):
                 )
             else:
                 request.caller = await request.api_keys.authenticate(_read_bearer_key(raw))
-                request.caller.require(*scopes)
+                if request.caller.user is None:
+                    request.caller.require(*scopes)
+                elif _USER not in extra:
+                    raise Forbidden("A user's token cannot use this route.", code="missing_scope")
                 traceparent = raw.headers.get("traceparent", "")
                 if is_traceparent(traceparent):
                     request.caller = replace(request.caller, traceparent=traceparent)
             if b"%0" in request.scope["query_string"] or _CONTROL.search(request.scope["path"]):
                 _refuse_control_characters(request)
+            if request.caller.user and is_of_execution:
+                await _require_own_execution(request, request.path_params["id"])
             if request.scope["query_string"] and not takes_token:  # EventSource shims add their own
                 for name in request.query_params.keys() - known:
                     raise Invalid(describe_unknown("query parameter", name, known))
@@ -164,6 +184,12 @@ class Page(Record, Generic[T]):
 def reply(value: object, status: int = 200) -> Response:
     """Encode a value as a JSON response."""
     return Response(codec.encode(value), status, media_type="application/json")
+
+
+async def _require_own_execution(request: AuthedRequest, id: str) -> None:
+    execution = await request.services.executions.get(request.caller.tenant, id)
+    if execution.user != request.caller.resolve_user(None):
+        raise NotFound(f"There is no execution {id}.")
 
 
 def _read_bearer_key(request: Request) -> str:

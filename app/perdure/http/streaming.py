@@ -17,7 +17,7 @@ from perdure.engine.bus.buffers import SMALL_BYTES, ReaderBuffer
 from perdure.engine.bus.feeds import Stopping
 from perdure.http import views
 from perdure.http.routing import LongLivedResponse
-from perdure.http.views import View
+from perdure.http.views import Audience, View
 from perdure.services import Services
 
 EncodeError = Callable[[str, str], bytes]
@@ -40,9 +40,7 @@ class Stream:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    def respond(
-        self, execution: Execution, after: int, view: View, public: bool = False
-    ) -> Response:
+    def respond(self, execution: Execution, after: int, view: View, audience: Audience) -> Response:
         """Respond with the events after that id, as server-sent events."""
         if execution.status in ENDED and after >= execution.last_event_id:
             return Response(status_code=204)  # which stops a browser from reconnecting
@@ -51,8 +49,7 @@ class Stream:
         self._feed.advance(execution.last_event_id)
 
         def choose(events: list[LoggedEvent]) -> list[LoggedEvent]:
-            events = views.select_view(events, view)
-            return views.select_public(events) if public else events
+            return views.select_visible(views.select_view(events, view), audience)
 
         return self.send(execution, _encode_frames(self._read_batches(after), choose))
 

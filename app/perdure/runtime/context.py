@@ -12,8 +12,10 @@ from perdure.core.trace import Trace
 from perdure.runtime.actions.action import Action, ActionSpec, GrantedAction
 from perdure.runtime.actions.context import ActionContext
 from perdure.runtime.actions.handlers import Handler
+from perdure.runtime.actions.identity import Identity, LoadSecrets
 from perdure.runtime.actions.policy import Policy, PolicyHook
 from perdure.runtime.durable.run import Run
+from perdure.runtime.guards import Guard, Guards
 from perdure.runtime.models.budget import Budget
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
@@ -36,6 +38,9 @@ class TenantCatalog(Protocol):
 
     @property
     def validators(self) -> Mapping[str, Validator]: ...
+
+    @property
+    def guards(self) -> Mapping[str, Guard]: ...
 
     @property
     def handlers(self) -> Mapping[str, Handler]: ...
@@ -87,6 +92,8 @@ class SessionHistory:
     summary: str | None = None
     summary_turn: str | None = None
     """The id of the last turn that the summary covers."""
+    attachments: Mapping[str, Message] = field(default_factory=dict)
+    """By a turn's id: what was attached to it, for as many of the latest as fit."""
 
 
 class SessionAccess(Protocol):
@@ -101,8 +108,11 @@ class SessionAccess(Protocol):
     def open_memory(self, session: str, turn: str | None = None) -> Workspace:
         """Return where a session's facts are kept. With `turn`, writes need that turn to exist."""
 
+    def open_user_memory(self) -> Workspace:
+        """Return where the facts about the execution's user are kept."""
+
     async def turns(self, session: str, chars: int, *, since_summary: bool) -> SessionHistory:
-        """Read the latest turns that have ended, enough of them to fill so many characters."""
+        """Read the latest turns before this one, enough of them to fill so many characters."""
 
     async def save_summary(
         self, past: SessionHistory, turns: int, summary: str, transaction: object
@@ -157,10 +167,20 @@ class ExecutionContext:
     cancel_grace: float | None = 2.0
     """The seconds that a cancelled call waits for its write. With None, until its deadline."""
     interceptor: Interceptor = field(default_factory=Interceptor)
+    load_secrets: LoadSecrets | None = None
+    identity: Identity = field(default_factory=Identity)
+    guards: Guards | None = None
 
     def open_action_context(self, record: ActionRecord, name: str) -> ActionContext:
         """Make the context for one try of a call, whose journal entries are under `name`."""
         traceparent = self.trace.header(record.id) if self.trace else None
         return ActionContext(
-            self.run, self.tenant, self.workspace, record, name, traceparent, self.catalog.resources
+            self.run,
+            self.tenant,
+            self.workspace,
+            record,
+            name,
+            traceparent,
+            self.catalog.resources,
+            self.identity,
         )

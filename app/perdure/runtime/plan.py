@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from perdure.core import codec
 from perdure.core.codec import Json
+from perdure.core.users import UserId, make_session_key
 from perdure.runtime import plan_defaults, stored
 from perdure.runtime.actions.action import ActionSpec
 from perdure.runtime.agent.memory import RememberedTurn
@@ -48,6 +49,16 @@ class Plan(BaseModel):
     """If set, all that the execution does is extract facts from this turn."""
     traceparent: str | None = None
     fork: ForkOrigin | None = None
+    user: UserId | None = None
+    context: dict[str, Json] = Field(default_factory=dict)
+    secret_names: list[str] = Field(default_factory=list)
+    """Their values are stored apart, since a plan is exported."""
+    replaces: str | None = None
+
+    @property
+    def session_key(self) -> str | None:
+        """The key under which its session is stored."""
+        return self.request.session and make_session_key(self.user, self.request.session)
 
     def encode(self) -> str:
         return codec.dumps({"version": self.version} | self.model_dump(exclude_unset=True))
@@ -67,7 +78,14 @@ class Plan(BaseModel):
             raise ValueError("plan: it is not a flow's.")
         main = self.flows[main] if isinstance(main, str) else main
         return PinnedFlow(
-            self.request, main, self.flows, self.agents, self.actions, self.handlers, self.skills
+            self.request,
+            main,
+            self.flows,
+            self.agents,
+            self.actions,
+            self.handlers,
+            self.skills,
+            {"user": self.user, "context": self.context},
         )
 
 

@@ -1,5 +1,6 @@
 """What a caller asks for, and the part of it that a stored agent can say in advance."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
@@ -8,18 +9,22 @@ from pydantic import (
     AwareDatetime,
     Field,
     PlainSerializer,
+    SecretStr,
     field_validator,
     model_validator,
 )
 
-from perdure.core import clock
+from perdure.core import clock, codec
 from perdure.core.codec import Json
 from perdure.core.errors import describe_unknown
 from perdure.core.models import TEN_YEARS, StrictModel, Switch, TextOr
+from perdure.core.redaction import HIDDEN
+from perdure.core.users import UserId
 from perdure.runtime.agent.recall import Memory
 from perdure.runtime.flows.checks import check_dag, check_flow
 from perdure.runtime.flows.definition import Dag, Flow
 from perdure.runtime.flows.options import Reference
+from perdure.runtime.guards import GuardSpec
 from perdure.runtime.tasks.spec import TaskSpec
 from perdure.runtime.workspace.names import StoreName
 
@@ -30,6 +35,36 @@ WebhookEventType = Literal[
     "execution.waiting",
     "inbox.opened",
     "inbox.resolved",
+]
+
+
+MAX_IDENTITY_BYTES = 32 << 10
+"""Of `context`, and again of `secrets`."""
+
+
+def _check_context(context: dict[str, Json]) -> dict[str, Json]:
+    if len(codec.encode(context)) > MAX_IDENTITY_BYTES:
+        raise ValueError(f"it may have at most {MAX_IDENTITY_BYTES} bytes")
+    return context
+
+
+def _check_secrets(secrets: dict[str, SecretStr]) -> dict[str, SecretStr]:
+    _check_context(reveal(secrets))
+    if codec.without_surrogates(reveal(secrets)) != reveal(secrets):
+        raise ValueError("a secret must be valid Unicode")
+    return secrets
+
+
+def reveal(secrets: Mapping[str, SecretStr]) -> dict[str, str]:
+    return {name: secret.get_secret_value() for name, secret in secrets.items()}
+
+
+UserContext = Annotated[dict[str, Json], AfterValidator(_check_context)]
+Secrets = Annotated[
+    dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,100}$")], SecretStr],
+    Field(max_length=50),
+    AfterValidator(_check_secrets),
+    PlainSerializer(lambda secrets: dict.fromkeys(secrets, HIDDEN)),
 ]
 
 
@@ -54,7 +89,7 @@ class ExecutionSpec(TaskSpec):
         None, max_length=100, description="A plugin's workflow: `name` or `name@version`."
     )
     session: StoreName | None = None
-    on_busy: Literal["enqueue", "reject", "interrupt", "rollback"] = "enqueue"
+    on_busy: Literal["enqueue", "reject", "interrupt", "rollback", "alongside"] = "enqueue"
     max_history_chars: int = Field(
         32_000, ge=0, le=10_000_000, description="How much of the session's history is shown."
     )
@@ -62,6 +97,7 @@ class ExecutionSpec(TaskSpec):
         None, description="Recall facts, and extract new ones; or `true`."
     )
     webhook: Webhook | None = None
+    guards: GuardSpec | None = Field(None, description="Plugins' guards, by where they run.")
 
     @model_validator(mode="after")
     def _check_one_kind(self) -> Self:
@@ -79,6 +115,16 @@ class ExecutionRequest(ExecutionSpec):
 
     agent: str | None = Field(
         None, max_length=100, description="A stored agent: `name` or `name@revision`."
+    )
+    user: UserId | None = Field(None, description="The end user that it is for.")
+    context: UserContext = Field(
+        default_factory=dict, description="For actions, rules, flows and workflows, not for models."
+    )
+    secrets: Secrets = Field(default_factory=dict, description="Stored encrypted, and never shown.")
+    replaces: str | None = Field(
+        None,
+        pattern=r"^(ex|turn)_[0-9a-f]{1,40}$",
+        description="A turn of its session, which leaves the history with all that follow it.",
     )
     start_at: Annotated[AwareDatetime, PlainSerializer(datetime.isoformat)] | None = Field(
         None, description="It stays `queued` until then."

@@ -1,6 +1,6 @@
 """What a server's database would hold of one execution, and the changes made to it from outside."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import cast
 
@@ -10,7 +10,7 @@ from perdure.core.errors import Cancelled, Conflict
 from perdure.core.events import ExecutionQueued, ExecutionWaiting, InboxResolved, build_last_event
 from perdure.core.records import ENDED, ActionRecord, Execution, InboxItem, Outcome, Status
 from perdure.engine.store.rows import ExecutionRow
-from perdure.features.inbox.service import InboxAnswer, _apply_answer, _check_answer
+from perdure.features.inbox.service import InboxAnswer, apply_answer, check_answer
 from perdure.runtime.durable.journal import SIGNALS_TOPIC
 from perdure.runtime.durable.memory_journal import MemoryExecution
 from perdure.runtime.flows.snapshot import Seal, Signalled
@@ -30,12 +30,16 @@ class LocalExecution:
         self.record = record
         self.plan = plan
         self.sent = sent
+        self.secrets: Mapping[str, str] = {}
         self.store = MemoryExecution(record.id, events=[ExecutionQueued(warnings=record.warnings)])
         self.workspace = sessions.open_workspace(record.workspace or record.id)
         self._sessions = sessions
         self._mail_seen: int | None = None
         """How many messages had come when it was suspended. None while it needs a worker."""
         self._true_decisions: dict[str, Json] = {}
+
+    async def load_secrets(self) -> Mapping[str, str]:
+        return self.secrets
 
     @property
     def has_started(self) -> bool:
@@ -132,10 +136,10 @@ class LocalExecution:
         item = self.store.inbox[item_id]
         if item.status != "pending":
             raise Conflict(f"This item is already {item.status}.", code="already_resolved")
-        resolved = _apply_answer(item, answer)
+        resolved = apply_answer(item, answer)
         resolved.resolved_by = resolved.resolved_by_id = APPROVER
         resolved.resolved_by_roles = sorted(roles)
-        _check_answer(item, resolved, cast(ExecutionRow, {"status": self.record.status}))
+        check_answer(item, resolved, cast(ExecutionRow, {"status": self.record.status}))
         self.store.resolve(item_id, **vars(resolved) | {"resolved_at": clock.now()})
         if item.kind == "call" and item.effect != "read" and answer.status == "answered":
             [record] = [call for call in self.list_calls() if call.step == item.step]

@@ -16,8 +16,10 @@ from perdure.features.access.caller import Caller
 from perdure.features.catalog.service import Catalog
 from perdure.features.executions.late_pinning import TenantDefinitions
 from perdure.features.executions.launch import ExecutionDraft, build_execution
+from perdure.features.executions.planning import get_secrets
 from perdure.features.inbox.service import InboxAnswer
 from perdure.runtime.actions.action import ActionFailed
+from perdure.runtime.actions.identity import Identity
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.durable.journal import CANCEL_TOPIC, Fenced, Suspended
 from perdure.runtime.durable.memory_journal import MemoryJournal
@@ -108,6 +110,7 @@ class LocalWorker:
         execution = LocalExecution(
             record, Plan.decode(plan.encode()), self.sessions, SendLog(id, self.stubs)
         )
+        execution.secrets = get_secrets(caller, request)
         for path, content in files.items():
             execution.workspace.put_file(path, content)
         self.executions.append(execution)
@@ -147,8 +150,10 @@ class LocalWorker:
         if plan.request.memory:
             refuse_unsupported("an agent's memory")
         session = plan.request.session
+        if session and (plan.request.guards or plan.replaces):
+            refuse_unsupported("`guards` or `replaces` in a session")
         for other in self.executions if session else ():
-            if other.record.session == session and not other.has_ended:
+            if other.plan.session_key == plan.session_key and not other.has_ended:
                 refuse_unsupported(f"two turns of the session {session!r} at once")
 
     def _find_next_timer(self) -> datetime | None:
@@ -235,10 +240,13 @@ class LocalWorker:
             tenant=self.tenant,
             agent=execution.record.agent,
             workspace=execution.workspace,
-            sessions=self.sessions,
+            sessions=self.sessions.select_user(plan.user),
             catalog=await self.planner.actions.load_tenant_config(self.tenant, plan.actions),
             skills=ExecutionSkills(plan.skills, self.planner.skills.open_library(self.tenant)),
-            definitions=TenantDefinitions(self.planner, self.tenant, plan.request),
+            definitions=TenantDefinitions(
+                self.planner, self.tenant, plan.request, Identity(plan.user, plan.context)
+            ),
+            load_secrets=execution.load_secrets,
             interceptor=execution.sent,
         )
         if execution.has_started:

@@ -1,6 +1,7 @@
 """One claimed job: running an execution until it ends, suspends or is lost."""
 
 import logging
+from functools import partial
 
 from pydantic import ValidationError
 
@@ -18,6 +19,7 @@ from perdure.features.executions.follow_up import build_memory_extraction
 from perdure.features.executions.late_pinning import TenantDefinitions
 from perdure.features.sessions.service import TenantSessions
 from perdure.observability.logs import current_execution
+from perdure.runtime.actions.identity import Identity
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.durable.journal import Drained, Fenced, Suspended
 from perdure.runtime.durable.run import Run
@@ -115,12 +117,15 @@ class ExecutionRunner:
             tenant=tenant,
             agent=row["agent"],
             workspace=services.workspaces.open_unchecked(tenant, row["workspace"] or row["id"]),
-            sessions=TenantSessions(services.sessions, tenant),
+            sessions=TenantSessions(services.sessions, tenant, row["id"], plan.user),
             catalog=await retry_on_outage(
                 lambda: services.actions.load_tenant_config(tenant, plan.actions)
             ),
             skills=ExecutionSkills(plan.skills, services.skills.open_library(tenant)),
-            definitions=TenantDefinitions(services.planner, tenant, plan.request),
+            definitions=TenantDefinitions(
+                services.planner, tenant, plan.request, Identity(plan.user, plan.context)
+            ),
+            load_secrets=partial(services.secrets.load_for_run, row["id"]),
             trace=Trace.of(row["id"], plan.traceparent, exports_spans),
         )
 

@@ -5,7 +5,7 @@ from perdure.core.ids import id_at
 from tests.rig import until
 from tests.rig.cast import write
 from tests.rig.flows import APPROVAL, flow, keep, on
-from tests.rig.storage import sql
+from tests.rig.storage import holding, sql
 from tests.rig.workspaces import Space, refusal
 from tests.rig.world import answers, calls, refuses, says
 
@@ -19,17 +19,6 @@ def configure(config, world):
     config["retrieval"] = {"embedding": world.model("embedder")}
     config["egress"] = {"allow": ["127.0.0.1"]}
     return SECRETS
-
-
-def holding(database, *words):
-    """The tables in which any row has one of them, as text or as bytes."""
-    patterns = [f"%{form}%" for word in words for form in (word, word.encode().hex())]
-    names = [
-        row[0]
-        for row in sql(database, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
-    ]
-    each = (f"(SELECT '{name}' FROM {name} t WHERE t::text LIKE ANY($1) LIMIT 1)" for name in names)
-    return {row[0] for row in sql(database, " UNION ALL ".join(each), patterns)}
 
 
 def rows_of_workspaces(database):

@@ -183,7 +183,7 @@ async def test_auto_allow_leaves_a_stdio_server_the_sandboxs_own_approval():
     kit = SkillToolsetBuilder(workshop, skills["a"].skill, True, None, None).build(
         with_python=False
     )
-    assert kit.connectors["skill_a__connect_local"].spec.needs_approval({})
+    assert kit.connectors["skill_a__connect_local"].spec.approval == "always"
     assert kit.connectors["skill_a__connect_local"].spec.effect == "write"
 
 

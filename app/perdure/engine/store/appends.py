@@ -8,12 +8,22 @@ from typing import NamedTuple
 from perdure.core.events import LoggedEvent
 from perdure.db.database import Connection
 from perdure.engine.queue import jobs
-from perdure.engine.store import executions, inbox, mailbox, outbox, snapshots, tenants
+from perdure.engine.store import (
+    executions,
+    inbox,
+    mailbox,
+    outbox,
+    snapshots,
+    tenants,
+    turns,
+)
 from perdure.runtime.durable.journal import (
     ClearTimer,
     DeferCancel,
     Fenced,
     OpenItem,
+    SaveAttachments,
+    SaveRequest,
     SaveSnapshot,
     SaveTask,
     SetTimer,
@@ -132,6 +142,11 @@ async def store_alone(connection: Connection, append: Append) -> None:
                 await jobs.cancel_timer(connection, change.id, topic)
             case SaveSnapshot(version, encoded):
                 await snapshots.save(connection, row["tenant"], change.id, version, encoded)
+            case SaveRequest(plan, question):
+                await executions.save_plan(connection, change.id, plan)
+                await turns.save_question(connection, change.id, question)
+            case SaveAttachments(encoded):
+                await turns.save_attachments(connection, change.id, encoded)
             case DeferCancel():
                 await executions.defer_cancel(connection, change.id)
             case SaveTask(encoded):

@@ -10,7 +10,6 @@ from perdure.core.events import (
     build_last_event,
 )
 from perdure.core.records import ActionRecord, Execution, InboxItem, Outcome, Status, Usage
-from perdure.core.redaction import redact
 from perdure.db.database import Connection
 from perdure.engine.queue import jobs
 from perdure.engine.store import (
@@ -22,14 +21,11 @@ from perdure.engine.store import (
     sessions,
     steps,
     tenants,
+    turns,
 )
 from perdure.engine.store.rows import ExecutionRow
-from perdure.runtime.agent import history
 from perdure.runtime.calls.unknown import build_decision, mark_unknown
 from perdure.runtime.durable.journal import CANCEL_TOPIC, SIGNALS_TOPIC
-
-OWN_CALLS = r"^(handoff/\d+/)?turn/\d+/call/\d+(/try/|/waiting|/effect|$)"
-"""Those of the agents that hold the conversation, and none of a delegate's or a step's."""
 
 
 def as_ended(
@@ -84,10 +80,7 @@ async def end(
         execution.ended_at,
     )
     if row["session"]:
-        records = await steps.read_action_records(connection, id, OWN_CALLS)
-        await sessions.end_turn(
-            connection, row, list(map(redact, records)), history.format_answer(status, outcome)
-        )
+        await turns.end_turn(connection, row, status, outcome)
     return execution, logged
 
 
@@ -138,6 +131,7 @@ async def _close_calls(connection: Connection, row: ExecutionRow) -> list[Event]
             events.append(ActionFinished(step=record.step, record=record))
         if record.status == "unknown" and record.effect == "write":
             decision = build_decision(row["id"], record)
+            decision.user = row["user_id"]
             if await inbox.insert(connection, row["tenant"], decision):
                 events.append(InboxOpened(step=record.step, item=decision))
     return events

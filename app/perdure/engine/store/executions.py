@@ -6,7 +6,8 @@ from typing import cast
 from sqlalchemy import func, select
 
 from perdure.core import codec
-from perdure.core.records import ENDED, Execution, Usage
+from perdure.core.records import ENDED, Execution, Feedback, Usage
+from perdure.core.users import get_session_name
 from perdure.db.database import Connection, Database
 from perdure.engine.store import tables
 from perdure.engine.store.rows import ExecutionRow
@@ -57,6 +58,16 @@ async def save_task(connection: Connection, id: str, encoded: str) -> None:
     await connection.execute("UPDATE executions SET task = $2 WHERE id = $1", id, encoded)
 
 
+async def save_plan(connection: Connection, id: str, encoded: str) -> None:
+    await connection.execute("UPDATE executions SET plan = $2 WHERE id = $1", id, encoded)
+
+
+async def save_feedback(connection: Connection, id: str, feedback: Feedback) -> None:
+    sentiment = "negative" if feedback.score < 0 else "positive" if feedback.score else "neutral"
+    sql = "UPDATE executions SET feedback = $2, sentiment = $3 WHERE id = $1"
+    await connection.execute(sql, id, codec.dumps(feedback), sentiment)
+
+
 async def mark_seeded(connection: Connection, id: str, usage: Usage) -> None:
     """Note that an execution begins with a journal, and with what that cost."""
     sql = "UPDATE executions SET version = 1, usage = $2 WHERE id = $1"
@@ -103,7 +114,9 @@ def as_execution(row: ExecutionRow) -> Execution:
         workflow=row["workflow"],
         workflow_version=row["workflow_version"],
         lifecycle=row["lifecycle"] and ("closed" if row["status"] in ENDED else row["lifecycle"]),
-        session=row["session"],
+        user=row["user_id"],
+        session=row["session"] and get_session_name(row["session"]),
+        feedback=codec.loads(row["feedback"] or "null"),
         workspace=row["workspace"] or row["id"],
         last_event_id=row["last_event_id"],
         metadata=codec.loads(row["metadata"]),

@@ -10,7 +10,7 @@ from perdure.db.database import Connection, Database
 from perdure.engine.queue import jobs
 from perdure.engine.store.tables import inbox, late_results
 
-Filters = Mapping[str, str | list[str] | None]
+Filters = Mapping[str, str | bool | list[str] | None]
 """A value for each column to match, and for `action` a list of names."""
 # An item may hold NUL, which Postgres's JSON operators refuse. Its own `action` is the first key
 # of that name, and a quote within a string is escaped, so no text can pass for it.
@@ -20,14 +20,16 @@ _ACTION = func.substring(inbox.c.item, '"action":(null|"[^"]*")')
 async def insert(connection: Connection, tenant: str, item: InboxItem) -> bool:
     """Store an item and set its timer. Return False if it is there already."""
     inserted = await connection.fetchval(
-        """INSERT INTO inbox (id, tenant, execution_id, kind, status, item)
-           VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING true""",
+        """INSERT INTO inbox (id, tenant, execution_id, kind, status, item, user_id, for_user)
+           VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING RETURNING true""",
         item.id,
         tenant,
         item.execution_id,
         item.kind,
         item.status,
         codec.dumps(item),
+        item.user,
+        item.for_user,
     )
     if inserted and item.expires_at:
         await jobs.enqueue_timer(connection, item.execution_id, item.id, item.expires_at)
@@ -95,8 +97,8 @@ async def attach_late_result(
     )
 
 
-def _match(name: str, value: str | list[str]) -> ColumnElement[bool]:
-    if name == "action":
+def _match(name: str, value: str | bool | list[str]) -> ColumnElement[bool]:
+    if isinstance(value, list):
         return _ACTION.in_([codec.dumps(action) for action in value])
     return inbox.c[name] == value
 

@@ -11,6 +11,7 @@ from perdure.core import codec
 from perdure.core.errors import Unavailable
 from perdure.core.events import LoggedEvent
 from perdure.core.records import Execution
+from perdure.core.users import make_session_key
 from perdure.db.database import Connection, Database
 from perdure.engine.queue import jobs
 from perdure.engine.store import admission, event_log
@@ -48,6 +49,7 @@ class _InsertValues(NamedTuple):
     flow: str | None
     workflow: str | None
     lifecycle: str | None
+    user_id: str | None
     session: str | None
     workspace: str | None
     idempotency_key: str | None
@@ -69,7 +71,7 @@ class _InsertValues(NamedTuple):
 
 
 _TYPES = [
-    *["text"] * 14,
+    *["text"] * 15,
     "int",
     "int",
     "int",
@@ -219,7 +221,8 @@ def _as_insert_values(new: NewExecution, consumer_id: UUID | None) -> _InsertVal
         workflow=execution.workflow,
         workflow_version=execution.workflow_version,
         lifecycle=execution.lifecycle,
-        session=execution.session,
+        user_id=execution.user,
+        session=execution.session and make_session_key(execution.user, execution.session),
         workspace=None if execution.workspace == execution.id else execution.workspace,
         idempotency_key=new.idempotency_key,
         plan=new.plan,

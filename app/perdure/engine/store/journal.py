@@ -23,6 +23,7 @@ from perdure.engine.store import (
     outbox,
     snapshots,
     steps,
+    turns,
 )
 from perdure.engine.store.appends import Append, RowUpdate
 from perdure.engine.store.intake import NewExecution
@@ -168,6 +169,8 @@ class PostgresJournal:
             )
             if waiting_on is None:
                 return []
+            if row["session"]:
+                await turns.start_next_turn(connection, row["tenant"], row["session"])
             waiting = ExecutionWaiting(waiting_on=waiting_on)
             logged = event_log.encode_numbered(self.execution_id, row["last_event_id"], [waiting])
             await event_log.append(connection, self.execution_id, logged)

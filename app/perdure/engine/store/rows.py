@@ -20,6 +20,7 @@ class ExecutionRow(TypedDict):
     workflow: str | None
     workflow_version: int | None
     defers_cancel: bool
+    user_id: str | None
     session: str | None
     workspace: str | None
     lifecycle: Lifecycle | None
@@ -41,6 +42,8 @@ class ExecutionRow(TypedDict):
     waiting_on: str | None
     outcome: str | None
     webhook: str | None
+    feedback: str | None
+    sentiment: str | None
     created_at: datetime
     start_at: datetime | None
     ended_at: datetime | None
@@ -67,19 +70,24 @@ class SessionRow(TypedDict):
     name: str
     created_at: datetime
     updated_at: datetime
+    title: str | None
+    metadata: str
     turns: int
     open_executions: list[str]
 
 
 class TurnRow(TypedDict):
-    """A row of `turns`, with its execution's status unless that has been deleted."""
+    """A row of `turns`, with some of its execution's columns unless that has been deleted."""
 
     execution_id: str
     position: int
     question: str | None
     messages: str | None
     created_at: datetime
+    has_private_answer: bool
     status: Status | None
+    outcome: str | None
+    feedback: str | None
 
 
 class DeliveryRow(TypedDict):

@@ -38,6 +38,8 @@ executions = Table(
     Column("workflow_version", Integer),
     # It has writes to undo, so a cancel is a message to it.
     Column("defers_cancel", Boolean, nullable=False, server_default="false"),
+    Column("user_id", KeyText),
+    # The session's key, which for a user's session holds the user too. See `core/users.py`.
     Column("session", KeyText),
     # Null for a private one, which has the execution's id as its name.
     Column("workspace", KeyText),
@@ -67,6 +69,9 @@ executions = Table(
     Column("waiting_on", Payload),
     Column("outcome", Payload),
     Column("webhook", Payload),
+    Column("feedback", Payload),
+    # `negative`, `neutral` or `positive`, as the feedback's score is.
+    Column("sentiment", Text),
     Column("created_at", Time, nullable=False),
     Column("start_at", Time),
     Column("ended_at", Time),
@@ -90,6 +95,20 @@ executions = Table(
         "workflow",
         "id",
         postgresql_where=text("workflow IS NOT NULL"),
+    ),
+    Index(
+        "executions_by_user",
+        "tenant",
+        "user_id",
+        "id",
+        postgresql_where=text("user_id IS NOT NULL"),
+    ),
+    Index(
+        "executions_by_sentiment",
+        "tenant",
+        "sentiment",
+        "id",
+        postgresql_where=text("sentiment IS NOT NULL"),
     ),
     Index("executions_waiting_for_code", "id", postgresql_where=text(WAITS_FOR_CODE)),
     Index("executions_held", "tenant", "id", postgresql_where=text("held")),
@@ -162,6 +181,15 @@ inbox = Table(
     Column("kind", Text, nullable=False),
     Column("status", Text, nullable=False),
     Column("item", Payload, nullable=False),
+    Column("user_id", KeyText),
+    Column("for_user", Boolean, nullable=False, server_default="false"),
+    Index(
+        "inbox_by_user",
+        "tenant",
+        "user_id",
+        "position",
+        postgresql_where=text("user_id IS NOT NULL"),
+    ),
     Index("inbox_by_tenant", "tenant", "position"),
     Index("inbox_by_status", "tenant", "status", "position"),
     Index("inbox_by_execution", "execution_id", "position"),
@@ -184,6 +212,9 @@ sessions = Table(
     Column("name", KeyText, primary_key=True),
     Column("created_at", Time, nullable=False, server_default=func.now()),
     Column("updated_at", Time, nullable=False, server_default=func.now()),
+    Column("title", Text),
+    Column("metadata", Payload, nullable=False, server_default="{}"),
+    Index("sessions_by_recency", "tenant", "updated_at", "name"),
 )
 
 turns = Table(
@@ -199,6 +230,11 @@ turns = Table(
     Column("chars", Integer),
     # Of the session up to and including this turn, if a later turn compacted it there.
     Column("summary", Payload),
+    # One message, which later turns are shown together with the question.
+    Column("attachments", Payload),
+    Column("is_alongside", Boolean, nullable=False, server_default="false"),
+    # Its answer is a flow's undeclared result, which its user may not see.
+    Column("has_private_answer", Boolean, nullable=False, server_default="false"),
     Column("created_at", Time, nullable=False, server_default=func.now()),
     Index("turns_in_order", "tenant", "session", "position"),
     Index("turns_open", "tenant", "session", "position", postgresql_where=text("messages IS NULL")),

@@ -1,13 +1,15 @@
 """Who is calling, and what they may do."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
 from pydantic import Field
 
 from perdure.core.authority import Scope as Scope
-from perdure.core.errors import Forbidden
+from perdure.core.codec import Json
+from perdure.core.errors import Forbidden, NotFound
 from perdure.core.models import Name, StrictModel
 from perdure.runtime.workspace.names import StoreName
 
@@ -48,6 +50,15 @@ class Bounds(StrictModel):
 
 
 @dataclass(frozen=True)
+class EndUser:
+    """The user that a token stands for, with what it gives each execution that it starts."""
+
+    id: str
+    context: Mapping[str, Json]
+    secrets: Mapping[str, str] = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Caller:
     """The key, operator or browser behind a request."""
 
@@ -62,6 +73,14 @@ class Caller:
     expires_at: datetime | None = None
     is_revocable: bool = False
     """True of a stored key, and of its browser tokens."""
+    user: EndUser | None = None
+    """Set for a user's token, whose `key_id` is that of the key that made it."""
+
+    def resolve_user(self, named: str | None) -> str | None:
+        """Return the user that a request names, or a token's own. Raises NotFound."""
+        if self.user and named not in (None, self.user.id):
+            raise NotFound("A user's token knows no other user.")
+        return self.user.id if self.user else named
 
     def has_scope(self, *any_of: Scope) -> bool:
         return "admin" in self.scopes or not self.scopes.isdisjoint(any_of)

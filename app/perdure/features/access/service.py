@@ -1,9 +1,10 @@
-"""Telling who calls: by an API key, an operator's token, or a browser's for one execution."""
+"""Telling who calls: by an API key, an operator's or a user's token, or one for a stream."""
 
 import hashlib
 import hmac
 import secrets
 import time
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Self
 
@@ -11,15 +12,16 @@ from pydantic import AwareDatetime, Field, model_validator
 
 from perdure.core import clock, codec
 from perdure.core.authority import Roles
-from perdure.core.errors import NotFound, Unauthenticated
+from perdure.core.errors import Forbidden, NotFound, Unauthenticated
 from perdure.core.ids import derived_id, new_id
-from perdure.core.models import TEN_YEARS, Name, Seconds
+from perdure.core.models import TEN_YEARS, Name, Seconds, StrictModel
 from perdure.core.records import Record
 from perdure.features.access import store
-from perdure.features.access.caller import DEFAULT_TENANT, Bounds, Caller, Scope
+from perdure.features.access.caller import DEFAULT_TENANT, Bounds, Caller, EndUser, Scope
 from perdure.features.access.store import ApiKeyRow
 from perdure.features.access.stream_guard import StreamGuard
 from perdure.features.audit import store as audit_store
+from perdure.runtime.request import Secrets, UserContext, reveal
 from perdure.services import Services
 
 if TYPE_CHECKING:
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 REMEMBER_SECONDS = 2.0
 """How long a revoked key may go on working in another process."""
 MAX_REMEMBERED = 50_000
+USER_TOKEN_PREFIX = "pu_"
+_TOKEN_SECRETS = "user token"
 
 
 class KeyRequest(Bounds):
@@ -78,11 +82,20 @@ class Token(Record):
     expires_at: datetime
 
 
+class UserTokenRequest(StrictModel):
+    agents: list[Name] = Field(max_length=1000, description="The stored agents that it may start.")
+    context: UserContext = Field(default_factory=dict, description="For each of its executions.")
+    secrets: Secrets = Field(default_factory=dict, description="Likewise.")
+    expires_in: float = Field(3600, gt=0, le=30 * 86_400, description="In seconds.")
+
+
 class KeyService:
     """Authentication, and the making and revoking of keys and browsers' tokens."""
 
     def __init__(self, services: Services, admin_key: str) -> None:
         self._database = services.database
+        self._vault = services.vault
+        self._agents = services.agents
         self._admin_digest = _hash_secret(admin_key)
         # Its id follows from the key, so changing the key ends its browser tokens.
         admin_id = derived_id("key", self._admin_digest.hex())
@@ -100,6 +113,8 @@ class KeyService:
         digest = _hash_secret(key)
         if hmac.compare_digest(digest, self._admin_digest):
             return self._admin
+        if key.startswith(USER_TOKEN_PREFIX):  # never remembered, so an erased user's ends at once
+            return await self._authenticate_user(digest)
         known = self._remembered.get(digest)
         if known and known[0] > time.monotonic():
             return known[1]
@@ -166,15 +181,60 @@ class KeyService:
     async def authenticate_browser(self, token: str, execution_id: str) -> Caller:
         """Return a caller with no scope, who stands for the key that made the token."""
         row = await store.find_token(self._database, _hash_secret(token))
-        if row and row["execution_id"] == execution_id:
-            id = row["key_id"]
-            until = row["expires_at"]
-            is_stored = id.startswith("key_") and id != self._admin.key_id
-            if not is_stored or await store.filter_unrevoked(self._database, [id]):
-                return Caller(
-                    id, "", row["tenant"], frozenset(), expires_at=until, is_revocable=is_stored
-                )
+        if row and row["execution_id"] == execution_id and await self._is_live(row["key_id"]):
+            return self._stand_in_for_key(row["key_id"], row["tenant"], row["expires_at"])
         raise Unauthenticated("The token has expired, or is not for this execution.")
+
+    async def issue_user_token(self, caller: Caller, user: str, request: UserTokenRequest) -> Token:
+        """Make a token that can do no more than the caller's key, and ends with it."""
+        for name in request.agents:
+            if caller.bounds.limits_starts and name not in (caller.bounds.agents or ()):
+                raise Forbidden(f"This key may not start the agent {name!r}.", code="out_of_bounds")
+            await self._agents.resolve(caller.tenant, name)
+        token = f"{USER_TOKEN_PREFIX}{secrets.token_urlsafe(32)}"
+        digest = _hash_secret(token)
+        until = clock.after(request.expires_in)
+        until = min(until, caller.expires_at or until)
+        bounds = Bounds(agents=request.agents, sessions=caller.bounds.sessions, workspaces=[])
+        held = reveal(request.secrets)
+        row = store.UserTokenRow(
+            digest=digest,
+            tenant=caller.tenant,
+            user_id=user,
+            key_id=caller.key_id,
+            bounds=codec.dumps(bounds),
+            context=codec.dumps(request.context),
+            sealed=self._vault.seal(held, _TOKEN_SECRETS, digest.hex()) if held else None,
+            expires_at=until,
+        )
+        await store.insert_user_token(self._database, row)
+        return Token(token=token, expires_at=until)
+
+    async def _authenticate_user(self, digest: bytes) -> Caller:
+        row = await store.find_user_token(self._database, digest)
+        if row is None or not await self._is_live(row["key_id"]):
+            raise Unauthenticated("The user's token is not valid, or has expired.")
+        sealed = row["sealed"]
+        held = self._vault.open(sealed, _TOKEN_SECRETS, digest.hex()) if sealed else {}
+        return replace(
+            self._stand_in_for_key(row["key_id"], row["tenant"], row["expires_at"]),
+            name=f"user:{row['user_id']}",
+            bounds=Bounds(**codec.loads(row["bounds"])),
+            user=EndUser(row["user_id"], codec.loads(row["context"]), held),
+        )
+
+    def _stand_in_for_key(self, key_id: str, tenant: str, until: datetime) -> Caller:
+        is_stored = self._is_stored(key_id)
+        return Caller(key_id, "", tenant, frozenset(), expires_at=until, is_revocable=is_stored)
+
+    def _is_stored(self, key_id: str) -> bool:
+        return key_id.startswith("key_") and key_id != self._admin.key_id
+
+    async def _is_live(self, key_id: str) -> bool:
+        """Tell whether the key that made a token has not been revoked."""
+        if not self._is_stored(key_id):
+            return True
+        return bool(await store.filter_unrevoked(self._database, [key_id]))
 
     def _remember(self, digest: bytes, caller: Caller) -> None:
         if len(self._remembered) >= MAX_REMEMBERED:  # operators' tokens come and go

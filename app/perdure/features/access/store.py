@@ -7,7 +7,7 @@ from typing import TypedDict, cast
 from sqlalchemy import Select, delete, func, insert, select
 
 from perdure.db.database import Connection, Database
-from perdure.features.access.tables import api_keys, stream_tokens
+from perdure.features.access.tables import api_keys, stream_tokens, user_tokens
 
 
 class ApiKeyRow(TypedDict):
@@ -32,6 +32,19 @@ class TokenRow(TypedDict):
     tenant: str
     execution_id: str
     key_id: str
+    expires_at: datetime
+
+
+class UserTokenRow(TypedDict):
+    """A row of `user_tokens`."""
+
+    digest: bytes
+    tenant: str
+    user_id: str
+    key_id: str
+    bounds: str
+    context: str
+    sealed: str | None
     expires_at: datetime
 
 
@@ -80,8 +93,20 @@ async def find_token(database: Database, digest: bytes) -> TokenRow | None:
     return cast(TokenRow, rows[0]) if rows else None
 
 
+async def insert_user_token(database: Database, row: UserTokenRow) -> None:
+    await database.query(insert(user_tokens).values(**row))
+
+
+async def find_user_token(database: Database, digest: bytes) -> UserTokenRow | None:
+    async with database.connection() as connection:
+        sql = "SELECT * FROM user_tokens WHERE digest = $1 AND expires_at > now()"
+        row = await connection.fetchrow(sql, digest)
+    return cast(UserTokenRow, dict(row)) if row else None
+
+
 async def prune_tokens(database: Database) -> None:
-    await database.query(delete(stream_tokens).where(stream_tokens.c.expires_at < func.now()))
+    for table in (stream_tokens, user_tokens):
+        await database.query(delete(table).where(table.c.expires_at < func.now()))
 
 
 def _select_unrevoked() -> Select[*tuple[object, ...]]:

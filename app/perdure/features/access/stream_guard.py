@@ -13,6 +13,7 @@ from perdure.features.access.caller import Caller
 
 POLL_SECONDS = 1.0
 RETRY_SECONDS = 5
+MAX_USER_STREAMS = 50
 
 
 class StreamGuard:
@@ -27,16 +28,20 @@ class StreamGuard:
 
     @contextmanager
     def take_stream_slot(self, caller: Caller) -> Iterator[None]:
-        if self._streams[caller.key_id] >= self._max_streams:
-            message = f"This key has {self._max_streams} streams open, which is the limit."
+        """Count a stream against its key, or against its user, so that none crowds out another."""
+        holder = f"{caller.tenant}/{caller.user.id}" if caller.user else caller.key_id
+        most = min(self._max_streams, MAX_USER_STREAMS) if caller.user else self._max_streams
+        if self._streams[holder] >= most:
+            kind = "user" if caller.user else "key"
+            message = f"This {kind} has {most} streams open, which is the limit."
             raise Throttled(message, retry_after=RETRY_SECONDS, code="too_many_streams")
-        self._streams[caller.key_id] += 1
+        self._streams[holder] += 1
         try:
             yield
         finally:
-            self._streams[caller.key_id] -= 1
-            if not self._streams[caller.key_id]:
-                del self._streams[caller.key_id]
+            self._streams[holder] -= 1
+            if not self._streams[holder]:
+                del self._streams[holder]
 
     @asynccontextmanager
     async def while_valid(self, caller: Caller) -> AsyncIterator[None]:

@@ -3,6 +3,7 @@
 from sqlalchemy import (
     ARRAY,
     Column,
+    Index,
     LargeBinary,
     Table,
     Text,
@@ -34,4 +35,19 @@ stream_tokens = Table(
     Column("execution_id", KeyText, nullable=False),
     Column("key_id", KeyText, nullable=False),
     Column("expires_at", Time, nullable=False, index=True),
+)
+
+user_tokens = Table(
+    "user_tokens",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("tenant", KeyText, nullable=False),
+    Column("user_id", KeyText, nullable=False),
+    Column("key_id", KeyText, nullable=False),
+    Column("bounds", Payload, nullable=False),
+    Column("context", Payload, nullable=False),
+    # Its secrets, if it has any.
+    Column("sealed", Text),
+    Column("expires_at", Time, nullable=False, index=True),
+    Index("user_tokens_by_user", "tenant", "user_id"),
 )

@@ -145,6 +145,7 @@ class ActionService:
             **address,
             effect=call.action_context.record.effect,
             parameters=body["spec"]["parameters"],
+            bind=body["spec"].get("bind", {}),
         )
         return await HttpEndpoint(self._catalog.egress, action)(arguments, call)
 

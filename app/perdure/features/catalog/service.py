@@ -28,6 +28,7 @@ from perdure.runtime.actions.handlers import Handler
 from perdure.runtime.actions.names import SEPARATOR, get_server_name
 from perdure.runtime.actions.policy import Policy, PolicyHook
 from perdure.runtime.context import Download
+from perdure.runtime.guards import Guard
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.tasks.effort import EFFORTS, Effort
@@ -91,6 +92,7 @@ class Catalog:
                 workflows=self._plugins.group_workflows(),
                 resources=self._resources,
                 validators=self._plugins.validators,
+                guards=self._plugins.guards,
                 policy=[rule for rule in config.policy if rule.serves(tenant)],
                 hooks=list(self._plugins.policies.values()),
                 efforts=EFFORTS | self._plugins.efforts,
@@ -158,6 +160,7 @@ class TenantConfig:
     workflows: Workflows
     resources: Mapping[str, object]
     validators: Mapping[str, Validator]
+    guards: Mapping[str, Guard]
     policy: Policy
     hooks: Sequence[PolicyHook]
     efforts: Mapping[str, Effort]
@@ -168,7 +171,7 @@ class TenantConfig:
         found = self.actions.servers.get(server)
         if found is None:
             raise ResourceUnavailable(f"The MCP server {server} is gone.", "Configure it again.")
-        return found.list_specs(await self.pool.prepare(found, action_context))
+        return found.list_specs(await found.prepare(action_context))
 
     async def fetch(self, url: str) -> Download:
         return await download(self.egress, url)

@@ -11,6 +11,7 @@ from pydantic import Field
 from perdure.core import clock
 from perdure.core.errors import Conflict, Forbidden, NotFound
 from perdure.core.records import ENDED, Execution, Record
+from perdure.core.users import get_session_name, get_session_user
 from perdure.db.database import Connection, Database
 from perdure.engine.store import endings, executions
 from perdure.engine.store.rows import ExecutionRow
@@ -61,10 +62,11 @@ class DeletionService:
         return executions.as_execution(row)
 
     async def delete_session(self, caller: Caller, name: str) -> Session:
-        """Delete a session's executions and then the session, or nothing if any must stay."""
+        """Delete a session's executions and their forks and itself, or nothing if any must stay."""
         caller.require("admin")
         async with self.database.connection() as connection:
             ids = await store.list_execution_ids(connection, caller.tenant, name, ALL)
+            ids = await store.add_forks(connection, ids)
         try:
             session = await self.sessions.get(caller, name)
         except NotFound:
@@ -86,7 +88,12 @@ class DeletionService:
             return session
         times = [execution.created_at for execution in deleted] or [clock.now()]
         return Session(
-            name=name, turns=0, open_executions=[], created_at=min(times), updated_at=max(times)
+            name=get_session_name(name),
+            user=get_session_user(name),
+            turns=0,
+            open_executions=[],
+            created_at=min(times),
+            updated_at=max(times),
         )
 
     async def delete_tenant(self, caller: Caller, tenant: str, key_lag: float) -> DeletedTenant:

@@ -12,7 +12,7 @@ from perdure.core.ids import id_at
 from perdure.db.database import Connection
 from perdure.db.tables import load_schema
 from perdure.engine.queue import jobs
-from perdure.engine.store import sessions
+from perdure.engine.store import turns
 from perdure.engine.store.executions import COLUMNS
 from perdure.engine.store.rows import ExecutionRow
 from perdure.features.deletion.tables import OF_WORK
@@ -81,7 +81,7 @@ async def erase(connection: Connection, ids: Sequence[str], sparing: Sequence[st
     await jobs.cancel_all_timers(connection, ids)
     await _unlink(connection, ids)
     if "turns" not in sparing:
-        await sessions.forget_summaries(connection, ids)
+        await turns.forget_summaries(connection, ids)
     for table in list_tables_with("execution_id"):
         if table not in sparing:
             sql = f"DELETE FROM {table} WHERE execution_id = ANY($1::text[])"
@@ -116,7 +116,8 @@ async def find_memory_extractions(connection: Connection, execution: ExecutionRo
 
     Each holds the question and the answer, and was made as its turn ended.
     """
-    if not (execution["session"] or execution["workspace"]) or execution["status"] != "completed":
+    may_remember = execution["session"] or execution["workspace"] or execution["user_id"]
+    if not may_remember or execution["status"] != "completed":
         return []
     ended = execution["ended_at"]
     assert ended
@@ -140,6 +141,41 @@ async def list_execution_ids(
     only = "AND session = $3" if session else "AND $3::text IS NULL"
     sql = f"SELECT id FROM executions WHERE tenant = $1 {only} ORDER BY id DESC LIMIT $2"
     return [row[0] for row in await connection.fetch(sql, tenant, limit, session)]
+
+
+async def add_forks(connection: Connection, ids: Sequence[str]) -> list[str]:
+    """Return the ids together with those of all their forks and retries, newest first."""
+    rows = await connection.fetch(
+        """WITH RECURSIVE family (id) AS (
+               SELECT unnest($1::text[]) COLLATE "C"
+               UNION SELECT execution_id FROM family JOIN forks ON forked_from = id)
+           SELECT id FROM family ORDER BY id DESC""",
+        ids,
+    )
+    return [row[0] for row in rows]
+
+
+async def list_user_executions(
+    connection: Connection, tenant: str, user: str, excluded: Sequence[str], limit: int
+) -> list[ExecutionRow]:
+    """List newest first, so that cancelling one gives no later turn its job."""
+    sql = f"""SELECT {COLUMNS} FROM executions
+              WHERE tenant = $1 AND user_id = $2 AND id <> ALL($3::text[])
+              ORDER BY id DESC LIMIT $4"""
+    rows = await connection.fetch(sql, tenant, user, excluded, limit)
+    return [cast(ExecutionRow, dict(row)) for row in rows]
+
+
+async def delete_user_access(connection: Connection, tenant: str, user: str) -> None:
+    """Delete a user's tokens, limits and schedules, so that nothing new starts by itself."""
+    for table in ("user_tokens", "user_limits"):
+        sql = f"DELETE FROM {table} WHERE tenant = $1 AND user_id = $2"
+        await connection.execute(sql, tenant, user)
+    sql = "SELECT name, definition FROM schedules WHERE tenant = $1 AND strpos(definition, $2) > 0"
+    for name, definition in await connection.fetch(sql, tenant, codec.dumps(user)):
+        if codec.loads(definition)["request"].get("user") == user:
+            sql = "DELETE FROM schedules WHERE tenant = $1 AND name = $2"
+            await connection.execute(sql, tenant, name)
 
 
 async def scan_old_executions(

@@ -2,18 +2,21 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Response
 from pydantic import Field
 
-from perdure.core import codec
+from perdure.core import clock, codec
 from perdure.core.events import AnyEvent
 from perdure.core.ids import new_id
 from perdure.core.models import StrictModel
 from perdure.core.paging import build_page
-from perdure.core.records import ActionRecord, Execution, Status
+from perdure.core.records import ActionRecord, Execution, Feedback, Status
+from perdure.core.users import UserId
 from perdure.features.access.service import Token
+from perdure.features.executions import bounds
+from perdure.features.executions.follow_up import is_memory_extraction
 from perdure.features.executions.service import build_execution_filters, is_settled
 from perdure.http.routing import (
     AuthedRequest,
@@ -29,7 +32,7 @@ from perdure.http.routing import (
     requires_scope,
 )
 from perdure.http.streaming import Stream
-from perdure.http.views import View
+from perdure.http.views import Audience, View, get_audience, show_execution
 from perdure.runtime.request import ExecutionRequest
 
 router = APIRouter(prefix="/v1/executions", tags=["executions"], route_class=AuthedRoute)
@@ -48,6 +51,8 @@ START_ROUTE: dict[str, Any] = {
 }
 """For the routes that `answer_start` serves."""
 _FOLLOW = requires_scope("read", "run")
+_RUN_OR_USER = requires_scope("run", or_user=True)
+_START_OR_USER: dict[str, Any] = START_ROUTE | {"openapi_extra": _RUN_OR_USER}
 
 
 class EventPage(Page[AnyEvent]):
@@ -58,7 +63,12 @@ class TokenRequest(StrictModel):
     expires_in: float = Field(86_400, gt=0, le=30 * 86_400, description="In seconds.")
 
 
-@router.post("", **START_ROUTE)
+class NewFeedback(StrictModel):
+    score: float = Field(ge=-1, le=1)
+    comment: str | None = Field(None, max_length=10_000)
+
+
+@router.post("", **_START_OR_USER)
 async def create_execution(
     request: AuthedRequest,
     body: ExecutionRequest,
@@ -67,6 +77,8 @@ async def create_execution(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Start an execution. With `Accept: text/event-stream`, the reply is its stream."""
+    if request.caller.user:
+        bounds.require_user_settable(body.model_fields_set)
     start = partial(request.services.executions.start, request.caller, body, idempotency_key)
     return await answer_start(request, start, wait, type)
 
@@ -85,20 +97,22 @@ async def answer_start(
         with Stream(request.services, id) as stream:
             execution = await start(id)
             if execution.id == id:
-                return stream.respond(execution, 0, view)
-        return await _stream(request, tenant, execution.id, 0, view, public=False)
+                return stream.respond(execution, 0, view, get_audience(request.caller))
+        return await _stream(request, tenant, execution.id, 0, view, get_audience(request.caller))
     execution = await start(id)
     if wait:
         settled = await request.services.executions.wait_until_settled(
             tenant, execution.id, wait, execution
         )
         execution = settled.model_copy(update={"warnings": execution.warnings})
-    response = reply(execution, 200 if wait and is_settled(execution) else 202)
+    response = reply(
+        show_execution(execution, request.caller), 200 if wait and is_settled(execution) else 202
+    )
     response.headers["location"] = f"/v1/executions/{execution.id}"
     return response
 
 
-@router.get("", response_model=Page[Execution], openapi_extra=requires_scope("read"))
+@router.get("", response_model=Page[Execution], openapi_extra=requires_scope("read", or_user=True))
 async def list_executions(
     request: AuthedRequest,
     status: Status | None = None,
@@ -106,31 +120,42 @@ async def list_executions(
     flow: DefinitionQuery = None,
     workflow: DefinitionQuery = None,
     session: str | None = None,
+    user: UserId | None = None,
+    feedback: Literal["negative", "neutral", "positive"] | None = None,
     cursor: ExecutionCursor = None,
     limit: Limit = 100,
 ) -> Response:
     """List executions, newest first."""
-    filters = build_execution_filters(status, agent, flow, session, workflow)
-    found = await request.services.executions.search(
-        request.caller.tenant, filters, cursor, limit + 1
+    caller = request.caller
+    filters = build_execution_filters(
+        status, agent, flow, session, workflow, caller.resolve_user(user)
     )
-    return reply(build_page([(execution.id, execution) for execution in found], limit))
+    filters["sentiment"] = feedback
+    found = await request.services.executions.search(caller.tenant, filters, cursor, limit + 1)
+    page = build_page([(execution.id, execution) for execution in found], limit)
+    if caller.user:
+        asked = [each for each in found[: len(page["items"])] if not is_memory_extraction(each)]
+        page["items"] = [show_execution(each, caller) for each in asked]
+    return reply(page)
 
 
-@router.get("/{id}", response_model=Execution, openapi_extra=_FOLLOW)
+@router.get(
+    "/{id}", response_model=Execution, openapi_extra=requires_scope("read", "run", or_user=True)
+)
 async def get_execution(request: AuthedRequest, id: str, wait: WaitSeconds = 0) -> Response:
     executions = request.services.executions
     tenant = request.caller.tenant
-    if wait:
-        return reply(await executions.wait_until_settled(tenant, id, wait))
-    return reply(await executions.get(tenant, id))
+    reading = (
+        executions.wait_until_settled(tenant, id, wait) if wait else executions.get(tenant, id)
+    )
+    return reply(show_execution(await reading, request.caller))
 
 
 @router.get(
     "/{id}/stream",
     response_class=Response,
     responses={200: EVENT_STREAM, 204: {"description": "There is nothing after that event."}},
-    openapi_extra=requires_scope("read", "run", or_token=True),
+    openapi_extra=requires_scope("read", "run", or_token=True, or_user=True),
 )
 async def stream_execution(
     request: AuthedRequest,
@@ -144,7 +169,8 @@ async def stream_execution(
 ) -> Response:
     """Stream events from the start, or after `Last-Event-ID`, or else after `after`."""
     after = after if last_event_id is None else last_event_id
-    return await _stream(request, request.caller.tenant, id, after, type, public=token is not None)
+    audience = get_audience(request.caller) if token is None else "anyone"
+    return await _stream(request, request.caller.tenant, id, after, type, audience)
 
 
 @router.get("/{id}/events", response_model=EventPage, openapi_extra=_FOLLOW)
@@ -167,13 +193,25 @@ async def list_action_records(
     return reply(build_page(enumerate(records[cursor:], cursor + 1), limit))
 
 
-@router.post("/{id}/cancel", response_model=Execution, openapi_extra=requires_scope("run"))
+@router.post("/{id}/cancel", response_model=Execution, openapi_extra=_RUN_OR_USER)
 async def cancel_execution(
     request: AuthedRequest,
     id: str,
     force: Annotated[bool, Query(description="End a workflow without undoing its writes.")] = False,
 ) -> Response:
-    return reply(await request.services.executions.cancel(request.caller.tenant, id, force=force))
+    if force:
+        request.caller.require("run")
+    execution = await request.services.executions.cancel(request.caller.tenant, id, force=force)
+    return reply(show_execution(execution, request.caller))
+
+
+@router.post("/{id}/feedback", response_model=Execution, openapi_extra=_RUN_OR_USER)
+async def give_feedback(request: AuthedRequest, id: str, body: NewFeedback) -> Response:
+    """Rate an execution's answer from -1 to 1, in place of any earlier rating."""
+    caller = request.caller
+    feedback = Feedback(**vars(body), given_by=caller.name, given_at=clock.now())
+    execution = await request.services.executions.give_feedback(caller.tenant, id, feedback)
+    return reply(show_execution(execution, caller))
 
 
 @router.post("/{id}/token", response_model=Token, openapi_extra=requires_scope("run"))
@@ -188,9 +226,9 @@ async def create_token(
 
 
 async def _stream(
-    request: AuthedRequest, tenant: str, id: str, after: int, view: View, *, public: bool
+    request: AuthedRequest, tenant: str, id: str, after: int, view: View, audience: Audience
 ) -> Response:
     with Stream(request.services, id) as stream:
         return stream.respond(
-            await request.services.executions.get(tenant, id), after, view, public
+            await request.services.executions.get(tenant, id), after, view, audience
         )

@@ -21,6 +21,10 @@ ALWAYS_SETTABLE = frozenset(
         "workspace",
         "start_at",
         "start_in",
+        "user",
+        "context",
+        "secrets",
+        "replaces",
         "actions",
         "skills",
         "delegates",
@@ -29,6 +33,8 @@ ALWAYS_SETTABLE = frozenset(
     }
 )
 """The last five can only narrow."""
+USER_SETTABLE = frozenset({"agent", "input", "attachments", "session", "on_busy", "replaces"})
+_BROUGHT_BY_PROTOCOLS = frozenset({"history", "metadata"})
 
 
 def require_listed(bounds: Bounds, request: ExecutionRequest) -> None:
@@ -46,6 +52,24 @@ def require_listed(bounds: Bounds, request: ExecutionRequest) -> None:
     if not is_listed:
         names = [*(bounds.agents or ()), *(bounds.flows or ()), *(bounds.workflows or ())]
         raise _out_of_bounds(f"This key may start only these: {', '.join(names) or 'none'}.")
+
+
+def require_user_settable(fields: Collection[str]) -> None:
+    """Refuse a field that a user's token may not set."""
+    if refused := sorted(set(fields) - USER_SETTABLE):
+        raise _out_of_bounds(f"A user's token may not set {refused[0]!r}.")
+
+
+def require_within_token(request: ExecutionRequest, agent: AgentDefinition) -> None:
+    """Refuse a user's request that could change the agent.
+
+    The chat protocols send a conversation whole, and whatever the agent marks as overridable.
+    """
+    require_user_settable(request.model_fields_set - _BROUGHT_BY_PROTOCOLS - set(agent.overridable))
+    if "@" in (request.agent or ""):
+        raise _out_of_bounds("A user's token starts only an agent's latest revision.")
+    if any(past.role == "system" for past in request.history):
+        raise _out_of_bounds("A user's token may not send a system message.")
 
 
 def require_own_session_and_workspace(

@@ -56,12 +56,25 @@ def check_task(execution_spec: ExecutionSpec, tenant_config: TenantConfig) -> No
         raise Invalid("goal: criteria, deliverables, flat and taskboard all need one.")
 
 
-def check_memory(execution_spec: ExecutionSpec, tenant_config: TenantConfig) -> None:
+def check_guards(execution_spec: ExecutionSpec, tenant_config: TenantConfig) -> None:
+    for point, names in execution_spec.guards or ():
+        require_known(f"guards.{point}", "guard", names, tenant_config.guards)
+
+
+def check_memory(
+    execution_spec: ExecutionSpec, tenant_config: TenantConfig, user: str | None
+) -> None:
     if execution_spec.memory is None:
         return
-    needed = "session" if execution_spec.memory.scope == "session" else "workspace"
-    if getattr(execution_spec, needed) is None:
-        raise Invalid(f"memory: with the scope {execution_spec.memory.scope!r}, name a {needed}.")
+    scope = execution_spec.memory.scope
+    owners = {
+        "session": execution_spec.session,
+        "user": user,
+        "workspace": execution_spec.workspace,
+    }
+    needed = "workspace" if scope == "shared" else scope
+    if owners[needed] is None:
+        raise Invalid(f"memory: with the scope {scope!r}, name a {needed}.")
     alias = execution_spec.memory.model or execution_spec.model_for("executor")
     if alias is None:
         raise Invalid(
@@ -102,7 +115,7 @@ async def check_tools(
     for prefix in dict.fromkeys(map(get_server_name, names)):
         server = tenant_config.actions.servers[prefix]
         wanted = [n for n in names if get_server_name(n) == prefix]
-        if not server.seen_tools.issuperset(wanted):
+        if not (server.acts_for_user or server.seen_tools.issuperset(wanted)):
             with suppress(ResourceUnavailable, TimeoutError):
                 connection = await asyncio.wait_for(
                     tenant_config.pool.get_shared(server, tenant), LISTING_SECONDS

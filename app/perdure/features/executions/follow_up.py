@@ -1,7 +1,7 @@
 """The execution that follows a completed one which has `memory`, to extract its facts."""
 
 from perdure.core.ids import new_id
-from perdure.core.records import Outcome, Usage
+from perdure.core.records import Execution, Outcome, Usage
 from perdure.engine.store.intake import NewExecution
 from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import Caller
@@ -28,6 +28,8 @@ def build_memory_extraction(
         question=history.format_question(execution_spec)[:MAX_EXCHANGE_CHARS],
         answer=history.format_answer("completed", outcome)[:MAX_EXCHANGE_CHARS],
     )
+    if execution_spec.memory.scope == "user":
+        exchange = exchange.model_copy(update={"is_for_user": True})
     request = ExecutionSpec(
         model=execution_spec.memory.model or execution_spec.model_for("executor"),
         workspace=execution_spec.workspace,
@@ -36,7 +38,15 @@ def build_memory_extraction(
     )
     caller = Caller(row["key_id"], "", row["tenant"], frozenset())
     plan = Plan(request=request, actions={}, remembers=exchange)
+    if row["user_id"]:
+        plan.user = row["user_id"]
     return build_execution(caller, new_id("ex"), ExecutionDraft(plan))
+
+
+def is_memory_extraction(execution: Execution) -> bool:
+    """Tell whether Perdure started the execution to extract facts from another."""
+    is_plain = not (execution.agent or execution.session or execution.lifecycle)
+    return is_plain and execution.metadata.keys() == {"memory_of"}
 
 
 def _subtract_spent(limits: Limits, spent: Usage) -> Limits | None:

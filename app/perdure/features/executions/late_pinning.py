@@ -1,7 +1,7 @@
 """Pinning the definitions that a workflow's steps name, which are known only once it runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from perdure.core import codec
 from perdure.core.codec import Json
@@ -9,6 +9,7 @@ from perdure.core.models import read_as
 from perdure.features.catalog.service import TenantConfig
 from perdure.features.executions.planning import Planner
 from perdure.runtime.actions.action import ActionSpec
+from perdure.runtime.actions.identity import Identity
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.request import ExecutionSpec
 
@@ -20,6 +21,7 @@ class TenantDefinitions:
     planner: Planner
     tenant: str
     request: ExecutionSpec
+    identity: Identity = field(default_factory=Identity)
 
     async def pin(self, needs: Mapping[str, Json]) -> Json:
         action = needs.get("action")
@@ -27,6 +29,7 @@ class TenantDefinitions:
             self.tenant, [action] if action else None
         )
         pinning = self.planner.make_pinning(self.tenant, config, self.request)
+        pinning.identity = self.identity
         if action:
             pinning.pin_action(action)
         else:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -19,8 +19,10 @@ from perdure.engine.store import event_log, executions, intake, mailbox, session
 from perdure.engine.store.intake import Intake, NewExecution
 from perdure.features.access.caller import Caller
 from perdure.features.executions.planning import Origin
-from perdure.features.sessions.turns import Ended, take_turn
+from perdure.features.sessions.turns import Ended, mend_turn, take_turn
 from perdure.features.tenants.service import TenantService
+from perdure.features.users.secrets import SecretService
+from perdure.features.users.service import UserService
 from perdure.runtime.durable.journal import SIGNALS_TOPIC
 from perdure.runtime.plan import Plan
 from perdure.runtime.programs.registry import find_program
@@ -49,6 +51,9 @@ class ExecutionDraft:
     start_at: datetime | None = None
     warnings: Sequence[str] = ()
     seed: Seed | None = None
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    takes_place_of: str | None = None
+    """For a retry in its session: the execution whose turn it gets."""
     webhook: str | None = None
     """As it is stored, in place of the request's."""
     before_insert: InTransaction | None = None
@@ -59,7 +64,16 @@ class ExecutionDraft:
 class Launcher:
     """The step from a draft to a stored, queued execution."""
 
-    def __init__(self, database: Database, bus: Bus, tenants: TenantService) -> None:
+    def __init__(
+        self,
+        database: Database,
+        bus: Bus,
+        tenants: TenantService,
+        users: UserService,
+        secrets: SecretService,
+    ) -> None:
+        self._users = users
+        self._secrets = secrets
         self.intake = Intake(database)
         self._database = database
         self._bus = bus
@@ -77,6 +91,8 @@ class Launcher:
             if idempotency and (earlier := await self._find_earlier(caller, idempotency)):
                 return earlier
             draft = await make_draft()
+            if draft.plan.user:
+                await self._users.admit(caller.tenant, draft.plan.user)
             await self._tenants.admit(caller.tenant)
             new = build_execution(caller, id, draft, idempotency)
             if await self._store(new, draft):  # or else a request alongside used the key first
@@ -95,11 +111,12 @@ class Launcher:
 
     async def _store(self, new: NewExecution, draft: ExecutionDraft) -> bool:
         """Store the execution, and tell whether its idempotency key was still free."""
-        request = draft.plan.request
-        has_extras = draft.seed or draft.before_insert or draft.after_insert
-        if not (request.session or draft.start_at or has_extras):
+        plan = draft.plan
+        id = new.execution.id
+        has_extras = draft.seed or draft.secrets or draft.before_insert or draft.after_insert
+        if not (plan.session_key or draft.start_at or has_extras):
             return await self.intake.admit(new)
-        session = None if draft.start_at else request.session  # a delayed one joins it later
+        session = None if draft.start_at else plan.session_key  # a delayed one joins it later
         ended: Ended = {}
         async with self._database.transaction() as connection:
             if session:
@@ -108,12 +125,16 @@ class Launcher:
                 await draft.before_insert(connection)
             if not await intake.admit(connection, new):
                 return False
+            if draft.secrets:
+                await self._secrets.put(connection, new.tenant, id, draft.secrets)
             if draft.seed:
                 await _store_seed(connection, new, draft.seed)
             if draft.after_insert:
                 await draft.after_insert(connection)
-            if session:
-                ended = await take_turn(connection, new.tenant, new.execution.id, request)
+            if draft.takes_place_of and draft.seed:
+                await mend_turn(connection, new.tenant, draft.takes_place_of, id, plan, draft.seed)
+            elif session:
+                ended = await take_turn(connection, new.tenant, id, plan)
         self._bus.announce_endings(ended)
         return True
 
@@ -131,6 +152,7 @@ def build_execution(
         usage=draft.seed.usage if draft.seed else Usage(),
         lifecycle=None,
         task=None,
+        user=plan.user,
         session=plan.request.session,
         workspace=plan.request.workspace or id,
         last_event_id=1,

@@ -13,7 +13,9 @@ from perdure.features.executions import unused
 from perdure.features.executions.checks import check_agent, check_skills, require_known
 from perdure.features.skills.service import SkillService
 from perdure.runtime.actions.action import ActionSpec
+from perdure.runtime.actions.identity import Identity
 from perdure.runtime.actions.names import is_among
+from perdure.runtime.agent.recall import bind_filters
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.flows import definition as steps
 from perdure.runtime.flows.definition import Dag, Flow, Step, walk
@@ -64,6 +66,8 @@ class Pinning:
         self._stored_agents = agents
         self._stored_flows = flows
         self._stored_skills = skills
+        self.identity: Identity | None = None
+        """An execution's, which stored agents' `retrieve` filters may read."""
         self.skills: dict[str, PinnedSkill] = {}
         self._actions: dict[str, ActionSpec] = {}
         self._handlers: dict[str, ActionSpec] = {}
@@ -278,6 +282,8 @@ class Pinning:
             raise Invalid(f"{reference!r} runs a flow or a DAG, or a workflow, and so is no agent.")
         given = agent.model_fields_set & PinnedAgent.model_fields.keys()
         fields = {name: getattr(agent, name) for name in given}
+        if agent.retrieve and self.identity:
+            fields["retrieve"] = bind_filters(agent.retrieve, self.identity)
         if agent.is_task:
             require_known("effort", "effort", [agent.effort], self._tenant_config.efforts)
             fields["pinned_effort"] = self._pin_effort(agent)

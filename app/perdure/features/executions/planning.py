@@ -17,6 +17,7 @@ from perdure.features.definitions.service import DefinitionService
 from perdure.features.executions import bounds
 from perdure.features.executions.checks import (
     check_agent,
+    check_guards,
     check_memory,
     check_task,
     check_tools,
@@ -27,13 +28,15 @@ from perdure.features.executions.pinning import Pinning, locate_errors
 from perdure.features.executions.unused import find_unused_in_request
 from perdure.features.skills.service import SkillService
 from perdure.features.webhooks.service import WebhookService
+from perdure.runtime.actions.identity import Identity
 from perdure.runtime.agent import narrowing
 from perdure.runtime.agent.prompt import SLOTS
+from perdure.runtime.agent.recall import bind_filters
 from perdure.runtime.flows.definition import Flow
 from perdure.runtime.flows.options import AgentCall
 from perdure.runtime.models.budget import Limits
 from perdure.runtime.plan import PinnedWorkflow, Plan
-from perdure.runtime.request import AgentDefinition, ExecutionRequest, ExecutionSpec
+from perdure.runtime.request import AgentDefinition, ExecutionRequest, ExecutionSpec, reveal
 
 logger = logging.getLogger(__name__)
 
@@ -89,6 +92,7 @@ class Planner:
                 caller, request, await self.actions.load_tenant_config(caller.tenant)
             )
         plan = planned.plan
+        _add_identity(plan, caller, request)
         await self.skills.require_trusted(caller.tenant, plan.skills.values())
         await check_tools(caller.tenant, plan.actions, tenant_config)
         if plan.request.webhook:
@@ -107,18 +111,27 @@ class Planner:
             agent = AgentDefinition.model_validate(stored.definition)
             origin |= {"agent": stored.name, "agent_revision": stored.revision}
             fields = narrowing.combine(agent, request)
-            if caller.bounds.limits_starts:
+            if caller.user:
+                bounds.require_within_token(request, agent)
+            elif caller.bounds.limits_starts:
                 bounds.require_within_agent(request, agent)
                 if request.flow or request.dag:  # overridable, but with no more than its actions
                     fields.setdefault("actions", [])
         if fields.get("model") is None:
             fields["model"] = tenant_config.default_model
+        identity = Identity(*_get_user_and_context(caller, request))
+        if fields.get("retrieve"):
+            fields["retrieve"] = bind_filters(fields["retrieve"], identity)
         execution_spec = read_as(ExecutionSpec, fields)
         check_agent(execution_spec, tenant_config)
-        check_memory(execution_spec, tenant_config)
+        check_guards(execution_spec, tenant_config)
+        check_memory(execution_spec, tenant_config, identity.user)
+        if request.replaces and not execution_spec.session:
+            raise Invalid("replaces: name the session whose turn it is.")
         check_task(execution_spec, tenant_config)
         bounds.require_own_session_and_workspace(caller.bounds, request, execution_spec)
         pinning = self.make_pinning(caller.tenant, tenant_config, execution_spec)
+        pinning.identity = identity
         pinning.warn(find_unused_in_request(request, execution_spec))
         if execution_spec.workflow is not None:
             if caller.bounds.limits_starts:
@@ -159,6 +172,7 @@ class Planner:
         """Check an agent, and return its warnings. One from a file has no `author`."""
         tenant_config = await self.actions.load_tenant_config(tenant)
         check_agent(agent, tenant_config)
+        check_guards(agent, tenant_config)
         require_known("effort", "effort", [agent.effort], tenant_config.efforts)
         if agent.memory and agent.memory.model:
             require_known("memory.model", "model", [agent.memory.model], tenant_config.profiles)
@@ -217,6 +231,31 @@ class Planner:
             self.skills,
             execution_spec,
         )
+
+
+def get_secrets(caller: Caller, request: ExecutionRequest) -> Mapping[str, str]:
+    """Return the secrets that a request gives its execution: its token's, or its own."""
+    return caller.user.secrets if caller.user else reveal(request.secrets)
+
+
+def _get_user_and_context(
+    caller: Caller, request: ExecutionRequest
+) -> tuple[str | None, Mapping[str, Json]]:
+    return (caller.user.id, caller.user.context) if caller.user else (request.user, request.context)
+
+
+def _add_identity(plan: Plan, caller: Caller, request: ExecutionRequest) -> None:
+    """Set only what was given, so that a plan without it stays as earlier releases wrote it."""
+    user, context = _get_user_and_context(caller, request)
+    given = {
+        "user": user,
+        "context": dict(context),
+        "secret_names": sorted(get_secrets(caller, request)),
+        "replaces": request.replaces,
+    }
+    for name, value in given.items():
+        if value:
+            setattr(plan, name, value)
 
 
 def _require_admin_to_allow(

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from perdure.core.errors import NotFound, Unavailable
 from perdure.core.events import LAST_EVENTS, LoggedEvent
-from perdure.core.ids import new_id
+from perdure.core.ids import derived_id, new_id
 from perdure.core.paging import READ_BYTES
-from perdure.core.records import ENDED, ActionRecord, Execution
+from perdure.core.records import ENDED, ActionRecord, Execution, Feedback
 from perdure.core.redaction import redact
+from perdure.core.users import make_session_key
 from perdure.db.database import Database
 from perdure.engine.bus.bus import Bus
 from perdure.engine.bus.feeds import Feed, Stopping
@@ -18,7 +19,7 @@ from perdure.engine.store import endings, event_log, executions, steps
 from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import Caller
 from perdure.features.executions.launch import ExecutionDraft, Idempotency, Launcher
-from perdure.features.executions.planning import Planner
+from perdure.features.executions.planning import Planner, get_secrets
 from perdure.features.sessions.turns import start_delayed
 from perdure.runtime.request import ExecutionRequest
 
@@ -42,8 +43,13 @@ class ExecutionService:
 
         async def make_draft() -> ExecutionDraft:
             plan, origin, warnings = await self.planner.plan(caller, request)
-            return ExecutionDraft(plan, origin, request.compute_start_time(), warnings)
+            secrets = get_secrets(caller, request)
+            return ExecutionDraft(
+                plan, origin, request.compute_start_time(), warnings, secrets=secrets
+            )
 
+        if caller.user and idempotency_key:  # or one user's key would return another's execution
+            idempotency_key = derived_id("user", caller.user.id, idempotency_key)
         idempotency = Idempotency.from_key(idempotency_key, request.written)
         return await self.launcher.launch(caller, id or new_id("ex"), idempotency, make_draft)
 
@@ -103,6 +109,13 @@ class ExecutionService:
         self.bus.announce_endings({id: events})
         return executions.as_execution(row)
 
+    async def give_feedback(self, tenant: str, id: str, feedback: Feedback) -> Execution:
+        """Store feedback on an execution, in place of any earlier."""
+        async with self.database.transaction() as connection:
+            require_found(await executions.find(connection, tenant, id), id)
+            await executions.save_feedback(connection, id, feedback)
+        return await self.get(tenant, id)
+
     async def list_events(self, tenant: str, id: str, after: int, limit: int) -> list[LoggedEvent]:
         """List up to `limit`, but not many more than a page's bytes can hold."""
         events: list[LoggedEvent] = []
@@ -137,9 +150,11 @@ def build_execution_filters(
     flow: str | None,
     session: str | None,
     workflow: str | None = None,
+    user: str | None = None,
 ) -> dict[str, str | int | None]:
     """Return the columns to match. A definition is `name` or `name@number`."""
-    filters: dict[str, str | int | None] = {"status": status, "session": session}
+    filters: dict[str, str | int | None] = {"status": status, "user_id": user}
+    filters["session"] = session and make_session_key(user, session)
     references = [
         ("agent", "agent_revision", agent),
         ("flow", "flow_revision", flow),

@@ -48,6 +48,10 @@ def find_unmatched_in_step(agent: AgentDefinition, execution_spec: ExecutionSpec
     for name in ("session", "memory"):
         if getattr(agent, name) not in (None, getattr(execution_spec, name)):
             yield f"its `{name}` is not the execution's, which steps use. Set it in the request."
+    for point, names in agent.guards or ():
+        for name in names:
+            if name not in getattr(execution_spec.guards, point, ()):
+                yield f"its {point} guard {name!r} is not the execution's. Add it to `guards`."
 
 
 def find_unused_in_step(agent: AgentDefinition, execution_spec: ExecutionSpec) -> Iterator[str]:

@@ -9,9 +9,9 @@ from pydantic import Field
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.errors import Conflict, Forbidden, NotFound
+from perdure.core.errors import Conflict, Forbidden, Invalid, NotFound
 from perdure.core.models import StrictModel
-from perdure.core.records import ENDED, ActionRecord, Execution, InboxItem, Record
+from perdure.core.records import ENDED, ActionRecord, Execution, FlagIfSet, InboxItem, Record
 from perdure.core.threads import in_thread
 from perdure.db.database import Connection, Database
 from perdure.engine.store import executions, inbox, recordings
@@ -23,6 +23,7 @@ from perdure.features.executions.launch import ExecutionDraft, Idempotency, Laun
 from perdure.features.executions.planning import Origin, Planner
 from perdure.features.executions.service import require_found
 from perdure.features.forks import store
+from perdure.features.users.secrets import SecretService
 from perdure.features.workspaces.service.copies import WorkspaceCopy
 from perdure.features.workspaces.service.workspaces import WorkspaceService
 from perdure.runtime.actions.artifacts import get_artifact_folder
@@ -32,17 +33,22 @@ from perdure.runtime.plan import Plan
 from perdure.runtime.programs.registry import find_program
 from perdure.runtime.recording.cut import Cut
 from perdure.runtime.recording.recording import Recording, Seed
-from perdure.runtime.request import ExecutionSpec
+from perdure.runtime.request import ExecutionSpec, Secrets, reveal
 
 _NOT_INHERITED = {"session", "on_busy", "memory"}
 
 
-class RetryRequest(StrictModel):
+class BaseForkRequest(StrictModel):
     model: str | None = Field(None, description="In place of the request's, for every stage.")
     repeat_writes: bool = Field(False, description="Go ahead even if a dropped step wrote.")
+    secrets: Secrets = Field(default_factory=dict, description="A retry keeps those left out.")
 
 
-class ForkRequest(RetryRequest):
+class RetryRequest(BaseForkRequest):
+    in_session: FlagIfSet = Field(False, description="It takes the failed turn's place.")
+
+
+class ForkRequest(BaseForkRequest):
     from_step: str = Field(min_length=1, max_length=2000, description="As events name it.")
 
 
@@ -61,24 +67,25 @@ class ForkService:
     launcher: Launcher
     planner: Planner
     workspaces: WorkspaceService
+    secrets: SecretService
 
     async def start(
         self,
         caller: Caller,
         original_id: str,
-        fork_request: RetryRequest,
+        fork_request: BaseForkRequest,
         idempotency_key: str | None,
         id: str,
     ) -> Execution:
-        """Start a fork, or for a plain RetryRequest a retry, unless the key has started one."""
+        """Start a fork, or a retry, unless the key has started one."""
         idempotency = Idempotency.from_key(
-            idempotency_key, lambda: [original_id, fork_request.model_dump()]
+            idempotency_key, lambda: [original_id, fork_request.model_dump(exclude={"secrets"})]
         )
         make_draft = partial(self._make_draft, caller, original_id, fork_request, id)
         return await self.launcher.launch(caller, id, idempotency, make_draft)
 
     async def _make_draft(
-        self, caller: Caller, original_id: str, fork_request: RetryRequest, id: str
+        self, caller: Caller, original_id: str, fork_request: BaseForkRequest, id: str
     ) -> ExecutionDraft:
         async with recordings.read_consistently(self.database) as connection:
             original = require_found(
@@ -86,11 +93,16 @@ class ForkService:
             )
             recording = await recordings.read(connection, original_id)
             items = await inbox.list_for_execution(connection, original_id)
+            is_retry = isinstance(fork_request, RetryRequest)
+            secrets = await self.secrets.read(connection, original_id) if is_retry else {}
+        secrets |= reveal(fork_request.secrets)
         await self._require_allowed(caller, original, recording.plan, fork_request)
         if original["status"] in ENDED:
             recording = _apply_late_decisions(recording, original_id, items)
         cut = await in_thread(partial(_cut_recording, original, recording, fork_request))
         plan = await self._plan_fork(caller.tenant, recording.plan, fork_request, cut)
+        if secrets:
+            plan.secret_names = sorted(secrets)
         copy = WorkspaceCopy(
             self.workspaces.open_unchecked(caller.tenant, original["workspace"] or original_id),
             self.workspaces.open_unchecked(caller.tenant, original["workspace"] or id),
@@ -118,6 +130,8 @@ class ForkService:
             plan,
             Origin.from_row(original),
             seed=await in_thread(partial(_make_seed, cut, original_id, id)),
+            secrets=secrets,
+            takes_place_of=original_id if plan.request.session else None,
             # Whoever heard of the failure awaits the retry's outcome.
             webhook=None if isinstance(fork_request, ForkRequest) else original["webhook"],
             before_insert=lock_original,
@@ -140,7 +154,7 @@ class ForkService:
             ]
 
     async def _require_allowed(
-        self, caller: Caller, original: ExecutionRow, plan: Plan, fork_request: RetryRequest
+        self, caller: Caller, original: ExecutionRow, plan: Plan, fork_request: BaseForkRequest
     ) -> None:
         """Refuse a fork that this key may not start.
 
@@ -177,15 +191,18 @@ class ForkService:
         return list(current.definition.get("overridable", ()))
 
     async def _plan_fork(
-        self, tenant: str, plan: Plan, fork_request: RetryRequest, cut: Cut
+        self, tenant: str, plan: Plan, fork_request: BaseForkRequest, cut: Cut
     ) -> Plan:
         execution_spec = {
             name: getattr(plan.request, name) for name in plan.request.model_fields_set
         }
         if fork_request.model is not None:
             execution_spec |= {"model": fork_request.model, "stage_models": {}}
+        in_session = isinstance(fork_request, RetryRequest) and fork_request.in_session
+        if in_session and not plan.request.session:
+            raise Invalid("in_session: the execution has no session.")
         request = ExecutionSpec.model_construct(
-            **{n: v for n, v in execution_spec.items() if n not in _NOT_INHERITED}
+            **{n: v for n, v in execution_spec.items() if in_session or n not in _NOT_INHERITED}
         )
         check_agent(request, await self.planner.actions.load_tenant_config(tenant, plan.actions))
         await self.planner.skills.require_trusted(tenant, plan.skills.values())
@@ -193,7 +210,9 @@ class ForkService:
         return plan.model_copy(update={"request": request, "fork": fork})
 
 
-def _cut_recording(original: ExecutionRow, recording: Recording, fork_request: RetryRequest) -> Cut:
+def _cut_recording(
+    original: ExecutionRow, recording: Recording, fork_request: BaseForkRequest
+) -> Cut:
     program = find_program(recording.plan)
     program.require_forkable()
     if isinstance(fork_request, ForkRequest):
@@ -244,7 +263,7 @@ def _uses_auto_allow(value: Json) -> bool:
 
 
 async def _link(
-    connection: Connection, original: ExecutionRow, id: str, fork_request: RetryRequest
+    connection: Connection, original: ExecutionRow, id: str, fork_request: BaseForkRequest
 ) -> None:
     """Record whose fork it is. Raises Conflict for a second retry."""
     tenant = original["tenant"]

@@ -9,7 +9,7 @@ from sqlalchemy import func, literal_column, or_, select
 from perdure.db.database import Connection, Database
 from perdure.engine.store import tables
 
-Grouping = Literal["agent", "model", "route"]
+Grouping = Literal["agent", "model", "route", "user"]
 Interval = Literal["hour", "day"]
 HEAD_CHARS = 32_000
 """How much of a plan, an outcome or the metadata a search reads."""
@@ -22,6 +22,7 @@ _ROUTE = """CASE WHEN workflow IS NOT NULL THEN 'workflow'
 _SPENDING: dict[Grouping, str] = {
     "agent": """
         SELECT id, created_at, coalesce(agent, flow, workflow) AS name, usage::jsonb FROM chosen""",
+    "user": "SELECT id, created_at, user_id AS name, usage::jsonb FROM chosen",
     "route": f"SELECT id, created_at, {_ROUTE} AS name, usage::jsonb FROM chosen",
     "model": r"""
         SELECT id, created_at, substring(line FROM '"alias":"([^"]*)"') AS name,

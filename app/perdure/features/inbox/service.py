@@ -18,6 +18,7 @@ from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import Caller
 from perdure.features.audit import store as audit_store
 from perdure.features.forks import store as forks_store
+from perdure.features.users.secrets import SecretService
 from perdure.runtime.calls.unknown import build_decision
 
 _FOR_PROGRAMS = ("call", "clarification")
@@ -34,6 +35,7 @@ class InboxAnswer:
     value: Json = None
     """Edited arguments for an approval, or an answer's value."""
     reason: str | None = None
+    on_behalf_of: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,11 @@ class InboxService:
 
     database: Database
     bus: Bus
+    secrets: SecretService
 
-    async def get(self, tenant: str, id: str) -> InboxItem:
+    async def get(self, caller: Caller, id: str) -> InboxItem:
         async with self.database.connection() as connection:
-            return await _find(connection, tenant, id)
+            return await _find(connection, caller, id)
 
     async def search(
         self, tenant: str, filters: inbox.Filters, after: int, limit: int
@@ -56,7 +59,12 @@ class InboxService:
         """Answer an item, and wake its execution. The same answer again is harmless."""
         async with self.database.transaction() as connection:
             execution, item = await _lock(connection, caller, id)
-            resolved = _apply_answer(item, answer)
+            resolved = apply_answer(item, answer)
+            if caller.user:
+                _check_users_answer(answer)
+                await self.secrets.renew_held(
+                    connection, caller.tenant, item.execution_id, caller.user.secrets
+                )
             if item.status == "pending":
                 await _decide(connection, caller, execution, item, resolved)
             elif item.is_claimed_write and item.status in _LAPSED and answer.status == "answered":
@@ -111,18 +119,19 @@ def _derive_claim_topic(item: InboxItem) -> str:
 
 async def _lock(connection: Connection, caller: Caller, id: str) -> tuple[ExecutionRow, InboxItem]:
     """Lock an item's execution, and return its row and the item as it is under that lock."""
-    item = await _find(connection, caller.tenant, id)
-    if item.kind not in _FOR_PROGRAMS:
+    item = await _find(connection, caller, id)
+    if item.kind not in _FOR_PROGRAMS and not caller.user:
         caller.require("approve")
     execution = await executions.lock(connection, item.execution_id)
-    item = await _find(connection, caller.tenant, id)
+    item = await _find(connection, caller, id)
     assert execution
     return execution, item
 
 
-async def _find(connection: Connection, tenant: str, id: str) -> InboxItem:
-    item = await inbox.find(connection, tenant, id)
-    if item is None:
+async def _find(connection: Connection, caller: Caller, id: str) -> InboxItem:
+    """Return an item. For a user's token there are only those that are meant for that user."""
+    item = await inbox.find(connection, caller.tenant, id)
+    if item is None or (caller.user and not (item.for_user and item.user == caller.user.id)):
         raise NotFound(f"There is no inbox item {id}.")
     return item
 
@@ -140,8 +149,10 @@ async def _decide(
     requesters = [execution["key_id"]]
     if item.kind == "approval":  # a request stays its author's, whoever forks or retries it
         requesters += await forks_store.read_requesters(connection, execution["id"])
-    resolved.resolved_by_requester = caller.key_id in requesters
-    _check_answer(item, resolved, execution)
+    is_for_its_user = item.user is not None and resolved.on_behalf_of == item.user
+    resolved.resolved_by_requester = caller.key_id in requesters or is_for_its_user
+    resolved.resolved_by_user = caller.user is not None
+    check_answer(item, resolved, execution)
     await _deliver(connection, execution, resolved)
     if item.kind not in _FOR_PROGRAMS:
         action = f"inbox.{resolved.status}"
@@ -172,7 +183,7 @@ async def _deliver(connection: Connection, execution: ExecutionRow, item: InboxI
     await mailbox.post(connection, execution, item.id, item)
 
 
-def _apply_answer(item: InboxItem, answer: InboxAnswer) -> InboxItem:
+def apply_answer(item: InboxItem, answer: InboxAnswer) -> InboxItem:
     """Return the item as this answer would leave it."""
     if answer.status == "approved" and item.kind != "approval":
         raise Invalid(
@@ -191,6 +202,7 @@ def _apply_answer(item: InboxItem, answer: InboxAnswer) -> InboxItem:
         "arguments": answer.value if edited else item.original_arguments,
         "value": answer.value if answer.status == "answered" else None,
         "reason": answer.reason,
+        "on_behalf_of": answer.on_behalf_of,
     }
     return item.model_copy(update=changes)
 
@@ -205,7 +217,13 @@ def _require_same_answer(item: InboxItem, again: InboxItem) -> InboxItem:
     return item
 
 
-def _check_answer(item: InboxItem, resolved: InboxItem, execution: ExecutionRow) -> None:
+def _check_users_answer(answer: InboxAnswer) -> None:
+    if answer.on_behalf_of or (answer.status == "approved" and answer.value is not None):
+        message = "A user's token can neither edit a call nor answer for somebody else."
+        raise Forbidden(message, code="out_of_bounds")
+
+
+def check_answer(item: InboxItem, resolved: InboxItem, execution: ExecutionRow) -> None:
     if item.expires_at and item.expires_at <= clock.now():
         raise Conflict("This item has expired.", code="already_resolved")
     if resolved.status == "approved" and (cause := find_unmet_requirement(resolved)):
@@ -245,6 +263,8 @@ def _check_claim(item: InboxItem, claimant: str) -> None:
 
 def _describe_for_audit(item: InboxItem) -> dict[str, Json]:
     details: dict[str, Json] = {"kind": item.kind, "execution_id": item.execution_id}
+    if item.on_behalf_of:
+        details["on_behalf_of"] = item.on_behalf_of
     if item.action:
         details["action"] = item.action
     if item.status == "approved":

@@ -34,6 +34,8 @@ class ScheduleDefinition(StrictModel):
     def _has_no_fixed_time(self) -> Self:
         if "start_at" in self.request.model_fields_set:
             raise ValueError("request.start_at: a schedule has its own times. Use start_in")
+        if self.request.secrets:
+            raise ValueError("request.secrets: a schedule is shown whole, so it cannot keep any")
         return self
 
     def find_next_firing(self, moment: datetime) -> datetime | None:

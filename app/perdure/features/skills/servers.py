@@ -71,6 +71,11 @@ class SkillServer(McpServer):
         self._egress = egress
         self._confine = confine
 
+    @property
+    def acts_for_user(self) -> bool:
+        """Never, since a skill's author must not be able to ask for a user's secrets."""
+        return False
+
     @asynccontextmanager
     async def open(self, progress: OnProgress) -> AsyncIterator["McpConnection"]:
         await in_thread(partial(__import__, "perdure.integrations.tools.mcp.connection"))

@@ -50,7 +50,7 @@ async def list_evidence(
 async def give_guidance(
     request: AuthedRequest, id: str, guidance: NewGuidance, idempotency_key: IdempotencyKey = None
 ) -> Response:
-    """Give guidance, which is applied at the task's next step. 409 once the task has ended."""
+    """Give guidance, which a task or an agent gets at its next turn. 409 once it has ended."""
     tasks = request.services.tasks
     caller = request.caller
     author = guidance.author or caller.name

@@ -1,4 +1,4 @@
-"""Looking into a task, and guiding it."""
+"""Looking into a task, and guiding a task or an agent."""
 
 from dataclasses import dataclass
 
@@ -14,10 +14,10 @@ from perdure.features.access.caller import Caller
 from perdure.features.executions.launch import hash_request
 from perdure.features.executions.service import require_found
 from perdure.features.workspaces.service.workspaces import WorkspaceService
+from perdure.runtime.agent.guidance import GUIDANCE_TOPIC
 from perdure.runtime.plan import Plan
 from perdure.runtime.tasks.board import Board, Guidance
 from perdure.runtime.tasks.ledger import GUIDANCE, Evidence
-from perdure.runtime.tasks.state import GUIDANCE_TOPIC
 from perdure.runtime.workspace.contents import NewRecord, Precondition
 
 MAX_GUIDANCE = 100
@@ -45,9 +45,10 @@ class TaskService:
     async def guide(
         self, caller: Caller, id: str, text: str, author: str | None, key: str | None
     ) -> Execution:
-        """Send guidance to a task. Its record and its mail commit together."""
+        """Send guidance to an execution. A task also gets it as a record, in the same commit."""
         async with self.database.connection() as connection:
-            execution = executions.as_execution(await _find(connection, caller.tenant, id))
+            row = require_found(await executions.find(connection, caller.tenant, id), id)
+        execution = executions.as_execution(row)
         workspace = await self.workspaces.open(caller, execution.workspace or id)
         prefix = GUIDANCE.removesuffix("_")
         digest = hash_request([text, author])
@@ -61,7 +62,9 @@ class TaskService:
             scope={"execution": id},
             source={"author": author},
         )
-        staged = await workspace.stage_records([(record, Precondition())])
+        staged = (
+            await workspace.stage_records([(record, Precondition())]) if execution.task else None
+        )
         async with workspace.lock_writes(), self.database.transaction() as connection:
             row = require_found(await executions.lock(connection, id), id)
             if earlier := await mailbox.find_signal_digest(connection, id, guidance.id):
@@ -70,12 +73,13 @@ class TaskService:
                     raise Conflict(message, code="idempotency_conflict")
                 return executions.as_execution(row)
             if row["status"] in ENDED:
-                raise Conflict(f"The task has {row['status']}.", code="execution_ended")
+                raise Conflict(f"The execution has {row['status']}.", code="execution_ended")
             if await mailbox.count_signals(connection, id) >= MAX_GUIDANCE:
                 raise Conflict(
-                    f"A task takes guidance {MAX_GUIDANCE} times.", code="too_much_guidance"
+                    f"An execution takes guidance {MAX_GUIDANCE} times.", code="too_much_guidance"
                 )
-            await staged(connection)
+            if staged:
+                await staged(connection)
             await mailbox.save_signal_digest(connection, row, guidance.id, digest)
             await mailbox.post(connection, row, GUIDANCE_TOPIC, guidance)
             row = require_found(await executions.lock(connection, id), id)

@@ -29,12 +29,9 @@ Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Tokens = Annotated[int, Field(ge=0, lt=2**53, strict=True)]
 
 
-class TenantLimits(StrictModel):
-    """What a tenant may use. Days and months are UTC's."""
+class SpendingLimits(StrictModel):
+    """The caps on spending that tenants and users can have."""
 
-    max_starts_per_minute: Count | None = None
-    max_running: Count | None = Field(None, description="Any more wait for their turn.")
-    max_queued: Count = 100_000
     max_tokens_per_day: Tokens | None = None
     max_tokens_per_month: Tokens | None = None
     max_cost_usd_per_day: Dollars | None = None
@@ -43,6 +40,14 @@ class TenantLimits(StrictModel):
     @property
     def caps_spending(self) -> bool:
         return any(getattr(self, name) is not None for name in _SPENDING)
+
+
+class TenantLimits(SpendingLimits):
+    """What a tenant may use. Days and months are UTC's."""
+
+    max_starts_per_minute: Count | None = None
+    max_running: Count | None = Field(None, description="Any more wait for their turn.")
+    max_queued: Count = 100_000
 
 
 _SPENDING = {
@@ -56,6 +61,11 @@ _SPENDING = {
 class Pause(Record):
     limit: str = Field(description="The spending cap that has been reached.")
     until: datetime = Field(description="Unless it is raised first.")
+
+    def build_refusal(self, whose: str, limits: SpendingLimits) -> Throttled:
+        most = getattr(limits, self.limit)
+        message = f"This {whose} has reached its {self.limit} ({most:.10g})."
+        return Throttled(message, retry_after=clock.seconds_until(self.until), code="spending_cap")
 
 
 class Tenant(Record):
@@ -92,11 +102,8 @@ class TenantService:
         """Count one start. Raises Throttled."""
         state = await self._get_state(tenant)
         limits = state.limits
-        if paused := state.paused:
-            most = getattr(limits, paused.limit)
-            message = f"This tenant has reached its {paused.limit} ({most:.10g})."
-            wait = clock.seconds_until(paused.until)
-            raise Throttled(message, retry_after=wait, code="spending_cap")
+        if state.paused:
+            raise state.paused.build_refusal("tenant", limits)
         if state.started_since and state.queued + state.started_since >= limits.max_queued:
             self._states.pop(tenant, None)  # some of those may have left the queue
             return await self.admit(tenant)
@@ -125,7 +132,7 @@ class TenantService:
                 name=name,
                 limits=limits,
                 has_own_limits=is_own,
-                paused=_find_pause(limits, spent),
+                paused=find_pause(limits, spent),
                 queued=await tenants.count_executions(connection, name, _QUEUED, _ALL),
                 running=await tenants.count_executions(
                     connection, name, "job_id IS NOT NULL", _ALL
@@ -174,10 +181,11 @@ async def read_limits_and_pause(
     limits = TenantLimits(**codec.loads(encoded))
     if not limits.caps_spending:
         return limits, None
-    return limits, _find_pause(limits, await tenants.read_spending(connection, tenant))
+    return limits, find_pause(limits, await tenants.read_spending(connection, tenant))
 
 
-def _find_pause(limits: TenantLimits, spent: Spent) -> Pause | None:
+def find_pause(limits: SpendingLimits, spent: Spent) -> Pause | None:
+    """Return the cap that has been reached, if one has."""
     for limit, used in _SPENDING.items():
         most = getattr(limits, limit)
         if most is not None and getattr(spent, used) >= most:

@@ -14,7 +14,7 @@ from functools import partial
 from perdure.core import clock, codec
 from perdure.core.errors import Invalid, Unavailable
 from perdure.db.listener import Listener
-from perdure.engine.store import event_log, outbox
+from perdure.engine.store import event_log, executions, outbox
 from perdure.engine.store.rows import DeliveryRow
 from perdure.features.webhooks.service import Attempt, WebhookService
 from perdure.integrations.outbound.egress import EgressDenied
@@ -44,6 +44,8 @@ POLL_SECONDS = 1
 AT_ONCE = 256
 AT_ONCE_FOR_A_TENANT = 32
 KEPT_ATTEMPTS = 25
+_ABOUT = {"agent", "session", "user", "metadata"}
+"""The execution's fields that each delivery has beside those of its event."""
 GONE = 410
 
 
@@ -109,14 +111,17 @@ class WebhookSender:
         """Send a delivery once. Return the attempt, and the pause that the receiver asked for."""
         async with self._database.connection() as connection:
             body = await event_log.find(connection, delivery["execution_id"], delivery["event_id"])
+            row = await executions.find_in_any_tenant(connection, delivery["execution_id"])
         at = clock.now()
         began = time.monotonic()
         status = None
         error = None
         retry_after = None
         try:
-            if body is None:
+            if body is None or row is None:
                 raise Invalid("Its execution has been deleted.")
+            about = executions.as_execution(row).model_dump(include=_ABOUT)
+            body = codec.encode(codec.loads(body) | about)
             secrets = await self._webhooks.read_secrets(delivery["tenant"])
             sending = self._webhooks.egress.send(
                 delivery["url"], build_signature_headers(secrets, delivery["id"], body), body

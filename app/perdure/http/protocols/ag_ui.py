@@ -15,6 +15,7 @@ from perdure.http.protocols.ag_ui_run import AgUiRun, encode_run_error
 from perdure.http.protocols.agents import CamelCase, ConversationMessage, as_request
 from perdure.http.routing import AuthedRequest, AuthedRoute, requires_scope
 from perdure.http.streaming import Stream
+from perdure.http.views import get_audience
 
 router = APIRouter(tags=["front doors"], route_class=AuthedRoute)
 
@@ -92,12 +93,12 @@ class _Verdict(StrictModel):
     "/v1/agents/{name}/ag-ui",
     response_class=Response,
     responses={200: {"content": {"text/event-stream": {}}}},
-    openapi_extra=requires_scope("run"),
+    openapi_extra=requires_scope("run", or_user=True),
 )
 async def run_ag_ui(request: AuthedRequest, name: str, body: AgUiInput) -> Response:
     """Start an execution, or answer what one waits for, and stream it as an AG-UI run.
 
-    Answering an approval in `resume` also needs the scope `approve`.
+    Answering an approval in `resume` also needs the scope `approve`, unless it is a user's own.
     """
     resume = body.resume or []
     request.reserve_stream()
@@ -106,6 +107,7 @@ async def run_ag_ui(request: AuthedRequest, name: str, body: AgUiInput) -> Respo
         {"threadId": body.thread_id, "runId": body.run_id},
         [message.model_dump(exclude_unset=True) for message in body.messages],
         frozenset(entry.interrupt_id for entry in resume),
+        get_audience(request.caller),
     )
     with Stream(request.services, execution.id) as stream:
         return stream.send(execution, run.stream_frames(stream.replay()), encode_run_error)
@@ -134,7 +136,7 @@ async def _start(request: AuthedRequest, agent: str, body: AgUiInput) -> Executi
 async def _resume(request: AuthedRequest, agent: str, entries: list[AgUiResume]) -> Execution:
     inbox = request.services.inbox
     tenant = request.caller.tenant
-    items = [await inbox.get(tenant, entry.interrupt_id) for entry in entries]
+    items = [await inbox.get(request.caller, entry.interrupt_id) for entry in entries]
     execution = await request.services.executions.get(tenant, items[0].execution_id)
     is_ours = execution.agent == agent.partition("@")[0]
     if not is_ours or any(item.execution_id != execution.id for item in items):

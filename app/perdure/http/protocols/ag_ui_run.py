@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.events import LAST_EVENTS, LoggedEvent
+from perdure.http.views import Audience, select_visible
 
 _ENDINGS = ("RUN_FINISHED", "RUN_ERROR")
 
@@ -17,7 +18,14 @@ _ENDINGS = ("RUN_FINISHED", "RUN_ERROR")
 class AgUiRun:
     """The translation of one execution's events, and the messages that its client holds."""
 
-    def __init__(self, ids: dict[str, str], messages: list[Json], answered: frozenset[str]) -> None:
+    def __init__(
+        self,
+        ids: dict[str, str],
+        messages: list[Json],
+        answered: frozenset[str],
+        audience: Audience,
+    ) -> None:
+        self._audience = audience
         self._ids = ids
         self._answered = answered
         self._messages = {message["id"]: message for message in messages}
@@ -37,7 +45,7 @@ class AgUiRun:
         is_replaying = bool(self._answered)
         async for batch in batches:
             outgoing: list[Json] = []
-            for logged in batch:
+            for logged in select_visible(batch, self._audience):
                 event = codec.loads(logged.data)
                 translated = list(self._translate(event))
                 if is_replaying and logged.type not in LAST_EVENTS:
@@ -117,7 +125,7 @@ class AgUiRun:
             return
         self._calls.add(id)
         name = call["action"]
-        arguments = codec.dumps(call["arguments"])
+        arguments = codec.dumps(call.get("arguments", {}))  # a user sees only an action's name
         parent = f"{id}:call"
         tool_call = {
             "id": id,
@@ -131,8 +139,9 @@ class AgUiRun:
         yield {"type": "TOOL_CALL_END"} | of_call
 
     def _report_result(self, event: Json, record: Json) -> Iterator[Json]:
-        failure = {"status": record["status"], "error": record["error"]}
-        content = codec.as_text(record["result"] if record["status"] == "success" else failure)
+        failure = {"status": record["status"], "error": record.get("error")}
+        has_result = record["status"] == "success" and "result" in record
+        content = codec.as_text(record["result"] if has_result else failure)
         id = f"{_derive_call_id(event)}:result"
         result = {"role": "tool", "toolCallId": _derive_call_id(event), "content": content}
         # A run that answered only some interrupts may have brought it already.
@@ -164,7 +173,7 @@ def encode_run_error(code: str, message: str) -> bytes:
 
 
 def _list_awaited(event: Json) -> list[str]:
-    return [wait["inbox_id"] for wait in event.get("waiting_on", ()) if wait["inbox_id"]]
+    return [wait["inbox_id"] for wait in event.get("waiting_on", ()) if wait.get("inbox_id")]
 
 
 def _derive_call_id(event_or_item: Json) -> str:

@@ -21,7 +21,17 @@ from perdure.runtime.request import ExecutionRequest
 
 WAIT_SECONDS = 540
 """OpenAI's clients give up after 600, and then ask again, which would start another execution."""
-_WITHDRAWING = ("actions", "skills", "output", "flow", "dag", "goal")
+_WITHDRAWING = (
+    "actions",
+    "skills",
+    "output",
+    "flow",
+    "dag",
+    "goal",
+    "workflow",
+    "delegates",
+    "handoffs",
+)
 _STATUSES = {"failed": 502, "cancelled": 409, "waiting": 409}
 
 
@@ -52,7 +62,7 @@ class _ChatRoute(AuthedRoute):
 router = APIRouter(prefix="/v1", tags=["front doors"], route_class=_ChatRoute)
 
 
-@router.get("/models", openapi_extra=requires_scope("read", "run"))
+@router.get("/models", openapi_extra=requires_scope("read", "run", or_user=True))
 async def list_models(request: AuthedRequest) -> Response:
     """List the agents that this key may start, in OpenAI's shape."""
     return reply(
@@ -63,7 +73,7 @@ async def list_models(request: AuthedRequest) -> Response:
     )
 
 
-@router.get("/models/{name}", openapi_extra=requires_scope("read", "run"))
+@router.get("/models/{name}", openapi_extra=requires_scope("read", "run", or_user=True))
 async def get_model(request: AuthedRequest, name: str) -> Response:
     """Return an agent by `name` or `name@revision`, in OpenAI's shape."""
     agents = [agent.name for agent in await list_startable_agents(request)]
@@ -73,7 +83,7 @@ async def get_model(request: AuthedRequest, name: str) -> Response:
     return reply(_as_model(agent) | {"id": name})
 
 
-@router.post("/chat/completions", openapi_extra=requires_scope("run"))
+@router.post("/chat/completions", openapi_extra=requires_scope("run", or_user=True))
 async def create_chat_completion(
     request: AuthedRequest, body: ChatRequest, idempotency_key: IdempotencyKey = None
 ) -> Response:
@@ -83,9 +93,8 @@ async def create_chat_completion(
     if body.stream:
         request.reserve_stream()
     execution = await executions.start(request.caller, execution_request, idempotency_key)
-    completion = Completion(
-        execution, body.model, await _is_plain(request, execution_request, execution)
-    )
+    is_plain = await _is_plain(request, execution_request, execution)
+    completion = Completion(execution, body.model, is_plain, request.caller.user is not None)
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         with Stream(request.services, execution.id) as stream:
@@ -95,6 +104,7 @@ async def create_chat_completion(
         execution = await executions.wait_until_settled(
             request.caller.tenant, execution.id, WAIT_SECONDS, execution
         )
+    execution = completion.show(execution)
     if ending := completion.find_answer(execution):
         response = reply(completion.build_whole(*ending, execution.usage))
     else:

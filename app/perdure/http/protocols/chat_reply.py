@@ -9,6 +9,7 @@ from perdure.core.errors import OutputTruncated
 from perdure.core.events import LAST_EVENTS, LoggedEvent
 from perdure.core.records import Execution, Usage
 from perdure.http.protocols.agents import explain_no_answer, format_answer
+from perdure.http.views import hide_private
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class Completion:
     model: str
     is_plain: bool
     """One model call makes the answer, so only a fault can withdraw its text."""
+    is_for_user: bool = False
+
+    def show(self, execution: Execution) -> Execution:
+        """Return as much of the execution as this caller may be told."""
+        return hide_private(execution) if self.is_for_user else execution
 
     def find_answer(self, ended: Execution) -> tuple[str, str] | None:
         """Return the answer and its `finish_reason`, if there is an answer."""
@@ -52,7 +58,7 @@ class Completion:
                     is_live = is_live and not sent
             if batch[-1].type in LAST_EVENTS:
                 ended = Execution.model_validate(codec.loads(batch[-1].data)["execution"])
-                yield self._encode_remainder(ended, "".join(sent), with_usage)
+                yield self._encode_remainder(self.show(ended), "".join(sent), with_usage)
             elif fresh:
                 sent += fresh
                 yield self._encode_chunk({"content": "".join(fresh)})

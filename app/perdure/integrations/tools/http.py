@@ -9,6 +9,7 @@ import httpx
 from perdure.config.actions import PLACEHOLDER, ActionDefinition
 from perdure.core import codec
 from perdure.core.codec import Json
+from perdure.core.expressions.evaluation import ExpressionFailed
 from perdure.integrations.outbound.egress import Egress, EgressDenied
 from perdure.integrations.outbound.http import Interrupted, Outbound, Response, Unreachable
 from perdure.integrations.outbound.retry_after import parse_retry_after
@@ -49,6 +50,8 @@ class HttpEndpoint:
         try:
             async with self._send(arguments, context) as response:
                 body, whole = await response.read_up_to(MAX_RESULT_BYTES)
+        except ExpressionFailed as error:
+            raise ActionFailed(f"The call was not sent. {error.message}") from None
         except EgressDenied as denied:
             raise ActionFailed(str(denied)) from None
         except httpx.InvalidURL as error:
@@ -79,7 +82,8 @@ class HttpEndpoint:
         elif query := _encode_query(rest, url):
             url += f"{'&' if '?' in url else '?'}{query}"
         key = context.idempotency_key
-        headers = {**self._headers, "idempotency-key": key}
+        headers = context.action_context.identity.fill_headers(self._headers)
+        headers |= {"idempotency-key": key, "perdure-execution-id": context.execution_id}
         if context.traceparent:
             headers["traceparent"] = context.traceparent
         if self._signing_secret:
@@ -94,7 +98,8 @@ class HttpEndpoint:
         status = response.status_code
         retry_after = parse_retry_after(response.headers)
         secrets = [*self._headers.values(), *list_possible_secrets(self._url)]
-        text = redact(body[:40_000].decode(errors="replace"), secrets)[:1000]
+        text = context.action_context.identity.redact(body[:40_000].decode(errors="replace"))
+        text = redact(text, secrets)[:1000]
         message = f"The action answered {status}: {text}".removesuffix(": ")
         if status == 429:
             return RateLimited(message, retry_after=retry_after)

@@ -35,6 +35,8 @@ class Resource(Generic[T]):
 
     name: str
     scope: Literal["process", "tenant", "execution"] = "process"
+    variant: Hashable = None
+    """Tells apart the instances of one execution, such as by the credentials that they hold."""
 
     def open(self, progress: OnProgress) -> AbstractAsyncContextManager[T]:
         """Start or probe it. Raises ResourceUnavailable."""
@@ -229,5 +231,5 @@ def _derive_key(
     if resource.scope == "process":
         return resource.name
     if action_context and resource.scope == "execution":
-        return resource.name, action_context.holder
+        return resource.name, action_context.holder, resource.variant
     return resource.name, tenant

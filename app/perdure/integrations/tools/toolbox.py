@@ -43,7 +43,9 @@ class ConfiguredTools:
         self.servers = {
             n: McpServer(n, each, folder, pool) for n, each in config.mcp_servers.items()
         }
-        self.resources: list[Resource[Any]] = list(self.servers.values())
+        self.resources: list[Resource[Any]] = [
+            server for server in self.servers.values() if not server.acts_for_user
+        ]
         self.search = WebSearch(config.search, outbound, engines) if config.search else None
         self._actions: dict[str, tuple[TenantScoped, Action]] = {}
         self.add(

@@ -16,7 +16,8 @@ from perdure.core.records import Effect
 from perdure.core.redaction import RedactPath
 from perdure.core.schemas.validation import JsonSchema
 from perdure.runtime.actions.context import ActionContext
-from perdure.runtime.actions.policy import Policy, PolicyHook
+from perdure.runtime.actions.identity import Bindings, Identity
+from perdure.runtime.actions.policy import RULE_NAMES, Policy, PolicyCall, PolicyHook
 
 DEFAULT_TIMEOUT = 30.0
 DAY = 86_400.0
@@ -30,7 +31,7 @@ def _check_rule(rule: object) -> object:
     if rule not in ("always", "never"):
         if not isinstance(rule, str) or "{{" not in rule:
             raise ValueError(f"{rule!r} is not always, never or an {{{{ expression }}}}")
-        check_condition(rule, ["arguments"])
+        check_condition(rule, RULE_NAMES)
     return rule
 
 
@@ -55,6 +56,9 @@ class DeclaredAction(ActionRules):
     parameters: JsonSchema = Field(default={"type": "object", "properties": {}})
     effect: Effect = "write"
     timeout: Seconds | None = Field(None, description="30 seconds; a day for a `client` action.")
+    bind: Bindings = Field(
+        default_factory=dict, description="Arguments that come from the execution, not the caller."
+    )
 
 
 class ActionSpec(DeclaredAction):
@@ -80,17 +84,29 @@ class ActionSpec(DeclaredAction):
             return "inline"
         return "atomic" if self.atomic else "remote"
 
+    @property
+    def open_parameters(self) -> dict[str, Json]:
+        """The schema of the arguments that its caller gives, which leaves out the bound ones."""
+        if not self.bind:
+            return self.parameters
+        schema = dict(self.parameters)
+        properties = schema.get("properties", {})
+        schema["properties"] = {n: each for n, each in properties.items() if n not in self.bind}
+        if "required" in schema:
+            schema["required"] = [name for name in schema["required"] if name not in self.bind]
+        return schema
+
     def as_tool(self, name: str) -> Tool:
         """Describe the action as a model is shown it."""
-        parameters = {"type": "object"} | self.parameters
+        parameters = {"type": "object"} | self.open_parameters
         return Tool(name=name, description=self.description, parameters=parameters)
 
-    def needs_approval(self, arguments: Json) -> bool:
-        """Tell whether the action's own rule requires approval for these arguments."""
+    def needs_approval(self, call: PolicyCall) -> bool:
+        """Tell whether the action's own rule requires approval for this call."""
         if self.approval in ("always", "never"):
             return self.approval == "always"
         try:
-            return bool(evaluate(self.approval, {"arguments": arguments}))
+            return bool(evaluate(self.approval, call.get_names()))
         except ExpressionFailed:
             return True  # a rule that cannot say no says yes
 
@@ -106,6 +122,7 @@ class CallContext:
     try_number: int = 1
     tenant: str = "default"
     _action_context: ActionContext | None = field(default=None, repr=False, compare=False)
+    _identity: Identity = field(default_factory=Identity, repr=False, compare=False)
 
     @classmethod
     def from_action_context(cls, action_context: ActionContext) -> "CallContext":
@@ -118,12 +135,28 @@ class CallContext:
             record.tries,
             action_context.tenant,
             action_context,
+            action_context.identity,
         )
 
     @classmethod
     def at(cls, desk: ActionContext) -> "CallContext":
         """Call `from_action_context`, under its earlier name."""
         return cls.from_action_context(desk)
+
+    @property
+    def user(self) -> str | None:
+        """The end user that the execution is for."""
+        return self._identity.user
+
+    @property
+    def context(self) -> dict[str, Json]:
+        """The request's `context`."""
+        return self._identity.context
+
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        """The request's `secrets`, as they were last renewed."""
+        return dict(self._identity.secrets)
 
     @property
     def traceparent(self) -> str | None:
@@ -243,6 +276,11 @@ class GrantedAction:
         if self.current is None or self.current.spec == self.pinned:
             return [self.pinned]
         return [self.pinned, self.current.spec]
+
+    @property
+    def bindings(self) -> dict[str, Json]:
+        """The arguments that either spec binds, as templates."""
+        return {name: value for spec in self.specs for name, value in spec.bind.items()}
 
     @property
     def is_harmless(self) -> bool:

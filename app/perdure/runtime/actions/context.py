@@ -14,6 +14,7 @@ from perdure.core.authority import Approvers, combine_approvers
 from perdure.core.codec import Json
 from perdure.core.events import Event, InboxResolved
 from perdure.core.records import ActionRecord, Artifact, InboxItem, InboxKind, Isolation
+from perdure.runtime.actions.identity import Identity
 from perdure.runtime.durable import inbox
 from perdure.runtime.durable.journal import StagedChange
 from perdure.runtime.durable.run import Run
@@ -32,10 +33,14 @@ class ActionContext:
         name: str,
         traceparent: str | None,
         resources: Mapping[str, object],
+        identity: Identity,
     ) -> None:
+        self.identity = identity
         self.tenant = tenant
         self.workspace = workspace
         self.record = record
+        self.arguments = record.arguments
+        """As they are sent, which includes the bound ones."""
         self.traceparent = traceparent
         self.resources = resources
         self.execution_id = run.journal.execution_id
@@ -97,7 +102,8 @@ class ActionContext:
             item = item.model_copy(update=combine_approvers(self.approvers))
         if self._is_closed:
             return item.model_copy(update={"status": "cancelled"})
-        self._open_items[name] = inbox.open_item(self._journal, name, item)
+        item = inbox.open_item(self._journal, name, item)
+        self._open_items[name] = item
         try:
             with self._pause_timeout():
                 while (message := self._run.take(item.id)) is None:

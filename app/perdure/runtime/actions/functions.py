@@ -24,11 +24,13 @@ async def try_function(
     except (ActionFailed, NotSent, OutcomeUnknown):
         raise
     except Exception as error:
-        may_quote = not context.action_context.record.redact
+        action_context = context.action_context
+        may_quote = not (action_context.record.redact or action_context.identity.secrets)
         log.warning("A function raised, at step %s", context.step, exc_info=may_quote)
         # A write that crashed may have crashed after its effect.
         is_unknown = writes or isinstance(error, network_errors)
-        cause = f"The function raised {type(error).__name__}: {error}"[:1000]
+        cause = f"The function raised {type(error).__name__}: {error}"
+        cause = action_context.identity.redact(cause)[:1000]
         raise (OutcomeUnknown if is_unknown else ActionFailed)(cause) from None
 
 

@@ -5,8 +5,8 @@ its tenant's, its agent's and its request's. The strictest verdict wins, so none
 """
 
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -17,9 +17,12 @@ from perdure.core.codec import Json
 from perdure.core.expressions.evaluation import ExpressionFailed, check_condition, evaluate
 from perdure.core.models import StrictModel
 from perdure.core.records import Effect
+from perdure.runtime.actions import identity
 
 Verdict = Literal["allow", "ask", "deny"]
 STRICTNESS: tuple[Verdict, ...] = ("allow", "ask", "deny")
+RULE_NAMES = ("arguments", *identity.NAMES)
+"""What the expression of a policy or of an approval rule can read."""
 _OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 
 
@@ -41,6 +44,17 @@ class PolicyCall:
     agent: str | None
     """The stored agent that the execution was started with."""
     execution_id: str
+    user: str | None = None
+    context: Mapping[str, Json] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def get_names(self) -> dict[str, Json]:
+        """Return the values of the names that a rule's expression can read."""
+        return {
+            name: dict(value) if isinstance(value, Mapping) else value
+            for name, value in vars(self).items()
+            if name in RULE_NAMES
+        }
 
 
 PolicyHook = Callable[[PolicyCall], Awaitable[Ruling]]
@@ -69,7 +83,7 @@ class Rule(StrictModel):
         default=["*"], description="Names, which may hold `*`."
     )
     effects: Annotated[list[Effect], _OneOrMore] = ["read", "idempotent", "write"]  # noqa: RUF012
-    when: Annotated[str, AfterValidator(lambda w: check_condition(w, ["arguments"]))] | None = None
+    when: Annotated[str, AfterValidator(lambda w: check_condition(w, RULE_NAMES))] | None = None
     reason: str | None = Field(None, description="Told to the model, or to whoever approves.")
     approvers: ApproversIfAny = None
 
@@ -88,7 +102,7 @@ class Rule(StrictModel):
         if not self.covers(call.action, call.effect):
             return False
         try:
-            return self.when is None or bool(evaluate(self.when, {"arguments": call.arguments}))
+            return self.when is None or bool(evaluate(self.when, call.get_names()))
         except ExpressionFailed:
             return self.verdict != "allow"  # doubt never lets a call through
 
@@ -114,10 +128,6 @@ def find_deciding_rules(call: PolicyCall, policies: Iterable[Policy]) -> list[Ru
     return [rule for rule in firsts if rule]
 
 
-async def evaluate_policies(
-    call: PolicyCall, policies: Iterable[Policy], hooks: Iterable[PolicyHook]
-) -> Ruling:
-    """Return the strictest ruling of all the policies and hooks."""
-    rulings = [Ruling(rule.verdict, rule.reason) for rule in find_deciding_rules(call, policies)]
-    rulings += [await hook(call) for hook in hooks]
+def pick_strictest(rulings: Iterable[Ruling]) -> Ruling:
+    """Return the first of the strictest rulings, or `allow` if there is none."""
     return max(rulings, key=lambda r: STRICTNESS.index(r.verdict), default=Ruling("allow"))

@@ -134,7 +134,14 @@ async def load(
         except ValueError as error:
             raise AttachmentFailed(f"attachments[{index}]: {error}") from None
 
-    loading = [load_one(index, each) for index, each in enumerate(attachments)]
+    async def load_guarded(index: int, attachment: Attachment) -> Media | TextFile:
+        loaded = await load_one(index, attachment)
+        if context.guards and isinstance(loaded, TextFile):
+            name = f"{prefix}attachment/{index + 1}/guarded"
+            return loaded._replace(text=await context.guards.check("input", name, loaded.text))
+        return loaded
+
+    loading = [load_guarded(index, each) for index, each in enumerate(attachments)]
     return await run.parallel(loading) if loading else []
 
 

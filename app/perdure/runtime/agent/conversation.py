@@ -147,6 +147,10 @@ class Conversation:
     def add(self, segment: Segment) -> None:
         self.rounds.append(segment)
 
+    def add_permanent(self, messages: Sequence[Message]) -> None:
+        """Add messages at the end, which no compaction drops."""
+        (self.rounds[-1].permanent if self.rounds else self._permanent).extend(messages)
+
     def build_messages(self) -> list[Message]:
         """Return the messages to send, with a note wherever some were dropped."""
         messages = [*self._build_before_question(), *self.question]

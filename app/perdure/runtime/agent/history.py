@@ -13,8 +13,14 @@ from perdure.core.messages import Message, ToolCall
 from perdure.core.records import ActionRecord, Outcome, Status
 from perdure.runtime.agent import prompt
 from perdure.runtime.agent.spec import AgentSpec
+from perdure.runtime.context import SessionHistory
 
 MAX_RESULT_CHARS = 8000
+NO_INPUT = "[No input.]"
+NO_ANSWER = "[No answer.]"
+UNCHECKED = "[This was not passed by the guards.]"
+"""What a turn holds in place of a question or a result, until its guards have passed that."""
+STILL_OPEN = "[This turn is still open. It waits for a person, and will go on by itself.]"
 TurnMessages = list[Message]
 
 
@@ -39,14 +45,14 @@ def format_question(spec: AgentSpec) -> str:
     """
     attached = [f"[Attached: {each.name or each.path or 'a file'}]" for each in spec.attachments]
     parts = [part for part in (extract_subject(spec), *attached) if part.strip()]
-    return "\n".join(parts) or "[No input.]"
+    return "\n".join(parts) or NO_INPUT
 
 
 def format_answer(status: Status, outcome: Outcome) -> str:
     """Return the answer that a session keeps of an execution, however that ended."""
     text = outcome.text or ("" if outcome.data is None else codec.dumps(outcome.data))
     if status == "completed":
-        return text if text.strip() else "[No answer.]"
+        return text if text.strip() else NO_ANSWER
     ending = "was cancelled" if status == "cancelled" else "failed"
     return f"{text}\n\n[This turn {ending} before it was finished.]".lstrip()
 
@@ -100,6 +106,17 @@ def select_latest(
     return [message for turn in kept for message in turn]
 
 
+def restore_attachments(messages: Sequence[Message], past: SessionHistory) -> list[Message]:
+    """Put attachments back into the questions of these messages, which are the latest turns."""
+    restored = list(messages)
+    questions = [index for index, message in enumerate(messages) if message.role == "user"]
+    for index, turn in zip(reversed(questions), reversed(past.turns), strict=False):
+        if attached := past.attachments.get(turn):
+            text = "\n\n".join(filter(None, [attached.text, messages[index].text]))
+            restored[index] = Message(role="user", text=text, media=attached.media)
+    return restored
+
+
 def flatten_calls(messages: Sequence[Message]) -> list[Message]:
     """Turn calls and their results into prose, since some providers refuse them with no tools."""
     plain: list[Message] = []
@@ -111,7 +128,8 @@ def flatten_calls(messages: Sequence[Message]) -> list[Message]:
         elif call := calls.get(message.call_id):
             call_lines.append(f"[Called {call.name} with {call.arguments}: {message.text}]")
         else:
-            plain.append(Message(role=message.role, text="\n".join([*call_lines, message.text])))
+            text = "\n".join([*call_lines, message.text])
+            plain.append(Message(role=message.role, text=text, media=message.media))
             call_lines = []
     return plain
 

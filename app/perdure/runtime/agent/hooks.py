@@ -51,6 +51,10 @@ class AgentHook:
         """Return sections for the first prompt, by title."""
         return {}
 
+    async def before_turn(self, step: str) -> list[Message]:
+        """Return messages for the model to read first. Compaction never drops them."""
+        return []
+
     def on_field(self, segments: Segments, value: Json) -> None:
         """Receive a finished field of the answer, when clients do. It is provisional."""
 
@@ -68,3 +72,7 @@ class AgentHook:
     ) -> list[Message]:
         """Return messages to follow a turn's results. Compaction never drops them."""
         return []
+
+    def wants_turn(self, step: str) -> bool:
+        """Tell whether to set an accepted answer aside, and take that turn as well."""
+        return False

@@ -5,6 +5,7 @@ Journal entries, under the agent's prefix:
     turn/N/reply/K      the turn's Kth reply; all but the last were rejected
     turn/N/reply/K/part/P   its Pth part, from the second on, if it is a long one
     turn/N/reply/K/compaction/...   what was taken out of its prompt
+    turn/N/reply/K/guarded  its text as the output guards passed it
     turn/N/verdict/K    its data, or what was wrong with it
     turn/N/call/I       the Ith action call of the last reply
 """
@@ -27,14 +28,14 @@ from perdure.core.events import OutputRejected
 from perdure.core.messages import Media, Message, ToolCall
 from perdure.core.records import ActionRecord, Outcome
 from perdure.core.redaction import redact
-from perdure.runtime.actions.arguments import read_arguments
 from perdure.runtime.actions.artifacts import READ_ARTIFACT_NAME
 from perdure.runtime.actions.names import expand_wildcards
-from perdure.runtime.agent import attachments, history, prompt
+from perdure.runtime.agent import attachments, history, prompt, sources
 from perdure.runtime.agent.attachments import Attachment
 from perdure.runtime.agent.compaction import Compactor
 from perdure.runtime.agent.continuation import continue_reply
 from perdure.runtime.agent.conversation import Conversation, Segment
+from perdure.runtime.agent.guarded_stream import GuardedStream, SilentStream
 from perdure.runtime.agent.hooks import AgentHook, CallResult
 from perdure.runtime.agent.recall import retrieve_passages
 from perdure.runtime.agent.repeats import RepeatDetector
@@ -43,6 +44,7 @@ from perdure.runtime.agent.spec import AgentSpec, Stage
 from perdure.runtime.agent.stream import AnswerStream
 from perdure.runtime.agent.summary import find_summarizer
 from perdure.runtime.agent.toolset import AgentToolset
+from perdure.runtime.calls.approval import CallRefused, parse_arguments
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.models.ask import ModelCaller
 from perdure.runtime.models.attempt import StreamSink
@@ -53,7 +55,7 @@ MAX_UNUSABLE_REPLIES = 2
 """How often in one turn a model is asked again after an empty reply, or one with a cut call."""
 MAX_TOOLS = 128
 """The most that every provider takes."""
-_JOURNAL_PATHS = ("turn", "attachment", "retrieval", "skills")
+_JOURNAL_PATHS = ("turn", "attachment", "retrieval", "skills", "sources")
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class AgentRole:
     """In tokens, for a model whose own is not known."""
     attached: Sequence[Media | attachments.TextFile] = ()
     """Attachments that have been read for it, which come before its own."""
+    is_silent: bool = False
+    """If so, nothing that it writes is streamed."""
 
 
 class Agent:
@@ -107,6 +111,7 @@ class Agent:
         self._repeats = RepeatDetector()
         self._stream: AnswerStream | None = None
         self._key_id: str | None = None
+        self._passages: list[Json] = []
 
     async def run(self) -> Outcome:
         """Take turns until the model gives an answer that is accepted. Raises a Failure."""
@@ -118,9 +123,16 @@ class Agent:
         max_turns = self._spec.limits.max_turns
         for turn in range(1, max_turns + 1):
             step = f"{self._role.prefix}turn/{turn}"
+            for hook in self._hooks:
+                self._conversation.add_permanent(await hook.before_turn(step))
+            next_step = f"{self._role.prefix}turn/{turn + 1}"
             match await self._take_turn(step, follows_calls=turn > 1):
+                case Outcome() as answer if turn < max_turns and self._is_wanted(next_step):
+                    self.retract_output("guidance")
+                    said = Message(role="assistant", text=answer.text or "(empty)")
+                    self._conversation.add(Segment(step, [said]))
                 case Outcome() as answer:
-                    return answer
+                    return await self._add_sources(answer) if self._passages else answer
                 case Reply() as reply if turn < max_turns:  # nobody would read the last results
                     await self._call_actions(step, reply)
         raise LimitExceeded("max_turns", max_turns)
@@ -129,6 +141,25 @@ class Agent:
         """Take back what it has shown, because its answer is no longer wanted."""
         if self._stream:
             self._stream.discard(reason, inherited=True)
+
+    def _is_wanted(self, step: str) -> bool:
+        return any(hook.wants_turn(step) for hook in self._hooks)
+
+    async def _add_sources(self, answer: Outcome) -> Outcome:
+        found = sources.build_sources(self._passages, answer.text or "")
+        quotes = [source.quote for source in found]
+        if guards := self._context.guards:
+            quotes = await guards.check("output", f"{self._role.prefix}sources/guarded", quotes)
+        return answer.model_copy(update={"sources": sources.shorten_quotes(found, quotes)})
+
+    def _open_stream(self, step: str) -> AnswerStream:
+        role = self._role
+        guards = self._context.guards
+        step = role.step or step
+        if guards and guards.spec.output:
+            return GuardedStream(self._run, step, self._contract, role.answer, self._hooks, guards)
+        kind = SilentStream if role.is_silent else AnswerStream
+        return kind(self._run.journal, step, self._contract, role.answer, self._hooks)
 
     def _offer_artifact_reader(self) -> None:
         self._toolset.offer(self._context.actions[READ_ARTIFACT_NAME])
@@ -141,7 +172,8 @@ class Agent:
             *self._role.attached,
             *await attachments.load(context, prefix, spec.attachments),
         ]
-        passages = await retrieve_passages(self._run, f"{prefix}retrieval", spec, context.workspace)
+        passages = await retrieve_passages(context, f"{prefix}retrieval", spec)
+        self._passages += passages
         added: dict[str, str] = {}
         for hook in self._hooks:
             added |= await hook.on_start(self._toolset)
@@ -153,10 +185,7 @@ class Agent:
 
     async def _take_turn(self, step: str, *, follows_calls: bool) -> Outcome | Reply:
         contract = self._contract
-        role = self._role
-        stream = AnswerStream(
-            self._run.journal, role.step or step, contract, role.answer, self._hooks
-        )
+        stream = self._open_stream(step)
         self._stream = stream
         unusable = 0
         for number in count(1):
@@ -172,6 +201,9 @@ class Agent:
             if reply.message.calls:
                 stream.discard("action_calls")  # what it said on the way is not the answer
                 return reply
+            if isinstance(stream, GuardedStream):
+                text = await stream.release(f"{name}/guarded", text)
+                reasoning = None
             if not contract:
                 return Outcome(text=text, reasoning=reasoning)
             judge = partial(self._judge, contract, stream, text)
@@ -267,6 +299,7 @@ class Agent:
                 for i, call in enumerate(calls, 1)
             ]
         )
+        self._passages += sources.find_passages(records)
         results = [
             CallResult(
                 call,
@@ -297,8 +330,8 @@ class Agent:
         granted = self._toolset.find(call.name)
         if not (granted and record.approved_by):
             return False
-        with suppress(ValueError):
-            original = read_arguments(call.arguments, granted.pinned.parameters)
+        with suppress(CallRefused):
+            original = parse_arguments(call.arguments, granted, by_model=True)
             return record.tries > 0 and bool(record.arguments != original)
         return False
 

@@ -56,7 +56,8 @@ class RememberedTurn(StrictModel):
 
     execution_id: str
     session: str | None
-    """Whose memory it is for. With none, the workspace's."""
+    """Whose memory it is for. With none, the user's or the workspace's."""
+    is_for_user: bool = False
     question: str
     answer: str
 
@@ -68,6 +69,8 @@ async def remember(context: ExecutionContext, spec: AgentSpec, exchange: Remembe
     store = context.workspace
     if exchange.session:
         store = context.sessions.open_memory(exchange.session, exchange.execution_id)
+    elif exchange.is_for_user:
+        store = context.sessions.open_user_memory()
     # None of its three parts can be compacted, so each gets a fifth of the window.
     windows = [model.context_tokens for model in context.catalog.models(spec.model)]
     room = min(filter(None, windows), default=5 * MAX_EXCHANGE_CHARS * BYTES_PER_TOKEN) // 5

@@ -30,6 +30,8 @@ def combine(agent: AgentSpec, request: AgentSpec) -> dict[str, Json]:
             combined[name] = base[name] | given[name]
     if "policy" in given:
         combined["policy"] = agent.policy + request.policy
+    if "guards" in base and "guards" in given:
+        combined["guards"] = base["guards"].join(given["guards"])
     if "attachments" in given:
         combined["attachments"] = agent.attachments + request.attachments
     if "info" in base and "info" in given:

@@ -50,14 +50,14 @@ def build_opening(
     sections += [
         (title, "\n".join(map(dumps, items))) for title, items in retrieved.items() if items
     ]
-    sections += [(f"FILE {dumps(f.name)}", f.text) for f in attached if isinstance(f, TextFile)]
+    sections += _list_file_sections(attached)
     for slot in SLOTS:
         value = getattr(spec, slot)
         if value is not None:
             sections.append((slot.upper(), as_text(value)))
     if contract:
         sections.append(("OUTPUT", contract.instructions()))
-    text = "\n\n".join(f"[{title}]\n{body}" for title, body in sections)
+    text = _join_sections(sections)
     if [title for title, _ in sections] == ["INPUT"]:
         text = sections[0][1]
     media = tuple(each for each in attached if isinstance(each, Media))
@@ -66,6 +66,20 @@ def build_opening(
     if question_at == len(messages):  # the history ends in the start of an answer
         question_at = max((at for at, m in enumerate(messages) if m.role == "user"), default=0)
     return Opening(messages, question_at, sections)
+
+
+def build_attachments_message(attached: Sequence[Media | TextFile]) -> Message:
+    """Build the message in which a session keeps a turn's attachments."""
+    media = tuple(each for each in attached if isinstance(each, Media))
+    return Message(role="user", text=_join_sections(_list_file_sections(attached)), media=media)
+
+
+def _list_file_sections(attached: Sequence[Media | TextFile]) -> list[tuple[str, str]]:
+    return [(f"FILE {dumps(f.name)}", f.text) for f in attached if isinstance(f, TextFile)]
+
+
+def _join_sections(sections: Sequence[tuple[str, str]]) -> str:
+    return "\n\n".join(f"[{title}]\n{body}" for title, body in sections)
 
 
 def build_omission_note(title: str, summary: str | None, details: Sequence[str] = ()) -> Message:

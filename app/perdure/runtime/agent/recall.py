@@ -5,33 +5,49 @@ PREFIX/retrieval    the passages that an agent's `retrieve` found
 """
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain, zip_longest
 from typing import Literal
 
 from pydantic import Field
 
+from perdure.core import codec
 from perdure.core.backoff import retry_on_outage
 from perdure.core.codec import Json
+from perdure.core.errors import Invalid
 from perdure.core.events import ContextRetrieved, MemoryRecalled
+from perdure.core.expressions.evaluation import ExpressionFailed
 from perdure.core.messages import Message
-from perdure.core.models import StrictModel
+from perdure.core.models import StrictModel, read_as
 from perdure.core.records import Error
+from perdure.runtime.actions.identity import PUBLIC_NAMES, Identity, reads_identity
 from perdure.runtime.agent import history
 from perdure.runtime.agent.spec import AgentSpec
-from perdure.runtime.context import PromptContext
+from perdure.runtime.context import ExecutionContext, PromptContext
 from perdure.runtime.durable.run import Run
-from perdure.runtime.workspace.queries import MAX_QUERY_CHARS, CharBudget, Filters, Retrieve
+from perdure.runtime.workspace.queries import (
+    MAX_QUERY_CHARS,
+    CharBudget,
+    Filters,
+    Passage,
+    PromptRetrieve,
+    Retrieve,
+    Retrieved,
+)
 from perdure.runtime.workspace.workspace import Workspace
 
 MEMORY = "memory"
 """The collection that holds facts."""
 MAX_RECALLED = 16
+EARLIER_QUESTIONS = 2
+"""How many of the conversation's questions a follow-up is searched together with."""
 
 
 class Memory(StrictModel):
     """How facts are recalled for a prompt, and where new ones are kept."""
 
-    scope: Literal["session", "shared"] = Field(
-        "session", description="Where new facts go: to the session, or to the workspace."
+    scope: Literal["session", "user", "shared"] = Field(
+        "session", description="Where new facts go: to the session, the user or the workspace."
     )
     model: str | None = Field(None, description="Extracts the facts. By default, the request's.")
     budget: CharBudget = CharBudget(chars=4000)
@@ -85,27 +101,78 @@ async def find_facts(store: Workspace, query: str, chars: int, recent: int) -> d
     return facts
 
 
-async def retrieve_passages(
-    run: Run, name: str, spec: AgentSpec, workspace: Workspace
-) -> list[Json]:
-    """Return passages for the prompt, each with its source."""
+def bind_filters(options: PromptRetrieve, identity: Identity) -> PromptRetrieve:
+    """Fill in the filters' expressions over `user` and `context`. Raises Invalid."""
+
+    def fill(value: Json) -> Json:
+        if isinstance(value, dict):
+            return {key: fill(child) for key, child in value.items()}
+        if isinstance(value, list):
+            return list(map(fill, value))
+        is_template = isinstance(value, str) and reads_identity(value, PUBLIC_NAMES)
+        return codec.as_text(identity.fill(value)) if is_template else value
+
+    written = options.written()
+    try:
+        filled = {name: fill(written[name]) for name in written.keys() & {"filters", "tags"}}
+        return read_as(PromptRetrieve, written | filled)
+    except (ExpressionFailed, Invalid) as error:
+        raise Invalid(f"retrieve: {error.message}") from None
+
+
+async def retrieve_passages(context: ExecutionContext, name: str, spec: AgentSpec) -> list[Json]:
+    """Return passages for the prompt, each with its source.
+
+    A follow-up is searched twice: alone, in case it changes the subject, and with what came before.
+    """
     options = spec.retrieve
     if not options:
         return []
-    query = options.query or history.extract_subject(spec)[:MAX_QUERY_CHARS]
-    if not query:
+    subject = options.query or history.extract_subject(spec)[:MAX_QUERY_CHARS]
+    if not subject:
         return []
-    request = Retrieve(**vars(options) | {"query": query})
+    queries = [subject]
+    if not options.query and (earlier := _list_earlier_questions(context, spec, subject)):
+        queries.insert(0, "\n".join([subject, *earlier])[:MAX_QUERY_CHARS])
+    requests = [Retrieve(**vars(options) | {"query": query}) for query in queries]
 
     async def read() -> Json:
-        found = await retry_on_outage(lambda: workspace.retrieve(request))
+        found = [await retry_on_outage(partial(context.workspace.retrieve, r)) for r in requests]
+        items = _merge(found, options.limit, options.budget.chars)
         event = ContextRetrieved(
             step=name,
-            items=[item.model_dump(exclude={"text"}) for item in found.items],
-            omitted=len(found.omitted),
-            notes=[Error(**vars(note)) for note in found.notes],
+            items=[item.model_dump(exclude={"text"}) for item in items],
+            omitted=len(found[0].omitted),
+            notes=[Error(**vars(note)) for note in found[0].notes],
         )
-        run.journal.emit(event)
-        return [item.model_dump(include={"id", "path", "line", "text"}) for item in found.items]
+        context.run.journal.emit(event)
+        texts = [item.text for item in items]
+        if context.guards:
+            texts = await context.guards.apply("results", name, texts)
+        return [
+            item.model_dump(include={"id", "path", "line"}) | {"text": text}
+            for item, text in zip(items, texts, strict=True)
+        ]
 
-    return list(await run.step(name, read))
+    return list(await context.run.step(name, read))
+
+
+def _list_earlier_questions(context: ExecutionContext, spec: AgentSpec, subject: str) -> list[str]:
+    """List how the latest questions before this one end, newest first."""
+    asked = [codec.as_text(past.content) for past in spec.history if past.role == "user"]
+    asked += [message.text for message in context.prompt.history if message.role == "user"]
+    earlier = [text[-500:] for text in reversed(asked) if text != subject]
+    return earlier[:EARLIER_QUESTIONS]
+
+
+def _merge(searches: Sequence[Retrieved], limit: int, chars: int) -> list[Passage]:
+    """Take the searches' passages in turn, each once, within the limits of one search."""
+    if len(searches) == 1:
+        return searches[0].items
+    merged: dict[object, Passage] = {}
+    for item in filter(None, chain(*zip_longest(*(search.items for search in searches)))):
+        place = item.id, item.path, item.line
+        if place not in merged and len(merged) < limit and len(item.text) <= chars:
+            merged[place] = item
+            chars -= len(item.text)
+    return list(merged.values())

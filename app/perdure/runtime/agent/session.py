@@ -41,6 +41,7 @@ async def load_turns(
             partial(context.sessions.turns, session, chars, since_summary=False)
         )
         visible = history.select_latest(list(past.turns.values()), chars, past.earlier_chars)
+        visible = history.restore_attachments(visible, past)
         kept = sum(message.role == "user" for message in visible)
         if dropped := past.earlier_turns + len(past.turns) - kept:
             event = ContextCompacted(
@@ -71,10 +72,9 @@ async def load_turns_with_summary(
 
     async def read() -> Json:
         found = await read_past()
+        latest = history.select_latest(list(found.turns.values()), chars)
         return _dump_messages(
-            _prepend_summary(
-                found.summary, history.select_latest(list(found.turns.values()), chars)
-            )
+            _prepend_summary(found.summary, history.restore_attachments(latest, found))
         )
 
     async def summarize() -> Json:
@@ -115,7 +115,8 @@ async def _summarize(
             summarized=True,
         )
         journal.emit(event)
-    return _prepend_summary(summary, history.select_latest(turns[max(number, 0) :], chars))
+    latest = history.select_latest(turns[max(number, 0) :], chars)
+    return _prepend_summary(summary, history.restore_attachments(latest, past))
 
 
 def _measure_room(context: ExecutionContext, spec: AgentSpec, chars: int) -> tuple[int, int | None]:

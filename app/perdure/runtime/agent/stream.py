@@ -6,7 +6,7 @@ cost is per batch and not per token.
 
 from collections.abc import Iterable, Sequence
 
-from perdure.core.events import FieldDelta, FieldDone, ReasoningDelta, StreamReset, TextDelta
+from perdure.core.events import Event, FieldDelta, FieldDone, ReasoningDelta, StreamReset, TextDelta
 from perdure.runtime.agent.hooks import AgentHook
 from perdure.runtime.durable.journal import Journal
 from perdure.runtime.output.contract import OutputContract
@@ -64,7 +64,7 @@ class AnswerStream:
             return
         text = "".join(self._text)
         self._text = []
-        self._journal.emit(TextDelta(step=self.step, answer=self._answer, delta=text))
+        self._send(TextDelta(step=self.step, answer=self._answer, delta=text))
         if self._contract:
             if self._reader is None:
                 self._reader = self._contract.reader()
@@ -91,7 +91,7 @@ class AnswerStream:
         """
         self._flush_reasoning()
         if self._has_shown_text or inherited or (self._has_reasoned and reason == "model_failed"):
-            self._journal.emit(StreamReset(step=self.step, answer=self._answer, reason=reason))
+            self._send(StreamReset(step=self.step, answer=self._answer, reason=reason))
             for hook in self._hooks:
                 hook.on_reset()
         self._text = []
@@ -113,16 +113,19 @@ class AnswerStream:
     def restate(self, text: str, parsed: ParsedAnswer) -> None:
         """Replace the fields shown so far, which came from something else in the same text."""
         self.discard("restated", inherited=True)
-        self._journal.emit(TextDelta(step=self.step, answer=self._answer, delta=text))
+        self._send(TextDelta(step=self.step, answer=self._answer, delta=text))
         self._emit(build_updates(parsed.data, FieldPath()))
+
+    def _send(self, event: Event) -> None:
+        self._journal.emit(event)
 
     def _flush_reasoning(self) -> None:
         if self._reasoning:
-            self._journal.emit(ReasoningDelta(step=self.step, delta="".join(self._reasoning)))
+            self._send(ReasoningDelta(step=self.step, delta="".join(self._reasoning)))
             self._reasoning = []
 
     def _emit(self, updates: Iterable[FieldUpdate]) -> None:
-        emit = self._journal.emit
+        emit = self._send
         step = self.step
         answer = self._answer
         for (path, wildcard, segments), done, value in updates:

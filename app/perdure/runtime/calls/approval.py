@@ -4,9 +4,12 @@ STEP/waiting        its record, while an approval is open
 STEP/approval       the resolved approval
 """
 
+from typing import NamedTuple
+
 from perdure.core import codec
 from perdure.core.authority import ApprovalRequirements, combine_approvers, find_unmet_requirement
 from perdure.core.codec import Json
+from perdure.core.expressions.evaluation import ExpressionFailed
 from perdure.core.records import ActionRecord, ActionStatus, Error, InboxItem
 from perdure.core.schemas import validation
 from perdure.runtime.actions.action import Action, GrantedAction
@@ -14,8 +17,8 @@ from perdure.runtime.actions.arguments import read_arguments
 from perdure.runtime.actions.policy import (
     PolicyCall,
     Ruling,
-    evaluate_policies,
     find_deciding_rules,
+    pick_strictest,
 )
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.durable import inbox
@@ -41,6 +44,26 @@ def parse_arguments(arguments: Json, granted: GrantedAction, *, by_model: bool) 
             raise CallRefused("invalid_arguments", f"The arguments are not JSON: {error}") from None
     if not isinstance(arguments, dict):
         raise CallRefused("invalid_arguments", "The arguments must be a JSON object.")
+    bound = granted.bindings
+    if not by_model and (given := sorted(bound.keys() & arguments.keys())):
+        raise CallRefused("invalid_arguments", f"{given[0]} is bound, so no caller can set it.")
+    return {name: value for name, value in arguments.items() if name not in bound}
+
+
+def bind_arguments(
+    context: ExecutionContext, granted: GrantedAction, record: ActionRecord
+) -> dict[str, Json]:
+    """Return the arguments to send: the record's, and the bound ones. Raises CallRefused.
+
+    The record never holds the bound ones, since a later turn's model is shown it.
+    """
+    arguments = dict(record.arguments)
+    for name, value in granted.bindings.items():
+        try:
+            arguments[name] = context.identity.fill(value) if isinstance(value, str) else value
+        except ExpressionFailed as error:
+            cause = f"The call was not sent, because {name} cannot be bound. {error.message}"
+            raise CallRefused("action_failed", cause) from None
     return arguments
 
 
@@ -52,8 +75,10 @@ def require_current_action(granted: GrantedAction, record: ActionRecord) -> Acti
     action = granted.current
     if action is None or action.spec.dispatch != granted.pinned.dispatch:
         raise CallRefused("action_removed", f"{record.action} is no longer available.")
+    bound = granted.bindings
     for spec in granted.specs:
-        if problems := validation.find_violations(spec.parameters, record.arguments, for_tool=True):
+        schema = (spec.model_copy(update={"bind": bound}) if bound else spec).open_parameters
+        if problems := validation.find_violations(schema, record.arguments, for_tool=True):
             raise CallRefused("invalid_arguments", "; ".join(problems))
     return action
 
@@ -69,16 +94,20 @@ async def request_approval(
     name = f"{record.step}/approval"
     spec = granted.pinned
     prompt = spec.description or None
+    requirements: ApprovalRequirements = {}
     if not inbox.was_asked(journal, name):
         if was_tried(context, record):
             return None
         require_current_action(granted, record)
-        ruling = await check_policy(context, granted, record)
-        by_rule = ruling.verdict == "ask"
-        if not by_rule and not any(s.needs_approval(record.arguments) for s in granted.specs):
+        judgement = await _judge(context, granted, record)
+        if not judgement.needs_approval:
             return None
-        prompt = (ruling.reason if by_rule else None) or prompt
+        prompt = judgement.reason or prompt
+        requirements = judgement.requirements
         journal.record(f"{record.step}/waiting", record, "action_note")
+    schema = spec.open_parameters
+    if spec.bind:
+        schema = {"propertyNames": {"not": {"enum": list(spec.bind)}}} | schema
     item = inbox.build_item(
         journal.execution_id,
         name,
@@ -88,9 +117,9 @@ async def request_approval(
         action=record.action,
         arguments=record.arguments,
         prompt=prompt,
-        response_schema=spec.parameters,
+        response_schema=schema,
         redact=record.redact,
-        **_gather_requirements(context, granted, record),
+        **requirements,
     )
     return raise_if_refused(await inbox.ask(context.run, name, item))
 
@@ -102,43 +131,52 @@ async def recheck_approval(
 
     The arguments may have been edited, and the rules changed, since the approval was asked.
     """
-    await check_policy(context, granted, record)
-    requirements = _gather_requirements(context, granted, record)
+    judgement = await _judge(context, granted, record)
+    requirements = judgement.requirements
+    requirements["for_user"] |= not judgement.needs_approval
     if cause := find_unmet_requirement(approved.model_copy(update=requirements)):
         raise CallRefused(
             "denied", f"The approval does not suffice for this call. {cause}", "denied"
         )
 
 
-async def check_policy(
-    context: ExecutionContext, granted: GrantedAction, record: ActionRecord
-) -> Ruling:
-    """Return the strictest ruling of the policies and hooks. Raises CallRefused if it is `deny`."""
-    if not (granted.policies or granted.hooks):
-        return Ruling("allow")
-    call = _as_policy_call(context, granted, record)
-    ruling = await evaluate_policies(call, granted.policies, granted.hooks)
-    if ruling.verdict == "deny":
-        reason = f": {ruling.reason}" if ruling.reason else "."
-        raise CallRefused("denied", f"Policy does not allow this call{reason}", "denied")
-    return ruling
+class _Judgement(NamedTuple):
+    needs_approval: bool
+    reason: str | None
+    requirements: ApprovalRequirements
 
 
-def _gather_requirements(
+async def _judge(
     context: ExecutionContext, granted: GrantedAction, record: ActionRecord
-) -> ApprovalRequirements:
-    rules = find_deciding_rules(_as_policy_call(context, granted, record), granted.policies)
-    return combine_approvers(
-        [*(s.approvers for s in granted.specs), *(rule.approvers for rule in rules)]
+) -> _Judgement:
+    """Apply the policies, the hooks and the action's own rule. Raises CallRefused on a `deny`."""
+    identity = context.identity
+    call = PolicyCall(
+        record.action,
+        granted.effect,
+        bind_arguments(context, granted, record),
+        context.tenant,
+        context.agent,
+        context.run.journal.execution_id,
+        identity.user,
+        identity.context,
+        dict(identity.secrets),
     )
-
-
-def _as_policy_call(
-    context: ExecutionContext, granted: GrantedAction, record: ActionRecord
-) -> PolicyCall:
-    execution_id = context.run.journal.execution_id
-    return PolicyCall(
-        record.action, granted.effect, record.arguments, context.tenant, context.agent, execution_id
+    rules = find_deciding_rules(call, granted.policies)
+    by_hooks = [await hook(call) for hook in granted.hooks]
+    ruling = pick_strictest([*(Ruling(rule.verdict, rule.reason) for rule in rules), *by_hooks])
+    reason = identity.redact(ruling.reason)
+    if ruling.verdict == "deny":
+        ending = f": {reason}" if reason else "."
+        raise CallRefused("denied", f"Policy does not allow this call{ending}", "denied")
+    asking = [spec.approvers for spec in granted.specs if spec.needs_approval(call)]
+    asking += [rule.approvers for rule in rules if rule.verdict == "ask"]
+    asking += [None for each in by_hooks if each.verdict == "ask"]
+    standing = [spec.approvers for spec in granted.specs if spec.approvers]
+    return _Judgement(
+        needs_approval=bool(asking),
+        reason=reason if ruling.verdict == "ask" else None,
+        requirements=combine_approvers([*asking, *standing]),
     )
 
 

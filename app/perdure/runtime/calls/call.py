@@ -9,6 +9,7 @@ Journal entries, under the call's step:
     STEP/try/N/backoff     the pause before the next try
     STEP/try/N/decision    what a person said of it
     STEP                   the final record
+    STEP/guarded           what the guards changed in its result
 
 A call is authorised (`approval.py`), and then dispatched through the inbox, atomically
 (`atomic.py`), to something remote (`remote.py`), or to an agent. Approvals, atomic calls and the
@@ -34,7 +35,7 @@ from perdure.runtime.calls import approval
 from perdure.runtime.calls.approval import CallRefused
 from perdure.runtime.calls.atomic import Committer, effect_name
 from perdure.runtime.calls.remote import call_remote
-from perdure.runtime.calls.state import CallState, mark_failed
+from perdure.runtime.calls.state import CallState, get_guard_point, mark_failed
 from perdure.runtime.calls.unknown import mark_unknown, try_name
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.durable import inbox
@@ -52,8 +53,32 @@ async def call_action(
 ) -> ActionRecord:
     """Call the action of that name once, and return its record, also if it failed.
 
-    `arguments` is an object, or the text that a model wrote for one.
+    `arguments` is an object, or the text that a model wrote for one. Raises a Failure if a guard
+    does not pass the result, which the journal has by then.
     """
+    record = await _call_once(context, step, granted, name, arguments, for_model)
+    if not (record.is_guarded and context.guards):
+        return record
+    point = get_guard_point(granted[name]) if name in granted else "results"
+    shown = [record.result, record.error and record.error.message]
+    return replace_outcome(record, await context.guards.check(point, f"{step}/guarded", shown))
+
+
+def replace_outcome(record: ActionRecord, passed: list[Json]) -> ActionRecord:
+    """Return the record with the result and the error's message that the guards passed."""
+    result, message = passed
+    error = record.error and record.error.model_copy(update={"message": message})
+    return record.model_copy(update={"result": result, "error": error})
+
+
+async def _call_once(
+    context: ExecutionContext,
+    step: str,
+    granted: Mapping[str, GrantedAction],
+    name: str,
+    arguments: Json,
+    for_model: bool,
+) -> ActionRecord:
     journal = context.run.journal
     await journal.load([step])
     if (entry := journal.get(step)) is not None:
@@ -131,7 +156,11 @@ async def _call_through_inbox(call: CallState) -> None:
         if await call.ask_for_decision():
             return
     approval.raise_if_refused(item)
-    call.update(status="success", result=item.value, started_at=item.created_at)
+    call.update(
+        status="success",
+        result=call.context.identity.redact(item.value),
+        started_at=item.created_at,
+    )
     await call.store_result(call.context.open_action_context(call.record, name))
 
 
@@ -141,16 +170,17 @@ async def _wait_for_answer(call: CallState, number: int) -> InboxItem:
     record = call.record
     name = try_name(call.record)
     spec = call.granted.pinned
+    arguments = approval.bind_arguments(call.context, call.granted, record)
+    if spec.kind == "question" and (guards := call.context.guards):
+        arguments = await guards.check("output", f"{name}/guarded", arguments)
     if call.journal.get(name) is None:
         approval.require_current_action(call.granted, record)
         call.journal.record(name, record, "action_note")
         call.journal.emit(ActionStarted(step=record.step, record=record))
-    details = inbox.ItemDetails(
-        action=record.action, arguments=record.arguments, redact=record.redact
-    )
+    details = inbox.ItemDetails(action=record.action, arguments=arguments, redact=record.redact)
     if spec.kind == "question":
-        choices = record.arguments.get("choices")
-        details["prompt"] = record.arguments["question"]
+        choices = arguments.get("choices")
+        details["prompt"] = arguments["question"]
         details["response_schema"] = {"enum": choices} if choices else None
     else:
         details["effect"] = call.granted.effect

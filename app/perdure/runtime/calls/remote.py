@@ -23,7 +23,7 @@ from perdure.runtime.actions.action import (
     TransientFault,
 )
 from perdure.runtime.actions.context import ActionContext
-from perdure.runtime.calls.approval import CallRefused
+from perdure.runtime.calls.approval import CallRefused, bind_arguments
 from perdure.runtime.calls.state import CallState, mark_failed
 from perdure.runtime.calls.unknown import decision_name, mark_unknown
 from perdure.runtime.durable import inbox
@@ -86,6 +86,7 @@ async def _try_once(call: CallState, name: str, number: int) -> float:
         call.context.open_action_context(call.record, name).close()
         return 0.0
     action = await call.prepare_action(name)
+    arguments = bind_arguments(call.context, call.granted, call.record)
     call.update(
         id=intent["id"] if intent else call.record.id,  # which differs after an import
         status="running",
@@ -98,6 +99,7 @@ async def _try_once(call: CallState, name: str, number: int) -> float:
         call.journal.record(name, call.record, "action_note")
         call.journal.emit(ActionStarted(step=call.record.step, record=call.record))
     action_context = call.context.open_action_context(call.record, name)
+    action_context.arguments = arguments
     action_context.approvers = [spec.approvers for spec in call.granted.specs]
     try:
         if call.record.effect == "write":
@@ -173,6 +175,7 @@ async def _abandon(call: CallState, write: asyncio.Task[ActionRecord], *, stop: 
 async def _send(action: Action, action_context: ActionContext) -> ActionRecord:
     """Invoke the action once within its deadline, and return the record of that try."""
     record = action_context.record
+    redact = action_context.identity.redact
     assert action.invoke
     assert record.deadline
     seconds = clock.seconds_until(record.deadline)
@@ -182,29 +185,31 @@ async def _send(action: Action, action_context: ActionContext) -> ActionRecord:
         timeout = seconds if action.can_stop or record.effect != "write" else None
         async with asyncio.timeout(timeout) as action_context.timer:
             result = await action.invoke(
-                record.arguments, CallContext.from_action_context(action_context)
+                action_context.arguments, CallContext.from_action_context(action_context)
             )
     except (ActionFailed, NotSent, OutcomeUnknown, TimeoutError) as fault:
         action_context.retry_after = (
             fault.retry_after if isinstance(fault, TransientFault) else None
         )
-        return _apply_fault(record, fault, action.retries)
+        return _apply_fault(record, fault, redact(str(fault)), action.retries)
     finally:
         action_context.timer = None
-    return record.model_copy(update={"status": "success", "result": result})
+    return record.model_copy(update={"status": "success", "result": redact(result)})
 
 
-def _apply_fault(record: ActionRecord, fault: Exception, retries: Retries) -> ActionRecord:
+def _apply_fault(
+    record: ActionRecord, fault: Exception, cause: str, retries: Retries
+) -> ActionRecord:
     """Return the record as failed, `unknown`, or `waiting` for another try."""
     if isinstance(fault, RateLimited) and record.effect != "write":
-        return _mark_for_retry(record, "action_failed", str(fault))
+        return _mark_for_retry(record, "action_failed", cause)
     if isinstance(fault, ActionFailed) and retries.after_failure and retries.max_tries > 1:
-        return _mark_for_retry(record, "action_failed", str(fault))
+        return _mark_for_retry(record, "action_failed", cause)
     if isinstance(fault, ActionFailed):
-        return mark_failed(record, CallRefused("action_failed", str(fault)))
+        return mark_failed(record, CallRefused("action_failed", cause))
     if isinstance(fault, NotSent):
-        return _mark_for_retry(record, "not_sent", str(fault))
-    cause = str(fault) or "The action timed out."
+        return _mark_for_retry(record, "not_sent", cause)
+    cause = cause or "The action timed out."
     if record.effect == "write":
         return mark_unknown(record, cause)
     return _mark_for_retry(record, "outcome_unknown", cause)

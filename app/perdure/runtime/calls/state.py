@@ -16,6 +16,7 @@ from perdure.runtime.calls.atomic import Committer
 from perdure.runtime.calls.unknown import build_decision, decision_name, try_name
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.durable import inbox
+from perdure.runtime.guards import GuardPoint
 
 
 class CallState:
@@ -35,6 +36,9 @@ class CallState:
         self.record = record
         record.effect = granted.effect
         record.redact = sorted({path for spec in granted.specs for path in spec.redact})
+        is_guarded = for_model or granted.name in context.actions  # unlike a handler or a step
+        guards = context.guards if is_guarded and granted.pinned.kind != "agent" else None
+        record.is_guarded = bool(guards and getattr(guards.spec, get_guard_point(granted)))
         self.for_model = for_model
         self.max_result_chars = granted.pinned.max_result_chars if for_model else None
         self.pending_write: asyncio.Task[ActionRecord] | None = None
@@ -43,6 +47,7 @@ class CallState:
     async def prepare_action(self, name: str) -> Action:
         """Return the action once its resource is ready. Raises CallRefused."""
         action = approval.require_current_action(self.granted, self.record)
+        await self.context.identity.refresh()
         await self.run.pause_if_draining()
         if action.prepare:
             try:
@@ -109,6 +114,11 @@ class CallState:
     def update(self, **changes: object) -> None:
         """Change the record in a copy, since the journal and events refer to the earlier one."""
         self.record = self.record.model_copy(update=changes)
+
+
+def get_guard_point(granted: GrantedAction) -> GuardPoint:
+    """Return which guards a call's result faces. A person's answer to a question is input."""
+    return "input" if granted.pinned.kind == "question" else "results"
 
 
 def mark_failed(record: ActionRecord, refusal: CallRefused) -> ActionRecord:

@@ -56,6 +56,8 @@ def open_item(journal: Journal, name: str, item: InboxItem) -> InboxItem:
     """Put the item in the inbox, or return the one that an earlier worker put there."""
     if (opened := journal.get(f"{name}/asked")) is not None:
         return InboxItem.model_validate(opened)
+    is_for_user = journal.user is not None and (item.for_user or item.kind == "clarification")
+    item = item.model_copy(update={"user": journal.user, "for_user": is_for_user})
     journal.record(f"{name}/asked", item, "note")
     journal.apply(OpenItem(item))
     journal.emit(InboxOpened(step=item.step, item=item))
@@ -77,7 +79,13 @@ async def ask(run: Run, name: str, item: InboxItem) -> InboxItem:
     if (resolved := journal.get(name)) is not None:
         return InboxItem.model_validate(resolved)
     item = open_item(journal, name, item)
-    wait = Wait(kind=item.kind, step=item.step, inbox_id=item.id, until=item.expires_at)
+    wait = Wait(
+        kind=item.kind,
+        step=item.step,
+        inbox_id=item.id,
+        until=item.expires_at,
+        for_user=item.for_user,
+    )
     try:
         message = await run.receive(item.id, lambda: [wait])
     except asyncio.CancelledError:

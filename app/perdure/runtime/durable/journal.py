@@ -119,6 +119,21 @@ class SaveTask:
 
 
 @dataclass(frozen=True)
+class SaveRequest:
+    """An effect that replaces the plan, and its turn's question, with what the guards passed."""
+
+    plan: str
+    question: str
+
+
+@dataclass(frozen=True)
+class SaveAttachments:
+    """An effect that keeps a turn's attachments, as one message, for its session's later turns."""
+
+    encoded: str
+
+
+@dataclass(frozen=True)
 class DeferCancel:
     """Makes a cancel a message to the execution, which has writes to undo before it ends."""
 
@@ -137,6 +152,8 @@ StoreEffect = (
     | ClearTimer
     | SaveSnapshot
     | SaveTask
+    | SaveRequest
+    | SaveAttachments
     | DeferCancel
     | TakeMessage
 )
@@ -231,6 +248,8 @@ class Journal:
         self.observers: list[Callable[[str, object], None]] = []
         """Sees each entry as it is recorded, and as JSON when it is read back."""
         self.execution_id = store.execution_id
+        self.user: str | None = None
+        """Whom the execution is for, which its inbox items show."""
         self.meter = store.meter
         self.load_snapshot = store.load_snapshot
         self.emit = store.emit

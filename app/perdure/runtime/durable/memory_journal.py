@@ -23,6 +23,8 @@ from perdure.runtime.durable.journal import (
     JournalEntry,
     Misuse,
     OpenItem,
+    SaveAttachments,
+    SaveRequest,
     SaveSnapshot,
     SaveTask,
     SetTimer,
@@ -96,6 +98,8 @@ class MemoryExecution:
                 self.snapshot = effect
             case SaveTask(encoded):
                 self.task = codec.loads(encoded)
+            case SaveRequest() | SaveAttachments():
+                pass  # it keeps neither plans nor sessions
             case DeferCancel():
                 self.defers_cancel = True
             case TakeMessage(number):

@@ -16,7 +16,7 @@ from collections import deque
 from functools import partial
 
 from perdure.core import codec
-from perdure.core.events import StepFinished
+from perdure.core.events import Event, FlowPublished, StepFinished
 from perdure.core.records import Error, Outcome, Wait
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.durable.branches import Branch, wait_for_cleanup
@@ -29,6 +29,7 @@ from perdure.runtime.flows.offloading import Offloader
 from perdure.runtime.flows.pinned import PinnedFlow
 from perdure.runtime.flows.progress import StepObserver
 from perdure.runtime.flows.snapshot import Input, read_input
+from perdure.runtime.guards import select_publishable
 from perdure.runtime.output.contract import check_result
 
 MIN_TAIL_BYTES = 32 << 10
@@ -125,12 +126,26 @@ class FlowDriver:
         input_bytes = len(codec.encode(input))
         try:
             output = await self._offloader.run(partial(apply_input, machine, input))
+            if self._context.guards:
+                output.events = await self._guard_published(output.events)
         except asyncio.CancelledError:
             machine.is_abandoned = True
             raise
         self._journal.record(input_name(snapshot.version), input)
         self._tail_bytes += input_bytes + output.size + (snapshot.steps - steps_before) * STEP_BYTES
         self._carry_out(input, output)
+
+    async def _guard_published(self, events: list[Event]) -> list[Event]:
+        passed: list[Event] = []
+        for event in events:
+            if isinstance(event, FlowPublished):
+                values = await select_publishable(
+                    self._context.guards, event.step or "", event.value
+                )
+                passed += [FlowPublished(step=event.step, value=value) for value in values]
+            else:
+                passed.append(event)
+        return passed
 
     def _note_calls(self) -> None:
         for called in self._progress.take_calls():

@@ -1,7 +1,7 @@
 """A flow's execution as it was created: the request, and every definition that it uses."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from perdure.core import codec
@@ -31,6 +31,8 @@ class PinnedFlow:
     actions: Mapping[str, ActionSpec]
     handlers: Mapping[str, ActionSpec]
     skills: Mapping[str, PinnedSkill]
+    identity: Mapping[str, Json] = field(default_factory=dict)
+    """The values of `user` and `context`, which every expression can read."""
 
     @cached_property
     def index(self) -> FlowIndex:
@@ -42,6 +44,7 @@ class PinnedFlow:
         specs = [*self.actions.values(), *self.handlers.values()]
         can_write = bool(self.skills) or any(spec.effect != "read" for spec in specs)
         machine = Machine(self.index, self.request.limits, self.request.input, can_write, snapshot)
+        machine.identity = self.identity
         index_plans(machine)
         for input in tail:
             apply_input(machine, read_input(codec.loads(input)))

@@ -14,7 +14,7 @@ from perdure.runtime.flows.definition import Dag, Flow, Step, Trigger
 from perdure.runtime.flows.options import Listening
 from perdure.runtime.flows.templates import find_expression_strings
 
-_IN_RESULT = frozenset({"input", "state", "steps"})
+_IN_RESULT = frozenset({"input", "state", "steps", "user", "context"})
 _IN_STEPS = _IN_RESULT | {"value"}
 _IN_BLOCKS = {"steps": ("item", "index"), "on_error": ("error",), "dag.tasks": ("deps",)}
 """By a block's path in its step. Only a `for_each` has `steps`."""

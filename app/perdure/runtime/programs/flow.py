@@ -1,7 +1,6 @@
 """An execution that is a flow or a DAG."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from perdure.core.events import StrategyChosen
 from perdure.core.records import Error, Execution, Outcome
@@ -22,11 +21,13 @@ from perdure.runtime.recording.replayer import Replayer
 class FlowProgram(Program):
     """The program for a plan with a `flow` or a `dag`."""
 
+    computes_result = True
+
     @staticmethod
     def matches(plan: Plan) -> bool:
         return plan.request.flow is not None or plan.request.dag is not None
 
-    @cached_property
+    @property
     def _pinned(self) -> PinnedFlow:
         return self.plan.pinned_flow()
 

@@ -22,6 +22,9 @@ class Program(ABC):
     of durable steps.
     """
 
+    computes_result = False
+    """Whether its data comes from code or expressions, and so has not passed the output guards."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
 

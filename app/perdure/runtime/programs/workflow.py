@@ -34,6 +34,10 @@ from perdure.runtime.workflows.operations import Operations
 
 
 class WorkflowProgram(Program):
+    """The program for a plan with a `workflow`."""
+
+    computes_result = True
+
     @staticmethod
     def matches(plan: Plan) -> bool:
         return plan.workflow is not None

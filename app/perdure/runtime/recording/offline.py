@@ -25,6 +25,7 @@ from perdure.runtime.durable.journal import (
     StoreEffect,
     UsageMeter,
 )
+from perdure.runtime.guards import Guard
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.recording.recording import Recording
@@ -126,6 +127,7 @@ class OfflineServices:
     resources: Mapping[str, object] = field(default_factory=dict)
     policy: Policy = field(default_factory=list)
     hooks: Sequence[PolicyHook] = ()
+    guards: Mapping[str, Guard] = field(default_factory=dict)
 
     @property
     def workspace(self) -> Workspace:
@@ -138,6 +140,9 @@ class OfflineServices:
         return replace(self, specs=actions)
 
     def open_memory(self, session: str, turn: str | None = None) -> Workspace:
+        return self.workspace
+
+    def open_user_memory(self) -> Workspace:
         return self.workspace
 
     def models(self, alias: str | None) -> Sequence[Model]:

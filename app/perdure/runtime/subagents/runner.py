@@ -13,14 +13,17 @@ from functools import partial
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.errors import Failure, LimitExceeded, OutputInvalid, OutputTruncated
+from perdure.core.messages import Media
 from perdure.core.records import Outcome
 from perdure.runtime.actions.action import ActionFailed
 from perdure.runtime.actions.policy import Policy
-from perdure.runtime.agent import attachments
+from perdure.runtime.agent import attachments, prompt
+from perdure.runtime.agent.guidance import GuidanceHook
 from perdure.runtime.agent.hooks import AgentHook
 from perdure.runtime.agent.loop import Agent, AgentRole
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.context import ExecutionContext, PromptContext
+from perdure.runtime.durable.journal import SaveAttachments
 from perdure.runtime.subagents.hooks import (
     CallsOnlyHook,
     DelegatesHook,
@@ -55,14 +58,13 @@ class AgentRunner:
     ) -> Outcome:
         """Run the agent, or begin as if it had handed off to `target`."""
         context = _enter_workspace(context, spec)
+        current = spec
+        if spec.attachments and not (isinstance(spec, PinnedAgent) and spec.pinned_effort):
+            role = replace(role, attached=await _load_attachments(context, spec, role))
+            current = spec.model_copy(update={"attachments": []})
         if not spec.handoffs:
-            return await self._run_one(context, spec, role)
-        # They are read where the first agent would read them, whichever agent is shown them.
-        role = replace(
-            role, attached=await attachments.load(context, role.prefix, spec.attachments)
-        )
+            return await self._run_one(context, current, role)
         earlier_calls: list[Json] = []
-        current = spec.model_copy(update={"attachments": []})
         inner = context
         for number in range(1 if target else 0, MAX_HANDOFFS + 1):
             own_role = role
@@ -99,6 +101,8 @@ class AgentRunner:
         if isinstance(spec, PinnedAgent) and spec.pinned_effort:
             return await self._run_task(context, spec, role)
         hooks = [*role.hooks, *self.make_delegate_hooks(context, spec, role.hooks)]
+        if not self.depth:
+            hooks.append(GuidanceHook(context))
         self._agent = Agent(context, spec, replace(role, hooks=hooks))
         return await self._agent.run()
 
@@ -147,6 +151,21 @@ class AgentRunner:
         passed_on = {name: getattr(first, name) for name in ("input", "info", "history", "output")}
         asked = AgentSpec(**{name: value for name, value in passed_on.items() if value is not None})
         return specialize(first, self.agents[target], asked)
+
+
+async def _load_attachments(
+    context: ExecutionContext, spec: AgentSpec, role: AgentRole
+) -> list[Media | attachments.TextFile]:
+    """Read them where the first agent would, whichever is shown them. A session keeps them."""
+    attached = await attachments.load(context, role.prefix, spec.attachments)
+
+    async def keep() -> None:
+        message = prompt.build_attachments_message(attached)
+        context.run.journal.apply(SaveAttachments(codec.dumps(message)))
+
+    if context.prompt.in_session and not role.prefix:
+        await context.run.step("session/attachments", keep, is_local=True)
+    return attached
 
 
 def _enter_workspace(context: ExecutionContext, spec: AgentSpec) -> ExecutionContext:

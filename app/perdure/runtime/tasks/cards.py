@@ -261,7 +261,7 @@ class CardAttempt(AgentHook):
             update={"retrieve": options.model_copy(update={"query": query})}
         )
         return await retrieve_passages(
-            task.run, f"{task.scope.prefix}{self._name}/retrieval", spec, task.context.workspace
+            task.context, f"{task.scope.prefix}{self._name}/retrieval", spec
         )
 
     async def _take_new_guidance(self, name: str) -> list[str]:

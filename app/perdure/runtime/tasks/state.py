@@ -11,6 +11,7 @@ from perdure.core.codec import Json
 from perdure.core.errors import LimitExceeded, NotFound, OutputInvalid
 from perdure.core.events import TaskChanged
 from perdure.core.records import Deliverable, Outcome
+from perdure.runtime.agent.guidance import GUIDANCE_TOPIC
 from perdure.runtime.agent.hooks import AgentHook
 from perdure.runtime.agent.loop import Agent, AgentRole
 from perdure.runtime.agent.spec import AgentSpec, Stage
@@ -26,7 +27,6 @@ from perdure.runtime.tasks.ledger import Evidence
 from perdure.runtime.tasks.spec import TaskSpec
 from perdure.runtime.workspace.contents import WorkspaceFile
 
-GUIDANCE_TOPIC = "guidance"
 DEFAULT_CONTEXT_TOKENS = 64_000
 MIN_CHARS = 60
 """No text in a prompt is abridged to less."""

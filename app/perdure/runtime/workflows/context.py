@@ -18,6 +18,7 @@ from perdure.core.codec import Json
 from perdure.core.errors import StepFailed, StepTimedOut
 from perdure.core.models import TEN_YEARS, describe, read_as
 from perdure.core.records import Effect
+from perdure.runtime.actions.identity import Identity
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.workflow_definition import read_typed
 from perdure.runtime.workflows import commands
@@ -39,10 +40,15 @@ current_context: ContextVar["WorkflowContext | None"] = ContextVar("workflow", d
 class WorkflowContext:
     """A workflow's first argument. A step, an action or an agent that fails raises StepFailed."""
 
-    def __init__(self, instance: WorkflowInstance, execution_id: str, tenant: str) -> None:
+    def __init__(
+        self, instance: WorkflowInstance, execution_id: str, tenant: str, identity: Identity
+    ) -> None:
         self._instance = instance
         self.execution_id = execution_id
         self.tenant = tenant
+        self.user = identity.user
+        self.context = identity.context
+        """The request's. Its `secrets` are only for steps, through their CallContext."""
         self.workspace = WorkflowWorkspace(self)
 
     # Work

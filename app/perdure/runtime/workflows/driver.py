@@ -20,6 +20,7 @@ from perdure.core.records import InboxItem, Wait
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.durable.branches import Branch, cancel_and_wait, wait_for_cleanup
 from perdure.runtime.durable.journal import CANCEL_TOPIC, SIGNALS_TOPIC, DeferCancel, find_enclosing
+from perdure.runtime.guards import select_publishable
 from perdure.runtime.workflows.commands import Command, Sleep
 from perdure.runtime.workflows.context import WorkflowContext, current_context
 from perdure.runtime.workflows.history import (
@@ -157,6 +158,11 @@ class WorkflowDriver:
             del self._running[input.name]
         reaction = await _call_outside_task(partial(instance.react, input, clock.now().timestamp()))
         instance.name_new(reaction)
+        published = [
+            passed
+            for value in reaction.published
+            for passed in await select_publishable(self._context.guards, self._prefix, value)
+        ]
         self._record(
             Activation(
                 **vars(input),
@@ -167,7 +173,7 @@ class WorkflowDriver:
                 cause=_find_failed_step(instance.error) if instance.ending else None,
             )
         )
-        self._announce(input, reaction)
+        self._announce(input, published)
         if exceeded := self._find_exceeded_limit():
             self._record_stop(exceeded)
             return
@@ -188,12 +194,12 @@ class WorkflowDriver:
         self._stop = {"code": failure.code, "message": failure.message}
         self._record(Activation(kind="stop", value=self._stop, at=self.instance.loop.now))
 
-    def _announce(self, input: WorkflowInput, reaction: Reaction) -> None:
+    def _announce(self, input: WorkflowInput, published: list[Json]) -> None:
         if input.kind == "signal":
             self._journal.emit(FlowSignal(name=input.name))
         elif input.kind == "seal":
             self._journal.emit(FlowSealed())
-        for value in reaction.published:
+        for value in published:
             self._journal.emit(FlowPublished(step=self._prefix, value=value))
 
     def _find_exceeded_limit(self) -> LimitExceeded | None:
@@ -304,7 +310,9 @@ class WorkflowDriver:
 async def _enter(
     context: ExecutionContext, main: Main, instance: WorkflowInstance, input: Json
 ) -> Json:
-    ctx = WorkflowContext(instance, context.run.journal.execution_id, context.tenant)
+    ctx = WorkflowContext(
+        instance, context.run.journal.execution_id, context.tenant, context.identity
+    )
     current_context.set(ctx)
     return await main(ctx, input)
 

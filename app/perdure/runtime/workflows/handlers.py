@@ -8,6 +8,7 @@ from perdure.core.codec import Json
 from perdure.core.errors import Failure, StepFailed
 from perdure.runtime.actions.action import CallContext
 from perdure.runtime.actions.handlers import CHANGES, StepContext
+from perdure.runtime.actions.identity import Identity
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.durable.missing_code import wait_for_code
@@ -54,7 +55,9 @@ async def run_handler(
 
 
 async def _call(function: WorkflowFunction, name: str, ctx: WorkflowContext, given: Json) -> Json:
-    call = CallContext(f"{ctx.execution_id}/{name}", ctx.execution_id, name, tenant=ctx.tenant)
+    key = f"{ctx.execution_id}/{name}"
+    identity = Identity(ctx.user, ctx.context)
+    call = CallContext(key, ctx.execution_id, name, tenant=ctx.tenant, _identity=identity)
     step = StepContext(given["seen"], given["arguments"], call, publish_now=ctx.publish)
     parameters = list(inspect.signature(function).parameters.values())
     hinted = [each.name for each in parameters if _is_hinted(each)] or ["ctx"]

@@ -231,7 +231,7 @@ async def _open_transport(
         server = StdioServerParameters(command=program, args=arguments, env=env, cwd=cwd)
         return stdio_client(server, _capture_stderr(connection, stack))
     url = config.url or ""
-    headers = {n: v.get_secret_value() for n, v in config.headers.items()}
+    headers: Any = {n: v.get_secret_value().encode() for n, v in config.headers.items()}
     if config.type == "sse":
         own: Any = (
             {"httpx_client_factory": partial(httpx2.AsyncClient, transport=guard)} if guard else {}

@@ -5,15 +5,17 @@ import logging
 import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
+from pydantic import SecretStr, ValidationError
 
 from perdure.config.resources import McpServerConfig, McpTool
 from perdure.core.codec import Json
 from perdure.core.errors import describe_unknown
+from perdure.core.expressions.evaluation import ExpressionFailed
 from perdure.core.threads import in_thread
 from perdure.integrations.tools.pool import OnProgress, Resource, ResourcePool
 from perdure.runtime.actions.action import (
@@ -25,6 +27,8 @@ from perdure.runtime.actions.action import (
     OutcomeUnknown,
     ResourceUnavailable,
 )
+from perdure.runtime.actions.context import ActionContext
+from perdure.runtime.actions.identity import reads_identity
 from perdure.runtime.actions.names import SEPARATOR, WILDCARD
 
 if TYPE_CHECKING:
@@ -51,6 +55,15 @@ class McpServer(Resource["McpConnection"]):
         self.seen_tools: set[str] = set()
         self._overrides = {self.name_action(tool): own for tool, own in config.tools.items()}
 
+    @property
+    def acts_for_user(self) -> bool:
+        """Whether its headers come from the execution, so that no two may share a connection."""
+        return any(reads_identity(each.get_secret_value()) for each in self.config.headers.values())
+
+    async def prepare(self, action_context: ActionContext) -> "McpConnection":
+        """Return a connection for that execution. Raises ResourceUnavailable."""
+        return await self._pool.prepare(self._select(action_context), action_context)
+
     def name_action(self, tool: str) -> str:
         """Return a name that every provider accepts.
 
@@ -68,12 +81,11 @@ class McpServer(Resource["McpConnection"]):
         own = self._overrides.get(name)
         fields = {field: getattr(self.config, field) for field in McpTool.model_fields}
         if own:
-            fields |= own.written()
+            fields |= own.written() | {"bind": self.config.bind | own.bind}
         elif name.endswith(WILDCARD):  # any of the tools that it stands for may write
             fields["effect"] = "write"
         spec = ActionSpec.model_validate(fields | {"kind": "mcp"})
-        prepare = partial(self._pool.prepare, self)
-        return Action(spec, partial(self._call, name), prepare=prepare, holds_resource=True)
+        return Action(spec, partial(self._call, name), prepare=self.prepare, holds_resource=True)
 
     def list_specs(self, connection: "McpConnection") -> Mapping[str, ActionSpec]:
         specs = {}
@@ -113,8 +125,27 @@ class McpServer(Resource["McpConnection"]):
         specs = self.list_specs(handle)
         return f"{len(specs)} tools: {', '.join(specs)}"
 
+    def _select(self, action_context: ActionContext) -> "McpServer":
+        """Return the server with the execution's own headers. Raises ResourceUnavailable."""
+        if not self.acts_for_user:
+            return self
+        templates = {name: each.get_secret_value() for name, each in self.config.headers.items()}
+        try:
+            headers = action_context.identity.fill_headers(templates)
+        except ExpressionFailed as error:
+            remedy = f"Give the execution what mcp_servers.{self.prefix}.headers reads."
+            raise ResourceUnavailable(error.message, remedy) from None
+        own = copy(self)
+        filled = {name: SecretStr(value) for name, value in headers.items()}
+        own.config = self.config.model_copy(update={"headers": filled})
+        own.scope = "execution"
+        own.variant = tuple(headers.values())
+        return own
+
     async def _call(self, name: str, arguments: dict[str, Json], call: CallContext) -> Json:
-        async with self._pool.use(self, call.action_context) as connection:
+        async with self._pool.use(
+            self._select(call.action_context), call.action_context
+        ) as connection:
             tools = (tool.name for tool in connection.tools if self.name_action(tool.name) == name)
             tool = next(tools, None)
             if tool is None:

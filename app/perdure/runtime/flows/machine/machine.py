@@ -1,6 +1,6 @@
 """A flow's state while it runs, and the operations on it that set nothing else off."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -52,6 +52,7 @@ class Machine:
         self.index = index
         self.limits = limits
         self.input = input
+        self.identity: Mapping[str, Json] = {}
         self.can_write = can_write
         self.snapshot = snapshot
         self.output = MachineOutput()
@@ -163,7 +164,7 @@ class Machine:
             raise Abandoned
         flow = self.snapshot.realms[branch.realm]
         used = evaluation.find_names(text)
-        names = {"input": flow.input, "value": branch.value}
+        names = {**self.identity, "input": flow.input, "value": branch.value}
         lineage = list(self.lineage(branch))[::-1]
         for each in lineage:
             names |= each.names

@@ -207,5 +207,6 @@ def _may_end_unfinished(machine: Machine, flow: FlowInstance) -> bool:
 def _evaluate_result(machine: Machine, name: str) -> Json:
     flow = machine.snapshot.realms[name]
     names = {"input": flow.input, "state": machine.states[name].peek(), "steps": dict(flow.outputs)}
+    names |= machine.identity
     template = machine.trigger_table(name).flow.result
     return templates.render(template, lambda text: evaluation.evaluate(text, names))[0]

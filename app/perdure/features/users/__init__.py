@@ -1,0 +1,1 @@
+"""End users: their limits, their memories, and the secrets that their executions hold."""
