@@ -95,7 +95,7 @@ def _judge(result: trial.Result, lease: float) -> dict[str | None, list[str]]:
 
 def _print_figures(result: trial.Result) -> None:
     seen, orders = result.evidence, result.evidence.orders
-    repeated = len(seen.questions) - len({(q.number, q.turn) for q in seen.questions})
+    repeated = len(seen.questions) - len({q.identity for q in seen.questions})
     decisions = [outcome for order in orders for outcome in order.decisions.values()]
     print(f"\n{len(orders)} executions in {result.seconds:.0f} s: {_tally(o.kind for o in orders)}")
     print(f"{len(result.faults)} faults: {_tally(result.faults)}")

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
-from chaos.evidence import Evidence, Json, Order
+from chaos.evidence import UNDOS, Evidence, Json, Order
 
-UNGATED = {"action": ["charge"], "flow": ["charge"]}
-GATED = {"approval": ["refund"], "flow": ["payout"]}
+UNGATED = {"action": ["charge"], "flow": ["charge"], "delegate": ["charge"], "workflow": [*UNDOS]}
+GATED = {"approval": ["refund"], "flow": ["payout"], "workflow": ["payout"]}
 
 
 def endings(seen: Evidence) -> Iterator[str]:
@@ -14,9 +14,9 @@ def endings(seen: Evidence) -> Iterator[str]:
     stored = {execution["id"]: execution for execution in seen.stored}
     for order in seen.orders:
         execution = stored.get(order.id, {"status": "lost" if order.id else "never accepted"})
-        # A flow does not go on past a write that the operator declared failed.
-        is_doomed = order.kind == "flow" and "failed" in order.decisions.values()
-        if execution["status"] != ("failed" if is_doomed else "completed"):
+        code = (execution.get("error") or {}).get("code")
+        expected = _expect_error(order)
+        if (execution["status"], code) != ("failed" if expected else "completed", expected):
             yield f"#{order.number} is {execution['status']}: {execution.get('error')}"
     for id in stored.keys() - {order.id for order in seen.orders}:
         yield f"{id} exists, though no client was told of it"
@@ -38,6 +38,31 @@ def omissions(seen: Evidence) -> Iterator[str]:
             for action in [*UNGATED.get(order.kind, []), *gated]:
                 if (action, order.number) not in received:
                     yield f"#{order.number}: {action} was never received"
+
+
+def undos(seen: Evidence) -> Iterator[str]:
+    """A workflow's writes were undone, newest first, if and only if it failed."""
+    received: dict[int, dict[str, float]] = defaultdict(dict)
+    for write in seen.writes:
+        received[write.number].setdefault(write.action, write.at)
+    for order in seen.orders:
+        if order.kind != "workflow":
+            continue
+        times = received[order.number]
+        for action, undo in UNDOS.items():
+            if "failed" in (order.decisions.get(action), order.decisions.get(undo)):
+                continue  # the operator's word stands, even if the write arrived after it
+            is_due = action in times and _expect_error(order) is not None
+            if is_due != (undo in times):
+                yield f"#{order.number}: {undo} was {'never' if is_due else 'wrongly'} received"
+            elif is_due and times[undo] < times[action]:
+                yield f"#{order.number}: {undo} was received before {action}"
+            elif (
+                is_due
+                and "reverse" not in order.decisions
+                and times[undo] < times.get("reverse", 0)
+            ):
+                yield f"#{order.number}: {undo} was received before the later charge was undone"
 
 
 def approvals(seen: Evidence) -> Iterator[str]:
@@ -88,6 +113,7 @@ CHECKS: list[Callable[[Evidence], Iterator[str]]] = [
     endings,
     repeats,
     omissions,
+    undos,
     approvals,
     gaps,
     answers,
@@ -101,20 +127,30 @@ def violations(seen: Evidence) -> dict[str, list[str]]:
     return {check.__name__: found for check in CHECKS if (found := list(check(seen)))}
 
 
+def _expect_error(order: Order) -> str | None:
+    """Neither a flow nor a workflow goes on past a write that the operator declared failed."""
+    failed = {action for action, outcome in order.decisions.items() if outcome == "failed"}
+    if order.kind == "flow" and failed:
+        return "step_failed"
+    if order.kind == "workflow" and (failed or not order.will_approve):
+        return "undo_failed" if failed & set(UNDOS.values()) else "workflow_failed"
+    return None
+
+
 def _stored_answers(seen: Evidence) -> dict[int, str]:
     stored: dict[str | None, Json] = {e["id"]: e for e in seen.stored if e["status"] == "completed"}
     return {
-        order.number: stored[order.id]["data" if order.kind == "flow" else "text"]
+        order.number: stored[order.id]["data" if order.kind in ("flow", "workflow") else "text"]
         for order in seen.orders
         if order.id in stored
     }
 
 
 def _shown(order: Order) -> str:
-    """Each step's deltas since its last reset."""
+    """Each step's deltas since its last reset. What a delegate writes is not shown."""
     steps: dict[str, str] = defaultdict(str)
     for event in order.events:
-        if event["type"] == "text.delta":
+        if event["type"] == "text.delta" and (event["answer"] or order.kind != "delegate"):
             steps[event["step"]] += event["delta"]
         elif event["type"] == "stream.reset":
             steps[event["step"]] = ""

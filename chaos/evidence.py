@@ -4,7 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Json = dict[str, Any]
-Kind = Literal["text", "action", "approval", "flow", "session"]
+Kind = Literal["text", "action", "approval", "flow", "session", "workflow", "delegate"]
+UNDOS = {
+    "reserve_stock": "release_stock",
+    "reserve_courier": "release_courier",
+    "reserve_box": "release_box",
+    "charge": "reverse",
+}
+"""The workflow's writes that can be undone, each with the action that undoes it."""
 LAST_EVENTS = ("execution.completed", "execution.failed", "execution.cancelled")
 
 
@@ -45,6 +52,8 @@ class Question:
     """A request to the model."""
 
     number: int
+    kind: str
+    """The kind that its prompt names, which differs between a delegate and its parent."""
     turn: int
     worker: str
     at: float
@@ -52,6 +61,11 @@ class Question:
     """The earlier answers that it was shown."""
     leads_to_a_write: bool
     answer: str | None
+
+    @property
+    def identity(self) -> tuple[int, str, int]:
+        """What a repeat of this request has in common with it."""
+        return self.number, self.kind, self.turn
 
 
 @dataclass

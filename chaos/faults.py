@@ -55,8 +55,8 @@ class Faults:
         worker.signal(signal.SIGSTOP)
         try:
             await self._time_takeover(cut_off)
-            turns, answering = {(q.number, q.turn) for q in cut_off}, self._outside.answering
-            await _until(lambda: turns.isdisjoint((q.number, q.turn) for q in answering.values()))
+            turns, answering = {q.identity for q in cut_off}, self._outside.answering
+            await _until(lambda: turns.isdisjoint(q.identity for q in answering.values()))
         finally:
             worker.signal(signal.SIGCONT)
 
@@ -192,7 +192,7 @@ class Faults:
 
 
 def _others_like(one: Question, questions: list[Question]) -> list[Question]:
-    return [q for q in questions if q.number == one.number and q.turn == one.turn and q is not one]
+    return [q for q in questions if q.identity == one.identity and q is not one]
 
 
 async def _restart(process: Process) -> None:

@@ -6,7 +6,9 @@ clients - nginx (TLS) - 2 APIs -+- PgBouncer (transaction mode) - Postgres - syn
 Each process reaches PgBouncer and Postgres through a link of its own, which can fail.
 """
 
+import json
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -24,6 +26,7 @@ from tests.rig.processes import Process, environment
 from tests.rig.storage import Redis
 
 APIS, WORKERS = 2, 3
+PLUGIN = Path(__file__).with_name("workflows.py")
 
 
 @dataclass
@@ -78,6 +81,8 @@ def running_fleet(
             )
             links[made] = link
             stack.callback(made.remove)
+            if not previous:
+                _add_plugin(made)
             made.launch()
             return made
 
@@ -110,4 +115,12 @@ def is_current(process: Process) -> bool:
 def start_current(process: Process) -> None:
     """Start this release in the place of a process that has ended."""
     process.env["PYTHONPATH"] = None
+    _add_plugin(process)
     process.start()
+
+
+def _add_plugin(process: Process) -> None:
+    """Give a process the workflows, which the previous release could not load."""
+    shutil.copy(PLUGIN, process.home)
+    config = json.loads((process.home / "perdure.json").read_text())
+    process.configure(config | {"plugins": [PLUGIN.stem]})

@@ -9,10 +9,11 @@ from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 
-from chaos.evidence import Evidence, Json, Question, Write
+from chaos.evidence import UNDOS, Evidence, Json, Question, Write
 
 WORDS, WORD_SECONDS, WRITE_SECONDS = 12, 0.05, 0.3
-CALLS = {"action": ["lookup", "charge"], "approval": ["refund"]}
+DELEGATE = "cashier"
+CALLS = {"action": ["lookup", "charge"], "approval": ["refund"], "delegate": [DELEGATE]}
 
 
 def configuration(url: str, worker: str) -> Json:
@@ -20,12 +21,13 @@ def configuration(url: str, worker: str) -> Json:
     order = {"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]}
     rules: dict[str, Json] = {
         "lookup": {"effect": "read"},
-        "charge": {},
         "refund": {"approval": "always"},
         "payout": {},
+        **{name: {} for pair in UNDOS.items() for name in pair},
     }
     return {
         "models": {"main": {"base_url": url, "model": "main", "api_key": worker}},
+        "agents": {DELEGATE: {"actions": CALLS["action"]}},
         "actions": {
             name: {"url": f"{url}/act/{name}", "parameters": order, **rule}
             for name, rule in rules.items()
@@ -70,6 +72,7 @@ class Outside:
         words = [f"r{serial}w{index}." for index in range(WORDS)]
         question = Question(
             number=int(number),
+            kind=kind,
             turn=turn,
             worker=request.headers["authorization"].removeprefix("Bearer "),
             at=time.monotonic(),
@@ -103,7 +106,8 @@ async def _body(request: web.Request) -> Json:
 def _ending(call: str | None, number: int, serial: int) -> bytes:
     if call is None:
         return _chunk({}, "stop")
-    function = {"name": call, "arguments": json.dumps({"order": number})}
+    arguments = {"input": f"action#{number}"} if call == DELEGATE else {"order": number}
+    function = {"name": call, "arguments": json.dumps(arguments)}
     calls = [{"index": 0, "id": f"call{serial}", "function": function}]
     return _chunk({"tool_calls": calls}, "tool_calls")
 

@@ -74,7 +74,8 @@ async def _play(
 ) -> None:
     random = Random(trial.seed)
     schedule = trial.order_faults(Random(trial.seed))
-    batches = workload.batches(random, trial.executions, len(schedule))
+    before_upgrade = schedule.index("finish_upgrade") + 1 if trial.mixed_faults else 0
+    batches = workload.batches(random, trial.executions, len(schedule), before_upgrade)
     async with asyncio.TaskGroup() as tasks:
 
         async def release(batch: list[Order]) -> None:

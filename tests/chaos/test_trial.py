@@ -67,6 +67,26 @@ def lose_a_write(seen):
     seen.writes = [write for write in seen.writes if write.number != number]
 
 
+def lose_a_delegates_write(seen):
+    number = order_of(seen, "delegate").number
+    seen.writes = [write for write in seen.writes if write.number != number]
+
+
+def leave_a_charge_standing(seen):
+    number = order_of(seen, "workflow", will_approve=False).number
+    seen.writes = [w for w in seen.writes if (w.action, w.number) != ("reverse", number)]
+
+
+def undo_oldest_first(seen):
+    number = order_of(seen, "workflow", will_approve=False).number
+    next(w for w in seen.writes if (w.action, w.number) == ("reverse", number)).at += 3600
+
+
+def undo_what_completed(seen):
+    number = order_of(seen, "workflow", will_approve=True).number
+    seen.writes.append(replace(seen.writes[0], action="reverse", number=number))
+
+
 def refund_what_was_denied(seen):
     number = order_of(seen, "approval", will_approve=False).number
     seen.writes.append(replace(seen.writes[0], action="refund", number=number))
@@ -106,6 +126,10 @@ def answer_with_500(seen):
         (create_one_twice, "endings"),
         (repeat_a_write, "repeats"),
         (lose_a_write, "omissions"),
+        (lose_a_delegates_write, "omissions"),
+        (leave_a_charge_standing, "undos"),
+        (undo_oldest_first, "undos"),
+        (undo_what_completed, "undos"),
         (refund_what_was_denied, "approvals"),
         (pay_before_the_approval, "approvals"),
         (skip_an_event, "gaps"),
