@@ -87,6 +87,16 @@ def test_refusals_aborting_and_keys_that_javascript_treats_specially(node, serve
     """) == [odd, 401, "AbortError", "cancelled"]
 
 
+def test_a_cancel_is_forced_only_on_request(node):
+    assert node("""
+        import { Perdure } from "perdure-client";
+        globalThis.fetch = async (url) => Response.json({ query: new URL(url).search });
+        const perdure = new Perdure({ url: "http://127.0.0.1", key: "key" });
+        const asked = [await perdure.cancel("ex_1"), await perdure.cancel("ex_1", { force: true })];
+        console.log(JSON.stringify(asked.map(({ query }) => query)));
+    """) == ["", "?force=true"]
+
+
 def throttled(seconds):
     return answers({"code": "rate_limited", "detail": "Wait."}, 429, retry_after=str(seconds))
 

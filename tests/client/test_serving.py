@@ -80,7 +80,23 @@ def test_it_claims_only_what_it_has_room_for(client, server):
         assert (len(claimed), len(run.result(60))) == (35, 40)
 
 
-def test_a_result_outlasts_a_restart_of_the_server(client, server, caplog):
+def test_a_claim_is_renewed_while_its_function_runs(client, server, monkeypatch):
+    monkeypatch.setattr("perdure.client.serving.CLAIM_SECONDS", 1.5)
+    run, ends = start(client, "peek", 1), set()
+
+    def is_renewed():
+        ends.update(item.claimed_until for item in client.inbox.list(execution_id=run.id))
+        return len(ends) > 1
+
+    def peek(n: int):
+        return until(is_renewed)
+
+    with serving(server, peek):
+        assert run.result(60) == [True]
+
+
+def test_a_result_outlasts_a_restart_of_the_server(client, server, caplog, monkeypatch):
+    monkeypatch.setattr("perdure.client.serving.CLAIM_SECONDS", 600)
     held, leave = [], threading.Event()
 
     def hold(n: int):
