@@ -135,6 +135,8 @@ def test_sessions_have_titles_and_list_by_recency_and_turns_page_backwards(api):
     turns = read_pages("/v1/sessions/a/turns", order="newest")
     assert [turn["messages"][0]["text"] for turn in turns] == list("541")
     assert len(api.read("/v1/executions", user="pager", session="a")["items"]) == 3
+    found = api.read("/v1/search/executions", user="pager", session="b")["items"]
+    assert [(each["user"], each["session"]) for each in found] == [("pager", "b")]
     assert api.get("/v1/sessions/a").status_code == 404
 
 

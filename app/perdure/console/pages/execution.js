@@ -102,7 +102,8 @@ function request(run, { goal, input, ...prompt }) {
       ["created", new Date(run.created_at).toLocaleString()],
       ["revision", run.agent_revision ?? run.flow_revision ?? undefined],
       ["workflow", link(path`#/executions?workflow=${run.workflow}`, run.workflow)],
-      ["session", link(path`#/executions?session=${run.session}`, run.session)],
+      ["user", link(path`#/executions?user=${run.user}`, run.user)],
+      ["session", link(path`#/executions?session=${run.session}&user=${run.user ?? ""}`, run.session)],
       ["workspace", link(path`#/workspaces/${run.workspace}`, run.workspace)],
       ...given,
     ]);

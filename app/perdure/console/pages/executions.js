@@ -48,7 +48,7 @@ export async function executions({ query, signal }) {
     select({ name: "status", "aria-label": "Status" }, statuses, query.status),
     select({ name: "hours", "aria-label": "Period" }, PERIODS, query.hours),
     [text("agent", "Agent"), text("flow", "Flow"), text("workflow", "Workflow")],
-    text("session", "Session"),
+    [text("user", "User"), text("session", "Session")],
   );
   const chosen = () => Object.fromEntries(new FormData(filters));
 

@@ -8,6 +8,7 @@ from pydantic import AwareDatetime
 
 from perdure.core import clock
 from perdure.core.records import Status
+from perdure.core.users import UserId
 from perdure.features.executions.service import build_execution_filters
 from perdure.features.history.outlines import Brief
 from perdure.features.history.service import (
@@ -44,6 +45,7 @@ async def search_executions(
     flow: DefinitionQuery = None,
     workflow: DefinitionQuery = None,
     session: str | None = None,
+    user: UserId | None = None,
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,
     cursor: ExecutionCursor = None,
@@ -53,7 +55,7 @@ async def search_executions(
 
     One call looks through 2,000, so a short page may still have a cursor.
     """
-    filters = build_execution_filters(status, agent, flow, session, workflow)
+    filters = build_execution_filters(status, agent, flow, session, workflow, user)
     items, next_cursor = await request.services.history.search(
         request.caller.tenant, q, filters, Period(since, until), cursor, limit
     )

@@ -12,6 +12,7 @@ from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.ids import id_at
 from perdure.core.records import Record, Status, Usage
+from perdure.core.users import get_session_name
 from perdure.db.database import Database
 from perdure.features.history import store
 from perdure.features.history.store import Grouping as Grouping
@@ -36,6 +37,7 @@ class ExecutionSummary(Record):
     flow: str | None
     workflow: str | None
     workflow_version: int | None
+    user: str | None
     session: str | None
     usage: Usage
     created_at: datetime
@@ -125,13 +127,14 @@ def _summarize_if_matching(row: store.CandidateRow, encoded: str) -> ExecutionSu
     request = _parse_head(row["plan"]).get("request", {})
     outcome = _parse_head(row["outcome"])
     asked = [request.get("goal"), request.get("input")]
-    own: list[Json] = [row["id"], row["agent"], row["flow"], row["workflow"], row["session"]]
+    whose = {"user": row["user_id"], "session": row["session"] and get_session_name(row["session"])}
+    own: list[Json] = [row["id"], row["agent"], row["flow"], row["workflow"], *whose.values()]
     own += [*asked, _parse_head(row["metadata"]), *map(outcome.get, ("text", "data", "error"))]
     if not any(encoded.lower() in codec.dumps(part).lower() for part in own if part is not None):
         return None
     subject = next((codec.as_text(part) for part in asked if part is not None), "")
     return ExecutionSummary.model_validate(
-        {**row, "subject": subject[:SUBJECT_CHARS], "usage": codec.loads(row["usage"])}
+        {**row, **whose, "subject": subject[:SUBJECT_CHARS], "usage": codec.loads(row["usage"])}
     )
 
 

@@ -55,6 +55,7 @@ class CandidateRow(TypedDict):
     flow: str | None
     workflow: str | None
     workflow_version: int | None
+    user_id: str | None
     session: str | None
     plan: str
     outcome: str | None
@@ -122,7 +123,7 @@ async def find_candidates(
     The last one scanned comes too, whatever it holds, with `is_last`: it is where to go on from.
     """
     column = tables.executions.c
-    names = [column[name] for name in ("id", "agent", "flow", "workflow", "session")]
+    names = [column[name] for name in ("id", "agent", "flow", "workflow", "user_id", "session")]
     heads = [
         func.substr(column[name], 1, HEAD_CHARS).label(name)
         for name in ("plan", "outcome", "metadata")
