@@ -468,3 +468,17 @@ async def test_it_works_within_an_async_test():
     harness = Harness()
     harness.script("Hello.")
     assert harness.start(input="Hi.").text == "Hello."
+
+
+def test_a_misspelt_step_is_noticed():
+    async def workflow(ctx, name: str):
+        return [await ctx.step(f"ship-{name}", int), await ctx.step(name, int)]
+
+    own = Plugin()
+    own.workflow("it")(workflow)
+    harness = Harness(configure(), plugins=[own, plugin])
+    with pytest.raises(HarnessError, match="Did you mean 'receipt'"):
+        harness.stub_step("reciept")
+    harness.stub_step("ship-fast", 1)
+    harness.stub_step("fast", 2, check=False)
+    assert harness.start(workflow="it", input="fast").data == [1, 2]

@@ -22,6 +22,7 @@ from perdure.testing.errors import HarnessError
 from perdure.testing.planning import ConfigSource, check_definitions, load_catalog
 from perdure.testing.run import Run
 from perdure.testing.script import ModelRequest
+from perdure.testing.step_names import require_step
 from perdure.testing.stubs import make_stub
 from perdure.testing.worker import Crash, LocalWorker
 
@@ -86,8 +87,17 @@ class Harness:
             raise HarnessError(describe_unknown("action", action, actions))
         self._worker.stubs.actions[action] = make_stub(action, result)
 
-    def stub_step(self, name: str, result: Any = None) -> None:
-        """Do as `stub` does, for a workflow's steps or a flow's handler of that name."""
+    def stub_step(self, name: str, result: Any = None, *, check: bool = True) -> None:
+        """Do as `stub` does, for a workflow's steps or a flow's handler of that name.
+
+        Raises HarnessError if the plugins' source has no such name, unless `check` is false.
+        """
+        if check:
+            config = self._worker.catalog.get_tenant_config(self._worker.tenant)
+            workflows = [each for named in config.workflows.values() for each in named.values()]
+            functions = [each.function for each in workflows]
+            functions += filter(None, (each.durable_function for each in config.handlers.values()))
+            require_step(name, config.handlers, functions)
         self._worker.stubs.steps[name] = make_stub(name, result)
 
     def start(self, *, files: Mapping[str, str | bytes] | None = None, **request: Any) -> Run:
