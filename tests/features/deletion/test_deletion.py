@@ -1,8 +1,11 @@
 """After a deletion, every table of the database is searched, whoever added it."""
 
+import pytest
+
 from perdure.core import clock
 from perdure.core.ids import id_at
-from tests.rig import until
+from perdure.plugins import Plugin
+from tests.rig import ROOT, until
 from tests.rig.cast import write
 from tests.rig.flows import APPROVAL, flow, keep, on
 from tests.rig.storage import holding, sql
@@ -14,11 +17,19 @@ SECRETS = {"PERDURE_SECRET_KEY": "a-secret-key-for-tests-0123456789abcdef"}
 MOMENT = 1e-6
 """In days."""
 
+plugin = Plugin()
+
+
+@plugin.workflow()
+async def ask_clerk(ctx):
+    return await ctx.agent("clerk", input="x")
+
 
 def configure(config, world):
     config["retrieval"] = {"embedding": world.model("embedder")}
     config["egress"] = {"allow": ["127.0.0.1"]}
-    return SECRETS
+    config["plugins"] = [__name__]
+    return SECRETS | {"PYTHONPATH": ROOT}
 
 
 def rows_of_workspaces(database):
@@ -123,6 +134,21 @@ def test_in_a_named_workspace_only_its_artifacts_go(server, api, world, space):
     api.delete(f"/v1/executions/{id}")
     assert [file["path"] for file in space.items("files")] == ["notes.txt"]
     assert sql(server.database, "SELECT 1 FROM blob_parts WHERE length(data) > 50000") == []
+    space.await_vectors()
+
+
+@pytest.mark.parametrize("use", ["delegate", "workflow"])
+def test_artifacts_go_from_a_stored_agent_s_own_workspace(api, world, space, use):
+    asked = chatty(world, "erasethedelegates")
+    api.put("/v1/agents/clerk", json={"actions": asked["actions"], "workspace": space.name})
+    if use == "delegate":
+        world.script(calls(("clerk", {"input": "x"})))
+        id = api.run(input="x", delegates=["clerk"])["id"]
+    else:
+        id = api.run(workflow="ask_clerk")["id"]
+    assert len(space.items("files")) == 2
+    api.delete(f"/v1/executions/{id}")
+    assert [file["path"] for file in space.items("files")] == ["notes.txt"]
     space.await_vectors()
 
 

@@ -1,11 +1,13 @@
 """Delegates and handoffs, on a real server."""
 
+import json
+
 import pytest
 
 from tests.rig import of_type, until
 from tests.rig.cast import Cast
 from tests.rig.flows import flow
-from tests.rig.world import Reply, calls, refuses, says
+from tests.rig.world import Reply, answers, calls, refuses, says
 
 NO_CHARGES = [{"verdict": "deny", "actions": ["charge"], "reason": "PARENT-RULE"}]
 TOTAL = {"fields": {"total": "int"}}
@@ -86,6 +88,23 @@ def test_a_retry_keeps_a_delegate_s_finished_steps(api, world):
     world.script(says("Charged."), says("Done."))
     retry = api.send_json(f"/v1/executions/{failed['id']}/retry")
     assert (api.finish(retry["id"])["text"], len(world.acted["charge"])) == ("Done.", 1)
+
+
+def test_a_retry_reads_the_artifacts_in_a_delegate_s_own_workspace(api, world):
+    api.put("/v1/agents/clerk", json={"workspace": "archive", "actions": ["lookup"]})
+    world.results["lookup"].append(answers("needle " * 9000))
+    world.script(calls(ask("clerk")), calls(("lookup", {"key": "a"})), refuses(400))
+    failed = api.run(input="x", delegates=["clerk"])
+
+    def reply(seen):
+        if '"artifact"' not in last_result(seen):
+            return says(last_result(seen))
+        path = json.loads(last_result(seen))["artifact"]
+        return calls(("read_artifact", {"path": path, "chars": 20}))
+
+    world.always = reply
+    retry = api.send_json(f"/v1/executions/{failed['id']}/retry")
+    assert "needle" in api.finish(retry["id"])["text"]
 
 
 def test_a_delegate_that_fails_at_its_job_is_an_error_that_its_parent_sees(api, world):

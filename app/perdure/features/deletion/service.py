@@ -123,19 +123,28 @@ class DeletionService:
         self, connection: Connection, rows: Sequence[ExecutionRow], sparing: Sequence[str] = ()
     ) -> None:
         """Erase locked executions: their rows, their private workspaces and their artifacts."""
-        await store.erase(connection, [row["id"] for row in rows], sparing)
+        ids = [row["id"] for row in rows]
+        of_agents = await store.find_agents_workspaces(connection, ids)
+        await store.erase(connection, ids, sparing)
+        named = {
+            (row["tenant"], name, row["id"])
+            for row in rows
+            for name in (row["workspace"], *of_agents.get(row["id"], ()))
+            if name
+        }
+        for tenant, name, id in sorted(named):
+            await self._erase_artifacts(connection, tenant, name, id)
         for row in sorted(rows, key=lambda row: (row["tenant"], row["workspace"] or "")):
-            if row["workspace"]:
-                await self._erase_artifacts(connection, row)
             private = await workspaces.lock(connection, row["tenant"], row["id"], make=False)
             if private is not workspaces.UNWRITTEN:
                 await workspaces.erase(connection, private)
 
-    async def _erase_artifacts(self, connection: Connection, row: ExecutionRow) -> None:
-        assert row["workspace"]
-        handle = self.sessions.workspaces.open_unchecked(row["tenant"], row["workspace"]).handle
+    async def _erase_artifacts(
+        self, connection: Connection, tenant: str, name: str, id: str
+    ) -> None:
+        handle = self.sessions.workspaces.open_unchecked(tenant, name).handle
         workspace = await workspaces.find(connection, handle.tenant, handle.name)
-        where = Where(workspace, "file", Filters(folder=get_artifact_folder(row["id"]).rstrip("/")))
+        where = Where(workspace, "file", Filters(folder=get_artifact_folder(id).rstrip("/")))
         if await where.select(connection, "name", 1, "key"):
             workspace = await handle.lock(connection, make=False)
             files = await where.select(connection, "name", ALL, "key, type, name")

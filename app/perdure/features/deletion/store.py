@@ -76,6 +76,24 @@ async def find_pinned(connection: Connection, ids: Sequence[str]) -> set[str]:
     return {row[0] for row in rows}
 
 
+async def find_agents_workspaces(connection: Connection, ids: Sequence[str]) -> dict[str, set[str]]:
+    """Return, by execution, the workspaces of the stored agents that its plan or steps pinned."""
+    rows = await connection.fetch(
+        """SELECT id, plan, true FROM executions
+           WHERE id = ANY($1::text[]) AND strpos(plan, '"agents":{"') > 0
+           UNION ALL SELECT execution_id, value, false FROM steps
+           WHERE execution_id = ANY($1) AND name ~ '/@pins/[0-9a-f]+$'""",
+        ids,
+    )
+    found: dict[str, set[str]] = {}
+    for id, encoded, is_plan in rows:
+        pins = codec.loads(encoded) if is_plan else codec.loads(encoded).get("value") or {}
+        for agent in pins.get("agents", {}).values():
+            if agent.get("workspace"):
+                found.setdefault(id, set()).add(agent["workspace"])
+    return found
+
+
 async def erase(connection: Connection, ids: Sequence[str], sparing: Sequence[str] = ()) -> None:
     """Delete the rows of locked executions that have ended. `sparing` names tables to leave."""
     await jobs.cancel_all_timers(connection, ids)

@@ -103,14 +103,18 @@ class ForkService:
         plan = await self._plan_fork(caller.tenant, recording.plan, fork_request, cut)
         if secrets:
             plan.secret_names = sorted(secrets)
-        copy = WorkspaceCopy(
-            self.workspaces.open_unchecked(caller.tenant, original["workspace"] or original_id),
-            self.workspaces.open_unchecked(caller.tenant, original["workspace"] or id),
-            original_id,
-            id,
-            {call.id for call in cut.dropped},
-        )
-        copies = await copy.stage()
+        targets = {name: name for name in _list_agents_workspaces(recording)}
+        targets[original["workspace"] or original_id] = original["workspace"] or id
+        copies = []
+        for source, target in sorted(targets.items()):
+            copy = WorkspaceCopy(
+                self.workspaces.open_unchecked(caller.tenant, source),
+                self.workspaces.open_unchecked(caller.tenant, target),
+                original_id,
+                id,
+                {call.id for call in cut.dropped},
+            )
+            copies += await copy.stage()
 
         async def lock_original(connection: Connection) -> None:
             """Keep it from being deleted, or retried twice at once."""
@@ -208,6 +212,16 @@ class ForkService:
         await self.planner.skills.require_trusted(tenant, plan.skills.values())
         fork = find_program(plan).describe_fork(cut)
         return plan.model_copy(update={"request": request, "fork": fork})
+
+
+def _list_agents_workspaces(recording: Recording) -> set[str]:
+    """List the workspaces of the stored agents that were pinned, where their artifacts are."""
+    names = {agent.workspace for agent in recording.plan.agents.values()}
+    for entry in recording.entries:
+        if entry.name.rpartition("/")[0].endswith("/@pins"):
+            agents = (entry.value.get("value") or {}).get("agents", {})
+            names.update(agent.get("workspace") for agent in agents.values())
+    return {name for name in names if name}
 
 
 def _cut_recording(
