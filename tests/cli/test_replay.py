@@ -214,3 +214,25 @@ def test_an_export_of_the_first_version_still_replays(perdure):
 def test_a_bad_file_is_refused_with_its_cause(perdure, damage, cause):
     Path("bad.json").write_text(damage(STORED.read_text()))
     assert cause in perdure("replay bad.json --json", 2)["error"]["message"]
+
+
+def test_a_delegate_s_steps_are_replayed(api, world, perdure, replay, tmp_path):
+    api.put("/v1/agents/counter", json={"actions": ["charge"], "output": EVEN})
+    world.script(calls(("counter", {"input": "x"})), calls(CHARGE), says({"n": 1}), says({"n": 2}))
+    world.script(says("Two."))
+    id = api.run(input="x", delegates=["counter"])["id"]
+    assert (replay(id), replay.steps) == ({}, 7)
+    laxer = replay(id, plugin_where(tmp_path, "laxer_within", "True"), status=1)
+    assert ("turn/1/call/1/@agent/turn/2/verdict/1", "verdict") in laxer
+    assert laxer["turn/1/call/1", "result"] == ({"value": {"n": 2}}, {"value": {"n": 1}})
+    assert "needs the validator 'is_even'" in perdure(f"replay {id}.json", 2)
+
+
+def test_a_task_replays_as_a_delegate(api, world, replay):
+    api.put("/v1/agents/reporter", json=TASK)
+    cast = Cast(world)
+    world.script(calls(("reporter", {"input": "x"})))
+    world.always = lambda seen: says("Done.") if "EDITOR" in seen.text else cast.play(seen)
+    id = api.run(system="EDITOR", input="x", delegates=["reporter"])["id"]
+    assert "The report is ready." in world.requests[-1].text
+    assert replay(id) == {}

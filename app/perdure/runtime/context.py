@@ -130,7 +130,7 @@ class PromptContext:
 
 
 class Interceptor:
-    """Where `perdure.testing` steps in. A server uses this class as it is."""
+    """Where `perdure.testing` and a replay step in. A server uses this class as it is."""
 
     def make_seed(self, step: str) -> str:
         """Return the seed of `ctx.random()` for the workflow or the handler at that step."""
@@ -143,6 +143,9 @@ class Interceptor:
     def wrap_action(self, action: Action) -> Action:
         """Return what to try in place of an action, a step or a handler."""
         return action
+
+    async def revisit_call(self, action: Action, record: ActionRecord) -> None:
+        """See a finished call that is about to be taken from the journal."""
 
 
 @dataclass(frozen=True)

@@ -92,10 +92,12 @@ def _make_replayer(
             catalog=offline,
             skills=ExecutionSkills(plan.skills, offline),
             definitions=offline,
+            interceptor=replayer,
         )
         return await load_context(program, context)
 
-    return Replayer(execution, events, recording, load_offline_context)
+    replayer = Replayer(execution, events, recording, load_offline_context)
+    return replayer
 
 
 async def _replay(export: ExecutionExport, offline: OfflineServices) -> ReplayReport:
@@ -107,6 +109,7 @@ async def _replay(export: ExecutionExport, offline: OfflineServices) -> ReplayRe
     if workflow and workflow.name not in offline.workflows:
         raise Invalid(f"It needs the workflow {workflow.name!r}. Name a plugin that has it.")
     replayer = _make_replayer(program, export.execution, export.events, recording, offline)
+    replayer.reruns_delegates = True
     await program.replay(replayer)
     return ReplayReport(
         execution_id=export.execution.id,

@@ -82,7 +82,10 @@ async def _call_once(
     journal = context.run.journal
     await journal.load([step])
     if (entry := journal.get(step)) is not None:
-        return ActionRecord.model_validate(entry)
+        record = ActionRecord.model_validate(entry)
+        if name in granted and (action := granted[name].current):
+            await context.interceptor.revisit_call(action, record)
+        return record
     if (entry := journal.get(effect_name(step))) is not None:
         return _finish(context.run, ActionRecord.model_validate(entry))
     record = ActionRecord(

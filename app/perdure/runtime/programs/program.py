@@ -78,8 +78,8 @@ class Program(ABC):
 
     def list_validators(self) -> set[str]:
         """Return the names of the plugins' validators that it may call."""
-        output = self.plan.request.output
-        rules = output.validators if output else ()
+        outputs = (spec.output for spec in (self.plan.request, *self.plan.agents.values()))
+        rules = (rule for output in outputs if output for rule in output.validators)
         return {rule for rule in rules if isinstance(rule, str)}
 
     async def replay(self, replayer: Replayer) -> None:

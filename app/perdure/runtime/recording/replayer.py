@@ -14,8 +14,9 @@ from typing import Literal, TypeVar
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.errors import Failure
-from perdure.core.records import Error, Execution, Outcome, Record
-from perdure.runtime.context import ExecutionContext
+from perdure.core.records import ActionRecord, Error, Execution, Outcome, Record
+from perdure.runtime.actions.action import Action, ActionFailed
+from perdure.runtime.context import ExecutionContext, Interceptor
 from perdure.runtime.durable.journal import Drained, is_under
 from perdure.runtime.durable.run import Run
 from perdure.runtime.fork_approvals import PREFIX
@@ -43,7 +44,7 @@ class Difference(Record):
     replayed: Json
 
 
-class Replayer:
+class Replayer(Interceptor):
     """The means by which a program replays a recording, and the differences found so far."""
 
     def __init__(
@@ -59,6 +60,8 @@ class Replayer:
         self.journal = ReplayJournal(execution.id, recording)
         self.is_complete = _is_complete(execution, recording)
         """Whether the journal holds all that led to the execution's end."""
+        self.reruns_delegates = False
+        """Whether finished delegates run again, which they do not when an execution resumes."""
         self._load_context = load_context
         self._differences: dict[tuple[str | None, Aspect], Difference] = {}
 
@@ -101,6 +104,20 @@ class Replayer:
                 self.compare(name, "verdict", recorded["value"], entry["value"])
         return result
 
+    async def revisit_call(self, action: Action, record: ActionRecord) -> None:
+        """Run a finished delegate again, and compare what its parent would be given."""
+        has_run = record.tries > 0 and record.status in ("success", "error")
+        if not (self.reruns_delegates and action.run_inline and has_run):
+            return
+        recorded = {"error": record.error.code} if record.error else {"value": record.result}
+        try:
+            replayed = {"value": await action.run_inline(record.step, record.arguments)}
+        except ActionFailed:
+            replayed = {"error": "action_failed"}
+        is_digest = bool(record.artifacts) and "value" in replayed
+        if not is_digest:
+            self.compare(record.step, "result", recorded, replayed)
+
     async def check_outcome(
         self, function: Callable[[ExecutionContext], Awaitable[Outcome]]
     ) -> None:
@@ -132,7 +149,7 @@ class Replayer:
 
     @cached_property
     def _external_steps(self) -> list[str]:
-        # A delegate's result is taken as an action's is, so its own steps are not asked for.
+        # A delegate that was cancelled does not run again, so its steps may rightly be unused.
         return sorted(
             name
             for name in self.journal.held
