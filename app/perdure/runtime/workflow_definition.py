@@ -61,11 +61,15 @@ Workflows = Mapping[str, Mapping[int, Workflow]]
 """By name, then by version."""
 
 
-def read_typed(type: TypeAdapter[Any], value: Json) -> Any:
-    """Turn JSON into that type by JSON's rules, under which a strict date may be a string."""
+def read_typed(type: TypeAdapter[Any], value: Json, *, by_name: bool = False) -> Any:
+    """Turn JSON into that type by JSON's rules, under which a strict date may be a string.
+
+    With `by_name`, a field that has an alias may also come under its name.
+    """
     try:
-        return type.validate_json(codec.encode(value))
+        return type.validate_json(codec.encode(value), by_name=by_name or None)
     except ValidationError as error:
         if error.errors()[0]["type"] != "json_invalid":
             raise
-    return type.validate_python(value)  # Pydantic's parser refuses a lone surrogate
+    # Pydantic's parser refuses a lone surrogate.
+    return type.validate_python(value, by_name=by_name or None)

@@ -26,7 +26,7 @@ from perdure.runtime.recording.cut import Cut
 from perdure.runtime.recording.recording import Recording, Seed
 from perdure.runtime.recording.replayer import Replayer
 from perdure.runtime.workflow_definition import Workflow
-from perdure.runtime.workflows.context import WorkflowContext
+from perdure.runtime.workflows.context import WorkflowContext, pin_defaults
 from perdure.runtime.workflows.driver import WorkflowDriver
 from perdure.runtime.workflows.history import PREFIX, Generation, WorkflowStart, log_name
 from perdure.runtime.workflows.instance import CodeMismatch, ContinueAsNew, WorkflowInstance
@@ -111,7 +111,9 @@ class WorkflowProgram(Program):
 
 
 async def _call(workflow: Workflow, ctx: WorkflowContext, input: Json) -> Json:
-    result = await workflow.function(ctx, *workflow.read_arguments(input))
+    arguments = workflow.read_arguments(input)
+    pin_defaults(arguments, [input])
+    result = await workflow.function(ctx, *arguments)
     try:
         return workflow.dump_result(result)
     except ValidationError as error:

@@ -1,8 +1,10 @@
 """What a workflow's code asks the driver to do, and how a replay recognises each request."""
 
+import copy
 import hashlib
 import json
 import re
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
 from contextvars import Context, copy_context
 from dataclasses import dataclass, fields, is_dataclass
@@ -176,13 +178,25 @@ def to_data(value: object, *, with_defaults: bool = True) -> Json:
 
 
 def copy_data(value: Any) -> Any:
-    """Copy lists, dicts and models, so that a step cannot change what its workflow holds."""
+    """Copy containers, models and dataclasses, so that a step cannot change its workflow's."""
     if type(value) in (list, tuple):
         return type(value)(map(copy_data, value))
-    if type(value) is dict:
-        return {key: copy_data(each) for key, each in value.items()}
+    if type(value) in (set, bytearray):
+        return value.copy()
+    if type(value) is deque:
+        return deque(map(copy_data, value), value.maxlen)
+    if type(value) in (dict, defaultdict, OrderedDict, Counter):
+        mapping = value.copy()
+        for key, each in value.items():
+            mapping[key] = copy_data(each)
+        return mapping
     if isinstance(value, BaseModel):
-        copy = value.model_copy()
-        vars(copy).update(copy_data(vars(value)))
-        return copy
+        model = value.model_copy()
+        vars(model).update(copy_data(vars(value)))
+        return model
+    if is_dataclass(value) and not isinstance(value, type):
+        instance = copy.copy(value)
+        for field in fields(value):
+            object.__setattr__(instance, field.name, copy_data(getattr(value, field.name)))
+        return instance
     return value

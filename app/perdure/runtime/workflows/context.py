@@ -150,7 +150,7 @@ class WorkflowContext:
             self._instance.text = result["text"]
         if declared.type is None:
             return result["value"]
-        return declared.unwrap(_read_result(declared.type, result["value"], command.name))
+        return declared.unwrap(self._read(declared.type, result["value"], command.name))
 
     async def map(
         self, function: Callable[[T], Awaitable[R]], items: Iterable[T], *, concurrency: int = 8
@@ -239,7 +239,7 @@ class WorkflowContext:
                 if default is not _NO_DEFAULT:
                     return default
                 raise StepTimedOut(f"The signal {name!r} did not come in time.") from None
-        return value if type is None else _read_result(_adapt(type), value, f"the signal {name!r}")
+        return value if type is None else self._read(_adapt(type), value, f"the signal {name!r}")
 
     async def sleep(self, duration: Duration) -> None:
         """Wait that long, holding no worker. `asyncio.sleep` does the same."""
@@ -286,7 +286,12 @@ class WorkflowContext:
         value = await self._instance.issue(command)
         if command.result_type is None:
             return value
-        return _read_result(command.result_type, value, command.name)
+        return self._read(command.result_type, value, command.name)
+
+    def _read(self, type: TypeAdapter[Any], value: Json, of: str) -> Any:
+        typed = _read_result(type, value, of)
+        self._instance.defaults.pin(typed, value)
+        return typed
 
     async def _listen(self, name: str, seconds: float | None) -> Json:
         instance = self._instance
@@ -341,6 +346,13 @@ def is_replaying() -> bool:
     return ctx is not None and ctx._instance.is_replaying
 
 
+def pin_defaults(value: object, source: Json) -> None:
+    """Make the generated defaults of a value that was read from `source` the same on a replay."""
+    ctx = current_context.get()
+    assert ctx
+    ctx._instance.defaults.pin(value, source)
+
+
 async def run_command(command: Command) -> Any:
     """Carry out a command for the calling workflow code. The adapters for frameworks use it."""
     ctx = current_context.get()
@@ -350,7 +362,7 @@ async def run_command(command: Command) -> Any:
 
 def _read_result(type: TypeAdapter[Any], value: Json, of: str) -> Any:
     try:
-        return read_typed(type, value)
+        return read_typed(type, value, by_name=True)
     except ValidationError as error:
         message = f"The result of {of} is not of the declared type: {describe(error.errors())}"
         raise StepFailed(message, code="invalid_result") from None
@@ -361,6 +373,8 @@ def _to_json(value: Any) -> Json:
 
 
 def _to_seconds(duration: Duration) -> float:
+    if isinstance(duration, datetime):
+        raise TypeError("A wait takes seconds or a timedelta. For a time, pass `time - ctx.now()`.")
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if not seconds <= TEN_YEARS:
         raise ValueError(f"A wait can last ten years at most, not {seconds} seconds.")

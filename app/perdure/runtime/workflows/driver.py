@@ -169,6 +169,7 @@ class WorkflowDriver:
                 at=instance.loop.now,
                 started={each.name: each.command.fingerprint for each in reaction.issued},
                 cancelled=reaction.cancelled,
+                defaults=instance.defaults.made,
                 ending=instance.ending,
                 cause=_find_failed_step(instance.error) if instance.ending else None,
             )

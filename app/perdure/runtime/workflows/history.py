@@ -51,6 +51,8 @@ class Activation(WorkflowInput):
     started: dict[str, str] = Field(default_factory=dict)
     """Each step's fingerprint."""
     cancelled: list[str] = Field(default_factory=list)
+    defaults: dict[str, list[Json]] = Field(default_factory=dict)
+    """What `default_factory` gave to the fields of the values that the code was handed."""
     ending: Ending | None = None
     cause: str | None = None
     """The step whose failure ended the workflow."""

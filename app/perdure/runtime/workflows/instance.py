@@ -12,6 +12,7 @@ from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.errors import StepFailed, StepTimedOut
 from perdure.runtime.workflows.commands import AskPerson, Command, Sleep
+from perdure.runtime.workflows.defaults import GeneratedDefaults
 from perdure.runtime.workflows.history import Activation, Ending, WorkflowInput, WorkflowStart
 from perdure.runtime.workflows.loop import WorkflowLoop
 from perdure.runtime.workflows.window import MapItem, Window, current_items
@@ -67,6 +68,7 @@ class WorkflowInstance:
         self.random = random.Random()
         self.open: dict[str, OpenCommand] = {}
         self.windows: list[Window] = []
+        self.defaults = GeneratedDefaults({})
         self.steps = 0
         self.is_sealed = False
         self.is_replaying = True
@@ -106,6 +108,7 @@ class WorkflowInstance:
             raise CodeMismatch(input.name, f"The code no longer waits for the step {input.name}.")
         self.loop.now = max(self.loop.now, at)
         self._reaction = reaction = Reaction()
+        self.defaults = GeneratedDefaults(input.defaults if isinstance(input, Activation) else {})
         self._take(input)
         self.loop.run_ready()
         while not self.ending and self._rebalance_windows():
@@ -152,7 +155,8 @@ class WorkflowInstance:
     def error(self) -> BaseException | None:
         """What the function raised, once it has ended."""
         assert self.task
-        return asyncio.CancelledError() if self.task.cancelled() else self.task.exception()
+        error = asyncio.CancelledError() if self.task.cancelled() else self.task.exception()
+        return _find_continuation(error) or error
 
     def _take(self, input: WorkflowInput) -> None:
         value = codec.loads(codec.encode(input.value))  # a copy, which the code may change
@@ -231,6 +235,14 @@ class WorkflowInstance:
         after = f"After {recorded.name}" if recorded.name else "At its start"
         did = "ended" if recorded.ending else "waited"
         return CodeMismatch(recorded.name or None, f"{after} the code {did}, and now it {does}.")
+
+
+def _find_continuation(error: BaseException | None) -> ContinueAsNew | None:
+    """Return the ContinueAsNew that a TaskGroup wrapped, unless something else failed with it."""
+    if isinstance(error, BaseExceptionGroup):
+        found = [_find_continuation(each) for each in error.exceptions]
+        return found[0] if all(found) else None
+    return error if isinstance(error, ContinueAsNew) else None
 
 
 def make_closed_error(signal: str) -> StepFailed:

@@ -8,7 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import assert_never
+from typing import Any, assert_never
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
 
 from perdure.core import clock, codec
 from perdure.core.authority import combine_approvers
@@ -85,7 +88,7 @@ class Operations:
             bound = partial(function, *command.args, **command.kwargs, **injected)
             trying = try_function(bound, call, writes=spec.effect == "write")
             result = await asyncio.create_task(trying, context=command.variables.copy())
-            return _make_storable(result)
+            return _make_storable(result, command.result_type)
 
         action = Action(
             spec, invoke, inspect.iscoroutinefunction(function), retries=command.retries
@@ -210,9 +213,24 @@ def _get_result(record: ActionRecord) -> Json:
     return record.result
 
 
-def _make_storable(result: object) -> Json:
+def _encode_readably(result: object, type: TypeAdapter[Any] | None) -> bytes:
+    """Encode a result so that its type can read it, which a model's usual JSON may not allow."""
+    encoded = codec.encode(result)
+    if type is None or len(encoded) > MAX_RESULT_BYTES:
+        return encoded
     try:
-        encoded = codec.encode(result)
+        type.validate_json(encoded, by_name=True)
+    except ValidationError:  # as for a computed field, or an alias that is only for output
+        with suppress(ValueError):
+            return to_json(result, by_alias=False, round_trip=True, inf_nan_mode="null")
+    except Exception:  # a validator's own fault, which the workflow's code is to meet
+        return encoded
+    return encoded
+
+
+def _make_storable(result: object, type: TypeAdapter[Any] | None) -> Json:
+    try:
+        encoded = _encode_readably(result, type)
         if len(encoded) <= MAX_RESULT_BYTES:
             return codec.loads_untrusted(encoded)
         cause = f"it is larger than {MAX_RESULT_BYTES} bytes"

@@ -87,7 +87,7 @@ def _make_undo_command(command: Command, record: ActionRecord) -> Command:
     try:
         result: Json = record.result
         if command.result_type:
-            result = read_typed(command.result_type, result)
+            result = read_typed(command.result_type, result, by_name=True)
         if callable(undo):
             return commands.make_function_call("undo", undo, (result,), {})
         action, make_arguments = undo
