@@ -1,19 +1,15 @@
 """The TypeScript client, the example page in Chromium, and CORS."""
 
-import json
-import shutil
-import subprocess
-
 import pytest
 
 from perdure.config.schema import CorsConfig
 from perdure.core.documents import read_document
-from tests.rig.pages import ROOT, examples
+from tests.rig.pages import examples
 from tests.rig.processes import KEY
 from tests.rig.relay import relay
+from tests.rig.typescript import SOURCE, run
 from tests.rig.world import Reply, answers, says
 
-SOURCE = ROOT / "clients/typescript"
 TICKET = {"summary": "<b>Card</b>\u2028declined", "steps": ["Call", "Retry"]}
 REJECTED = {"steps": ["wrong", "wrong", "wrong"]}
 FIELDS = {"summary": "str", "steps": ["str"]}
@@ -22,32 +18,6 @@ FIELDS = {"summary": "str", "steps": ["str"]}
 def configure(config, world):
     config |= read_document(examples("docs/guides/stream-to-a-browser.md", "yaml")[0].encode())
     config["cors"]["origins"].append(world.url)
-
-
-def run(*command, cwd=None):
-    if not shutil.which(command[0]):
-        pytest.skip(f"{command[0]} is not installed")
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-@pytest.fixture(scope="module")
-def node(tmp_path_factory):
-    """Builds the client, with the page's examples beside it, and runs scripts against them."""
-    root = tmp_path_factory.mktemp("typescript")
-    package = root / "clients/typescript"
-    shutil.copytree(
-        SOURCE, package, ignore=shutil.ignore_patterns("node_modules", "dist", "api.ts")
-    )
-    shutil.copytree(ROOT / "openapi", root / "openapi")
-    for name, text in zip(
-        ("server", "page"), examples("docs/guides/stream-to-a-browser.md", "ts"), strict=True
-    ):
-        (package / f"src/{name}.ts").write_text(text)
-    run("npm", "ci", "--no-audit", "--no-fund", "--prefer-offline", cwd=package)
-    run("npm", "run", "build", cwd=package)
-    return lambda script: json.loads(run("node", "--input-type=module", "-e", script, cwd=package))
 
 
 def test_the_frontend_page_over_a_network_that_breaks(node, server, api, world):

@@ -59,10 +59,12 @@ def test_the_readmes_ticket_service(client, world, capsys):
 
 def test_the_backend_page(client, world, capsys):
     ticket = says({"summary": "Lost parcel", "risk": "low"})
-    world.script(ticket, ticket, calls(("cancel_order", {"order": "A7"})), says("Gone."), ticket)
+    world.script(ticket, ticket, calls(("cancel_order", {"order": "A7"})), says("Gone."))
+    world.script(says("Somewhere."), says("In Leeds."), ticket)
     exec("\n".join(examples("docs/reference/python-client.md", "python")), {})
     printed = capsys.readouterr().out.splitlines()
     assert {"low", "Lost parcel", "Gone.", "execution.completed"} <= set(printed)
+    assert "Where is parcel A7?" in printed
     assert printed[-2:] == ["summary='Lost parcel' risk='low'", "422 unknown_agent"]
     assert "cancelled" in world.requests[3].body["messages"][-1]["content"]
 

@@ -16,7 +16,7 @@ from perdure.client.errors import (
     TimedOut,
     Unreachable,
 )
-from perdure.client.records import Event, Execution, InboxItem, Key, Workflow
+from perdure.client.records import Event, Execution, InboxItem, Key, Session, Turn, User, Workflow
 from perdure.client.runs import AsyncRun
 
 __all__ = [
@@ -35,8 +35,11 @@ __all__ = [
     "Refused",
     "Request",
     "Run",
+    "Session",
     "TimedOut",
+    "Turn",
     "Unreachable",
     "Update",
+    "User",
     "Workflow",
 ]

@@ -13,9 +13,11 @@ from perdure.client.answer import Update
 from perdure.client.chain import Chain
 from perdure.client.client import RETRIES, TIMEOUT, AsyncClient
 from perdure.client.connection import drop_none
+from perdure.client.credential import TokenSource
 from perdure.client.functions import Function
 from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
 from perdure.client.runs import AsyncRun
+from perdure.client.users import AsyncSessions, AsyncUsers
 from perdure.client.worker import CONCURRENCY, DRAIN_SECONDS
 
 P = ParamSpec("P")
@@ -130,6 +132,28 @@ class Define(_Facade):
     action = _make_blocking(AsyncDefine.action)
 
 
+class Users(_Facade):
+    """The blocking form of `AsyncUsers`."""
+
+    token = _make_blocking(AsyncUsers.token)
+    get = _make_blocking(AsyncUsers.get)
+    set_limits = _make_blocking(AsyncUsers.set_limits)
+    drop_limits = _make_blocking(AsyncUsers.drop_limits)
+    memories = _make_blocking(AsyncUsers.memories)
+    delete_memory = _make_blocking(AsyncUsers.delete_memory)
+    delete = _make_blocking(AsyncUsers.delete)
+
+
+class Sessions(_Facade):
+    """The blocking form of `AsyncSessions`."""
+
+    get = _make_blocking(AsyncSessions.get)
+    put = _make_blocking(AsyncSessions.put)
+    turns = _make_blocking(AsyncSessions.turns)
+    delete = _make_blocking(AsyncSessions.delete)
+    list = _make_blocking(AsyncSessions.list)
+
+
 class Run(_Facade, Generic[T]):
     """A handle on one execution. It is the blocking form of `AsyncRun`."""
 
@@ -140,6 +164,8 @@ class Run(_Facade, Generic[T]):
     cancel = _make_blocking(AsyncRun.cancel)
     signal = _make_blocking(AsyncRun.signal)
     guide = _make_blocking(AsyncRun.guide)
+    rate = _make_blocking(AsyncRun.rate)
+    renew_secrets = _make_blocking(AsyncRun.renew_secrets)
     seal = _make_blocking(AsyncRun.seal)
     token = _make_blocking(AsyncRun.token)
 
@@ -156,8 +182,21 @@ class Run(_Facade, Generic[T]):
         forking = partial(self._inner.fork, from_step, model=model, repeat_writes=repeat_writes)
         return Run(self._loop.call(forking), self._loop)
 
-    def retry(self, *, model: str | None = None, repeat_writes: bool = False) -> "Run[T]":
-        retrying = partial(self._inner.retry, model=model, repeat_writes=repeat_writes)
+    def retry(
+        self,
+        *,
+        model: str | None = None,
+        repeat_writes: bool = False,
+        in_session: bool = False,
+        secrets: Mapping[str, str] | None = None,
+    ) -> "Run[T]":
+        retrying = partial(
+            self._inner.retry,
+            model=model,
+            repeat_writes=repeat_writes,
+            in_session=in_session,
+            secrets=secrets,
+        )
         return Run(self._loop.call(retrying), self._loop)
 
     def stream(self, *, until_waiting: bool = False) -> Generator[Update]:
@@ -181,15 +220,18 @@ class Client(_Facade):
         url: str | None = None,
         key: str | None = None,
         *,
+        token: str | TokenSource | None = None,
         retries: int = RETRIES,
         timeout: float = TIMEOUT,
     ) -> None:
-        inner = AsyncClient(url, key, retries=retries, timeout=timeout)
+        inner = AsyncClient(url, key, token=token, retries=retries, timeout=timeout)
         loop = _Loop(inner)
         super().__init__(inner, loop)
         self.inbox = Inbox(inner.inbox, loop)
         self.keys = Keys(inner.keys, loop)
         self.define = Define(inner.define, loop)
+        self.users = Users(inner.users, loop)
+        self.sessions = Sessions(inner.sessions, loop)
 
     executions = _make_blocking(AsyncClient.executions)
     workflows = _make_blocking(AsyncClient.workflows)

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from copy import copy
 from datetime import datetime, timedelta
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import TypeAdapter
 
 from perdure.client.declaring import convert_fields
 from perdure.client.functions import Function, LocalAction
+
+OnBusy = Literal["enqueue", "reject", "interrupt", "rollback", "alongside"]
 
 
 class Chain:
@@ -49,8 +51,26 @@ class Chain:
     def model(self, alias: str) -> Self:
         return self.set(model=alias)
 
-    def session(self, name: str) -> Self:
-        return self.set(session=name)
+    def session(self, name: str, *, on_busy: OnBusy | None = None) -> Self:
+        """Make the request a turn of a session. `on_busy` is what it does if another is open."""
+        request = self.set(session=name)
+        return request.set(on_busy=on_busy) if on_busy else request
+
+    def replaces(self, turn: str) -> Self:
+        """Take the place of that execution's turn, which leaves the history with all after it."""
+        return self.set(replaces=turn)
+
+    def user(self, id: str) -> Self:
+        """Say which end user the execution is for."""
+        return self.set(user=id)
+
+    def context(self, /, **values: Any) -> Self:
+        """Add to what actions, rules, flows and workflows are told. No model sees it."""
+        return self.set(context=self.body.get("context", {}) | values)
+
+    def secrets(self, /, **secrets: str) -> Self:
+        """Add to the request's secrets, which are stored encrypted and never shown."""
+        return self.set(secrets=self.body.get("secrets", {}) | secrets)
 
     def workspace(self, name: str) -> Self:
         return self.set(workspace=name)

@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, Literal, Self, TypeVar, overload
 from uuid import uuid4
 
 from pydantic import TypeAdapter
 
 from perdure.client.chain import Chain
 from perdure.client.connection import Connection, build_path, drop_none
+from perdure.client.credential import TokenSource
 from perdure.client.functions import Function, LocalAction
 from perdure.client.records import Execution, Workflow
 from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
 from perdure.client.runs import AsyncRun
+from perdure.client.users import AsyncSessions, AsyncUsers
 from perdure.client.worker import CONCURRENCY, DRAIN_SECONDS, ActionWorker, StopFlag
 
 DEFAULT_URL = "http://127.0.0.1:8420"
@@ -31,24 +33,32 @@ class AsyncClient:
         url: str | None = None,
         key: str | None = None,
         *,
+        token: str | TokenSource | None = None,
         retries: int = RETRIES,
         timeout: float = TIMEOUT,
     ) -> None:
         """Make a client.
 
+        `token` is a user's, in place of a key. It may be a function that fetches one, which is
+        called at first and whenever the token is refused.
+
         `timeout` is how long the server may be silent, not how long an execution may take.
         """
         if url is None:
             url = os.environ.get("PERDURE_URL") or DEFAULT_URL
+        if key is not None and token is not None:
+            raise ValueError("Give a key or a token, not both.")
         if key is None:
             key = os.environ.get("PERDURE_API_KEY", "")
-        if not key.strip():
+        if token is None and not key.strip():
             raise ValueError("Give a key, or set PERDURE_API_KEY.")
-        connection = Connection(url, key.strip(), retries, timeout)
+        connection = Connection(url, key if token is None else token, retries, timeout)
         self._connection = connection
         self.inbox = AsyncInbox(connection)
         self.keys = AsyncKeys(connection)
         self.define = AsyncDefine(connection)
+        self.users = AsyncUsers(connection)
+        self.sessions = AsyncSessions(connection)
 
     def agent(self, name: str | None = None) -> "AsyncRequest[Any]":
         """Begin a request to a stored agent, or with no name, to a bare model."""
@@ -85,6 +95,8 @@ class AsyncClient:
         flow: str | None = None,
         workflow: str | None = None,
         session: str | None = None,
+        user: str | None = None,
+        feedback: Literal["negative", "neutral", "positive"] | None = None,
         limit: int | None = 100,
     ) -> list[Execution]:
         """List executions, newest first."""
@@ -94,6 +106,8 @@ class AsyncClient:
             "flow": flow,
             "workflow": workflow,
             "session": session,
+            "user": user,
+            "feedback": feedback,
         }
         return await self._connection.collect(Execution, build_path("executions"), query, limit)
 

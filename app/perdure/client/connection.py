@@ -12,6 +12,7 @@ import httpx
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
+from perdure.client.credential import Credential, TokenSource
 from perdure.client.errors import ClientError, Refused, Unreachable
 from perdure.client.records import Event, Record
 
@@ -43,7 +44,7 @@ class _Page(Record):
 class Connection:
     """An HTTP session with one server."""
 
-    def __init__(self, url: str, key: str, retries: int, timeout: float) -> None:
+    def __init__(self, url: str, key: str | TokenSource, retries: int, timeout: float) -> None:
         try:
             address = httpx.URL(url)
         except httpx.InvalidURL:
@@ -51,13 +52,11 @@ class Connection:
         is_port = 0 < (address.port or 80) < 2**16
         if address.scheme not in ("http", "https") or not address.host or not is_port:
             raise ValueError(f"The URL must look like http://HOST:PORT, not {url!r}.")
-        if not (key.isascii() and key.isprintable()):
-            raise ValueError("The key must be printable ASCII.")
         self._retries = retries
         self._address = address.netloc.decode()
         self._http = httpx.AsyncClient(
             base_url=address,
-            headers={"authorization": f"Bearer {key}"},
+            auth=Credential(key),
             timeout=timeout,
             limits=httpx.Limits(max_connections=None),  # each open stream holds one
         )

@@ -1,4 +1,7 @@
-"""What the server sends. Fields that this release does not name are kept, as attributes."""
+"""What the server sends. Fields that this release does not name are kept, as attributes.
+
+A user's token gets the public view, so the fields which that lacks have defaults.
+"""
 
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -33,10 +36,29 @@ class Wait(Record):
 
     kind: str
     step: str | None
-    inbox_id: str | None
-    signal: str | None
-    until: datetime | None
+    inbox_id: str | None = None
+    signal: str | None = None
+    until: datetime | None = None
     message: str | None = None
+    for_user: bool = False
+
+
+class Source(Record):
+    """A passage that an agent had before it when it answered."""
+
+    id: str | None
+    path: str | None
+    line: int
+    quote: str
+
+
+class Feedback(Record):
+    """What somebody thought of an answer, from -1 to 1."""
+
+    score: float
+    comment: str | None
+    given_by: str
+    given_at: datetime
 
 
 class Execution(Record):
@@ -47,18 +69,21 @@ class Execution(Record):
     text: str | None
     data: Any
     error: Error | None
-    usage: Usage
+    usage: Usage = Usage(model_requests=0, input_tokens=0, output_tokens=0, cost_usd=None)
     waiting_on: list[Wait]
-    task: dict[str, Any] | None
+    task: dict[str, Any] | None = None
     agent: str | None
-    flow: str | None
+    flow: str | None = None
     workflow: str | None = None
     workflow_version: int | None = None
     answered_by: str | None = None
+    sources: list[Source] = []
+    feedback: Feedback | None = None
+    user: str | None = None
     session: str | None
-    workspace: str | None
+    workspace: str | None = None
     last_event_id: int
-    metadata: dict[str, Any]
+    metadata: dict[str, Any] = {}
     created_at: datetime
     start_at: datetime | None = None
     ended_at: datetime | None
@@ -74,22 +99,25 @@ class InboxItem(Record):
 
     id: str
     execution_id: str
+    user: str | None = None
+    for_user: bool = False
     kind: str
     status: str
     step: str
     action: str | None
     arguments: Any
-    original_arguments: Any
+    original_arguments: Any = None
     prompt: str | None
     response_schema: dict[str, Any] | None
     value: Any
-    reason: str | None
-    redact: list[str]
+    reason: str | None = None
+    redact: list[str] = []
     required_roles: list[str] = []
     not_requester: bool = False
     effect: str | None = None
     claimed_until: datetime | None = None
-    resolved_by: str | None
+    resolved_by: str | None = None
+    on_behalf_of: str | None = None
     created_at: datetime
     expires_at: datetime | None
 
@@ -113,9 +141,77 @@ class NewKey(Key):
 
 
 class Token(Record):
-    """A token with which a browser follows one execution."""
+    """A token with which a browser follows one execution, or acts as one user."""
 
     token: str
+
+
+class HeldSecrets(Record):
+    """The names of an execution's secrets."""
+
+    names: list[str]
+
+
+class Session(Record):
+    """A conversation."""
+
+    name: str
+    user: str | None
+    title: str | None
+    metadata: dict[str, Any]
+    turns: int
+    open_executions: list[str]
+    created_at: datetime
+    updated_at: datetime
+
+
+class Message(Record):
+    """One message of a turn."""
+
+    role: str
+    text: str = ""
+    calls: list[dict[str, Any]] = []
+
+
+class Turn(Record):
+    """A question, and once its execution has ended, the calls and the answer."""
+
+    execution_id: str
+    status: str | None
+    messages: list[Message]
+    answered_by: str | None
+    sources: list[Source]
+    feedback: Feedback | None
+    created_at: datetime
+
+
+class User(Record):
+    """An end user's limits, and what the user has spent."""
+
+    user: str
+    limits: dict[str, float | None]
+    has_own_limits: bool
+    paused: dict[str, Any] | None
+    tokens_today: int
+    cost_usd_today: float
+    tokens_this_month: int
+    cost_usd_this_month: float
+
+
+class DeletedUser(Record):
+    """How much was erased with a user."""
+
+    user: str
+    executions: int
+    sessions: int
+
+
+class Memory(Record):
+    """A fact that is remembered."""
+
+    id: str
+    content: Any
+    created_at: datetime
 
 
 class Definition(Record):

@@ -19,16 +19,28 @@ class AsyncInbox:
     async def get(self, id: str) -> InboxItem:
         return await self._connection.request_record(InboxItem, "GET", build_path("inbox", id))
 
-    async def approve(self, id: str, arguments: Any = None, reason: str | None = None) -> InboxItem:
-        """Approve an item. `arguments`, a dict or a model, replace all of those asked for."""
+    async def approve(
+        self,
+        id: str,
+        arguments: Any = None,
+        reason: str | None = None,
+        *,
+        on_behalf_of: str | None = None,
+    ) -> InboxItem:
+        """Approve an item. `arguments`, a dict or a model, replace all of those asked for.
+
+        `on_behalf_of` names the person that this key decides for, for the audit log.
+        """
         body = drop_none({"arguments": arguments, "reason": reason})
-        return await self._post(id, "approve", body)
+        return await self._post(id, "approve", body, on_behalf_of)
 
-    async def deny(self, id: str, reason: str | None = None) -> InboxItem:
-        return await self._post(id, "deny", {"reason": reason})
+    async def deny(
+        self, id: str, reason: str | None = None, *, on_behalf_of: str | None = None
+    ) -> InboxItem:
+        return await self._post(id, "deny", {"reason": reason}, on_behalf_of)
 
-    async def answer(self, id: str, value: Any) -> InboxItem:
-        return await self._post(id, "answer", {"value": value})
+    async def answer(self, id: str, value: Any, *, on_behalf_of: str | None = None) -> InboxItem:
+        return await self._post(id, "answer", {"value": value}, on_behalf_of)
 
     async def claim(self, id: str, claimant: str, seconds: float = 30) -> InboxItem:
         """Take a `call`, or keep it. A run does this itself for the functions that it serves."""
@@ -41,13 +53,23 @@ class AsyncInbox:
         kind: str | None = None,
         execution_id: str | None = None,
         actions: Sequence[str] = (),
+        user: str | None = None,
         limit: int | None = 100,
     ) -> list[InboxItem]:
         """List items, oldest first. With `actions`, only those about one of them."""
-        query = {"status": status, "kind": kind, "execution_id": execution_id, "action": actions}
+        query = {
+            "status": status,
+            "kind": kind,
+            "execution_id": execution_id,
+            "action": actions,
+            "user": user,
+        }
         return await self._connection.collect(InboxItem, build_path("inbox"), query, limit)
 
-    async def _post(self, id: str, verb: str, body: dict[str, Any]) -> InboxItem:
+    async def _post(
+        self, id: str, verb: str, body: dict[str, Any], on_behalf_of: str | None = None
+    ) -> InboxItem:
+        body = body | drop_none({"on_behalf_of": on_behalf_of})
         return await self._connection.request_record(
             InboxItem, "POST", build_path("inbox", id, verb), body
         )

@@ -1,7 +1,7 @@
 """Following and steering one execution."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any, Generic, TypeVar, cast
 from uuid import uuid4
@@ -12,7 +12,7 @@ from perdure.client.answer import Answer, Update
 from perdure.client.connection import Connection, build_path, drop_none
 from perdure.client.errors import ExecutionCancelled, ExecutionFailed, TimedOut
 from perdure.client.functions import LocalAction
-from perdure.client.records import Event, Execution, InboxItem, Token
+from perdure.client.records import Event, Execution, HeldSecrets, InboxItem, Token
 from perdure.client.resources import AsyncInbox
 from perdure.client.serving import serve
 
@@ -87,8 +87,18 @@ class AsyncRun(Generic[T]):
         return await self._send("POST", "signals", body={"name": name, "value": value})
 
     async def guide(self, text: str) -> Execution:
-        """Give guidance to a task."""
+        """Give guidance to a running agent or task, which gets it at its next turn."""
         return await self._send("POST", "guidance", body={"text": text})
+
+    async def rate(self, score: float, comment: str | None = None) -> Execution:
+        """Rate the answer from -1 to 1, in place of any earlier rating."""
+        return await self._send("POST", "feedback", body={"score": score, "comment": comment})
+
+    async def renew_secrets(self, /, **secrets: str) -> list[str]:
+        """Replace some of its secrets before it ends, and return the names of all that it holds."""
+        path = build_path("executions", self.id, "secrets")
+        body = {"secrets": secrets}
+        return (await self._connection.request_record(HeldSecrets, "PUT", path, body)).names
 
     async def seal(self) -> Execution:
         """Have a flow close, once it has finished what earlier signals start."""
@@ -102,10 +112,20 @@ class AsyncRun(Generic[T]):
         return await self._start_derived("fork", body)
 
     async def retry(
-        self, *, model: str | None = None, repeat_writes: bool = False
+        self,
+        *,
+        model: str | None = None,
+        repeat_writes: bool = False,
+        in_session: bool = False,
+        secrets: Mapping[str, str] | None = None,
     ) -> "AsyncRun[T]":
-        """Fork a failed run, so that it goes on from where it failed."""
-        return await self._start_derived("retry", {"model": model, "repeat_writes": repeat_writes})
+        """Fork a failed run, so that it goes on from where it failed.
+
+        With `in_session` it takes the failed turn's place. It keeps the secrets that are left out.
+        """
+        body = {"model": model, "repeat_writes": repeat_writes}
+        more = drop_none({"in_session": in_session or None, "secrets": secrets})
+        return await self._start_derived("retry", body | more)
 
     async def token(self, expires_in: float | None = None) -> str:
         """Make a token with which a browser can follow this execution's public events."""

@@ -1,32 +1,62 @@
 import { Answer, type Update } from "./answer.js";
-import { Connection, type Options } from "./connection.js";
-import type { Execution, ExecutionRequest, Token } from "./types.js";
-
-export interface FollowOptions {
-  /** In place of a key. Its events are the public ones, with only their public fields. */
-  token?: string;
-  /** Stops following. The execution goes on. */
-  signal?: AbortSignal;
-}
+import { Connection, type FollowOptions, type Options } from "./connection.js";
+import { buildPath } from "./paths.js";
+import { Inbox, Sessions, Users } from "./resources.js";
+import type { Execution, ExecutionRequest, Page, Query, RetryRequest, Token } from "./types.js";
 
 export class Perdure {
+  readonly users: Users;
+  readonly sessions: Sessions;
+  readonly inbox: Inbox;
   #connection: Connection;
 
   constructor(options: Options) {
     this.#connection = new Connection(options);
+    this.users = new Users(this.#connection);
+    this.sessions = new Sessions(this.#connection);
+    this.inbox = new Inbox(this.#connection);
   }
 
   async start(request: ExecutionRequest, idempotencyKey = randomKey()): Promise<Execution> {
-    return this.#connection.send("POST", "/v1/executions", request, idempotencyKey);
+    return this.#connection.send("POST", "/v1/executions", request, { idempotencyKey });
   }
 
   async get(id: string): Promise<Execution> {
     return this.#connection.send("GET", route(id));
   }
 
+  /** Lists executions, newest first. */
+  async list(query: Query<"/v1/executions"> = {}): Promise<Page<Execution>> {
+    return this.#connection.send("GET", buildPath(["executions"], query));
+  }
+
   /** Unless it is forced, a workflow goes on until it has undone its writes. */
   async cancel(id: string, { force = false } = {}): Promise<Execution> {
     return this.#connection.send("POST", `${route(id)}/cancel${force ? "?force=true" : ""}`);
+  }
+
+  /** Starts a failed execution again from where it failed. */
+  async retry(
+    id: string,
+    request: RetryRequest = {},
+    idempotencyKey = randomKey(),
+  ): Promise<Execution> {
+    return this.#connection.send("POST", `${route(id)}/retry`, request, { idempotencyKey });
+  }
+
+  /** Gives guidance to a running agent or task, which gets it at its next turn. */
+  async guide(id: string, text: string, idempotencyKey = randomKey()): Promise<Execution> {
+    return this.#connection.send("POST", `${route(id)}/guidance`, { text }, { idempotencyKey });
+  }
+
+  /** Rates an answer from -1 to 1, in place of any earlier rating. */
+  async rate(id: string, score: number, comment?: string): Promise<Execution> {
+    return this.#connection.send("POST", `${route(id)}/feedback`, { score, comment });
+  }
+
+  /** Replaces some secrets of an execution that has not ended, and names all that it holds. */
+  async renewSecrets(id: string, secrets: Record<string, string>): Promise<{ names: string[] }> {
+    return this.#connection.send("PUT", `${route(id)}/secrets`, { secrets });
   }
 
   /** For a browser to follow this one execution. */
@@ -37,7 +67,7 @@ export class Perdure {
   /** From the first event to the last, each with the answer so far. */
   async *follow<T = unknown>(id: string, options: FollowOptions = {}): AsyncGenerator<Update<T>> {
     const answer = new Answer<T>();
-    const events = this.#connection.events(`${route(id)}/stream`, options.token, options.signal);
+    const events = this.#connection.events(`${route(id)}/stream`, options);
     for await (const event of events) yield answer.apply(event);
   }
 }

@@ -1,15 +1,35 @@
 /** HTTP with retries, and streams that resume. */
 
+import { Credential, type TokenSource } from "./credential.js";
 import type { Event, Problem } from "./types.js";
 
 export interface Options {
   url: string;
-  /** For servers only. A browser follows an execution with a token. */
+  /** For servers only. A browser uses a token. */
   key?: string;
+  /** A user's token, or a function that fetches one: at first, and whenever it is refused. */
+  token?: string | TokenSource;
   /** How often a request that failed is tried again. By default 10, or about half a minute. */
   retries?: number;
   /** How long the server may be silent. By default a minute. */
   timeoutMs?: number;
+}
+
+export interface FollowOptions {
+  /** In place of a key. Its events are the public ones, with only their public fields. */
+  token?: string;
+  /** Stops following. The execution goes on. */
+  signal?: AbortSignal;
+  /** In place of the client's. With `Infinity`, it outlasts any outage. */
+  retries?: number;
+  /** Called with false when the stream is lost, and with true when it is open. */
+  onConnection?: (isConnected: boolean) => void;
+}
+
+interface SendOptions {
+  idempotencyKey?: string;
+  /** False for a request that must not arrive twice. */
+  isRepeatable?: boolean;
 }
 
 export class PerdureError extends Error {
@@ -33,34 +53,39 @@ const MAX_RETRY_AFTER = 60;
 const LAST_EVENTS = ["execution.completed", "execution.failed", "execution.cancelled"];
 
 export class Connection {
-  #options: Required<Options>;
+  #options: { url: string; retries: number; timeoutMs: number };
+  #credential: Credential;
 
-  constructor({ url, key = "", retries = 10, timeoutMs = 60_000 }: Options) {
+  constructor({ url, key = "", token, retries = 10, timeoutMs = 60_000 }: Options) {
     if (!/^https?:\/\/[^/]/.test(url)) {
       throw new TypeError(`The URL must look like http://HOST:PORT, not ${JSON.stringify(url)}.`);
     }
-    this.#options = { url: url.replace(/\/+$/, ""), key: key.trim(), retries, timeoutMs };
+    this.#options = { url: url.replace(/\/+$/, ""), retries, timeoutMs };
+    if (key && token) throw new TypeError("Give a key or a token, not both.");
+    this.#credential = new Credential(token ?? key);
   }
 
-  async send<T>(method: string, path: string, body?: unknown, once?: string): Promise<T> {
-    const headers = this.#headers();
+  async send<T>(method: string, path: string, body?: unknown, options?: SendOptions): Promise<T> {
+    const { idempotencyKey, isRepeatable = true } = options ?? {};
+    const headers = new Headers();
     if (body !== undefined) headers.set("content-type", "application/json");
-    if (once !== undefined) headers.set("idempotency-key", once);
+    if (idempotencyKey !== undefined) headers.set("idempotency-key", idempotencyKey);
     const init = { method, headers, body: JSON.stringify(body) };
     for (let failures = 0; ; failures++) {
       try {
         const signal = AbortSignal.timeout(this.#options.timeoutMs);
         return await (await this.#open(path, { ...init, signal }, "application/json")).json();
       } catch (error) {
-        await this.#recover(error, failures);
+        await this.#recover(error, failures, isRepeatable ? this.#options.retries : 0);
       }
     }
   }
 
   /** Every event once, to the last, however often the connection breaks. */
-  async *events(path: string, token?: string, signal?: AbortSignal): AsyncGenerator<Event> {
+  async *events(path: string, options: FollowOptions): AsyncGenerator<Event> {
+    const { token, signal, retries = this.#options.retries, onConnection } = options;
     const query = new URLSearchParams(token === undefined ? {} : { token });
-    const headers = token === undefined ? this.#headers() : new Headers();
+    const credential = token === undefined ? this.#credential : new Credential("");
     for (let failures = 0; ; failures++) {
       signal?.throwIfAborted();
       const attempt = new AbortController();
@@ -71,9 +96,11 @@ export class Connection {
         return work.finally(() => clearTimeout(timer));
       };
       try {
-        const init = { headers, signal: attempt.signal };
-        const response = await patiently(this.#open(`${path}?${query}`, init, "text/event-stream"));
+        const init = { signal: attempt.signal };
+        const opening = this.#open(`${path}?${query}`, init, "text/event-stream", credential);
+        const response = await patiently(opening);
         failures = 0;
+        onConnection?.(true);
         const reader = response.body!.pipeThrough(new TextDecoderStream()).getReader();
         for await (const event of readEvents(() => patiently(reader.read()))) {
           signal?.throwIfAborted();
@@ -84,7 +111,8 @@ export class Connection {
         throw new Error("the stream ended early");
       } catch (error) {
         signal?.throwIfAborted();
-        await this.#recover(error, failures, signal);
+        onConnection?.(false);
+        await this.#recover(error, failures, retries, signal);
       } finally {
         signal?.removeEventListener("abort", hangUp);
         hangUp();
@@ -92,12 +120,13 @@ export class Connection {
     }
   }
 
-  #headers(): Headers {
-    return new Headers(this.#options.key ? { authorization: `Bearer ${this.#options.key}` } : {});
-  }
-
-  async #open(path: string, init: RequestInit, mediaType: string): Promise<Response> {
-    const response = await fetch(this.#options.url + path, init);
+  async #open(
+    path: string,
+    init: RequestInit,
+    mediaType: string,
+    credential = this.#credential,
+  ): Promise<Response> {
+    const response = await credential.fetch(this.#options.url + path, init);
     const { ok, status, headers } = response;
     if (ok && headers.get("content-type")?.startsWith(mediaType)) return response;
     const problem: Partial<Problem> | null = await response.json().catch(() => null);
@@ -107,9 +136,14 @@ export class Connection {
   }
 
   /** Pauses if it is worth another try, and otherwise throws. */
-  async #recover(error: unknown, failures: number, signal?: AbortSignal): Promise<void> {
+  async #recover(
+    error: unknown,
+    failures: number,
+    retries: number,
+    signal?: AbortSignal,
+  ): Promise<void> {
     const askedToWait = error instanceof PerdureError ? error.retryAfter : 0;
-    const isSpent = failures >= this.#options.retries || askedToWait > MAX_RETRY_AFTER;
+    const isSpent = failures >= retries || askedToWait > MAX_RETRY_AFTER;
     if (error instanceof PerdureError) {
       if (isSpent || !MAY_PASS.includes(error.status ?? 0)) throw error;
     } else if (isSpent) {

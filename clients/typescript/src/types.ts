@@ -10,3 +10,29 @@ export type ExecutionRequest =
 export type Problem = components["schemas"]["Problem"];
 export type Status = Execution["status"];
 export type Token = components["schemas"]["Token"];
+
+type Schemas = components["schemas"];
+export type Approval = Schemas["Approval"];
+export type Attachment = Schemas["Attachment"];
+export type DeletedUser = Schemas["DeletedUser"];
+export type Denial = Schemas["Denial"];
+export type InboxItem = Schemas["InboxItem"];
+export type Memory = Schemas["WorkspaceRecord"];
+export type RetryRequest = Schemas["RetryRequest"];
+export type Session = Schemas["Session"];
+export type SessionChange = Schemas["SessionChange"];
+export type Source = Turn["sources"][number];
+export type Turn = Schemas["Turn"];
+export type User = Schemas["User"];
+export type UserLimits = Schemas["UserLimits"];
+export type UserTokenRequest = Schemas["UserTokenRequest"];
+
+/** Part of a list. Pass `next_cursor` as `cursor` for the next part. */
+export type Page<T> = { items: T[]; next_cursor: string | null };
+
+/** The query parameters of a GET route. */
+export type Query<Path extends keyof paths> = paths[Path] extends {
+  get: { parameters: { query?: infer Parameters } };
+}
+  ? Omit<NonNullable<Parameters>, "cursor"> & { cursor?: string | null }
+  : never;
