@@ -4,10 +4,14 @@ COMMIT ?= HEAD
 BENCH ?= overhead
 BIN := .venv/bin
 
-.PHONY: run test quick lint chaos fuzz bench dump openapi constraints
+.PHONY: run chat test quick lint chaos fuzz bench dump openapi constraints
 
 run: .venv/.run  ## Start the service, put the example ticket through it, and stay up
 	$(BIN)/python examples/support/demo.py --port $(PORT)
+
+chat: .venv/.run clients/typescript/dist/index.js  ## Start the example chat. Needs Node.js 20
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt phonenumbers
+	$(BIN)/python examples/chat/run.py --port $(PORT) $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
@@ -39,6 +43,9 @@ openapi: .venv/.run
 constraints:  ## Pin today's newest versions; needs uv
 	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --upgrade \
 		--no-header --no-annotate --quiet --output-file constraints.txt
+
+clients/typescript/dist/index.js: openapi/openapi.json $(filter-out %/api.ts,$(wildcard clients/typescript/src/*.ts))
+	cd clients/typescript && npm ci --no-audit --no-fund && npm run build
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
