@@ -18,6 +18,11 @@ def stumble(call: CallContext):
     raise ValueError(f"The token {call.secrets['shop']} was refused.")
 
 
+@plugin.action(effect="read")
+async def wonder(call: CallContext):
+    await call.action_context.ask("clarification", 60, prompt=f"Use {call.secrets['shop']}?")
+
+
 @plugin.policy()
 def second_look(call: PolicyCall):
     return "ask" if call.context.get("watched") else None

@@ -1,14 +1,17 @@
 """What a guard takes out reaches no model, no stream and no later turn."""
 
+import asyncio
 import json
 
 import pytest
 
+from perdure.runtime.recording.export import ExecutionExport
+from perdure.runtime.replay import replay
 from tests.rig import ROOT, of_type
 from tests.rig.flows import flow, keep
 from tests.rig.storage import holding
 from tests.rig.workspaces import refusal
-from tests.rig.world import Reply, answers, calls, chunk, end, pieces, says
+from tests.rig.world import Reply, answers, calls, chunk, end, pieces, refuses, says
 
 ID = "123-45-6789"
 
@@ -16,11 +19,54 @@ ID = "123-45-6789"
 def configure(config, world):
     config["plugins"] = ["tests.rig.users_plugin"]
     config["agents"] = {"careful": {"guards": {"input": ["mask"]}}}
+    own = {"approval": "always", "approvers": {"user": True}}
+    config["actions"]["close"] = world.action("close", {}, **own)
+    config["actions"]["dump"] = world.action("dump", {}, effect="read", max_result_chars=1000)
     return {"PYTHONPATH": ROOT}
 
 
 def shown(events):
     return "".join(event["delta"] for event in of_type(events, "text.delta"))
+
+
+def replay_differences(api, id):
+    export = ExecutionExport.model_validate(api.read(f"/v1/executions/{id}/export"))
+    return asyncio.run(replay(export, {})).differences
+
+
+def test_a_file_s_name_and_a_user_s_reason_for_a_denial_are_input(api, world):
+    world.script(calls(("close", {})), says("ok"), says("ok"))
+    request = {"agent": "careful", "user": "ann", "session": "denying", "input": "x"}
+    files = [{"url": "data:,hello", "name": f"{ID}.txt"}]
+    guarded = request | {"agent": None, "guards": {"input": ["mask"]}, "actions": ["close"]}
+    id = api.run(attachments=files, **guarded)["id"]
+    api.decide(id, "deny", reason=f"Close {ID} instead.")
+    api.finish(id)
+    api.run(**request)
+    assert all(text in world.requests[-1].text for text in ("Close [id] instead.", "[id].txt"))
+    assert not any(ID in seen.text for seen in world.requests)
+
+
+def test_a_large_result_is_guarded_before_it_is_cut(api, world):
+    def read_start(seen):
+        if path := json.loads(seen.body["messages"][-1]["content"]).get("artifact"):
+            return calls(("read_artifact", {"path": path, "chars": 10}))
+        return says("ok")
+
+    world.results["dump"].append(answers(f"{ID} " * 500))
+    world.script(calls(("dump", {})), refuses(400, "No."))
+    world.always = read_start
+    id = api.run(input="x", actions=["dump"], guards={"results": ["mask"]})["id"]
+    retry = api.send_json(f"/v1/executions/{id}/retry?wait=60")
+    assert json.loads(world.requests[-1].body["messages"][-1]["content"])["text"] == "[id] [id] "
+    assert not any(part in seen.text for seen in world.requests for part in ("123-4", "5-6789"))
+    assert (retry["text"], replay_differences(api, retry["id"])) == ("ok", [])
+
+
+def test_a_replay_does_not_miss_what_a_guard_asked(api, world):
+    world.script(says({"value": True}), says("Hi."), says({"value": True}))
+    id = api.run(input="Hello.", guards={"input": ["judge"], "output": ["judge"]})["id"]
+    assert replay_differences(api, id) == []
 
 
 def test_what_an_input_guard_takes_out_is_not_even_stored(api, server, world):
@@ -140,6 +186,7 @@ def test_a_flow_s_and_a_workflow_s_result_and_published_values_are_guarded(api):
     run = api.run(flow=flow(*steps), input=ID, guards=guards)
     published = of_type(api.events(run["id"]), "flow.published")
     assert (run["data"], [event["value"] for event in published]) == ({"a": "[id]"}, ["[id]"])
+    assert replay_differences(api, run["id"]) == []
     run = api.run(workflow="greet", context={"plan": ID}, guards=guards)
     assert [e["value"] for e in of_type(api.events(run["id"]), "flow.published")] == ["[id]"]
 

@@ -29,6 +29,7 @@ GuardPoint = Literal["input", "results", "output"]
 Piece = Literal["sentence", "line"]
 AskModel = Callable[[str, Mapping[str, Any]], Awaitable[Any]]
 """Runs an agent with those fields under a journal prefix, and returns its data or its text."""
+OUTPUT_STEP = "guards/output"
 MIN_GUARDED_NUMBER = 10**8
 """A number this long may be an id or a card, so its digits are guarded as text."""
 

@@ -43,7 +43,8 @@ class MemorySessions:
         assert request.session
         own = [redact(call) for call in calls if re.match(OWN_CALLS, call.step)]
         answer = history.format_answer(ended.status, ended)
-        messages = history.build_turn(history.format_question(request), own, answer)
+        question = history.format_question(request, for_user=bool(ended.user))
+        messages = history.build_turn(question, own, answer)
         self._turns[make_session_key(ended.user, request.session)].append(
             _Turn(ended, list(messages))
         )

@@ -83,6 +83,13 @@ def test_a_call_that_cannot_be_filled_in_fails_and_is_not_sent(api, world, chang
     assert not world.acted["orders"]
 
 
+def test_a_secret_is_redacted_in_a_tool_s_question(api):
+    id = api.create(flow=flow({"action": "wonder"}), **ANN)
+    [item] = until(lambda: api.pending(id))
+    api.send_json(f"/v1/executions/{id}/cancel")
+    assert item["prompt"] == "Use [redacted]?"
+
+
 def test_a_value_is_never_evaluated_again(api, world):
     use(api, "orders", **ANN | {"user": "{{ secrets.shop }}", "context": {"plan": "{{ user }}"}})
     [seen] = world.acted["orders"]

@@ -39,6 +39,7 @@ def configure(config, world):
     config["policy"] = [{"verdict": "ask", "when": "{{ arguments.amount | default(0) > 100 }}"}]
     config["agents"] = {
         "chat": {"system": "THE-PROMPT", "actions": ["lookup", "close", "refund", "ask_user"]},
+        "told": {"instruct": "THE-INSTRUCTION", "info": "THE-INFO"},
         "reader": {"workspace": "kb"},
         "private": {"flow": flow(keep("a", "UNDECLARED-RESULT"))},
     }
@@ -175,6 +176,14 @@ def test_a_user_sees_only_the_public_view(api, world):
         seen.append(browser.send_json(f"/v1/executions/{id}/cancel"))
     assert "Hello" in json.dumps(seen)
     assert re.findall(r"THE-\w+|UNDECLARED|usage", json.dumps(seen)) == []
+
+
+def test_an_agent_s_prompt_does_not_stand_in_for_a_user_s_message(api, world):
+    browser = api.as_user("fay", "told")
+    world.script(says("A greeting."))
+    browser.run(agent="told", session="s", attachments=[{"url": "data:,hi", "name": "a.txt"}])
+    [turn] = browser.read("/v1/sessions/s/turns")["items"]
+    assert [each["text"] for each in turn["messages"]] == ["[Attached: a.txt]", "A greeting."]
 
 
 def test_openai_s_client_works_with_a_token(api, world):

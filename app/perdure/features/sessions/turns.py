@@ -52,7 +52,7 @@ async def mend_turn(
     """Give a failed turn's place to its retry, under the session's lock. Raises Conflict."""
     assert plan.session_key
     is_guarded = any(entry.name == INPUT_STEP for entry in seed.entries)
-    question = history.format_question(plan.request) if is_guarded else _format_first_question(plan)
+    question = _format_question(plan) if is_guarded else _format_first_question(plan)
     place = tenant, plan.session_key, failed_id
     if not await turns.reopen_turn(connection, *place, retry_id, question):
         message = f"{failed_id} is no longer a turn of its session. Retry it without in_session."
@@ -92,4 +92,8 @@ async def _cancel(connection: Connection, ids: list[str]) -> Ended:
 def _format_first_question(plan: Plan) -> str:
     """Return the question that a turn holds until its execution has run its input guards."""
     guards = plan.request.guards
-    return history.UNCHECKED if guards and guards.input else history.format_question(plan.request)
+    return history.UNCHECKED if guards and guards.input else _format_question(plan)
+
+
+def _format_question(plan: Plan) -> str:
+    return history.format_question(plan.request, for_user=bool(plan.user))

@@ -20,6 +20,8 @@ from perdure.runtime.durable.journal import StagedChange
 from perdure.runtime.durable.run import Run
 from perdure.runtime.workspace.workspace import Workspace
 
+_TOOL_WRITTEN = ("prompt", "response_schema", "arguments")
+
 
 class ActionContext:
     """An action's access to its execution: the workspace, events, and asking a person."""
@@ -98,6 +100,9 @@ class ActionContext:
         """
         name = f"{self._name}/question/{next(self._question_numbers)}"
         item = inbox.build_item(self.execution_id, name, kind, self.record.step, timeout, **details)
+        item = item.model_copy(
+            update={field: self.identity.redact(getattr(item, field)) for field in _TOOL_WRITTEN}
+        )
         if kind == "approval":
             item = item.model_copy(update=combine_approvers(self.approvers))
         if self._is_closed:

@@ -30,6 +30,7 @@ from perdure.runtime.workspace.workspace import Workspace
 
 MAX_BYTES = 20 << 20
 MAX_ATTACHMENTS = 20
+MAX_NAME_CHARS = 255
 MAX_TRIES = 3
 _BETWEEN_TRIES = Backoff(first=0.5)
 _SIGNATURES = {
@@ -72,7 +73,7 @@ class Attachment(StrictModel):
     data: str | None = Field(None, description="The bytes, in base64.")
     path: FilePath | None = Field(None, description="Of a file in the execution's workspace.")
     media_type: str | None = Field(None, pattern=r"^[\w.+-]+/[\w.+-]+(;.*)?$", max_length=200)
-    name: str | None = Field(None, max_length=255)
+    name: str | None = Field(None, max_length=MAX_NAME_CHARS)
 
     @model_validator(mode="after")
     def _check_content(self) -> Self:
@@ -192,7 +193,7 @@ def _parse_attachment(attachment: Attachment, download: Download) -> Media | Tex
     if not content:
         raise ValueError("it is empty")
     if not name and attachment.is_remote:
-        name = unquote(urlsplit(attachment.url or "").path.rpartition("/")[2])[:255]
+        name = unquote(urlsplit(attachment.url or "").path.rpartition("/")[2])[:MAX_NAME_CHARS]
     sniffed = _sniff_media_type(content)
     labels = [attachment.media_type, download.media_type, mimetypes.guess_type(name or "")[0]]
     charset = _CHARSET.search(" ".join(filter(None, labels)))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from perdure.core import codec
+from perdure.core.codec import Json
 from perdure.core.messages import Message, ToolCall
 from perdure.core.records import ActionRecord, Outcome, Status
 from perdure.runtime.agent import prompt
@@ -38,11 +39,18 @@ def extract_subject(spec: AgentSpec) -> str:
     )
 
 
-def format_question(spec: AgentSpec) -> str:
+def format_question(spec: AgentSpec, *, for_user: bool = False) -> str:
     """Return the question that a session keeps of a request.
 
-    The other slots come anew with every request, and so are not kept.
+    The other slots come anew with every request, and so are not kept. A user reads their turns,
+    so no part of the agent's prompt stands in for what they said.
     """
+    if for_user:
+        hidden: dict[str, Json] = {"instruct": None, "info": None}
+        hidden["history"] = [past for past in spec.history[-1:] if past.role == "user"]
+        if spec.input not in (None, ""):
+            hidden["goal"] = None
+        spec = spec.model_copy(update=hidden)
     attached = [f"[Attached: {each.name or each.path or 'a file'}]" for each in spec.attachments]
     parts = [part for part in (extract_subject(spec), *attached) if part.strip()]
     return "\n".join(parts) or NO_INPUT

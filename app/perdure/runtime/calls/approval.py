@@ -2,6 +2,7 @@
 
 STEP/waiting        its record, while an approval is open
 STEP/approval       the resolved approval
+STEP/approval/guarded   what the input guards changed in a user's reason for denying it
 """
 
 from typing import NamedTuple
@@ -121,7 +122,11 @@ async def request_approval(
         redact=record.redact,
         **requirements,
     )
-    return raise_if_refused(await inbox.ask(context.run, name, item))
+    item = await inbox.ask(context.run, name, item)
+    if context.guards and item.for_user and item.status == "denied" and item.reason:
+        reason = await context.guards.check("input", f"{name}/guarded", item.reason)
+        item = item.model_copy(update={"reason": reason})
+    return raise_if_refused(item)
 
 
 async def recheck_approval(

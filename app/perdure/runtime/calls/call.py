@@ -10,6 +10,7 @@ Journal entries, under the call's step:
     STEP/try/N/decision    what a person said of it
     STEP                   the final record
     STEP/guarded           what the guards changed in its result
+    STEP/digest            what a model is shown of that result, if it is large
 
 A call is authorised (`approval.py`), and then dispatched through the inbox, atomically
 (`atomic.py`), to something remote (`remote.py`), or to an agent. Approvals, atomic calls and the
@@ -20,12 +21,13 @@ import asyncio
 from collections.abc import Mapping
 from itertools import count
 
-from perdure.core import clock
+from perdure.core import clock, codec
 from perdure.core.codec import Json
 from perdure.core.errors import describe_unknown
 from perdure.core.events import ActionFinished, ActionStarted
 from perdure.core.ids import derived_id
-from perdure.core.records import ActionRecord, InboxItem
+from perdure.core.records import ActionRecord, Artifact, InboxItem
+from perdure.runtime.actions import artifacts
 from perdure.runtime.actions.action import (
     DAY,
     ActionFailed,
@@ -61,7 +63,35 @@ async def call_action(
         return record
     point = get_guard_point(granted[name]) if name in granted else "results"
     shown = [record.result, record.error and record.error.message]
-    return replace_outcome(record, await context.guards.check(point, f"{step}/guarded", shown))
+    record = replace_outcome(record, await context.guards.check(point, f"{step}/guarded", shown))
+    max_chars = granted[name].pinned.max_result_chars if for_model and name in granted else None
+    if max_chars and len(codec.as_text(record.result)) > max_chars:
+        return await _digest_passed(context, record, max_chars)
+    return record
+
+
+async def _digest_passed(
+    context: ExecutionContext, record: ActionRecord, max_chars: int
+) -> ActionRecord:
+    """Digest a result that its guards have seen whole, since a cut could hide a text from them."""
+    journal = context.run.journal
+    name = f"{record.step}/digest"
+    await journal.load([name])
+    if (stored := journal.get(name)) is None:
+        action_context = context.open_action_context(record, name)
+        action_context.artifacts = list(record.artifacts)
+        digested = await artifacts.digest_result(action_context, record, max_chars)
+
+        async def store(transaction: object) -> Json:
+            for change in action_context.changes:
+                await change(transaction)
+            files = [each.model_dump() for each in action_context.artifacts]
+            return {"result": digested.result, "artifacts": files}
+
+        async with action_context.workspace.lock_writes():
+            stored = await journal.transact(name, store, "result")
+    files = [Artifact.model_validate(each) for each in stored["artifacts"]]
+    return record.model_copy(update={"result": stored["result"], "artifacts": files})
 
 
 def replace_outcome(record: ActionRecord, passed: list[Json]) -> ActionRecord:

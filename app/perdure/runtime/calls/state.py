@@ -40,7 +40,8 @@ class CallState:
         guards = context.guards if is_guarded and granted.pinned.kind != "agent" else None
         record.is_guarded = bool(guards and getattr(guards.spec, get_guard_point(granted)))
         self.for_model = for_model
-        self.max_result_chars = granted.pinned.max_result_chars if for_model else None
+        is_digested = for_model and not record.is_guarded  # or else once its guards have passed it
+        self.max_result_chars = granted.pinned.max_result_chars if is_digested else None
         self.pending_write: asyncio.Task[ActionRecord] | None = None
         """A write that was sent, and whose result is not durable yet."""
 

@@ -80,11 +80,11 @@ class FlowReplay:
 
     def _check_events(self, replayed: list[Json]) -> None:
         """Report the first of the steps' events that differs."""
-        logged = [
-            event
-            for event in self._replayer.events
-            if event["type"].startswith(("step.", "flow.published"))
-        ]
+        guards = self._recording.plan.request.guards
+        # What guards made of a published value is not journaled, so it cannot be compared.
+        types = ("step.",) if guards and guards.output else ("step.", "flow.published")
+        logged = [event for event in self._replayer.events if event["type"].startswith(types)]
+        replayed = [event for event in replayed if event["type"].startswith(types)]
         if self._recording.plan.fork or self._recording.base:  # it did not log the steps it kept
             shared = min(len(logged), len(replayed))
             logged = logged[len(logged) - shared :]

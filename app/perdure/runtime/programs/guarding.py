@@ -13,11 +13,12 @@ from perdure.core.codec import Json
 from perdure.core.models import read_as
 from perdure.core.records import Outcome
 from perdure.runtime.agent import history
+from perdure.runtime.agent.attachments import MAX_NAME_CHARS
 from perdure.runtime.agent.loop import Agent, AgentRole
 from perdure.runtime.agent.spec import AgentSpec, PastMessage
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.durable.journal import SaveRequest
-from perdure.runtime.guards import Guards
+from perdure.runtime.guards import OUTPUT_STEP, Guards
 from perdure.runtime.plan import Plan
 from perdure.runtime.subagents.pins import specialize
 from perdure.runtime.workflows.typed_output import declare_output
@@ -45,11 +46,20 @@ async def guard_request(guards: Guards, context: ExecutionContext, plan: Plan) -
     request = plan.request
     given = {name: getattr(request, name) for name in _GUARDED_FIELDS}
     given["history"] = [past.content for past in request.history]
+    given["attachments"] = [each.name for each in request.attachments]
 
     def rewrite(changes: dict[str, Json]) -> Plan:
         if "history" in changes:
             pairs = zip(request.history, changes["history"], strict=True)
             changes = changes | {"history": [PastMessage(role=p.role, content=c) for p, c in pairs]}
+        if "attachments" in changes:
+            renamed = [
+                each.model_copy(update={"name": name[:MAX_NAME_CHARS]})
+                if name is not None
+                else each
+                for each, name in zip(request.attachments, changes["attachments"], strict=True)
+            ]
+            changes = changes | {"attachments": renamed}
         return plan.model_copy(update={"request": request.model_copy(update=changes)})
 
     async def find_changes() -> Json:
@@ -57,7 +67,7 @@ async def guard_request(guards: Guards, context: ExecutionContext, plan: Plan) -
         changes = {name: value for name, value in passed.items() if value != given[name]}
         if changes or request.session:
             guarded = rewrite(changes)
-            question = history.format_question(guarded.request)
+            question = history.format_question(guarded.request, for_user=bool(plan.user))
             context.run.journal.apply(SaveRequest(guarded.encode(), question))
         return changes
 
@@ -68,7 +78,7 @@ async def guard_request(guards: Guards, context: ExecutionContext, plan: Plan) -
 
 async def guard_result(guards: Guards, outcome: Outcome) -> Outcome:
     """Return the outcome with its data as the output guards pass it. Raises a Failure."""
-    data = await guards.check("output", "guards/output", outcome.data)
+    data = await guards.check("output", OUTPUT_STEP, outcome.data)
     return outcome.model_copy(update={"data": data})
 
 

@@ -20,6 +20,7 @@ from perdure.runtime.context import ExecutionContext, Interceptor
 from perdure.runtime.durable.journal import Drained, is_under
 from perdure.runtime.durable.run import Run
 from perdure.runtime.fork_approvals import PREFIX
+from perdure.runtime.guards import OUTPUT_STEP
 from perdure.runtime.recording.offline import EXTERNAL_STEP, ReplayJournal
 from perdure.runtime.recording.recording import Recording
 
@@ -125,6 +126,9 @@ class Replayer(Interceptor):
         outcome = await self.run(function, must_finish=self.is_complete)
         if isinstance(outcome, Failure):
             outcome = Outcome(error=Error(code=outcome.code, message=outcome.message))
+        elif outcome and (guarded := self.journal.get(OUTPUT_STEP)):
+            data = guarded["value"].get("changed", outcome.data)
+            outcome = outcome.model_copy(update={"data": data})
         if outcome and (self.is_complete or self._differences):
             self.compare(None, "outcome", _summarize(self.execution), _summarize(outcome))
 
@@ -150,10 +154,11 @@ class Replayer(Interceptor):
     @cached_property
     def _external_steps(self) -> list[str]:
         # A delegate that was cancelled does not run again, so its steps may rightly be unused.
+        # Nor does a guard, since what it passed is taken from the journal.
         return sorted(
             name
             for name in self.journal.held
-            if EXTERNAL_STEP.search(name) and "/@agent/" not in name
+            if EXTERNAL_STEP.search(name) and "/@agent/" not in name and "/@ask/" not in name
         )
 
 
