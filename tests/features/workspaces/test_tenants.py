@@ -76,6 +76,7 @@ def send(api, owner, method, template):
         "pins": {"target": FILE},
         "checkpoints": {"state": 1, "expected_version": 0},
         "leases": {"owner": "own"},
+        "{name}": {"title": "own"},
         "renew": {"token": owner.token},
         "release": {"token": owner.token},
     }
