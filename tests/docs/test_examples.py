@@ -226,7 +226,8 @@ def test_verifying_a_webhook(api, world):
     [seen] = until(lambda: world.acted["hook"])
     names = api.read("/v1/webhooks/secret") | {"raw_body": seen.raw, "headers": seen.headers}
     exec(example("webhooks", "python"), names)
-    assert names["event"] == api.events(id)[-1]
+    about = {"agent": None, "session": None, "user": None, "metadata": {}}
+    assert names["event"] == api.events(id)[-1] | about
 
 
 def test_the_openai_door(api, server, world, capsys, monkeypatch):

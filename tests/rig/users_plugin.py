@@ -37,6 +37,13 @@ async def greet(ctx) -> list:
     return [ctx.user, ctx.context["plan"], await ctx.step("measure", measure, effect="read")]
 
 
+@plugin.workflow()
+async def inquire(ctx) -> list:
+    return await asyncio.gather(
+        ctx.ask("Which order?"), ctx.ask("Is it fraud?", bool, kind="decision")
+    )
+
+
 def hide_ids(text):
     if "FORBIDDEN" in text:
         raise Blocked("Not here.")

@@ -192,6 +192,7 @@ def test_a_retry_keeps_the_secrets_and_a_fork_must_bring_its_own(api, world):
         {"secrets": {"shop": [SECRET]}},
         {"memory": {"scope": "user"}},
         {"replaces": "ex_1"},
+        {"retrieve": {"filters": {"folder": "teams/{{ context.team }}"}}, "context": {"team": ""}},
     ],
 )
 def test_a_bad_identity_is_refused(api, fields):

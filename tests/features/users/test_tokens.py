@@ -51,7 +51,7 @@ def say(browser, text="x", **more):
 
 
 def test_every_route_is_allowed_by_the_list_or_refused(api):
-    browser = api.as_user("ann", "chat")
+    browser = api.as_user("visitor", "chat")
     allowed = set()
     for path, methods in api.read("/openapi.json")["paths"].items():
         for method in methods if path.startswith("/v1/") else ():
@@ -158,6 +158,16 @@ def test_whatever_else_asks_for_approval_asks_an_operator(api, world, call, cont
     assert browser.post(f"/v1/inbox/{item['id']}/approve").status_code == 404
     events = browser.events(run["id"], until=lambda seen: of_type(seen, "execution.waiting"))
     assert item["id"] not in json.dumps([run, events, browser.read("/v1/inbox")])
+
+
+def test_a_workflow_asks_its_user_unless_it_wants_an_operator_s_decision(api):
+    browser = api.as_user("ann")
+    id = api.run(workflow="inquire", user="ann")["id"]
+    assert [item["prompt"] for item in api.pending(id)] == ["Which order?", "Is it fraud?"]
+    assert [item["prompt"] for item in browser.pending(id)] == ["Which order?"]
+    browser.decide(id, "answer", value="A7")
+    api.decide(id, "answer", value=False)
+    assert api.finish(id)["data"] == ["A7", False]
 
 
 def test_a_user_sees_only_the_public_view(api, world):

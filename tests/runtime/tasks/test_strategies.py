@@ -275,7 +275,7 @@ async def test_a_task_killed_at_any_commit_repeats_no_finished_model_call_or_car
             )
             events = [
                 json.loads(e.data)
-                for e in await services.executions.events("default", execution.id, 0, 9999)
+                for e in await services.executions.list_events("default", execution.id, 0, 9999)
             ]
             finished = Counter(
                 e["step"] for e in of_type(events, "model.finished") if not e["error"]

@@ -92,9 +92,11 @@ class Identity:
         """Return the value without any echo of a secret."""
         return scrub(value, self._echoes, with_keys=True) if self._echoes else value
 
-    def fill(self, template: str) -> Json:
+    def fill(self, template: str, *, may_be_empty: bool = True) -> Json:
         """Evaluate a template. Raises ExpressionFailed if any part is undefined or null."""
         values = [self._evaluate(expression) for expression in split(template)[1::2]]
+        if not may_be_empty and not all(codec.as_text(value).strip("/ ") for value in values):
+            raise ExpressionFailed(f"In {template}: a value is empty.")
         if is_one_expression(template):
             return values[0]
         parts = list(split(template))

@@ -109,8 +109,10 @@ def bind_filters(options: PromptRetrieve, identity: Identity) -> PromptRetrieve:
             return {key: fill(child) for key, child in value.items()}
         if isinstance(value, list):
             return list(map(fill, value))
-        is_template = isinstance(value, str) and reads_identity(value, PUBLIC_NAMES)
-        return codec.as_text(identity.fill(value)) if is_template else value
+        if not (isinstance(value, str) and reads_identity(value, PUBLIC_NAMES)):
+            return value
+        # An empty part would turn one team's folder into the folder of all teams.
+        return codec.as_text(identity.fill(value, may_be_empty=False))
 
     written = options.written()
     try:

@@ -85,7 +85,7 @@ class RequestModel(_Command):
 
 @dataclass(kw_only=True)
 class AskPerson(_Command):
-    kind: Literal["approval", "clarification"]
+    kind: Literal["approval", "clarification", "decision"]
     prompt: str
     arguments: Json
     response_schema: dict[str, Json] | None

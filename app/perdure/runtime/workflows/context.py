@@ -7,7 +7,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache, partial
-from typing import Any, NoReturn, TypeVar, get_type_hints, overload
+from typing import Any, Literal, NoReturn, TypeVar, get_args, get_type_hints, overload
 from uuid import UUID
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -15,7 +15,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from perdure.core import codec
 from perdure.core.authority import Approvers
 from perdure.core.codec import Json
-from perdure.core.errors import StepFailed, StepTimedOut
+from perdure.core.errors import StepFailed, StepTimedOut, describe_unknown
 from perdure.core.models import TEN_YEARS, describe, read_as
 from perdure.core.records import Effect
 from perdure.runtime.actions.identity import Identity
@@ -30,6 +30,7 @@ from perdure.runtime.workflows.window import Window, current_items
 T = TypeVar("T")
 R = TypeVar("R")
 Duration = float | timedelta
+QuestionKind = Literal["clarification", "decision"]
 
 _NO_DEFAULT: Any = object()
 
@@ -193,19 +194,40 @@ class WorkflowContext:
         return bool(await self._run(command))
 
     @overload
-    async def ask(self, prompt: str, *, timeout: Duration | None = None) -> str: ...
+    async def ask(
+        self, prompt: str, *, timeout: Duration | None = None, kind: QuestionKind = "clarification"
+    ) -> str: ...
 
     @overload
-    async def ask(self, prompt: str, type: type[T], *, timeout: Duration | None = None) -> T: ...
+    async def ask(
+        self,
+        prompt: str,
+        type: type[T],
+        *,
+        timeout: Duration | None = None,
+        kind: QuestionKind = "clarification",
+    ) -> T: ...
 
-    async def ask(self, prompt: str, type: Any = str, *, timeout: Duration | None = None) -> Any:
-        """Ask a question in the inbox, and return the answer as that type."""
+    async def ask(
+        self,
+        prompt: str,
+        type: Any = str,
+        *,
+        timeout: Duration | None = None,
+        kind: QuestionKind = "clarification",
+    ) -> Any:
+        """Ask a question in the inbox, and return the answer as that type.
+
+        The execution's user may answer a `clarification`, and only an operator a `decision`.
+        """
+        if kind not in get_args(QuestionKind):
+            raise ValueError(describe_unknown("kind", kind, get_args(QuestionKind)))
         answer_type = _adapt(type)
         command = commands.AskPerson(
             name="question",
             compared=str(prompt),
             result_type=answer_type,
-            kind="clarification",
+            kind=kind,
             prompt=str(prompt),
             arguments=None,
             response_schema=answer_type.json_schema(),
