@@ -9,6 +9,7 @@ import httpx
 from tests.rig import until
 from tests.rig.cast import Cast
 from tests.rig.storage import sql
+from tests.rig.world import says
 
 OWNER, MARK = "owner", "confidential"
 FLOW = {
@@ -22,6 +23,9 @@ FLOW = {
 
 class Belongings:
     def __init__(self, api, world, routes):
+        world.script(says("ok"), says({"facts": [{"text": MARK}]}))
+        api.run(input=MARK, user="somebody", memory={"scope": "user"})
+        [memory] = until(lambda: api.read("/v1/users/somebody/memories")["items"])
         Cast(world)
         hook = {"url": f"{world.url}/act/hook"}
         task = api.run(goal=MARK, deliverables=["report.md"], strategy="flat", webhook=hook)["id"]
@@ -39,7 +43,7 @@ class Belongings:
             r"executions/.*/(board|evidence|guidance)": [task],
             r"executions/.*/origin": [fork],
             r"executions/": [flow],
-            r"users/": ["somebody", "mem_0"],
+            r"users/": ["somebody", memory["id"]],
             r"inbox/.*/(claim|answer)": [items["call"]["id"]],
             r"inbox/.*/deny": [api.pending(spare)[0]["id"]],
             r"inbox/": [items["approval"]["id"]],

@@ -71,7 +71,9 @@ def test_no_route_shows_or_changes_what_another_tenant_has(api, server, world):
             response = things.send(stranger, method, template)
             unasked = [mark for mark in things.marks if mark not in str(response.url)]
             assert not any(mark in response.text for mark in unasked), template
-            usual = 404 if "{" in template and method != "put" else 200
+            # Each tenant has every user, and a PUT makes what it names unless that has an id.
+            names_a_thing = "{" in template.replace("{user}", "") and method != "put"
+            usual = 404 if names_a_thing or "{id}" in template else 200
             status = 200 if response.is_success else response.status_code
             assert status == REFUSED.get((method, template), usual), (template, response.text)
         assert rows_of(server.database, OWNER) == before

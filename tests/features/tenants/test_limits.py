@@ -162,7 +162,7 @@ async def test_a_job_takes_a_place_from_its_dequeue_to_its_end_and_only_in_its_o
     await database.open()
     dispatcher = Dispatcher(database, Listener(database), consumer, CAPACITY)
     asyncio.get_running_loop().call_soon(dispatcher.stop)
-    with dispatcher.place(begun):
+    with dispatcher.occupy_slot(begun):
         await dispatcher.run()
     await database.close()
     assert api.read("/v1/tenants/default")["running"] == CAPACITY * 0.9 + len(anothers)

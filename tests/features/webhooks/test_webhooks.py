@@ -33,7 +33,8 @@ def test_the_last_event_is_sent_signed_with_the_tenants_secret(api, world):
     [delivery] = settled(api, id)
     [seen] = world.acted["hook"]
     event = Webhook(api.read("/v1/webhooks/secret")["secret"]).verify(seen.raw, seen.headers)
-    assert event == api.events(id)[-1]
+    about = {"agent": "told", "session": None, "user": None, "metadata": {}}
+    assert event == api.events(id)[-1] | about
     assert (delivery["id"], delivery["status"]) == (seen.headers["webhook-id"], "delivered")
     with api.with_key("admin", tenant="other") as other:
         with pytest.raises(WebhookVerificationError):

@@ -38,7 +38,7 @@ class Installation:
             return
         answer = InboxAnswer("approved")
         if wait.kind == "decision":
-            item = await self.services.inbox.get("default", wait.inbox_id)
+            item = await self.services.inbox.get(CALLER, wait.inbox_id)
             answer = InboxAnswer("answered", {"outcome": "retry"})
             for seen in self.world.acted[item.action]:
                 if seen.headers["idempotency-key"] in item.prompt:
