@@ -69,7 +69,7 @@ async def test_cancelling_ends_the_child(tmp_path):
 def test_the_child_does_not_outlive_a_parent_that_is_killed(tmp_path):
     script = (
         "import asyncio, pathlib, sys; from tests.embedded.test_subprocesses import *;"
-        "asyncio.run(run_apart(linger, pathlib.Path(sys.argv[1])))"
+        "asyncio.run(run_in_subprocess(linger, pathlib.Path(sys.argv[1])))"
     )
     with subprocess.Popen([sys.executable, "-c", script, note := tmp_path / "pid"]) as parent:
         try:

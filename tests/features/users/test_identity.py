@@ -171,6 +171,7 @@ def test_secrets_outlive_a_restart_and_can_be_renewed(spawn, world):
     sent = [seen.headers["authorization"] for seen in world.acted["close"]]
     assert sent == [f"Bearer {SECRET}", "Bearer renewed"]
     assert refusal(api.put(path, json={"secrets": {}})) == (409, "execution_ended")
+    server.crash_and_restart()  # a worker prunes when it starts
     until(lambda: not sql(server.database, "SELECT FROM execution_secrets"))
 
 
