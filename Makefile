@@ -16,8 +16,8 @@ chat: .venv/.run clients/typescript/dist/index.js  ## Start the example chat. Ne
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
-quick: .venv/.dev  ## The tests that need no server and no download
-	$(BIN)/pytest -n 2 --dist loadfile -q -m quick $(ARGS)
+quick: .venv/.dev  ## The unit tests, which need no server and no download
+	$(BIN)/pytest -n 2 --dist loadfile -q -m quick tests $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,8 +19,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 Process.may_fork = True
-SLOW = ("tests/chaos", "tests/cli", "tests/embedded", "tests/fuzz", "tests/integrations/tools")
-"""They start programs, download something, or take seconds each."""
+UNIT_FOLDERS = ("config", "core", "engine", "observability", "runtime", "testing")
+"""Those of `make quick`. The others start programs, download, or take seconds to import."""
+TESTS = Path(__file__).parent
+
+
+def pytest_ignore_collect(collection_path, config):
+    is_slow = collection_path.parent == TESTS and collection_path.name not in UNIT_FOLDERS
+    return True if is_slow and config.option.markexpr == "quick" else None
 
 
 @pytest.hookimpl(wrapper=True)
@@ -35,7 +42,8 @@ def pytest_runtest_makereport():
 def pytest_collection_modifyitems(items):
     for item in items:
         uses_a_server = {"cluster", "hosted", "redis", "outside"} & set(item.fixturenames)
-        if not (uses_a_server or item.nodeid.startswith(SLOW)):
+        is_a_unit = any(item.path.is_relative_to(TESTS / folder) for folder in UNIT_FOLDERS)
+        if is_a_unit and not uses_a_server:
             item.add_marker("quick")
 
 
