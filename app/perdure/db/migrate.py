@@ -1,5 +1,7 @@
 """Bringing a database's schema up to this version, and refusing one that does not match."""
 
+import asyncio
+import random
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -12,8 +14,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 import perdure
 from perdure.core.errors import StartupError
 from perdure.db.connecting import Session, connect_at_startup
+from perdure.db.tables import load_schema
 
 OLDEST_POSTGRES = 15
+LOCK_TRIES = 60
+_LOCK_TRY_MILLISECONDS = 500
+"""Less than Postgres's `deadlock_timeout`, so that no other transaction is aborted as a victim."""
 _LOCK = int.from_bytes(b"perdure")
 
 
@@ -66,6 +72,7 @@ async def upgrade(url: str) -> bool:
     if await is_current(url):
         return False
     async with begin_migration(url, "The migration") as migration:
+        await _lock_tables(migration.session)
         await migration.advance()
     return True
 
@@ -101,6 +108,36 @@ async def begin_migration(url: str, what: str) -> AsyncIterator[Migration]:
         raise StartupError(f"{what} failed, and nothing was changed: {cause}") from error
     finally:
         await engine.dispose()
+
+
+async def _lock_tables(session: Session) -> None:
+    """Lock all of Perdure's tables at once, or let go and try again. Raises StartupError.
+
+    Locking each as it is altered would deadlock with the processes that are still running.
+    """
+    rows = await session.fetch(
+        """SELECT quote_ident(tablename) FROM pg_tables
+           WHERE schemaname = current_schema() AND (tablename = ANY($1) OR tablename = 'pgqueuer')
+           ORDER BY tablename <> 'sessions', tablename <> 'executions', tablename""",
+        list(load_schema().tables),
+    )
+    if not rows:
+        return
+    usual = await session.fetchval("SHOW statement_timeout")
+    await session.execute("SAVEPOINT locking")
+    for _ in range(LOCK_TRIES):
+        await session.execute(f"SET LOCAL statement_timeout = {_LOCK_TRY_MILLISECONDS}")
+        try:
+            await session.execute(f"LOCK TABLE {', '.join(row[0] for row in rows)}")
+            await session.execute("SELECT set_config('statement_timeout', $1, true)", usual)
+            return
+        except (asyncpg.QueryCanceledError, asyncpg.DeadlockDetectedError):
+            await session.execute("ROLLBACK TO locking")
+        await asyncio.sleep(random.uniform(0.2, 0.8))
+    raise StartupError(
+        "The migration could not lock the tables, and nothing was changed. A long transaction, "
+        "such as a backup, is using them. Run it again once that has ended."
+    )
 
 
 def _run_alembic(connection: Connection, revision: str) -> None:
