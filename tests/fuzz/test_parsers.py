@@ -183,3 +183,10 @@ def test_a_parser_costs_no_more_than_its_input_s_size_warrants(name):
             raise
         if SECONDS and time.monotonic() > deadline:
             break
+
+
+def test_inputs_that_once_crashed_a_parser_are_refused():
+    with pytest.raises(ValueError, match="names a version other"):
+        read_document(b"%YAML 1.12\n---\na: 1")
+    with pytest.raises(ValueError, match="broken expression"):
+        evaluation.split("{{''@0].. + 2 * 3 if a.c[1:] in ['}< a.b | map('string') | join(',') }}")

@@ -120,6 +120,8 @@ def read_yaml(
         raise ValueError(f"{line}{error.problem}{hint}") from None
     except YAMLError as error:
         raise ValueError(str(error).splitlines()[0]) from None
+    except AssertionError:  # which is how the library refuses a version
+        raise ValueError("its %YAML line names a version other than 1.1 and 1.2") from None
     except RecursionError:
         raise ValueError("it is nested too deeply, or an alias refers to itself") from None
 

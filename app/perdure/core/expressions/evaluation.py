@@ -82,8 +82,12 @@ def split(template: str) -> tuple[str, ...]:
 @cached_by_text
 def find_names(template: str) -> frozenset[str]:
     """Return the names that a template's expressions read from outside."""
+    return _find_undeclared(split(template)[1::2])
+
+
+def _find_undeclared(expressions: Sequence[str]) -> frozenset[str]:
     engine = _get_engine()
-    source = "".join(f"{{{{ ({_remove_slices(part)}) }}}}" for part in split(template)[1::2])
+    source = "".join(f"{{{{ ({_remove_slices(each)}) }}}}" for each in expressions)
     return frozenset(engine.undeclared_variables_in_str(source) - set(engine.globals))
 
 
@@ -124,7 +128,7 @@ def _remove_slices(expression: str) -> str:
     for character in _QUOTED.sub("''", expression):
         if character in "([{":
             brackets.append(character)
-        elif character in ")]}":
+        elif character in ")]}" and len(brackets) > 1:
             brackets.pop()
         parts.append("][" if character == ":" and brackets[-1] == "[" else character)
     return re.sub(r"\[\s*\]", "[0]", "".join(parts))
@@ -149,16 +153,22 @@ def _check_syntax(expression: str) -> None:
     if len(expression) > MAX_LENGTH:
         raise ValueError(f"an expression may have at most {MAX_LENGTH} characters")
     try:
-        _get_engine(fuel=0).eval_expr(expression)  # it is compiled, and nothing of it runs
+        _compile(expression)
+        _find_undeclared([expression])  # compiling it alone may overlook what follows a stray sign
     except minijinja.TemplateError as error:
-        if error.kind in ("SyntaxError", "BadEscape"):
-            raise ValueError(
-                f"broken expression {expression!r}: {_describe_error(error)}"
-            ) from None
+        raise ValueError(f"broken expression {expression!r}: {_describe_error(error)}") from None
     for kind, pattern in _NAMED.items():
         for name in pattern.findall(_QUOTED.sub("''", expression)):
             if not _get_engine().eval_expr(f"name is {kind}", name=name):
                 raise ValueError(f"broken expression {expression!r}: there is no {kind} {name!r}")
+
+
+def _compile(expression: str) -> None:
+    try:
+        _get_engine(fuel=0).eval_expr(expression)  # with no fuel, nothing of it runs
+    except minijinja.TemplateError as error:
+        if error.kind in ("SyntaxError", "BadEscape"):
+            raise
 
 
 def _evaluate(expression: str, names: Mapping[str, Json]) -> Json:
