@@ -22,13 +22,14 @@ from perdure.plugins import Plugin
 from perdure.runtime.workspace.terms import index_terms, query_terms
 from tests.rig.processes import Process
 from tests.rig.storage import Cluster, sql
-from tests.rig.workspaces import Space
+from tests.rig.workspaces import Space, names
 
 MINILM = {
     "provider": "local",
     "model": "Xenova/all-MiniLM-L6-v2",
     "file": "onnx/model_quantized.onnx",
 }
+RERANKER = {"provider": "local", "model": "cross-encoder/ms-marco-MiniLM-L6-v2", "timeout": 600}
 SIZES = (10_000, 100_000)
 plugin = Plugin()
 
@@ -63,8 +64,11 @@ def read(folder):
     return abstracts, queries, relevant
 
 
-def loaded(stack, cluster, embedding, texts):
-    config = {"retrieval": {"embedding": embedding}, "plugins": ["benchmarks.retrieval"]}
+def loaded(stack, cluster, embedding, texts, rerank=None):
+    config = {
+        "retrieval": {"embedding": embedding, "rerank": rerank},
+        "plugins": ["benchmarks.retrieval"],
+    }
     config["models"] = {"unused": {}}  # or a local one would be started
     server = Process(
         config, cluster.new_database(), PYTHONPATH=Path.cwd(), PERDURE_LEASE_SECONDS=10
@@ -82,24 +86,29 @@ def loaded(stack, cluster, embedding, texts):
     return space
 
 
-def top_ten(space, query, mode):
-    return list(dict.fromkeys(space.found(query, mode=mode, limit=20, budget={"chars": 100_000})))[
-        :10
-    ]
+def top_ten(space, query, mode, rerank=False):
+    budget = {"chars": 100_000}
+    answer = space.post("retrieve", query=query, mode=mode, rerank=rerank, limit=20, budget=budget)
+    assert answer["reranked"] == rerank, answer["notes"]
+    return list(dict.fromkeys(names(answer)))[:10]
 
 
 def quality(stack, cluster, abstracts, queries, relevant):
-    space = loaded(stack, cluster, MINILM, abstracts)
+    space = loaded(stack, cluster, MINILM, abstracts, RERANKER)
 
     def gain(hits):
         return sum(hit / math.log2(rank + 2) for rank, hit in enumerate(hits[:10]))
 
-    for mode in ("keyword", "vector", "hybrid"):
+    for way in (("keyword",), ("vector",), ("hybrid",), ("hybrid", True)):
+        began = time.perf_counter()
         scores = [
-            gain([id in wanted for id in top_ten(space, query, mode)]) / gain([1] * len(wanted))
+            gain([id in wanted for id in top_ten(space, query, *way)]) / gain([1] * len(wanted))
             for query, wanted in zip(queries, relevant, strict=True)
         ]
-        print(f"nDCG@10, {mode}: {statistics.mean(scores):.3f}")
+        seconds = (time.perf_counter() - began) / len(queries)
+        print(
+            f"nDCG@10, {'reranked ' * len(way[1:])}{way[0]}: {statistics.mean(scores):.3f}, {seconds:.2f} s"
+        )
 
 
 def growth(stack, cluster, abstracts, queries, _):

@@ -50,6 +50,9 @@ class Source(Record):
     path: str | None
     line: int
     quote: str
+    page: int | None = None
+    sheet: str | None = None
+    slide: int | None = None
 
 
 class Feedback(Record):

@@ -39,11 +39,19 @@ class EmbeddingConfig(RetrievalEndpoint):
 
 class RerankConfig(RetrievalEndpoint):
     provider: str = "http"
+    fuse: bool | None = None
+    """Whether its order is fused with the search's own, or replaces it. By default, if `local`."""
+
+    @property
+    def is_fused(self) -> bool:
+        return self.provider == "local" if self.fuse is None else self.fuse
 
     @model_validator(mode="after")
     def _has_an_address_if_http(self) -> Self:
         if self.provider == "http" and self.base_url is None:
             raise ValueError("give the base_url to which /rerank is added")
+        if self.provider == "local" and (self.base_url or self.api_key or self.headers):
+            raise ValueError("a local model takes no base_url, api_key or headers")
         return self
 
 

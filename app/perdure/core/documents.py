@@ -1,8 +1,6 @@
 """YAML and JSON as people save them."""
 
-import codecs
 import json
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +13,7 @@ from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.paths import Segments
 from perdure.core.spaces import explain_odd_space
+from perdure.core.text import decode_text
 
 MAX_YAML_CHARACTERS = 2 << 20
 MAX_YAML_MARKS = 50_000
@@ -22,12 +21,6 @@ MAX_YAML_MARKS = 50_000
 MAX_NODES = 200_000
 """Counted with aliases expanded, which a few lines can otherwise make enormous."""
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _TYPED = ("null", "bool", "int", "float")
 _TEXT = ("str", "timestamp", "value", "merge")
 _BEGIN_VALUES = ("\n", "\x85", "\u2028", "\u2029", ",", "[", "{", ": ", "- ", "? ", "-\t")
@@ -35,22 +28,6 @@ _TAG = "tag:yaml.org,2002:"
 
 PathPredicate = Callable[[Segments], bool]
 """A function that tells whether it applies to a path in a document."""
-
-
-def decode(data: bytes) -> str:
-    """Decode UTF-8, -16 or -32 with or without a byte order mark, or else Windows-1252."""
-    encoding = next(
-        (name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8-sig"
-    )
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8-sig" or re.search(rb"[\xc2-\xf4][\x80-\xbf]", data):
-            raise ValueError(f"it is not valid {encoding.removesuffix('-sig').upper()}") from None
-        text = data.decode("cp1252", errors="replace")
-    return text.rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _match_nothing(path: Segments) -> bool:
@@ -64,7 +41,7 @@ def read_document(
 
     `is_text` and `is_word` are as for `read_yaml`.
     """
-    text = decode(data)
+    text = decode_text(data).normalize()
     codec.check_density(text)
     try:
         value = codec.loads(text)

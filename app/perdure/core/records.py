@@ -120,6 +120,9 @@ class Source(Record):
     path: str | None = Field(None, description="Of a file.")
     line: int = Field(description="Where the quote is in the searched text, from 1.")
     quote: str
+    page: int | None = Field(None, exclude_if=lambda value: value is None)
+    sheet: str | None = Field(None, exclude_if=lambda value: value is None)
+    slide: int | None = Field(None, exclude_if=lambda value: value is None)
 
 
 class Feedback(Record):

@@ -21,6 +21,7 @@ from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.skills.skill import ExecutionSkills
 from perdure.runtime.workflow_definition import Workflows
+from perdure.runtime.workspace.contents import ExtractedText
 from perdure.runtime.workspace.workspace import Workspace
 
 
@@ -68,6 +69,12 @@ class TenantCatalog(Protocol):
 
     async def fetch(self, url: str) -> Download:
         """Download a URL. Raises DownloadFailed."""
+
+    def has_plugin_reader(self, name: str) -> bool:
+        """Tell whether a plugin reads files of that name."""
+
+    async def read_file(self, name: str, media_type: str, content: bytes) -> ExtractedText:
+        """Get the text out of a file, as a workspace would."""
 
 
 class DefinitionSource(Protocol):

@@ -12,6 +12,7 @@ from perdure.core import clock
 from perdure.core.codec import Json
 from perdure.core.errors import NotFound
 from perdure.core.ids import derived_id
+from perdure.core.text import read_text
 from perdure.features.workspaces.service.grep import Pattern
 from perdure.runtime.durable.journal import StagedChange
 from perdure.runtime.workspace.contents import (
@@ -23,8 +24,10 @@ from perdure.runtime.workspace.contents import (
     WorkspaceFile,
     WorkspaceRecord,
 )
+from perdure.runtime.workspace.formats import list_media_types
 from perdure.runtime.workspace.names import translate_glob
-from perdure.runtime.workspace.passages import split_passages
+from perdure.runtime.workspace.outline import outline_plain_text
+from perdure.runtime.workspace.passages import NewPassage, split_passages
 from perdure.runtime.workspace.queries import (
     Filters,
     Grep,
@@ -35,9 +38,8 @@ from perdure.runtime.workspace.queries import (
     Retrieved,
     Selection,
 )
-from perdure.runtime.workspace.ranking import pack
+from perdure.runtime.workspace.ranking import attach_header, pack
 from perdure.runtime.workspace.terms import query_terms
-from perdure.runtime.workspace.text import read_text
 
 
 class MemoryWorkspace:
@@ -49,14 +51,24 @@ class MemoryWorkspace:
 
     async def retrieve(self, request: Retrieve) -> Retrieved:
         """Rank passages by how many of the query's terms they have."""
-        wanted = query_terms(request.query).keys()
+        wanted = query_terms(request.query or "").keys()
         found = [
-            Passage(text=passage.text, line=passage.line, score=len(shared), **location)
+            attach_header(
+                Passage(
+                    text=passage.text,
+                    line=passage.line,
+                    score=len(shared),
+                    **location,
+                    **passage.place,
+                )
+            )
             for location, text in self._list_texts(request, None)
-            for passage in split_passages(text, location.get("path", ""))
-            if (shared := wanted & passage.terms.counts.keys())
+            for passage in _split(text, location.get("path", ""))
+            for shared in [wanted & passage.terms.counts.keys()]
         ]
-        items, omitted = pack(sorted(found, key=lambda passage: -passage.score), request)
+        matching = sorted((each for each in found if each.score), key=lambda each: -each.score)
+        finds_by_tags = request.query is None or bool(request.tags)
+        items, omitted = pack(matching or (found[::-1] if finds_by_tags else []), request)
         return Retrieved(items=items, omitted=omitted, mode="keyword", notes=[])
 
     async def grep(self, request: Grep) -> Matches:
@@ -199,9 +211,13 @@ def _has_labels(content: Content, filters: Filters) -> bool:
     return {*filters.tags} <= {*content.tags} and filters.scope.items() <= content.scope.items()
 
 
+def _split(text: str, path: str) -> list[NewPassage]:
+    return split_passages(text, path, outline_plain_text(text, list_media_types(path, None)))
+
+
 def _extract_text(content: bytes) -> str:
     plain = read_text(content)
-    return plain.text if plain else ""
+    return plain.normalize() if plain else ""
 
 
 def _describe_version(content: bytes, earlier: Content | None) -> dict[str, Json]:

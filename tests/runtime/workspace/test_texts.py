@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from perdure.core.text import read_text
 from perdure.features.workspaces.service.grep import WINDOW_BYTES, Pattern
 from perdure.runtime.workspace.contents import MAX_TEXT_BYTES, NewRecord
 from perdure.runtime.workspace.edits import apply_patch, replace_exactly
 from perdure.runtime.workspace.passages import PASSAGE_BYTES, split_passages
 from perdure.runtime.workspace.queries import Grep
-from perdure.runtime.workspace.text import read_text
 
 LINES = st.lists(st.sampled_from(["a", "b", "", "-- x", "++ y", "@@", "```", " c"]), max_size=25)
 

@@ -147,7 +147,8 @@ class ActionService:
             parameters=body["spec"]["parameters"],
             bind=body["spec"].get("bind", {}),
         )
-        return await HttpEndpoint(self._catalog.egress, action)(arguments, call)
+        endpoint = HttpEndpoint(self._catalog.egress, action, self._catalog.readers)
+        return await endpoint(arguments, call)
 
     def _require_changeable(self, tenant: str, name: str) -> None:
         if name in self._catalog.get_tenant_config(tenant).actions:

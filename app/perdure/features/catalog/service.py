@@ -33,6 +33,8 @@ from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.tasks.effort import EFFORTS, Effort
 from perdure.runtime.workflow_definition import Workflows
+from perdure.runtime.workspace.contents import ExtractedText
+from perdure.runtime.workspace.formats import get_suffix
 
 
 class Catalog:
@@ -97,6 +99,7 @@ class Catalog:
                 hooks=list(self._plugins.policies.values()),
                 efforts=EFFORTS | self._plugins.efforts,
                 egress=self.egress,
+                readers=self.readers,
                 pool=toolbox.pool,
             )
         return self._tenant_configs[tenant]
@@ -165,6 +168,7 @@ class TenantConfig:
     hooks: Sequence[PolicyHook]
     efforts: Mapping[str, Effort]
     egress: Egress
+    readers: FileReaders
     pool: ResourcePool
 
     async def tools(self, server: str, action_context: ActionContext) -> Mapping[str, ActionSpec]:
@@ -175,6 +179,12 @@ class TenantConfig:
 
     async def fetch(self, url: str) -> Download:
         return await download(self.egress, url)
+
+    def has_plugin_reader(self, name: str) -> bool:
+        return get_suffix(name) in self.readers.plugged_in
+
+    async def read_file(self, name: str, media_type: str, content: bytes) -> ExtractedText:
+        return await self.readers.read(name, media_type, content)
 
     def action(self, name: str) -> Action | None:
         return self.actions.get(name)

@@ -37,6 +37,8 @@ workspaces = Table(
     Column("failures", Integer, nullable=False, server_default="0"),
     Column("last_failure", Text),
     Column("created_at", Time, nullable=False, server_default=func.now()),
+    # Those besides English in which a passage has been stemmed.
+    Column("languages", ARRAY(Text), nullable=False, server_default="{}"),
     Index("workspaces_by_name", "tenant", "name", unique=True),
     Index("workspaces_by_space", "space"),
     Index("workspaces_needing_upkeep", "id", postgresql_where=text("needs_upkeep")),
@@ -67,6 +69,8 @@ documents = Table(
     Column("updated_at", Time, nullable=False, server_default=func.now()),
     Index("documents_by_name", "workspace", "type", "name", unique=True),
     Index("documents_by_collection", "workspace", "collection", "key"),
+    Index("documents_by_tags", "tags", postgresql_using="gin"),
+    Index("documents_by_scope", "scope", postgresql_using="gin"),
 )
 
 passages = Table(
@@ -81,6 +85,8 @@ passages = Table(
     Column("terms", ARRAY(BigInteger), nullable=False),
     Column("counts", ARRAY(SmallInteger), nullable=False),
     Column("text", Text, nullable=False),
+    # Its page, sheet or slide, its headings and its table's header, if it has any.
+    Column("place", Payload),
     Index("passages_by_document", "document"),
 )
 

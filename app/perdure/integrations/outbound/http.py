@@ -60,12 +60,6 @@ class Response:
                 return bytes(body[:limit]), False
         return bytes(body), True
 
-    def decode(self, body: bytes) -> str:
-        try:
-            return body.decode(self._response.charset or "utf-8", errors="replace")
-        except (LookupError, ValueError):
-            return body.decode(errors="replace")
-
 
 class Outbound:
     """An HTTP client for addresses that the configuration names.

@@ -1,7 +1,8 @@
 """An `http` action: the arguments make a request, and the reply is the result."""
 
 import re
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
 from urllib.parse import quote, urlencode
 
 import httpx
@@ -10,11 +11,14 @@ from perdure.config.actions import PLACEHOLDER, ActionDefinition
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.expressions.evaluation import ExpressionFailed
+from perdure.core.text import cut_between_characters, decode_text, is_text
+from perdure.core.threads import in_thread
 from perdure.integrations.outbound.egress import Egress, EgressDenied
 from perdure.integrations.outbound.http import Interrupted, Outbound, Response, Unreachable
 from perdure.integrations.outbound.retry_after import parse_retry_after
 from perdure.integrations.outbound.secrets import redact
 from perdure.integrations.outbound.signatures import build_signature_headers
+from perdure.integrations.readers.readers import FileReaders
 from perdure.integrations.tools.secrets import list_certain_secrets, list_possible_secrets
 from perdure.runtime.actions.action import (
     MAX_RESULT_BYTES,
@@ -25,17 +29,24 @@ from perdure.runtime.actions.action import (
     RateLimited,
     truncate_result,
 )
+from perdure.runtime.actions.artifacts import MAX_READ_BYTES, stage_artifact
+from perdure.runtime.workspace.formats import choose_format, choose_media_type
+
+_TEXT_TYPE = re.compile(r"(?i)text/|application/([\w.-]+\+)?json")
 
 
 class HttpEndpoint:
     """The callable behind an `http` action."""
 
-    def __init__(self, client: Outbound | Egress, action: ActionDefinition) -> None:
+    def __init__(
+        self, client: Outbound | Egress, action: ActionDefinition, readers: FileReaders
+    ) -> None:
         """Prepare the calls.
 
         For what the configuration did not define, `client` is the egress guard.
         """
         self._client = client
+        self._readers = readers
         self._url = action.url or ""
         self._method = action.method
         self._headers = {n.lower(): value.get_secret_value() for n, value in action.headers.items()}
@@ -49,7 +60,10 @@ class HttpEndpoint:
     async def __call__(self, arguments: dict[str, Json], context: CallContext, /) -> Json:
         try:
             async with self._send(arguments, context) as response:
-                body, whole = await response.read_up_to(MAX_RESULT_BYTES)
+                media_type = response.headers.get("content-type", "")
+                may_be_file = response.is_success and not _TEXT_TYPE.match(media_type)
+                limit = MAX_READ_BYTES if may_be_file else MAX_RESULT_BYTES
+                body, whole = await response.read_up_to(limit)
         except ExpressionFailed as error:
             raise ActionFailed(f"The call was not sent. {error.message}") from None
         except EgressDenied as denied:
@@ -64,12 +78,35 @@ class HttpEndpoint:
             raise self._build_fault(response, body, context)
         for secret in self._hidden_in_results:  # as in a link to the next page
             body = body.replace(secret, b"[redacted]")
-        if not whole:
-            return truncate_result(body)
+        if whole and len(body) <= MAX_RESULT_BYTES:
+            with suppress(ValueError):
+                return codec.loads_untrusted(body) if body else None
+        if not is_text(body, media_type):
+            if not whole:
+                return {
+                    "truncated": f"The result is a file of over {limit} bytes, and was not kept."
+                }
+            return await self._keep_file(body, choose_media_type("", media_type), context)
+        if not whole or len(body) > MAX_RESULT_BYTES:
+            return truncate_result(body, media_type)
+        decoded = await in_thread(partial(decode_text, body, media_type))
         try:
-            return codec.loads_untrusted(body) if body else None
+            return codec.loads_untrusted(decoded.text.encode(errors="replace"))
         except ValueError:
-            return response.decode(body)
+            return decoded.restore_newlines(decoded.text)
+
+    async def _keep_file(self, content: bytes, media_type: str, context: CallContext) -> Json:
+        """Store a binary result as an artifact, and give a document's text with it.
+
+        A write gets no text, since a slow reader would time the call out and leave it in doubt.
+        """
+        artifact = await stage_artifact(context.action_context, content, media_type)
+        result = {"artifact": artifact.path, "media_type": media_type, "bytes": artifact.bytes}
+        if self._writes or choose_format("", media_type, content) in (None, "image"):
+            return result
+        text, extraction, _ = await self._readers.read("", media_type, content)
+        result |= {"note": extraction.reason} if extraction.reason else {}
+        return result | {"text": redact(text, list_certain_secrets(self._url))}
 
     def _send(
         self, arguments: dict[str, Json], context: CallContext
@@ -98,7 +135,9 @@ class HttpEndpoint:
         status = response.status_code
         retry_after = parse_retry_after(response.headers)
         secrets = [*self._headers.values(), *list_possible_secrets(self._url)]
-        text = context.action_context.identity.redact(body[:40_000].decode(errors="replace"))
+        start = cut_between_characters(body, 40_000)
+        text = decode_text(start, response.headers.get("content-type")).text
+        text = context.action_context.identity.redact(text)
         text = redact(text, secrets)[:1000]
         message = f"The action answered {status}: {text}".removesuffix(": ")
         if status == 429:

@@ -76,7 +76,7 @@ class ConfiguredTools:
             self.add(agent_config, {name: agent.build_action()})
             self.resources.append(agent)
         for name, action in config.actions.items():
-            endpoint = HttpEndpoint(outbound, action) if action.url else None
+            endpoint = HttpEndpoint(outbound, action, readers) if action.url else None
             self.add(action, {name: Action(action.build_spec(), endpoint)})
 
     def add(self, scope: TenantScoped, actions: Mapping[str, Action]) -> None:

@@ -15,6 +15,7 @@ from perdure.core.models import Seconds, StrictModel
 from perdure.core.records import Effect
 from perdure.core.redaction import RedactPath
 from perdure.core.schemas.validation import JsonSchema
+from perdure.core.text import cut_between_characters, decode_text
 from perdure.runtime.actions.context import ActionContext
 from perdure.runtime.actions.identity import Bindings, Identity
 from perdure.runtime.actions.policy import RULE_NAMES, Policy, PolicyCall, PolicyHook
@@ -317,12 +318,12 @@ ASK_USER = Action(
 )
 
 
-def truncate_result(result: bytes) -> Json:
+def truncate_result(result: bytes, media_type: str | None = None) -> Json:
     """Return a stand-in for a result over the limit.
 
     The call did succeed, so it must not look failed.
     """
     return {
         "truncated": f"The result is larger than {MAX_RESULT_BYTES} bytes. This is its start.",
-        "start": result[:16_000].decode(errors="replace"),
+        "start": decode_text(cut_between_characters(result, 16_000), media_type).text,
     }

@@ -1,7 +1,7 @@
 """Results too large for a prompt, and binary ones. They become files in the workspace."""
 
 import hashlib
-import mimetypes
+from functools import partial
 from itertools import islice
 
 from pydantic import Field
@@ -14,9 +14,12 @@ from perdure.core.models import StrictModel, read_as
 from perdure.core.records import ActionRecord, Artifact
 from perdure.core.redaction import redact
 from perdure.core.schemas.validation import schema_for_model
+from perdure.core.text import read_text
+from perdure.core.threads import in_thread
 from perdure.runtime.actions.action import Action, ActionFailed, ActionSpec, CallContext, NotSent
 from perdure.runtime.actions.context import ActionContext
 from perdure.runtime.workspace.contents import ARTIFACTS, Precondition
+from perdure.runtime.workspace.formats import choose_suffix
 
 READ_ARTIFACT_NAME = "read_artifact"
 DIGEST_CHARS = 4000
@@ -38,7 +41,7 @@ async def stage_artifact(
 
     Raises ActionFailed.
     """
-    suffix = mimetypes.guess_extension(media_type.partition(";")[0]) or ".bin"
+    suffix = choose_suffix(media_type) or ".bin"
     name = f"{action_context.record.id}-{len(action_context.artifacts) + 1}{suffix}"
     path = get_artifact_folder(action_context.execution_id) + name
     scope = {"execution": action_context.execution_id}
@@ -122,14 +125,15 @@ async def _read_artifact(arguments: dict[str, Json], context: CallContext) -> Js
         if not path.startswith(folder) or "\0" in path:
             raise ActionFailed("That is not one of this execution's artifacts.")
         _, content = await context.action_context.workspace.read(path, MAX_READ_BYTES)
-        text = (content or b"\xff").decode()
         start = request.offset
     except Refusal as refusal:
         raise ActionFailed(refusal.message) from None
     except Unavailable as error:
         raise NotSent(error.message) from None
-    except UnicodeError:
-        raise ActionFailed("That artifact is not text.") from None
+    file = await in_thread(partial(read_text, content)) if content else None
+    if file is None:
+        raise ActionFailed("That artifact is not text.")
+    text = file.restore_newlines(file.text)
     if request.find:
         found = text.find(request.find, start)
         if found < 0:

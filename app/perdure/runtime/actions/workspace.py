@@ -13,6 +13,7 @@ from perdure.core.errors import Invalid, NotFound, Refusal, Stale, Unavailable
 from perdure.core.models import StrictModel, read_as
 from perdure.core.records import Effect
 from perdure.core.schemas.validation import schema_for_model
+from perdure.core.text import Text, read_text
 from perdure.core.threads import in_thread
 from perdure.runtime.actions.action import (
     Action,
@@ -25,6 +26,7 @@ from perdure.runtime.actions.action import (
 from perdure.runtime.durable.journal import StagedChange
 from perdure.runtime.workspace import edits
 from perdure.runtime.workspace.contents import MAX_TEXT_BYTES, NewRecord, Precondition
+from perdure.runtime.workspace.formats import choose_format
 from perdure.runtime.workspace.names import (
     FilePath,
     Glob,
@@ -34,8 +36,7 @@ from perdure.runtime.workspace.names import (
     Sha256,
     Tags,
 )
-from perdure.runtime.workspace.queries import Grep, Retrieve
-from perdure.runtime.workspace.text import Text, read_text
+from perdure.runtime.workspace.queries import FOR_DISPLAY, Grep, Retrieve
 from perdure.runtime.workspace.workspace import Workspace
 
 GLOB_PAGE = 200
@@ -103,7 +104,8 @@ class _WorkspaceCall:
 
     async def retrieve(self, request: Retrieve) -> Json:
         found = await self.workspace.retrieve(request)
-        return {"items": found.items, "omitted": len(found.omitted)}
+        items = [item.model_dump(exclude=FOR_DISPLAY) for item in found.items]
+        return {"items": items, "omitted": len(found.omitted)}
 
     async def grep(self, request: Grep) -> Json:
         return await self.workspace.grep(request)
@@ -118,7 +120,10 @@ class _WorkspaceCall:
         if request.path:
             file, content = await self.workspace.read(request.path, MAX_TEXT_BYTES)
             result = {"path": file.path, "sha256": file.sha256}
-            if content is not None and (plain := _as_text(file.media_type, content)):
+            is_source = content is not None and choose_format(
+                file.path, file.media_type, content
+            ) in (None, "html")
+            if is_source and (plain := await _read_as_text(file.media_type, content or b"")):
                 text = plain.text
             elif file.extraction.status == "none":
                 raise Invalid(f"{file.path!r} has no text to read. {file.extraction.reason}")
@@ -188,7 +193,7 @@ class _WorkspaceCall:
             return None, Text("")
         if content is None:
             raise Invalid(f"{path!r} is over {MAX_TEXT_BYTES} bytes, too large to edit.")
-        text = _as_text(file.media_type, content)
+        text = await _read_as_text(file.media_type, content)
         if text is None or text.encode_like(text.text) != content:
             raise Invalid(f"{path!r} is not text that can be edited without damaging it.")
         return file.sha256, text
@@ -205,10 +210,8 @@ class _WorkspaceCall:
         return commit
 
 
-def _as_text(media_type: str, content: bytes) -> Text | None:
-    if content.startswith(b"%PDF-"):  # which can be all ASCII
-        return None
-    return read_text(content, media_type.partition("charset=")[2])
+async def _read_as_text(media_type: str, content: bytes) -> Text | None:
+    return await in_thread(partial(read_text, content, media_type))
 
 
 @dataclass(frozen=True)

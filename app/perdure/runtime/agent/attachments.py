@@ -1,30 +1,31 @@
 """Images and files as input.
 
 A URL or a workspace's file is fetched once and journaled as `attachment/N`, so every turn and
-replay sees the same bytes.
+replay sees the same bytes. What a reader makes of a document is journaled as `attachment/N/text`.
 """
 
 import base64
 import binascii
-import codecs
 import mimetypes
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Self
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from pydantic import Field, model_validator
 
-from perdure.core import documents
 from perdure.core.backoff import Backoff, retry_on_outage
 from perdure.core.codec import Json
 from perdure.core.errors import AttachmentFailed, NotFound
 from perdure.core.messages import Media
 from perdure.core.models import StrictModel
+from perdure.core.text import decode_text, is_text
+from perdure.core.threads import in_thread
 from perdure.runtime.context import Download, ExecutionContext
 from perdure.runtime.durable.run import Run
+from perdure.runtime.workspace.contents import Extraction
+from perdure.runtime.workspace.formats import choose_format
 from perdure.runtime.workspace.names import FilePath
 from perdure.runtime.workspace.workspace import Workspace
 
@@ -41,11 +42,6 @@ _SIGNATURES = {
     rb"%PDF-": "application/pdf",
 }
 _TEXT_TYPE = re.compile(r"text/.*|.*[/+-](json|ndjson|xml|yaml|toml|javascript|sql|sh)")
-_TEXT_START = re.compile(rb"\xff\xfe|\xfe\xff|[^\x00-\x08\x0e-\x19]*\Z")
-_CHARSET = re.compile(r"""(?i);\s*charset=["']?([\w.:-]+)""")
-_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_IGNORED_CODECS = re.compile(r"ascii|iso8859-1|idna|punycode|.*escape")
-"""Servers name the first two when they do not know, and the rest are no character sets."""
 
 
 class DownloadFailed(Exception):
@@ -66,6 +62,19 @@ class TextFile(NamedTuple):
     text: str
 
 
+class _File(NamedTuple):
+    name: str | None
+    media_type: str
+    parameters: str
+    """Those of its labels, such as `; charset=koi8-r`."""
+    content: bytes
+    is_text: bool
+
+    @property
+    def label(self) -> str:
+        return self.media_type + self.parameters
+
+
 class Attachment(StrictModel):
     """An image or a file for the model, given by URL, as data, or by its workspace path."""
 
@@ -80,7 +89,7 @@ class Attachment(StrictModel):
         if [self.url, self.data, self.path].count(None) != 2:
             raise ValueError("give either url or data, or else a path")
         if not (self.is_remote or self.path):
-            _parse_attachment(self, self.decode_inline())
+            _identify(self, self.decode_inline())
         return self
 
     @property
@@ -108,30 +117,14 @@ async def load(
     context: ExecutionContext, prefix: str, attachments: Sequence[Attachment]
 ) -> list[Media | TextFile]:
     """Read the attachments side by side. Raises AttachmentFailed."""
-    run = context.run
 
     async def load_one(index: int, attachment: Attachment) -> Media | TextFile:
+        step = f"{prefix}attachment/{index + 1}"
         try:
-            name = f"{prefix}attachment/{index + 1}"
-            if attachment.path:
-                stored = await run.step(
-                    name,
-                    partial(
-                        retry_on_outage,
-                        partial(_read_from_workspace, context.workspace, attachment.path),
-                    ),
-                )
-            elif attachment.is_remote:
-                stored = await run.step(
-                    name, partial(_download, run, name, context.catalog.fetch, attachment.url or "")
-                )
-            else:
-                return _parse_attachment(attachment, attachment.decode_inline())
-            if "error" in stored:
-                raise ValueError(stored["error"])
-            return _parse_attachment(
-                attachment, Download(base64.b64decode(stored["data"]), stored["media_type"])
-            )
+            file = _identify(attachment, await _get_content(context, step, attachment))
+            is_ready = attachment.path or _sniff_media_type(file.content)
+            text = None if is_ready else await _read_document(context, f"{step}/text", file)
+            return await _convert(file) if text is None else TextFile(file.name or "file", text)
         except ValueError as error:
             raise AttachmentFailed(f"attachments[{index}]: {error}") from None
 
@@ -143,7 +136,52 @@ async def load(
         return loaded
 
     loading = [load_guarded(index, each) for index, each in enumerate(attachments)]
-    return await run.parallel(loading) if loading else []
+    return await context.run.parallel(loading) if loading else []
+
+
+async def _get_content(context: ExecutionContext, step: str, attachment: Attachment) -> Download:
+    run = context.run
+    if attachment.path:
+        read = partial(_read_from_workspace, context.workspace, attachment.path)
+        stored = await run.step(step, partial(retry_on_outage, read))
+    elif attachment.is_remote:
+        fetch = partial(_download, run, step, context.catalog.fetch, attachment.url or "")
+        stored = await run.step(step, fetch)
+    else:
+        return attachment.decode_inline()
+    if "error" in stored:
+        raise ValueError(stored["error"])
+    return Download(base64.b64decode(stored["data"]), stored["media_type"])
+
+
+async def _read_document(context: ExecutionContext, step: str, file: _File) -> str | None:
+    """Return a document's text, or None if it is to be sent as it is. Raises ValueError."""
+    name = file.name or ""
+    journal = context.run.journal
+    has_reader = choose_format(name, file.label, file.content) not in (None, "image")
+    was_read = journal.is_loaded(step) and journal.get(step) is not None  # a replay has no plugins
+    if not (has_reader or was_read or context.catalog.has_plugin_reader(name)):
+        return None
+
+    async def read() -> Json:
+        text, extraction, _ = await context.catalog.read_file(name, file.label, file.content)
+        if extraction.status == "none":
+            return {"error": extraction.reason}
+        return {"text": _add_note(text, extraction)}
+
+    stored = await context.run.step(step, read)
+    if "error" in stored and not file.is_text:
+        raise ValueError(f"it cannot be read. {stored['error']}")
+    return None if "error" in stored else str(stored["text"])
+
+
+def _add_note(text: str, extraction: Extraction) -> str:
+    """Tell the model what is missing, so that it does not answer as if it had seen everything."""
+    return (
+        f"{text}\n[Not all of this file was read. {extraction.reason}]"
+        if extraction.reason
+        else text
+    )
 
 
 async def _download(run: Run, name: str, fetch: Fetch, url: str) -> Json:
@@ -171,8 +209,8 @@ async def _read_from_workspace(workspace: Workspace, path: str) -> Json:
         media_type = file.media_type
         if content is None:
             return {"error": f"{path!r} is larger than {MAX_BYTES} bytes"}
-        if file.extraction.status == "whole" and not _sniff_media_type(content):
-            content = (await workspace.searched_text(path)).encode()
+        if file.extraction.status != "none" and not _sniff_media_type(content):
+            content = _add_note(await workspace.searched_text(path), file.extraction).encode()
             media_type = "text/plain"
     except (NotFound, ValueError) as error:
         return {"error": str(error)}
@@ -183,8 +221,8 @@ def _sniff_media_type(content: bytes) -> str | None:
     return next((t for start, t in _SIGNATURES.items() if re.match(start, content, re.S)), None)
 
 
-def _parse_attachment(attachment: Attachment, download: Download) -> Media | TextFile:
-    """Turn the bytes into media or text.
+def _identify(attachment: Attachment, download: Download) -> _File:
+    """Find a file's name and type. Raises ValueError.
 
     The bytes know their type better than a label does, and providers refuse a wrong one.
     """
@@ -196,27 +234,28 @@ def _parse_attachment(attachment: Attachment, download: Download) -> Media | Tex
         name = unquote(urlsplit(attachment.url or "").path.rpartition("/")[2])[:MAX_NAME_CHARS]
     sniffed = _sniff_media_type(content)
     labels = [attachment.media_type, download.media_type, mimetypes.guess_type(name or "")[0]]
-    charset = _CHARSET.search(" ".join(filter(None, labels)))
+    parameters = "".join(
+        f";{label.partition(';')[2]}" for label in labels if label and ";" in label
+    )
     labels = [label.partition(";")[0].strip().lower() for label in labels if label]
     label = next((each for each in labels if each and each != "application/octet-stream"), None)
     if not sniffed and label in _SIGNATURES.values():
         raise ValueError(f"it is said to be {label}, but its bytes are not")
-    if not sniffed and (_TEXT_TYPE.fullmatch(label or "") or _TEXT_START.match(content[:4000])):
-        return TextFile(name or "file", _decode_text(content, charset[1] if charset else None))
-    media_type = sniffed or label
-    if media_type is None:
+    is_plain = not sniffed and (
+        bool(_TEXT_TYPE.fullmatch(label or "")) or is_text(content, parameters)
+    )
+    if not (sniffed or label or is_plain or choose_format(name or "", None, content)):
         raise ValueError("its type cannot be told, so give its media_type")
-    name = name or f"file{mimetypes.guess_extension(media_type) or ''}"
-    return Media(media_type=media_type, name=name, data=base64.b64encode(content).decode())
+    return _File(
+        name, sniffed or label or "application/octet-stream", parameters, content, is_plain
+    )
 
 
-def _decode_text(content: bytes, charset: str | None) -> str:
-    """Decode a text file.
-
-    A byte order mark beats the charset, and a charset that does not fit is passed over.
-    """
-    if charset and not content.startswith(_BYTE_ORDER_MARKS):
-        with suppress(LookupError, ValueError):
-            if not _IGNORED_CODECS.fullmatch(codecs.lookup(charset).name):
-                content = content.decode(charset).encode()
-    return documents.decode(content)
+async def _convert(file: _File) -> Media | TextFile:
+    if file.is_text:
+        decoded = await in_thread(partial(decode_text, file.content, file.label))
+        return TextFile(file.name or "file", decoded.normalize())
+    name = file.name or f"file{mimetypes.guess_extension(file.media_type) or ''}"
+    return Media(
+        media_type=file.media_type, name=name, data=base64.b64encode(file.content).decode()
+    )

@@ -26,6 +26,7 @@ from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.context import ExecutionContext, PromptContext
 from perdure.runtime.durable.run import Run
 from perdure.runtime.workspace.queries import (
+    FOR_DISPLAY,
     MAX_QUERY_CHARS,
     CharBudget,
     Filters,
@@ -41,6 +42,9 @@ MEMORY = "memory"
 MAX_RECALLED = 16
 EARLIER_QUESTIONS = 2
 """How many of the conversation's questions a follow-up is searched together with."""
+_PLACE = {"id", "path", "line", "page", "sheet", "slide"}
+_QUOTED = {"text", "headings", "table_header"}
+"""A passage's fields that hold the document's own words, which guards must see."""
 
 
 class Memory(StrictModel):
@@ -143,17 +147,17 @@ async def retrieve_passages(context: ExecutionContext, name: str, spec: AgentSpe
         items = _merge(found, options.limit, options.budget.chars)
         event = ContextRetrieved(
             step=name,
-            items=[item.model_dump(exclude={"text"}) for item in items],
+            items=[item.model_dump(exclude=_QUOTED | FOR_DISPLAY) for item in items],
             omitted=len(found[0].omitted),
             notes=[Error(**vars(note)) for note in found[0].notes],
         )
         context.run.journal.emit(event)
-        texts = [item.text for item in items]
+        quoted = [item.model_dump(include=_QUOTED) for item in items]
         if context.guards:
-            texts = await context.guards.apply("results", name, texts)
+            quoted = await context.guards.apply("results", name, quoted)
         return [
-            item.model_dump(include={"id", "path", "line"}) | {"text": text}
-            for item, text in zip(items, texts, strict=True)
+            item.model_dump(include=_PLACE) | texts
+            for item, texts in zip(items, quoted, strict=True)
         ]
 
     return list(await context.run.step(name, read))

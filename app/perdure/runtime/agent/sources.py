@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from perdure.core.codec import Json
 from perdure.core.records import ActionRecord, Source
+from perdure.runtime.workspace.ranking import detach_header
 from perdure.runtime.workspace.terms import query_terms
 
 MAX_SOURCES = 20
@@ -30,14 +31,15 @@ def build_sources(passages: Iterable[Json], answer: str) -> list[Source]:
     terms = query_terms(answer[:_COMPARED_CHARS]).keys()
     scored = []
     for (id, path, line), passage in distinct.items():
-        text = passage["text"]
+        text = detach_header(passage["text"], passage.get("table_header"))
         sentences = [
             (len(terms & query_terms(found[0]).keys()), -found.start(), found[0])
             for found in _SENTENCE.finditer(text)
         ]
         shared, negated_start, sentence = max(sentences, default=(0, 0, ""))
         line += text.count("\n", 0, -negated_start)
-        scored.append((shared, Source(id=id, path=path, line=line, quote=sentence)))
+        place = {name: passage.get(name) for name in ("page", "sheet", "slide")}
+        scored.append((shared, Source(id=id, path=path, line=line, quote=sentence, **place)))
     scored.sort(key=lambda each: -each[0])
     return [source for _, source in scored[:MAX_SOURCES]]
 

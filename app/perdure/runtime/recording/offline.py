@@ -158,7 +158,11 @@ class OfflineServices:
         """Refuse, so that the skill's actions are taken from the journal."""
         raise ResourceUnavailable("A replay is offline.", "")
 
+    def has_plugin_reader(self, name: str) -> bool:
+        return False
+
     async def _stop(self, *_: object, **__: object) -> NoReturn:
         raise Drained
 
     fetch = tools = turns = save_summary = open = read = pin = find_answering_agent = _stop
+    read_file = _stop

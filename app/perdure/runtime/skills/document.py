@@ -7,8 +7,9 @@ from contextlib import suppress
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.documents import decode, read_yaml
+from perdure.core.documents import read_yaml
 from perdure.core.paths import Segments
+from perdure.core.text import decode_text
 from perdure.runtime.skills.commands import find_shell_patterns
 from perdure.runtime.skills.skill import SkillCard, SkillDocument
 
@@ -30,10 +31,7 @@ _SERVER_KEYS = ("mcpservers", "mcp-servers", "mcp")
 
 def read_skill_document(data: bytes, folder: str) -> SkillDocument:
     """Parse the SKILL.md of the folder with that name. Raises ValueError, with the line."""
-    try:
-        text = decode(data)
-    except ValueError as error:
-        raise ValueError(f"line 1: {error}") from None
+    text = decode_text(data).normalize()
     opening = _OPENING.match(text)
     if opening is None:
         raise ValueError("line 1: it must open with front matter between two --- lines")

@@ -8,6 +8,7 @@ from perdure.core.codec import Json
 from perdure.core.errors import Invalid, describe_unknown
 from perdure.core.models import StrictModel, read_as
 from perdure.core.schemas.validation import schema_for_model
+from perdure.core.text import read_text
 from perdure.runtime.actions.action import (
     Action,
     ActionFailed,
@@ -16,7 +17,6 @@ from perdure.runtime.actions.action import (
     ResourceUnavailable,
 )
 from perdure.runtime.skills.skill import PinnedSkill, Skill, SkillLibrary
-from perdure.runtime.workspace.text import read_text
 
 READ_SKILL = "read_skill"
 PAGE_CHARS = 20_000

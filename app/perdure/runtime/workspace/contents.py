@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -15,6 +15,7 @@ from perdure.core.models import StrictModel
 from perdure.core.paths import extend
 from perdure.core.records import Record
 from perdure.runtime.workspace.names import Label, RecordId, RecordScope, Sha256, Tags
+from perdure.runtime.workspace.outline import Outline
 
 MAX_TEXT_BYTES = 4 << 20
 """The most that one write adds to the search index."""
@@ -99,6 +100,27 @@ class Extraction(Record):
 
     status: Literal["whole", "partial", "none"]
     reason: str | None = None
+
+
+class ExtractedText(NamedTuple):
+    """What a reader got out of a file."""
+
+    text: str
+    extraction: Extraction
+    outline: Outline
+
+    @classmethod
+    def none(cls, reason: str) -> "ExtractedText":
+        return cls("", Extraction(status="none", reason=reason), Outline())
+
+
+class TextLines(Record):
+    """Some lines of a file's extracted text."""
+
+    line: int = Field(description="The number of the first, from 1.")
+    lines: list[str]
+    total_lines: int
+    extraction: Extraction
 
 
 class WorkspaceFile(Content):

@@ -1,8 +1,8 @@
 """What can be asked of a workspace, and its answers."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from perdure.core.models import StrictModel
 from perdure.core.records import Record
@@ -54,7 +54,13 @@ class RetrieveOptions(Selection):
 
 
 class Retrieve(RetrieveOptions):
-    query: Query
+    query: Query | None = Field(None, description="Without it, the newest that have the tags.")
+
+    @model_validator(mode="after")
+    def _check_something_is_sought(self) -> Self:
+        if self.query is None and not self.all_filters.tags:
+            raise ValueError("give a query, or tags")
+        return self
 
 
 class PromptRetrieve(RetrieveOptions):
@@ -70,7 +76,9 @@ class Grep(Selection):
     cursor: str | None = Field(None, pattern=r"^[0-9]{1,18}:[0-9]{1,9}$")
 
 
-Absent = Annotated[str | None, Field(exclude_if=lambda value: value is None)]
+T = TypeVar("T")
+Omissible = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
+Absent = Omissible[str]
 
 
 class PassageLocation(Record):
@@ -81,10 +89,23 @@ class PassageLocation(Record):
     line: int = Field(description="Where it starts in the searched text, from 1.")
 
 
+FOR_DISPLAY = {"snippet", "snippet_line"}
+"""A passage's fields that would only repeat its text to a model."""
+
+
 class Passage(PassageLocation):
     """A passage that was found."""
 
     text: str
+    page: Omissible[int] = None
+    sheet: Absent = None
+    slide: Omissible[int] = None
+    headings: Omissible[list[str]] = Field(None, description="Those above it, outermost first.")
+    table_header: Absent = Field(
+        None, description="If it starts inside a table. It stands before the text, above `line`."
+    )
+    snippet: Absent = Field(None, description="The part that best matches the query.")
+    snippet_line: Omissible[int] = None
     score: float
     truncated: bool = False
     collection: Absent = None

@@ -1,17 +1,21 @@
 """From text to the terms that keyword search matches. The index stores them, so they are a format.
 
 Words lose their case, their Latin accents and their English endings. Scripts that are written
-without spaces are indexed by each character and by each pair of neighbours.
+without spaces are indexed by each character and by each pair of neighbours. A text in another
+language is indexed by that language's stems as well, so a wrong guess of its language hides nothing.
 """
 
 import re
 import unicodedata
 from collections import Counter
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from threading import Lock
 from typing import NamedTuple
 
 import Stemmer
+
+from perdure.runtime.workspace.languages import detect_languages
 
 MAX_WORD = 64
 _HAN = "\u3005\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
@@ -28,6 +32,14 @@ _TOKEN = re.compile(
 )
 _PARTICLE = re.compile(f"[{_HIRAGANA}]")
 _INVISIBLE = re.compile("[\u0300-\u036f\u00ad\u200b-\u200d\ufeff]")
+_VOWEL_MARKS = re.compile(
+    "[\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7"
+    "\u0610-\u061a\u0640\u064b-\u065f\u0670\u06d6-\u06ed]"
+)
+"""Hebrew's and Arabic's, with the hamza and the stroke that only stretches a word."""
+_POWER = re.compile("(?<=[0-9])(?=[\u00b2\u00b3\u00b9\u2070\u2074-\u2079\u00bc-\u00be])")
+SECONDARY_WEIGHT = 0.5
+"""Of a stem in another language, since an exact match in that language counts twice."""
 
 _COMMON = """a about after again all also am an and any are as at be because been before being both
 but by can could d did do does doing each for from had has have having he her here hers him his how
@@ -37,7 +49,6 @@ this those through to too until us ve very was we were what when where which whi
 why will with would you your yours"""
 COMMON = frozenset(_COMMON.split())
 
-_stemmer = Stemmer.Stemmer("english", 0)
 _stemming = Lock()
 
 
@@ -47,6 +58,8 @@ class Terms(NamedTuple):
     counts: Counter[str]
     length: int
     """In words that carry meaning."""
+    languages: list[str]
+    """Those besides English whose stems are counted."""
 
 
 def index_terms(text: str) -> Terms:
@@ -61,7 +74,26 @@ def index_terms(text: str) -> Terms:
         else:
             counts.update([*run, *_list_pairs(run)])
             length += len(run)
-    return Terms(counts, length)
+    languages = detect_languages(text)
+    counts.update(_list_stems(text, languages))
+    return Terms(counts, length, languages)
+
+
+def list_terms(text: str, languages: Sequence[str]) -> set[str]:
+    """Return the terms of a text whose languages are known."""
+    found = set(_list_stems(text, languages))
+    for run, word in _tokenize(text):
+        found.update([_stem(word)] if word else [*run, *_list_pairs(run)])
+    return found
+
+
+def weigh_terms(query: str, languages: Sequence[str]) -> dict[str, float]:
+    """Return all that a query looks for in an index that has these languages, with weights."""
+    primary = query_terms(query)
+    secondary = Counter(_list_stems(query, languages))
+    if not query.isascii():
+        secondary |= _count_sought(_tokenize_as_first_released(query))
+    return {term: count * SECONDARY_WEIGHT for term, count in secondary.items()} | dict(primary)
 
 
 def query_terms(query: str) -> Counter[str]:
@@ -69,9 +101,13 @@ def query_terms(query: str) -> Counter[str]:
 
     Common words and particles count only in a query that has nothing else.
     """
+    return _count_sought(_tokenize(query))
+
+
+def _count_sought(tokens: list[tuple[str, str]]) -> Counter[str]:
     significant = Counter[str]()
     common = Counter[str]()
-    for run, word in _tokenize(query):
+    for run, word in tokens:
         if word:
             (common if word in COMMON else significant)[_stem(word)] += 1
         else:
@@ -82,6 +118,13 @@ def query_terms(query: str) -> Counter[str]:
 def _tokenize(text: str) -> list[tuple[str, str]]:
     """Split a text into runs of one unspaced script, and words."""
     if not text.isascii():
+        text = _VOWEL_MARKS.sub("", unicodedata.normalize("NFKD", _POWER.sub(" ", text)))
+    return _tokenize_as_first_released(text)
+
+
+def _tokenize_as_first_released(text: str) -> list[tuple[str, str]]:
+    """Split a text as indexes from 0.1.0 have it, where a vowel mark ends a word."""
+    if not text.isascii():
         text = unicodedata.normalize("NFC", _INVISIBLE.sub("", unicodedata.normalize("NFKD", text)))
     return _TOKEN.findall(text.casefold())
 
@@ -90,11 +133,32 @@ def _list_pairs(run: str) -> list[str]:
     return [run[index : index + 2] for index in range(len(run) - 1)]
 
 
-def _stem(word: str) -> str:
-    return _stem_of_short(word[:MAX_WORD])
+def _list_stems(text: str, languages: Sequence[str]) -> list[str]:
+    """List each word's stem in each language. The stemmers need the accents, so those go last."""
+    if not languages:
+        return []
+    text = _VOWEL_MARKS.sub("", unicodedata.normalize("NFKC", text).replace("\u00ad", ""))
+    lowered = text.replace("\u0130", "i").lower()
+    words = [word for _, word in _TOKEN.findall(lowered) if word and not word.isdecimal()]
+    return [
+        f"{language}:{_stem(word, language)}"
+        for language in languages
+        for word in words
+        if word not in COMMON
+    ]
+
+
+def _stem(word: str, language: str = "english") -> str:
+    return _stem_of_short(word[:MAX_WORD], language)
 
 
 @lru_cache(maxsize=20_000)
-def _stem_of_short(word: str) -> str:
+def _stem_of_short(word: str, language: str) -> str:
     with _stemming:  # a stemmer has state
-        return str(_stemmer.stemWord(word))
+        stem = str(_load_stemmer(language).stemWord(word))
+    return stem if language == "english" else _INVISIBLE.sub("", unicodedata.normalize("NFD", stem))
+
+
+@cache
+def _load_stemmer(language: str) -> Stemmer.Stemmer:
+    return Stemmer.Stemmer(language, 0)

@@ -33,7 +33,7 @@ from perdure.http.routing import (
     refuse_cut_body,
     reply,
 )
-from perdure.runtime.workspace.contents import FileVersion, WorkspaceFile
+from perdure.runtime.workspace.contents import FileVersion, TextLines, WorkspaceFile
 from perdure.runtime.workspace.names import FilePath, Glob, StoreName
 
 router = make_workspace_router("files")
@@ -154,6 +154,27 @@ async def delete_file(
     """Delete a file with all its versions and its links. 409 while it is pinned."""
     workspace = await open_workspace(request, name)
     return reply(await workspace.files.delete(path, parse_precondition(if_match)))
+
+
+@router.get("/text/{path:path}", response_model=TextLines, openapi_extra=READ)
+async def get_file_text(
+    request: AuthedRequest,
+    name: StoreName,
+    path: FilePath,
+    line: Annotated[int, Query(ge=1, le=2**31 - 1)] = 1,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
+    version: Annotated[int | None, Query(ge=1, le=2**31 - 1)] = None,
+) -> Response:
+    """Return lines of a file's extracted text, whatever its format and its encoding."""
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.files.read_lines(path, version, line, limit))
+
+
+@router.post("/reread/{path:path}", response_model=WorkspaceFile, openapi_extra=WRITE)
+async def reread_file(request: AuthedRequest, name: StoreName, path: FilePath) -> Response:
+    """Extract and index a file's text again, with today's readers. Its version stays."""
+    workspace = await open_workspace(request, name)
+    return reply(await workspace.files.reread(path))
 
 
 @router.get("/versions/{path:path}", response_model=Page[FileVersion], openapi_extra=READ)

@@ -10,6 +10,7 @@ from perdure.config.retrieval import EmbeddingConfig, RerankConfig, RetrievalCon
 from perdure.core.errors import StartupError, Unavailable, describe_unknown
 from perdure.db.database import Database
 from perdure.embedded.embeddings import LocalEmbedder
+from perdure.embedded.reranker import LocalReranker
 from perdure.features.workspaces.store.vectors import PgVectors
 from perdure.features.workspaces.store.workspaces import WorkspaceRow
 from perdure.integrations.outbound.http import Outbound
@@ -58,9 +59,11 @@ class RetrievalModels:
         rerank = config.rerank
         if rerank and rerank.provider == "http":
             self.rerank = HttpReranker(rerank, outbound)
+        elif rerank and rerank.provider == "local" and "local" not in plugins.rerankers:
+            self.rerank = LocalReranker(rerank, folder)
         elif rerank:
             self.rerank = _find_plugged_in(
-                "rerank.provider", rerank.provider, plugins.rerankers, ["http"]
+                "rerank.provider", rerank.provider, plugins.rerankers, ["http", "local"]
             )
         name = config.vector_store
         if name != "pgvector":

@@ -6,29 +6,34 @@ from functools import partial
 
 from perdure.core.codec import Json
 from perdure.core.errors import Conflict, Invalid, NotFound, describe_unknown
+from perdure.core.text import cut_between_characters, read_text
 from perdure.core.threads import in_thread
 from perdure.db.database import Connection
 from perdure.features.workspaces.service.handle import WorkspaceHandle, require_unpinned
 from perdure.features.workspaces.store import blobs, documents, index, search
 from perdure.features.workspaces.store.documents import DocumentDraft, Where
+from perdure.features.workspaces.store.index import IndexedPassage
 from perdure.features.workspaces.store.rows import DocumentRow
 from perdure.features.workspaces.store.workspaces import WorkspaceRow
 from perdure.integrations.readers.readers import (
     MAX_PARSED_BYTES,
     Exporter,
     FileReaders,
-    choose_media_type,
+    Load,
 )
 from perdure.runtime.durable.journal import StagedChange
 from perdure.runtime.workspace.contents import (
+    ARTIFACTS,
     MAX_TEXT_BYTES,
+    Extraction,
     FileVersion,
     Precondition,
+    TextLines,
     WorkspaceFile,
 )
+from perdure.runtime.workspace.formats import choose_media_type
 from perdure.runtime.workspace.names import list_folders
 from perdure.runtime.workspace.queries import Filters
-from perdure.runtime.workspace.text import read_text
 
 LATEST = 2**31 - 1
 
@@ -81,9 +86,7 @@ class WorkspaceFiles:
             media_type = await _update_charset(
                 media_type, await load(min(blob.bytes, MAX_TEXT_BYTES))
             )
-        text, extraction = await self.readers.extract(path, media_type, blob.bytes, load)
-        prepared = await in_thread(partial(index.prepare, text, path))
-        body = {"media_type": media_type, "extraction": extraction}
+        body, prepared = await self._prepare_index(path, media_type, blob.bytes, load)
 
         async def commit(connection: Connection) -> WorkspaceFile:
             workspace = await self.handle.lock(connection, make=True)
@@ -99,6 +102,36 @@ class WorkspaceFiles:
             return documents.as_file(row)
 
         return commit
+
+    async def reread(self, path: str) -> WorkspaceFile:
+        """Extract a file's text again, with the readers that there are now."""
+        file, _, blob = await self.open(path)
+        load = partial(blobs.read, self.handle.database, blob)
+        body, prepared = await self._prepare_index(path, file.media_type, file.bytes, load)
+        if body["extraction"].status == "none" and file.extraction.status != "none":
+            message = f"{path!r} keeps the text that it had. {body['extraction'].reason}"
+            raise Conflict(message, code="not_reread")
+        async with self.handle.for_writing(make=False) as (connection, workspace):
+            row = await _find(connection, workspace, path)
+            if documents.as_file(row) == file:  # or else the write in between has read it
+                facets = Filters(tags=file.tags, scope=file.scope)
+                passages = index.add_labels(prepared, "file", facets, path)
+                row = await documents.replace_text(
+                    connection, workspace, row["key"], body, passages
+                )
+                await self.handle.schedule_embedding(connection, workspace)
+        return documents.as_file(row)
+
+    async def _prepare_index(
+        self, path: str, media_type: str, size: int, load: Load
+    ) -> tuple[dict[str, Json], list[IndexedPassage]]:
+        """Read a file, and return the body of its row and its passages."""
+        if path.startswith(f"{ARTIFACTS}/"):
+            extraction = Extraction(status="none", reason="Artifacts are not searched.")
+            return {"media_type": media_type, "extraction": extraction}, []
+        text, extraction, outline = await self.readers.extract(path, media_type, size, load)
+        passages = await in_thread(partial(index.prepare, text, path, outline))
+        return {"media_type": media_type, "extraction": extraction}, passages
 
     async def open(
         self, path: str, version: int | None = None
@@ -138,16 +171,31 @@ class WorkspaceFiles:
                     f"Files are exported up to {MAX_PARSED_BYTES} bytes.", code="not_exported"
                 )
             return await exporter.export(await load(stored.bytes)), exporter.media_type
-        if stored.version == file.version:
+        text, _ = await self._read_text(file, stored, blob)
+        return text.encode(), "text/plain; charset=utf-8"
+
+    async def read_lines(self, path: str, version: int | None, line: int, limit: int) -> TextLines:
+        """Return some lines of a file's extracted text, numbered as searches number them."""
+        text, extraction = await self._read_text(*await self.open(path, version))
+        lines = text.removesuffix("\n").split("\n") if text else []
+        chosen = lines[line - 1 : line - 1 + limit]
+        return TextLines(line=line, lines=chosen, total_lines=len(lines), extraction=extraction)
+
+    async def _read_text(
+        self, file: WorkspaceFile, stored: FileVersion, blob: int
+    ) -> tuple[str, Extraction]:
+        path = file.path
+        if stored.version == file.version and not path.startswith(f"{ARTIFACTS}/"):
             text = await self.read_searched_text(path)
             extraction = file.extraction
         else:
-            text, extraction = await self.readers.extract(
+            load = partial(blobs.read, self.handle.database, blob)
+            text, extraction, _ = await self.readers.extract(
                 path, stored.media_type, stored.bytes, load
             )
         if extraction.status == "none":
             raise Invalid(f"{path!r} has no text. {extraction.reason}", code="not_exported")
-        return text.encode(), "text/plain; charset=utf-8"
+        return text, extraction
 
     async def list_versions(self, path: str, before: int | None, limit: int) -> list[FileVersion]:
         async with self.handle.for_reading() as (connection, workspace):
@@ -176,7 +224,7 @@ class WorkspaceFiles:
 
 async def _update_charset(media_type: str, content: bytes) -> str:
     """Return the earlier version's type, without a charset that this one has left for UTF-8."""
-    text = await in_thread(partial(read_text, content))
+    text = await in_thread(partial(read_text, cut_between_characters(content, MAX_TEXT_BYTES - 1)))
     is_utf8 = text is not None and text.encoding == "utf-8"
     return f"{media_type.partition(';')[0]}; charset=utf-8" if is_utf8 else media_type
 

@@ -23,7 +23,7 @@ from perdure.runtime.workspace.queries import (
     Retrieved,
 )
 from perdure.runtime.workspace.ranking import Ranking, fuse, pack
-from perdure.runtime.workspace.terms import query_terms
+from perdure.runtime.workspace.terms import weigh_terms
 from perdure.runtime.workspace.vectors import RetrievalFault
 
 CANDIDATES = 50
@@ -44,24 +44,29 @@ class WorkspaceSearch:
         """
         notes: list[Note] = []
         count = max(CANDIDATES, query.limit)
-        rankings: list[Ranking] = []
         async with self.handle.for_reading() as (connection, workspace):
             labels = index.hash_labels(query.only, query.all_filters)
             candidates = await search.find_candidates(connection, workspace, labels)
-        similar = (
-            None
-            if query.mode == "keyword"
-            else await self._rank_by_similarity(candidates, query, count, notes)
-        )
+        text = query.query
+        similar = None
+        if text and query.mode != "keyword":
+            similar = await self._rank_by_similarity(candidates, text, count, notes)
+        rankings: list[Ranking] = []
         async with self.handle.database.connection() as connection:
-            if query.mode != "vector" or similar is None:
-                terms = query_terms(query.query)
+            if text and (query.mode != "vector" or similar is None):
+                terms = weigh_terms(text, workspace.languages)
                 rankings.append(await search.rank_by_keyword(connection, candidates, terms, count))
             if similar is not None:
                 rankings.append(similar)
-            ranked = await search.read_passages(connection, candidates, fuse(rankings)[:count])
-        reranked = await self._rerank(ranked, query, notes)
-        items, omitted = pack(reranked or ranked, query)
+            ranking = fuse(rankings)[:count]
+            is_by_tags = not ranking and (text is None or bool(query.tags))
+            if is_by_tags:
+                ranking = await search.list_newest(connection, candidates, count)
+            ranked = await search.read_passages(connection, candidates, ranking)
+        if is_by_tags and text and ranked:
+            notes.append(Note(code="tags_only", message="Only the tags match, not the query."))
+        reranked = await self._rerank(ranked, text, notes) if text and query.rerank else None
+        items, omitted = pack(reranked or ranked, query, workspace.languages)
         mode = "keyword" if similar is None else query.mode
         return Retrieved(
             items=items, omitted=omitted, mode=mode, reranked=bool(reranked), notes=notes
@@ -88,7 +93,7 @@ class WorkspaceSearch:
                 return Matches(items=items, next_cursor=f"{key}:0")
 
     async def _rank_by_similarity(
-        self, candidates: CandidateSet, query: Retrieve, count: int, notes: list[Note]
+        self, candidates: CandidateSet, query: str, count: int, notes: list[Note]
     ) -> Ranking | None:
         embeddings = self.handle.embeddings
         workspace = candidates.workspace
@@ -106,26 +111,28 @@ class WorkspaceSearch:
         try:
             namespace = embeddings.get_namespace(workspace)
             return await embeddings.find_nearest(
-                namespace, query.query, count, candidates.narrowing, candidates.few
+                namespace, query, count, candidates.narrowing, candidates.few
             )
         except RetrievalFault as fault:
             notes.append(Note(code="vectors_failed", message=str(fault)))
             return None
 
     async def _rerank(
-        self, ranked: list[Passage], query: Retrieve, notes: list[Note]
+        self, ranked: list[Passage], query: str, notes: list[Note]
     ) -> list[Passage] | None:
-        if not (query.rerank and self.handle.embeddings.reranking and len(ranked) > 1):
+        config = self.handle.embeddings.reranking
+        if not (config and len(ranked) > 1):
             return None
         try:
-            scores = await self.handle.embeddings.rerank(
-                query.query, [each.text for each in ranked]
-            )
+            texts = [each.text or each.path or "" for each in ranked]
+            scores = await self.handle.embeddings.rerank(query, texts)
         except RetrievalFault as fault:
             notes.append(Note(code="rerank_failed", message=str(fault)))
             return None
-        scored = [p.model_copy(update={"score": s}) for p, s in zip(ranked, scores, strict=True)]
-        return sorted(scored, key=lambda passage: -passage.score)
+        ranking = sorted(enumerate(scores), key=lambda entry: -entry[1])
+        if config.is_fused:
+            ranking = fuse([ranking, [(at, each.score) for at, each in enumerate(ranked)]])
+        return [ranked[at].model_copy(update={"score": score}) for at, score in ranking]
 
     async def _read_texts_from(
         self, query: Grep, key: int

@@ -55,6 +55,7 @@ class Where:
         self.conditions: list[str] = []
         self.values: list[object] = []
         self.add("workspace = ?", workspace.id).add("type = ?", type)
+        self._has_labels = bool(filters and (filters.tags or filters.scope))
         if filters:
             self.add("collection = ?", filters.collection).add("kind = ?", filters.kind)
             self.add("tags @> ?", filters.tags or None)
@@ -85,7 +86,15 @@ class Where:
     ) -> list[DocumentRow]:
         sql = f"""SELECT {columns} FROM documents WHERE {" AND ".join(self.conditions)}
                   ORDER BY {order} LIMIT ${len(self.values) + 1}"""
-        rows = await connection.fetch(sql, *self.values, limit)
+        if self._has_labels:
+            # A rare tag is found by its index and a common one by reading in order, and only a
+            # plan for these very values can tell which it is.
+            async with connection.transaction():
+                await connection.execute("SET LOCAL plan_cache_mode = force_custom_plan")
+                rows = await connection.fetch(sql, *self.values, limit)
+                await connection.execute("SET LOCAL plan_cache_mode TO DEFAULT")
+        else:
+            rows = await connection.fetch(sql, *self.values, limit)
         return [cast(DocumentRow, dict(row)) for row in rows]
 
 
@@ -131,7 +140,7 @@ async def put(
                 workspace.tenant,
                 type,
                 d.name,
-                _count_text_bytes(d),
+                _count_text_bytes(d.passages),
                 *d.encode_columns(),
             )
             for d in changed
@@ -141,6 +150,27 @@ async def put(
     passages = [(stored[d.name]["key"], passage) for d in changed for passage in d.passages]
     await index.add(connection, workspace, passages)
     return [stored[draft.name] for draft in drafts]
+
+
+async def replace_text(
+    connection: Connection,
+    workspace: WorkspaceRow,
+    key: int,
+    body: Json,
+    passages: Sequence[IndexedPassage],
+) -> DocumentRow:
+    """Index a file anew, under the lock. Its version stays, since its content does."""
+    await index.remove(connection, workspace, [key])
+    await index.add(connection, workspace, [(key, passage) for passage in passages])
+    row = await connection.fetchrow(
+        """UPDATE documents SET body = $3, text_bytes = $4 WHERE workspace = $1 AND key = $2
+           RETURNING *""",
+        workspace.id,
+        key,
+        codec.dumps(body),
+        _count_text_bytes(passages),
+    )
+    return cast(DocumentRow, dict(row or {}))
 
 
 async def delete(
@@ -183,5 +213,5 @@ def _decode_row(row: DocumentRow) -> dict[str, Json]:
     return {**row, "scope": codec.loads(row["scope"]), "source": codec.loads(row["source"])}
 
 
-def _count_text_bytes(draft: DocumentDraft) -> int:
-    return sum(len(passage.text.encode()) for passage in draft.passages)
+def _count_text_bytes(passages: Sequence[IndexedPassage]) -> int:
+    return sum(len(passage.text.encode()) for passage in passages)

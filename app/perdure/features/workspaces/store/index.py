@@ -10,9 +10,11 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
+from perdure.core import codec
 from perdure.db.database import Connection
 from perdure.features.workspaces.store.workspaces import WorkspaceRow
 from perdure.runtime.workspace.names import list_folders
+from perdure.runtime.workspace.outline import Outline
 from perdure.runtime.workspace.passages import split_passages
 from perdure.runtime.workspace.queries import Filters
 
@@ -33,6 +35,7 @@ _COLUMNS = (
     "terms",
     "counts",
     "text",
+    "place",
 )
 
 
@@ -44,6 +47,13 @@ class IndexedPassage(NamedTuple):
     terms: list[int]
     counts: list[int]
     text: str
+    place: str | None
+    languages: list[str]
+
+    @property
+    def stored(self) -> tuple[object, ...]:
+        """What its own row holds."""
+        return self.line, self.length, self.terms, self.counts, self.text, self.place
 
 
 @lru_cache(maxsize=20_000)
@@ -58,18 +68,24 @@ def hash_labels(type: str | None, filters: Filters) -> list[int]:
     return [hash_term(f"\0{facet}\0{value}") for facet, value in facets if value]
 
 
-def prepare(text: str, title: str = "") -> list[IndexedPassage]:
+def prepare(text: str, title: str = "", outline: Outline | None = None) -> list[IndexedPassage]:
     """Split a text into passages, and count their terms.
 
     This is the slow part, and needs no database.
     """
     prepared = []
-    for passage in split_passages(text, title):
+    for passage in split_passages(text, title, outline):
         counts = passage.terms.counts
         terms = list(map(hash_term, counts))
         prepared.append(
             IndexedPassage(
-                passage.line, passage.terms.length, terms, [*counts.values()], passage.text
+                passage.line,
+                passage.terms.length,
+                terms,
+                [*counts.values()],
+                passage.text,
+                codec.dumps(passage.place) if passage.place else None,
+                passage.terms.languages,
             )
         )
     return prepared
@@ -92,14 +108,16 @@ async def add(
     for some in _split(passages):
         last = await connection.fetchval(
             """UPDATE workspaces SET passages = passages + $2, last_passage = last_passage + $2,
-                   total_length = total_length + $3, needs_upkeep = true
+                   total_length = total_length + $3, needs_upkeep = true,
+                   languages = ARRAY(SELECT DISTINCT unnest(languages || $4::text[]))
                WHERE id = $1 RETURNING last_passage""",
             workspace.id,
             len(some),
             sum(passage.length for _, passage in some),
+            list({language for _, passage in some for language in passage.languages}),
         )
         rows = [
-            (workspace.id, number, workspace.tenant, document, *passage)
+            (workspace.id, number, workspace.tenant, document, *passage.stored)
             for number, (document, passage) in enumerate(some, last - len(some) + 1)
         ]
         await connection.copy_records_to_table("passages", records=rows, columns=_COLUMNS)

@@ -6,17 +6,17 @@ exactly. With no more than `FEW` passages to choose from, all are scored.
 """
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
+from perdure.core import codec
 from perdure.db.database import Connection
 from perdure.features.workspaces.store.index import hash_term
 from perdure.features.workspaces.store.rows import DocumentRow, PassageRow
 from perdure.features.workspaces.store.workspaces import WorkspaceRow
 from perdure.runtime.workspace.queries import Passage
-from perdure.runtime.workspace.ranking import Ranking
+from perdure.runtime.workspace.ranking import Ranking, attach_header
 
 K1 = 1.2
 B = 0.75
@@ -37,6 +37,8 @@ class CandidateSet:
     """Those that some passage lacked. Ranking spares itself the others."""
     few: list[int] | None
     """If there are only few: their numbers, perhaps among some that lack a label."""
+    rarest: int | None
+    """The label that the fewest passages have."""
 
 
 async def find_candidates(
@@ -44,19 +46,19 @@ async def find_candidates(
 ) -> CandidateSet:
     sizes = await _read_frequencies(connection, workspace, labels)
     narrowing = [label for label in labels if sizes.get(label) != workspace.passages]
-    rarest = min(narrowing, key=lambda label: sizes.get(label, 0), default=None)
+    rarest = min(labels, key=lambda label: sizes.get(label, 0), default=None)
     few = None
-    if rarest is not None and sizes.get(rarest, 0) <= FEW:
+    if narrowing and rarest is not None and sizes.get(rarest, 0) <= FEW:
         sql = "SELECT ARRAY(SELECT passage FROM postings WHERE workspace = $1 AND term = $2)"
         few = await connection.fetchval(sql, workspace.id, rarest)
     elif workspace.passages <= FEW:
         sql = "SELECT ARRAY(SELECT number FROM passages WHERE workspace = $1)"
         few = await connection.fetchval(sql, workspace.id)
-    return CandidateSet(workspace, labels, narrowing, few)
+    return CandidateSet(workspace, labels, narrowing, few, rarest)
 
 
 async def rank_by_keyword(
-    connection: Connection, pool: CandidateSet, query: Counter[str], n: int
+    connection: Connection, pool: CandidateSet, query: Mapping[str, float], n: int
 ) -> Ranking:
     workspace = pool.workspace
     wanted = {hash_term(term): count for term, count in query.items()}
@@ -108,9 +110,9 @@ async def read_passages(
 ) -> list[Passage]:
     """Read those that exist and have every label, whatever was ranked or written meanwhile."""
     rows = await connection.fetch(
-        """SELECT score, line, text, type, name, collection, sha256
+        """SELECT score, line, text, place, type, name, collection, sha256
            FROM unnest($2::bigint[], $3::float8[]) WITH ORDINALITY AS ranked (passage, score, rank),
-           LATERAL (SELECT document, line, text FROM passages
+           LATERAL (SELECT document, line, text, place FROM passages
                WHERE workspace = $1 AND number = passage AND terms @> $4::bigint[] OFFSET 0) AS p,
            LATERAL (SELECT * FROM documents WHERE workspace = $1 AND key = document OFFSET 0) AS d
            ORDER BY rank""",
@@ -120,10 +122,35 @@ async def read_passages(
         pool.labels,
     )
     return [
-        Passage(**row, **identify_document(cast(DocumentRow, row)))
+        attach_header(
+            Passage(
+                **row,
+                **identify_document(cast(DocumentRow, row)),
+                **codec.loads(row["place"] or "{}"),
+            )
+        )
         for row in rows
-        if row["text"].strip()
+        if not row["text"].isspace()  # an empty one stands for a file with no text
     ]
+
+
+async def list_newest(connection: Connection, pool: CandidateSet, n: int) -> Ranking:
+    """Return the first passages of the latest documents that have the labels, all scoring 0."""
+    rows = await connection.fetch(
+        """SELECT number FROM (
+               SELECT number, document FROM postings, LATERAL (
+                   SELECT number, document FROM passages
+                   WHERE workspace = $1 AND number = passage AND terms @> $3 OFFSET 0) AS found
+               WHERE workspace = $1 AND term = $2 AND impact = 0 ORDER BY passage DESC LIMIT $4
+           ) AS latest
+           ORDER BY rank() OVER (PARTITION BY document ORDER BY number), number DESC LIMIT $5""",
+        pool.workspace.id,
+        pool.rarest,
+        pool.labels,
+        FEW,
+        n,
+    )
+    return [(row[0], 0.0) for row in rows]
 
 
 async def list_passages_after(

@@ -67,27 +67,9 @@ class PgVectors:
                     pass
 
     async def nearest(self, namespace: VectorNamespace, query: Nearest) -> Ranking:
-        values = [namespace.workspace, codec.dumps(query.vector), query.labels, query.limit]
-        distance = "embedding <=> (SELECT $2::text::halfvec)"
-        labelled = """($3::bigint[] = '{}' OR (
-            SELECT terms @> $3 FROM passages WHERE workspace = $1 AND number = passage))"""
         try:
             async with self._database.transaction() as connection:
-                if query.among is None:
-                    await connection.execute(
-                        """SET LOCAL hnsw.iterative_scan = relaxed_order;
-                           SET LOCAL hnsw.ef_search = 100; SET LOCAL enable_sort = off"""
-                    )
-                    source = f"{_name_table(namespace)} WHERE workspace = $1 AND"
-                else:
-                    values.append(query.among)
-                    source = f"""unnest($5::bigint[]) AS one, LATERAL (
-                                 SELECT * FROM {_name_table(namespace)}
-                                 WHERE workspace = $1 AND passage = one OFFSET 0) AS found WHERE"""
-                rows = await connection.fetch(
-                    f"SELECT passage, {distance} FROM {source} {labelled} ORDER BY 2 LIMIT $4",
-                    *values,
-                )
+                rows = await _search(connection, namespace, query)
         except asyncpg.UndefinedTableError:
             return []
         except asyncpg.DataError as error:
@@ -110,6 +92,34 @@ class PgVectors:
         if tuple(map(int, version.split(".")[:2])) < OLDEST:
             return f"pgvector {version} is too old: it takes 0.8 or newer."
         return None
+
+
+async def _search(
+    connection: Connection, namespace: VectorNamespace, query: Nearest
+) -> list[asyncpg.Record]:
+    table = _name_table(namespace)
+    values = [namespace.workspace, codec.dumps(query.vector), query.labels, query.limit]
+
+    async def rank(source: str, *more: object) -> list[asyncpg.Record]:
+        sql = f"""SELECT passage, embedding <=> (SELECT $2::text::halfvec) FROM {source}
+                  WHERE workspace = $1 AND ($3::bigint[] = '{{}}' OR (
+                      SELECT terms @> $3 FROM passages WHERE workspace = $1 AND number = passage))
+                  ORDER BY 2 LIMIT $4"""
+        return await connection.fetch(sql, *values, *more)
+
+    if query.among is not None:
+        source = f"""unnest($5::bigint[]) AS one, LATERAL (
+                     SELECT * FROM {table} WHERE workspace = $1 AND passage = one OFFSET 0) AS found"""
+        return await rank(source, query.among)
+    await connection.execute(
+        """SET LOCAL hnsw.iterative_scan = relaxed_order;
+           SET LOCAL hnsw.ef_search = 100; SET LOCAL enable_sort = off"""
+    )
+    rows = await rank(table)
+    if len(rows) == query.limit:
+        return rows
+    # All workspaces share the index, whose search gave up among the others' vectors.
+    return await rank(f"(SELECT * FROM {table} WHERE workspace = $1 OFFSET 0) AS own")
 
 
 async def _make_table(connection: Connection, table: str, dimensions: int) -> None:

@@ -1,5 +1,6 @@
 """A workspace's own row: finding it, locking it, and scheduling its background job."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import cast
@@ -42,6 +43,7 @@ class WorkspaceRow:
     failures: int
     last_failure: str | None
     created_at: datetime
+    languages: Sequence[str] = ()
 
 
 UNWRITTEN = WorkspaceRow(0, "", None, 0, 0, 0, "", 0, False, None, 0, None, datetime.min)  # noqa: DTZ901

@@ -8,15 +8,19 @@ import sys
 
 import trafilatura
 
+from perdure.core.text import decode_text
+from perdure.integrations.readers.html import spell_notation
+
 SHORT = 200
 """If the main text is no longer, the page is no article, and all of its text is taken."""
 
 
-def main(url: str) -> dict[str, str]:
-    html = sys.stdin.buffer.read().decode()
+def main(url: str, media_type: str) -> dict[str, str]:
+    html = decode_text(sys.stdin.buffer.read(), media_type, is_html=True).normalize()
     page = trafilatura.load_html(html if "<html" in html.lower() else f"<html>{html}</html>")
     if page is None:
         return {"title": "", "text": ""}
+    spell_notation(page)
     title = " ".join((page.findtext(".//title") or "").split())
     page.make_links_absolute(url, handle_failures="ignore")
     text = trafilatura.extract(
@@ -32,4 +36,4 @@ def main(url: str) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    json.dump(main(sys.argv[1]), sys.stdout)
+    json.dump(main(*sys.argv[1:]), sys.stdout)

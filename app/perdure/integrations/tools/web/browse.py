@@ -12,10 +12,9 @@ from perdure.config.resources import BrowseConfig
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.models import StrictModel
-from perdure.core.threads import in_thread
 from perdure.integrations.outbound.downloads import ServerBusy, download
 from perdure.integrations.outbound.egress import Egress
-from perdure.integrations.readers.readers import FileReaders, html_as_utf8
+from perdure.integrations.readers.readers import FileReaders
 from perdure.integrations.tools.built_in import build_action, parse_arguments
 from perdure.integrations.tools.pool import ResourcePool
 from perdure.integrations.tools.processes import spawning
@@ -32,6 +31,7 @@ from perdure.runtime.actions.context import ActionContext
 from perdure.runtime.agent.attachments import DownloadFailed
 from perdure.runtime.context import Download
 from perdure.runtime.workspace.contents import Unreadable
+from perdure.runtime.workspace.formats import choose_media_type
 
 THIN_CHARS = 400
 """A page with scripts and less text than this is taken to need them."""
@@ -98,10 +98,9 @@ class Browse:
     async def _read_page(
         self, url: str, fetched: Download, parsed: _BrowseArguments, action_context: ActionContext
     ) -> dict[str, Json]:
-        charset = (fetched.media_type or "").partition("charset=")[2].strip('"')
-        html = await in_thread(lambda: html_as_utf8(fetched.content, charset))
+        html = fetched.content
         if parsed.scripts != "always":
-            page = await self._extract_article(url, html)
+            page = await self._extract_article(url, html, fetched.media_type or "")
             needs_scripts = len(page["text"]) < THIN_CHARS and b"<script" in html.lower()
             if parsed.scripts == "never" or not needs_scripts:
                 return page
@@ -117,14 +116,15 @@ class Browse:
             raise ActionFailed(str(error)) from None
         html, blocked = await self.chromium.render(url)
         return (
-            await self._extract_article(url, html)
+            await self._extract_article(url, html, "text/html")
             | {"rendered": True}
             | ({"blocked": blocked} if blocked else {})
         )
 
-    async def _extract_article(self, url: str, html: bytes) -> dict[str, Json]:
+    async def _extract_article(self, url: str, html: bytes, media_type: str) -> dict[str, Json]:
         rlimits = {"CORE": 0} | ({"DATA": MEMORY_BYTES} if sys.platform == "linux" else {})
-        command = Confinement([], rlimits).wrap([sys.executable, "-I", str(_SCRIPT), url])
+        script = [sys.executable, "-I", str(_SCRIPT), url, choose_media_type("", media_type)]
+        command = Confinement([], rlimits).wrap(script)
         async with self._slots:
             finished = await spawning.run(Launch(command, {}), html, READ_SECONDS, 64 << 20)
         if finished.status:
@@ -132,11 +132,8 @@ class Browse:
         return dict(codec.loads(bytes(finished.stdout)))
 
     async def _read_document(self, url: str, content: bytes, media_type: str) -> dict[str, Json]:
-        async def load(size: int) -> bytes:
-            return content[:size]
-
         name = url.partition("?")[0].rpartition("/")[2]
-        text, extraction = await self._readers.extract(name, media_type, len(content), load)
+        text, extraction, _ = await self._readers.read(name, media_type, content)
         if extraction.status == "none":
             raise Unreadable(extraction.reason)
-        return {"text": text}
+        return {"text": text} | ({"note": extraction.reason} if extraction.reason else {})
