@@ -1,6 +1,6 @@
 """Count the files that each library for detecting encodings gets right.
 
-pip install chardet chardetng-py charset-normalizer turbohtml
+pip install chardet chardetng-py charset-normalizer faust-cchardet
 python -m benchmarks.decoding
 """
 
@@ -36,10 +36,19 @@ LANGUAGES = {
     "cp950": ("日期;商品;金額", "麵包,牛奶,蘋果", "發票已於昨天支付。"),
     "cp949": ("날짜;상품;금액", "식빵,우유,사과", "청구서는 어제 결제되었습니다."),
 }
+WESTERN = (
+    "It’s fine;Price: £5;20°C, 5 m²;Total: 5 €;½ cup;naïve;São Paulo;Málaga – Cádiz;“Quoted”;Zoë;"
+    "Århus, Tromsø;© 2027 Acme™;crème;1\xa0200,50;Señor Muñoz;§ 12;5 µg ± 1;Straße;à bientôt;Città"
+)
+"""Each is all that a Windows-1252 file has beyond ASCII."""
 UNICODE = ("utf-8", "utf-8-sig", "utf-16")
 
 
 def list_files():
+    for words in WESTERN.split(";"):
+        rows = [f"{n},Order for the main office,{'paid' if n % 7 else words}" for n in range(30)]
+        for text in (words, "\r\n".join(["id,name,note", *rows])):
+            yield "few accents", text, text.encode("cp1252")
     for encodings, (header, goods, sentence) in LANGUAGES.items():
         rows = [f"2027-01-0{n + 1};{item};{n * 37 + 80}" for n, item in enumerate(goods.split(","))]
         numbers = [f"2027-01-{n % 28 + 1:02};{n * 7919};{n * 37},50" for n in range(10_000)]
@@ -65,7 +74,7 @@ def list_libraries():
     import turbohtml.detect
 
     return {
-        "UnicodeDammit with faust-cchardet": lambda data: decode_text(data).encoding,
+        "Perdure": lambda data: decode_text(data).encoding,
         "turbohtml": lambda data: turbohtml.detect.detect(data).codec,
         "chardet": lambda data: chardet.detect(data, max_bytes=len(data))["encoding"],
         "chardetng-py": lambda data: chardetng_py.detect(data, allow_utf8=True),

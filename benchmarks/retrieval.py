@@ -106,9 +106,8 @@ def quality(stack, cluster, abstracts, queries, relevant):
             for query, wanted in zip(queries, relevant, strict=True)
         ]
         seconds = (time.perf_counter() - began) / len(queries)
-        print(
-            f"nDCG@10, {'reranked ' * len(way[1:])}{way[0]}: {statistics.mean(scores):.3f}, {seconds:.2f} s"
-        )
+        name = f"{way[0]}, reranked" if way[1:] else way[0]
+        print(f"nDCG@10, {name}: {statistics.mean(scores):.3f}, {seconds:.2f} s", flush=True)
 
 
 def growth(stack, cluster, abstracts, queries, _):

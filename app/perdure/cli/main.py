@@ -11,7 +11,7 @@ from typer.core import TyperGroup, TyperOption
 
 from perdure import __version__
 from perdure.cli import backups, replay
-from perdure.cli.remote import executions, inbox, keys, run, workflows
+from perdure.cli.remote import executions, inbox, keys, run, workflows, workspaces
 from perdure.cli.terminal import AsJson, DataDir, Exit, echo, echo_json, fail
 from perdure.core.errors import StartupError
 
@@ -39,6 +39,7 @@ app = typer.Typer(
 app.command()(run.run)
 app.add_typer(executions.app, name="executions")
 app.add_typer(workflows.app, name="workflows")
+app.add_typer(workspaces.app, name="workspaces")
 app.add_typer(inbox.app, name="inbox")
 app.add_typer(keys.app, name="keys")
 app.add_typer(replay.app)

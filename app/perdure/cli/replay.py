@@ -101,12 +101,12 @@ def _open_privately(path: str, flags: int) -> int:
 
 def _read(file: Path) -> "ExecutionExport":
     from perdure.core import codec
-    from perdure.core.text import decode_text
+    from perdure.core.text import decode_document
     from perdure.runtime.recording.export import read_export
 
     try:
         data = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
-        return read_export(codec.loads(decode_text(data).normalize()))
+        return read_export(codec.loads(decode_document(data)))
     except ValueError as error:
         raise Invalid(f"It is not valid JSON: {error}.") from None
 

@@ -14,11 +14,14 @@ from perdure.client.chain import Chain
 from perdure.client.client import RETRIES, TIMEOUT, AsyncClient
 from perdure.client.connection import drop_none
 from perdure.client.credential import TokenSource
+from perdure.client.files import AsyncFiles
 from perdure.client.functions import Function
 from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
 from perdure.client.runs import AsyncRun
+from perdure.client.skills import AsyncSkills
 from perdure.client.users import AsyncSessions, AsyncUsers
 from perdure.client.worker import CONCURRENCY, DRAIN_SECONDS
+from perdure.client.workspaces import AsyncRecords, AsyncWorkspace
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -150,8 +153,62 @@ class Sessions(_Facade):
     get = _make_blocking(AsyncSessions.get)
     put = _make_blocking(AsyncSessions.put)
     turns = _make_blocking(AsyncSessions.turns)
+    memories = _make_blocking(AsyncSessions.memories)
+    delete_memory = _make_blocking(AsyncSessions.delete_memory)
     delete = _make_blocking(AsyncSessions.delete)
     list = _make_blocking(AsyncSessions.list)
+
+
+class Skills(_Facade):
+    """The blocking form of `AsyncSkills`."""
+
+    install = _make_blocking(AsyncSkills.install)
+    upload = _make_blocking(AsyncSkills.upload)
+    get = _make_blocking(AsyncSkills.get)
+    file = _make_blocking(AsyncSkills.file)
+    trust = _make_blocking(AsyncSkills.trust)
+    distrust = _make_blocking(AsyncSkills.distrust)
+    retire = _make_blocking(AsyncSkills.retire)
+    list = _make_blocking(AsyncSkills.list)
+
+
+class Files(_Facade):
+    """The blocking form of `AsyncFiles`."""
+
+    put = _make_blocking(AsyncFiles.put)
+    get = _make_blocking(AsyncFiles.get)
+    text = _make_blocking(AsyncFiles.text)
+    delete = _make_blocking(AsyncFiles.delete)
+    reread = _make_blocking(AsyncFiles.reread)
+    versions = _make_blocking(AsyncFiles.versions)
+    list = _make_blocking(AsyncFiles.list)
+    upload_folder = _make_blocking(AsyncFiles.upload_folder)
+    download_folder = _make_blocking(AsyncFiles.download_folder)
+
+
+class Records(_Facade):
+    """The blocking form of `AsyncRecords`."""
+
+    put = _make_blocking(AsyncRecords.put)
+    put_many = _make_blocking(AsyncRecords.put_many)
+    get = _make_blocking(AsyncRecords.get)
+    delete = _make_blocking(AsyncRecords.delete)
+    list = _make_blocking(AsyncRecords.list)
+
+
+class Workspace(_Facade):
+    """The blocking form of `AsyncWorkspace`."""
+
+    get = _make_blocking(AsyncWorkspace.get)
+    delete = _make_blocking(AsyncWorkspace.delete)
+    retrieve = _make_blocking(AsyncWorkspace.retrieve)
+    grep = _make_blocking(AsyncWorkspace.grep)
+
+    def __init__(self, inner: AsyncWorkspace, loop: _Loop) -> None:
+        super().__init__(inner, loop)
+        self.name = inner.name
+        self.files = Files(inner.files, loop)
+        self.records = Records(inner.records, loop)
 
 
 class Run(_Facade, Generic[T]):
@@ -232,9 +289,11 @@ class Client(_Facade):
         self.define = Define(inner.define, loop)
         self.users = Users(inner.users, loop)
         self.sessions = Sessions(inner.sessions, loop)
+        self.skills = Skills(inner.skills, loop)
 
     executions = _make_blocking(AsyncClient.executions)
     workflows = _make_blocking(AsyncClient.workflows)
+    workspaces = _make_blocking(AsyncClient.workspaces)
     send = _make_blocking(AsyncClient.send)
 
     def agent(self, name: str | None = None) -> "Request[Any]":
@@ -245,6 +304,9 @@ class Client(_Facade):
 
     def workflow(self, name: str) -> "Request[Any]":
         return Request(self, {"workflow": name})
+
+    def workspace(self, name: str) -> Workspace:
+        return Workspace(self._inner.workspace(name), self._loop)
 
     def serve(
         self,

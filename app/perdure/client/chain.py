@@ -1,16 +1,21 @@
 """The fluent chain. Each link gives a new request, so a partial one can be kept and shared."""
 
+import base64
+import os
 from collections.abc import Mapping
 from copy import copy
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import TypeAdapter
 
+from perdure.client.connection import drop_none
 from perdure.client.declaring import convert_fields
 from perdure.client.functions import Function, LocalAction
 
 OnBusy = Literal["enqueue", "reject", "interrupt", "rollback", "alongside"]
+Attachable = bytes | str | os.PathLike[str]
 
 
 class Chain:
@@ -47,6 +52,25 @@ class Chain:
 
     def examples(self, value: Any) -> Self:
         return self.set(examples=value)
+
+    def image(self, source: Attachable | None = None, *, stored: str | None = None) -> Self:
+        """Attach an image, as `file` does. Its bytes tell its type."""
+        return self.file(source, stored=stored)
+
+    def file(
+        self,
+        source: Attachable | None = None,
+        *,
+        stored: str | None = None,
+        name: str | None = None,
+        media_type: str | None = None,
+    ) -> Self:
+        """Attach bytes, a URL or a local file, or else the workspace's file at `stored`."""
+        if (source is None) == (stored is None):
+            raise ValueError("Give either bytes, a URL or a local path, or else `stored`.")
+        attachment = {"path": stored} if source is None else _describe_attachment(source)
+        attachment |= drop_none({"name": name, "media_type": media_type})
+        return self.set(attachments=[*self.body.get("attachments", ()), attachment])
 
     def model(self, alias: str) -> Self:
         return self.set(model=alias)
@@ -129,3 +153,12 @@ class Chain:
         request = self.set(output=output | options)
         request._shape = adapter
         return request
+
+
+def _describe_attachment(source: Attachable) -> dict[str, Any]:
+    if isinstance(source, bytes):
+        return {"data": base64.b64encode(source).decode()}
+    if isinstance(source, str) and source.lower().startswith(("http://", "https://", "data:")):
+        return {"url": source}
+    path = Path(source)
+    return _describe_attachment(path.read_bytes()) | {"name": path.name}

@@ -14,8 +14,11 @@ from perdure.client.functions import Function, LocalAction
 from perdure.client.records import Execution, Workflow
 from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
 from perdure.client.runs import AsyncRun
+from perdure.client.skills import AsyncSkills
 from perdure.client.users import AsyncSessions, AsyncUsers
 from perdure.client.worker import CONCURRENCY, DRAIN_SECONDS, ActionWorker, StopFlag
+from perdure.client.workspace_records import WorkspaceName
+from perdure.client.workspaces import AsyncWorkspace
 
 DEFAULT_URL = "http://127.0.0.1:8420"
 RETRIES = 10
@@ -59,6 +62,7 @@ class AsyncClient:
         self.define = AsyncDefine(connection)
         self.users = AsyncUsers(connection)
         self.sessions = AsyncSessions(connection)
+        self.skills = AsyncSkills(connection)
 
     def agent(self, name: str | None = None) -> "AsyncRequest[Any]":
         """Begin a request to a stored agent, or with no name, to a bare model."""
@@ -71,6 +75,10 @@ class AsyncClient:
     def workflow(self, name: str) -> "AsyncRequest[Any]":
         """Begin a request to a workflow, named as `name` or `name@version`."""
         return AsyncRequest(self, {"workflow": name})
+
+    def workspace(self, name: str) -> AsyncWorkspace:
+        """Return a handle on a workspace, with its files, its records and its searches."""
+        return AsyncWorkspace(self._connection, name)
 
     @overload
     def attach(
@@ -115,6 +123,10 @@ class AsyncClient:
         """List the workflows that the server can start, by name."""
         return await self._connection.collect(Workflow, build_path("workflows"), {}, None)
 
+    async def workspaces(self, *, limit: int | None = 100) -> list[WorkspaceName]:
+        """List the workspaces that have been written to, by name."""
+        return await self._connection.collect(WorkspaceName, build_path("workspaces"), {}, limit)
+
     async def serve(
         self,
         *functions: Function,
@@ -131,11 +143,15 @@ class AsyncClient:
         await worker.run(stop, drain_seconds)
 
     async def send(self, /, method: str, path: str, body: object = None, **query: Any) -> Any:
-        """Call any other route. Only a GET is repeated once it may have arrived."""
+        """Call any other route, with bytes as they are and any other body as JSON.
+
+        Only a GET is repeated once it may have arrived.
+        """
         if not path.startswith("/"):
             raise ValueError(f"Give a path such as /v1/skills, not {path!r}.")
         is_read = method.upper() == "GET"
-        return await self._connection.send(method, path, body, query=query, repeatable=is_read)
+        sent: dict[str, Any] = {"content" if isinstance(body, bytes) else "body": body}
+        return await self._connection.send(method, path, **sent, query=query, repeatable=is_read)
 
     async def close(self) -> None:
         await self._connection.close()

@@ -4,7 +4,8 @@ import asyncio
 import json
 import random
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any, NoReturn, TypeVar
 from urllib.parse import quote
 
@@ -53,6 +54,7 @@ class Connection:
         if address.scheme not in ("http", "https") or not address.host or not is_port:
             raise ValueError(f"The URL must look like http://HOST:PORT, not {url!r}.")
         self._retries = retries
+        self._timeout = timeout
         self._address = address.netloc.decode()
         self._http = httpx.AsyncClient(
             base_url=address,
@@ -70,26 +72,37 @@ class Connection:
         path: str,
         body: object = None,
         *,
+        content: bytes | AsyncIterable[bytes] | None = None,
         query: dict[str, Any] | None = None,
+        headers: dict[str, str] | None = None,
+        extra_seconds: float = 0,
         idempotency_key: str | None = None,
         repeatable: bool = True,
     ) -> Any:
-        """Send a request.
+        """Send a request, with `body` as JSON or `content` as it is.
 
         One that is not `repeatable` is tried again only if it cannot have arrived.
 
         A reply that is not JSON is given as text if it says that it is, and otherwise as bytes.
         """
-        headers = {"content-type": "application/json"}
+        headers = dict(headers or {})
+        if content is None:
+            headers["content-type"] = "application/json"
+        if body is not None:
+            content = json.dumps(body, default=_to_jsonable, allow_nan=False).encode()
         if idempotency_key is not None:
             if not _HEADER_VALUE.fullmatch(idempotency_key):
                 raise ValueError(
                     "An idempotency key must be printable ASCII, with no space at either end."
                 )
             headers["idempotency-key"] = idempotency_key
-        content = None if body is None else json.dumps(body, default=_to_jsonable, allow_nan=False)
         request = self._http.build_request(
-            method, path, content=content, params=drop_none(query or {}), headers=headers
+            method,
+            path,
+            content=content,
+            params=drop_none(query or {}),
+            headers=headers,
+            timeout=self._timeout + extra_seconds if extra_seconds else self._http.timeout,
         )
         response = await self._open(request, repeatable=repeatable)
         media_type = response.headers.get("content-type", "").partition(";")[0]
@@ -119,6 +132,18 @@ class Connection:
                 break
             query = query | {"cursor": page.next_cursor}
         return items
+
+    @asynccontextmanager
+    async def download(self, path: str, query: dict[str, Any]) -> AsyncIterator[httpx.Response]:
+        """Open a response whose body is still to be read."""
+        request = self._http.build_request("GET", path, params=drop_none(query))
+        response = await self._open(request, stream=True)
+        try:
+            yield response
+        except httpx.TransportError as fault:
+            raise self._build_unreachable_error(fault) from None
+        finally:
+            await response.aclose()
 
     async def events(self, execution_id: str) -> AsyncGenerator[Event]:
         """Yield every event once, to the last, however often the connection breaks."""
@@ -159,8 +184,7 @@ class Connection:
                     retry_after = int(header)
                 may_retry = repeatable and response.status_code in _RETRYABLE_STATUSES
             except httpx.TransportError as fault:
-                cause = str(fault).rstrip(".") or type(fault).__name__
-                error = Unreachable("unreachable", f"No answer from {self._address}: {cause}.")
+                error = self._build_unreachable_error(fault)
                 may_retry = repeatable or isinstance(fault, _NEVER_SENT)
             if not may_retry or failures >= self._retries or retry_after > MAX_RETRY_AFTER:
                 raise error
@@ -172,6 +196,10 @@ class Connection:
             return kind.model_validate(reply)
         except ValidationError:
             raise self._build_not_perdure_error() from None
+
+    def _build_unreachable_error(self, fault: httpx.TransportError) -> Unreachable:
+        cause = str(fault).rstrip(".") or type(fault).__name__
+        return Unreachable("unreachable", f"No answer from {self._address}: {cause}.")
 
     def _build_not_perdure_error(self) -> ClientError:
         return ClientError("not_perdure", f"What answers at {self._address} is not Perdure.")

@@ -4,6 +4,7 @@ ClientError
 ├── Unreachable             no answer, after every retry
 ├── TimedOut                the execution goes on; also a TimeoutError
 ├── Refused                 the server answered with a problem
+├── CopyFailed              some of a folder's files were not copied; in `folders.py`
 └── ExecutionFailed         a result was asked of an execution that has none
     └── ExecutionCancelled
 """

@@ -91,6 +91,17 @@ class AsyncSessions:
         path = build_path("sessions", name, "turns")
         return await self._connection.collect(Turn, path, {"user": user, "order": order}, limit)
 
+    async def memories(
+        self, name: str, *, user: str | None = None, limit: int | None = 100
+    ) -> builtins.list[Memory]:
+        """List what is remembered in a session, newest first."""
+        path = build_path("sessions", name, "memories")
+        return await self._connection.collect(Memory, path, {"user": user}, limit)
+
+    async def delete_memory(self, name: str, id: str, *, user: str | None = None) -> Memory:
+        path = build_path("sessions", name, "memories", id)
+        return await self._connection.request_record(Memory, "DELETE", path, query={"user": user})
+
     async def delete(
         self, name: str, *, user: str | None = None, executions: bool = False
     ) -> Session:

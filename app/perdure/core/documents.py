@@ -13,7 +13,7 @@ from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.paths import Segments
 from perdure.core.spaces import explain_odd_space
-from perdure.core.text import decode_text
+from perdure.core.text import decode_document
 
 MAX_YAML_CHARACTERS = 2 << 20
 MAX_YAML_MARKS = 50_000
@@ -41,7 +41,7 @@ def read_document(
 
     `is_text` and `is_word` are as for `read_yaml`.
     """
-    text = decode_text(data).normalize()
+    text = decode_document(data)
     codec.check_density(text)
     try:
         value = codec.loads(text)

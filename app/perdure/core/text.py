@@ -1,23 +1,19 @@
 """The one way from bytes to text, whichever way the bytes came in."""
 
 import codecs
-import logging
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from bs4 import UnicodeDammit
 
 SAMPLE_BYTES = 4096
-_BYTE_ORDER_MARKS = (
-    codecs.BOM_UTF32_LE,
-    codecs.BOM_UTF32_BE,
-    codecs.BOM_UTF16_LE,
-    codecs.BOM_UTF16_BE,
-    codecs.BOM_UTF8,
-)
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
 _SUPERSETS = {
     "cp874": "tis-620 iso8859-11 windows-874",
     "cp932": "shift_jis windows-31j x-sjis",
@@ -30,7 +26,9 @@ _SUPERSETS = {
 """What Windows saves under each standard's name."""
 _MEANT_BY = {name: superset for superset, names in _SUPERSETS.items() for name in names.split()}
 _NOT_FOR_FILES = re.compile("idna|punycode|utf-7|.*escape")
-_PASSES_FOR_UTF8 = re.compile("(?i)utf-?(16|32)|iso-?2022")
+_PASSES_FOR_UTF8 = re.compile("utf-(16|32)|iso2022")
+_LONE_SIGN = re.compile(rb"[\xa3\xb1\xb5](?<![A-Za-z\x80-\xff].)(?![A-Za-z\x80-\xff])")
+"""A `£`, `±` or `µ` outside any word, which the detector would count as a Polish letter."""
 _CHARSET = re.compile(r"""(?i);\s*charset=["']?([\w.:-]{1,40})""")
 _CONTROL = re.compile("[\0-\x08\x0e-\x19\x1c-\x1f]")
 
@@ -64,23 +62,29 @@ class Text:
             return text.encode(errors="replace")
 
 
-def decode_text(data: bytes, media_type: str | None = None, *, is_html: bool = False) -> Text:
-    """Decode bytes that are meant to be text.
-
-    The library goes by a byte order mark, valid UTF-8, the media type's charset, a page's own
-    declaration, and last by uchardet's statistics. `is_html` can be slow on a hostile page.
-    """
-    declared = _CHARSET.findall(media_type or "")[:1]
-    comes_first = declared and _PASSES_FOR_UTF8.match(declared[0])
-    expected = [*declared, "utf-8"] if comes_first else ["utf-8", *declared]
-    decoded = _load_decoder()(data, user_encodings=expected, is_html=is_html)
-    text = decoded.unicode_markup or ""
-    encoding = decoded.original_encoding or "utf-8"
+def decode_text(data: bytes, media_type: str | None = None) -> Text:
+    """Decode bytes that are meant to be text. What cannot be decoded becomes U+FFFD."""
     mark = next(filter(data.startswith, _BYTE_ORDER_MARKS), b"")
+    encoding = _BYTE_ORDER_MARKS.get(mark) or _find_stated(data, media_type) or _detect(data)
+    text = data[len(mark) :].decode(encoding, errors="replace")
     for newline in ("\r\n", "\r"):
         if newline in text and text.count("\n") == text.count(newline) * newline.count("\n"):
             return Text(text.replace(newline, "\n"), encoding, mark, newline)
     return Text(text, encoding, mark)
+
+
+def is_garbled(data: bytes, text: Text) -> bool:
+    """Tell whether a file is damaged or mixes encodings, so that characters were lost."""
+    written = "\ufffd".encode(text.encoding, errors="ignore")
+    return text.text.count("\ufffd") > (data.count(written) if written else 0)
+
+
+def decode_document(data: bytes) -> str:
+    """Decode a file that a program reads, where no character may be wrong. Raises ValueError."""
+    text = decode_text(data)
+    if is_garbled(data, text):
+        raise ValueError(f"it is not valid {re.sub('-[LB]E', '', text.encoding.upper())}")
+    return text.normalize()
 
 
 def read_text(data: bytes, media_type: str | None = None) -> Text | None:
@@ -108,17 +112,35 @@ def cut_between_characters(data: bytes, max_bytes: int) -> bytes:
     return data[: next((end for end in ends if data[end - 1] < 0x30), max_bytes)]
 
 
-@cache
-def _load_decoder() -> type["UnicodeDammit"]:
-    from bs4 import UnicodeDammit
+def _find_stated(data: bytes, media_type: str | None) -> str | None:
+    """Return Unicode's encoding or else the media type's, if the bytes are valid in it."""
+    charset = _CHARSET.search(media_type or "")
+    declared = _find_codec(charset[1]) if charset else None
+    unicode = json.detect_encoding(data)
+    comes_first = declared and _PASSES_FOR_UTF8.match(declared)
+    for encoding in filter(None, (declared, unicode) if comes_first else (unicode, declared)):
+        with suppress(LookupError, ValueError):
+            data.decode(encoding)
+            return encoding
+    return "utf-8" if _is_damaged_utf8(data) else None
 
-    class Decoder(UnicodeDammit):
-        def find_codec(self, charset: str) -> str | None:
-            try:
-                name = codecs.lookup(_MEANT_BY.get(charset.lower(), charset)).name
-            except (LookupError, ValueError):
-                return None
-            return None if _NOT_FOR_FILES.fullmatch(name) else _MEANT_BY.get(name, name)
 
-    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of every binary file
-    return Decoder
+def _is_damaged_utf8(data: bytes) -> bool:
+    """Tell whether only a few bytes are not UTF-8. A detector would garble all the others."""
+    text = data.decode(errors="replace")
+    return text.count("\ufffd") * 5 <= len(text) - len(text.encode("ascii", errors="ignore"))
+
+
+def _detect(data: bytes) -> str:
+    """Ask Firefox's detector, which also reads a page's own declaration."""
+    from turbohtml.detect import detect
+
+    return _find_codec(detect(_LONE_SIGN.sub(b" ", data)).encoding or "") or "cp1252"
+
+
+def _find_codec(charset: str) -> str | None:
+    try:
+        name = codecs.lookup(_MEANT_BY.get(charset.lower(), charset)).name
+    except (LookupError, ValueError):
+        return None
+    return None if _NOT_FOR_FILES.fullmatch(name) else _MEANT_BY.get(name, name)

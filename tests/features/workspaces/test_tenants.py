@@ -68,6 +68,7 @@ def send(api, owner, method, template):
         "records": record,
         "bulk": {"records": [record | {"id": "x"}]},
         "files": "own",
+        "reread": None,
         "links": {
             "source": RECORD,
             "relation": "r",

@@ -76,9 +76,8 @@ class Document:
 
     def add_table(self, rows: Iterable[Sequence[str]]) -> None:
         """Write a line for each row. After an empty row, another table may begin."""
-        rest = iter(rows)
-        first = list(islice(filter(None, map(_clean_row, rest)), 1))
-        rest = map(_clean_row, rest)
+        rest = map(_clean_row, rows)
+        first = list(islice(filter(None, rest), 1))
         first += islice(rest, SAMPLED_ROWS)
         header_at = find_header_row(first)
         above: Sequence[str] = ()

@@ -30,7 +30,7 @@ def read(content: bytes, media_type: str, document: Document) -> None:
             document.add_text(entry.text or "")
     for chapter in chapters:
         if chapter in package.NameToInfo:
-            page = decode_text(package.read(chapter), is_html=True).normalize()
+            page = decode_text(package.read(chapter)).normalize()
             write_page(_EMPTY_ELEMENT.sub("", page), document)
         else:
             document.omit("Some chapters are missing from the file", chapter)

@@ -27,7 +27,7 @@ _LAYS_OUT = ".//table | .//h1 | .//h2 | .//h3"
 
 
 def read(content: bytes, media_type: str, document: Document) -> None:
-    write_page(decode_text(content, media_type, is_html=True).normalize(), document)
+    write_page(decode_text(content, media_type).normalize(), document)
 
 
 def write_page(html: str, document: Document) -> None:

@@ -1,7 +1,9 @@
 """E-mail, with the text of its attachments."""
 
+import codecs
 import email
 import email.policy
+from collections.abc import Mapping
 from email.message import EmailMessage, MIMEPart
 from typing import cast
 
@@ -15,11 +17,14 @@ from perdure.runtime.workspace.formats import choose_format
 MAX_DEPTH = 5
 _HEADERS = ("From", "To", "Cc", "Date")
 _SIGNATURES = ("application/pgp-signature", "application/pkcs7-signature")
+_ENCRYPTED = ("multipart/encrypted", "application/pkcs7-mime")
 _UNREAD = "Some attachments could not be read"
 
 
 def read(content: bytes, media_type: str, document: Document) -> None:
-    content = content.removeprefix(b"\xef\xbb\xbf")
+    if b"\0" in content[:4]:  # as when PowerShell has saved it, in UTF-16
+        content = decode_text(content).text.encode(errors="replace")
+    content = content.removeprefix(codecs.BOM_UTF8)
     _write_message(email.message_from_bytes(content, policy=email.policy.default), document)
 
 
@@ -49,7 +54,7 @@ def _write_message(message: EmailMessage, document: Document) -> None:
     _write_part(message, document)
 
 
-def _write_headers(subject: str | None, headers: dict[str, object], document: Document) -> None:
+def _write_headers(subject: str | None, headers: Mapping[str, object], document: Document) -> None:
     document.add_heading(f"Subject: {subject}" if subject else "", 1)
     for name, value in headers.items():
         if value:
@@ -58,6 +63,9 @@ def _write_headers(subject: str | None, headers: dict[str, object], document: Do
 
 def _write_part(part: MIMEPart, document: Document) -> None:
     kind = part.get_content_type()
+    if kind.replace("/x-", "/") in _ENCRYPTED:
+        document.omit("Its encrypted content was left out")
+        return
     children = cast(list[EmailMessage], part.get_payload()) if part.is_multipart() else []
     if kind == "multipart/alternative":
         # Senders often leave a stub as the plain part, so the richest is the one that people saw.
@@ -75,7 +83,7 @@ def _write_part(part: MIMEPart, document: Document) -> None:
     if part.get_filename() or kind not in ("text/plain", "text/html"):
         _write_attachment(part.get_filename() or kind, media_type, content, document)
     elif kind == "text/html":
-        write_page(decode_text(content, media_type, is_html=True).normalize(), document)
+        write_page(decode_text(content, media_type).normalize(), document)
     else:
         document.add_text(decode_text(content, media_type).normalize())
 

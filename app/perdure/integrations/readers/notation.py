@@ -12,7 +12,7 @@ _LOWERED = "\ufdd1"
 _END = "\ufdd2"
 _RUNS = re.compile(f"([{_RAISED}{_LOWERED}])[^\ufdd0-\ufdd2]*{_END}(?:\\1[^\ufdd0-\ufdd2]*{_END})*")
 _MARKS = re.compile("[\ufdd0-\ufdd2]")
-_PLAIN = re.compile(r"st|nd|rd|th|er|re|ère|ème|[®™°ºª*†‡]*|\[.*]")
+_PLAIN = re.compile(r"st|nd|rd|th|er|re|ère|ème|[®™°ºª*†‡]*|\[.*]|\([a-z]\)")
 """Ordinals' endings, signs and citations, which mean the same on the line."""
 _LOWERED_DIGITS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _ROMAN = "1000 m 900 cm 500 d 400 cd 100 c 90 xc 50 l 40 xl 10 x 9 ix 5 v 4 iv 1 i"

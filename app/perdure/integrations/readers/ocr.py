@@ -1,4 +1,4 @@
-"""Whether this installation can read pictures of text. The server asks too, so it imports little."""
+"""Whether this installation can read pictures of text. The server imports this too."""
 
 import shutil
 from importlib.util import find_spec

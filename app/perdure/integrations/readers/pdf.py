@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pypdf import PageObject, PdfReader
-from pypdf.generic import DictionaryObject, StreamObject
+from pypdf.generic import DictionaryObject, NameObject, StreamObject, create_string_object
 
 from perdure.integrations.readers.document import Document, Refused
 from perdure.integrations.readers.ocr import find_obstacle
@@ -118,8 +118,6 @@ def _list_annotations(page: PageObject) -> Iterator[str]:
 
 
 def _format_value(value: object) -> str:
-    from pypdf.generic import NameObject, create_string_object
-
     if isinstance(value, list):
         return ", ".join(_format_value(each.get_object()) for each in value)
     if isinstance(value, StreamObject):

@@ -17,6 +17,7 @@ MIN_PIXELS = 30_000
 """A smaller picture in a document is taken for a logo or an icon."""
 MIN_CONFIDENCE = 60
 """Of 100. Below it, a line is usually a photograph's noise."""
+_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP", "WMF")
 _LEFT_OUT = "Pictures were left out"
 
 
@@ -48,9 +49,6 @@ def read_embedded_picture(content: bytes, document: Document) -> None:
     except (OSError, ValueError, ZeroDivisionError, Image.DecompressionBombError):
         if b"<svg" not in content[:1000]:  # which comes with a copy in pixels
             document.omit(f"{_LEFT_OUT}, because their format cannot be read")
-
-
-_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP", "WMF")
 
 
 def recognize(image: "Image", document: Document) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from perdure.core.text import SAMPLE_BYTES, cut_between_characters, decode_text, is_text
+from perdure.core.text import SAMPLE_BYTES, cut_between_characters, decode_text, is_garbled, is_text
 from perdure.core.threads import in_thread
 from perdure.integrations.readers import ocr
 from perdure.runtime.workspace.contents import (
@@ -28,6 +28,7 @@ SECONDS = 60
 AT_ONCE = 2
 _BUILT_IN = "csv docx eml epub html md msg odp ods odt pdf pptx rtf txt xls xlsx"
 _PICTURES = "jpg png tiff webp"
+_GARBLED = "It is damaged or mixes encodings, so some characters are wrong. Save it as UTF-8."
 
 FileReader = Callable[[bytes], Awaitable[str]]
 Load = Callable[[int], Awaitable[bytes]]
@@ -117,9 +118,11 @@ class FileReaders:
 
 def _read_plain_text(path: str, media_type: str, content: bytes) -> _Reading:
     kept = cut_between_characters(content, MAX_TEXT_BYTES * 2)
-    text = decode_text(kept, media_type).normalize()
+    decoded = decode_text(kept, media_type)
+    text = decoded.normalize()
+    omissions = [_GARBLED] if is_garbled(kept, decoded) else []
     outline = outline_plain_text(text, list_media_types(path, media_type))
-    return _Reading(text, outline, [], is_cut=len(kept) < len(content))
+    return _Reading(text, outline, omissions, is_cut=len(kept) < len(content))
 
 
 async def _read_by_plugin(reader: FileReader, content: bytes) -> _Reading:

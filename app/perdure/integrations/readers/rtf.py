@@ -1,4 +1,4 @@
-"""Rich Text Format. striprtf keeps only the body's words, so the rest is turned into those first."""
+"""Rich Text Format. striprtf keeps only the body's words, so the rest is made words first."""
 
 import re
 from itertools import groupby
@@ -18,7 +18,7 @@ _SCRIPT = re.compile(
 )
 _LEFT_OUT = {
     r"\\(pict|object)(?![a-z])": "Pictures and embedded files were left out",
-    r"\\(shptxt|dptxbxtext|mmath)(?![a-z])": "Text boxes and equations were left out",
+    r"\\(shptxt|dptxbxtext|mmath)(?![a-zA-Z])": "Text boxes and equations were left out",
 }
 
 

@@ -29,7 +29,7 @@ def read(content: bytes, media_type: str, document: Document) -> None:
     )
     for sheet in workbook.worksheets:
         document.begin_part(sheet=sheet.title)
-        sheet.reset_dimensions()  # type: ignore[attr-defined]  # some programs state wrong ones
+        sheet.reset_dimensions()  # some programs state wrong ones
         document.add_table(list(map(_format_cell, row)) for row in sheet.iter_rows())
     document.begin_part()
     sheets = package.list_parts(r"xl/worksheets/\w+\.xml")

@@ -122,7 +122,7 @@ async def load(
         step = f"{prefix}attachment/{index + 1}"
         try:
             file = _identify(attachment, await _get_content(context, step, attachment))
-            is_ready = attachment.path or _sniff_media_type(file.content)
+            is_ready = (attachment.path and file.is_text) or _sniff_media_type(file.content)
             text = None if is_ready else await _read_document(context, f"{step}/text", file)
             return await _convert(file) if text is None else TextFile(file.name or "file", text)
         except ValueError as error:

@@ -9,7 +9,7 @@ from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.documents import read_yaml
 from perdure.core.paths import Segments
-from perdure.core.text import decode_text
+from perdure.core.text import decode_document
 from perdure.runtime.skills.commands import find_shell_patterns
 from perdure.runtime.skills.skill import SkillCard, SkillDocument
 
@@ -31,7 +31,10 @@ _SERVER_KEYS = ("mcpservers", "mcp-servers", "mcp")
 
 def read_skill_document(data: bytes, folder: str) -> SkillDocument:
     """Parse the SKILL.md of the folder with that name. Raises ValueError, with the line."""
-    text = decode_text(data).normalize()
+    try:
+        text = decode_document(data)
+    except ValueError as error:
+        raise ValueError(f"line 1: {error}") from None
     opening = _OPENING.match(text)
     if opening is None:
         raise ValueError("line 1: it must open with front matter between two --- lines")

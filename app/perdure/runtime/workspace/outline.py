@@ -1,4 +1,4 @@
-"""Where a text's pages, sheets, slides, headings and tables are. The readers' process uses it too."""
+"""Where a text's pages, sheets, slides, headings and tables are."""
 
 import csv
 import io

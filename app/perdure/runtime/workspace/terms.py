@@ -2,7 +2,7 @@
 
 Words lose their case, their Latin accents and their English endings. Scripts that are written
 without spaces are indexed by each character and by each pair of neighbours. A text in another
-language is indexed by that language's stems as well, so a wrong guess of its language hides nothing.
+language is indexed by that language's stems as well, so a wrong guess of it hides nothing.
 """
 
 import re

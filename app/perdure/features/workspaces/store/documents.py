@@ -86,13 +86,12 @@ class Where:
     ) -> list[DocumentRow]:
         sql = f"""SELECT {columns} FROM documents WHERE {" AND ".join(self.conditions)}
                   ORDER BY {order} LIMIT ${len(self.values) + 1}"""
-        if self._has_labels:
+        if self._has_labels and not connection.is_in_transaction():
             # A rare tag is found by its index and a common one by reading in order, and only a
             # plan for these very values can tell which it is.
             async with connection.transaction():
                 await connection.execute("SET LOCAL plan_cache_mode = force_custom_plan")
                 rows = await connection.fetch(sql, *self.values, limit)
-                await connection.execute("SET LOCAL plan_cache_mode TO DEFAULT")
         else:
             rows = await connection.fetch(sql, *self.values, limit)
         return [cast(DocumentRow, dict(row)) for row in rows]

@@ -109,7 +109,8 @@ async def _search(
 
     if query.among is not None:
         source = f"""unnest($5::bigint[]) AS one, LATERAL (
-                     SELECT * FROM {table} WHERE workspace = $1 AND passage = one OFFSET 0) AS found"""
+                     SELECT * FROM {table}
+                     WHERE workspace = $1 AND passage = one OFFSET 0) AS found"""
         return await rank(source, query.among)
     await connection.execute(
         """SET LOCAL hnsw.iterative_scan = relaxed_order;

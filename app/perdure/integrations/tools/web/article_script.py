@@ -16,7 +16,7 @@ SHORT = 200
 
 
 def main(url: str, media_type: str) -> dict[str, str]:
-    html = decode_text(sys.stdin.buffer.read(), media_type, is_html=True).normalize()
+    html = decode_text(sys.stdin.buffer.read(), media_type).normalize()
     page = trafilatura.load_html(html if "<html" in html.lower() else f"<html>{html}</html>")
     if page is None:
         return {"title": "", "text": ""}
