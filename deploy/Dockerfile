@@ -8,10 +8,12 @@ RUN python -m venv /opt/perdure \
     && /opt/perdure/bin/pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS}"
 
 FROM python:3.11-slim-bookworm
+ARG EXTRAS=""
 # git fetches skills; tini reaps what sandboxes and MCP servers leave behind.
 # hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends git tini \
+    && case "${EXTRAS}" in *ocr*) apt-get install --yes --no-install-recommends tesseract-ocr;; esac \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /var/lib/perdure --create-home perdure
 COPY --from=build /opt/perdure /opt/perdure

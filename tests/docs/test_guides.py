@@ -1,7 +1,7 @@
 """The tutorial and the guides, followed as they are printed. Only their addresses are changed."""
 
-import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig import free_port
+from tests.rig import free_port, samples
 from tests.rig.pages import PRINTED_URL, examples, named_files
 from tests.rig.processes import KEY, Process, environment
 from tests.rig.storage import program, reachable_folder
@@ -163,10 +163,16 @@ def test_a_flow_that_waits_and_undoes(follow):
 
 
 def test_answering_from_documents(follow, world):
-    world.script(says({"answer": "Nine days.", "sources": ["policies/refunds.md"]}))
-    found = json.loads(follow("answer-from-documents").splitlines()[-1])
-    assert "Refunds take nine days." in world.requests[0].text
-    assert found["items"][0]["path"] == "policies/refunds.md"
+    (office := follow.server.home / "office").mkdir()
+    notice = "Either party may end the lease with three months of notice."
+    (office / "lease.pdf").write_bytes(samples.pdf("The rent is 900 a month.", notice))
+    (office / "budget.xlsx").write_bytes(samples.workbook(Costs=[["Item", "Sum"], ["Rent", 900]]))
+    (office / "plan.pptx").write_bytes(samples.slides(("Growth", "We hire in May.")))
+    world.script(says("Three months (lease.pdf, page 2)."))
+    said = follow("answer-from-documents")
+    upload, search, sources = examples("docs/guides/answer-from-documents.md", "text")
+    assert all(printed in said for printed in (upload.splitlines()[-1], search, sources))
+    assert re.search(r"page\W+2", world.requests[0].text)
 
 
 def test_debugging_a_run(follow, world):

@@ -112,6 +112,8 @@ def reread(
     read: dict[str, WorkspaceFile] = {}
     failed: dict[str, str] = {}
     with open_client(url, as_json, PATIENT_RETRIES) as client, _make_bar() as bar:
+        for name in names or ():
+            client.workspace(name).get()  # refuses a name that is misspelt
         names = names or [each.name for each in client.workspaces(limit=None)]
         found = {name: client.workspace(name).files.list(limit=None) for name in names}
         paths = [(name, file.path) for name in found for file in found[name]]
