@@ -4,7 +4,7 @@ COMMIT ?= HEAD
 BENCH ?= overhead
 BIN := .venv/bin
 
-.PHONY: run chat test quick lint chaos fuzz bench dump openapi constraints
+.PHONY: run chat test quick lint chaos fuzz bench dump screenshots openapi constraints
 
 run: .venv/.run  ## Start the service, put the example ticket through it, and stay up
 	$(BIN)/python examples/support/demo.py --port $(PORT)
@@ -36,6 +36,9 @@ bench: .venv/.dev  ## Linux only. docs/operating/performance.md lists the others
 
 dump: .venv/.dev  ## Keep what a commit's schema stores, for the upgrade test
 	$(BIN)/python -m tests.upgrades.make_dump $(COMMIT)
+
+screenshots: .venv/.dev  ## Retake the manual's pictures of the console. Needs Chromium. Try ARGS=--help
+	$(BIN)/python -m tests.console.screenshots $(ARGS)
 
 openapi: .venv/.run
 	$(BIN)/perdure openapi > openapi/openapi.json

@@ -152,6 +152,7 @@ class Plugin:
         description: str | None = None,
         redact: Sequence[str] = (),
         bind: Mapping[str, Json] | None = None,
+        title: str | None = None,
     ) -> Callable[[F], F]:
         """Register a function as an action.
 
@@ -173,6 +174,7 @@ class Plugin:
                 "approvers": approvers,
                 "timeout": timeout,
                 "redact": redact,
+                "title": title,
             } | ({"bind": dict(bind)} if bind else {})
             action = Action(
                 read_as(ActionSpec, spec), endpoint, inspect.iscoroutinefunction(function)

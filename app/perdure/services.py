@@ -17,6 +17,8 @@ from perdure.features.exports.service import ExportService
 from perdure.features.forks.service import ForkService
 from perdure.features.history.outlines import OutlineService
 from perdure.features.history.service import HistoryService
+from perdure.features.inbox.context import ContextReader
+from perdure.features.inbox.edits import EditJudge
 from perdure.features.inbox.service import InboxService
 from perdure.features.schedules.service import ScheduleService
 from perdure.features.sessions.service import SessionService
@@ -65,7 +67,9 @@ class Services:
         self.snapshots = SnapshotService(database, self.launcher, self.actions, self.skills)
         self.history = HistoryService(database)
         self.outlines = OutlineService(database)
-        self.inbox = InboxService(database, bus, self.secrets)
+        edits = EditJudge(database, self.actions, self.secrets)
+        self.inbox = InboxService(database, bus, self.secrets, edits)
+        self.inbox_contexts = ContextReader(database)
         self.workspaces = WorkspaceService(database, catalog, settings.max_file_bytes)
         self.tasks = TaskService(database, bus, self.workspaces)
         self.sessions = SessionService(database, self.workspaces)

@@ -165,6 +165,7 @@ def test_it_retries_forks_and_delays(perdure, world):
         ("run --data '{a: ['", 2, "--data: "),
         ("run --request absent.yaml", 2, "Cannot read absent.yaml"),
         ("inbox approve in_0 --arguments ''", 2, "must be a mapping"),
+        ("inbox decide maybe in_0", 2, "maybe"),
         ("inbox deny in_0", 1, "no inbox item"),
         ("executions list --url nowhere", 2, "must look like http"),
     ],
@@ -219,3 +220,15 @@ def test_reload_outlives_a_bad_edit_and_takes_a_good_one(perdure, server, world)
     perdure(f"executions follow {waiting['id']}")
     perdure("run --agent support hi")
     assert ["a bank's" in request.text for request in world.requests] == [False, False, True]
+
+
+def test_items_are_found_and_decided_together(perdure, api):
+    wait = {"wait": {"kind": "approval", "arguments": {"order": "{{ input }}"}}}
+    for order in ("B-1", "C-2", "B-3"):
+        api.run(input=order, flow={"triggers": [{"when": "start", "steps": [wait]}]})
+    found = perdure("inbox list --search b- --order newest --json")
+    assert [item["arguments"]["order"] for item in found] == ["B-3", "B-1"]
+    first, second = (item["id"] for item in found)
+    perdure(f"inbox decide deny {first}")
+    report = perdure(f"inbox decide approve {first} {second}", 1).stdout
+    assert re.search(rf"{first} +denied +This item is already denied.*\n{second} +approved", report)

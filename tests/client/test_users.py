@@ -134,6 +134,8 @@ def test_typescript_as_a_backend(script, world):
         await perdure.guide(id, "BE-BRIEF");
         const [item] = (await inbox.list({{ user, action: ["close", "other"] }})).items;
         seen.push((await inbox.approve(item.id, {{ on_behalf_of: "a caller" }})).on_behalf_of);
+        const late = await inbox.decide({{ ids: [item.id], decision: "deny" }});
+        if (late.items[0].error.code !== "already_resolved") throw new Error("It was denied.");
         await finish(id);
         await finish((await perdure.retry(id, {{ in_session: true }})).id);
         const {{ items }} = await sessions.turns("s", {{ user, order: "newest" }});

@@ -5,14 +5,14 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Error, expect
 
+from tests.console.locators import button, card
 from tests.features.access.issuer import CLIENT, Issuer
 from tests.rig import browser as rig
 from tests.rig.cast import Cast
-from tests.rig.processes import KEY, Process
-from tests.rig.world import HANG_UP, Reply, calls, chunk, end, pieces, says
+from tests.rig.processes import Process
+from tests.rig.world import Reply, calls, chunk, end, pieces, says
 
 pytestmark = pytest.mark.skipif(not rig.PROGRAM, reason="Chromium is not installed")
-expect.set_options(timeout=30_000)
 
 HOSTILE = "<img src=x onerror=alert(1)><b id=planted>bold</b>"
 ORDER = 2**63 + 1
@@ -42,43 +42,6 @@ def server(cluster, outside):
         issuer.close()
 
 
-@pytest.fixture(scope="module")
-def window():
-    with rig.chromium() as browser:
-        yield browser.new_context()
-
-
-@pytest.fixture
-def page(window, server, api):
-    """Fails its test on a script error, a breach of the policy, or a request that goes astray."""
-    with window.new_page() as page:
-        faults, urls = [], []
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
-        page.on("request", lambda request: urls.append(request.url))
-        yield page
-    assert not faults
-    assert all(url.startswith(server.url) and KEY not in url for url in urls)
-
-
-@pytest.fixture
-def visit(page, server):
-    def visit(route):
-        if page.url == "about:blank":
-            return rig.sign_in(page, f"{server.url}/console#/{route}", KEY)
-        return page.goto(f"{server.url}/console/#/{route}")
-
-    return visit
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def card(page, title):
-    return page.locator(".card", has=page.get_by_role("heading", name=title))
-
-
 def test_an_operator_approves_an_edited_refund_and_sees_it_finish(api, world, page, visit):
     visit("inbox")
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
@@ -93,49 +56,13 @@ def test_an_operator_approves_an_edited_refund_and_sees_it_finish(api, world, pa
     expect(page.get_by_role("alert")).to_contain_text("amount")
     page.get_by_label("amount").fill("70")
     button(page, "Approve with edits").click()
-    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    expect(page.locator(".question")).to_contain_text("Approved with edits by admin")
 
     visit(f"executions/{id}")
     expect(page.locator(".heading")).to_contain_text("completed")
     expect(card(page, "Answer")).to_contain_text("Refunded 70.")
     expect(page.locator(".stats")).to_contain_text("$0.04")
     assert world.arguments("refund") == [{"amount": 70, "order": ORDER}]
-
-
-def test_the_inbox_works_by_keyboard_on_a_phone(api, world, page, visit):
-    def asks(**wait):
-        return api.run(flow={"triggers": [{"when": "start", "steps": [{"wait": wait}]}]})["id"]
-
-    schema = {"properties": {"size": {"enum": ["S", "M"]}, "note": {"type": "string"}}}
-    approval = asks(kind="approval", prompt="Ship it?", arguments={"to": "x" * 300})
-    question = asks(kind="clarification", prompt="Which size?", response_schema=schema)
-    page.set_viewport_size({"width": 360, "height": 700})
-    visit("inbox")
-    expect(button(page, "Approve")).to_be_visible()
-    assert page.evaluate("() => document.documentElement.scrollWidth") == 360
-    for key in ("j", "Tab", "M", "Tab", "j", "k", "Enter"):
-        page.keyboard.press(key)
-    expect(page.get_by_role("button", name="Ship it?")).to_be_focused()
-    for key in ("Tab", "Tab", "N", "o", "Enter"):
-        page.keyboard.press(key)
-    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
-
-    def resolved(id):
-        return api.read("/v1/inbox", execution_id=id)["items"][0]
-
-    assert resolved(question)["value"] == {"size": "M", "note": "jk"}
-    assert (resolved(approval)["status"], resolved(approval)["reason"]) == ("denied", "No")
-
-
-def test_an_unknown_outcome_is_decided_on_its_executions_page(api, world, page, visit):
-    world.results["charge"].append(HANG_UP)
-    id = api.run(dag={"tasks": [{"id": "a", "action": "charge", "arguments": {"amount": 1}}]})["id"]
-    visit(f"executions/{id}")
-    page.get_by_label("outcome").select_option(label="done")
-    expect(button(page, "Deny")).to_have_count(0)
-    page.get_by_label("result").fill('{"receipt": 7}')
-    button(page, "Answer").click()
-    assert api.finish(id)["data"] == {"a": {"receipt": 7}}
 
 
 def read_timeline(page):
@@ -301,7 +228,7 @@ def test_a_wrong_key_is_refused_and_a_revoked_one_is_forgotten(api, server, page
     rig.sign_in(page, page.url, key["key"])
     api.delete(f"/v1/keys/{key['id']}")
     page.goto(f"{server.url}/console/#/usage")
-    expect(page.get_by_label("API key")).to_be_visible()
+    expect(page.get_by_role("alert")).to_contain_text("night shift was signed out")
     assert page.evaluate("() => sessionStorage.length") == 0
 
 

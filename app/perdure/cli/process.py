@@ -157,6 +157,7 @@ async def _serve(
     for worker in workers:
         worker.drain()
     services.bus.feeds.stop()
+    services.bus.inbox.stop()
     await asyncio.wait(finishing, timeout=services.settings.drain_seconds + HAND_OVER_SECONDS)
     for loop in loops:
         loop.cancel()

@@ -115,6 +115,7 @@ class Inbox(_Facade):
     approve = _make_blocking(AsyncInbox.approve)
     deny = _make_blocking(AsyncInbox.deny)
     answer = _make_blocking(AsyncInbox.answer)
+    decide = _make_blocking(AsyncInbox.decide)
     claim = _make_blocking(AsyncInbox.claim)
     list = _make_blocking(AsyncInbox.list)
 

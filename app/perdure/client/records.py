@@ -108,6 +108,7 @@ class InboxItem(Record):
     status: str
     step: str
     action: str | None
+    title: str | None = None
     arguments: Any
     original_arguments: Any = None
     prompt: str | None
@@ -120,9 +121,18 @@ class InboxItem(Record):
     effect: str | None = None
     claimed_until: datetime | None = None
     resolved_by: str | None = None
+    resolved_at: datetime | None = None
     on_behalf_of: str | None = None
     created_at: datetime
     expires_at: datetime | None
+
+
+class DecidedItem(Record):
+    """What became of one item of a bulk decision. With an `error`, it was not applied."""
+
+    id: str
+    status: str | None
+    error: Error | None = None
 
 
 class Key(Record):

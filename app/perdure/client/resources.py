@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from perdure.client.connection import Connection, build_path, drop_none
 from perdure.client.declaring import convert_fields
 from perdure.client.functions import Function, LocalAction
-from perdure.client.records import Definition, InboxItem, Key, NewKey
+from perdure.client.records import DecidedItem, Definition, InboxItem, Key, NewKey
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,19 @@ class AsyncInbox:
     async def answer(self, id: str, value: Any, *, on_behalf_of: str | None = None) -> InboxItem:
         return await self._post(id, "answer", {"value": value}, on_behalf_of)
 
+    async def decide(
+        self,
+        ids: Sequence[str],
+        decision: Literal["approve", "deny"],
+        reason: str | None = None,
+        *,
+        on_behalf_of: str | None = None,
+    ) -> list[DecidedItem]:
+        """Approve or deny up to 1,000 items. One that is refused has an `error`, and stops none."""
+        body = {"ids": ids, "decision": decision, "reason": reason, "on_behalf_of": on_behalf_of}
+        reply = await self._connection.send("POST", build_path("inbox", "decide"), drop_none(body))
+        return [DecidedItem.model_validate(item) for item in reply["items"]]
+
     async def claim(self, id: str, claimant: str, seconds: float = 30) -> InboxItem:
         """Take a `call`, or keep it. A run does this itself for the functions that it serves."""
         return await self._post(id, "claim", {"claimant": claimant, "seconds": seconds})
@@ -54,14 +67,26 @@ class AsyncInbox:
         execution_id: str | None = None,
         actions: Sequence[str] = (),
         user: str | None = None,
+        agent: str | None = None,
+        q: str | None = None,
+        order: str | None = None,
         limit: int | None = 100,
     ) -> list[InboxItem]:
-        """List items, oldest first. With `actions`, only those about one of them."""
+        """List items, oldest first. With `actions`, only those about one of them.
+
+        `q` is part of the title, arguments, prompt or input. `order` may be `newest`, or
+        `resolved` for the latest decisions.
+        """
+        if order == "resolved" and status == "pending":
+            status = None
         query = {
             "status": status,
             "kind": kind,
             "execution_id": execution_id,
             "action": actions,
+            "agent": agent,
+            "q": q,
+            "order": order,
             "user": user,
         }
         return await self._connection.collect(InboxItem, build_path("inbox"), query, limit)

@@ -1,9 +1,12 @@
 // The console's frame and router. A page is `async ({name, query, signal}) => elements`, and its
 // signal aborts when the operator leaves it. Start reading at pages/execution.js.
 
-import { get, key } from "./lib/api.js";
+import { get, pause } from "./lib/api.js";
 import { fill, h, svg } from "./lib/dom.js";
-import { poll } from "./lib/live.js";
+import { ago } from "./lib/format.js";
+import { visible } from "./lib/json.js";
+import { coalesced, followInbox, onInboxChange } from "./lib/live.js";
+import { may, session } from "./lib/session.js";
 import { audit } from "./pages/audit.js";
 import { execution } from "./pages/execution.js";
 import { executions } from "./pages/executions.js";
@@ -12,80 +15,137 @@ import { playground } from "./pages/playground.js";
 import { signIn } from "./pages/sign-in.js";
 import { usage } from "./pages/usage.js";
 import { workspace, workspaces } from "./pages/workspaces.js";
-import { heading, problem } from "./parts/widgets.js";
+import { empty, heading, problem } from "./parts/widgets.js";
 
+/** A section is offered to a key that has one scope of each list in `needs`. */
 const SECTIONS = [
-  { title: "Inbox", page: inbox, icon: "M2 9l2-6h8l2 6v4H2zM2 9h3.5l1 2h3l1-2H14" },
-  { title: "Executions", page: executions, one: execution, icon: "M2 3.5h7M5 8h7M8 12.5h6" },
-  { title: "Workspaces", page: workspaces, one: workspace, icon: "M2 3h4l2 2h6v8H2z" },
-  { title: "Playground", page: playground, icon: "M4 2.5l9 5.5-9 5.5z" },
-  { title: "Usage", page: usage, icon: "M3 13V9M8 13V3M13 13V6" },
-  { title: "Audit", page: audit, icon: "M3.5 2h9v12h-9zM6 5.5h4M6 8h4M6 10.5h2" },
+  { title: "Inbox", page: inbox, needs: [["read", "approve"]] },
+  { title: "Executions", page: executions, one: execution, needs: [["read"]] },
+  { title: "Workspaces", page: workspaces, one: workspace, needs: [["read"]] },
+  { title: "Playground", page: playground, needs: [["read"], ["run"]] },
+  { title: "Usage", page: usage, needs: [["read"]] },
+  { title: "Audit", page: audit, needs: [["admin"]] },
 ].map((section) => ({ ...section, slug: section.title.toLowerCase() }));
+const ICONS = {
+  inbox: "M2 9l2-6h8l2 6v4H2zM2 9h3.5l1 2h3l1-2H14",
+  executions: "M2 3.5h7M5 8h7M8 12.5h6",
+  workspaces: "M2 3h4l2 2h6v8H2z",
+  playground: "M4 2.5l9 5.5-9 5.5z",
+  usage: "M3 13V9M8 13V3M13 13V6",
+  audit: "M3.5 2h9v12h-9zM6 5.5h4M6 8h4M6 10.5h2",
+};
+const RETRY_MS = 3000;
 
 const main = h("main");
-const waiting = h("span.tally");
 const toast = h("div.toast", { role: "status" });
 const offline = h("div.offline", { role: "alert", hidden: true }, "Reconnecting to the server…");
-const links = SECTIONS.map(({ title, slug, icon }) => {
-  const picture = svg(
-    "svg",
-    { viewBox: "0 0 16 16", "aria-hidden": "true" },
-    svg("path", { d: icon }),
-  );
-  return h("a", { href: `#/${slug}` }, picture, title, slug === "inbox" && waiting);
-});
-let [session, visit] = [];
+const findLacking = ({ needs }) => needs.find((scopes) => !may(...scopes));
+let [links, visit] = [new Map(), null];
 
-function start() {
-  session?.abort();
+/** `reason` says why the last key stopped working. */
+async function start(reason) {
   visit?.abort();
-  session = new AbortController();
-  if (!key.get()) {
-    fill(main);
-    return fill(document.body, signIn(start)).querySelector("input").focus();
+  for (const element of [main, toast]) fill(element);
+  main.inert = false;
+  if (!session.key) {
+    return fill(document.body, signIn(start, reason), offline).querySelector("input").focus();
   }
-  const side = h(
-    "aside.side",
-    h("span.brand", h("img", { src: "icon.svg", alt: "" }), "Perdure"),
-    h("nav", { "aria-label": "Sections" }, links),
-    h(
-      "footer",
-      h("a", { href: "../docs" }, "API"),
-      h("button.link", { onclick: switchTheme }, "Theme"),
-      h("button.link", { onclick: key.forget }, "Sign out"),
-    ),
-  );
-  fill(document.body, h("div.frame", side, main), offline, toast);
-  addEventListener("hashchange", navigate, { signal: session.signal });
-  poll(5000, session.signal, tally);
-  tally();
+  const { signal } = session;
+  fill(document.body, offline);
+  try {
+    session.caller = await get("keys/current");
+  } catch (error) {
+    return signal.aborted || session.end(error.message);
+  }
+  const offered = SECTIONS.filter((section) => !findLacking(section));
+  links = new Map(offered.map((section) => [section, link(section)]));
+  links.get(SECTIONS[0])?.append(tally(signal));
+  fill(document.body, h("div.frame", sidebar(), main), offline, toast);
+  addEventListener("hashchange", navigate, { signal });
   navigate();
 }
 
-async function navigate() {
+function link({ title, slug }) {
+  const frame = { viewBox: "0 0 16 16", "aria-hidden": "true" };
+  return h("a", { href: `#/${slug}` }, svg("svg", frame, svg("path", { d: ICONS[slug] })), title);
+}
+
+function sidebar() {
+  const { name, tenant, scopes, roles } = session.caller;
+  const grants = [...scopes, ...roles.map((role) => `role ${role}`)].join(", ");
+  return h(
+    "aside.side",
+    h("span.brand", h("img", { src: "icon.svg", alt: "" }), "Perdure"),
+    h("nav", { "aria-label": "Sections" }, [...links.values()]),
+    h(
+      "div.who",
+      { role: "group", "aria-label": "Signed in as" },
+      h("strong", visible(name)),
+      h("small", `${tenant} · ${grants}`),
+    ),
+    h(
+      "footer",
+      h("a.wide", { href: "../docs" }, "API"),
+      h("button.link", { onclick: switchTheme }, "Theme"),
+      h("button.link", { onclick: () => session.end() }, "Sign out"),
+    ),
+  );
+}
+
+function tally(signal) {
+  const element = h("span.tally");
+  const refresh = coalesced(async () => {
+    const { total } = await get("inbox", { status: "pending", limit: 1 }, signal);
+    fill(element, total > 0 && total.toLocaleString("en"));
+  }, 500);
+  onInboxChange(signal, refresh);
+  followInbox(signal);
+  return element;
+}
+
+async function navigate(change) {
   visit?.abort();
   const { signal } = (visit = new AbortController());
   const [route, search] = location.hash.slice(2).split("?");
   const [slug, name] = route.split("/");
   const section = SECTIONS.find((section) => section.slug === slug) ?? SECTIONS[0];
-  links.forEach((link, index) => (link.ariaCurrent = SECTIONS[index] === section ? "page" : null));
+  markLinks(section, change && new URL(change.oldURL).hash);
   document.title = `${section.title} · Perdure`;
-  let content;
+  const show = (content) => signal.aborted || fill(main, content).querySelector("h1").focus();
+
+  if (findLacking(section)) {
+    const hint = `It needs the scope ${findLacking(section).join(" or ")}.`;
+    return show([heading(section.title), empty("This key cannot open this page", hint)]);
+  }
+  // What was on the last page must not be clicked while this one loads.
+  main.inert = true;
   try {
     const page = (name && section.one) || section.page;
     const query = Object.fromEntries(new URLSearchParams(search));
-    content = await page({ name: name && decodeURIComponent(name), query, signal });
+    const content = await page({ name: name && decodeURIComponent(name), query, signal });
+    main.inert &&= signal.aborted;
+    show(content);
+    if (!signal.aborted) main.dispatchEvent(new Event("shown", { bubbles: true }));
   } catch (error) {
-    content = [heading(section.title), problem(error)];
+    main.inert &&= signal.aborted;
+    show([heading(section.title), problem(error)]);
+    if (error.mayPass) pause(RETRY_MS).then(() => signal.aborted || navigate());
   }
-  if (signal.aborted) return;
-  fill(main, content).querySelector("h1").focus();
 }
 
-async function tally() {
-  const { items, next_cursor } = await get("inbox", { status: "pending", limit: 20 });
-  fill(waiting, items.length > 0 && `${items.length}${next_cursor ? "+" : ""}`);
+/** The link to the inbox leads back to where the operator left it. */
+function markLinks(current, left) {
+  for (const [section, link] of links) link.ariaCurrent = section === current ? "page" : null;
+  const isInInbox = current === SECTIONS[0];
+  if (isInInbox || left?.startsWith("#/inbox")) {
+    links.get(SECTIONS[0])?.setAttribute("href", isInInbox ? "#/inbox" : left);
+  }
+}
+
+function refreshTimes() {
+  for (const time of document.querySelectorAll("time[data-relative]")) {
+    time.textContent = ago(time.dateTime);
+  }
 }
 
 function switchTheme() {
@@ -95,12 +155,10 @@ function switchTheme() {
   localStorage.setItem("perdure.theme", dataset.theme === system ? "" : dataset.theme);
 }
 
-addEventListener("signedout", start);
+setInterval(refreshTimes, 30_000);
+addEventListener("signedout", ({ detail: reason }) => start(reason));
 addEventListener("connection", ({ detail: online }) => (offline.hidden = online));
-addEventListener("announce", ({ detail: message }) => {
-  fill(toast, h("p", message));
-  tally();
-});
+addEventListener("announce", ({ detail: message }) => fill(toast, h("p", message)));
 addEventListener("unhandledrejection", (event) => {
   // Leaving a page aborts its requests, and a revoked key has led back to the sign-in.
   if (event.reason?.name === "AbortError" || event.reason?.status === 401) event.preventDefault();

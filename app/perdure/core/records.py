@@ -202,6 +202,7 @@ class ActionRecord(Record):
     id: str = Field(description="Also the call's Idempotency-Key.")
     step: str
     action: str
+    title: TextIfAny = Field(None, description="The action's `title`, filled in for this call.")
     arguments: Json
     effect: Effect | None = None
     status: ActionStatus
@@ -230,6 +231,7 @@ class InboxItem(Record):
     status: InboxStatus = "pending"
     step: str
     action: str | None = None
+    title: TextIfAny = Field(None, description="The action's `title`, filled in for this call.")
     arguments: Json = None
     original_arguments: Json = Field(None, description="As asked, before any edit.")
     prompt: str | None = None

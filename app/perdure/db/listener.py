@@ -13,13 +13,16 @@ PROBE_SECONDS = 5
 class Listener:
     """A subscription to Postgres notifications that reconnects by itself.
 
-    Notifications sent while it reconnects are lost, so everything that listens also polls.
+    Notifications sent while it reconnects are lost, so everything that listens also polls,
+    or starts afresh in `on_connect`.
     """
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._callbacks: defaultdict[str, list[Callable[[str], None]]] = defaultdict(list)
         self._changed = asyncio.Event()
+        self.on_connect: list[Callable[[], None]] = []
+        """Called each time that it listens again, for those who cannot poll for what they lost."""
 
     def add(self, channel: str, callback: Callable[[str], None]) -> None:
         self._callbacks[channel].append(callback)
@@ -41,10 +44,15 @@ class Listener:
             session.terminate()
 
     async def _keep_listening(self, session: Session) -> None:
+        is_new = True
         while not session.is_closed():
             self._changed.clear()
             for channel in list(self._callbacks):
                 await session.add_listener(channel, self._dispatch)  # repeating it is harmless
+            if is_new:
+                is_new = False
+                for callback in self.on_connect:
+                    callback()
             await session.execute("SELECT 1", timeout=PROBE_SECONDS)
             with suppress(TimeoutError):
                 async with asyncio.timeout(PROBE_SECONDS):

@@ -91,6 +91,17 @@ class Stream:
         return response
 
 
+def send_frames(services: Services, frames: AsyncGenerator[bytes]) -> Response:
+    """Respond with server-sent events that belong to no execution."""
+    headers = {"cache-control": "no-store, no-transform"}
+    response = _StreamResponse(frames, headers=headers, ping=services.settings.keep_alive_seconds)
+    response.held = ExitStack()
+    response.frames = frames
+    response.reader = ReaderBuffer(services.bus.feeds.buffers)
+    response.encode_error = None
+    return response
+
+
 class _StreamResponse(EventSourceResponse, LongLivedResponse):
     """A response that sends by itself.
 

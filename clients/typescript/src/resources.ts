@@ -82,7 +82,7 @@ export class Sessions extends Resource {
 
 /** The approvals and questions that executions wait for. */
 export class Inbox extends Resource {
-  async list(query: api.Query<"/v1/inbox"> = {}): Promise<api.Page<api.InboxItem>> {
+  async list(query: api.Query<"/v1/inbox"> = {}): Promise<api.InboxPage> {
     return this.connection.send("GET", buildPath(["inbox"], query));
   }
 
@@ -96,6 +96,11 @@ export class Inbox extends Resource {
 
   async deny(id: string, denial: api.Denial = {}): Promise<api.InboxItem> {
     return this.connection.send("POST", buildPath(["inbox", id, "deny"]), denial);
+  }
+
+  /** Approves or denies up to 1,000 items. One that is refused has an `error`. It needs a key. */
+  async decide(decision: api.BulkDecision): Promise<api.DecidedItems> {
+    return this.connection.send("POST", buildPath(["inbox", "decide"]), decision);
   }
 
   async answer(

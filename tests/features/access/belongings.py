@@ -53,8 +53,10 @@ class Belongings:
             r"deliveries/": [delivery["id"]],
             r"tenants/": [OWNER],
         }
-        export = api.read(f"/v1/executions/{api.run(flow=FLOW)['id']}/snapshot/export")
+        export_of = api.run(flow=FLOW)["id"]
+        export = api.read(f"/v1/executions/{export_of}/snapshot/export")
         self._export, self._step = export, step
+        self._spare_item = api.pending(export_of)[0]["id"]
         for method, template in routes:
             if method == "put" and template.endswith("{name}"):
                 assert self.send(api, method, template, MARK).is_success, template
@@ -83,6 +85,7 @@ class Belongings:
             "check": self._export,
             "import": self._export,
             "answer": {"value": text},
+            "decide": {"ids": [self._spare_item], "decision": "approve"},
             "claim": {"claimant": text},
             "agents": {"description": text, "flow": {"triggers": [{"when": "start", "steps": []}]}},
             "flows": FLOW | {"description": text},

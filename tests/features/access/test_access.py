@@ -175,11 +175,12 @@ def test_a_flows_approval_has_approvers_too_and_anyone_may_deny(api):
 
 
 def test_an_edit_cannot_reach_what_its_approver_could_not_approve(api, world):
-    world.script(calls(("refund", {"amount": 5})), says("It was not allowed."))
+    world.script(calls(("refund", {"amount": 5})))
     execution = api.run(input="x", actions=["refund"])
-    assert approve(api, execution, arguments={"amount": 5000}).is_success
-    api.finish(execution["id"])
-    assert "the role 'director'" in api.records(execution["id"])[0]["error"]["message"]
+    refused = approve(api, execution, arguments={"amount": 5000})
+    assert refusal(refused) == (403, "wrong_approver")
+    assert "the role 'director'" in refused.json()["detail"]
+    assert api.pending(execution["id"])
     assert not world.acted
 
 

@@ -58,15 +58,13 @@ def test_a_tenants_rules_are_its_own_and_hold_in_flows(api, world):
     assert len(world.acted["upsert"]) == 1
 
 
-@pytest.mark.parametrize(("amount", "status"), [(60, "success"), (5000, "denied")])
-def test_edited_arguments_pass_policy_again_and_the_record_says_who_approved(
-    api, world, amount, status
-):
+def test_edited_arguments_pass_policy_again_and_the_record_says_who_approved(api, world):
     id = begin(api, world, "charge", {"amount": 50}, agent="clerk")
-    api.settle(id)
-    assert api.decide(id, arguments={"amount": amount})["prompt"] == "It moves money."
-    assert (outcome(api, id), api.records(id)[0]["approved_by"]) == (status, "admin")
-    assert ("Too much." in world.requests[-1].text) == (status == "denied")
+    url = f"/v1/inbox/{api.settle(id)['waiting_on'][0]['inbox_id']}/approve"
+    refused = api.post(url, json={"arguments": {"amount": 5000}})
+    assert (refused.status_code, "Too much." in refused.json()["detail"]) == (403, True)
+    assert api.decide(id, arguments={"amount": 60})["prompt"] == "It moves money."
+    assert (outcome(api, id), api.records(id)[0]["approved_by"]) == ("success", "admin")
 
 
 def test_ask_user_waits_for_a_clarification(api, world):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -22,6 +22,13 @@ def search(
     status: Annotated[str, typer.Option(help="Or `all`.")] = "pending",
     kind: str | None = None,
     execution: str | None = None,
+    query: Annotated[
+        str | None, typer.Option("--search", "-q", help="Part of the arguments, prompt or input.")
+    ] = None,
+    action: Annotated[list[str] | None, typer.Option(help="Repeat it for several.")] = None,
+    agent: str | None = None,
+    user: str | None = None,
+    order: Annotated[str, typer.Option(help="Or `newest`, or `resolved`.")] = "oldest",
     limit: LimitOption = 100,
     url: UrlOption = None,
     as_json: AsJson = False,
@@ -29,8 +36,26 @@ def search(
     """List inbox items, oldest first."""
     wanted = None if status == "all" else status
     with open_client(url, as_json) as client:
-        found = client.inbox.list(status=wanted, kind=kind, execution_id=execution, limit=limit)
-    rows = [(item.id, item.kind, item.status, describe_item(dict(item))) for item in found]
+        found = client.inbox.list(
+            status=wanted,
+            kind=kind,
+            execution_id=execution,
+            actions=action or (),
+            agent=agent,
+            user=user,
+            q=query,
+            order=order,
+            limit=limit,
+        )
+    rows = [
+        (
+            item.id,
+            item.kind,
+            item.status,
+            preview(item.title) if item.title else describe_item(dict(item)),
+        )
+        for item in found
+    ]
     if as_json:
         echo_json(found)
     else:
@@ -79,6 +104,26 @@ def deny(
 
 
 @app.command()
+def decide(
+    decision: Literal["approve", "deny"],
+    ids: list[str],
+    reason: str | None = None,
+    url: UrlOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Approve or deny several items. It exits with 1 if any was refused."""
+    with open_client(url, as_json) as client:
+        decided = client.inbox.decide(ids, decision, reason)
+    if as_json:
+        echo_json(decided)
+    else:
+        rows = [(d.id, d.status or "", d.error.message if d.error else "") for d in decided]
+        echo_table(("ID", "STATUS", "REFUSED BECAUSE"), rows)
+    if any(each.error for each in decided):
+        raise typer.Exit(1)
+
+
+@app.command()
 def answer(
     id: str,
     text: Annotated[str | None, typer.Argument()] = None,
@@ -112,4 +157,4 @@ def _confirm(item: "InboxItem", as_json: bool) -> None:
     if as_json:
         echo_json(item)
     else:
-        echo(f"{item.id} is {item.status}.")
+        echo(f"{item.id} is {item.status}, by {item.resolved_by}.")

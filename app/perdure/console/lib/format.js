@@ -4,6 +4,10 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFracti
 const cents = new Intl.NumberFormat("en", { style: "currency", currency: "USD" });
 const fractions = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
 const relative = new Intl.RelativeTimeFormat("en", { style: "narrow" });
+const exact = new Intl.DateTimeFormat("en-GB", {
+  ...{ year: "numeric", month: "short", day: "numeric", timeZoneName: "short" },
+  ...{ hour: "2-digit", minute: "2-digit", second: "2-digit" },
+});
 const UNITS = Object.entries({ day: 86_400_000, hour: 3_600_000, minute: 60_000 });
 
 export const count = (number) => compact.format(number);
@@ -28,6 +32,12 @@ export function ago(time) {
   if (!unit) return ms > 5000 ? "within a minute" : "just now";
   return relative.format(Math.trunc(ms / size), unit);
 }
+
+/** To the second, in the browser's time zone, which it names. */
+export const exactly = (time) => exact.format(new Date(time));
+
+export const plural = (number, noun) =>
+  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 export const clip = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 

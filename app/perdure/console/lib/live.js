@@ -1,54 +1,58 @@
 // Keeping a page current, until its signal aborts.
 
-import { Problem, path, request } from "./api.js";
-import { parse } from "./json.js";
+import { get, path, pause } from "./api.js";
+import { session } from "./session.js";
+import { stream } from "./streams.js";
 
 const LAST = /^execution\.(completed|failed|cancelled)$/;
+const RESET = { type: "inbox.reset" };
 
-const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
-const report = (online) => dispatchEvent(new CustomEvent("connection", { detail: online }));
-
-/** Hands over an execution's events a batch at a time, and resumes after any break. */
-export async function follow(id, signal, onEvents) {
+/** Hands over an execution's events a batch at a time, each once, and resumes after any break. */
+export function follow(id, signal, onEvents) {
+  const ending = new AbortController();
   let after = 0;
-  while (!signal.aborted) {
-    for await (const events of connect(id, after, signal)) {
-      onEvents(events);
-      if (LAST.test(events.at(-1).type)) return;
-      after = events.at(-1).id;
-    }
-    await pause(1000);
+  function take(events) {
+    const unseen = events.filter((event) => event.id > after);
+    if (!unseen.length) return;
+    after = unseen.at(-1).id;
+    if (LAST.test(unseen.at(-1).type)) ending.abort();
+    onEvents(unseen);
   }
+  async function poll(until) {
+    for (let page; page?.next_cursor !== null; take(page.items)) {
+      page = await get(path`executions/${id}/events`, { cursor: after, limit: 1000 }, until);
+    }
+  }
+  return stream({
+    route: path`executions/${id}/stream`,
+    query: () => ({ after }),
+    poll,
+    onEvents: take,
+    signal: AbortSignal.any([signal, ending.signal]),
+  });
 }
 
-// EventSource cannot send a header, and a key must not go in a URL.
-async function* connect(id, after, signal) {
-  try {
-    const response = await request(path`executions/${id}/stream`, { query: { after }, signal });
-    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    report(true);
-    for (let rest = "", chunk; !(chunk = await reader.read()).done;) {
-      const lines = (rest + chunk.value).split("\n");
-      rest = lines.pop();
-      const data = lines.filter((line) => line.startsWith("data: "));
-      if (data.length) yield data.map((line) => parse(line.slice(6)));
-    }
-  } catch (error) {
-    if (error instanceof Problem && !error.mayPass) throw error;
-    if (!signal.aborted) report(false);
-  }
+/** Follows the inbox for the whole tab. The frame calls it, and pages use `onInboxChange`. */
+export function followInbox(signal) {
+  const onEvents = (detail) => dispatchEvent(new CustomEvent("inbox", { detail }));
+  const sharedAs = `inbox ${session.caller.id}`; // by key, so that each learns when its own dies
+  const poll = (_, deliver) => deliver([RESET]);
+  return stream({ route: "inbox/stream", sharedAs, poll, onEvents, signal });
 }
 
-/** Repeats `work` while the tab is in view. It outlasts an outage, but not a refusal. */
+/** Calls `refresh` when an item that `concerns` has changed, or when any may have. */
+export function onInboxChange(signal, refresh, concerns = () => true) {
+  const matters = (change) => change.type === RESET.type || concerns(change);
+  addEventListener("inbox", ({ detail }) => detail.some(matters) && refresh(), { signal });
+}
+
+/** Repeats `work` while the tab is in view. It outlasts any error but a refusal. */
 export async function poll(ms, signal, work) {
   for (await pause(ms); !signal.aborted; await pause(ms)) {
-    if (document.hidden) continue;
     try {
-      await work();
-      report(true);
+      if (!document.hidden) await work();
     } catch (error) {
       if (!error.mayPass) throw error;
-      report(false);
     }
   }
 }

@@ -36,8 +36,6 @@ export class Trace {
   roots = [];
   /** What it waits for, while it is waiting. */
   waits = [];
-  /** Inbox items, by id. */
-  items = new Map();
   /** The model attempt that is, or is writing, the answer. */
   answer = null;
   /** The execution, once it has ended. */
@@ -62,10 +60,6 @@ export class Trace {
     else if (family === "step") this.#step(verb, event);
     else if (family === "task") this.revision = event.revision;
     else this.#writing(event);
-  }
-
-  get pending() {
-    return [...this.items.values()].filter((item) => item.status === "pending");
   }
 
   #open(type, { step }, title, more, key = step) {
@@ -180,12 +174,12 @@ export class Trace {
   }
 
   #inbox({ item, ...event }) {
-    const title = item.action ?? item.prompt ?? item.kind;
+    const title = item.title ?? item.action ?? item.prompt ?? item.kind;
     const span = this.#touch("inbox", item.id) ?? this.#open("inbox", event, title, {}, item.id);
     const isPending = item.status === "pending";
     this.#settle(span, isPending ? "waiting" : item.status, item.reason);
     this.#hold(item.step, isPending ? "waiting" : "running");
-    this.items.set(item.id, (span.item = item));
+    span.item = item;
   }
 
   #step(verb, event) {

@@ -4,6 +4,7 @@ import { get, path, post } from "../lib/api.js";
 import { fill, h, painter } from "../lib/dom.js";
 import { count, definitionOf, duration, money, tokens } from "../lib/format.js";
 import { coalesced, follow } from "../lib/live.js";
+import { may } from "../lib/session.js";
 import { Trace } from "../lib/trace.js";
 import { board } from "../parts/board.js";
 import { flow } from "../parts/flow.js";
@@ -20,7 +21,7 @@ export async function execution({ name: id, signal }) {
   const trace = new Trace();
   const [status, trouble, cancel] = [h("span", { role: "status" }), h("div.outcome"), stopper(id)];
   const paintStatus = painter(status);
-  const [figures, asking, answer] = [totals(trace), questions(trace), result(trace)];
+  const [figures, asking, answer] = [totals(trace), questions(id, signal), result(trace)];
   const steps = timeline(trace);
   const isFlow = run.lifecycle && !run.workflow;
   const shape = run.task ? board(run, trace, signal) : isFlow ? flow(id, trace, signal) : null;
@@ -28,8 +29,8 @@ export async function execution({ name: id, signal }) {
 
   const update = coalesced(() => {
     paintStatus(trace.status, () => ui.badge(trace.status));
-    cancel.hidden = Boolean(trace.ended);
-    for (const part of [figures, waiting, asking, answer, steps, shape]) part?.update();
+    cancel.hidden = Boolean(trace.ended) || !may("run");
+    for (const part of [figures, waiting, answer, steps, shape]) part?.update();
   }, 50);
   follow(id, signal, (events) => {
     for (const event of events) trace.apply(event);
@@ -44,8 +45,8 @@ export async function execution({ name: id, signal }) {
     ui.heading(title, status, cancel),
     trouble,
     figures.element,
-    waiting.element,
     asking.element,
+    waiting.element,
     h("div.halves", request(run, brief), answer.element),
     shape?.element,
     ui.card("Timeline", steps.element),

@@ -83,11 +83,11 @@ function curl(body) {
 
 function watch(id, signal) {
   const [trace, status] = [new Trace(), h("span")];
-  const [asking, answer, steps] = [questions(trace), result(trace), timeline(trace)];
+  const [asking, answer, steps] = [questions(id, signal), result(trace), timeline(trace)];
   follow(id, signal, (events) => {
     for (const event of events) trace.apply(event);
     fill(status, badge(trace.status));
-    for (const part of [asking, answer, steps]) part.update();
+    for (const part of [answer, steps]) part.update();
   }).catch((error) => fill(status, problem(error)));
   const link = h("a", { href: path`#/executions/${id}` }, "Open the execution");
   return [

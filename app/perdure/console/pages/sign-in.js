@@ -1,17 +1,20 @@
 // Signing in, with an API key or at the identity provider.
 
-import { key, request } from "../lib/api.js";
+import { send } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
+import { session } from "../lib/session.js";
 import { leaveFor, provider, returnedToken } from "../lib/sso.js";
 import { field, form, problem } from "../parts/widgets.js";
 
-export function signIn(onSignedIn) {
+/** `reason` says why the last key stopped working. */
+export function signIn(onSignedIn, reason) {
   const input = h("input", { type: "password", required: true, autocomplete: "off" });
-  const [sso, trouble] = [h("div.outcome"), h("div.outcome")];
+  const [sso, trouble] = [h("div.outcome"), h("div.outcome", reason && problem({ message: reason }))];
   async function enter(bearer) {
     if (!/^[ -~]+$/.test(bearer)) throw new Error("That is not an API key.");
-    await request("inbox", { query: { limit: 1 }, bearer });
-    key.set(bearer);
+    fill(trouble);
+    await send("inbox", { query: { limit: 1 }, bearer });
+    session.begin(bearer);
     onSignedIn();
   }
   const offer = (found) => form(() => leaveFor(found), h("button", "Use single sign-on"));

@@ -5,6 +5,7 @@ import { arrange, fill, h } from "../lib/dom.js";
 import { bytes, clip } from "../lib/format.js";
 import { asText } from "../lib/json.js";
 import { coalesced } from "../lib/live.js";
+import { may } from "../lib/session.js";
 import { announce, badge, card, code, disclosure, field, form, problem, prose } from "./widgets.js";
 
 const LANES = {
@@ -48,7 +49,7 @@ export function board({ id, workspace }, trace, signal) {
   }
 
   function update() {
-    guide.hidden = Boolean(trace.ended);
+    guide.hidden = Boolean(trace.ended) || !may("run");
     if (revision !== trace.revision) load();
     revision = trace.revision;
   }

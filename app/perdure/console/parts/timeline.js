@@ -1,8 +1,9 @@
 // A trace's spans as nested rows on one time axis. Each opens to show what went in and came out.
 
 import { arrange, fill, h } from "../lib/dom.js";
-import { count, duration, money, tokens } from "../lib/format.js";
+import { count, duration, exactly, money, tokens } from "../lib/format.js";
 import { asText } from "../lib/json.js";
+import { verdictOf } from "./items.js";
 import { badge, facts, prose, section, tone, value } from "./widgets.js";
 
 const PAGE = 300;
@@ -119,7 +120,7 @@ const DETAILS = {
     asText(item.arguments) !== asText(item.original_arguments) &&
       given("Edited to", item.arguments),
     given("Answer", item.value),
-    given("Resolved by", item.resolved_by),
+    item.status !== "pending" && given("Outcome", `${verdictOf(item)} · ${exactly(item.resolved_at)}`),
   ],
   step: (span) => [given("Output", span.value), facts([["Defined at", span.place]])],
   item: (span) => facts([["Steps under", span.step]]),

@@ -1,7 +1,7 @@
 // The small pieces that every page is made of.
 
 import { fill, h } from "../lib/dom.js";
-import { ago } from "../lib/format.js";
+import { ago, exactly } from "../lib/format.js";
 import { asText, isObject, visible } from "../lib/json.js";
 
 const TONES = {
@@ -13,7 +13,9 @@ const TONES = {
 
 export const tone = (status) => Object.keys(TONES).find((name) => TONES[name].includes(status));
 export const badge = (status) => h("span.badge", { "data-tone": tone(status) }, status);
-export const time = (at) => h("time", { datetime: at, title: new Date(at).toString() }, ago(at));
+export const time = (at) =>
+  h("time", { datetime: at, title: exactly(at), "data-relative": true }, ago(at));
+export const exactTime = (at) => h("time", { datetime: at }, exactly(at));
 export const code = (value) => h("pre.code", asText(value));
 export const prose = (value) => h("div.prose", asText(value));
 export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
@@ -47,7 +49,7 @@ export function select(attributes, options, chosen) {
   return h("select", attributes, options.map(option));
 }
 
-/** `columns` lists `[title, cell, class]`. The class `wide` hides one on a phone. */
+/** `columns` lists `[title, cell, class]`. On a phone, `wide` hides one and `.card.stacked` stacks them. */
 export function table(columns, items) {
   const cells = (tag, content) =>
     h(
@@ -65,11 +67,12 @@ export function table(columns, items) {
   );
 }
 
-/** Its content is made when it is first opened. */
+/** Its content is made when it is first opened, and again if that failed. */
 export function disclosure(summary, render) {
   const body = h("div.stack");
   const ontoggle = async () => {
-    if (!body.firstChild) fill(body, await Promise.resolve().then(render).catch(problem));
+    if (body.firstChild && !body.firstChild.matches(".problem")) return;
+    fill(body, await Promise.resolve().then(render).catch(problem));
   };
   return h("details.disclosure", { ontoggle }, h("summary", summary), body);
 }
@@ -91,9 +94,22 @@ export function form(submit, ...children) {
   };
   // By the second click of a double click, another form may have taken this one's place.
   const onclick = (event) => event.detail > 1 && event.preventDefault();
-  const element = h("form.stack", { onsubmit, onclick }, children, outcome);
+  const onkeydown = ({ key, ctrlKey, metaKey }) =>
+    key === "Enter" && (ctrlKey || metaKey) && element.requestSubmit();
+  const element = h("form.stack", { onsubmit, onclick, onkeydown }, children, outcome);
   return element;
 }
+
+/** A search form. `controls` have names, and `onChange` gets all their values at each change. */
+export function filterBar(onChange, ...controls) {
+  const oninput = () => onChange(Object.fromEntries(new FormData(element)));
+  const onsubmit = (event) => event.preventDefault();
+  const element = h("form.filter-bar", { role: "search", oninput, onsubmit }, controls);
+  return element;
+}
+
+export const searchBox = (name, label, value) =>
+  h("input", { name, value, type: "search", placeholder: label, "aria-label": label, maxlength: 200 });
 
 /** A list that grows by a button. `load(cursor)` gives a page. */
 export async function paged(load, render) {

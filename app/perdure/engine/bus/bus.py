@@ -13,6 +13,7 @@ from perdure.core.events import LoggedEvent
 from perdure.db.database import Database
 from perdure.db.listener import Listener
 from perdure.engine.bus.feeds import Feeds
+from perdure.engine.bus.inbox_feed import InboxFeed
 
 if TYPE_CHECKING:
     from perdure.engine.bus.redis import RedisLink
@@ -38,6 +39,7 @@ class Bus:
         self._database = database
         self._redis = redis
         self.feeds = Feeds(database)
+        self.inbox = InboxFeed(listener)
         self.on_wake: list[Callable[[str], None]] = []
         self.on_publish: list[Callable[[str, list[LoggedEvent]], None]] = []
         """Observers of what this process commits. Each must return at once."""

@@ -183,6 +183,14 @@ inbox = Table(
     Column("item", Payload, nullable=False),
     Column("user_id", KeyText),
     Column("for_user", Boolean, nullable=False, server_default="false"),
+    # From the same sequence as `position`. Null if an earlier release resolved the item.
+    Column("resolved_position", BigInteger),
+    Index(
+        "inbox_by_resolution",
+        "tenant",
+        text("coalesce(resolved_position, position)"),
+        postgresql_where=text("status <> 'pending'"),
+    ),
     Index(
         "inbox_by_user",
         "tenant",

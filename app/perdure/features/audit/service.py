@@ -9,8 +9,10 @@ from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.records import Record
 from perdure.db.database import Database
+from perdure.features.access.caller import Caller
 from perdure.features.audit import store
 from perdure.features.audit.store import AuditFilter as AuditFilter
+from perdure.features.inbox.store import InboxFilter, build_conditions
 
 
 class AuditEntry(Record):
@@ -31,8 +33,11 @@ class AuditService:
     database: Database
 
     async def search(
-        self, tenant: str, wanted: AuditFilter, before: str | None, limit: int
+        self, reader: Caller, wanted: AuditFilter, before: str | None, limit: int
     ) -> list[AuditEntry]:
         """List a tenant's entries, newest first."""
-        rows = await store.search(self.database, tenant, wanted, before, limit)
+        items = []
+        if wanted.text:  # an entry holds no arguments, so a decision is found through its item
+            items = await build_conditions(self.database, reader, InboxFilter(text=wanted.text))
+        rows = await store.search(self.database, reader.tenant, wanted, items, before, limit)
         return [AuditEntry(**dict(row) | {"details": codec.loads(row["details"])}) for row in rows]

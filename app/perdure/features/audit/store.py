@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol, TypedDict, cast
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, or_, select
 
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.ids import id_at, new_id
 from perdure.db.database import Connection, Database
+from perdure.engine.store.tables import inbox
 from perdure.features.audit.tables import audit_log
 
 
@@ -65,12 +66,21 @@ class AuditFilter(NamedTuple):
     subject: str | None
     actor_id: str | None
     since: datetime | None
+    until: datetime | None
+    actor: str | None
+    """Part of a name."""
+    text: str
 
 
 async def search(
-    database: Database, tenant: str, filter: AuditFilter, before: str | None, limit: int
+    database: Database,
+    tenant: str,
+    filter: AuditFilter,
+    items: Sequence[ColumnElement[bool]],
+    before: str | None,
+    limit: int,
 ) -> Sequence[AuditRow]:
-    """Read a tenant's entries, newest first."""
+    """Read a tenant's entries, newest first. `items` matches the inbox items that have the text."""
     entry = audit_log.c
     wanted = [entry.tenant == tenant]
     if filter.action:
@@ -81,6 +91,18 @@ async def search(
         wanted.append(entry.actor_id == filter.actor_id)
     if filter.since:
         wanted.append(entry.id > id_at("au", filter.since))
+    if filter.until:
+        wanted.append(entry.id < id_at("au", filter.until))
+    if filter.actor:
+        wanted.append(entry.actor.icontains(filter.actor, autoescape=True))
+    if filter.text:
+        wanted.append(
+            or_(
+                entry.subject.icontains(filter.text, autoescape=True),
+                entry.details.icontains(filter.text, autoescape=True),
+                entry.subject.in_(select(inbox.c.id).where(*items)),
+            )
+        )
     if before:
         wanted.append(entry.id < before)
     rows = await database.query(

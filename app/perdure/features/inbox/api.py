@@ -1,20 +1,26 @@
 """/v1/inbox"""
 
-from typing import Annotated
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
+from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.models import StrictModel
 from perdure.core.paging import build_page
-from perdure.core.records import InboxItem, InboxKind, InboxStatus
+from perdure.core.records import InboxItem, InboxKind, InboxStatus, Record
 from perdure.core.redaction import redact
 from perdure.core.users import UserId
-from perdure.features.inbox.service import InboxAnswer
+from perdure.engine.bus.inbox_feed import InboxChange
+from perdure.features.inbox.context import InboxContext
+from perdure.features.inbox.service import DecidedItem, InboxAnswer, InboxFilter, Order, redact_for
 from perdure.http.routing import (
     AuthedRequest,
     AuthedRoute,
+    DefinitionQuery,
     Limit,
     OptionalBody,
     Page,
@@ -22,6 +28,7 @@ from perdure.http.routing import (
     reply,
     requires_scope,
 )
+from perdure.http.streaming import send_frames
 from perdure.http.views import show_item
 from perdure.runtime.workspace.names import Label
 
@@ -56,7 +63,23 @@ class Value(_Decision):
     value: Json
 
 
-@router.get("", response_model=Page[InboxItem], openapi_extra=_SEE)
+class BulkDecision(_Decision):
+    ids: list[Annotated[str, Field(pattern=r"^[!-~]{1,200}$")]] = Field(
+        min_length=1, max_length=1000
+    )
+    decision: Literal["approve", "deny"]
+    reason: str | None = None
+
+
+class DecidedItems(Record):
+    items: list[DecidedItem] = Field(description="In the order of `ids`.")
+
+
+class InboxPage(Page[InboxItem]):
+    total: int = Field(description="How many items match, on all pages together.")
+
+
+@router.get("", response_model=InboxPage, openapi_extra=_SEE)
 async def list_inbox(
     request: AuthedRequest,
     status: InboxStatus | None = None,
@@ -64,24 +87,72 @@ async def list_inbox(
     execution_id: str | None = None,
     action: Annotated[list[str] | None, Query(description="Repeat it for several.")] = None,
     user: UserId | None = None,
+    agent: DefinitionQuery = None,
+    id: Annotated[
+        list[str] | None, Query(max_length=1000, description="Repeat it for several.")
+    ] = None,
+    outcome_unknown: bool | None = None,
+    q: Annotated[
+        str, Query(max_length=200, description="Part of the title, arguments, prompt or input.")
+    ] = "",
+    order: Annotated[
+        Order, Query(description="`resolved` lists only resolved items, the latest first.")
+    ] = "oldest",
     cursor: PositionCursor = 0,
     limit: Limit = 100,
 ) -> Response:
-    """List inbox items, oldest first."""
-    filters = {
-        "status": status,
-        "kind": kind,
-        "execution_id": execution_id,
-        "action": action,
-        "user_id": request.caller.resolve_user(user),
-        "for_user": request.caller.user is not None,
-    }
-    found = await request.services.inbox.search(request.caller.tenant, filters, cursor, limit + 1)
-    return reply(
-        build_page(
-            [(position, _redact_for_caller(request, item)) for position, item in found], limit
-        )
+    """List inbox items, oldest first unless `order` says otherwise."""
+    wanted = InboxFilter(
+        status=status,
+        kind=kind,
+        execution_id=execution_id,
+        user=user,
+        agent=agent,
+        ids=id or (),
+        actions=action or (),
+        outcome_unknown=outcome_unknown,
+        text=q.strip(),
     )
+    inbox = request.services.inbox
+    found, total = await inbox.search(request.caller, wanted, order, cursor, limit + 1)
+    shown = [(position, _redact_for_caller(request, item)) for position, item in found]
+    return reply(build_page(shown, limit) | {"total": total})
+
+
+@router.get(
+    "/stream",
+    response_class=Response,
+    responses={200: {"model": InboxChange, "content": {"text/event-stream": {}}}},
+    openapi_extra=requires_scope("read", "approve"),
+)
+async def stream_inbox(request: AuthedRequest) -> Response:
+    """Follow which items change, as server-sent events."""
+
+    async def encode_frames() -> AsyncGenerator[bytes]:
+        async with aclosing(request.services.bus.inbox.follow(request.caller.tenant)) as batches:
+            async for changes in batches:
+                yield b"".join(
+                    b"event: %s\ndata: %s\n\n" % (change.type.encode(), codec.encode(change))
+                    for change in changes
+                )
+
+    return send_frames(request.services, encode_frames())
+
+
+@router.post("/decide", response_model=DecidedItems, openapi_extra=requires_scope("approve"))
+async def decide(request: AuthedRequest, body: BulkDecision) -> Response:
+    """Approve or deny several items. Each is judged and audited alone."""
+    status: Literal["approved", "denied"] = "approved" if body.decision == "approve" else "denied"
+    answer = InboxAnswer(status, None, body.reason, body.on_behalf_of)
+    items = await request.services.inbox.resolve_each(request.caller, body.ids, answer)
+    return reply(DecidedItems(items=items))
+
+
+@router.get("/{id}/context", response_model=InboxContext, openapi_extra=requires_scope("read"))
+async def get_inbox_context(request: AuthedRequest, id: str) -> Response:
+    """Read what led to an item: the conversation, and what its own branch did and said."""
+    item = await request.services.inbox.get(request.caller, id)
+    return reply(await request.services.inbox_contexts.read(request.caller, item))
 
 
 @router.get("/{id}", response_model=InboxItem, openapi_extra=_SEE)
@@ -121,15 +192,7 @@ async def claim(request: AuthedRequest, id: str, body: CallClaim) -> Response:
 
 
 def _redact_for_caller(request: AuthedRequest, item: InboxItem) -> object:
-    """Redact an item, unless the caller may answer it.
-
-    Whoever is to approve or to make a call must see all of it, until that is done.
-    """
-    may_answer = request.caller.has_scope("approve") or (
-        item.kind == "call" and request.caller.has_scope("run")
-    )
-    shown = item if may_answer and item.status == "pending" else redact(item)
-    return show_item(shown, request.caller)
+    return show_item(redact_for(request.caller, item), request.caller)
 
 
 async def _resolve(request: AuthedRequest, id: str, answer: InboxAnswer) -> Response:

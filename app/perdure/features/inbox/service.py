@@ -1,14 +1,19 @@
 """Answering inbox items, and claiming the calls among them."""
 
 import json
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal
+
+from pydantic import Field
 
 from perdure.core import clock
 from perdure.core.authority import find_unmet_requirement
 from perdure.core.codec import Json
-from perdure.core.errors import Conflict, Forbidden, Invalid, NotFound
-from perdure.core.records import ENDED, ActionRecord, InboxItem
+from perdure.core.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
+from perdure.core.records import ENDED, ActionRecord, Error, InboxItem, InboxStatus, Record
 from perdure.core.schemas import validation
 from perdure.db.database import Connection, Database
 from perdure.engine.bus.bus import Bus
@@ -18,6 +23,11 @@ from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import Caller
 from perdure.features.audit import store as audit_store
 from perdure.features.forks import store as forks_store
+from perdure.features.inbox import store
+from perdure.features.inbox.edits import EditJudge, JudgedEdit
+from perdure.features.inbox.store import InboxFilter as InboxFilter
+from perdure.features.inbox.store import Order as Order
+from perdure.features.inbox.store import redact_for as redact_for
 from perdure.features.users.secrets import SecretService
 from perdure.runtime.calls.unknown import build_decision
 
@@ -38,6 +48,14 @@ class InboxAnswer:
     on_behalf_of: str | None = None
 
 
+class DecidedItem(Record):
+    """What became of one item of a bulk decision."""
+
+    id: str
+    status: InboxStatus | None = Field(description="As it is now. Null if there is no such item.")
+    error: Error | None = Field(None, description="Why this decision was not applied to it.")
+
+
 @dataclass(frozen=True)
 class InboxService:
     """The use cases of inbox items, each under its execution's row lock."""
@@ -45,18 +63,21 @@ class InboxService:
     database: Database
     bus: Bus
     secrets: SecretService
+    edits: EditJudge
 
     async def get(self, caller: Caller, id: str) -> InboxItem:
         async with self.database.connection() as connection:
             return await _find(connection, caller, id)
 
     async def search(
-        self, tenant: str, filters: inbox.Filters, after: int, limit: int
-    ) -> list[tuple[int, InboxItem]]:
-        return await inbox.search(self.database, tenant, filters, after, limit)
+        self, caller: Caller, wanted: InboxFilter, order: Order, cursor: int, limit: int
+    ) -> tuple[list[tuple[int, InboxItem]], int]:
+        """List the items after the cursor, each with its own, and count all that match."""
+        return await store.search(self.database, caller, wanted, order, cursor, limit)
 
     async def resolve(self, caller: Caller, id: str, answer: InboxAnswer) -> InboxItem:
         """Answer an item, and wake its execution. The same answer again is harmless."""
+        edit = await self._judge_edit(caller, id, answer)  # before the lock, as hooks may be slow
         async with self.database.transaction() as connection:
             execution, item = await _lock(connection, caller, id)
             resolved = apply_answer(item, answer)
@@ -66,13 +87,46 @@ class InboxService:
                     connection, caller.tenant, item.execution_id, caller.user.secrets
                 )
             if item.status == "pending":
-                await _decide(connection, caller, execution, item, resolved)
+                await _decide(connection, caller, execution, item, resolved, edit)
             elif item.is_claimed_write and item.status in _LAPSED and answer.status == "answered":
                 await _keep_late_result(connection, caller.tenant, resolved)
         if item.status != "pending":
-            return _require_same_answer(item, resolved)
+            return _require_same_answer(caller, item, resolved)
         self.bus.wake(item.execution_id)
         return resolved
+
+    async def resolve_each(
+        self, caller: Caller, ids: Sequence[str], answer: InboxAnswer
+    ) -> list[DecidedItem]:
+        """Give each item the answer in its own transaction, so that a refusal stops no other.
+
+        An item that someone else resolved first is refused, even if they answered alike.
+        """
+        decided = []
+        for id in ids:
+            try:
+                item = await self.resolve(caller, id, answer)
+                if (item.resolved_by_id, item.on_behalf_of) != (caller.key_id, answer.on_behalf_of):
+                    raise _build_conflict(caller, item)
+                decided.append(DecidedItem(id=id, status=item.status))
+            except Refusal as refusal:
+                error = Error(code=refusal.code, message=refusal.message)
+                decided.append(DecidedItem(id=id, status=None, error=error))
+                with suppress(NotFound):
+                    decided[-1].status = (await self.get(caller, id)).status
+        return decided
+
+    async def _judge_edit(self, caller: Caller, id: str, answer: InboxAnswer) -> JudgedEdit | None:
+        """Judge the answer's edit, if it makes one. Raises a Refusal if the rules deny it."""
+        if answer.status != "approved" or answer.value is None or caller.user:
+            return None
+        item = await self.get(caller, id)
+        edited = apply_answer(item, answer)
+        caller.require("approve")
+        if item.status != "pending":
+            return None
+        _check_schema(item, edited)
+        return await self.edits.judge(caller.tenant, edited)
 
     async def claim(self, caller: Caller, id: str, claimant: str, seconds: float) -> InboxItem:
         """Claim a call, or as the same claimant renew the claim.
@@ -142,6 +196,7 @@ async def _decide(
     execution: ExecutionRow,
     item: InboxItem,
     resolved: InboxItem,
+    edit: JudgedEdit | None,
 ) -> None:
     resolved.resolved_by = caller.name
     resolved.resolved_by_id = caller.key_id
@@ -153,6 +208,12 @@ async def _decide(
     resolved.resolved_by_requester = caller.key_id in requesters or is_for_its_user
     resolved.resolved_by_user = caller.user is not None
     check_answer(item, resolved, execution)
+    if edit and (cause := edit.judgement.find_unmet_requirement(resolved)):
+        raise Forbidden(
+            f"The approval does not suffice for this edit. {cause}", code="wrong_approver"
+        )
+    if resolved.arguments != item.original_arguments:
+        resolved.title = edit.title if edit else None
     await _deliver(connection, execution, resolved)
     if item.kind not in _FOR_PROGRAMS:
         action = f"inbox.{resolved.status}"
@@ -207,14 +268,23 @@ def apply_answer(item: InboxItem, answer: InboxAnswer) -> InboxItem:
     return item.model_copy(update=changes)
 
 
-def _require_same_answer(item: InboxItem, again: InboxItem) -> InboxItem:
+def _require_same_answer(caller: Caller, item: InboxItem, again: InboxItem) -> InboxItem:
+    """Return a resolved item if this answer only repeats it, and else say who was first."""
+
     def gist(item: InboxItem) -> str:  # as text, because Python holds that 1 == True
         return json.dumps([item.status, item.arguments, item.value, item.reason], sort_keys=True)
 
     if gist(item) != gist(again):
-        how = " in another way" if item.status == again.status else ""
-        raise Conflict(f"This item is already {item.status}{how}.", code="already_resolved")
+        raise _build_conflict(caller, item, " in another way" * (item.status == again.status))
     return item
+
+
+def _build_conflict(caller: Caller, item: InboxItem, how: str = "") -> Conflict:
+    message = f"This item is already {item.status}{how}"
+    if item.resolved_by and item.resolved_at and not caller.user:
+        person = f" for {item.on_behalf_of}" if item.on_behalf_of else ""
+        message += f", by {item.resolved_by}{person} at {item.resolved_at:%F %TZ}"
+    return Conflict(f"{message}.", code="already_resolved")
 
 
 def _check_users_answer(answer: InboxAnswer) -> None:
@@ -228,23 +298,32 @@ def check_answer(item: InboxItem, resolved: InboxItem, execution: ExecutionRow) 
         raise Conflict("This item has expired.", code="already_resolved")
     if resolved.status == "approved" and (cause := find_unmet_requirement(resolved)):
         raise Forbidden(cause, code="wrong_approver")
+    _check_schema(item, resolved)
+    if item.retry_after:
+        _check_outcome(item, item.retry_after, resolved.value["outcome"], execution)
+
+
+def _check_schema(item: InboxItem, resolved: InboxItem) -> None:
     if resolved.status != "denied" and item.response_schema is not None:
         name = "arguments" if resolved.status == "approved" else "value"
         value = getattr(resolved, name)
         for_tool = item.action is not None
         if problems := validation.find_violations(item.response_schema, value, for_tool=for_tool):
             raise Invalid(f"{name}: {'; '.join(problems)}")
-    if item.retry_after and resolved.value["outcome"] == "retry":
-        if execution["status"] in ENDED:
-            message = "The execution has ended, so nothing would retry. Answer done or failed."
-            raise Conflict(message, code="execution_ended")
-        if item.late_result and item.late_result["status"] == "success":
-            message = "The try succeeded after all; see late_result. Answer done."
-            raise Conflict(message, code="already_succeeded")
-        left = clock.seconds_until(item.retry_after)
-        if left > 0:
-            message = f"The first try may still be running. Retry in {left:.0f} s, at its time-out."
-            raise Conflict(message, code="retry_too_early")
+
+
+def _check_outcome(
+    item: InboxItem, retry_after: datetime, outcome: str, execution: ExecutionRow
+) -> None:
+    if outcome == "retry" and execution["status"] in ENDED:
+        message = "The execution has ended, so nothing would retry. Answer done or failed."
+        raise Conflict(message, code="execution_ended")
+    if outcome != "done" and item.late_result and item.late_result["status"] == "success":
+        message = "The try succeeded after all; see late_result. Answer done."
+        raise Conflict(message, code="already_succeeded")
+    if outcome == "retry" and (left := clock.seconds_until(retry_after)) > 0:
+        message = f"The first try may still be running. Retry in {left:.0f} s, at its time-out."
+        raise Conflict(message, code="retry_too_early")
 
 
 def _check_claim(item: InboxItem, claimant: str) -> None:

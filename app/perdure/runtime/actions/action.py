@@ -4,12 +4,17 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Protocol
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from perdure.core.authority import ApproversIfAny
 from perdure.core.backoff import Backoff
 from perdure.core.codec import Json
-from perdure.core.expressions.evaluation import ExpressionFailed, check_condition, evaluate
+from perdure.core.expressions.evaluation import (
+    ExpressionFailed,
+    check_condition,
+    evaluate,
+    find_names,
+)
 from perdure.core.messages import Tool
 from perdure.core.models import Seconds, StrictModel
 from perdure.core.records import Effect
@@ -36,9 +41,20 @@ def _check_rule(rule: object) -> object:
     return rule
 
 
+def _check_title(title: str) -> str:
+    if unknown := sorted(find_names(title) - {"arguments"}):
+        raise ValueError(f"{unknown[0]!r} is undefined here; use arguments")
+    return title
+
+
 class ActionRules(StrictModel):
     """What can be said of any action, whatever runs it."""
 
+    title: Annotated[str, Field(max_length=1000), AfterValidator(_check_title)] | None = Field(
+        None,
+        description="What the inbox calls a call, such as `Refund {{ arguments.amount }}`.",
+        exclude_if=lambda title: title is None,
+    )
     approval: Annotated[str, BeforeValidator(_check_rule)] = "never"
     approval_timeout: Seconds = DAY
     approvers: ApproversIfAny = None

@@ -2,6 +2,7 @@
 
 STEP/waiting        its record, while an approval is open
 STEP/approval       the resolved approval
+STEP/approval/policies  those that it faces besides the tenant's, for judging an edit
 STEP/approval/guarded   what the input guards changed in a user's reason for denying it
 """
 
@@ -10,11 +11,13 @@ from typing import NamedTuple
 from perdure.core import codec
 from perdure.core.authority import ApprovalRequirements, combine_approvers, find_unmet_requirement
 from perdure.core.codec import Json
-from perdure.core.expressions.evaluation import ExpressionFailed
+from perdure.core.expressions.evaluation import ExpressionFailed, evaluate
 from perdure.core.records import ActionRecord, ActionStatus, Error, InboxItem
+from perdure.core.redaction import redact
 from perdure.core.schemas import validation
 from perdure.runtime.actions.action import Action, GrantedAction
 from perdure.runtime.actions.arguments import read_arguments
+from perdure.runtime.actions.identity import Identity
 from perdure.runtime.actions.policy import (
     PolicyCall,
     Ruling,
@@ -23,6 +26,8 @@ from perdure.runtime.actions.policy import (
 )
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.durable import inbox
+
+MAX_TITLE_CHARS = 200
 
 
 class CallRefused(Exception):
@@ -51,8 +56,23 @@ def parse_arguments(arguments: Json, granted: GrantedAction, *, by_model: bool) 
     return {name: value for name, value in arguments.items() if name not in bound}
 
 
+def format_title(granted: GrantedAction, record: ActionRecord) -> str | None:
+    """Fill in the action's title, or return None if it has none that fits these arguments.
+
+    It sees the arguments redacted, so that it can be shown to anyone who sees the call.
+    """
+    if not granted.pinned.title:
+        return None
+    try:
+        title = evaluate(granted.pinned.title, {"arguments": redact(record).arguments})
+    except ExpressionFailed:
+        return None
+    text = " ".join(codec.as_text(title).split())
+    return text if len(text) <= MAX_TITLE_CHARS else f"{text[: MAX_TITLE_CHARS - 1]}…"
+
+
 def bind_arguments(
-    context: ExecutionContext, granted: GrantedAction, record: ActionRecord
+    identity: Identity, granted: GrantedAction, record: ActionRecord
 ) -> dict[str, Json]:
     """Return the arguments to send: the record's, and the bound ones. Raises CallRefused.
 
@@ -61,7 +81,7 @@ def bind_arguments(
     arguments = dict(record.arguments)
     for name, value in granted.bindings.items():
         try:
-            arguments[name] = context.identity.fill(value) if isinstance(value, str) else value
+            arguments[name] = identity.fill(value) if isinstance(value, str) else value
         except ExpressionFailed as error:
             cause = f"The call was not sent, because {name} cannot be bound. {error.message}"
             raise CallRefused("action_failed", cause) from None
@@ -106,6 +126,9 @@ async def request_approval(
         prompt = judgement.reason or prompt
         requirements = judgement.requirements
         journal.record(f"{record.step}/waiting", record, "action_note")
+        if own := [policy for policy in granted.policies if policy is not context.catalog.policy]:
+            written = [[rule.model_dump() for rule in policy] for policy in own]
+            journal.record(f"{name}/policies", {"policies": written}, "note")
     schema = spec.open_parameters
     if spec.bind:
         schema = {"propertyNames": {"not": {"enum": list(spec.bind)}}} | schema
@@ -116,6 +139,7 @@ async def request_approval(
         record.step,
         spec.approval_timeout,
         action=record.action,
+        title=record.title,
         arguments=record.arguments,
         prompt=prompt,
         response_schema=schema,
@@ -137,32 +161,56 @@ async def recheck_approval(
     The arguments may have been edited, and the rules changed, since the approval was asked.
     """
     judgement = await _judge(context, granted, record)
-    requirements = judgement.requirements
-    requirements["for_user"] |= not judgement.needs_approval
-    if cause := find_unmet_requirement(approved.model_copy(update=requirements)):
+    if cause := judgement.find_unmet_requirement(approved):
         raise CallRefused(
             "denied", f"The approval does not suffice for this call. {cause}", "denied"
         )
 
 
-class _Judgement(NamedTuple):
+class Judgement(NamedTuple):
+    """What the rules ask of a call that they do not deny."""
+
     needs_approval: bool
     reason: str | None
     requirements: ApprovalRequirements
 
+    def find_unmet_requirement(self, approved: InboxItem) -> str | None:
+        """Return why that approval does not suffice for the call, or None."""
+        for_user = self.requirements["for_user"] or not self.needs_approval
+        changes = {**self.requirements, "for_user": for_user}
+        return find_unmet_requirement(approved.model_copy(update=changes))
+
 
 async def _judge(
     context: ExecutionContext, granted: GrantedAction, record: ActionRecord
-) -> _Judgement:
+) -> Judgement:
+    return await judge_call(
+        granted,
+        record,
+        context.identity,
+        tenant=context.tenant,
+        agent=context.agent,
+        execution_id=context.run.journal.execution_id,
+    )
+
+
+async def judge_call(
+    granted: GrantedAction,
+    record: ActionRecord,
+    identity: Identity,
+    *,
+    tenant: str,
+    agent: str | None,
+    execution_id: str,
+) -> Judgement:
     """Apply the policies, the hooks and the action's own rule. Raises CallRefused on a `deny`."""
-    identity = context.identity
     call = PolicyCall(
         record.action,
         granted.effect,
-        bind_arguments(context, granted, record),
-        context.tenant,
-        context.agent,
-        context.run.journal.execution_id,
+        bind_arguments(identity, granted, record),
+        tenant,
+        agent,
+        execution_id,
         identity.user,
         identity.context,
         dict(identity.secrets),
@@ -178,7 +226,7 @@ async def _judge(
     asking += [rule.approvers for rule in rules if rule.verdict == "ask"]
     asking += [None for each in by_hooks if each.verdict == "ask"]
     standing = [spec.approvers for spec in granted.specs if spec.approvers]
-    return _Judgement(
+    return Judgement(
         needs_approval=bool(asking),
         reason=reason if ruling.verdict == "ask" else None,
         requirements=combine_approvers([*asking, *standing]),

@@ -164,13 +164,12 @@ async def _authorise(call: CallState) -> None:
     arguments = approval.parse_arguments(
         call.record.arguments, call.granted, by_model=call.for_model
     )
-    call.update(arguments=arguments)
+    call.set_arguments(arguments)
     item = await approval.request_approval(call.context, call.granted, call.record)
     if item is None:
         return
-    call.update(
-        arguments=item.arguments, approved_by=item.resolved_by, approved_by_id=item.resolved_by_id
-    )
+    call.set_arguments(item.arguments)
+    call.update(approved_by=item.resolved_by, approved_by_id=item.resolved_by_id)
     if not approval.was_tried(call.context, call.record):
         await approval.recheck_approval(call.context, call.granted, call.record, item)
 
@@ -203,14 +202,16 @@ async def _wait_for_answer(call: CallState, number: int) -> InboxItem:
     record = call.record
     name = try_name(call.record)
     spec = call.granted.pinned
-    arguments = approval.bind_arguments(call.context, call.granted, record)
+    arguments = approval.bind_arguments(call.context.identity, call.granted, record)
     if spec.kind == "question" and (guards := call.context.guards):
         arguments = await guards.check("output", f"{name}/guarded", arguments)
     if call.journal.get(name) is None:
         approval.require_current_action(call.granted, record)
         call.journal.record(name, record, "action_note")
         call.journal.emit(ActionStarted(step=record.step, record=record))
-    details = inbox.ItemDetails(action=record.action, arguments=arguments, redact=record.redact)
+    details = inbox.ItemDetails(
+        action=record.action, title=record.title, arguments=arguments, redact=record.redact
+    )
     if spec.kind == "question":
         choices = arguments.get("choices")
         details["prompt"] = arguments["question"]

@@ -86,7 +86,7 @@ async def _try_once(call: CallState, name: str, number: int) -> float:
         call.context.open_action_context(call.record, name).close()
         return 0.0
     action = await call.prepare_action(name)
-    arguments = bind_arguments(call.context, call.granted, call.record)
+    arguments = bind_arguments(call.context.identity, call.granted, call.record)
     call.update(
         id=intent["id"] if intent else call.record.id,  # which differs after an import
         status="running",

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from perdure.core.codec import Json
 from perdure.core.events import ActionFinished
 from perdure.core.records import ActionRecord, InboxItem
 from perdure.runtime.actions.action import (
@@ -111,6 +112,12 @@ class CallState:
         self.journal.record(f"{try_name(self.record)}/outcome", self.record, "action_note")
         if self.record.status == "unknown":
             self.journal.emit(ActionFinished(step=self.record.step, record=self.record))
+
+    def set_arguments(self, arguments: Json) -> None:
+        """Give the record these arguments, and the title that goes with them."""
+        self.update(arguments=arguments)
+        if self.granted.pinned.title:
+            self.update(title=approval.format_title(self.granted, self.record))
 
     def update(self, **changes: object) -> None:
         """Change the record in a copy, since the journal and events refer to the earlier one."""

@@ -36,6 +36,7 @@ def build_decision(execution_id: str, record: ActionRecord) -> InboxItem:
         "decision",
         record.step,
         action=record.action,
+        title=record.title,
         arguments=record.arguments,
         prompt=f"{cause}Did {record.action} take effect? Its idempotency key is {record.id}.",
         response_schema=DECISION_SCHEMA,

@@ -18,6 +18,7 @@ class ItemDetails(ApprovalRequirements, total=False):
     """The fields of an inbox item that depend on its kind."""
 
     action: str
+    title: str | None
     effect: Effect
     arguments: Json
     prompt: str | None
