@@ -3,17 +3,18 @@
 python -m benchmarks.history
 """
 
+import asyncio
 import random
 from statistics import median
 
 from benchmarks.stage import Stage, start_many, tidy, timed
 from tests.rig.flows import flow
-from tests.rig.storage import sql
+from tests.rig.storage import index_all, sql
 
 SIZES, SEEDS, ROUNDS = (100_000, 1_000_000), 100, 300
 ASKING = {"flow": flow({"wait": {"kind": "approval"}})}
 TABLES = {"executions": "id", "events": "execution_id", "steps": "execution_id"}
-ITEMS = {"inbox": "execution_id"}
+ITEMS = {"inbox": "execution_id", "execution_index": "execution_id"}
 
 
 def multiply(database, times):
@@ -27,6 +28,9 @@ def multiply(database, times):
         )
         older = "left({0}, 3) || lpad(to_hex(n), 14, '0') || right({0}, 14)"
         values = [older.format(name) if name in ("id", column) else name for name in columns]
+        if table == "execution_index":  # each copy has an order number of its own
+            number = "'ord-' || left(md5(n || execution_id), 8)"
+            values[columns.index("words")] = f"replace(words, execution_id, {number})"
         sql(
             database,
             f"""INSERT INTO {table} ({", ".join(columns)}) SELECT {", ".join(values)}
@@ -42,12 +46,22 @@ def filled(stage, size):
     for id in list(start_many(server.url, SEEDS // 10, ASKING))[1:]:
         server.api.decide(id)
         server.api.finish(id)
+    asyncio.run(index_all(database))
     multiply(database, size // SEEDS)
     assert sql(database, "SELECT count(*) FROM executions")[0][0] == size
     sample = f"SELECT id FROM executions ORDER BY random() LIMIT {ROUNDS}"
     server.ids = [row[0] for row in sql(database, sample)]
+    numbers = "SELECT substring(words FROM 'ord-[0-9a-f]+') FROM execution_index"
+    sample = f"{numbers} WHERE words LIKE '%ord-%' ORDER BY random() LIMIT {ROUNDS}"
+    server.orders = [row[0] for row in sql(database, sample)]
     server.api.headers.pop("connection")
     return server
+
+
+def search(server, text):
+    seconds, page = timed(server.api.read, "/v1/search/executions", q=text)
+    assert page["items"]
+    return seconds, page
 
 
 REQUESTS = {
@@ -56,6 +70,8 @@ REQUESTS = {
     "list": lambda server: timed(server.api.read, "/v1/executions"),
     "list those waiting": lambda server: timed(server.api.read, "/v1/executions", status="waiting"),
     "inbox": lambda server: timed(server.api.read, "/v1/inbox", status="pending"),
+    "search for one order": lambda server: search(server, server.orders.pop()),
+    "search for a common word": lambda server: search(server, "ord-"),
 }
 
 

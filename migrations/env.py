@@ -11,15 +11,20 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from perdure.db.tables import load_schema
 
 
+def is_declared(name: str | None, kind: str, _: object) -> bool:
+    """Tell whether a `tables.py` should have it, which is not so of what needs an extension."""
+    if kind == "table":
+        return not str(name).startswith(("pgqueuer", "vectors_"))
+    return name != "execution_index_trigrams"
+
+
 def run(connection: Connection) -> None:
     context.configure(
         connection=connection,
         target_metadata=load_schema(),
         version_table="perdure_version",
         compare_server_default=True,
-        include_name=lambda name, kind, _: (
-            kind != "table" or not name.startswith(("pgqueuer", "vectors_"))
-        ),
+        include_name=is_declared,
     )
     with context.begin_transaction():
         context.run_migrations()

@@ -14,12 +14,14 @@ from perdure.features.executions.launch import Launcher
 from perdure.features.executions.planning import Planner
 from perdure.features.executions.service import ExecutionService
 from perdure.features.exports.service import ExportService
+from perdure.features.forks.bulk import BulkRetryService
 from perdure.features.forks.service import ForkService
 from perdure.features.history.outlines import OutlineService
 from perdure.features.history.service import HistoryService
 from perdure.features.inbox.context import ContextReader
 from perdure.features.inbox.edits import EditJudge
 from perdure.features.inbox.service import InboxService
+from perdure.features.requests.service import RequestService
 from perdure.features.schedules.service import ScheduleService
 from perdure.features.sessions.service import SessionService
 from perdure.features.signals.service import SignalService
@@ -33,6 +35,7 @@ from perdure.features.webhooks.service import WebhookService
 from perdure.features.workflows.service import WorkflowService
 from perdure.features.workspaces.service.workspaces import WorkspaceService
 from perdure.observability.metrics import Metrics
+from perdure.runtime.context import Interceptor
 
 
 class Services:
@@ -43,6 +46,7 @@ class Services:
         self.catalog = catalog
         self.database = database
         self.bus = bus
+        self.interceptor = Interceptor()
         self.audit = AuditService(database)
         self.metrics = Metrics(database)
         self.agents = DefinitionService(
@@ -66,6 +70,7 @@ class Services:
         self.signals = SignalService(database, bus)
         self.snapshots = SnapshotService(database, self.launcher, self.actions, self.skills)
         self.history = HistoryService(database)
+        self.requests = RequestService(database)
         self.outlines = OutlineService(database)
         edits = EditJudge(database, self.actions, self.secrets)
         self.inbox = InboxService(database, bus, self.secrets, edits)
@@ -76,6 +81,7 @@ class Services:
         self.forks = ForkService(
             database, self.launcher, self.planner, self.workspaces, self.secrets
         )
+        self.bulk_retries = BulkRetryService(database, self.forks)
         self.schedules = ScheduleService(database, self.executions)
         self.deletion = DeletionService(database, self.executions, self.sessions)
         self.user_deletion = UserDeletionService(database, self.deletion)

@@ -232,3 +232,24 @@ def test_items_are_found_and_decided_together(perdure, api):
     perdure(f"inbox decide deny {first}")
     report = perdure(f"inbox decide approve {first} {second}", 1).stdout
     assert re.search(rf"{first} +denied +This item is already denied.*\n{second} +approved", report)
+
+
+def test_a_bad_run_is_read_mended_and_released(perdure, api, world):
+    world.script(calls(("order_status", {"order": "A7"})), refuses(400), says("Mended."))
+    for system in (f"Be kind.\nSay {HOSTILE}", "Be kind.\nBe brief."):
+        api.put("/v1/agents/clerk", json={"system": system, "actions": ["refund"]})
+    assert perdure("agents label clerk prod 1").stdout == "clerk@prod is now revision 1.\n"
+    id = api.run(agent="clerk@prod", input="Where is A7?")["id"]
+    first, second = perdure(f"executions requests {id}").stdout.split("Request 2")
+    assert f"  system:\n    Be kind.\n    Say {ESCAPED}\n  user:\n    Where is A7?" in first
+    assert "tools: as before\n  messages 1 to 2: as before\n  assistant:" in second
+    changes = perdure("agents diff clerk@prod clerk").stdout
+    assert f" system: | Be kind.\n-system: | Say {ESCAPED}\n+system: | Be brief." in changes
+    retry_all = "executions retry-failed --agent clerk --minutes 5"
+    assert perdure(f"{retry_all} --dry-run").stdout == "Matched 1, and retried 0.\n"
+    assert api.finish(perdure(f"executions retry {id} --agent clerk@2").stdout.strip())["text"]
+    assert "Be brief." in world.requests[-1].text
+    assert perdure(retry_all).stdout == "Matched 0, and retried 0.\n"
+    assert re.search(r"2 .*Z +-\n1 .*Z +prod", perdure("agents revisions clerk").stdout)
+    assert re.search(r"clerk +2 +prod=1", perdure("agents list").stdout)
+    assert perdure("agents unlabel clerk prod --json")["revision"] == 1

@@ -1,15 +1,18 @@
-"""`perdure eval`, on the tasks in examples/."""
+"""`perdure eval`, on the tasks in examples/ and on recorded runs."""
 
 import json
 import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
+from perdure.cli.evaluation.cases import read_cases
+from perdure.cli.main import app
 from tests.rig import ROOT
 from tests.rig.cast import Cast, done, met, write
-from tests.rig.processes import environment
-from tests.rig.world import says
+from tests.rig.processes import KEY, environment
+from tests.rig.world import calls, says
 
 EXAMPLES = ROOT / "examples" / "tasks"
 ROLES = {
@@ -20,6 +23,12 @@ ROLES = {
     "answers.md": ("policies/backups.md", {"final_file": "answers.md", "summary": "S"}),
     None: ("bugs.csv", {"decision": "no-go", "blocking_risks": ["412"], "followups": []}),
 }
+
+
+def configure(config, world):
+    config["egress"] = {"allow": ["127.0.0.1"]}
+    config["actions"]["refund"]["approvers"] = {"role": "finance", "not_requester": True}
+    return {"PERDURE_SECRET_KEY": "a-secret-key-for-tests-0123456789abcdef"}
 
 
 def evaluate(*arguments, **env):
@@ -116,3 +125,65 @@ def test_a_bad_case_is_named_before_anything_starts(tmp_path):
         "cases: [{name: a, request: {input: x}, expect: ['{{ txet }}']}]"
     )
     assert "cases[0].expect[0]: 'txet' is undefined" in evaluate(tmp_path / "cases").stderr
+
+
+def test_a_recorded_run_compares_two_revisions_and_calls_nothing(api, world, server, tmp_path):
+    def reply(seen):
+        messages = seen.body["messages"]
+        amount = 900 if messages[0]["content"] == "GENEROUS" else 40
+        script = [("track", {"key": "A7"}), ("ask_user", {"question": "Which card?"})]
+        script += [("locate", {}), ("refund", {"amount": amount})]
+        turn = sum(message["role"] == "tool" for message in messages)
+        return calls(script[turn]) if "A7" in seen.text and turn < 4 else says("Done.")
+
+    world.always = reply
+    track = world.action("track", {"key": {}}, effect="read")
+    api.put("/v1/actions/track", json=track).raise_for_status()
+    actions = ["track", "ask_user", "locate", "refund", "charge"]
+    hook = {"url": f"{world.url}/act/hook", "events": ["execution.failed"]}
+    for system in ("CAREFUL", "GENEROUS"):
+        agent = {"system": system, "actions": actions, "webhook": hook}
+        api.put("/v1/agents/clerk", json=agent).raise_for_status()
+    api.run(agent="clerk@1", input="Hello {{ 1 + 1 }}: \u2028no", session="s")
+    id = api.run(agent="clerk@1", input="Refund A7.", session="s", info={"n": "007"})["id"]
+    for value in ("Visa", {"city": "Oslo"}):
+        api.decide(id, "answer", value=value)
+        api.settle(id)
+    with api.with_key("approve", "read", roles=["finance"]) as finance:
+        finance.decide(id, arguments={"amount": 35})
+    api.finish(id)
+    recorded = world.requests[-1].body["messages"]
+
+    cases, env = tmp_path / "cases.yaml", {"PERDURE_URL": server.url, "PERDURE_API_KEY": KEY}
+    cases.write_text("# Ours.\ncases: [{name: hello, request: {input: Hello.}, responses: []}]\n")
+    for status in (0, 2):  # its name is taken the second time
+        saving = CliRunner().invoke(app, ["executions", "save-case", id, str(cases)], env=env)
+        assert saving.exit_code == status, saving.output
+    assert cases.read_text().startswith("# Ours.")
+    assert read_cases(cases)[1].expect_calls == {"charge": [], "refund": [{"amount": 40}]}
+
+    world.acted.clear()
+    world.requests.clear()
+    compared = ["--agent", "clerk@1", "--agent", "clerk@2", "--runs", 1, "--no-worse", "--json"]
+    config = server.home / "perdure.json"
+    finished = evaluate(cases, "--config", config, "--stored", *compared, **env)
+    assert finished.stdout, finished.stderr
+    report = json.loads(finished.stdout)
+    assert [run["failure"] for run in report["runs"]] == [
+        *[None] * 3,
+        'its calls of refund were [{"amount":900}], not [{"amount":40}]',
+    ]
+    assert report["regressions"] == [f"{id}: clerk@2 passed 0 of 1, and clerk@1 passed 1 of 1."]
+    assert (finished.returncode, dict(world.acted)) == (1, {})
+    replayed = world.requests[6].body["messages"]
+    assert [m["content"] for m in replayed[:-1]] == [m["content"] for m in recorded[:-1]]
+
+
+def test_a_call_without_a_response_fails_its_run_and_is_not_made(world, tmp_path):
+    world.script(calls(("charge", {"amount": 1})), says("Sorry."))
+    (tmp_path / "config").write_text(json.dumps(world.config()))
+    case = {"name": "a", "request": {"input": "x", "actions": ["charge"]}, "responses": []}
+    (tmp_path / "cases").write_text(json.dumps({"cases": [case]}))
+    finished = evaluate(tmp_path / "cases", "--config", tmp_path / "config", "--runs", 1)
+    assert "it called charge, and the case has no response" in finished.stderr
+    assert not world.acted

@@ -99,7 +99,7 @@ def follow(cluster, world):
     server.env |= terminal(world, server.url) | {"ANTHROPIC_API_KEY": SECRET}
     (server.home / "perdure.json").unlink()
 
-    def follow(guide, changes=()):
+    def follow(guide, changes=(), script=()):
         page = f"docs/guides/{guide}.md"
         for name, text in (named_files(TUTORIAL) | named_files(page)).items():
             for printed, ours in changes:
@@ -107,7 +107,10 @@ def follow(cluster, world):
             (server.home / name).write_text(text)
         server.start()
         variables = server.env | {"PERDURE_API_KEY": KEY}
-        return run_script("".join(examples(page, "sh")), server.home, variables)
+        commands = "".join(examples(page, "sh"))
+        for printed, ours in script:
+            commands = commands.replace(printed, ours)
+        return run_script(commands, server.home, variables)
 
     follow.server = server
     yield follow
@@ -181,4 +184,19 @@ def test_debugging_a_run(follow, world):
     assert "The carrier does not answer." in said
     assert "Please use the label." in said
     assert "Differences: 0." in said
+    assert ledger(follow.server.home) == [["B2", "25.0"]]
+
+
+def test_changing_a_prompt(follow, world):
+    def reply(seen):
+        if "charged twice" in seen.text or seen.body["messages"][-1]["role"] == "tool":
+            return says("Done.")
+        return calls(("refund", {"order": "B2", "amount": 25}))
+
+    world.always = reply
+    edit = r"sed -i '/expect_calls/,$d' cases.yaml; printf '%s' '{}' >> cases.yaml"
+    [expected] = examples("docs/guides/change-a-prompt.md", "text")
+    comparing = 'store "Refund only'
+    said = follow("change-a-prompt", script=[(comparing, f"{edit.format(expected)}\n{comparing}")])
+    assert re.search(r"clerk@prod .* 0% .*\nclerk@2 .* 100% ", said), said
     assert ledger(follow.server.home) == [["B2", "25.0"]]

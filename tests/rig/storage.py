@@ -15,7 +15,9 @@ import pytest
 
 from perdure.config.settings import load_settings
 from perdure.db import migrate
+from perdure.db.database import Database
 from perdure.embedded.postgres import run_private_postgres
+from perdure.features.history.jobs import index_backlog
 from tests.rig import free_port, until
 
 
@@ -164,3 +166,13 @@ def holding(database, *words):
     ]
     each = (f"(SELECT '{name}' FROM {name} t WHERE t::text LIKE ANY($1) LIMIT 1)" for name in names)
     return {row[0] for row in sql(database, " UNION ALL ".join(each), patterns)}
+
+
+async def index_all(url):
+    """Take executions into search and usage at once, as the workers do every few seconds."""
+    database = Database(url)
+    await database.open()
+    try:
+        await index_backlog(database)
+    finally:
+        await database.close()

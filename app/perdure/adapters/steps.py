@@ -1,7 +1,7 @@
 """The steps that any framework's agent takes: model requests, tool calls and approvals."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
 from functools import partial
 from typing import Annotated
@@ -40,23 +40,25 @@ async def request_model(
     model: str,
     provider: str,
     base_url: str | None,
-    prompt: object,
+    messages: Sequence[object],
+    parameters: object,
     max_output_tokens: int | None,
     compared: object,
 ) -> Json:
     """Send a model request as a step, and return its response. Raises StepFailed.
 
-    `prompt` is all that the request holds, and is only measured.
+    `messages` and `parameters` are all that the request holds. They are only measured and logged.
     """
     variables = copy_context()
     variables.run(current_context.set, None)
     compute_cost = partial(compute_listed_cost, model, base_url)
-    message = Message(role="user", text=codec.dumps(to_data(prompt)))
+    prompt = [Message(role="system", text=codec.dumps(to_data(parameters)))]
+    prompt += [_as_message(to_data(message)) for message in messages]
     command = commands.RequestModel(
         name=_make_step_name(f"{agent}.model"),
         compared=compared,
         model=FrameworkModel(model, provider, send, compute_cost, variables),
-        request=ModelRequest([message], max_output_tokens=max_output_tokens),
+        request=ModelRequest(prompt, max_output_tokens=max_output_tokens),
     )
     return await run_command(command)
 
@@ -94,6 +96,14 @@ async def require_approval(tool: str, arguments: object) -> None:
         approvers=None,
     )
     await run_command(command)
+
+
+def _as_message(data: Json) -> Message:
+    """Wrap a framework's message, in its own JSON, under the role that it plays."""
+    said = data if isinstance(data, dict) else {}
+    is_models = said.get("kind") == "response" or said.get("role") == "assistant"
+    is_models |= said.get("type") in ("function_call", "reasoning")
+    return Message(role="assistant" if is_models else "user", text=codec.dumps(data))
 
 
 def _make_step_name(name: str) -> str:

@@ -11,8 +11,9 @@ from typer.core import TyperGroup, TyperOption
 
 from perdure import __version__
 from perdure.cli import backups, replay
-from perdure.cli.remote import executions, inbox, keys, run, workflows, workspaces
-from perdure.cli.terminal import AsJson, DataDir, Exit, echo, echo_json, fail
+from perdure.cli.evaluation import command as evaluation
+from perdure.cli.remote import executions, inbox, keys, revisions, run, workflows, workspaces
+from perdure.cli.terminal import AsJson, ConfigFile, DataDir, Exit, echo, echo_json, fail
 from perdure.core.errors import StartupError
 
 
@@ -38,17 +39,16 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.add_typer(executions.app, name="executions")
+app.add_typer(revisions.build_app("agents"), name="agents")
+app.add_typer(revisions.build_app("flows"), name="flows")
 app.add_typer(workflows.app, name="workflows")
 app.add_typer(workspaces.app, name="workspaces")
 app.add_typer(inbox.app, name="inbox")
 app.add_typer(keys.app, name="keys")
 app.add_typer(replay.app)
 app.add_typer(backups.app)
+app.command("eval")(evaluation.evaluate)
 
-ConfigFile = Annotated[
-    Path | None,
-    typer.Option("--config", help="YAML or JSON. Default: perdure.yaml, if there is one."),
-]
 Debug = Annotated[
     Literal["simple", "detail"] | None,
     typer.Option(help="Print prompts, replies and action calls; in detail, requests and events."),
@@ -176,36 +176,6 @@ def doctor(config: ConfigFile = None, data_dir: DataDir = None, as_json: AsJson 
     except StartupError as error:
         fail("invalid_config", str(error), as_json)
     raise typer.Exit(0 if well else 1)
-
-
-@app.command("eval")
-def evaluate(
-    cases: Annotated[Path, typer.Argument(help="A YAML or JSON file of cases.")],
-    config: ConfigFile = None,
-    model: Annotated[list[str] | None, typer.Option(help="An alias. Repeat it to compare.")] = None,
-    strategy: Annotated[
-        list[str] | None, typer.Option(help="For cases with a goal. Default: flat and taskboard.")
-    ] = None,
-    runs: Annotated[int, typer.Option(min=1, help="Of each case.")] = 3,
-    timeout: Annotated[float, typer.Option(min=1, help="Seconds for one run.")] = 900,
-    min_pass_rate: Annotated[float, typer.Option(min=0, max=1, help="Exit with 1 below it.")] = 0,
-    as_json: Annotated[bool, typer.Option("--json", help="Also print every run.")] = False,
-) -> None:
-    """Run cases against models, and report pass rate, requests, tokens and cost."""
-    import asyncio
-
-    from perdure.cli.evaluation import report, running
-    from perdure.core import codec
-
-    options = running.Options(model or (), strategy or (), runs, timeout)
-    results = asyncio.run(running.evaluate_file(cases, config, options))
-    summaries = report.summarise(results)
-    print(
-        codec.dumps({"summary": summaries, "runs": results})
-        if as_json
-        else report.as_table(summaries)
-    )
-    raise typer.Exit(any(each["pass_rate"] < min_pass_rate for each in summaries))
 
 
 @app.command()

@@ -15,6 +15,10 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud
 PREVIEW_CHARS = 200
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, errors too.")]
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option("--config", help="YAML or JSON. Default: perdure.yaml, if there is one."),
+]
 DataDir = Annotated[Path | None, typer.Option(help="Holds the private database and its keys.")]
 
 

@@ -17,6 +17,7 @@ from perdure.client.credential import TokenSource
 from perdure.client.files import AsyncFiles
 from perdure.client.functions import Function
 from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
+from perdure.client.revisions import AsyncRevisions
 from perdure.client.runs import AsyncRun
 from perdure.client.skills import AsyncSkills
 from perdure.client.users import AsyncSessions, AsyncUsers
@@ -136,6 +137,16 @@ class Define(_Facade):
     action = _make_blocking(AsyncDefine.action)
 
 
+class Revisions(_Facade):
+    """The blocking form of `AsyncRevisions`."""
+
+    get = _make_blocking(AsyncRevisions.get)
+    label = _make_blocking(AsyncRevisions.label)
+    unlabel = _make_blocking(AsyncRevisions.unlabel)
+    revisions = _make_blocking(AsyncRevisions.revisions)
+    list = _make_blocking(AsyncRevisions.list)
+
+
 class Users(_Facade):
     """The blocking form of `AsyncUsers`."""
 
@@ -226,6 +237,7 @@ class Run(_Facade, Generic[T]):
     renew_secrets = _make_blocking(AsyncRun.renew_secrets)
     seal = _make_blocking(AsyncRun.seal)
     token = _make_blocking(AsyncRun.token)
+    requests = _make_blocking(AsyncRun.requests)
 
     @property
     def id(self) -> str:
@@ -235,15 +247,23 @@ class Run(_Facade, Generic[T]):
         return self._loop.call(lambda: self._inner.result(timeout))
 
     def fork(
-        self, from_step: str, *, model: str | None = None, repeat_writes: bool = False
+        self,
+        from_step: str | None = None,
+        *,
+        model: str | None = None,
+        agent: str | None = None,
+        repeat_writes: bool = False,
     ) -> "Run[T]":
-        forking = partial(self._inner.fork, from_step, model=model, repeat_writes=repeat_writes)
+        forking = partial(
+            self._inner.fork, from_step, model=model, agent=agent, repeat_writes=repeat_writes
+        )
         return Run(self._loop.call(forking), self._loop)
 
     def retry(
         self,
         *,
         model: str | None = None,
+        agent: str | None = None,
         repeat_writes: bool = False,
         in_session: bool = False,
         secrets: Mapping[str, str] | None = None,
@@ -251,6 +271,7 @@ class Run(_Facade, Generic[T]):
         retrying = partial(
             self._inner.retry,
             model=model,
+            agent=agent,
             repeat_writes=repeat_writes,
             in_session=in_session,
             secrets=secrets,
@@ -288,11 +309,14 @@ class Client(_Facade):
         self.inbox = Inbox(inner.inbox, loop)
         self.keys = Keys(inner.keys, loop)
         self.define = Define(inner.define, loop)
+        self.agents = Revisions(inner.agents, loop)
+        self.flows = Revisions(inner.flows, loop)
         self.users = Users(inner.users, loop)
         self.sessions = Sessions(inner.sessions, loop)
         self.skills = Skills(inner.skills, loop)
 
     executions = _make_blocking(AsyncClient.executions)
+    retry_failed = _make_blocking(AsyncClient.retry_failed)
     workflows = _make_blocking(AsyncClient.workflows)
     workspaces = _make_blocking(AsyncClient.workspaces)
     send = _make_blocking(AsyncClient.send)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any, Generic, Literal, Self, TypeVar, overload
 from uuid import uuid4
 
@@ -11,8 +12,9 @@ from perdure.client.chain import Chain
 from perdure.client.connection import Connection, build_path, drop_none
 from perdure.client.credential import TokenSource
 from perdure.client.functions import Function, LocalAction
-from perdure.client.records import Execution, Workflow
+from perdure.client.records import BulkRetry, Execution, Workflow
 from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
+from perdure.client.revisions import AsyncRevisions
 from perdure.client.runs import AsyncRun
 from perdure.client.skills import AsyncSkills
 from perdure.client.users import AsyncSessions, AsyncUsers
@@ -23,6 +25,7 @@ from perdure.client.workspaces import AsyncWorkspace
 DEFAULT_URL = "http://127.0.0.1:8420"
 RETRIES = 10
 TIMEOUT = 60.0
+RETRY_BATCH = 100
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -60,6 +63,8 @@ class AsyncClient:
         self.inbox = AsyncInbox(connection)
         self.keys = AsyncKeys(connection)
         self.define = AsyncDefine(connection)
+        self.agents = AsyncRevisions(connection, "agents")
+        self.flows = AsyncRevisions(connection, "flows")
         self.users = AsyncUsers(connection)
         self.sessions = AsyncSessions(connection)
         self.skills = AsyncSkills(connection)
@@ -118,6 +123,37 @@ class AsyncClient:
             "feedback": feedback,
         }
         return await self._connection.collect(Execution, build_path("executions"), query, limit)
+
+    async def retry_failed(
+        self,
+        *,
+        error_code: str | None = None,
+        agent: str | None = None,
+        flow: str | None = None,
+        workflow: str | None = None,
+        since: datetime | None = None,
+        model: str | None = None,
+        in_session: bool = False,
+        dry_run: bool = False,
+    ) -> BulkRetry:
+        """Retry every failed execution that matches and has not been retried.
+
+        If the tenant's limits stop it, the result `is_throttled`: call it again later.
+        """
+        which = {"error_code": error_code, "agent": agent, "flow": flow, "workflow": workflow}
+        how = {"model": model, "in_session": in_session, "dry_run": dry_run, "limit": RETRY_BATCH}
+        body = drop_none(which | how | {"since": since})
+        path = build_path("executions", "retry")
+        parts = [await self._connection.request_record(BulkRetry, "POST", path, body)]
+        while (last := parts[-1]).next_cursor and not last.is_throttled:
+            rest = body | {"cursor": last.next_cursor, "until": last.until}
+            parts.append(await self._connection.request_record(BulkRetry, "POST", path, rest))
+        totals = {
+            "matched": sum(part.matched for part in parts),
+            "retried": sum(part.retried for part in parts),
+            "refused": [each for part in parts for each in part.refused],
+        }
+        return last.model_copy(update=totals)
 
     async def workflows(self) -> list[Workflow]:
         """List the workflows that the server can start, by name."""

@@ -76,12 +76,15 @@ class Execution(Record):
     waiting_on: list[Wait]
     task: dict[str, Any] | None = None
     agent: str | None
+    agent_revision: int | None = None
+    agent_version: str | None = None
     flow: str | None = None
     workflow: str | None = None
     workflow_version: int | None = None
     answered_by: str | None = None
     sources: list[Source] = []
     feedback: Feedback | None = None
+    retried_by: str | None = None
     user: str | None = None
     session: str | None
     workspace: str | None = None
@@ -232,8 +235,43 @@ class Definition(Record):
 
     name: str
     revision: int | None
+    version: str | None = None
+    labels: dict[str, int] = {}
+    created_at: datetime | None = None
     definition: dict[str, Any]
     warnings: list[str] = []
+
+
+class ModelRequest(Record):
+    """What one attempt sent to a model."""
+
+    number: int
+    step: str
+    attempt: int
+    alias: str
+    model: str | None
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]]
+    options: dict[str, Any]
+    output_schema: dict[str, Any] | None
+
+
+class RefusedRetry(Record):
+    """An execution that could not be retried with the others."""
+
+    execution_id: str
+    error: Error
+
+
+class BulkRetry(Record):
+    """What came of retrying many executions."""
+
+    matched: int
+    retried: int
+    refused: list[RefusedRetry]
+    is_throttled: bool
+    next_cursor: str | None
+    until: datetime
 
 
 class Workflow(Record):

@@ -12,7 +12,7 @@ from perdure.client.answer import Answer, Update
 from perdure.client.connection import Connection, build_path, drop_none
 from perdure.client.errors import ExecutionCancelled, ExecutionFailed, TimedOut
 from perdure.client.functions import LocalAction
-from perdure.client.records import Event, Execution, HeldSecrets, InboxItem, Token
+from perdure.client.records import Event, Execution, HeldSecrets, InboxItem, ModelRequest, Token
 from perdure.client.resources import AsyncInbox
 from perdure.client.serving import serve
 
@@ -104,17 +104,32 @@ class AsyncRun(Generic[T]):
         """Have a flow close, once it has finished what earlier signals start."""
         return await self._send("POST", "close")
 
+    async def requests(self, step: str | None = None) -> list[ModelRequest]:
+        """List what it sent to models, oldest first, or what one step did."""
+        path = build_path("executions", self.id, "requests")
+        return await self._connection.collect(ModelRequest, path, {"step": step}, None)
+
     async def fork(
-        self, from_step: str, *, model: str | None = None, repeat_writes: bool = False
+        self,
+        from_step: str | None = None,
+        *,
+        model: str | None = None,
+        agent: str | None = None,
+        repeat_writes: bool = False,
     ) -> "AsyncRun[T]":
-        """Start a run that keeps the steps before that one, and this one's output and functions."""
-        body = {"from_step": from_step, "model": model, "repeat_writes": repeat_writes}
-        return await self._start_derived("fork", body)
+        """Start a run that keeps the steps before that one, and this one's output and functions.
+
+        With no step it begins anew. `agent`, such as `name@2`, takes the place of this one's.
+        """
+        body = {"model": model, "repeat_writes": repeat_writes}
+        more = drop_none({"from_step": from_step, "agent": agent})
+        return await self._start_derived("fork", body | more)
 
     async def retry(
         self,
         *,
         model: str | None = None,
+        agent: str | None = None,
         repeat_writes: bool = False,
         in_session: bool = False,
         secrets: Mapping[str, str] | None = None,
@@ -124,7 +139,7 @@ class AsyncRun(Generic[T]):
         With `in_session` it takes the failed turn's place. It keeps the secrets that are left out.
         """
         body = {"model": model, "repeat_writes": repeat_writes}
-        more = drop_none({"in_session": in_session or None, "secrets": secrets})
+        more = drop_none({"agent": agent, "in_session": in_session or None, "secrets": secrets})
         return await self._start_derived("retry", body | more)
 
     async def token(self, expires_in: float | None = None) -> str:

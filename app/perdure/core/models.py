@@ -22,6 +22,8 @@ from perdure.core.paths import format_path
 from perdure.core.spaces import explain_odd_space
 
 NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"
+LABEL_PATTERN = r"^[a-z][a-z0-9_-]{0,31}$"
+"""Of a label that stands for a revision, as in `name@prod`."""
 TEN_YEARS = 315_360_000
 _COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict")
 _NOT_SCHEMAS = ("default", "metadata", "serialization")

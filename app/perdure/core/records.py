@@ -156,6 +156,9 @@ class Execution(Outcome):
     waiting_on: list[Wait] = Field(default_factory=list)
     agent: str | None = None
     agent_revision: int | None = None
+    agent_version: str | None = Field(
+        None, description="For an agent of the configuration: a digest of its definition."
+    )
     flow: str | None = None
     flow_revision: int | None = None
     workflow: str | None = None
@@ -167,6 +170,7 @@ class Execution(Outcome):
     last_event_id: int
     metadata: dict[str, Json]
     feedback: Feedback | None = None
+    retried_by: str | None = Field(None, description="Its latest retry.")
     created_at: datetime
     start_at: datetime | None = Field(None, description="If its start was delayed: until when.")
     ended_at: datetime | None = None

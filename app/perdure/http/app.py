@@ -18,6 +18,7 @@ from perdure.features.exports import api as exports_api
 from perdure.features.forks import api as forks_api
 from perdure.features.history import api as history_api
 from perdure.features.inbox import api as inbox_api
+from perdure.features.requests import api as requests_api
 from perdure.features.schedules import api as schedules_api
 from perdure.features.sessions import api as sessions_api
 from perdure.features.signals import api as signals_api
@@ -63,7 +64,7 @@ def build_app() -> FastAPI:
         app.include_router(resource.router)
     for resource in (sessions_api, workspaces, records, files, relations, coordination):
         app.include_router(resource.router)
-    for resource in (history_api, console):
+    for resource in (history_api, requests_api, console):
         app.include_router(resource.router)
     for resource in (
         forks_api,

@@ -114,7 +114,7 @@ class ExecutionRequest(ExecutionSpec):
     """A request to start an execution, perhaps of a stored agent, and perhaps later."""
 
     agent: str | None = Field(
-        None, max_length=100, description="A stored agent: `name` or `name@revision`."
+        None, max_length=100, description="A stored agent: `name`, `name@revision` or `name@label`."
     )
     user: UserId | None = Field(None, description="The end user that it is for.")
     context: UserContext = Field(

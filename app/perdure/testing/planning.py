@@ -139,6 +139,9 @@ class _EmptyStore:
     async def find(self, *_: object) -> None:
         return None
 
+    async def read_labels(self, *_: object) -> dict[str, object]:
+        return {}
+
     async def list_latest(self, *_: object) -> list[object]:
         return []
 

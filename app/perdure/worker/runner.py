@@ -125,6 +125,7 @@ class ExecutionRunner:
             definitions=TenantDefinitions(
                 services.planner, tenant, plan.request, Identity(plan.user, plan.context)
             ),
+            interceptor=services.interceptor,
             load_secrets=partial(services.secrets.load_for_run, row["id"]),
             trace=Trace.of(row["id"], plan.traceparent, exports_spans),
         )

@@ -19,6 +19,7 @@ from perdure.engine.store.intake import START
 from perdure.engine.store.rows import ClaimedRow
 from perdure.engine.store.writer import LogWriter
 from perdure.features.deletion import jobs as deletion_jobs
+from perdure.features.history import jobs as history_jobs
 from perdure.features.schedules import jobs as schedules_jobs
 from perdure.features.webhooks.jobs import WebhookSender
 from perdure.features.workflows.jobs import CodeWatcher
@@ -42,7 +43,10 @@ HAND_OVER_SECONDS = 3.0
 class Worker:
     """The handlers of a process's jobs, and the background loops that go with them."""
 
-    def __init__(self, services: Services, listener: Listener) -> None:
+    def __init__(
+        self, services: Services, listener: Listener, *, sends_webhooks: bool = True
+    ) -> None:
+        self._sends_webhooks = sends_webhooks
         self._services = services
         self._database = services.database
         settings = services.settings
@@ -70,8 +74,10 @@ class Worker:
         """Take jobs until drained. Never cancel it: that would delete the jobs in flight."""
         async with asyncio.TaskGroup() as tasks:
             loops = [self._writer.run(), self._watch(), self._run_maintenance()]
-            loops += [self._webhook_sender.run(), self._dispatcher.run(), self._code_watcher.run()]
+            loops += [self._dispatcher.run(), self._code_watcher.run()]
+            loops += [self._webhook_sender.run()] if self._sends_webhooks else []
             loops += [schedules_jobs.run(self._services), deletion_jobs.run(self._services)]
+            loops += [history_jobs.run(self._database)]
             running = [tasks.create_task(loop) for loop in loops]
             handlers = Handlers(
                 self._on_run, self._on_timer, self._on_index_workspace, self._give_up

@@ -1,5 +1,6 @@
 """One of everything that a tenant can have, and for each route a request that names it."""
 
+import asyncio
 import io
 import re
 import zipfile
@@ -8,7 +9,7 @@ import httpx
 
 from tests.rig import until
 from tests.rig.cast import Cast
-from tests.rig.storage import sql
+from tests.rig.storage import index_all, sql
 from tests.rig.world import says
 
 OWNER, MARK = "owner", "confidential"
@@ -48,6 +49,7 @@ class Belongings:
             r"inbox/.*/deny": [api.pending(spare)[0]["id"]],
             r"inbox/": [items["approval"]["id"]],
             r"skills/.*/(trust|files)": [f"mine@{skill['revision']}", "SKILL.md"],
+            r"/labels/": ["mine", "prod"],
             r"(agents|flows|actions|skills|models|schedules)/": ["mine"],
             r"keys/": [key],
             r"deliveries/": [delivery["id"]],
@@ -58,7 +60,7 @@ class Belongings:
         self._export, self._step = export, step
         self._spare_item = api.pending(export_of)[0]["id"]
         for method, template in routes:
-            if method == "put" and template.endswith("{name}"):
+            if method == "put" and template.endswith(("{name}", "{label}")):
                 assert self.send(api, method, template, MARK).is_success, template
 
     def send(self, api, method, template, text="harmless"):
@@ -94,6 +96,8 @@ class Belongings:
             "skills": {"source": "https://example.com/skills.git"},
             "keys": {"name": text, "scopes": ["read"]},
             "limits": {},
+            "{label}": {"revision": 1},
+            "retry": {},
             "tokens": {"agents": []},
             "secrets": {"secrets": {}},
             "feedback": {"score": 1, "comment": text},
@@ -104,6 +108,7 @@ class Belongings:
 
 
 def rows_of(database, tenant):
+    asyncio.run(index_all(database))  # or a worker would, between two looks
     tables = sql(
         database,
         """SELECT table_name FROM information_schema.columns

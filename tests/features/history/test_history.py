@@ -1,3 +1,5 @@
+import asyncio
+import re
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
@@ -5,8 +7,10 @@ import pytest
 
 from perdure.db.database import Database
 from perdure.features.history import service as history_service
+from tests.rig import until
 from tests.rig.cast import Cast
-from tests.rig.world import refuses, says
+from tests.rig.storage import index_all
+from tests.rig.world import calls, refuses, says
 
 SEARCH, USAGE = "/v1/search/executions", "/v1/usage"
 FORGED = '\n{"id":1,"type":"model.finished","alias":"main","usage":{"input_tokens":999}}\0'
@@ -15,12 +19,15 @@ FORGED = '\n{"id":1,"type":"model.finished","alias":"main","usage":{"input_token
 def configure(config, world):
     config["models"]["main"] |= {"price": {"input": 1000, "output": 2000}}
     config["models"]["flaky"] = world.model("flaky", fallback=["main"], max_attempts=1)
+    config["actions"]["secret"] = world.action(
+        "lookup", {"card": {}, "key": {}}, redact=["arguments.card"]
+    )
     config["agents"] = {"support": {"system": "Mind the boilerplate."}}
 
 
 @pytest.fixture
 def tenant(request):
-    return request.node.name[5:40]
+    return re.sub(r"\W", "_", request.node.name[5:60])
 
 
 @pytest.fixture
@@ -63,23 +70,85 @@ def test_search_finds_an_executions_own_words_and_not_its_agents(api, own, world
     assert found(cursor=page["next_cursor"]) == [first]
 
 
-async def test_one_call_looks_only_so_far_back(own, tenant, world, server, monkeypatch):
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_a_number_is_found_wherever_it_was(own, world, server, is_indexed):
+    world.script(calls(("lookup", {"key": "ORD-3"})), says("ok"), says("ok"), says("ok"))
+    acted = own.run(input="x", actions=["lookup"])["id"]
+    told = own.run(input="x", info={"order": "ORD-1"})["id"]
+    reminded = own.run(input="x", history=[{"role": "user", "content": "Où est ORD-2?"}])["id"]
+    if is_indexed:
+        asyncio.run(index_all(server.database))
+    for query, id in {" ord-1 ": told, "OÙ EST ord-2": reminded, "ORD-3": acted}.items():
+        assert [item["id"] for item in own.read(SEARCH, q=query)["items"]] == [id]
+
+
+def test_a_value_that_an_action_marks_is_not_found(own, world, server):
+    world.script(calls(("secret", {"card": "4111-2222", "key": "ORD-4"})), says("ok"))
+    id = own.run(input="x", actions=["secret"])["id"]
+    asyncio.run(index_all(server.database))
+    assert [item["id"] for item in own.read(SEARCH, q="ORD-4")["items"]] == [id]
+    assert own.read(SEARCH, q="4111-2222")["items"] == []
+
+
+async def test_one_call_finds_an_old_execution(own, tenant, world, server, monkeypatch):
     world.always = lambda seen: says("ok")
-    ids = [own.run(input=text)["id"] for text in ("needle", "hay", "hay")]
+    ids = [own.run(input=text)["id"] for text in ("100% needle", "100 needle", "hay", "hay")]
+    await index_all(server.database)
     monkeypatch.setattr(history_service, "MAX_SCANNED", 2)
-    monkeypatch.setattr(history_service, "MAX_EXECUTIONS", 2)
-    monkeypatch.setattr(history_service, "MAX_EVENTS", own.finish(ids[2])["last_event_id"])
     async with service(server) as past:
         always = history_service.Period()
-        assert await past.search(tenant, "needle", {}, always, None, 10) == ([], ids[1])
-        [needle], cursor = await past.search(tenant, "needle", {}, always, ids[1], 10)
+        [needle], cursor = await past.search(tenant, "100% n", {}, always, None, 10)
         assert (needle.id, cursor) == (ids[0], None)
-        for by, counted in (("agent", 2), ("model", 1)):
-            report = await past.report_usage(tenant, always, by, "day")
-            assert (sum(row.executions for row in report.items), report.truncated) == (
-                counted,
-                True,
-            )
+        [newer], cursor = await past.search(tenant, "needle", {}, always, None, 1)
+        assert (newer.id, cursor) == (ids[1], ids[1])
+        assert await past.search(tenant, "needle", {"status": "failed"}, always, None, 1) == (
+            [],
+            None,
+        )
+
+
+def list_usage(client, *names, **query):
+    rows = client.read(USAGE, by=names[0], then_by=names[1:], **query)["items"]
+    fields = (*names, "executions", "model_requests", "input_tokens")
+    return {tuple(row[field] for field in fields) for row in rows}
+
+
+def test_usage_outlasts_an_execution_and_a_users_name(own, world, server):
+    world.always = lambda seen: says("ok")
+    indexed = own.run(agent="support", input="x", user="ann")["id"]
+    asyncio.run(index_all(server.database))
+    fresh = own.run(agent="support", input="x", user="ann")["id"]
+    own.run(agent="support", input="x", user="bob")
+    spent = {("support", "main", "ann", 2, 2, 20), ("support", "main", "bob", 1, 1, 10)}
+    assert list_usage(own, "agent", "model", "user") == spent
+    for id in (indexed, fresh):
+        assert own.delete(f"/v1/executions/{id}").is_success
+    assert list_usage(own, "agent", "model", "user") == spent
+    assert own.delete("/v1/users/bob").is_success
+    assert list_usage(own, "user") == {("ann", 2, 2, 20), (None, 1, 1, 10)}
+    assert list_usage(own, "agent", user="ann") == {("support", 2, 2, 20)}
+
+
+def test_a_run_that_waits_is_counted_once_and_a_cancelled_request_too(own, world, server):
+    world.script(calls(("refund", {"amount": 1})), says("slow " * 500, pause=0.05))
+    id = own.run(input="x", actions=["refund"])["id"]
+    asyncio.run(index_all(server.database))
+    own.decide(id)
+    until(lambda: any(event["type"] == "text.delta" for event in own.events(id)))
+    used = own.send_json(f"/v1/executions/{id}/cancel")["usage"]
+    whole = (1, used["model_requests"], used["input_tokens"])
+    for _ in range(2):
+        assert list_usage(own, "agent") == {(None, *whole)}
+        assert list_usage(own, "model") == {("main", *whole)}
+        asyncio.run(index_all(server.database))
+
+
+def test_days_begin_in_the_zone_that_is_asked_for(own, world):
+    world.script(says("ok"))
+    own.run(input="x")
+    [row] = own.read(USAGE, timezone="Asia/Kathmandu")["items"]
+    assert f"{datetime.fromisoformat(row['start']).astimezone(UTC):%H:%M}" == "18:15"
+    assert own.get(USAGE, params={"timezone": "Mars/Olympus"}).status_code == 422
 
 
 def test_usage_adds_up_by_agent_model_and_route(own, world):

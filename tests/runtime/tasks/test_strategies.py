@@ -291,3 +291,21 @@ async def test_a_task_killed_at_any_commit_repeats_no_finished_model_call_or_car
             if commit and not has_crashed:
                 break
     assert (commit > 15, execution.task.accepted) == (True, True)
+
+
+def test_the_board_shows_waiting_guidance_and_ends_with_a_cancel(api, world):
+    gate = world.gate()
+
+    def work(scene):
+        return Reply([gate]) if scene.results else write("report.md", "Half.")
+
+    cast = Cast(world, work=work, plan=lambda scene: {"cards": [card("a"), card("b", "a")]})
+    id = api.create(**TASK)
+    until(lambda: len(cast.scenes["work"]) == 2)
+    api.send_json(f"/v1/executions/{id}/guidance", text="Be brief.")
+    assert [each["text"] for each in board(api, id)["waiting_guidance"]] == ["Be brief."]
+    api.send_json(f"/v1/executions/{id}/cancel")
+    ended = board(api, id)
+    assert (ended["phase"], ended["waiting_guidance"]) == ("ended", [])
+    assert statuses(api, id) == {"a": "cancelled", "b": "skipped"}
+    assert [(each["status"], each["bytes"]) for each in ended["artifacts"]] == [("written", 5)]

@@ -87,9 +87,9 @@ class StepModel(Model):
         settings: ModelSettings = request["model_settings"]
         output_schema = request["output_schema"]
         has_schema = output_schema is not None and not output_schema.is_plain_text()
-        prompt = [
+        given = request["input"]
+        parameters = [
             request["system_instructions"],
-            request["input"],
             output_schema.json_schema() if has_schema else None,
             [_describe_tool(tool) for tool in request["tools"]],
             [[each.tool_description, each.input_json_schema] for each in request["handoffs"]],
@@ -100,9 +100,10 @@ class StepModel(Model):
             model=str(getattr(self.wrapped, "model", type(self.wrapped).__name__)),
             provider="openai-agents",
             base_url=None,
-            prompt=prompt,
+            messages=[given] if isinstance(given, str) else given,
+            parameters=parameters,
             max_output_tokens=settings.max_tokens or find_output_cap(settings.extra_args or {}),
-            compared=_find_latest_user_message(request["input"]),
+            compared=_find_latest_user_message(given),
         )
         response = Response.construct(**stored)
         if response.status == "incomplete":

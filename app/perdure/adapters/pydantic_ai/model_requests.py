@@ -66,7 +66,8 @@ async def request_model(
             model=operation_id.model_name,
             provider="pydantic-ai",
             base_url=getattr(model, "base_url", None) if is_run_model else None,
-            prompt=[params.messages, params.model_request_parameters],
+            messages=params.messages,
+            parameters=params.model_request_parameters,
             max_output_tokens=settings.get("max_tokens"),
             compared=params.run_context.prompt,  # so that instructions can change while runs wait
         )

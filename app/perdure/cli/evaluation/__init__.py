@@ -1,1 +1,1 @@
-"""`perdure eval`: running a file of cases against models. Start at `running.py`."""
+"""`perdure eval`: running a file of cases against models. Start at `command.py`."""

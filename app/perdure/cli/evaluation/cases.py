@@ -2,10 +2,11 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from perdure.core.codec import Json
 from perdure.core.documents import read_document
 from perdure.core.errors import Invalid, StartupError
 from perdure.core.expressions.evaluation import check_condition
@@ -14,8 +15,20 @@ from perdure.runtime.request import ExecutionRequest
 from perdure.runtime.workspace.names import FilePath, check_path
 
 CaseCheck = Annotated[
-    str, AfterValidator(partial(check_condition, known=["text", "data", "task", "files"]))
+    str, AfterValidator(partial(check_condition, known=["text", "data", "task", "files", "calls"]))
 ]
+
+
+Verdict = Literal["approve", "deny"]
+
+
+class CallResponse(StrictModel):
+    """What an action answers, in place of being called."""
+
+    action: str
+    arguments: Json = Field(None, description="A call with these gets this one before any other.")
+    result: Json = None
+    error: str | None = None
 
 
 class EvalCase(StrictModel):
@@ -25,7 +38,19 @@ class EvalCase(StrictModel):
     request: ExecutionRequest
     folder: str | None = Field(None, description="Its files start out in the workspace.")
     files: dict[FilePath, str] = Field(default_factory=dict, description="And so do these texts.")
+    responses: list[CallResponse] | None = Field(None, description="If set, no action is called.")
+    approvals: Verdict | dict[str, Verdict] | None = Field(None, description="By action, or `*`.")
+    answers: list[Json] = Field(default_factory=list, description="To its questions, in order.")
     expect: list[CaseCheck] = Field(default_factory=list)
+    expect_calls: dict[str, list[dict[str, Json]]] = Field(
+        default_factory=dict, description="For each action: all its calls, by some arguments each."
+    )
+
+    def find_verdict(self, action: str | None) -> Verdict | None:
+        """Return how an approval of that action is decided, if the case says."""
+        if isinstance(self.approvals, dict):
+            return self.approvals.get(action or "*", self.approvals.get("*"))
+        return self.approvals
 
     def read_files(self, base: Path) -> dict[str, bytes]:
         """Return the files that the workspace starts with. Raises StartupError."""

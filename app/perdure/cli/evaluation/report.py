@@ -1,5 +1,6 @@
-"""What the runs came to, for each model and strategy."""
+"""What the runs came to, for each agent, model and strategy."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import mean
@@ -18,14 +19,21 @@ class Result:
     usage: Usage
     seconds: float
     failure: str | None
+    agent: str | None = None
+    """If agents are compared."""
+
+    def describe(self) -> str:
+        about = ", ".join(filter(None, [self.case, self.agent, self.model, self.strategy]))
+        return f"{about}: failed: {self.failure}" if self.failure else f"{about}: passed"
 
 
 def summarise(results: Sequence[Result]) -> list[dict[str, Json]]:
-    groups: dict[tuple[str, str], list[Result]] = {}
+    groups: dict[tuple[str | None, str, str], list[Result]] = {}
     for result in results:
-        groups.setdefault((result.model, result.strategy), []).append(result)
+        groups.setdefault((result.agent, result.model, result.strategy), []).append(result)
     return [
         {
+            "agent": agent,
             "model": model,
             "strategy": strategy,
             "runs": len(runs),
@@ -35,7 +43,24 @@ def summarise(results: Sequence[Result]) -> list[dict[str, Json]]:
             "cost_usd": _compute_mean_cost(runs),
             "seconds": mean(run.seconds for run in runs),
         }
-        for (model, strategy), runs in groups.items()
+        for (agent, model, strategy), runs in groups.items()
+    ]
+
+
+def list_regressions(results: Sequence[Result], agents: Sequence[str]) -> list[str]:
+    """Describe each case that a later agent passes less often than the first."""
+    passes = Counter((each.case, each.agent) for each in results if each.failure is None)
+    runs = Counter((each.case, each.agent) for each in results)
+
+    def count(case: str, agent: str) -> str:
+        return f"{agent} passed {passes[case, agent]} of {runs[case, agent]}"
+
+    return [
+        f"{case}: {count(case, agent)}, and {count(case, agents[0])}."
+        for case, agent in runs
+        if agent
+        and passes[case, agent] / runs[case, agent]
+        < passes[case, agents[0]] / runs[case, agents[0]]
     ]
 
 
@@ -46,6 +71,9 @@ def as_table(summaries: Sequence[dict[str, Json]]) -> str:
         counts = [str(each["runs"]), f"{each['pass_rate']:.0%}", f"{each['requests']:.1f}"]
         costs = [f"{each['tokens']:,.0f}", cost, f"{each['seconds']:.1f}"]
         rows.append([each["model"], each["strategy"], *counts, *costs])
+    if summaries[0]["agent"]:
+        agents = ["agent", *(each["agent"] for each in summaries)]
+        rows = [[agent, *row] for agent, row in zip(agents, rows, strict=True)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join([*lines, "Requests, tokens, cost and seconds are means for one run."])

@@ -4,23 +4,24 @@ import asyncio
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 
 from perdure.cli.databases import use_scratch_settings
 from perdure.cli.evaluation.cases import EvalCase, read_cases
+from perdure.cli.evaluation.checks import find_unmet_check
+from perdure.cli.evaluation.playback import Playback, PlaybackInterceptor
 from perdure.cli.evaluation.report import Result
+from perdure.cli.evaluation.stored import Stored, copy_stored
 from perdure.cli.process import open_services
+from perdure.cli.terminal import escape_controls
 from perdure.config.loading import find_config
 from perdure.core.errors import Refusal, StartupError
-from perdure.core.expressions.evaluation import ExpressionFailed, evaluate
 from perdure.core.ids import new_id
 from perdure.core.models import read_as
-from perdure.core.records import ENDED, Execution
+from perdure.core.records import ENDED
 from perdure.features.access.caller import DEFAULT_TENANT, Caller
-from perdure.features.workspaces.service.workspace import OpenWorkspace
 from perdure.runtime.request import ExecutionRequest
 from perdure.runtime.workspace.contents import Precondition
 from perdure.services import Services
@@ -38,16 +39,21 @@ class Options:
     strategies: Sequence[str]
     runs: int
     seconds: float
+    agents: Sequence[str] = ()
+    """To take the place of the agent that a case names."""
+    stored: Stored = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One case with one model and one strategy."""
+    """One case with one agent, one model and one strategy."""
 
     case: EvalCase
     files: dict[str, bytes]
     request: ExecutionRequest
     model: str
+    agent: str | None
+    """If agents are compared."""
 
 
 async def evaluate_file(path: Path, config: Path | None, options: Options) -> list[Result]:
@@ -60,23 +66,25 @@ async def evaluate_file(path: Path, config: Path | None, options: Options) -> li
     with use_scratch_settings("eval") as settings:
         opening = open_services(settings, find_config(config), may_own_database=True)
         async with opening as (services, listener), services.catalog.open_resources():
+            await copy_stored(services, CALLER, options.stored)
+            agents: Sequence[str | None] = [*options.agents] if options.agents else [None]
             trials = [
-                t
+                trial
                 for case in cases
-                for t in await _list_trials(services, case, path.parent, options)
+                for agent in agents
+                for trial in await _list_trials(services, case, agent, path.parent, options)
             ]
-            worker = Worker(services, listener)
+            services.interceptor = interceptor = PlaybackInterceptor()
+            is_live = all(case.responses is None for case in cases)
+            worker = Worker(services, listener, sends_webhooks=is_live)
             loops = [asyncio.create_task(loop) for loop in (listener.run(), services.bus.run())]
             working = asyncio.create_task(worker.run())
             try:
                 for trial, _ in product(trials, range(options.runs)):
-                    result = await _run(services, trial, options.seconds)
+                    interceptor.playback = playback = Playback(trial.case)
+                    result = await _run(services, trial, playback, options.seconds)
                     results.append(result)
-                    verdict = f"failed: {result.failure}" if result.failure else "passed"
-                    print(
-                        f"{result.case}, {result.model}, {result.strategy}: {verdict}",
-                        file=sys.stderr,
-                    )
+                    print(escape_controls(result.describe()), file=sys.stderr)
             finally:
                 worker.drain()
                 await asyncio.wait([working], timeout=settings.drain_seconds + 1)
@@ -86,7 +94,7 @@ async def evaluate_file(path: Path, config: Path | None, options: Options) -> li
 
 
 async def _list_trials(
-    services: Services, case: EvalCase, base: Path, options: Options
+    services: Services, case: EvalCase, agent: str | None, base: Path, options: Options
 ) -> list[Trial]:
     trials = []
     files = case.read_files(base)
@@ -96,6 +104,7 @@ async def _list_trials(
                 case.request.written()
                 | {"workspace": "checked"}
                 | ({"model": model} if model else {})
+                | ({"agent": agent} if agent else {})
             )
             plan, *_ = await services.planner.plan(CALLER, read_as(ExecutionRequest, fields))
             execution_spec = plan.request
@@ -109,13 +118,13 @@ async def _list_trials(
                 (options.strategies or usual) if execution_spec.goal else [execution_spec.strategy]
             ):
                 request = read_as(ExecutionRequest, fields | {"strategy": strategy})
-                trials.append(Trial(case, files, request, execution_spec.model or ""))
+                trials.append(Trial(case, files, request, execution_spec.model or "", agent))
     except Refusal as refusal:
         raise StartupError(f"The case {case.name!r}: {refusal}") from None
     return trials
 
 
-async def _run(services: Services, trial: Trial, seconds: float) -> Result:
+async def _run(services: Services, trial: Trial, playback: Playback, seconds: float) -> Result:
     name = new_id("eval")
     executions = services.executions
     workspace = services.workspaces.open_unchecked(DEFAULT_TENANT, name)
@@ -127,30 +136,43 @@ async def _run(services: Services, trial: Trial, seconds: float) -> Result:
     own = {"workspace": name, "session": name if trial.request.session else None}
     request = trial.request.model_copy(update=own)
     id = (await executions.start(CALLER, request, None)).id
-    execution = await executions.wait_until_settled(DEFAULT_TENANT, id, seconds)
+    refusal = None
+    try:
+        await _answer_until_settled(services, id, playback, began + seconds)
+    except Refusal as error:
+        refusal = f"the case's answer was refused: {error}"
+    execution = await executions.get(DEFAULT_TENANT, id)
     if execution.status not in ENDED:
-        failure: str | None = (
-            "it waits for an answer" if execution.waiting_on else "it took too long"
-        )
-        execution = await executions.cancel(DEFAULT_TENANT, id)
+        reason = "it waits for an answer" if execution.waiting_on else "it took too long"
+        failure: str | None = refusal or reason
+        execution = await executions.cancel(DEFAULT_TENANT, id, force=True)
+    elif playback.unanswered:
+        failure = f"it called {playback.unanswered[0]}, and the case has no response for that call"
     elif execution.error:
         failure = f"{execution.error.code}: {' '.join(execution.error.message.split())[:300]}"
     else:
-        failure = await _find_unmet_check(trial.case, execution, workspace)
+        calls = await executions.list_action_records(DEFAULT_TENANT, id)
+        failure = await find_unmet_check(trial.case, execution, calls, workspace)
     took = time.monotonic() - began
-    return Result(trial.case.name, trial.model, request.strategy, execution.usage, took, failure)
+    return Result(
+        trial.case.name, trial.model, request.strategy, execution.usage, took, failure, trial.agent
+    )
 
 
-async def _find_unmet_check(
-    case: EvalCase, execution: Execution, workspace: OpenWorkspace
-) -> str | None:
-    files = {
-        f.path: await workspace.searched_text(f.path) for f in await workspace.glob("**", "", 1000)
-    }
-    names = execution.model_dump(mode="json", include={"text", "data", "task"}) | {"files": files}
-    for check in case.expect:
-        with suppress(ExpressionFailed):
-            if evaluate(check, names):
-                continue
-        return f"this does not hold: {check}"
-    return None
+async def _answer_until_settled(
+    services: Services, id: str, playback: Playback, deadline: float
+) -> None:
+    """Answer its inbox items until it ends, asks what the case cannot answer, or is late."""
+    is_moving = True
+    while is_moving:
+        seconds = deadline - time.monotonic()
+        execution = await services.executions.wait_until_settled(DEFAULT_TENANT, id, seconds)
+        is_moving = False
+        for item_id in filter(None, (wait.inbox_id for wait in execution.waiting_on)):
+            item = await services.inbox.get(CALLER, item_id)
+            if answer := playback.answer(item):
+                # A person of the case's own, who did not ask for it and has every role.
+                decider = Caller("case", "case", DEFAULT_TENANT, CALLER.scopes)
+                decider = replace(decider, roles=frozenset(item.required_roles))
+                await services.inbox.resolve(decider, item_id, answer)
+                is_moving = True

@@ -14,7 +14,8 @@ async def claim(connection: Connection, jobs: Mapping[int, str]) -> dict[int, Cl
     A job is left out if it is stale or has been claimed before, or if its row is locked.
     """
     rows = await connection.fetch(
-        f"""UPDATE executions SET claimed = true, status = 'running' WHERE id = ANY(ARRAY(
+        f"""UPDATE executions SET claimed = true, status = 'running', is_indexed = false
+            WHERE id = ANY(ARRAY(
                 SELECT id FROM executions
                 WHERE id = ANY($1::text[]) AND job_id + 0 = ANY($2::bigint[]) AND NOT claimed
                 FOR UPDATE SKIP LOCKED))

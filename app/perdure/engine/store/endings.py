@@ -71,7 +71,8 @@ async def end(
     await jobs.cancel_all_timers(connection, [id])
     await connection.execute(
         """UPDATE executions SET status = $2, outcome = $3, usage = $4, ended_at = $5,
-               reserved = '{}', job_id = NULL, claimed = false, held = false, waiting_on = NULL
+               reserved = '{}', job_id = NULL, claimed = false, held = false, waiting_on = NULL,
+               is_indexed = false
            WHERE id = $1""",
         id,
         status,

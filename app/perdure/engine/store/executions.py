@@ -68,6 +68,10 @@ async def save_feedback(connection: Connection, id: str, feedback: Feedback) -> 
     await connection.execute(sql, id, codec.dumps(feedback), sentiment)
 
 
+async def save_retry(connection: Connection, id: str, retry: str) -> None:
+    await connection.execute("UPDATE executions SET retried_by = $2 WHERE id = $1", id, retry)
+
+
 async def mark_seeded(connection: Connection, id: str, usage: Usage) -> None:
     """Note that an execution begins with a journal, and with what that cost."""
     sql = "UPDATE executions SET version = 1, usage = $2 WHERE id = $1"
@@ -109,6 +113,7 @@ def as_execution(row: ExecutionRow) -> Execution:
         waiting_on=codec.loads(row["waiting_on"] or "[]"),
         agent=row["agent"],
         agent_revision=row["agent_revision"],
+        agent_version=row["agent_version"],
         flow=row["flow"],
         flow_revision=row["flow_revision"],
         workflow=row["workflow"],
@@ -117,6 +122,7 @@ def as_execution(row: ExecutionRow) -> Execution:
         user=row["user_id"],
         session=row["session"] and get_session_name(row["session"]),
         feedback=codec.loads(row["feedback"] or "null"),
+        retried_by=row["retried_by"],
         workspace=row["workspace"] or row["id"],
         last_event_id=row["last_event_id"],
         metadata=codec.loads(row["metadata"]),

@@ -46,6 +46,7 @@ class _InsertValues(NamedTuple):
     tenant: str
     key_id: str
     agent: str | None
+    agent_version: str | None
     flow: str | None
     workflow: str | None
     lifecycle: str | None
@@ -71,7 +72,7 @@ class _InsertValues(NamedTuple):
 
 
 _TYPES = [
-    *["text"] * 15,
+    *["text"] * 16,
     "int",
     "int",
     "int",
@@ -217,6 +218,7 @@ def _as_insert_values(new: NewExecution, consumer_id: UUID | None) -> _InsertVal
         tenant=new.tenant,
         key_id=new.key_id,
         agent=execution.agent,
+        agent_version=execution.agent_version,
         flow=execution.flow,
         workflow=execution.workflow,
         workflow_version=execution.workflow_version,

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from perdure.core import codec
@@ -21,6 +22,7 @@ from perdure.engine.store import (
     intake,
     mailbox,
     outbox,
+    request_log,
     snapshots,
     steps,
     turns,
@@ -37,6 +39,7 @@ from perdure.runtime.durable.journal import (
     StoreEffect,
     UsageMeter,
 )
+from perdure.runtime.durable.sent_request import SentRequest
 
 T = TypeVar("T")
 
@@ -80,6 +83,7 @@ class PostgresJournal:
         self._overdue = False
         self._may_have_open_items = not self.is_fresh or row["session"] is not None
         self._closed: BaseException | None = None
+        self._requests: request_log.RequestEncoder | None = None
 
     # For the runtime
 
@@ -112,6 +116,15 @@ class PostgresJournal:
         if not self._events:
             self._writer.schedule(self, BATCHED)
         self._events.append(event)
+
+    async def log_request(self, request: SentRequest) -> None:
+        if self._requests is None:
+            digests = partial(request_log.read_digests, execution_id=self.execution_id)
+            load_earlier = None if self.is_fresh else partial(self._read, digests)
+            self._requests = request_log.RequestEncoder(load_earlier)
+        entry = await self._requests.encode(request)
+        self._entries.append(entry)
+        self._writer.schedule(self, BATCHED)
 
     def apply(self, effect: StoreEffect) -> None:
         self._effects.append(effect)

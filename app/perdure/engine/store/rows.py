@@ -15,6 +15,7 @@ class ExecutionRow(TypedDict):
     key_id: str
     agent: str | None
     agent_revision: int | None
+    agent_version: str | None
     flow: str | None
     flow_revision: int | None
     workflow: str | None
@@ -44,6 +45,8 @@ class ExecutionRow(TypedDict):
     webhook: str | None
     feedback: str | None
     sentiment: str | None
+    retried_by: str | None
+    is_indexed: bool
     created_at: datetime
     start_at: datetime | None
     ended_at: datetime | None

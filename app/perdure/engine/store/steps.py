@@ -24,7 +24,8 @@ async def load(connection: Connection, execution_id: str, paths: Sequence[str]) 
 
 async def read_all(connection: Connection, execution_id: str) -> list[StepRow]:
     """Read every entry, oldest first."""
-    sql = "SELECT name, kind, value FROM steps WHERE execution_id = $1 ORDER BY position"
+    sql = """SELECT name, kind, value FROM steps WHERE execution_id = $1 AND kind <> 'request'
+             ORDER BY position"""
     return [cast(StepRow, dict(row)) for row in await connection.fetch(sql, execution_id)]
 
 

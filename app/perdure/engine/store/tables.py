@@ -32,6 +32,8 @@ executions = Table(
     Column("key_id", KeyText, nullable=False),
     Column("agent", KeyText),
     Column("agent_revision", Integer),
+    # For an agent of the configuration, which has no revision: a digest of its definition.
+    Column("agent_version", Text),
     Column("flow", KeyText),
     Column("flow_revision", Integer),
     Column("workflow", KeyText),
@@ -72,6 +74,10 @@ executions = Table(
     Column("feedback", Payload),
     # `negative`, `neutral` or `positive`, as the feedback's score is.
     Column("sentiment", Text),
+    # Its latest retry, even if that has been deleted.
+    Column("retried_by", Text),
+    # Search and usage have taken in all that it did. See `features/history/indexing.py`.
+    Column("is_indexed", Boolean, nullable=False, server_default="false"),
     Column("created_at", Time, nullable=False),
     Column("start_at", Time),
     Column("ended_at", Time),
@@ -111,6 +117,7 @@ executions = Table(
         postgresql_where=text("sentiment IS NOT NULL"),
     ),
     Index("executions_waiting_for_code", "id", postgresql_where=text(WAITS_FOR_CODE)),
+    Index("executions_to_index", "tenant", "id", postgresql_where=text("NOT is_indexed")),
     Index("executions_held", "tenant", "id", postgresql_where=text("held")),
     Index(
         "executions_by_idempotency_key",

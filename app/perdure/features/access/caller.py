@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from perdure.core.authority import Scope as Scope
 from perdure.core.codec import Json
 from perdure.core.errors import Forbidden, NotFound
-from perdure.core.models import Name, StrictModel
+from perdure.core.models import LABEL_PATTERN, Name, StrictModel
 from perdure.runtime.workspace.names import StoreName
 
 BoundedKind = Literal["sessions", "workspaces"]
@@ -27,6 +27,9 @@ class Bounds(StrictModel):
     agents: list[Name] | None = Field(None, max_length=1000)
     flows: list[Name] | None = Field(None, max_length=1000)
     workflows: list[Name] | None = Field(None, max_length=1000)
+    label: Annotated[str, Field(pattern=LABEL_PATTERN)] | None = Field(
+        None, description="It starts a stored agent only at the revision with this label."
+    )
     sessions: list[StoreName] | None = Field(None, max_length=100, description="Prefixes.")
     workspaces: list[StoreName] | None = Field(None, max_length=100, description="Prefixes.")
 

@@ -14,7 +14,7 @@ from perdure.core import clock, codec
 from perdure.core.authority import Roles
 from perdure.core.errors import Forbidden, NotFound, Unauthenticated
 from perdure.core.ids import derived_id, new_id
-from perdure.core.models import TEN_YEARS, Name, Seconds, StrictModel
+from perdure.core.models import LABEL_PATTERN, TEN_YEARS, Name, Seconds, StrictModel
 from perdure.core.records import Record
 from perdure.features.access import store
 from perdure.features.access.caller import DEFAULT_TENANT, Bounds, Caller, EndUser, Scope
@@ -55,6 +55,8 @@ class KeyRequest(Bounds):
         is_bounded = any(getattr(self, name) is not None for name in Bounds.model_fields)
         if is_bounded and {"admin", "define"} & set(self.scopes):
             raise ValueError("a key with bounds cannot have admin or define, which would lift them")
+        if self.label and self.agents is None:
+            raise ValueError("label: list the agents that it is for")
         return self
 
 
@@ -67,6 +69,7 @@ class KeyInfo(Record):
     agents: list[str] | None = None
     flows: list[str] | None = None
     workflows: list[str] | None = None
+    label: str | None = None
     sessions: list[str] | None = None
     workspaces: list[str] | None = None
     created_at: datetime
@@ -84,6 +87,9 @@ class Token(Record):
 
 class UserTokenRequest(StrictModel):
     agents: list[Name] = Field(max_length=1000, description="The stored agents that it may start.")
+    label: Annotated[str, Field(pattern=LABEL_PATTERN)] | None = Field(
+        None, description="They start at the revision with this label. By default, its key's."
+    )
     context: UserContext = Field(default_factory=dict, description="For each of its executions.")
     secrets: Secrets = Field(default_factory=dict, description="Likewise.")
     expires_in: float = Field(3600, gt=0, le=30 * 86_400, description="In seconds.")
@@ -187,15 +193,21 @@ class KeyService:
 
     async def issue_user_token(self, caller: Caller, user: str, request: UserTokenRequest) -> Token:
         """Make a token that can do no more than the caller's key, and ends with it."""
+        label = request.label or caller.bounds.label
+        if caller.bounds.label not in (None, label):
+            message = f"This key starts agents only at the label {caller.bounds.label!r}."
+            raise Forbidden(message, code="out_of_bounds")
         for name in request.agents:
             if caller.bounds.limits_starts and name not in (caller.bounds.agents or ()):
                 raise Forbidden(f"This key may not start the agent {name!r}.", code="out_of_bounds")
-            await self._agents.resolve(caller.tenant, name)
+            await self._agents.resolve_for_label(caller.tenant, name, label)
         token = f"{USER_TOKEN_PREFIX}{secrets.token_urlsafe(32)}"
         digest = _hash_secret(token)
         until = clock.after(request.expires_in)
         until = min(until, caller.expires_at or until)
-        bounds = Bounds(agents=request.agents, sessions=caller.bounds.sessions, workspaces=[])
+        bounds = Bounds(
+            agents=request.agents, label=label, sessions=caller.bounds.sessions, workspaces=[]
+        )
         held = reveal(request.secrets)
         row = store.UserTokenRow(
             digest=digest,

@@ -5,19 +5,26 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TypedDict, cast
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, Table, and_, select
 from sqlalchemy.dialects.postgresql import distinct_on
 
 from perdure.db.database import Database
 from perdure.features.audit import store as audit_store
 from perdure.features.audit.store import Actor
-from perdure.features.definitions.tables import definitions
+from perdure.features.definitions.tables import configured_versions, definitions, labels
 
 _column = definitions.c
 _INSERT = """INSERT INTO definitions (tenant, kind, name, revision, body)
              VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING RETURNING *"""
 _RETIRE = """UPDATE definitions SET retired_at = now()
              WHERE tenant = $1 AND kind = $2 AND name = $3 AND retired_at IS NULL RETURNING 1"""
+_REMOVE_LABEL = """DELETE FROM definition_labels WHERE tenant = $1 AND kind = $2 AND name = $3
+                   AND label = $4 RETURNING revision"""
+_PUT_LABEL = """INSERT INTO definition_labels (tenant, kind, name, label, revision)
+                VALUES ($1, $2, $3, $4, $5)
+                ON CONFLICT (tenant, kind, name, label) DO UPDATE SET revision = $5"""
+_PUT_VERSION = """INSERT INTO configured_versions (tenant, kind, name, version, body)
+                  VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING"""
 
 
 class DefinitionRow(TypedDict):
@@ -30,6 +37,17 @@ class DefinitionRow(TypedDict):
     body: str
     created_at: datetime
     retired_at: datetime | None
+
+
+class VersionRow(TypedDict):
+    """A row of `configured_versions`."""
+
+    tenant: str
+    kind: str
+    name: str
+    version: str
+    body: str
+    created_at: datetime
 
 
 @dataclass(frozen=True)
@@ -58,13 +76,67 @@ class DefinitionStore:
                     )
                     return cast(DefinitionRow, dict(row))
 
-    async def find(self, name: str, revision: int | None = None) -> DefinitionRow | None:
-        """Return that revision or the latest, retired or not."""
+    async def restore(self, name: str, revision: int, body: str) -> None:
+        """Store a revision under the number that it has elsewhere."""
+        async with self.database.connection() as connection:
+            await connection.execute(_INSERT, self.tenant, self.kind, name, revision, body)
+
+    async def find(self, name: str, revision: int | str | None = None) -> DefinitionRow | None:
+        """Return that revision, the one with that label, or the latest, retired or not."""
         statement = select(definitions).where(self._mine, _column.name == name)
-        if revision is not None:
+        if isinstance(revision, str):
+            labelled = select(labels.c.revision).where(self._owns(labels, name))
+            labelled = labelled.where(labels.c.label == revision)
+            statement = statement.where(_column.revision == labelled.scalar_subquery())
+        elif revision is not None:
             statement = statement.where(_column.revision == revision)
         rows = await self.database.query(statement.order_by(_column.revision.desc()).limit(1))
         return cast(DefinitionRow, rows[0]) if rows else None
+
+    async def list_revisions(self, name: str, before: int, limit: int) -> Sequence[DefinitionRow]:
+        """List a definition's revisions, newest first."""
+        rows = await self.database.query(
+            select(definitions)
+            .where(self._owns(definitions, name), _column.revision < before)
+            .order_by(_column.revision.desc())
+            .limit(limit)
+        )
+        return cast(Sequence[DefinitionRow], rows)
+
+    async def read_labels(self, names: Sequence[str]) -> dict[str, dict[str, int]]:
+        """Return the revision of each label, by the definitions' names."""
+        rows = await self.database.query(
+            select(labels)
+            .where(labels.c.tenant == self.tenant, labels.c.kind == self.kind)
+            .where(labels.c.name.in_(names))
+            .order_by(labels.c.label)
+        )
+        found: dict[str, dict[str, int]] = {}
+        for row in rows:
+            found.setdefault(row["name"], {})[row["label"]] = row["revision"]
+        return found
+
+    async def move_label(self, name: str, label: str, revision: int | None, by: Actor) -> None:
+        """Point a label at a revision, or with None remove it."""
+        key = self.tenant, self.kind, name, label
+        async with self.database.transaction() as connection:
+            before = await connection.fetchval(_REMOVE_LABEL, *key)
+            if revision is not None:
+                await connection.execute(_PUT_LABEL, *key, revision)
+            if revision != before:
+                action = f"{self.kind}.{'labelled' if revision else 'unlabelled'}"
+                details = {"label": label, "revision": revision, "previous_revision": before}
+                await audit_store.record(connection, self.tenant, by, action, name, **details)
+
+    async def put_version(self, name: str, version: str, body: str) -> None:
+        async with self.database.connection() as connection:
+            await connection.execute(_PUT_VERSION, self.tenant, self.kind, name, version, body)
+
+    async def list_versions(self, name: str) -> Sequence[VersionRow]:
+        """List what the configuration said under that name, the latest to be first used first."""
+        statement = select(configured_versions).where(self._owns(configured_versions, name))
+        newest_first = statement.order_by(configured_versions.c.created_at.desc())
+        return cast(Sequence[VersionRow], await self.database.query(newest_first))
 
     async def list_latest(self, after: str, limit: int) -> Sequence[DefinitionRow]:
         rows = await self.database.query(
@@ -80,6 +152,10 @@ class DefinitionStore:
         async with self.database.transaction() as connection:
             if await connection.fetch(_RETIRE, self.tenant, self.kind, name):
                 await audit_store.record(connection, self.tenant, by, f"{self.kind}.retired", name)
+
+    def _owns(self, table: Table, name: str) -> ColumnElement[bool]:
+        column = table.c
+        return and_(column.tenant == self.tenant, column.kind == self.kind, column.name == name)
 
     @property
     def _mine(self) -> ColumnElement[bool]:

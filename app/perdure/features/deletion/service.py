@@ -19,6 +19,7 @@ from perdure.features.access.caller import DEFAULT_TENANT, Caller
 from perdure.features.audit import store as audit_store
 from perdure.features.deletion import store
 from perdure.features.executions.service import ExecutionService, require_found
+from perdure.features.history import indexing
 from perdure.features.sessions.service import Session, SessionService, build_busy_error
 from perdure.features.workspaces.service.records import delete_unpinned
 from perdure.features.workspaces.store import blobs, workspaces
@@ -28,7 +29,7 @@ from perdure.runtime.workspace.queries import Filters
 
 AT_ONCE = 50
 ALL = 2**31 - 1
-_ONLY_BY_EXECUTION = {"executions", "events", "steps"}
+_ONLY_BY_EXECUTION = {"executions", "events", "steps", "execution_index"}
 """They are too large to scan, and none of their rows outlives its execution."""
 
 
@@ -125,6 +126,7 @@ class DeletionService:
         """Erase locked executions: their rows, their private workspaces and their artifacts."""
         ids = [row["id"] for row in rows]
         of_agents = await store.find_agents_workspaces(connection, ids)
+        await indexing.keep_usage(connection, ids)
         await store.erase(connection, ids, sparing)
         named = {
             (row["tenant"], name, row["id"])

@@ -14,6 +14,7 @@ from perdure.features.audit import store as audit_store
 from perdure.features.deletion import store
 from perdure.features.deletion.service import AT_ONCE, DeletionService, find_obstacles
 from perdure.features.executions.follow_up import is_memory_extraction
+from perdure.features.history import usage_store
 from perdure.features.sessions.service import erase_session, erase_user_memory
 from perdure.features.workspaces.service.records import delete_unpinned
 from perdure.features.workspaces.store import documents
@@ -55,6 +56,7 @@ class UserDeletionService:
         session_count = await self._erase_sessions(tenant, user)
         async with self.database.transaction() as connection:
             await erase_user_memory(connection, tenant, user)
+            await usage_store.forget_user(connection, tenant, user)
         for obstacle in obstacles.values():
             message = f"{obstacle.message} Then repeat this. All else of the user is erased."
             raise Conflict(message, code=obstacle.code)

@@ -15,6 +15,7 @@ from perdure.core.paging import build_page
 from perdure.core.records import ActionRecord, Execution, Feedback, Status
 from perdure.core.users import UserId
 from perdure.features.access.service import Token
+from perdure.features.definitions.service import VERSION_PATTERN
 from perdure.features.executions import bounds
 from perdure.features.executions.follow_up import is_memory_extraction
 from perdure.features.executions.service import build_execution_filters, is_settled
@@ -121,6 +122,7 @@ async def list_executions(
     workflow: DefinitionQuery = None,
     session: str | None = None,
     user: UserId | None = None,
+    agent_version: Annotated[str | None, Query(pattern=VERSION_PATTERN)] = None,
     feedback: Literal["negative", "neutral", "positive"] | None = None,
     cursor: ExecutionCursor = None,
     limit: Limit = 100,
@@ -130,7 +132,7 @@ async def list_executions(
     filters = build_execution_filters(
         status, agent, flow, session, workflow, caller.resolve_user(user)
     )
-    filters["sentiment"] = feedback
+    filters |= {"agent_version": agent_version, "sentiment": feedback}
     found = await request.services.executions.search(caller.tenant, filters, cursor, limit + 1)
     page = build_page([(execution.id, execution) for execution in found], limit)
     if caller.user:

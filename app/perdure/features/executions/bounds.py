@@ -67,7 +67,7 @@ def require_within_token(request: ExecutionRequest, agent: AgentDefinition) -> N
     """
     require_user_settable(request.model_fields_set - _BROUGHT_BY_PROTOCOLS - set(agent.overridable))
     if "@" in (request.agent or ""):
-        raise _out_of_bounds("A user's token starts only an agent's latest revision.")
+        raise _out_of_bounds("A user's token names an agent with no revision or label.")
     if any(past.role == "system" for past in request.history):
         raise _out_of_bounds("A user's token may not send a system message.")
 

@@ -3,17 +3,20 @@
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import Field
 
 from perdure.config.schema import AgentConfig, FlowConfig
 from perdure.core.codec import Json
 from perdure.core.errors import Forbidden, Invalid
 from perdure.core.models import Count, Name, StrictModel, read_as
+from perdure.core.records import TextIfAny
 from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import DEFAULT_TENANT, Caller
 from perdure.features.actions.service import ActionService
 from perdure.features.catalog.service import TenantConfig
-from perdure.features.definitions.service import DefinitionService
+from perdure.features.definitions.service import VERSION_PATTERN, DefinitionService
 from perdure.features.executions import bounds
 from perdure.features.executions.checks import (
     check_agent,
@@ -46,6 +49,7 @@ class Origin(StrictModel):
 
     agent: Name | None = None
     agent_revision: Count | None = None
+    agent_version: Annotated[TextIfAny, Field(pattern=VERSION_PATTERN)] = None
     flow: Name | None = None
     flow_revision: Count | None = None
 
@@ -54,6 +58,7 @@ class Origin(StrictModel):
         return cls(
             agent=row["agent"],
             agent_revision=row["agent_revision"],
+            agent_version=row["agent_version"],
             flow=row["flow"],
             flow_revision=row["flow_revision"],
         )
@@ -107,9 +112,12 @@ class Planner:
             given = request.model_fields_set & ExecutionSpec.model_fields.keys()
             fields = {name: getattr(request, name) for name in given}
         else:
-            stored = await self.agents.resolve(caller.tenant, request.agent)
+            stored = await self.agents.resolve_for_label(
+                caller.tenant, request.agent, caller.bounds.label
+            )
             agent = AgentDefinition.model_validate(stored.definition)
             origin |= {"agent": stored.name, "agent_revision": stored.revision}
+            origin["agent_version"] = stored.version
             fields = narrowing.combine(agent, request)
             if caller.user:
                 bounds.require_within_token(request, agent)

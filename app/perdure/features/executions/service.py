@@ -43,6 +43,8 @@ class ExecutionService:
 
         async def make_draft() -> ExecutionDraft:
             plan, origin, warnings = await self.planner.plan(caller, request)
+            if origin.agent and origin.agent_version:
+                await self.planner.agents.record_version(caller.tenant, origin.agent)
             secrets = get_secrets(caller, request)
             return ExecutionDraft(
                 plan, origin, request.compute_start_time(), warnings, secrets=secrets

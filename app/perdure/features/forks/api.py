@@ -1,4 +1,4 @@
-"""/v1/executions/{id}/fork, /retry, /forks and /origin"""
+"""/v1/executions/{id}/fork, /retry, /forks and /origin, and /v1/executions/retry"""
 
 from functools import partial
 
@@ -6,6 +6,7 @@ from fastapi import APIRouter, Response
 
 from perdure.core.paging import build_page
 from perdure.features.executions.api import START_ROUTE, WaitSeconds, answer_start
+from perdure.features.forks.bulk import BulkRetry, BulkRetryRequest
 from perdure.features.forks.service import Fork, ForkRequest, RetryRequest
 from perdure.http.routing import (
     AuthedRequest,
@@ -20,10 +21,16 @@ from perdure.http.routing import (
 )
 from perdure.http.views import View
 
-router = APIRouter(prefix="/v1/executions/{id}", tags=["forks"], route_class=AuthedRoute)
+router = APIRouter(prefix="/v1/executions", tags=["forks"], route_class=AuthedRoute)
 
 
-@router.post("/fork", **START_ROUTE)
+@router.post("/retry", response_model=BulkRetry, openapi_extra=requires_scope("run"))
+async def retry_executions(request: AuthedRequest, body: BulkRetryRequest) -> Response:
+    """Retry every failed execution that matches and has not been retried, oldest first."""
+    return reply(await request.services.bulk_retries.retry(request.caller, body))
+
+
+@router.post("/{id}/fork", **START_ROUTE)
 async def fork_execution(
     request: AuthedRequest,
     id: str,
@@ -37,7 +44,7 @@ async def fork_execution(
     return await answer_start(request, start, wait, type)
 
 
-@router.post("/retry", **START_ROUTE)
+@router.post("/{id}/retry", **START_ROUTE)
 async def retry_execution(
     request: AuthedRequest,
     id: str,
@@ -52,7 +59,7 @@ async def retry_execution(
     return await answer_start(request, start, wait, type)
 
 
-@router.get("/forks", response_model=Page[Fork], openapi_extra=requires_scope("read"))
+@router.get("/{id}/forks", response_model=Page[Fork], openapi_extra=requires_scope("read"))
 async def list_forks(
     request: AuthedRequest,
     id: str,
@@ -64,7 +71,7 @@ async def list_forks(
     return reply(build_page([(fork.execution_id, fork) for fork in found], limit))
 
 
-@router.get("/origin", response_model=Fork, openapi_extra=requires_scope("read", "run"))
+@router.get("/{id}/origin", response_model=Fork, openapi_extra=requires_scope("read", "run"))
 async def get_origin(request: AuthedRequest, id: str) -> Response:
     """Return what an execution was forked from. 404 unless it is a fork."""
     return reply(await request.services.forks.get_origin(request.caller.tenant, id))

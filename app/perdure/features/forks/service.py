@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
+from typing import Annotated
 
 from pydantic import Field
 
@@ -11,7 +12,15 @@ from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.errors import Conflict, Forbidden, Invalid, NotFound
 from perdure.core.models import StrictModel
-from perdure.core.records import ENDED, ActionRecord, Execution, FlagIfSet, InboxItem, Record
+from perdure.core.records import (
+    ENDED,
+    ActionRecord,
+    Execution,
+    FlagIfSet,
+    InboxItem,
+    Record,
+    TextIfAny,
+)
 from perdure.core.threads import in_thread
 from perdure.db.database import Connection, Database
 from perdure.engine.store import executions, inbox, recordings
@@ -22,7 +31,7 @@ from perdure.features.executions.checks import check_agent
 from perdure.features.executions.launch import ExecutionDraft, Idempotency, Launcher
 from perdure.features.executions.planning import Origin, Planner
 from perdure.features.executions.service import require_found
-from perdure.features.forks import store
+from perdure.features.forks import replanning, store
 from perdure.features.users.secrets import SecretService
 from perdure.features.workspaces.service.copies import WorkspaceCopy
 from perdure.features.workspaces.service.workspaces import WorkspaceService
@@ -36,10 +45,15 @@ from perdure.runtime.recording.recording import Recording, Seed
 from perdure.runtime.request import ExecutionSpec, Secrets, reveal
 
 _NOT_INHERITED = {"session", "on_busy", "memory"}
+START = "@start"
+"""As a `from_step`, it keeps no step."""
 
 
 class BaseForkRequest(StrictModel):
     model: str | None = Field(None, description="In place of the request's, for every stage.")
+    agent: Annotated[TextIfAny, Field(max_length=100)] = Field(
+        None, description="In place of the original's, such as another revision: `name@2`."
+    )
     repeat_writes: bool = Field(False, description="Go ahead even if a dropped step wrote.")
     secrets: Secrets = Field(default_factory=dict, description="A retry keeps those left out.")
 
@@ -49,7 +63,12 @@ class RetryRequest(BaseForkRequest):
 
 
 class ForkRequest(BaseForkRequest):
-    from_step: str = Field(min_length=1, max_length=2000, description="As events name it.")
+    from_step: str = Field(
+        START,
+        min_length=1,
+        max_length=2000,
+        description="As events name it. By default, it begins anew.",
+    )
 
 
 class Fork(Record):
@@ -100,7 +119,14 @@ class ForkService:
         if original["status"] in ENDED:
             recording = _apply_late_decisions(recording, original_id, items)
         cut = await in_thread(partial(_cut_recording, original, recording, fork_request))
-        plan = await self._plan_fork(caller.tenant, recording.plan, fork_request, cut)
+        plan = recording.plan
+        origin = Origin.from_row(original)
+        if fork_request.agent is not None:
+            plan, origin, _ = await replanning.plan_on_agent(
+                self.planner, caller, original, plan, fork_request.agent
+            )
+            cut = replanning.fit_cut(cut, recording.plan, plan)
+        plan = await self._plan_fork(caller.tenant, plan, fork_request, cut)
         if secrets:
             plan.secret_names = sorted(secrets)
         targets = {name: name for name in _list_agents_workspaces(recording)}
@@ -132,7 +158,7 @@ class ForkService:
 
         return ExecutionDraft(
             plan,
-            Origin.from_row(original),
+            origin,
             seed=await in_thread(partial(_make_seed, cut, original_id, id)),
             secrets=secrets,
             takes_place_of=original_id if plan.request.session else None,
@@ -202,6 +228,7 @@ class ForkService:
         }
         if fork_request.model is not None:
             execution_spec |= {"model": fork_request.model, "stage_models": {}}
+        execution_spec.pop("webhook", None)  # another agent's, which did not hear of the original
         in_session = isinstance(fork_request, RetryRequest) and fork_request.in_session
         if in_session and not plan.request.session:
             raise Invalid("in_session: the execution has no session.")
@@ -230,7 +257,12 @@ def _cut_recording(
     program = find_program(recording.plan)
     program.require_forkable()
     if isinstance(fork_request, ForkRequest):
-        cut = program.cut_before(recording, fork_request.from_step)
+        is_anew = fork_request.from_step == START
+        cut = (
+            program.cut_all(recording)
+            if is_anew
+            else program.cut_before(recording, fork_request.from_step)
+        )
     elif error := executions.as_execution(original).error:
         if error.code == "session_busy":  # a retry joins no session, so it would not wait its turn
             message = "It never began, because its session was busy. Start it again."
@@ -297,6 +329,8 @@ async def _link(
         )
     requesters = {original["key_id"], *await store.read_requesters(connection, original_id)}
     await store.insert(connection, tenant, id, original_id, from_step, sorted(requesters))
+    if from_step is None:
+        await executions.save_retry(connection, original_id, id)
 
 
 def _make_seed(cut: Cut, original_id: str, id: str) -> Seed:

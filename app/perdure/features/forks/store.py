@@ -1,9 +1,10 @@
-"""Forks' origins."""
+"""Forks' origins, and the executions that could be retried."""
 
 from datetime import datetime
-from typing import TypedDict, cast
+from typing import NamedTuple, TypedDict, cast
 
 from perdure.db.database import Connection
+from perdure.features.history.store import Selection
 
 
 class ForkRow(TypedDict):
@@ -15,6 +16,37 @@ class ForkRow(TypedDict):
     from_step: str | None
     requesters: list[str]
     created_at: datetime
+
+
+class FailedRow(NamedTuple):
+    """An execution that failed, and has not been retried."""
+
+    id: str
+    has_session: bool
+    has_user: bool
+
+
+async def list_failed(
+    connection: Connection,
+    among: Selection,
+    since: datetime | None,
+    error_code: str | None,
+    limit: int | None,
+) -> list[FailedRow]:
+    """List those that have not been retried, oldest first.
+
+    A failed outcome's `data` is null and its texts are escaped, so only its error can match.
+    """
+    condition, arguments = among.as_sql(since, error_code, limit)
+    rows = await connection.fetch(
+        f"""SELECT id, session IS NOT NULL, user_id IS NOT NULL FROM executions
+            WHERE {condition} AND ended_at >= coalesce($1::timestamptz, '-infinity')
+                AND ($2::text IS NULL OR strpos(outcome, '"error":{{"code":"' || $2 || '"') > 0)
+                AND NOT EXISTS (SELECT FROM retried WHERE execution_id = id OFFSET 0)
+            ORDER BY id LIMIT $3""",
+        *arguments,
+    )
+    return [FailedRow(*row) for row in rows]
 
 
 async def insert(

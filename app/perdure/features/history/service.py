@@ -1,29 +1,30 @@
 """Searching past executions, and adding up what they spent."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from pydantic import Field
-from pydantic_core import from_json
 
 from perdure.core import codec
-from perdure.core.codec import Json
 from perdure.core.ids import id_at
 from perdure.core.records import Record, Status, Usage
 from perdure.core.users import get_session_name
-from perdure.db.database import Database
-from perdure.features.history import store
-from perdure.features.history.store import Grouping as Grouping
-from perdure.features.history.store import Interval as Interval
+from perdure.db.database import Connection, Database
+from perdure.engine.store import recordings
+from perdure.features.history import indexing, store, usage_store, words
+from perdure.features.history.store import Selection
+from perdure.features.history.usage_store import Grouping as Grouping
+from perdure.features.history.usage_store import Interval as Interval
+from perdure.features.history.usage_store import UsageQuery as UsageQuery
 
 MAX_SCANNED = 2000
+"""How many of the newest a search reads before it asks the index, which a common word slows."""
+MAX_UNINDEXED = 5000
+"""How many executions that the workers have not taken in yet one request reads for itself."""
+MAX_USAGE_ROWS = 20_000
 SUBJECT_CHARS = 200
-MAX_EXECUTIONS = 100_000
-MAX_EVENTS = 200_000
-_SURROGATE = re.compile(r"\\ud[89a-f][0-9a-f]{2}")
-"""As JSON escapes one. The reader of partial JSON refuses those that stand alone."""
 
 
 class ExecutionSummary(Record):
@@ -34,22 +35,30 @@ class ExecutionSummary(Record):
         description="A task's strategy; `flow`, for DAGs too; `workflow`; or else `direct`."
     )
     agent: str | None
+    agent_revision: int | None
     flow: str | None
     workflow: str | None
     workflow_version: int | None
     user: str | None
     session: str | None
     usage: Usage
+    error_code: str | None
+    retried_by: str | None
+    sentiment: str | None = Field(description="Of its feedback: negative, neutral or positive.")
     created_at: datetime
     ended_at: datetime | None
 
 
 class Spending(Record):
-    start: datetime = Field(description="Of the hour or the day, in UTC, in which they were made.")
-    name: str | None = Field(
-        description="Null for executions of no stored agent, flow or workflow."
-    )
-    executions: int
+    """What one group spent in one interval. Only the names that it is grouped by are set."""
+
+    start: datetime = Field(description="Of the hour, the day or the month.")
+    name: str | None = Field(description="The value of the field that `by` names.")
+    agent: str | None = Field(description="A stored agent, flow or workflow.")
+    model: str | None
+    route: str | None
+    user: str | None
+    executions: int = Field(description="That began. By model: that first asked that model.")
     model_requests: int
     input_tokens: int
     output_tokens: int
@@ -77,6 +86,13 @@ class Period:
         )
 
 
+class _Matches(NamedTuple):
+    ids: list[str]
+    """Newest first."""
+    searched_to: str | None = None
+    """If set, only the executions from this one on were searched."""
+
+
 @dataclass(frozen=True)
 class HistoryService:
     """Queries over many of a tenant's executions."""
@@ -92,58 +108,66 @@ class HistoryService:
         before: str | None,
         limit: int,
     ) -> tuple[list[ExecutionSummary], str | None]:
-        """Return a page, which may be short or empty, and the cursor to go on from."""
+        """Return a page, and the cursor to go on from."""
         oldest, newest = period.ids
-        ids = (oldest, min(newest, before or newest))
-        encoded = codec.dumps(text)[1:-1]
-        rows = await store.find_candidates(
-            self.database, tenant, ids, filters, encoded, scan=MAX_SCANNED, limit=limit + 1
-        )
-        shown = rows[:limit]
-        has_more = len(rows) > limit or any(row["is_last"] for row in rows)
-        found = [summary for row in shown if (summary := _summarize_if_matching(row, encoded))]
-        return found, shown[-1]["id"] if has_more else None
-
-    async def report_usage(
-        self, tenant: str, period: Period, by: Grouping, interval: Interval
-    ) -> UsageReport:
-        oldest, newest = period.ids
-        events = MAX_EVENTS if by == "model" else None  # only the log says which model answered
+        among = Selection(tenant, oldest, min(newest, before or newest), filters)
+        async with recordings.read_consistently(self.database) as connection:
+            if query := words.encode_query(text):
+                ids, searched_to = await _find_matches(connection, among, query, limit + 1)
+            else:
+                ids, searched_to = _Matches(await store.list_newest(connection, among, limit + 1))
         async with self.database.connection() as connection:
-            cut = await store.find_first_beyond(
-                connection, tenant, period.ids, MAX_EXECUTIONS, events
-            )
-            rows = await store.sum_spending(
-                connection, tenant, (cut or oldest, newest), by, interval
-            )
-        return UsageReport(items=[Spending(**row) for row in rows], truncated=cut is not None)
+            rows = await store.read_summaries(connection, ids[:limit])
+        return list(map(_summarize, rows)), ids[limit - 1] if len(ids) > limit else searched_to
 
-
-def _summarize_if_matching(row: store.CandidateRow, encoded: str) -> ExecutionSummary | None:
-    """Summarize an execution if its own fields hold the text.
-
-    A plan also holds prompts and actions, which every execution of one agent shares.
-    """
-    request = _parse_head(row["plan"]).get("request", {})
-    outcome = _parse_head(row["outcome"])
-    asked = [request.get("goal"), request.get("input")]
-    whose = {"user": row["user_id"], "session": row["session"] and get_session_name(row["session"])}
-    own: list[Json] = [row["id"], row["agent"], row["flow"], row["workflow"], *whose.values()]
-    own += [*asked, _parse_head(row["metadata"]), *map(outcome.get, ("text", "data", "error"))]
-    if not any(encoded.lower() in codec.dumps(part).lower() for part in own if part is not None):
-        return None
-    subject = next((codec.as_text(part) for part in asked if part is not None), "")
-    return ExecutionSummary.model_validate(
-        {**row, **whose, "subject": subject[:SUBJECT_CHARS], "usage": codec.loads(row["usage"])}
-    )
-
-
-def _parse_head(encoded: str | None) -> dict[str, Json]:
-    """Parse an object as far as it goes, since it may have been cut short."""
-    try:
-        head: dict[str, Json] = codec.loads(encoded or "{}")
-    except ValueError:
-        head = from_json(
-            _SURROGATE.sub(r"\\ufffd", encoded or ""), allow_partial="trailing-strings"
+    async def report_usage(self, tenant: str, query: UsageQuery) -> UsageReport:
+        everything = Selection(tenant, *Period().ids, {})
+        async with recordings.read_consistently(self.database) as connection:
+            ids = await store.list_unindexed(connection, everything, MAX_UNINDEXED + 1)
+            pending = await indexing.count_pending_usage(connection, ids[:MAX_UNINDEXED])
+            rows = await usage_store.sum_up(connection, tenant, query, pending, MAX_USAGE_ROWS + 1)
+        return UsageReport(
+            items=[Spending(**row, name=row[query.by[0]]) for row in rows[:MAX_USAGE_ROWS][::-1]],
+            truncated=len(rows) > MAX_USAGE_ROWS or len(ids) > MAX_UNINDEXED,
         )
-    return head
+
+
+async def _find_matches(
+    connection: Connection, among: Selection, query: str, limit: int
+) -> _Matches:
+    """Find at least `limit` matches, or all that there are in as much as one call can search."""
+    searched_to = None
+    unindexed = await store.list_unindexed(connection, among, MAX_UNINDEXED + 1)
+    if len(unindexed) > MAX_UNINDEXED:  # as after an upgrade, until the workers have caught up
+        among = among._replace(after=unindexed.pop())
+        searched_to = unindexed[-1]
+    found = set(await indexing.find_matching(connection, unindexed, query))
+    newest = await store.list_newest(connection, among, MAX_SCANNED)
+    found.update(await store.find_among(connection, newest, query))
+    if len(newest) == MAX_SCANNED:
+        among_newest = [id for id in found if id >= newest[-1]]
+        older = among._replace(before=newest[-1])
+        is_enough = len(among_newest) >= limit
+        looked_up = None if is_enough else await store.look_up(connection, older, query, limit)
+        if looked_up is None:
+            return _Matches(sorted(among_newest, reverse=True), newest[-1])
+        found.update(looked_up)
+    in_reach = (id for id in found if id >= (searched_to or ""))
+    return _Matches(sorted(in_reach, reverse=True), searched_to)
+
+
+def _summarize(row: store.SummaryRow) -> ExecutionSummary:
+    request = words.parse_head(row["plan"]).get("request", {})
+    asked = [request.get("goal"), request.get("input")]
+    subject = next((codec.as_text(part) for part in asked if part is not None), "")
+    error = words.parse_head(row["outcome"]).get("error") or {}
+    return ExecutionSummary.model_validate(
+        {
+            **row,
+            "user": row["user_id"],
+            "session": row["session"] and get_session_name(row["session"]),
+            "subject": subject[:SUBJECT_CHARS],
+            "usage": codec.loads(row["usage"]),
+            "error_code": error.get("code"),
+        }
+    )

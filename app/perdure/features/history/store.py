@@ -1,147 +1,246 @@
-"""Looking back over many executions. Nothing is written for it, so each query has a bound."""
+"""The search index: what it is made from, storing it, and looking executions up in it."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Literal, TypedDict, cast
+from typing import NamedTuple, TypedDict, cast
 
-from sqlalchemy import func, literal_column, or_, select
+import asyncpg
 
-from perdure.db.database import Connection, Database
-from perdure.engine.store import tables
+from perdure.db.database import Connection
 
-Grouping = Literal["agent", "model", "route", "user"]
-Interval = Literal["hour", "day"]
-HEAD_CHARS = 32_000
-"""How much of a plan, an outcome or the metadata a search reads."""
+HEAD_CHARS = 256_000
+"""How much of a plan, an outcome or the metadata is read for the index."""
+CALLS_BYTES = 1 << 20
+"""And how much of an execution's action records, from its first."""
+SUMMARY_CHARS = 32_000
+LOOKUP_SECONDS = 5
 
 # Payloads may hold NUL, which Postgres's JSON operators refuse, so patterns pick them apart.
 # A quote within a JSON string is escaped, so no text can pass for one of these keys.
 _ROUTE = """CASE WHEN workflow IS NOT NULL THEN 'workflow'
             WHEN lifecycle IS NOT NULL THEN 'flow' WHEN task IS NULL THEN 'direct'
             ELSE coalesce(substring(task FROM '"strategy":"([a-z]+)"'), 'auto') END"""
-_SPENDING: dict[Grouping, str] = {
-    "agent": """
-        SELECT id, created_at, coalesce(agent, flow, workflow) AS name, usage::jsonb FROM chosen""",
-    "user": "SELECT id, created_at, user_id AS name, usage::jsonb FROM chosen",
-    "route": f"SELECT id, created_at, {_ROUTE} AS name, usage::jsonb FROM chosen",
-    "model": r"""
-        SELECT id, created_at, substring(line FROM '"alias":"([^"]*)"') AS name,
-            substring(line FROM '"usage":(\{[^}]*\})')::jsonb AS usage
-        FROM chosen, LATERAL (
-            SELECT batch FROM events WHERE execution_id = chosen.id
-                AND strpos(batch, '"type":"model.finished"') > 0 OFFSET 0) AS batches,
-            string_to_table(batch, E'\n') AS line
-        WHERE line ~ '^\{"id":\d+,"type":"model\.finished"'""",
-}
+_NAMES = "id, agent, flow, workflow, user_id, session, status, usage"
+_QUARTER = "date_bin('15 minutes', {}, 'epoch')"
 
 
-class SpendingRow(TypedDict):
-    """What one agent, model or route spent in one interval."""
+class _NamedRow(TypedDict):
+    id: str
+    agent: str | None
+    flow: str | None
+    workflow: str | None
+    user_id: str | None
+    session: str | None
+    status: str
+    usage: str
+    route: str
+    plan: str
 
-    start: datetime
-    name: str | None
-    executions: int
-    model_requests: int
+
+class IndexSourceRow(_NamedRow):
+    """An execution that is not indexed. Its plan, outcome and metadata may be cut short."""
+
+    tenant: str
+    outcome: str | None
+    metadata: str
+    quarter: datetime
+    last_event_id: int
+    indexed_event_id: int
+    tally: str | None
+
+
+class SummaryRow(_NamedRow):
+    """An execution that a search lists. Its plan may be cut short."""
+
+    agent_revision: int | None
+    workflow_version: int | None
+    outcome: str | None
+    retried_by: str | None
+    sentiment: str | None
+    created_at: datetime
+    ended_at: datetime | None
+
+
+class ModelCountsRow(TypedDict):
+    """One execution's requests to one model in a quarter of an hour."""
+
+    alias: str
+    quarter: datetime
+    started: int
+    finished: int
     input_tokens: int
     output_tokens: int
     cost_usd: float | None
 
 
-class CandidateRow(TypedDict):
-    """An execution that may match a search. Its plan, outcome and metadata may be cut short."""
+class IndexRow(NamedTuple):
+    """A row of `execution_index`."""
 
-    id: str
-    agent: str | None
-    flow: str | None
-    workflow: str | None
-    workflow_version: int | None
-    user_id: str | None
-    session: str | None
-    plan: str
-    outcome: str | None
-    metadata: str
-    status: str
-    usage: str
-    created_at: datetime
-    ended_at: datetime | None
-    route: str
-    is_last: bool
+    execution_id: str
+    tenant: str
+    last_event_id: int
+    tally: str
+    words: str
 
 
-async def find_first_beyond(
-    connection: Connection, tenant: str, ids: tuple[str, str], executions: int, events: int | None
-) -> str | None:
-    """Go back from the newest between `ids`, and return the first that would pass either count."""
-    id: str | None = await connection.fetchval(
-        """SELECT max(id) FROM (
-               SELECT id, count(*) OVER newer AS executions, sum(last_event_id) OVER newer AS events
-               FROM executions WHERE tenant = $1 AND id > $2 AND id < $3
-               WINDOW newer AS (ORDER BY id DESC ROWS UNBOUNDED PRECEDING)
-               ORDER BY id DESC LIMIT $4::int + 1) AS counted
-           WHERE executions > $4 OR events > $5""",
-        tenant,
-        *ids,
-        executions,
-        events,
-    )
-    return id
+class Selection(NamedTuple):
+    """A tenant's executions that lie between two ids and have these values in these columns."""
+
+    tenant: str
+    after: str
+    before: str
+    filters: Mapping[str, str | int | None]
+
+    def as_sql(self, *others: object) -> tuple[str, list[object]]:
+        """Return a condition on `executions`, and the arguments: the others, and then its own."""
+        tests = {"tenant =": self.tenant, "id >": self.after, "id <": self.before}
+        given = tests | {f"{name} =": value for name, value in self.filters.items() if value}
+        numbered = (f"{test} ${n}" for n, test in enumerate(given, len(others) + 1))
+        return " AND ".join(numbered), [*others, *given.values()]
 
 
-async def sum_spending(
-    connection: Connection, tenant: str, ids: tuple[str, str], by: Grouping, interval: Interval
-) -> list[SpendingRow]:
+async def lock_backlog(
+    connection: Connection, after: tuple[str, str], limit: int
+) -> list[tuple[str, str]]:
+    """Lock the next executions that are to be indexed, and return their tenants and ids."""
     rows = await connection.fetch(
-        f"""WITH chosen AS NOT MATERIALIZED (
-                SELECT * FROM executions WHERE tenant = $1 AND id > $2 AND id < $3),
-            spent AS MATERIALIZED ({_SPENDING[by]})
-            SELECT date_trunc($4, created_at, 'UTC') AS start, name,
-                count(DISTINCT id) AS executions,
-                coalesce(sum((usage -> 'model_requests')::bigint), 0) AS model_requests,
-                coalesce(sum((usage -> 'input_tokens')::numeric), 0) AS input_tokens,
-                coalesce(sum((usage -> 'output_tokens')::numeric), 0) AS output_tokens,
+        """SELECT tenant, id FROM executions
+           WHERE NOT is_indexed AND job_id IS NULL AND (tenant, id) > ($1, $2)
+           ORDER BY tenant, id LIMIT $3 FOR UPDATE SKIP LOCKED""",
+        *after,
+        limit,
+    )
+    return [(tenant, id) for tenant, id in rows]
+
+
+async def list_unindexed(connection: Connection, among: Selection, limit: int) -> list[str]:
+    """List the executions that the index lacks something of, newest first."""
+    condition, arguments = among.as_sql(limit)
+    sql = (
+        f"SELECT id FROM executions WHERE NOT is_indexed AND {condition} ORDER BY id DESC LIMIT $1"
+    )
+    return [id for (id,) in await connection.fetch(sql, *arguments)]
+
+
+async def read_sources(connection: Connection, ids: Sequence[str]) -> list[IndexSourceRow]:
+    """Read those of the executions that are not indexed."""
+    heads = (
+        f"substr({name}, 1, {HEAD_CHARS}) AS {name}" for name in ("plan", "outcome", "metadata")
+    )
+    rows = await connection.fetch(
+        f"""SELECT {_NAMES}, {_ROUTE} AS route, {", ".join(heads)}, tenant, last_event_id, tally,
+                {_QUARTER.format("created_at")} AS quarter, coalesce(seen, 0) AS indexed_event_id
+            FROM executions LEFT JOIN LATERAL (
+                SELECT last_event_id AS seen, tally FROM execution_index
+                WHERE execution_id = id OFFSET 0) AS indexed ON true
+            WHERE id = ANY($1::text[]) AND is_indexed IS NOT TRUE""",
+        ids,
+    )
+    return [cast(IndexSourceRow, dict(row)) for row in rows]
+
+
+async def read_calls(connection: Connection, ids: Sequence[str]) -> dict[str, list[str]]:
+    """Read each execution's encoded action records, oldest first."""
+    rows = await connection.fetch(
+        f"""SELECT id, array_agg(value ORDER BY position) AS calls
+            FROM unnest($1::text[]) AS id, LATERAL (
+                SELECT value, position, sum(octet_length(value)) OVER (ORDER BY position) AS bytes
+                FROM steps WHERE execution_id = id COLLATE "C"
+                    AND kind IN ('action', 'action_note')) AS calls
+            WHERE bytes <= {CALLS_BYTES} GROUP BY id""",
+        ids,
+    )
+    return {row["id"]: row["calls"] for row in rows}
+
+
+async def count_model_events(
+    connection: Connection, sources: Sequence[IndexSourceRow]
+) -> dict[str, list[ModelCountsRow]]:
+    """Add up, for each execution, its `model.started` and `model.finished` since it was indexed."""
+    at = """substring(line FROM '"at":"([^"]*)"')::timestamptz"""
+    rows = await connection.fetch(
+        rf"""WITH lines AS MATERIALIZED (
+                SELECT id, substring(line FROM '"alias":"([^"]*)"') AS alias,
+                    {_QUARTER.format(at)} AS quarter,
+                    substring(line FROM '"usage":(\{{[^}}]*\}})')::jsonb AS usage
+                FROM unnest($1::text[], $2::int[]) AS given (id, seen), LATERAL (
+                    SELECT batch FROM events WHERE execution_id = id COLLATE "C" AND last_id > seen
+                        AND strpos(batch, '"type":"model.') > 0 OFFSET 0) AS batches,
+                    string_to_table(batch, E'\n') AS line
+                WHERE substr(line, 1, 45) ~ '^\{{"id":\d+,"type":"model\.(started|finished)"')
+            SELECT id, alias, quarter, count(*) - count(usage) AS started, count(usage) AS finished,
+                coalesce(sum((usage -> 'input_tokens')::numeric), 0)::bigint AS input_tokens,
+                coalesce(sum((usage -> 'output_tokens')::numeric), 0)::bigint AS output_tokens,
                 sum((usage ->> 'cost_usd')::float8) AS cost_usd
-            FROM spent GROUP BY 1, 2 ORDER BY 1, 2""",
-        tenant,
-        *ids,
-        interval,
+            FROM lines GROUP BY id, alias, quarter ORDER BY quarter""",
+        [source["id"] for source in sources],
+        [source["indexed_event_id"] for source in sources],
     )
-    return [cast(SpendingRow, dict(row)) for row in rows]
+    counts: dict[str, list[ModelCountsRow]] = {}
+    for row in rows:
+        counts.setdefault(row["id"], []).append(cast(ModelCountsRow, dict(row)))
+    return counts
 
 
-async def find_candidates(
-    database: Database,
-    tenant: str,
-    ids: tuple[str, str],
-    filters: Mapping[str, str | int | None],
-    encoded: str,
-    *,
-    scan: int,
-    limit: int,
-) -> Sequence[CandidateRow]:
-    """Of the newest `scan` that pass the filters, return those that hold `encoded` anywhere.
+async def save(connection: Connection, entries: Sequence[IndexRow]) -> None:
+    """Store the entries of locked executions, and mark those as indexed."""
+    if entries:
+        await connection.execute(
+            """WITH marked AS (UPDATE executions SET is_indexed = true WHERE id = ANY($1::text[]))
+               INSERT INTO execution_index (execution_id, tenant, last_event_id, tally, words)
+               SELECT * FROM unnest($1::text[], $2::text[], $3::int[], $4::text[], $5::text[])
+               ON CONFLICT (execution_id) DO UPDATE SET last_event_id = excluded.last_event_id,
+                   tally = excluded.tally, words = excluded.words""",
+            *zip(*entries, strict=True),
+        )
 
-    The last one scanned comes too, whatever it holds, with `is_last`: it is where to go on from.
+
+async def list_newest(connection: Connection, among: Selection, limit: int) -> list[str]:
+    condition, arguments = among.as_sql(limit)
+    sql = f"SELECT id FROM executions WHERE {condition} ORDER BY id DESC LIMIT $1"
+    return [id for (id,) in await connection.fetch(sql, *arguments)]
+
+
+async def find_among(connection: Connection, ids: Sequence[str], query: str) -> list[str]:
+    """Return those of the executions whose indexed words hold the query."""
+    sql = """SELECT execution_id FROM execution_index
+             WHERE execution_id = ANY($1::text[]) AND strpos(words, $2) > 0"""
+    return [id for (id,) in await connection.fetch(sql, ids, query)]
+
+
+async def look_up(
+    connection: Connection, among: Selection, query: str, limit: int
+) -> list[str] | None:
+    """List the newest whose indexed words hold the query, or return None if that takes too long.
+
+    Call it last in its transaction, which a time-out aborts.
     """
-    column = tables.executions.c
-    names = [column[name] for name in ("id", "agent", "flow", "workflow", "user_id", "session")]
-    heads = [
-        func.substr(column[name], 1, HEAD_CHARS).label(name)
-        for name in ("plan", "outcome", "metadata")
-    ]
-    scanned = (
-        select(*names, *heads, column.status, column.usage, column.created_at, column.ended_at)
-        .add_columns(column.workflow_version)
-        .add_columns(literal_column(_ROUTE).label("route"))
-        .add_columns((func.row_number().over(order_by=column.id.desc()) == scan).label("is_last"))
-        .where(column.tenant == tenant, column.id > ids[0], column.id < ids[1])
-        .where(*(column[name] == value for name, value in filters.items() if value))
-        .order_by(column.id.desc())
-        .limit(scan)
-        .subquery()
+    escaped = query.replace("\\", "\\\\").replace("%", r"\%").replace("_", r"\_")
+    condition, arguments = among.as_sql(f"%{escaped}%", limit)
+    await connection.execute(f"SET LOCAL statement_timeout = '{LOOKUP_SECONDS}s'")
+    try:
+        rows = await connection.fetch(
+            f"""SELECT execution_id FROM (
+                    SELECT execution_id FROM execution_index WHERE words LIKE $1 AND tenant = $3
+                    ORDER BY execution_id || '' DESC OFFSET 0) AS found
+                WHERE EXISTS (
+                    SELECT FROM (SELECT * FROM executions WHERE id = execution_id OFFSET 0) AS own
+                    WHERE {condition} OFFSET 0)
+                LIMIT $2""",
+            *arguments,
+        )
+    except asyncpg.QueryCanceledError:
+        return None
+    return [id for (id,) in rows]
+
+
+async def read_summaries(connection: Connection, ids: Sequence[str]) -> list[SummaryRow]:
+    """Read executions, newest first."""
+    rows = await connection.fetch(
+        f"""SELECT {_NAMES}, {_ROUTE} AS route, substr(plan, 1, {SUMMARY_CHARS}) AS plan,
+                CASE WHEN status = 'failed' THEN substr(outcome, 1, {HEAD_CHARS}) END AS outcome,
+                agent_revision, workflow_version, retried_by, sentiment, created_at, ended_at
+            FROM executions WHERE id = ANY($1::text[]) ORDER BY id DESC""",
+        ids,
     )
-    text = func.concat_ws(" ", *(scanned.c[part.name] for part in [*names, *heads]))
-    # The names' collation is bytewise, and would fold the case of ASCII letters alone.
-    holds = text.collate("default").icontains(encoded, autoescape=True)
-    found = select(scanned).where(or_(holds, scanned.c.is_last)) if encoded else select(scanned)
-    rows = await database.query(found.order_by(scanned.c.id.desc()).limit(limit))
-    return cast(Sequence[CandidateRow], rows)
+    return [cast(SummaryRow, dict(row)) for row in rows]

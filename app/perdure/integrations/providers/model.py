@@ -190,6 +190,7 @@ class ProvidedModel:
         is_strict = call.profile.plain_argument_names
         renames = argument_names.find_renames(request.tools) if is_strict else {}
         request = argument_names.rename_in_request(request, renames)
+        await report.on_send(request)
         reply = await self._provider.complete(replace(call, request=request), on_delta, report)
         reply.message = argument_names.restore_in_reply(reply.message, renames)
         return reply

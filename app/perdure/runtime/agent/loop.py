@@ -75,7 +75,7 @@ class AgentRole:
     attached: Sequence[Media | attachments.TextFile] = ()
     """Attachments that have been read for it, which come before its own."""
     is_silent: bool = False
-    """If so, nothing that it writes is streamed."""
+    """If so, nothing that it writes is streamed, and its prompts are not kept."""
 
 
 class Agent:
@@ -90,7 +90,7 @@ class Agent:
         self._spec = spec
         self._role = role
         models = context.catalog.models(spec.model_for(role.stage))
-        self._model_caller = ModelCaller(context.run, context.budget, models)
+        self._model_caller = ModelCaller(context.run, context.budget, models, role.is_silent)
         self._hooks = list(role.hooks)
         if spec.skills:
             may_act = role.stage == "executor" and spec.skills_may_act

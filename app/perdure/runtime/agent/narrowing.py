@@ -39,6 +39,49 @@ def combine(agent: AgentSpec, request: AgentSpec) -> dict[str, Json]:
     return combined
 
 
+def separate(agent: AgentSpec, combined: AgentSpec) -> dict[str, Json]:
+    """Return the fields of a request that, laid over the agent, would give `combined`.
+
+    What the request merely repeated of the agent counts as the agent's.
+    """
+    fields = set(type(combined).model_fields)
+    base = _get_set_fields(agent, fields)
+    own = {
+        name: _subtract(name, value, base[name]) if name in base else value
+        for name, value in _get_set_fields(combined, fields).items()
+        if value != base.get(name)
+    }
+    return {name: value for name, value in own.items() if value is not None}
+
+
+def _subtract(name: str, combined: Json, agents: Json) -> Json:
+    """Take the agent's part out of one field, where `combine` joins the two."""
+    match name:
+        case "limits":
+            return Limits(**_list_changes(combined.written(), agents.written()))
+        case "options" | "metadata" | "stage_models":
+            return _list_changes(combined, agents)
+        case "policy" | "attachments":
+            return combined[len(agents) :]
+        case "guards":
+            theirs = vars(agents)
+            own = {
+                p: [n for n in names if n not in theirs[p]] for p, names in vars(combined).items()
+            }
+            return type(combined)(**own) if any(own.values()) else None
+        case "info" if isinstance(combined, dict) and isinstance(agents, dict):
+            return _list_changes(combined, agents)
+        case "info" if isinstance(combined, str):
+            return combined.removeprefix(f"{agents}\n\n")
+        case "info" if isinstance(combined, list) and len(combined) == 2:
+            return combined[1]
+    return combined
+
+
+def _list_changes(combined: dict[str, Json], base: dict[str, Json]) -> dict[str, Json]:
+    return {key: value for key, value in combined.items() if key not in base or base[key] != value}
+
+
 def _get_set_fields(spec: AgentSpec, fields: set[str]) -> dict[str, Json]:
     """Return the fields that were set.
 

@@ -11,6 +11,7 @@ from perdure.runtime.agent.joiner import find_anchor
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.output.contract import OutputContract
 
+EDITED_ARGUMENTS = "arguments_as_edited_by_an_operator"
 SLOTS = ("info", "instruct", "examples", "input")
 EARLIER_TURNS = "EARLIER TURNS"
 EARLIER_CALLS = "EARLIER CALLS"
@@ -130,7 +131,7 @@ def build_result_message(call: ToolCall, record: ActionRecord, edited: bool) -> 
         return Message(role="tool", call_id=call.id, text=as_text(record.result))
     report: dict[str, object] = {"status": record.status}
     if edited:
-        report["arguments_as_edited_by_an_operator"] = record.arguments
+        report[EDITED_ARGUMENTS] = record.arguments
     report |= {"error": record.error.message} if record.error else {"result": record.result}
     return Message(role="tool", call_id=call.id, text=as_text(report), is_error=bool(record.error))
 

@@ -16,6 +16,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from perdure.core.codec import Json
 from perdure.core.events import Event
 from perdure.core.records import ActionRecord, InboxItem, Usage, Wait
+from perdure.runtime.durable.sent_request import SentRequest
 
 EntryKind = Literal["result", "note", "action", "action_note"]
 """A result is finished work; a note marks work that has begun. `action*` hold an ActionRecord."""
@@ -203,6 +204,9 @@ class JournalStore(Protocol):
     def emit(self, event: Event) -> None:
         """Add an event, to be committed within the batching interval."""
 
+    async def log_request(self, request: SentRequest) -> None:
+        """Keep a model request for people to read. It is committed as an event is."""
+
     def apply(self, effect: StoreEffect) -> None:
         """Add a change to the database, to be made by the next commit."""
 
@@ -253,6 +257,7 @@ class Journal:
         self.meter = store.meter
         self.load_snapshot = store.load_snapshot
         self.emit = store.emit
+        self.log_request = store.log_request
         self.apply = store.apply
         self.before_commit = store.before_commit
         self.commit = store.commit

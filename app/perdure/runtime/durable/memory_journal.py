@@ -36,6 +36,7 @@ from perdure.runtime.durable.journal import (
     find_enclosing,
     input_name,
 )
+from perdure.runtime.durable.sent_request import SentRequest
 
 
 @dataclass
@@ -204,6 +205,9 @@ class MemoryJournal:
 
     def attach_late(self, item_id: str, record: Awaitable[ActionRecord]) -> None:
         """Drop the result, which only an operator would have been shown."""
+
+    async def log_request(self, request: SentRequest) -> None:
+        """Drop the request, which only a person would have read."""
 
     def close(self) -> None:
         """Write nothing more."""

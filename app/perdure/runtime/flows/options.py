@@ -19,7 +19,9 @@ from perdure.runtime.skills.skill import AutoAllow, SkillChars, SkillNames, Skil
 
 Id = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]{0,63}$")]
 SignalName = Annotated[str, Field(min_length=1, max_length=200)]
-Reference = Annotated[str, Field(max_length=100, description="`name` or `name@revision`.")]
+Reference = Annotated[
+    str, Field(max_length=100, description="`name`, `name@revision` or `name@label`.")
+]
 _SKILL_FIELDS = ("skills", "skills_mode", "auto_allow", "max_skill_chars")
 
 

@@ -52,6 +52,8 @@ class ModelCaller:
     budget: Budget
     models: Sequence[Model]
     """The chosen model, then its fallbacks."""
+    is_confidential: bool = False
+    """If so, the log of requests keeps none of the messages' text."""
 
     async def ask(
         self, name: str, prompt: FittedPrompt, sink: StreamSink, key_id: str | None = None
@@ -84,6 +86,7 @@ class _ReplyAttempts:
         self._run = caller.run
         self._budget = caller.budget
         self._models = caller.models
+        self._is_confidential = caller.is_confidential
         self._name = name
         self._prompt = prompt
         self._sink = sink
@@ -128,7 +131,13 @@ class _ReplyAttempts:
         while True:
             self._attempts += 1
             attempt = ModelAttempt(
-                self._run, self._budget, self._name, self._attempts, model, self._sink
+                self._run,
+                self._budget,
+                self._name,
+                self._attempts,
+                model,
+                self._sink,
+                is_confidential=self._is_confidential,
             )
             result = await attempt.make(self._prompt.fit, self._key_id)
             if isinstance(result, Reply):

@@ -23,8 +23,11 @@ from perdure.core import clock
 from perdure.core.backoff import Backoff
 from perdure.core.errors import ModelFailed
 from perdure.core.events import ModelFinished, ModelStarted
+from perdure.core.messages import Message
 from perdure.core.records import Error, Usage
+from perdure.core.redaction import HIDDEN
 from perdure.runtime.durable.run import SHORT_BACKOFF, Run
+from perdure.runtime.durable.sent_request import SentRequest
 from perdure.runtime.models.budget import Budget, Reservation
 from perdure.runtime.models.model import (
     FaultKind,
@@ -80,8 +83,17 @@ class ModelAttempt:
     """One numbered try at a reply, which a replay reads from the journal."""
 
     def __init__(
-        self, run: Run, budget: Budget, reply_name: str, number: int, model: Model, sink: StreamSink
+        self,
+        run: Run,
+        budget: Budget,
+        reply_name: str,
+        number: int,
+        model: Model,
+        sink: StreamSink,
+        *,
+        is_confidential: bool = False,
     ) -> None:
+        self._is_confidential = is_confidential
         self.name = f"{reply_name}/attempt/{number}"
         self._run = run
         self._journal = run.journal
@@ -112,9 +124,11 @@ class ModelAttempt:
             release_permit = await self._acquire_permit(request)
             try:
                 self._report = await self._model.open_report(keep_key)
+                self._report.on_send = self._log_request
                 result = await self._request(request)
             finally:
                 release_permit(self._report.usage if self._report.billable else Usage())
+                self._report = RequestReport()  # a cycle would keep the run until a collection
         if isinstance(result, Reply):
             journal.record(self._reply_name, result)
         else:
@@ -172,6 +186,23 @@ class ModelAttempt:
             reply.cut = reservation.capped_by
         reply.key_id = self._report.key_id
         return reply
+
+    async def _log_request(self, request: ModelRequest) -> None:
+        messages = request.messages
+        if self._is_confidential:
+            messages = [Message(role=message.role, text=HIDDEN) for message in messages]
+        cap = {"max_tokens": request.max_output_tokens} if request.max_output_tokens else {}
+        sent = SentRequest(
+            step=self._sink.step,
+            attempt=self._number,
+            alias=self._model.alias,
+            model=self._report.model,
+            messages=messages,
+            tools=request.tools,
+            options={**request.options, **cap},
+            schema=request.schema,
+        )
+        await self._journal.log_request(sent)
 
     def _settle(self, reservation: Reservation, started: float, error: Error | None) -> None:
         spent = self._budget.settle(reservation, self._model, self._report)

@@ -1,6 +1,6 @@
 """What the runtime needs from a model, whatever its provider."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -81,6 +81,10 @@ class Reply(BaseModel):
     key_id: str | None = None
 
 
+async def _ignore(request: ModelRequest) -> None:
+    pass
+
+
 @dataclass
 class RequestReport:
     """The facts of one attempt, filled in as they become known so that a failure has them too."""
@@ -92,6 +96,10 @@ class RequestReport:
     """Whether the provider may have done work for it."""
     finish_reason: str | None = None
     first_event_seconds: float | None = None
+    on_send: Callable[[ModelRequest], Awaitable[None]] = field(
+        default=_ignore, repr=False, compare=False
+    )
+    """A model calls it with each request, as fitted to its profile, before it sends that."""
 
 
 FaultKind = Literal["outage", "unreachable", "quota", "overflow"]

@@ -49,6 +49,9 @@ class FlowProgram(Program):
     def cut_before(self, recording: Recording, step: str) -> Cut:
         return flow_cuts.cut_before(recording, step)
 
+    def cut_all(self, recording: Recording) -> Cut:
+        return flow_cuts.cut_all(recording)
+
     def cut_before_failure(self, recording: Recording, error: Error) -> Cut:
         return flow_cuts.cut_before_failure(recording)
 

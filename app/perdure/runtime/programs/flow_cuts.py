@@ -28,6 +28,11 @@ def cut_before(recording: Recording, step: str) -> Cut:
     return _keep(recording, cut.find_entries_before(recording, step, starts, within))
 
 
+def cut_all(recording: Recording) -> Cut:
+    """Go back to the start, which for an imported flow is the snapshot that it came with."""
+    return _keep(recording, ())
+
+
 def cut_before_failure(recording: Recording) -> Cut:
     """Cut before the input that failed the flow. A wait that this input finished stays finished."""
     entries = cut.drop_dead_ends(recording.entries)

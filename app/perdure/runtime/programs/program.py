@@ -59,6 +59,10 @@ class Program(ABC):
         """Keep what was committed before that step started. Raises a Refusal."""
         return cut.keep(recording, cut.find_entries_before(recording, step))
 
+    def cut_all(self, recording: Recording) -> Cut:
+        """Keep no step, but only the history and the memories. Raises a Refusal."""
+        return cut.keep(recording, ())
+
     def cut_before_failure(self, recording: Recording, error: Error) -> Cut:
         """Keep all that was finished, except what would only fail again. Raises a Refusal."""
         entries = cut.drop_dead_ends(recording.entries)

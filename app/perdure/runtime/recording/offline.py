@@ -25,6 +25,7 @@ from perdure.runtime.durable.journal import (
     StoreEffect,
     UsageMeter,
 )
+from perdure.runtime.durable.sent_request import SentRequest
 from perdure.runtime.guards import Guard
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
@@ -74,6 +75,9 @@ class ReplayJournal:
             self.written.append((name, codec.loads(codec.encode(value))))
 
     def emit(self, event: Event) -> None:
+        pass
+
+    async def log_request(self, request: SentRequest) -> None:
         pass
 
     def apply(self, effect: StoreEffect) -> None:

@@ -1,7 +1,7 @@
-"""Redacting an export: either what actions mark, or all content."""
+"""Redacting what actions mark from an export or a prompt, or all content from an export."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,12 +9,14 @@ from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.records import ActionRecord, Execution, InboxItem
 from perdure.core.redaction import HIDDEN, MIN_ECHO, redact
+from perdure.runtime.agent.prompt import EDITED_ARGUMENTS
 from perdure.runtime.durable.journal import JournalEntry
+from perdure.runtime.plan import Plan
 from perdure.runtime.recording.export import ExecutionExport
 from perdure.runtime.recording.recording import Recording
 
 _EXECUTION_FIELDS = {"id", "status", "usage", "agent", "agent_revision", "flow", "flow_revision"}
-_EXECUTION_FIELDS |= {"workflow", "workflow_version"}
+_EXECUTION_FIELDS |= {"agent_version", "workflow", "workflow_version", "retried_by"}
 _EXECUTION_FIELDS |= {"lifecycle", "last_event_id", "created_at", "start_at", "ended_at"}
 _EVENT_FIELDS = {"id", "type", "at", "step", "kind", "place", "attempt", "will_retry", "phase"}
 _EVENT_FIELDS |= {"alias", "provider", "model", "seconds", "first_event_seconds", "usage"}
@@ -46,13 +48,13 @@ def redact_content(export: ExecutionExport) -> ExecutionExport:
 
 def has_marks(recording: Recording) -> bool:
     """Tell whether any of its actions marks a path for redaction."""
-    return bool(_find_marks(recording))
+    return bool(_find_marks(recording.plan, recording.calls.values()))
 
 
 def redact_marked(export: ExecutionExport) -> ExecutionExport:
     """Hide marked values at their paths, and wherever else they turn up."""
     recording = export.recording()
-    marks = _find_marks(recording)
+    marks = _find_marks(recording.plan, recording.calls.values())
     journal = [
         replace(entry, value=_redact_entry(entry, recording, marks)) for entry in export.journal
     ]
@@ -74,10 +76,55 @@ def redact_marked(export: ExecutionExport) -> ExecutionExport:
     return export.model_copy(update=changes)
 
 
-def _find_marks(recording: Recording) -> dict[str, list[str]]:
+class PromptRedactor:
+    """Hides the values that an execution's actions mark in the messages of its logged requests."""
+
+    def __init__(self, plan: Plan, calls: Sequence[ActionRecord]) -> None:
+        self._marks = _find_marks(plan, calls)
+        marked = (call for call in calls if call.redact)
+        self._hidden = {
+            text
+            for call in marked
+            for text in _find_hidden(call.model_dump(), redact(call).model_dump())
+        }
+
+    def redact(self, messages: list[dict[str, Json]]) -> list[dict[str, Json]]:
+        """Hide marked values in calls and their results, and wherever else they turn up."""
+        if not self._marks:
+            return messages
+        paths: dict[str | None, list[str] | None] = {}
+        redacted = []
+        for message in messages:
+            if calls := message.get("tool_calls"):
+                paths = {call["id"]: self._marks.get(call["name"]) for call in calls}
+                hidden = [_redact_tool_call(call, paths[call["id"]]) for call in calls]
+                message = message | {"tool_calls": hidden}
+            elif marked := paths.get(message.get("tool_call_id")):
+                message = message | {"content": _redact_tool_result(message["content"], marked)}
+            redacted.append(message)
+        scrub = _Scrubber(self._hidden.union(_find_hidden(messages, redacted)))
+        return [scrub(message) | {"role": message["role"]} for message in redacted]
+
+
+def _redact_tool_result(content: str, paths: list[str]) -> str:
+    """Redact a result as a model was told it: bare, or in a report of an error or an edit."""
+    result: Json = content
+    with suppress(ValueError):
+        result = codec.loads(content)
+    record = ActionRecord(id="", step="", action="", arguments=None, status="success", redact=paths)
+    if isinstance(result, dict) and EDITED_ARGUMENTS in result:
+        told = {"arguments": result[EDITED_ARGUMENTS], "result": result.get("result")}
+        shown = redact(record.model_copy(update=told))
+        changes = {EDITED_ARGUMENTS: shown.arguments, "result": shown.result}
+        return codec.dumps({key: changes.get(key, value) for key, value in result.items()})
+    shown = redact(record.model_copy(update={"result": result}))
+    return content if shown.result == result else codec.as_text(shown.result)
+
+
+def _find_marks(plan: Plan, calls: Iterable[ActionRecord]) -> dict[str, list[str]]:
     """Return the paths that each action marks."""
-    marks = {name: spec.redact for name, spec in recording.plan.actions.items()}
-    for call in recording.calls.values():
+    marks = {name: spec.redact for name, spec in plan.actions.items()}
+    for call in calls:
         marks[call.action] = [*marks.get(call.action, ()), *call.redact]
     return {name: sorted(set(paths)) for name, paths in marks.items() if paths}
 

@@ -17,7 +17,9 @@ from perdure.runtime.tasks.spec import TaskSpec
 
 Strategy = Literal["direct", "flat", "taskboard"]
 Phase = Literal["starting", "planning", "working", "verifying", "ended"]
-CardStatus = Literal["pending", "running", "setback", "completed", "blocked", "failed", "skipped"]
+CardStatus = Literal[
+    "pending", "running", "setback", "completed", "blocked", "failed", "skipped", "cancelled"
+]
 _NEXT_STATUSES: dict[CardStatus, tuple[CardStatus, ...]] = {
     "pending": ("pending", "running", "skipped"),
     "running": ("completed", "setback", "blocked", "failed"),
@@ -26,6 +28,7 @@ _NEXT_STATUSES: dict[CardStatus, tuple[CardStatus, ...]] = {
     "failed": ("pending", "skipped"),
     "completed": (),
     "skipped": ("pending",),
+    "cancelled": (),
 }
 _SETTLED = ("completed", "failed", "skipped")
 
@@ -85,6 +88,9 @@ class Board(Record):
     criteria: dict[str, Criterion]
     artifacts: list[Deliverable]
     guidance: list[Guidance] = Field(default_factory=list)
+    waiting_guidance: list[Guidance] = Field(
+        default_factory=list, description="Sent, and to be taken in at a worker's next turn."
+    )
     obstacles: list[str] = Field(default_factory=list, description="What kept it from acceptance.")
     evidence: list[Evidence] = Field(default_factory=list, exclude=True)
     fingerprints: dict[str, str] = Field(default_factory=dict, exclude=True)
@@ -137,6 +143,15 @@ class Board(Record):
             value = getattr(patch, name)
             if value is not None:
                 setattr(self, name, value)
+
+    def end(self, *, is_cancelled: bool) -> None:
+        """Show that the execution has ended, which a cancel or a failure does with no patch."""
+        self.phase = "ended"
+        for card in self.cards.values():
+            if card.status in ("running", "setback"):
+                card.status = "cancelled" if is_cancelled else "failed"
+            elif card.status == "pending":
+                card.status = "skipped"
 
     def list_runnable(self) -> list[Card]:
         """List the cards that can be worked on now."""

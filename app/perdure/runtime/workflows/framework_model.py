@@ -84,6 +84,7 @@ class FrameworkModel:
             report.billable = True
             await on_delta(text, reasoning)
 
+        await report.on_send(request)
         sending = self.send(pass_on, request.max_output_tokens)
         try:
             reply = await asyncio.create_task(sending, context=self.variables.copy())

@@ -1,0 +1,45 @@
+"""Judging a finished run by what its case expects."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from perdure.cli.evaluation.cases import EvalCase
+from perdure.core import codec
+from perdure.core.codec import Json
+from perdure.core.expressions.evaluation import ExpressionFailed, evaluate
+from perdure.core.records import ActionRecord, Execution
+from perdure.features.workspaces.service.workspace import OpenWorkspace
+
+_CALL_FIELDS = {"action", "arguments", "status", "result"}
+
+
+async def find_unmet_check(
+    case: EvalCase, execution: Execution, calls: Sequence[ActionRecord], workspace: OpenWorkspace
+) -> str | None:
+    """Describe the first of the case's expectations that does not hold."""
+    for action, expected in case.expect_calls.items():
+        made = [call.arguments for call in calls if call.action == action]
+        if len(made) != len(expected) or not _can_pair(expected, made):
+            return f"its calls of {action} were {codec.dumps(made)}, not {codec.dumps(expected)}"
+    names = execution.model_dump(mode="json", include={"text", "data", "task"})
+    names["calls"] = [call.model_dump(mode="json", include=_CALL_FIELDS) for call in calls]
+    names["files"] = {
+        f.path: await workspace.searched_text(f.path) for f in await workspace.glob("**", "", 1000)
+    }
+    for check in case.expect:
+        with suppress(ExpressionFailed):
+            if evaluate(check, names):
+                continue
+        return f"this does not hold: {check}"
+    return None
+
+
+def _can_pair(expected: Sequence[dict[str, Json]], made: Sequence[Json]) -> bool:
+    """Tell whether each expected call has a call of its own, since parallel ones have no order."""
+    left = list(made)
+    for wanted in sorted(expected, key=len, reverse=True):
+        fitting = [a for a in left if isinstance(a, dict) and a | wanted == a]
+        if not fitting:
+            return False
+        left.remove(fitting[0])
+    return True

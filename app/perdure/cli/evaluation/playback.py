@@ -1,0 +1,69 @@
+"""Answering a run's calls, approvals and questions from its case."""
+
+from dataclasses import replace
+
+from perdure.cli.evaluation.cases import CallResponse, EvalCase
+from perdure.core.codec import Json
+from perdure.core.records import InboxItem
+from perdure.features.inbox.service import InboxAnswer
+from perdure.runtime.actions.action import Action, ActionFailed, CallContext
+from perdure.runtime.context import Interceptor
+
+
+class Playback:
+    """What one run of a case has left to answer with."""
+
+    def __init__(self, case: EvalCase) -> None:
+        self.case = case
+        self.unanswered: list[str] = []
+        """The actions that were called, though the case has no response for them."""
+        self._unused = list(case.responses or ())
+        self._answers = list(case.answers)
+
+    def respond(self, action: str, arguments: Json) -> Json:
+        """Return the result for a call. Raises ActionFailed."""
+        response = self._choose_response(action, arguments)
+        if response is None:
+            self.unanswered.append(action)
+            raise ActionFailed("There is no response for this call.")
+        self._unused = [each for each in self._unused if each is not response]
+        if response.error is not None:
+            raise ActionFailed(response.error)
+        return response.result
+
+    def answer(self, item: InboxItem) -> InboxAnswer | None:
+        """Return what to say to an inbox item, if the case says."""
+        if item.kind == "approval":
+            verdict = self.case.find_verdict(item.action)
+            return verdict and InboxAnswer("approved" if verdict == "approve" else "denied")
+        if item.kind == "call" and item.action and self.case.responses is not None:
+            try:
+                return InboxAnswer("answered", self.respond(item.action, item.arguments))
+            except ActionFailed as failure:
+                return InboxAnswer("denied", reason=str(failure))
+        return InboxAnswer("answered", self._answers.pop(0)) if self._answers else None
+
+    def _choose_response(self, action: str, arguments: Json) -> CallResponse | None:
+        """Prefer one with these arguments, and then the next. A model rewords its arguments."""
+        unused = [each for each in self._unused if each.action == action]
+        own = [each for each in self.case.responses or () if each.action == action]
+        same = (each for each in unused + own[::-1] if each.arguments == arguments)
+        return next(same, None) or next(iter(unused), None)
+
+
+class PlaybackInterceptor(Interceptor):
+    """Keeps the run under way from calling anything outside, if its case has responses."""
+
+    playback: Playback | None = None
+
+    def wrap_action(self, action: Action) -> Action:
+        playback = self.playback
+        if playback is None or playback.case.responses is None or action.spec.atomic:
+            return action
+        if action.spec.kind == "workspace":  # a run has a workspace of its own
+            return action
+
+        async def respond(arguments: dict[str, Json], call: CallContext, /) -> Json:
+            return playback.respond(call.action_context.record.action, arguments)
+
+        return replace(action, invoke=respond)

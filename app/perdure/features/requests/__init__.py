@@ -1,0 +1,1 @@
+"""Reading what an execution sent to its models."""
