@@ -173,6 +173,8 @@ def _forms(schema: Json, document: Json) -> list[Json]:
     if members := schema.get("anyOf") or schema.get("oneOf"):
         shared = {k: v for k, v in schema.items() if k not in ("anyOf", "oneOf")}
         return [form for member in members for form in _forms(shared | member, document)]
+    if "x-default" in schema:  # a default that generated clients must not send
+        schema = {"default" if key == "x-default" else key: v for key, v in schema.items()}
     if isinstance(schema.get("type"), list):
         return [schema | {"type": each} for each in schema["type"]]
     return [schema]

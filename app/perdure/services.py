@@ -7,6 +7,7 @@ from perdure.features.access.vault import Vault
 from perdure.features.actions.service import ActionService
 from perdure.features.audit.service import AuditService
 from perdure.features.catalog.service import Catalog
+from perdure.features.conversations.service import ConversationService
 from perdure.features.definitions.service import DefinitionService
 from perdure.features.deletion.service import DeletionService
 from perdure.features.deletion.users import UserDeletionService
@@ -22,6 +23,7 @@ from perdure.features.inbox.context import ContextReader
 from perdure.features.inbox.edits import EditJudge
 from perdure.features.inbox.service import InboxService
 from perdure.features.requests.service import RequestService
+from perdure.features.retries.service import RetryService
 from perdure.features.schedules.service import ScheduleService
 from perdure.features.sessions.service import SessionService
 from perdure.features.signals.service import SignalService
@@ -67,6 +69,8 @@ class Services:
         self.planner = Planner(self.actions, self.agents, self.flows, self.skills, self.webhooks)
         self.launcher = Launcher(database, bus, self.tenants, self.users, self.secrets)
         self.executions = ExecutionService(database, bus, self.planner, self.launcher)
+        self.retries = RetryService(database)
+        self.conversations = ConversationService(database, self.executions, self.retries)
         self.signals = SignalService(database, bus)
         self.snapshots = SnapshotService(database, self.launcher, self.actions, self.skills)
         self.history = HistoryService(database)

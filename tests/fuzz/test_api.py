@@ -79,7 +79,7 @@ def target(cluster, outside):
 def aim(case, data, known):
     """At things that exist, mostly, or all that would be tried is 404. And at nothing endless."""
     parts = case.operation.path.split("/")
-    is_endless = parts[-1] in ("stream", "ag-ui")
+    is_endless = parts[-1] in ("stream", "ag-ui", "ai-sdk")
     for name in case.path_parameters or ():
         kind = parts[parts.index(f"{{{name}}}") - 1]
         # A file comes back with the type that it was given, whether or not that was true.

@@ -10,7 +10,7 @@ from tests.rig import until
 from tests.rig.storage import program
 from tests.rig.world import calls, says
 
-NPM_SERVERS, AG_UI = "2026.8.31", "1.0.5"
+NPM_SERVERS = "2026.8.31"
 
 
 def begin(api, world, action, arguments, **request):
@@ -49,10 +49,6 @@ def npm_server(name):
     """The script of one of the MCP project's own servers, fetched once."""
     package = f"@modelcontextprotocol/server-{name}"
     return npm_script(package, NPM_SERVERS, f"test-mcp-{name}-{NPM_SERVERS}")
-
-
-def ag_ui_script():
-    return npm_script("@ag-ui/client", AG_UI, f"test-ag-ui-{AG_UI}")
 
 
 def npm_script(package, version, folder):

@@ -58,6 +58,11 @@ def calls(*named):
     return Reply([*frames, *end("tool_calls")])
 
 
+def thinks_aloud(text, *named):
+    """Words, and then calls."""
+    return Reply([*pieces(text), *calls(*named).frames], pause=0.01)
+
+
 def answers(body, status=200, **headers):
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
     return Reply([json.dumps(body)], status, headers={"content-type": "application/json"} | headers)
@@ -81,6 +86,11 @@ class Seen:
     @property
     def text(self):
         return json.dumps(self.body, ensure_ascii=False)
+
+    @property
+    def results(self):
+        """Of the calls in a request to a model."""
+        return [each["content"] for each in self.body["messages"] if each["role"] == "tool"]
 
 
 class World:

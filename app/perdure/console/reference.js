@@ -37,7 +37,8 @@ const nested = (schema) =>
   partsOf(schema).map((part) => disclosure(nameOf(part), () => shape(part)));
 
 function member(name, schema, required, description = schema.description) {
-  const usual = schema.default != null && ` = ${JSON.stringify(schema.default)}`;
+  const fallback = schema.default ?? schema["x-default"];
+  const usual = fallback != null && ` = ${JSON.stringify(fallback)}`;
   return [
     h("dt.mono", name, required && h("small", " required")),
     h("dd", h("span.mono", typeOf(schema), usual), described(description), nested(schema)),

@@ -134,6 +134,14 @@ class Feedback(Record):
     given_at: datetime
 
 
+class ToolRequest(Record):
+    """A call to one of the caller's own tools, which the caller is to make."""
+
+    id: str
+    name: str
+    arguments: Json
+
+
 class Outcome(Record):
     """What an execution leaves behind."""
 
@@ -145,6 +153,11 @@ class Outcome(Record):
     task: Task | None = None
     answered_by: str | None = Field(None, description="The stored agent that gave the answer.")
     sources: list[Source] = Field(default_factory=list, description="Of an answer from retrieval.")
+    tool_calls: list[ToolRequest] = Field(
+        default_factory=list,
+        exclude_if=lambda calls: not calls,
+        description="If it ended by calling tools that a protocol's client brought.",
+    )
 
 
 class Execution(Outcome):

@@ -2,12 +2,14 @@
 
 import json
 import re
+from copy import deepcopy
 from typing import Any
 
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
 from perdure.http import problems
+from perdure.http.openapi_generators import fit_to_generators
 
 _PUBLISHED_NAMES = {
     "ExportedEntry": "Entry-Input",
@@ -58,14 +60,13 @@ def describe_api(app: FastAPI) -> dict[str, Any]:
             responses.pop("422", None)
             own = responses.get("4XX", {}).get("content", {})  # a protocol's own errors
             responses |= {"4XX": problem | {"content": problem["content"] | own}, "5XX": problem}
-    return _use_published_names(document)
+    document = _use_published_names(document)
+    fit_to_generators(document)
+    return document
 
 
 def _use_published_names(document: dict[str, Any]) -> dict[str, Any]:
     """Name each schema as generated clients know it, whatever its class is called today."""
-    schemas = document["components"]["schemas"]
-    for name, published in _PUBLISHED_NAMES.items():
-        schemas[name]["title"] = re.sub(r".*__|-(In|Out)put$", "", published)
     text = re.sub(
         r'(?<="#/components/schemas/)[^"]+',
         lambda name: _PUBLISHED_NAMES.get(name[0], name[0]),
@@ -78,7 +79,7 @@ def _use_published_names(document: dict[str, Any]) -> dict[str, Any]:
     }
     # One class was published twice, once for each direction.
     schemas = renamed["components"]["schemas"]
-    schemas[_EXPORTED_ENTRY] = schemas["Entry-Input"]
+    schemas[_EXPORTED_ENTRY] = deepcopy(schemas["Entry-Input"])
     schemas["Export-Output"]["properties"]["entries"]["items"] = _refer_to(_EXPORTED_ENTRY)
     return renamed
 

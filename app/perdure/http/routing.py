@@ -57,8 +57,8 @@ _SCOPES = "x-scopes"
 _TOKEN = "x-browser-token"
 _USER = "x-user-token"
 _CONTROL = re.compile(r"[\x00-\x1f]")
-_DERIVED_KEY = re.compile(r"(firing|agui|user)_[0-9a-f]{28}")
-"""The idempotency keys of schedules' firings, AG-UI runs and users, which anyone could work out."""
+_DERIVED_KEY = re.compile(r"(firing|agui|turn|user)_[0-9a-f]{28}")
+"""The idempotency keys of firings, protocols' turns and users, which anyone could work out."""
 
 
 def _refuse_derived_key(key: str | None) -> str | None:

@@ -1,7 +1,7 @@
 """Server-sent events. A stream holds no database connection, and closing it cancels nothing."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Self
@@ -22,6 +22,7 @@ from perdure.services import Services
 
 EncodeError = Callable[[str, str], bytes]
 """A function that makes an error frame of a code and a message, for clients that cannot resume."""
+OnLeave = Callable[[], Awaitable[object]]
 _KEEP_ALIVE = ServerSentEvent(comment="keep-alive", sep="\n").encode()
 
 
@@ -39,6 +40,10 @@ class Stream:
 
     def __exit__(self, *_: object) -> None:
         self._held.close()
+
+    def call_at_end(self, callback: Callable[[], object]) -> None:
+        """Call this when the stream has ended, however that came about."""
+        self._held.callback(callback)
 
     def respond(self, execution: Execution, after: int, view: View, audience: Audience) -> Response:
         """Respond with the events after that id, as server-sent events."""
@@ -73,10 +78,12 @@ class Stream:
         execution: Execution,
         frames: AsyncGenerator[bytes],
         encode_error: EncodeError | None = None,
+        on_leave: OnLeave | None = None,
     ) -> Response:
         """Respond with these frames.
 
         `encode_error` makes the last one if the server stops, or the key dies, before the end.
+        `on_leave` is awaited if the client closes the connection first.
         """
         headers = {"location": f"/v1/executions/{execution.id}"}
         headers["cache-control"] = "no-store, no-transform"  # a proxy that compresses also buffers
@@ -88,6 +95,7 @@ class Stream:
         response.reader = self._reader
         response.execution_id = execution.id
         response.encode_error = encode_error
+        response.on_leave = on_leave
         return response
 
 
@@ -112,7 +120,9 @@ class _StreamResponse(EventSourceResponse, LongLivedResponse):
     reader: ReaderBuffer
     execution_id: str
     encode_error: EncodeError | None
+    on_leave: OnLeave | None
     _is_mid_frame = False
+    _has_left = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self.held:
@@ -145,6 +155,8 @@ class _StreamResponse(EventSourceResponse, LongLivedResponse):
         except TimeoutError:
             if not gone.expired():
                 raise
+            if self._has_left and self.on_leave:
+                await self.on_leave()
 
     async def _send_frame(self, frame: bytes, send: Send) -> None:
         """Send it in slices, since the transport would buffer all that it is given."""
@@ -160,6 +172,7 @@ class _StreamResponse(EventSourceResponse, LongLivedResponse):
             try:
                 async with asyncio.timeout(self.ping_interval):
                     if (await receive())["type"] == "http.disconnect":
+                        self._has_left = True
                         return _expire(gone)
             except TimeoutError:
                 if not self._is_mid_frame:

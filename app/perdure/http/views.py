@@ -115,6 +115,8 @@ def _as_public_execution(execution: dict[str, Json], audience: Audience) -> dict
     shown["error"] = execution["error"] and _pick(execution["error"], "code")
     if audience == "user":
         shown |= _pick(execution, *_FOR_USER)
+        if calls := execution.get("tool_calls"):
+            shown["tool_calls"] = calls
         shown["error"] = shown["error"] and shown["error"] | {"message": _FAILED}
         shown["waiting_on"] = _as_public_waits(execution["waiting_on"], audience)
     return shown

@@ -11,6 +11,7 @@ from perdure.core.codec import Json
 from perdure.core.users import UserId, make_session_key
 from perdure.runtime import plan_defaults, stored
 from perdure.runtime.actions.action import ActionSpec
+from perdure.runtime.agent.caller_tools import CallerTurn
 from perdure.runtime.agent.memory import RememberedTurn
 from perdure.runtime.flows.definition import Flow
 from perdure.runtime.flows.pinned import PinnedFlow
@@ -54,6 +55,7 @@ class Plan(BaseModel):
     secret_names: list[str] = Field(default_factory=list)
     """Their values are stored apart, since a plan is exported."""
     replaces: str | None = None
+    caller: CallerTurn | None = None
 
     @property
     def session_key(self) -> str | None:

@@ -174,6 +174,6 @@ class FlowDefinition(Flow):
 
 def _check_overridable(names: list[str]) -> list[str]:
     for name in names:
-        if name not in ExecutionSpec.model_fields:
-            raise ValueError(describe_unknown("field", name, ExecutionSpec.model_fields))
+        if name not in (known := [*ExecutionSpec.model_fields, "tools"]):  # a protocol brings those
+            raise ValueError(describe_unknown("field", name, known))
     return names

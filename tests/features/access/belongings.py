@@ -50,7 +50,7 @@ class Belongings:
             r"inbox/": [items["approval"]["id"]],
             r"skills/.*/(trust|files)": [f"mine@{skill['revision']}", "SKILL.md"],
             r"/labels/": ["mine", "prod"],
-            r"(agents|flows|actions|skills|models|schedules)/": ["mine"],
+            r"(agents|flows|actions|skills|models|schedules)/": ["mine", "chat"],
             r"keys/": [key],
             r"deliveries/": [delivery["id"]],
             r"tenants/": [OWNER],
@@ -62,6 +62,7 @@ class Belongings:
         for method, template in routes:
             if method == "put" and template.endswith(("{name}", "{label}")):
                 assert self.send(api, method, template, MARK).is_success, template
+        self._names["responses/"] = [api.run(agent="mine", input=MARK)["id"]]
 
     def send(self, api, method, template, text="harmless"):
         names = next((n for route, n in self._names.items() if re.search(route, template)), None)
@@ -103,6 +104,11 @@ class Belongings:
             "feedback": {"score": 1, "comment": text},
             "completions": {"model": "mine", "messages": said},
             "ag-ui": {"threadId": "t", "runId": "r", "messages": said},
+            "responses": {"model": "mine", "input": text},
+            "ai-sdk": {
+                "id": "chat",
+                "messages": [{"role": "user", "parts": [{"type": "text", "text": text}]}],
+            },
             "mcp": {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
         }
 

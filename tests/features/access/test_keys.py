@@ -23,6 +23,7 @@ ROUTES = [
 ]
 REFUSED = {
     ("post", "/v1/chat/completions"): 404,  # the body names the agent
+    ("post", "/v1/responses"): 404,
     ("post", "/v1/skills"): 403,  # no source is allowed here
     ("get", "/metrics"): 403,
     ("delete", "/v1/tenants/{name}"): 403,

@@ -16,6 +16,8 @@ OF_AN_EXECUTION = {
     "get /v1/executions/{id}/stream",
     "post /v1/executions/{id}/cancel",
     "post /v1/executions/{id}/feedback",
+    "get /v1/responses/{id}",
+    "post /v1/responses/{id}/cancel",
 }
 OF_AN_ITEM = {
     "get /v1/inbox/{id}",
@@ -27,7 +29,9 @@ ALLOWED = {
     *("post /v1/executions", "get /v1/executions", "get /v1/inbox", "get /v1/sessions"),
     *("get /v1/sessions/{name}", "put /v1/sessions/{name}", "get /v1/sessions/{name}/turns"),
     *("get /v1/models", "get /v1/models/{name}", "post /v1/chat/completions"),
+    "post /v1/responses",
     "post /v1/agents/{name}/ag-ui",
+    *("post /v1/agents/{name}/ai-sdk", "get /v1/agents/{name}/ai-sdk/{chat}/stream"),
 }
 
 

@@ -1,9 +1,7 @@
-"""Each door, through its protocol's own client. They share a server, which is slow to start."""
+"""Chat completions and MCP, through their own clients."""
 
 import json
-import subprocess
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import httpx2
 import openai
@@ -13,14 +11,10 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel
 
-from tests.rig import of_type
 from tests.rig.processes import KEY, Api
-from tests.rig.storage import program
-from tests.rig.tools import ag_ui_script
-from tests.rig.world import Reply, calls, end, pieces, refuses, says
+from tests.rig.world import Reply, calls, end, pieces, refuses, says, thinks_aloud
 
 HELLO = [{"role": "user", "content": "hi"}]
-ASKED = [{"id": "m1", "role": "user", "content": "hi"}]
 
 
 def configure(config, world):
@@ -31,19 +25,8 @@ def configure(config, world):
     }
 
 
-def thinks_aloud(text, *named):
-    return Reply([*pieces(text), *calls(*named).frames], pause=0.01)
-
-
 def key_of(api, *scopes, **extra):
     return api.send_json("/v1/keys", name="door", scopes=scopes, **extra)["key"]
-
-
-@pytest.fixture
-def gpt(api, server):
-    http = openai.DefaultHttpxClient(trust_env=False, verify=False)
-    with openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY, http_client=http) as client:
-        yield client
 
 
 def streamed(gpt, model, **options):
@@ -140,8 +123,8 @@ def test_a_chat_that_fails_or_waits_is_not_started_again_by_the_client(gpt, api,
     [
         ({"model": "plian"}, 404, "Did you mean 'plain'"),
         ({"messages": []}, 422, "the last one must be the user's"),
-        ({"messages": [{"role": "tool", "content": "x"}]}, 422, "messages[0].role"),
-        ({"tools": [{"type": "function"}]}, 422, "its own actions"),
+        ({"messages": [{"role": "tool", "content": "x"}]}, 422, "needs its tool_call_id"),
+        ({"tools": [{"type": "function"}]}, 422, "tools[0]: the function needs a name"),
         ({"extra_body": {"temprature": 1}}, 422, "temprature"),
     ],
 )
@@ -216,95 +199,3 @@ async def test_keys_and_bounds_hold_over_mcp(api, server):
         assert [tool.name for tool in (await client.list_tools()).tools] == ["plain"]
         refused = await client.call_tool("clerk", {"input": "x"})
     assert refused.content[0].text.startswith("out_of_bounds")
-
-
-def ag_ui(server, agent, *resumes, context=()):
-    script = ag_ui_script()
-    url = f"{server.url}/v1/agents/{agent}/ag-ui"
-    given = {"url": url, "key": KEY, "messages": ASKED, "context": context, "resumes": resumes}
-    command = [program("node"), Path(__file__).with_name("ag_ui_client.cjs"), script]
-    done = subprocess.run([*command, json.dumps(given)], capture_output=True, text=True, timeout=60)
-    assert (done.returncode, done.stderr) == (0, "")
-    return json.loads(done.stdout)
-
-
-def transcript(run):
-    return [
-        (m["role"], m.get("content") or m["toolCalls"][0]["function"]["name"])
-        for m in run["messages"]
-    ]
-
-
-def test_an_ag_ui_client_approves_an_edited_call_and_keeps_no_withdrawn_text(api, server, world):
-    world.script(
-        thinks_aloud("I will refund.", ("refund", {"amount": 500})),
-        thinks_aloud("Where are you?", ("locate", {})),
-        says("Refunded."),
-    )
-    approval = {"status": "resolved", "payload": {"approved": True, "editedArgs": {"amount": 50}}}
-    first, _, last = ag_ui(server, "clerk", approval, {"status": "resolved", "payload": "Oslo"})
-    [interrupt] = first["events"][-1]["outcome"]["interrupts"]
-    assert interrupt["toolCallId"] == first["messages"][-1]["toolCalls"][0]["id"]
-    assert "TEXT_MESSAGE_CONTENT" in [event["type"] for event in first["events"]]
-    assert world.arguments("refund") == [{"amount": 50}]
-    assert transcript(last) == [
-        ("user", "hi"),
-        ("assistant", "refund"),
-        ("tool", '{"done":"refund","with":{"amount":50}}'),
-        ("assistant", "locate"),
-        ("tool", "Oslo"),
-        ("assistant", "Refunded."),
-    ]
-
-
-def test_an_ag_ui_run_gives_the_accepted_output(api, server, world):
-    world.script(says({"risk": "odd"}), says({"risk": "low"}))
-    [run] = ag_ui(server, "judge", context=[{"description": "page", "value": "CHECKOUT"}])
-    assert transcript(run) == [("user", "hi"), ("assistant", '{"risk": "low"}')]
-    assert run["events"][-1]["result"] == {"risk": "low"}
-    assert "CHECKOUT" in world.requests[0].text
-
-
-def test_a_cancelled_interrupt_denies_the_call_and_a_failure_ends_the_run(api, server, world):
-    world.script(calls(("refund", {"amount": 1}), ("refund", {"amount": 2})), refuses(400))
-    _, last = ag_ui(server, "clerk", {"status": "cancelled"})
-    results = [json.loads(text)["status"] for role, text in transcript(last) if role == "tool"]
-    assert (results, world.arguments("refund")) == (["denied", "denied"], [])
-    assert (last["events"][-1]["type"], last["events"][-1]["code"]) == ("RUN_ERROR", "model_failed")
-
-
-def test_answering_interrupts_one_at_a_time_repeats_no_result(api, world):
-    world.script(calls(("refund", {"amount": 1}), ("refund", {"amount": 2})), says("Both."))
-    messages, resume = list(ASKED), []
-    for number in range(3):
-        body = {"threadId": "each", "runId": str(number), "messages": messages, "resume": resume}
-        frames = api.post("/v1/agents/clerk/ag-ui", json=body).text.split("data: ")[1:]
-        *events, last = map(json.loads, frames)
-        results = of_type(events, "TOOL_CALL_RESULT")
-        assert len(results) == min(number, 1)
-        messages += [
-            {"id": r["messageId"], "role": "tool", "content": r["content"]} for r in results
-        ]
-        resume = [
-            {"interruptId": each["id"], "status": "resolved", "payload": {"approved": True}}
-            for each in last["outcome"].get("interrupts", [])[:1]
-        ]
-    assert last["outcome"] == {"type": "success"}
-
-
-def test_approving_over_ag_ui_needs_the_scope_and_a_verdict(api, world):
-    world.script(calls(("refund", {"amount": 5})))
-    body, path = {"threadId": "t", "runId": "r", "messages": ASKED}, "/v1/agents/clerk/ag-ui"
-    with api.with_key("run") as frontend:
-        first, again = (frontend.post(path, json=body) for _ in range(2))
-        assert first.text == again.text
-        [item] = api.pending(first.headers["location"].rpartition("/")[2])
-
-        def resume(client, payload, path=path):
-            entry = {"interruptId": item["id"], "status": "resolved", "payload": payload}
-            return client.post(path, json=body | {"resume": [entry]}).status_code
-
-        assert resume(frontend, {"approved": True}) == 403
-    assert resume(api, {"approved": "no"}) == resume(api, None) == 422
-    assert resume(api, {"approved": True}, "/v1/agents/plain/ag-ui") == 422
-    assert api.pending(item["execution_id"]) == [item]

@@ -13,7 +13,7 @@ from perdure.runtime.output.contract import OutputContract
 QUESTION = "Is this a heading?\n\n[OUTPUT]\nNo."
 SPEC = AgentSpec(system="Be brief.", input=QUESTION, output={"fields": {"n": "int"}})
 CONTRACT = OutputContract(SPEC.output, {})
-MESSAGES = prompt.build_opening(SPEC, CONTRACT, [], [], {}, {}).messages
+MESSAGES = prompt.build_opening(SPEC, CONTRACT, [], [], [], {}, {}).messages
 TOOLS = [Tool(name="lookup", description="", parameters={})]
 CALL = ToolCall(id="1", name="lookup", arguments="{}")
 
@@ -51,7 +51,7 @@ async def test_a_reply_that_opens_with_a_call_is_asked_for_with_the_bare_questio
     reply, _, _ = await ask(chat := Chat(says("\n", cut="model"), says("", CALL)))
     for request in chat.requests:
         assert (request.tools, request.schema) == (TOOLS, None)
-        assert request.messages == prompt.build_opening(SPEC, None, [], [], {}, {}).messages
+        assert request.messages == prompt.build_opening(SPEC, None, [], [], [], {}, {}).messages
     assert [request.max_output_tokens for request in chat.requests] == [2, 48]
     assert (reply.message.calls, reply.cut) == ((CALL,), None)
 

@@ -16,6 +16,7 @@ from perdure.db.database import Connection
 from perdure.engine.store import admission, steps
 from perdure.engine.store.rows import ExecutionRow, TurnRow
 from perdure.runtime.agent import history
+from perdure.runtime.agent.caller_tools import ROUNDS_STEP
 from perdure.runtime.calls.call import replace_outcome
 
 MAX_ATTACHED_BYTES = 8 << 20
@@ -71,11 +72,14 @@ async def end_turn(
     connection: Connection, execution: ExecutionRow, status: Status, outcome: Outcome
 ) -> None:
     """Store a turn's messages, and start the next turn."""
-    sql = "SELECT question FROM turns WHERE execution_id = $1"
-    if question := await connection.fetchval(sql, execution["id"]):
+    sql = """SELECT question, (SELECT value FROM steps WHERE execution_id = $1 AND name = $2)
+             FROM turns WHERE execution_id = $1 AND question IS NOT NULL"""
+    if row := await connection.fetchrow(sql, execution["id"], ROUNDS_STEP):
+        question, entry = row
+        rounds = list(map(Message.model_validate, codec.loads(entry)["value"])) if entry else []
         records = await read_calls(connection, execution["id"], bool(execution["lifecycle"]))
         answer = history.format_answer(status, outcome)
-        turn = history.build_turn(codec.loads(question), records, answer)
+        turn = history.build_turn(codec.loads(question), records, answer, rounds)
         await connection.execute(
             """UPDATE turns SET question = NULL, messages = $2, chars = $3, has_private_answer = $4
                WHERE execution_id = $1""",

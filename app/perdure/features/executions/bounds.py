@@ -34,7 +34,7 @@ ALWAYS_SETTABLE = frozenset(
 )
 """The last five can only narrow."""
 USER_SETTABLE = frozenset({"agent", "input", "attachments", "session", "on_busy", "replaces"})
-_BROUGHT_BY_PROTOCOLS = frozenset({"history", "metadata"})
+_BROUGHT_BY_PROTOCOLS = frozenset({"history", "metadata", "info"})
 
 
 def require_listed(bounds: Bounds, request: ExecutionRequest) -> None:
@@ -63,7 +63,8 @@ def require_user_settable(fields: Collection[str]) -> None:
 def require_within_token(request: ExecutionRequest, agent: AgentDefinition) -> None:
     """Refuse a user's request that could change the agent.
 
-    The chat protocols send a conversation whole, and whatever the agent marks as overridable.
+    The chat protocols send a conversation whole, a page's state as `info`, and whatever the
+    agent marks as overridable.
     """
     require_user_settable(request.model_fields_set - _BROUGHT_BY_PROTOCOLS - set(agent.overridable))
     if "@" in (request.agent or ""):

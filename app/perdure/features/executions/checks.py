@@ -25,12 +25,16 @@ def check_agent(spec: AgentSpec, tenant_config: TenantConfig) -> None:
     if spec.output:
         named = [rule for rule in spec.output.validators if isinstance(rule, str)]
         require_known("output.validators", "validator", named, tenant_config.validators)
-    for index, attachment in enumerate(spec.attachments):
+    attached = {f"attachments[{index}]": each for index, each in enumerate(spec.attachments)}
+    for number, past in enumerate(spec.history):
+        for index, each in enumerate(past.attachments):
+            attached[f"history[{number}].attachments[{index}]"] = each
+    for location, attachment in attached.items():
         if attachment.is_remote:
             try:
                 tenant_config.egress.check(attachment.url or "")
             except EgressDenied as denied:
-                raise Invalid(f"attachments[{index}]: {denied}", code="egress_denied") from None
+                raise Invalid(f"{location}: {denied}", code="egress_denied") from None
     aliases = {f"stage_models.{stage}": alias for stage, alias in spec.stage_models.items()}
     alias = spec.model if spec.model is not None else tenant_config.default_model
     if alias is not None:

@@ -4,6 +4,7 @@ import asyncio
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from perdure.core.errors import NotFound, Unavailable
 from perdure.core.events import LAST_EVENTS, LoggedEvent
@@ -40,20 +41,17 @@ class ExecutionService:
         self, caller: Caller, request: ExecutionRequest, idempotency_key: str | None, id: str = ""
     ) -> Execution:
         """Start an execution with that id, or return the one that the key has started."""
-
-        async def make_draft() -> ExecutionDraft:
-            plan, origin, warnings = await self.planner.plan(caller, request)
-            if origin.agent and origin.agent_version:
-                await self.planner.agents.record_version(caller.tenant, origin.agent)
-            secrets = get_secrets(caller, request)
-            return ExecutionDraft(
-                plan, origin, request.compute_start_time(), warnings, secrets=secrets
-            )
-
-        if caller.user and idempotency_key:  # or one user's key would return another's execution
-            idempotency_key = derived_id("user", caller.user.id, idempotency_key)
-        idempotency = Idempotency.from_key(idempotency_key, request.written)
+        idempotency = Idempotency.from_key(scope_key(caller, idempotency_key), request.written)
+        make_draft = partial(self.make_draft, caller, request)
         return await self.launcher.launch(caller, id or new_id("ex"), idempotency, make_draft)
+
+    async def make_draft(self, caller: Caller, request: ExecutionRequest) -> ExecutionDraft:
+        """Check and plan a request. Raises Invalid or Forbidden."""
+        plan, origin, warnings = await self.planner.plan(caller, request)
+        if origin.agent and origin.agent_version:
+            await self.planner.agents.record_version(caller.tenant, origin.agent)
+        secrets = get_secrets(caller, request)
+        return ExecutionDraft(plan, origin, request.compute_start_time(), warnings, secrets=secrets)
 
     async def end_delay(self, id: str) -> None:
         """Start a delayed execution, which only now joins its session. Safe to repeat."""
@@ -136,6 +134,11 @@ class ExecutionService:
         async with self.database.connection() as connection:
             require_found(await executions.find(connection, tenant, id), id)
             return list(map(redact, await steps.read_action_records(connection, id)))
+
+
+def scope_key(caller: Caller, key: str | None) -> str | None:
+    """Return the idempotency key to store, so that one user's never finds another's execution."""
+    return derived_id("user", caller.user.id, key) if caller.user and key else key
 
 
 async def _wait_for_settling_event(feed: Feed, after: int) -> None:

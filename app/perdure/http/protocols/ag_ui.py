@@ -1,18 +1,24 @@
 """/v1/agents/{name}/ag-ui. A run starts an execution, or answers what one waits for."""
 
+from contextlib import suppress
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Response
 from pydantic import ConfigDict, Field
 
 from perdure.core.codec import Json
-from perdure.core.errors import Invalid, NotFound
+from perdure.core.errors import Invalid, NotFound, Unavailable
 from perdure.core.ids import derived_id
 from perdure.core.models import StrictModel, TextOr, read_as
 from perdure.core.records import Execution, InboxItem
+from perdure.features.executions.launch import Idempotency, hash_request
 from perdure.features.inbox.service import InboxAnswer
 from perdure.http.protocols.ag_ui_run import AgUiRun, encode_run_error
-from perdure.http.protocols.agents import CamelCase, ConversationMessage, as_request
+from perdure.http.protocols.agents import CamelCase, read_traits, require_agent_in_path
+from perdure.http.protocols.conversation import ConversationCall, ConversationMessage
+from perdure.http.protocols.starting import start_once
+from perdure.http.protocols.threads import Thread, build_thread_turn
 from perdure.http.routing import AuthedRequest, AuthedRoute, requires_scope
 from perdure.http.streaming import Stream
 from perdure.http.views import get_audience
@@ -20,7 +26,7 @@ from perdure.http.views import get_audience
 router = APIRouter(tags=["front doors"], route_class=AuthedRoute)
 
 _Id = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]+$")]
-_SPEAKERS = ("system", "developer", "user", "assistant")
+_SPEAKERS = ("system", "developer", "user", "assistant", "tool")
 
 
 class AgUiText(CamelCase):
@@ -29,18 +35,31 @@ class AgUiText(CamelCase):
 
 
 class AgUiSource(CamelCase):
-    type: Literal["data", "url"]
+    type: Literal["data", "url", "file"]
     value: str
     mime_type: str | None = None
 
 
 class AgUiMedia(CamelCase):
-    type: Literal["image", "document"]
+    type: Literal["image", "document", "audio", "video"]
     source: AgUiSource
 
 
-class _Content(CamelCase):
+class _Function(CamelCase):
+    name: str
+    arguments: str = ""
+
+
+class _ToolCall(CamelCase):
+    id: str
+    function: _Function
+
+
+class _Details(CamelCase):
     content: TextOr[str, list[Annotated[AgUiText | AgUiMedia, Field(discriminator="type")]]] | None
+    tool_calls: list[_ToolCall] | None = None
+    tool_call_id: str | None = None
+    error: str | None = None
 
 
 class AgUiMessage(CamelCase):
@@ -51,14 +70,28 @@ class AgUiMessage(CamelCase):
     content: Json = None
 
     def as_conversation_message(self) -> ConversationMessage:
-        content = read_as(_Content, {"content": self.content}).content
-        if not isinstance(content, list):
-            return ConversationMessage(self.role, content or "")
-        sources = [part.source for part in content if isinstance(part, AgUiMedia)]
+        details = read_as(_Details, {"content": self.content} | (self.model_extra or {}))
+        texts: list[str] = []
+        attachments: list[Json] = []
+        for part in (
+            [details.content] if isinstance(details.content, str) else details.content or ()
+        ):
+            if not isinstance(part, AgUiMedia):
+                texts.append(part if isinstance(part, str) else part.text)
+            elif part.source.type == "file" or self.role != "user":  # only its provider has a file
+                texts.append(f"[Attached, and not available: {part.type}]")
+            else:
+                source = part.source
+                attachments.append({source.type: source.value, "media_type": source.mime_type})
+        if details.error:
+            texts.append(f"Error: {details.error}")
+        calls = [
+            ConversationCall(call.id, call.function.name, call.function.arguments)
+            for call in details.tool_calls or ()
+        ]
+        text = "\n".join(filter(None, texts))
         return ConversationMessage(
-            self.role,
-            "\n".join(part.text for part in content if isinstance(part, AgUiText)),
-            [{source.type: source.value, "media_type": source.mime_type} for source in sources],
+            self.role, text, attachments, calls, details.tool_call_id, self.id
         )
 
 
@@ -74,13 +107,19 @@ class AgUiResume(CamelCase):
 
 
 class AgUiInput(CamelCase):
-    """AG-UI's `RunAgentInput`. Its `tools`, `state` and `forwardedProps` are not used."""
+    """AG-UI's `RunAgentInput`. Its `forwardedProps` are not used."""
 
     thread_id: _Id
     run_id: _Id
     messages: list[AgUiMessage]
     context: list[AgUiContext] | None = None
+    tools: Json = Field(None, description="The frontend's own: name, description and parameters.")
+    state: Json = None
     resume: list[AgUiResume] | None = Field(None, max_length=1000)
+
+
+class _Tools(CamelCase):
+    tools: list[dict[str, Json]] | None
 
 
 class _Verdict(StrictModel):
@@ -99,6 +138,7 @@ async def run_ag_ui(request: AuthedRequest, name: str, body: AgUiInput) -> Respo
     """Start an execution, or answer what one waits for, and stream it as an AG-UI run.
 
     Answering an approval in `resume` also needs the scope `approve`, unless it is a user's own.
+    Closing the connection cancels the execution, unless it waits for an inbox item.
     """
     resume = body.resume or []
     request.reserve_stream()
@@ -108,29 +148,41 @@ async def run_ag_ui(request: AuthedRequest, name: str, body: AgUiInput) -> Respo
         [message.model_dump(exclude_unset=True) for message in body.messages],
         frozenset(entry.interrupt_id for entry in resume),
         get_audience(request.caller),
+        body.state,
+        (await read_traits(request, execution)).has_fields,
     )
     with Stream(request.services, execution.id) as stream:
-        return stream.send(execution, run.stream_frames(stream.replay()), encode_run_error)
+        frames = run.stream_frames(stream.replay())
+        return stream.send(
+            execution, frames, encode_run_error, partial(_stop, request, execution.id)
+        )
 
 
 async def _start(request: AuthedRequest, agent: str, body: AgUiInput) -> Execution:
-    execution_request = as_request(
-        agent,
-        [
-            message.as_conversation_message()
-            for message in body.messages
-            if message.role in _SPEAKERS
-        ],
-        info=[context.model_dump() for context in body.context or ()],
-        metadata={"thread_id": body.thread_id, "run_id": body.run_id},
-    )
-    key = derived_id("agui", request.caller.key_id, agent, body.thread_id, body.run_id)
-    try:
-        return await request.services.executions.start(request.caller, execution_request, key)
-    except Invalid as error:
-        if error.code == "unknown_agent":
-            raise NotFound(error.message) from None
-        raise
+    messages = [each.as_conversation_message() for each in body.messages if each.role in _SPEAKERS]
+    context = [each.model_dump() for each in body.context or ()]
+    tools = read_as(_Tools, {"tools": body.tools}).tools or []
+    thread = Thread(body.thread_id, messages, tools, context, body.state)
+    metadata = {"thread_id": body.thread_id, "run_id": body.run_id}
+    with require_agent_in_path():
+        turn = await build_thread_turn(request, agent, thread, metadata)
+        if turn.caller_turn and turn.caller_turn.carried:  # whichever run brings these results
+            return await start_once(request, turn, [body.thread_id, messages[-1].call_id])
+        key = derived_id("agui", request.caller.key_id, agent, body.thread_id, body.run_id)
+        idempotency = Idempotency(key, hash_request(request.document))
+        return await request.services.conversations.start(request.caller, turn, idempotency)
+
+
+async def _stop(request: AuthedRequest, id: str) -> None:
+    """Cancel the execution, since a frontend's Stop only closes the connection.
+
+    One that waits for somebody's decision outlasts the page.
+    """
+    executions = request.services.executions
+    with suppress(NotFound, Unavailable):
+        execution = await executions.get(request.caller.tenant, id)
+        if not any(wait.inbox_id for wait in execution.waiting_on):
+            await executions.cancel(request.caller.tenant, id)
 
 
 async def _resume(request: AuthedRequest, agent: str, entries: list[AgUiResume]) -> Execution:

@@ -10,6 +10,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.events import LAST_EVENTS, LoggedEvent
+from perdure.http.protocols.ag_ui_state import AgUiState
+from perdure.http.protocols.agents import derive_call_id, encode_frames, list_awaited
 from perdure.http.views import Audience, select_visible
 
 _ENDINGS = ("RUN_FINISHED", "RUN_ERROR")
@@ -24,7 +26,15 @@ class AgUiRun:
         messages: list[Json],
         answered: frozenset[str],
         audience: Audience,
+        state: Json,
+        has_fields: bool,
     ) -> None:
+        self._state = AgUiState(state)
+        self._has_fields = has_fields
+        self._steps_with_fields: set[str] = set()
+        """Whose text is raw output, which no person wants to read."""
+        self._reasoning: Json = None
+        """The reasoning message that is open."""
         self._audience = audience
         self._ids = ids
         self._answered = answered
@@ -41,29 +51,37 @@ class AgUiRun:
     async def stream_frames(
         self, batches: AsyncIterator[list[LoggedEvent]]
     ) -> AsyncGenerator[bytes]:
-        yield _encode_frames([{"type": "RUN_STARTED", **self._ids}])
+        yield encode_frames([{"type": "RUN_STARTED", **self._ids}])
         is_replaying = bool(self._answered)
         async for batch in batches:
             outgoing: list[Json] = []
-            for logged in select_visible(batch, self._audience):
-                event = codec.loads(logged.data)
-                translated = list(self._translate(event))
-                if is_replaying and logged.type not in LAST_EVENTS:
-                    is_replaying = not self._answered <= set(_list_awaited(event))
+            events = [codec.loads(logged.data) for logged in select_visible(batch, self._audience)]
+            self._steps_with_fields.update(each["step"] for each in events if "segments" in each)
+            for event in events:
+                translated = [*self._reason(event), *self._translate(event)]
+                if is_replaying and event["type"] not in LAST_EVENTS:
+                    is_replaying = not self._answered <= set(list_awaited(event))
+                    outgoing += [] if is_replaying else self._state.restate()
                     continue
                 outgoing += translated
                 if outgoing and outgoing[-1]["type"] in _ENDINGS:
-                    yield _encode_frames(outgoing)
+                    yield encode_frames(outgoing)
                     return
             if outgoing:
-                yield _encode_frames(outgoing)
+                yield encode_frames(outgoing)
 
     def _translate(self, event: Json) -> Iterator[Json]:
         match event["type"]:
             case "text.delta" if event["answer"]:
-                yield from self._write(event)
+                if not (self._has_fields or event["step"] in self._steps_with_fields):
+                    yield from self._write(event)
+            case "field.delta" | "field.done" if event["answer"]:
+                if self._writing == event["step"]:
+                    yield from self._withdraw()
+                yield from self._state.read(event)
             case "stream.reset" if event["answer"]:
                 self._texts.pop(event["step"], None)
+                yield from self._state.reset()
                 if self._answer and self._answer["id"].endswith(f":{event['step']}"):
                     yield from self._withdraw()
             case "inbox.opened":
@@ -78,13 +96,31 @@ class AgUiRun:
                 yield from self._report_result(event, event["record"])
             case "flow.published":
                 yield {"type": "CUSTOM", "name": "flow.published", "value": event["value"]}
-            case "execution.waiting" if awaited := _list_awaited(event):
+            case "execution.waiting" if awaited := list_awaited(event):
                 yield from self._close()
                 if self._answered.isdisjoint(awaited):  # or else it is about to go on
                     interrupts = [_as_interrupt(self._items[id]) for id in awaited]
                     yield self._build_finished({"type": "interrupt", "interrupts": interrupts})
             case kind if kind in LAST_EVENTS:
                 yield from self._end(event, event["execution"])
+
+    def _reason(self, event: Json) -> Iterator[Json]:
+        """Write reasoning into a message of its own, which any other event ends."""
+        is_reasoning = event["type"] == "reasoning.delta"
+        if self._reasoning and not (is_reasoning and self._reasoning["id"].endswith(event["step"])):
+            for kind in ("REASONING_MESSAGE_END", "REASONING_END"):
+                yield {"type": kind, "messageId": self._reasoning["id"]}
+            self._reasoning = None
+        if not is_reasoning:
+            return
+        if not self._reasoning:
+            id = f"{event['execution_id']}:{event['id']}:reasoning:{event['step']}"
+            self._reasoning = self._messages[id] = {"id": id, "role": "reasoning", "content": ""}
+            yield {"type": "REASONING_START", "messageId": id}
+            yield {"type": "REASONING_MESSAGE_START", "messageId": id, "role": "reasoning"}
+        self._reasoning["content"] += event["delta"]
+        added = {"messageId": self._reasoning["id"], "delta": event["delta"]}
+        yield {"type": "REASONING_MESSAGE_CONTENT"} | added
 
     def _write(self, event: Json) -> Iterator[Json]:
         step = event["step"]
@@ -117,15 +153,18 @@ class AgUiRun:
             yield from self._close()
             del self._messages[self._answer["id"]]
             self._answer = None
-            yield {"type": "MESSAGES_SNAPSHOT", "messages": list(self._messages.values())}
+            messages = [dict(message) for message in self._messages.values()]
+            yield {"type": "MESSAGES_SNAPSHOT", "messages": messages}
 
     def _announce(self, event: Json, call: Json) -> Iterator[Json]:
-        id = _derive_call_id(event)
+        id = derive_call_id(event)
         if id in self._calls:
             return
         self._calls.add(id)
-        name = call["action"]
-        arguments = codec.dumps(call.get("arguments", {}))  # a user sees only an action's name
+        # A user sees only an action's name.
+        yield from self._write_call(id, call["action"], codec.dumps(call.get("arguments", {})))
+
+    def _write_call(self, id: str, name: str, arguments: str) -> Iterator[Json]:
         parent = f"{id}:call"
         tool_call = {
             "id": id,
@@ -142,43 +181,42 @@ class AgUiRun:
         failure = {"status": record["status"], "error": record.get("error")}
         has_result = record["status"] == "success" and "result" in record
         content = codec.as_text(record["result"] if has_result else failure)
-        id = f"{_derive_call_id(event)}:result"
-        result = {"role": "tool", "toolCallId": _derive_call_id(event), "content": content}
+        id = f"{derive_call_id(event)}:result"
+        result = {"role": "tool", "toolCallId": derive_call_id(event), "content": content}
         # A run that answered only some interrupts may have brought it already.
         if self._messages.get(id, {}).get("content") != content:
             self._messages[id] = {"id": id} | result
             yield {"type": "TOOL_CALL_RESULT", "messageId": id} | result
 
     def _end(self, event: Json, execution: Json) -> Iterator[Json]:
-        text = execution["text"] if execution["status"] != "failed" else None
+        is_data = self._has_fields or (self._state.has_fields and not self._answer)
+        text = None if is_data or execution["status"] == "failed" else execution["text"]
         if not text:
             yield from self._withdraw()
         elif not self._answer or self._answer["content"] != text:
             yield from self._open(event, "answer")
             yield self._append(text)
         yield from self._close()
+        yield from self._state.finish(execution["data"] if is_data else None)
+        calls = execution.get("tool_calls", ())
+        for call in calls:
+            yield from self._write_call(call["id"], call["name"], codec.as_text(call["arguments"]))
         if execution["status"] == "failed":
             yield {"type": "RUN_ERROR", **execution["error"]}
         elif execution["status"] == "cancelled":
             yield self._build_finished({"type": "cancelled"})
         else:
-            yield self._build_finished({"type": "success"}) | _drop_nulls(result=execution["data"])
+            pending = _drop_nulls(pendingToolCallIds=[call["id"] for call in calls] or None)
+            yield self._build_finished({"type": "success"} | pending) | _drop_nulls(
+                result=execution["data"]
+            )
 
     def _build_finished(self, outcome: Json) -> dict[str, Json]:
         return {"type": "RUN_FINISHED", **self._ids, "outcome": outcome}
 
 
 def encode_run_error(code: str, message: str) -> bytes:
-    return _encode_frames([{"type": "RUN_ERROR", "code": code, "message": message}])
-
-
-def _list_awaited(event: Json) -> list[str]:
-    return [wait["inbox_id"] for wait in event.get("waiting_on", ()) if wait.get("inbox_id")]
-
-
-def _derive_call_id(event_or_item: Json) -> str:
-    """Derive an id from the step, which is all that a call's record and its inbox items share."""
-    return f"{event_or_item['execution_id']}:{event_or_item['step']}"
+    return encode_frames([{"type": "RUN_ERROR", "code": code, "message": message}])
 
 
 def _as_interrupt(item: Json) -> Json:
@@ -193,7 +231,7 @@ def _as_interrupt(item: Json) -> Json:
         id=item["id"],
         reason=reason,
         message=item["prompt"],
-        toolCallId=_derive_call_id(item) if item["action"] else None,
+        toolCallId=derive_call_id(item) if item["action"] else None,
         responseSchema=schema,
         expiresAt=item["expires_at"],
         metadata={"kind": item["kind"], "executionId": item["execution_id"]},
@@ -206,7 +244,3 @@ def _drop_nulls(**fields: Json) -> dict[str, Json]:
     AG-UI's clients refuse a null where a field is optional.
     """
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def _encode_frames(events: list[Json]) -> bytes:
-    return b"".join([b"data: %s\n\n" % codec.encode(event) for event in events])

@@ -1,19 +1,20 @@
-"""What the protocols share: the agents that a key may start, and a conversation as a request."""
+"""The agents that a caller may start, and what their executions come to."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from pydantic import ConfigDict
 from pydantic.alias_generators import to_camel
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.errors import Invalid
-from perdure.core.models import InputModel, read_as
+from perdure.core.errors import Invalid, NotFound, PerdureError
+from perdure.core.models import InputModel
 from perdure.core.records import Execution
 from perdure.features.definitions.service import Definition
 from perdure.http.routing import AuthedRequest
-from perdure.runtime.request import ExecutionRequest
+from perdure.http.views import hide_private
 
 _PAGE = 500
 
@@ -25,12 +26,14 @@ class CamelCase(InputModel):
 
 
 @dataclass(frozen=True)
-class ConversationMessage:
-    """One message, whichever protocol brought it."""
+class AgentTraits:
+    """What can be known of an execution's answer before it is written."""
 
-    role: str
-    text: str
-    attachments: Sequence[Json] = field(default=())
+    is_one_agent: bool = False
+    """One agent at a time writes it, and no flow, workflow or task."""
+    has_calls: bool = True
+    """What its model writes may turn out to be words before a call."""
+    has_fields: bool = False
 
 
 async def list_startable_agents(request: AuthedRequest) -> list[Definition]:
@@ -46,21 +49,52 @@ async def list_startable_agents(request: AuthedRequest) -> list[Definition]:
     return found
 
 
-def as_request(
-    agent: str, conversation: Sequence[ConversationMessage], **others: Json
-) -> ExecutionRequest:
-    """Build a request with only the fields that say something, since a bounded key may set few."""
-    if not conversation or conversation[-1].role != "user":
-        raise Invalid("messages: the last one must be the user's.")
-    history = [
-        {"role": "system" if message.role == "developer" else message.role, "content": message.text}
-        for message in conversation[:-1]
-        if message.text
-    ]
-    attachments = [each for message in conversation for each in message.attachments]
-    fields = {"history": history, "attachments": attachments} | others
-    given = {name: value for name, value in fields.items() if value}
-    return read_as(ExecutionRequest, {"agent": agent, "input": conversation[-1].text} | given)
+@contextmanager
+def require_agent_in_path() -> Iterator[None]:
+    """Raise NotFound for an unknown agent, since the path names it and the body does not."""
+    try:
+        yield
+    except Invalid as error:
+        if error.code == "unknown_agent":
+            raise NotFound(error.message) from None
+        raise
+
+
+async def read_traits(request: AuthedRequest, execution: Execution) -> AgentTraits:
+    """Read the traits of an execution's agent."""
+    revision = f"@{execution.agent_revision}" if execution.agent_revision else ""
+    try:
+        agent = await request.services.agents.get(
+            request.caller.tenant, f"{execution.agent}{revision}"
+        )
+    except PerdureError:  # the execution is accepted by now, and holding text back is always safe
+        return AgentTraits()
+    get = agent.definition.get
+    output = get("output") or {}
+    return AgentTraits(
+        is_one_agent=not any(map(get, ("flow", "dag", "goal", "workflow"))),
+        has_calls=any(map(get, ("actions", "skills", "delegates", "handoffs"))),
+        has_fields=any(output.get(name) is not None for name in ("schema", "fields")),
+    )
+
+
+def show(request: AuthedRequest, execution: Execution) -> Execution:
+    """Return as much of the execution as the caller may be told."""
+    return hide_private(execution) if request.caller.user else execution
+
+
+def derive_call_id(event_or_item: Json) -> str:
+    """Derive an action call's id from its step, which its record and its inbox items share."""
+    return f"{event_or_item['execution_id']}:{event_or_item['step']}"
+
+
+def list_awaited(event: Json) -> list[str]:
+    """List the inbox items that an event says its execution waits for."""
+    return [wait["inbox_id"] for wait in event.get("waiting_on", ()) if wait.get("inbox_id")]
+
+
+def encode_frames(values: Iterable[Json]) -> bytes:
+    return b"".join([b"data: %s\n\n" % codec.encode(value) for value in values])
 
 
 def format_answer(execution: Execution) -> str:

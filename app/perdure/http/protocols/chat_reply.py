@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.errors import OutputTruncated
-from perdure.core.events import LAST_EVENTS, LoggedEvent
-from perdure.core.records import Execution, Usage
-from perdure.http.protocols.agents import explain_no_answer, format_answer
-from perdure.http.views import hide_private
+from perdure.core.records import Execution, ToolRequest, Usage
+from perdure.http.protocols.agents import encode_frames, explain_no_answer
+from perdure.http.protocols.answer_text import Break
+from perdure.http.protocols.openai_route import Ending, Part, build_error, explain_withdrawal
 
 
 @dataclass(frozen=True)
@@ -18,71 +17,46 @@ class Completion:
 
     execution: Execution
     model: str
-    is_plain: bool
-    """One model call makes the answer, so only a fault can withdraw its text."""
-    is_for_user: bool = False
+    streams_usage: bool
 
-    def show(self, execution: Execution) -> Execution:
-        """Return as much of the execution as this caller may be told."""
-        return hide_private(execution) if self.is_for_user else execution
-
-    def find_answer(self, ended: Execution) -> tuple[str, str] | None:
-        """Return the answer and its `finish_reason`, if there is an answer."""
-        if ended.status == "completed":
-            return format_answer(ended), "stop"
-        if self.is_plain and ended.error and ended.error.code == OutputTruncated.code:
-            return ended.text or "", "length"
-        return None
-
-    def build_whole(self, text: str, reason: str, usage: Usage) -> Json:
-        message = {"role": "assistant", "content": text, "refusal": None}
+    def build_whole(self, ending: Ending) -> Json:
+        message: Json = {"role": "assistant", "content": ending.answer, "refusal": None}
+        if calls := ending.execution.tool_calls:
+            message |= {"content": ending.answer or None, "tool_calls": list(map(_as_call, calls))}
+        reason = _get_finish_reason(ending)
         choice = {"index": 0, "message": message, "finish_reason": reason, "logprobs": None}
-        return self._build_envelope("chat.completion", [choice]) | {
-            "usage": _as_openai_usage(usage)
-        }
+        usage = _as_openai_usage(ending.execution.usage)
+        return self._build_envelope("chat.completion", [choice]) | {"usage": usage}
 
-    async def stream_chunks(
-        self, batches: AsyncIterator[list[LoggedEvent]], with_usage: bool
-    ) -> AsyncGenerator[bytes]:
-        """Stream a plain answer as it is written, until a reset. All else waits for the end."""
+    async def stream_chunks(self, parts: AsyncIterator[Part]) -> AsyncGenerator[bytes]:
         yield self._encode_chunk({"role": "assistant", "content": ""})
-        sent: list[str] = []
-        is_live = self.is_plain
-        async for batch in batches:
-            fresh: list[str] = []
-            for event in batch:
-                if event.type == "text.delta" and is_live:
-                    fresh.append(codec.loads(event.data)["delta"])
-                elif event.type == "stream.reset":
-                    fresh = []
-                    is_live = is_live and not sent
-            if batch[-1].type in LAST_EVENTS:
-                ended = Execution.model_validate(codec.loads(batch[-1].data)["execution"])
-                yield self._encode_remainder(self.show(ended), "".join(sent), with_usage)
-            elif fresh:
-                sent += fresh
-                yield self._encode_chunk({"content": "".join(fresh)})
+        async for part in parts:
+            if part is Break.WITHDRAWN:
+                yield encode_error_frame(*explain_withdrawal(self.execution))
+                return
+            if isinstance(part, Ending):
+                yield self._encode_end(part)
+            else:
+                yield self._encode_chunk({"content": "\n\n" if part is Break.ASIDE else part})
 
-    def _encode_remainder(self, ended: Execution, sent: str, with_usage: bool) -> bytes:
-        ending = self.find_answer(ended)
-        if ending is None:
-            return encode_error_frame(*explain_no_answer(ended))
-        text, reason = ending
-        if not text.startswith(sent):
-            message = f"The text so far was withdrawn. The execution {ended.id} has the answer."
-            return encode_error_frame("answer_withdrawn", message)
-        frames = [self._encode_chunk({"content": text[len(sent) :]})] if text != sent else []
-        frames.append(self._encode_chunk({}, reason))
-        if with_usage:
-            account = self._build_envelope("chat.completion.chunk", []) | {
-                "usage": _as_openai_usage(ended.usage)
-            }
-            frames.append(_encode_frame(account))
+    def _encode_end(self, ending: Ending) -> bytes:
+        if ending.answer is None:
+            return encode_error_frame(*explain_no_answer(ending.execution))
+        frames = [
+            self._encode_chunk({"tool_calls": [{"index": index} | _as_call(call)]})
+            for index, call in enumerate(ending.execution.tool_calls)
+        ]
+        frames.append(self._encode_chunk({}, _get_finish_reason(ending)))
+        if self.streams_usage:
+            usage = {"usage": _as_openai_usage(ending.execution.usage)}
+            frames.append(
+                encode_frames([self._build_envelope("chat.completion.chunk", []) | usage])
+            )
         return b"".join([*frames, b"data: [DONE]\n\n"])
 
     def _encode_chunk(self, delta: Json, reason: str | None = None) -> bytes:
         choice = {"index": 0, "delta": delta, "finish_reason": reason}
-        return _encode_frame(self._build_envelope("chat.completion.chunk", [choice]))
+        return encode_frames([self._build_envelope("chat.completion.chunk", [choice])])
 
     def _build_envelope(self, kind: str, choices: list[Json]) -> dict[str, Json]:
         return {
@@ -94,17 +68,21 @@ class Completion:
         }
 
 
-def build_error(code: str, message: str, status: int = 500) -> dict[str, Json]:
-    kind = "server_error" if status >= 500 else "invalid_request_error"
-    return {"error": {"message": message, "type": kind, "code": code, "param": None}}
-
-
 def encode_error_frame(code: str, message: str) -> bytes:
     """Encode an error for a stream.
 
     Without one, a client would take the text so far for the whole answer.
     """
-    return _encode_frame(build_error(code, message))
+    return encode_frames([build_error(code, message)])
+
+
+def _get_finish_reason(ending: Ending) -> str:
+    return "tool_calls" if ending.execution.tool_calls else "length" if ending.is_cut else "stop"
+
+
+def _as_call(call: ToolRequest) -> dict[str, Json]:
+    function = {"name": call.name, "arguments": codec.as_text(call.arguments)}
+    return {"id": call.id, "type": "function", "function": function}
 
 
 def _as_openai_usage(usage: Usage) -> Json:
@@ -115,7 +93,3 @@ def _as_openai_usage(usage: Usage) -> Json:
         "prompt_tokens_details": {"cached_tokens": usage.cached_tokens or 0},
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens or 0},
     }
-
-
-def _encode_frame(value: Json) -> bytes:
-    return b"data: %s\n\n" % codec.encode(value)

@@ -7,13 +7,15 @@ from pydantic import BaseModel, ConfigDict, Field
 from perdure.core.codec import Json
 from perdure.core.errors import Invalid
 from perdure.core.models import InputModel, TextOr
-from perdure.http.protocols.agents import ConversationMessage, as_request
-from perdure.runtime.request import ExecutionRequest
-
-_OWN_TOOLS = ("tools", "functions")
-_OPENAIS_OWN = ("user", "safety_identifier", "store", "service_tier", "prompt_cache_key")
-_IGNORED = frozenset({*_OWN_TOOLS, *_OPENAIS_OWN, "tool_choice", "parallel_tool_calls"})
-_DEFAULTS: dict[str, Json] = {"logprobs": False, "logit_bias": {}, "modalities": ["text"]}
+from perdure.features.conversations.service import TurnRequest
+from perdure.http.protocols.conversation import (
+    Conversation,
+    ConversationCall,
+    ConversationMessage,
+    build_turn,
+)
+from perdure.http.protocols.openai_fields import read_output, read_toolbox, select_options
+from perdure.http.routing import AuthedRequest
 
 
 class ChatText(BaseModel):
@@ -40,16 +42,55 @@ class ChatFile(BaseModel):
     file: ChatFileData
 
 
-_Part = Annotated[ChatText | ChatImage | ChatFile, Field(discriminator="type")]
+class ChatAudioData(BaseModel):
+    data: str
+    format: Literal["wav", "mp3"]
+
+
+class ChatAudio(BaseModel):
+    type: Literal["input_audio"]
+    input_audio: ChatAudioData
+
+
+class ChatRefusal(BaseModel):
+    type: Literal["refusal"]
+    refusal: str
+
+
+_Part = Annotated[
+    ChatText | ChatImage | ChatFile | ChatAudio | ChatRefusal, Field(discriminator="type")
+]
+
+
+class ChatFunctionCall(BaseModel):
+    name: str
+    arguments: str = ""
+
+
+class ChatToolCall(BaseModel):
+    id: str
+    function: ChatFunctionCall
 
 
 class ChatMessage(InputModel):
-    role: Literal["system", "developer", "user", "assistant"]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
     content: TextOr[str, list[_Part]] | None = None
+    tool_calls: list[ChatToolCall] | None = None
+    tool_call_id: str | None = None
 
     def as_conversation_message(self) -> ConversationMessage:
+        if self.role == "tool" and not self.tool_call_id:
+            raise Invalid("messages: a tool's message needs its tool_call_id.")
+        calls = [
+            ConversationCall(call.id, call.function.name, call.function.arguments)
+            for call in self.tool_calls or ()
+        ]
+        call_id = self.tool_call_id if self.role == "tool" else None
+        return ConversationMessage(self.role, *self._read_content(), calls, call_id)
+
+    def _read_content(self) -> tuple[str, list[Json]]:
         if not isinstance(self.content, list):
-            return ConversationMessage(self.role, self.content or "")
+            return self.content or "", []
         texts: list[str] = []
         attachments: list[Json] = []
         for part in self.content:
@@ -60,17 +101,17 @@ class ChatMessage(InputModel):
                     attachments.append({"url": part.image_url.url})
                 case ChatFile():
                     attachments.append({"data": part.file.file_data, "name": part.file.filename})
-        return ConversationMessage(self.role, "\n".join(texts), attachments)
+                case ChatAudio(input_audio=audio):
+                    media_type = "audio/mpeg" if audio.format == "mp3" else "audio/wav"
+                    attachments.append({"data": audio.data, "media_type": media_type})
+                case ChatRefusal():
+                    texts.append(part.refusal)
+        return "\n".join(texts), attachments
 
 
 class ChatFormat(BaseModel):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: dict[str, Json] = Field(default_factory=dict)
-
-    def as_output(self) -> Json:
-        if self.type == "json_schema":
-            return {"schema": self.json_schema.get("schema")}
-        return {"schema": {"type": "object"}} if self.type == "json_object" else None
 
 
 class ChatStreamOptions(BaseModel):
@@ -80,7 +121,8 @@ class ChatStreamOptions(BaseModel):
 class ChatRequest(InputModel):
     """A chat completion request.
 
-    Other fields, such as `temperature`, become the execution's `options`.
+    `tools`, `tool_choice` and `parallel_tool_calls` are as OpenAI describes them. Other fields,
+    such as `temperature`, become the execution's `options`.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -93,18 +135,23 @@ class ChatRequest(InputModel):
     metadata: dict[str, Json] | None = None
     n: Literal[1] | None = None
 
-    def as_execution(self) -> ExecutionRequest:
-        others = self.model_extra or {}
-        for name in _OWN_TOOLS:
-            if others.get(name):
-                raise Invalid(f"{name}: an agent calls its own actions, and takes no others.")
-        options = {k: v for k, v in others.items() if v not in (None, _DEFAULTS.get(k))}
-        if "max_completion_tokens" in options:
-            options["max_tokens"] = options.pop("max_completion_tokens")
-        return as_request(
+    async def as_turn(self, request: AuthedRequest) -> TurnRequest:
+        others = dict(self.model_extra or {})
+        if others.pop("functions", None):
+            raise Invalid("functions: OpenAI has replaced them. Send `tools`.")
+        toolbox = read_toolbox(
+            others.pop("tools", None) or [],
+            others.pop("tool_choice", None),
+            others.pop("parallel_tool_calls", None),
+        )
+        messages = [message.as_conversation_message() for message in self.messages]
+        format = self.response_format
+        return await build_turn(
+            request,
             self.model,
-            [message.as_conversation_message() for message in self.messages],
-            options={k: v for k, v in options.items() if k not in _IGNORED},
-            output=self.response_format and self.response_format.as_output(),
+            Conversation.from_messages(messages),
+            toolbox,
+            options=select_options(others),
+            output=format and read_output(format.type, format.json_schema.get("schema")),
             metadata=self.metadata,
         )

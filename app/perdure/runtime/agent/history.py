@@ -59,15 +59,23 @@ def format_question(spec: AgentSpec, *, for_user: bool = False) -> str:
 def format_answer(status: Status, outcome: Outcome) -> str:
     """Return the answer that a session keeps of an execution, however that ended."""
     text = outcome.text or ("" if outcome.data is None else codec.dumps(outcome.data))
+    if outcome.tool_calls:
+        calls = [f"{call.name} with {codec.as_text(call.arguments)}" for call in outcome.tool_calls]
+        return f"{text}\n\n[Asked the caller to run {'; '.join(calls)}.]".lstrip()
     if status == "completed":
         return text if text.strip() else NO_ANSWER
     ending = "was cancelled" if status == "cancelled" else "failed"
     return f"{text}\n\n[This turn {ending} before it was finished.]".lstrip()
 
 
-def build_turn(question: str, records: Sequence[ActionRecord], answer: str) -> TurnMessages:
-    """Build a session's turn from an execution's question, action calls and answer."""
-    turn = [Message(role="user", text=question)]
+def build_turn(
+    question: str, records: Sequence[ActionRecord], answer: str, rounds: Sequence[Message] = ()
+) -> TurnMessages:
+    """Build a session's turn from an execution's question, action calls and answer.
+
+    `rounds` are those that it began with, after its caller had run tools.
+    """
+    turn = [Message(role="user", text=question), *(_cut(m, MAX_RESULT_CHARS) for m in rounds)]
     made = [record for record in records if record.effect]  # else there is no such action
     for _, group in groupby(made, key=lambda record: record.step.rpartition("/call/")[0]):
         exchanges = [(_as_call(record), record) for record in group]
@@ -133,13 +141,14 @@ def flatten_calls(messages: Sequence[Message]) -> list[Message]:
     for message in messages:
         if message.calls:
             calls = {call.id: call for call in message.calls}
+            call_lines += filter(None, [message.text])
         elif call := calls.get(message.call_id):
             call_lines.append(f"[Called {call.name} with {call.arguments}: {message.text}]")
         else:
             text = "\n".join([*call_lines, message.text])
             plain.append(Message(role=message.role, text=text, media=message.media))
             call_lines = []
-    return plain
+    return [*plain, Message(role="user", text="\n".join(call_lines))] if call_lines else plain
 
 
 def _as_call(record: ActionRecord) -> ToolCall:

@@ -30,8 +30,9 @@ from perdure.core.records import ActionRecord, Outcome
 from perdure.core.redaction import redact
 from perdure.runtime.actions.artifacts import READ_ARTIFACT_NAME
 from perdure.runtime.actions.names import expand_wildcards
-from perdure.runtime.agent import attachments, history, prompt, sources
+from perdure.runtime.agent import attachments, history, past_messages, prompt, sources
 from perdure.runtime.agent.attachments import Attachment
+from perdure.runtime.agent.caller_tools import CallerToolsHook
 from perdure.runtime.agent.compaction import Compactor
 from perdure.runtime.agent.continuation import continue_reply
 from perdure.runtime.agent.conversation import Conversation, Segment
@@ -55,7 +56,7 @@ MAX_UNUSABLE_REPLIES = 2
 """How often in one turn a model is asked again after an empty reply, or one with a cut call."""
 MAX_TOOLS = 128
 """The most that every provider takes."""
-_JOURNAL_PATHS = ("turn", "attachment", "retrieval", "skills", "sources")
+_JOURNAL_PATHS = ("turn", "attachment", "history", "retrieval", "skills", "sources")
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class AgentRole:
     """Attachments that have been read for it, which come before its own."""
     is_silent: bool = False
     """If so, nothing that it writes is streamed, and its prompts are not kept."""
+    caller: CallerToolsHook | None = None
 
 
 class Agent:
@@ -91,7 +93,7 @@ class Agent:
         self._role = role
         models = context.catalog.models(spec.model_for(role.stage))
         self._model_caller = ModelCaller(context.run, context.budget, models, role.is_silent)
-        self._hooks = list(role.hooks)
+        self._hooks = [*role.hooks, *filter(None, [role.caller])]
         if spec.skills:
             may_act = role.stage == "executor" and spec.skills_may_act
             self._hooks.insert(0, SkillsHook(context, spec, role.prefix, may_act=may_act))
@@ -117,6 +119,8 @@ class Agent:
         """Take turns until the model gives an answer that is accepted. Raises a Failure."""
         await self._run.journal.load([self._role.prefix + name for name in _JOURNAL_PATHS])
         self._conversation.open(await self._build_opening())
+        if self._role.caller and (rounds := self._role.caller.rounds):
+            self._conversation.add(Segment("caller", self._fit_calls(rounds)))
         # A tool that is added later voids the provider's cache, and signed thinking with it.
         if 0 < len(self._toolset.tools) < MAX_TOOLS and self._model_caller.models[0].caches_prompts:
             self._offer_artifact_reader()
@@ -133,6 +137,8 @@ class Agent:
                     self._conversation.add(Segment(step, [said]))
                 case Outcome() as answer:
                     return await self._add_sources(answer) if self._passages else answer
+                case Reply() as reply if self._list_callers_calls(reply):
+                    return await self._hand_over(step, reply)
                 case Reply() as reply if turn < max_turns:  # nobody would read the last results
                     await self._call_actions(step, reply)
         raise LimitExceeded("max_turns", max_turns)
@@ -144,6 +150,25 @@ class Agent:
 
     def _is_wanted(self, step: str) -> bool:
         return any(hook.wants_turn(step) for hook in self._hooks)
+
+    def _list_callers_calls(self, reply: Reply) -> list[ToolCall]:
+        return [call for call in reply.message.calls if self._toolset.is_shown_only(call.name)]
+
+    async def _hand_over(self, step: str, reply: Reply) -> Outcome:
+        """Make the reply's calls to actions, and leave the others to the caller."""
+        assert self._role.caller
+        assert self._stream
+        text = reply.message.text
+        if self._contract:
+            self._stream.discard("action_calls")
+            text = ""
+        elif isinstance(self._stream, GuardedStream):
+            text = await self._stream.release(f"{step}/guarded", text)
+        await self._call_actions(step, reply)
+        return await self._role.caller.hand_over(self._list_callers_calls(reply), text)
+
+    def _fit_calls(self, messages: Sequence[Message]) -> list[Message]:
+        return list(messages) if self._toolset.tools else history.flatten_calls(messages)
 
     async def _add_sources(self, answer: Outcome) -> Outcome:
         found = sources.build_sources(self._passages, answer.text or "")
@@ -177,11 +202,12 @@ class Agent:
         added: dict[str, str] = {}
         for hook in self._hooks:
             added |= await hook.on_start(self._toolset)
-        earlier = context.prompt.history
-        if not self._toolset.tools:
-            earlier = history.flatten_calls(earlier)
+        if self._role.caller:
+            self._toolset.show(self._role.caller.tools)
+        past = self._fit_calls(await past_messages.load_history(context, prefix, spec.history))
+        earlier = self._fit_calls(context.prompt.history)
         retrieved = {"MEMORY": context.prompt.memories, "RETRIEVED": passages}
-        return prompt.build_opening(spec, self._contract, attached, earlier, retrieved, added)
+        return prompt.build_opening(spec, self._contract, attached, past, earlier, retrieved, added)
 
     async def _take_turn(self, step: str, *, follows_calls: bool) -> Outcome | Reply:
         contract = self._contract
@@ -199,7 +225,8 @@ class Agent:
                 self._reject_reply(name, reply, stream, is_last=unusable > MAX_UNUSABLE_REPLIES)
                 continue
             if reply.message.calls:
-                stream.discard("action_calls")  # what it said on the way is not the answer
+                if not self._list_callers_calls(reply):
+                    stream.discard("action_calls")  # what it said on the way is not the answer
                 return reply
             if isinstance(stream, GuardedStream):
                 text = await stream.release(f"{name}/guarded", text)
@@ -292,7 +319,7 @@ class Agent:
         return {"violations": verdict.violations, "unread": bool(verdict.parsed.problem)}
 
     async def _call_actions(self, step: str, reply: Reply) -> None:
-        calls = reply.message.calls
+        calls = [call for call in reply.message.calls if not self._toolset.is_shown_only(call.name)]
         records = await self._run.parallel(
             [
                 self._toolset.call_for_model(f"{step}/call/{i}", call)
@@ -319,6 +346,8 @@ class Agent:
             if record.artifacts:
                 self._offer_artifact_reader()
                 segment.messages += await self._load_images(record)
+        if self._role.caller:
+            self._role.caller.note_round(reply.message, results)
         for hook in self._hooks:
             segment.permanent += await hook.after_turn(self._toolset, step, results)
         if reply.dropped_calls:

@@ -32,17 +32,19 @@ def build_opening(
     spec: AgentSpec,
     contract: OutputContract | None,
     attached: Sequence[Media | TextFile],
+    past: Sequence[Message],
     earlier: Sequence[Message],
     retrieved: Mapping[str, Sequence[Json]],
     added: Mapping[str, str],
 ) -> Opening:
     """Build the first prompt from the spec's slots and all that goes with them.
 
+    `past` is the spec's history, and `earlier` the session's turns.
     `retrieved` has what was recalled or retrieved. As JSON, none of it can pose as a section.
     """
     messages = [] if spec.system is None else [Message(role="system", text=as_text(spec.system))]
-    messages += [Message(role=past.role, text=as_text(past.content)) for past in spec.history]
-    asks_by_history = spec.history and all(getattr(spec, slot) is None for slot in SLOTS)
+    messages += past
+    asks_by_history = past and all(getattr(spec, slot) is None for slot in SLOTS)
     question = [messages.pop()] if asks_by_history and messages[-1].role == "user" else []
     messages += earlier
     question_at = len(messages)

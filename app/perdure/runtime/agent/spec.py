@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from perdure.core.codec import Json
 from perdure.core.models import StrictModel, Switch
+from perdure.runtime.actions.action import ActionName
 from perdure.runtime.actions.policy import Policies
 from perdure.runtime.agent.attachments import MAX_ATTACHMENTS, Attachment
 from perdure.runtime.models.budget import Limits
@@ -18,11 +19,34 @@ Stage = Literal["researcher", "planner", "executor", "reflector", "verifier", "f
 AgentReferences = Annotated[list[Annotated[str, Field(max_length=100)]], Field(max_length=50)]
 
 
+class PastCall(StrictModel):
+    """A call that the assistant made in an earlier message."""
+
+    id: str
+    name: ActionName
+    arguments: Json = None
+
+
 class PastMessage(StrictModel):
     """One message of a conversation that the caller keeps itself."""
 
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tool"]
     content: Json
+    attachments: list[Attachment] = Field(default_factory=list, max_length=MAX_ATTACHMENTS)
+    calls: list[PastCall] = Field(default_factory=list, description="Of an assistant's message.")
+    call_id: str | None = Field(None, description="The call that a `tool` message answers.")
+
+    @model_validator(mode="after")
+    def _check_role(self) -> Self:
+        if self.attachments and self.role != "user":
+            raise ValueError("only a user's message has attachments")
+        if any(each.path for each in self.attachments):
+            raise ValueError("an earlier message's attachment has a url or data, and no path")
+        if self.calls and self.role != "assistant":
+            raise ValueError("only an assistant's message has calls")
+        if (self.call_id is None) == (self.role == "tool"):
+            raise ValueError("a tool message needs a call_id, and no other has one")
+        return self
 
 
 class CompactionSpec(StrictModel):

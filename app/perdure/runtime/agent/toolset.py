@@ -23,13 +23,23 @@ class AgentToolset:
         self._policies = policies
         self._hooks = hooks
         self._actions: dict[str, GrantedAction] = {}
+        self._shown: set[str] = set()
         self.tools: list[Tool] = []
         """As the model is shown them."""
 
     def offer(self, granted: GrantedAction) -> None:
-        if granted.name not in self._actions:
+        if granted.name not in self._actions and granted.name not in self._shown:
             self._actions[granted.name] = self._restrict(granted)
             self.tools.append(granted.pinned.as_tool(granted.name))
+
+    def show(self, tools: Sequence[Tool]) -> None:
+        """Show the model tools that are no actions, unless an action has the name."""
+        new = [tool for tool in tools if tool.name not in self._actions]
+        self._shown.update(tool.name for tool in new)
+        self.tools += new
+
+    def is_shown_only(self, name: str) -> bool:
+        return name in self._shown
 
     def find(self, action: str) -> GrantedAction | None:
         return self._actions.get(action)

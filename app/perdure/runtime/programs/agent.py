@@ -5,6 +5,7 @@ from functools import partial
 from perdure.core.backoff import retry_on_outage
 from perdure.core.events import StrategyChosen
 from perdure.core.records import Outcome
+from perdure.runtime.agent.caller_tools import CallerToolsHook
 from perdure.runtime.agent.loop import AgentRole
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.plan import Plan
@@ -24,19 +25,22 @@ class AgentProgram(Program):
         request = self.plan.request
         target = await self._find_current_agent(context) if request.handoffs else None
         runner = AgentRunner(self.plan.agents)
-        outcome = await runner.run_from(target, context, request, AgentRole())
+        caller = CallerToolsHook(context, self.plan.caller) if self.plan.caller else None
+        if caller:
+            await caller.keep_rounds()
+        outcome = await runner.run_from(target, context, request, AgentRole(caller=caller))
         outcome.answered_by = outcome.answered_by or context.agent
         return outcome
 
     async def _find_current_agent(self, context: ExecutionContext) -> str | None:
-        """Return the agent that an earlier turn handed the session's conversation to."""
+        """Return the agent that an earlier turn handed the conversation to."""
         session = self.plan.request.session
 
         async def find() -> str | None:
-            if session is None:
-                return None
-            read = partial(context.sessions.find_answering_agent, session, context.agent)
-            name = await retry_on_outage(read)
+            name = self.plan.caller and self.plan.caller.agent
+            if session and not name:
+                read = partial(context.sessions.find_answering_agent, session, context.agent)
+                name = await retry_on_outage(read)
             agents = self.plan.agents
             targets = [
                 ref for spec in (self.plan.request, *agents.values()) for ref in spec.handoffs
