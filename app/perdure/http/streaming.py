@@ -120,7 +120,7 @@ class _StreamResponse(EventSourceResponse, LongLivedResponse):
     reader: ReaderBuffer
     execution_id: str
     encode_error: EncodeError | None
-    on_leave: OnLeave | None
+    on_leave: OnLeave | None = None
     _is_mid_frame = False
     _has_left = False
 
