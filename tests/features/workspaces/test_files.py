@@ -245,6 +245,26 @@ async def test_listing_a_folder_reads_no_file_outside_it(space, server):
     assert read == 2
 
 
+@pytest.mark.parametrize(
+    ("index", "filters"), [("tags", {"tags": ["rare"]}), ("scope", {"scope": {"user": "rare"}})]
+)
+async def test_a_rare_tag_or_scope_is_found_by_its_index(space, server, index, filters):
+    space.notes({f"r{n}": "x" for n in range(1000)}, tags=["usual"], scope={"user": "usual"})
+    space.note("x", id="rare", **filters)
+    database = Database(server.database)
+    await database.open()
+    async with database.connection() as connection:
+        await connection.execute("VACUUM ANALYZE documents")
+        workspace = await workspaces.find(connection, "default", space.name)
+        found = await Where(workspace, "record", Filters(**filters)).select(connection, "key", 100)
+        await connection.execute("SELECT pg_stat_force_next_flush()")
+        scans = await connection.fetchval(
+            f"SELECT pg_stat_get_numscans('documents_by_{index}'::regclass)"
+        )
+    await database.close()
+    assert ([row["name"] for row in found], scans > 0) == (["rare"], True)
+
+
 def test_an_upload_keeps_the_scope_that_the_file_got_while_it_was_read(space, server):
     space.put("a", b"first", params={"scope": "user:old"})
     uploaded = "SELECT FROM blob_parts WHERE data = 'the third upload'"

@@ -1,8 +1,12 @@
+import asyncio
 import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from perdure.db.database import Database
+from perdure.features.workspaces.store.vectors import _search
+from perdure.runtime.workspace.vectors import Nearest, VectorNamespace
 from tests.rig import ROOT, until
 from tests.rig.storage import sql
 from tests.rig.workspaces import Space, names
@@ -101,6 +105,26 @@ def test_the_index_finds_filtered_neighbours_and_forgets_the_deleted(space, worl
     )
     count = f"SELECT count(*) FROM vectors_{name} WHERE workspace = $1"
     until(lambda: sql(server.database, count, id)[0][0] == 2402)
+
+
+async def test_a_small_workspace_keeps_its_neighbours_beside_a_large_one(space, world, server):
+    large, small = Space(space.api), space
+    world.always = embeds
+    large.notes({f"r{n}": f"cat {n}" for n in range(400)})
+    small.notes({f"r{n}": f"car {n}" for n in range(5)})
+    large.await_vectors(), small.await_vectors()
+    [[id, name]] = await asyncio.to_thread(
+        sql, server.database, "SELECT id, space FROM workspaces WHERE name = $1", small.name
+    )
+    database = Database(server.database)
+    await database.open()
+    async with database.transaction() as connection:
+        # As if the large workspace had filled the 20,000 entries that a search visits.
+        await connection.execute("SET LOCAL hnsw.max_scan_tuples = 1")
+        near_cat = Nearest([1, 0, 0, 0.1], 5, [], None)
+        found = await _search(connection, VectorNamespace("default", id, name), near_cat)
+    await database.close()
+    assert len(found) == 5
 
 
 def test_a_filter_holds_for_what_is_written_during_the_search(space, world):

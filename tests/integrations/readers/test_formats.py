@@ -75,9 +75,10 @@ def test_a_page_keeps_list_numbers_spans_and_powers():
     assert read("a.html", page).text == "3. 10^6 of CO₂\n| A | B | C |\n| x | y |\n|  | 1 | 2 |\n"
 
 
-def test_a_sheet_s_passages_have_the_header_under_its_title():
+@pytest.mark.parametrize("above", [[], ["Goods", None, "Losses"]])
+def test_a_sheet_s_passages_have_the_header_under_its_title(above):
     rows = [[f"part{n}", n, n % 7] for n in range(400)]
-    stock = [["Stock, spring"], [], ["Part", "Held", "Damaged"], *rows]
+    stock = [["Stock, spring"], above, ["Part", "Held", "Damaged"], *rows]
     document = read("a.xlsx", workbook(Cover=[["Hello"]], Stock=stock))
     header = "| Part | Held | Damaged |"
     assert place_of("part390", document) == {"sheet": "Stock", "table_header": header}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, pairwise
 from statistics import median_low
 from typing import Any, NamedTuple, Self
 
@@ -91,7 +91,14 @@ def find_header_row(rows: Sequence[Sequence[str]]) -> int:
     count = median_low(map(len, usual))
     last = median_low(columns[-1] for columns in usual)
     is_full = [len(columns) * 2 > count and columns[-1] >= last for columns in filled]
-    return is_full.index(True) if any(is_full) else 0
+    at = is_full.index(True) if any(is_full) else 0
+    return at + 1 if at + 1 < len(filled) and _groups_columns(rows[at], rows[at + 1]) else at
+
+
+def _groups_columns(row: Sequence[str], below: Sequence[str]) -> bool:
+    """Tell whether a row only names groups of columns, whose own names are all below it."""
+    spans = any(left and not right for left, right in pairwise(row[: len(below)]))
+    return spans and len(below) >= len(row) and all(cell[:1].isalpha() for cell in below)
 
 
 def outline_plain_text(text: str, media_types: set[str]) -> Outline:
