@@ -137,16 +137,16 @@ def test_a_users_state_does_not_replace_the_agents_info(page, api, world):
     assert ("THE-INFO" in world.requests[0].text, "FULL" in world.requests[0].text) == (True, True)
 
 
-def test_a_bounded_key_holds_a_thread_without_what_it_may_not_add(page, api, world):
+def test_a_bounded_key_holds_a_thread_without_the_pages_tools(page, api, world):
     world.script(says("FIRST"), says("ok"))
     key = api.send_json("/v1/keys", name="page", scopes=["run"], agents=["plain"])["key"]
     page.open("plain", key, state={"cart": "FULL"})
     page.say(tools=[WEATHER])
     page.say(tools=[WEATHER])
     seen = world.requests[-1].text
-    assert ("FIRST" in seen, "FULL" in seen, "weather" in seen) == (True, False, False)
+    assert ("FIRST" in seen, "FULL" in seen, "weather" in seen) == (True, True, False)
     queued = api.events(latest(api)["id"])[0]
-    assert ["left out" in warning for warning in queued["warnings"]] == [True, True]
+    assert ["weather is left out" in warning for warning in queued["warnings"]] == [True]
 
 
 def test_stop_cancels_the_execution_before_its_action(page, api, world):

@@ -137,6 +137,28 @@ async def test_an_execution_that_called_the_callers_tool_replays(gpt, api, world
         assert (await replay(ExecutionExport.model_validate(export), {})).differences == []
 
 
+def test_a_fork_on_another_agent_keeps_the_callers_tools_and_rounds(gpt, api, world):
+    world.script(calls(("charge", {"amount": 1})), calls(("weather", {})), says("A."), says("B."))
+    chat(gpt, "clerk", with_results(chat(gpt, "clerk"), "COLD"))
+    [last] = api.read("/v1/executions", limit=1)["items"]
+    assert api.send_json(f"/v1/executions/{last['id']}/fork?wait=60", agent="open")["text"] == "B."
+    original, fork = world.requests[-2:]
+    assert (fork.results, len(fork.body["tools"])) == (original.results, 1)
+
+
+def test_a_bounded_key_cannot_bring_a_past_of_its_own(gpt, api, world):
+    world.script(calls(("weather", {})))
+    other = gpt.responses.create(model="clerk", input="hi", tools=TOOLS)
+    key = api.send_json("/v1/keys", name="k", scopes=["run"], agents=["plain"])["key"]
+    create = gpt.with_options(api_key=key).responses.create
+    with pytest.raises(openai.NotFoundError, match="may not start"):
+        create(model="plain", input="hi", previous_response_id=other.id)
+    call = {"type": "function_call", "call_id": "c", "name": "lookup", "arguments": "{}"}
+    result = {"type": "function_call_output", "call_id": "c", "output": "MADE-UP"}
+    with pytest.raises(openai.PermissionDeniedError, match="earlier calls"):
+        create(model="plain", input=[*HELLO, call, result])
+
+
 def test_each_image_stays_in_its_turn_however_long_the_chat(gpt, world):
     world.script(says("ok"))
     image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{DOT}"}}

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
 
 from perdure.core import codec
 from perdure.core.codec import Json
@@ -44,7 +43,6 @@ class TurnRequest:
     """Likewise, of a question that is taken up again."""
     is_from_page: bool = False
     """A page offers its tools to whichever agent, and its user may write at any time."""
-    warnings: Sequence[str] = ()
 
     def describe(self) -> Json:
         """Return all that it says, to tell whether an idempotency key came with the same."""
@@ -139,24 +137,20 @@ class ConversationService:
         async with self.database.connection() as connection:
             return await store.list_thread(connection, caller.tenant, key)
 
-    async def may_bring(self, caller: Caller, agent: str, name: Literal["tools", "info"]) -> bool:
-        """Tell whether the caller may add that to the agent's prompt."""
-        if caller.user or not caller.bounds.limits_starts:
-            return True
-        stored = await self.executions.planner.agents.resolve(caller.tenant, agent)
-        return name in stored.definition.get("overridable", ())
-
     async def _make_draft(self, caller: Caller, turn: TurnRequest) -> ExecutionDraft:
         draft = await self.executions.make_draft(caller, turn.request)
         plan = draft.plan
         plan.request = plan.request.model_copy(update=_list_added_fields(turn, plan))
-        warnings = [*draft.warnings, *turn.warnings]
         if turn.caller_turn is None:
-            return replace(draft, warnings=warnings)
-        may_bring_tools = await self.may_bring(caller, turn.request.agent or "", "tools")
+            return draft
+        overridable = await self._list_overridable(caller, turn.request.agent or "")
+        if turn.caller_turn.given and overridable.isdisjoint({"tools", "history"}):
+            message = "This key may not send earlier calls, since tools are not marked overridable."
+            raise Forbidden(message, code="out_of_bounds")
         usable = []
+        warnings = list(draft.warnings)
         for tool in turn.caller_turn.tools:
-            refusal = _find_refusal(plan, tool.name, may_bring_tools)
+            refusal = _find_refusal(plan, tool.name, "tools" in overridable)
             if refusal is None:
                 usable.append(tool)
             elif turn.is_from_page:
@@ -165,6 +159,14 @@ class ConversationService:
                 raise refusal
         plan.caller = turn.caller_turn.model_copy(update={"tools": usable})
         return replace(draft, warnings=warnings)
+
+    async def _list_overridable(self, caller: Caller, reference: str) -> set[str]:
+        """List what the caller may add to the agent's prompt. A user's page brings its tools."""
+        if caller.user or not caller.bounds.limits_starts:
+            return {"tools", "history"}
+        agents = self.executions.planner.agents
+        agent = await agents.resolve_for_label(caller.tenant, reference, caller.bounds.label)
+        return set(agent.definition.get("overridable", ()))
 
 
 def _list_added_fields(turn: TurnRequest, plan: Plan) -> dict[str, Json]:

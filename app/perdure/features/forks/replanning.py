@@ -49,7 +49,9 @@ async def plan_on_agent(
         await planner.agents.record_version(caller.tenant, planned.origin.agent)
     # The files that the original left are the ones that the fork goes on with.
     in_workspace = planned.plan.request.model_copy(update={"workspace": request.workspace})
-    changes = {"request": in_workspace, "secret_names": plan.secret_names}
+    changes: dict[str, Json] = {"request": in_workspace, "secret_names": plan.secret_names}
+    if plan.caller:  # without its earlier rounds, the fork would make their writes again
+        changes["caller"] = plan.caller
     return planned._replace(plan=planned.plan.model_copy(update=changes))
 
 
@@ -63,7 +65,7 @@ def fit_cut(cut: Cut, before: Plan, after: Plan) -> Cut:
                 "action. Fork from an earlier step.",
                 code="not_forkable",
             )
-    stale = ["guards/input"]
+    stale = ["guards/input", "guards/results"]
     if before.agents.keys() != after.agents.keys():
         stale.append("session/agent")
     for field, path in [("attachments", "attachment"), ("retrieve", "retrieval")]:

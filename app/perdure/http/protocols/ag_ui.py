@@ -160,9 +160,11 @@ async def run_ag_ui(request: AuthedRequest, name: str, body: AgUiInput) -> Respo
 
 async def _start(request: AuthedRequest, agent: str, body: AgUiInput) -> Execution:
     messages = [each.as_conversation_message() for each in body.messages if each.role in _SPEAKERS]
-    context = [each.model_dump() for each in body.context or ()]
+    info: list[Json] = [context.model_dump() for context in body.context or ()]
+    if body.state:
+        info.append({"description": "The state of the user's page", "value": body.state})
     tools = read_as(_Tools, {"tools": body.tools}).tools or []
-    thread = Thread(body.thread_id, messages, tools, context, body.state)
+    thread = Thread(body.thread_id, messages, tools, info)
     metadata = {"thread_id": body.thread_id, "run_id": body.run_id}
     with require_agent_in_path():
         turn = await build_thread_turn(request, agent, thread, metadata)

@@ -230,6 +230,9 @@ async def _get_own(request: AuthedRequest, id: str) -> Execution:
     execution = await request.services.conversations.get(request.caller, id)
     if execution.user != request.caller.resolve_user(None):
         raise NotFound(f"The response {id} is a user's, and only that user's token can go on.")
+    bounds = request.caller.bounds
+    if bounds.limits_starts and execution.agent not in (bounds.agents or ()):
+        raise NotFound(f"The response {id} is of an agent that this key may not start.")
     return execution
 
 

@@ -23,7 +23,6 @@ from perdure.runtime.agent.caller_tools import parse_call_id
 
 _SESSION_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@+=-]{0,199}")
 _RULES = ("system", "developer")
-_STATE_LEFT_OUT = "The page's state is left out, since `info` is not marked overridable."
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,7 @@ class Thread:
     id: str
     messages: Sequence[ConversationMessage]
     tools: Sequence[dict[str, Json]] = ()
-    context: Sequence[Json] = ()
-    state: Json = None
+    info: Sequence[Json] = ()
     is_edit: bool = False
     """If so, the last user message takes the place of an earlier one with the same id."""
 
@@ -54,15 +52,10 @@ async def build_thread_turn(
     caller = request.caller
     conversation = Conversation.from_messages(thread.messages)
     metadata = metadata | {"message": _mark(conversation.question)}
-    conversations = request.services.conversations
-    of_page = _list_unseen_results(conversation)
-    if thread.state:
-        of_page.append({"description": "The state of the user's page", "value": thread.state})
-    is_left_out = bool(of_page) and not await conversations.may_bring(caller, agent, "info")
-    info = [*thread.context, *([] if is_left_out else of_page)]
+    info = [*thread.info, *_list_unseen_results(conversation)]
     replaces = None
     if session := name_session(caller, thread.id):
-        turns = await conversations.list_thread(caller, session)
+        turns = await request.services.conversations.list_thread(caller, session)
         replaces = _find_replaced(conversation, turns, thread.is_edit)
         conversation = _drop_stored(conversation, turns, replaces)
     turn = await build_turn(
@@ -76,7 +69,7 @@ async def build_thread_turn(
         # Marked, so that a user cannot pass it off as the agent's own.
         info={"sent_by_the_users_browser": info} if info and caller.user else info,
     )
-    return replace(turn, is_from_page=True, warnings=[_STATE_LEFT_OUT] if is_left_out else [])
+    return replace(turn, is_from_page=True)
 
 
 def _mark(message: ConversationMessage) -> str:
