@@ -141,3 +141,12 @@ def test_the_local_reranker_puts_the_answer_above_the_echo(space):
     )
     assert space.found(query, rerank=False) == ["echo", "answer"]
     assert space.found(query) == ["answer", "echo"]
+
+
+def test_the_local_reranker_gives_the_scores_on_its_model_s_card(space):
+    pytest.importorskip("onnx")
+    area = "in an area of 891.82 square kilometers."
+    space.note(f"Berlin had a population of 3,520,031 registered inhabitants {area}")
+    space.note("Berlin is well known for its museums.")
+    found = space.post("retrieve", query="How many people live in Berlin?")["items"]
+    assert [item["score"] for item in found] == pytest.approx([8.607, -4.320], abs=0.4)
