@@ -44,6 +44,12 @@ def test_the_ai_sdk_does_not_retry_a_failure_after_a_write(api, server, node, wo
     assert (failed.value.status, len(world.acted["charge"])) == (424, 1)
 
 
+def test_version_7_of_the_ai_sdk_is_known_by_its_user_agent(api, world, body):
+    world.always = acts_and_then(refuses(400))
+    headers = {"user-agent": "ai/7.1.5 ai-sdk-provider-utils/5.0.0"}
+    assert api.post(CHAT, json=body, headers=headers).status_code == 424
+
+
 def test_the_ai_sdk_asks_for_one_approval_and_retries_what_wrote_nothing(api, server, node, world):
     world.script(calls(("refund", {"amount": 5})))
     with pytest.raises(ClientError, match="waits for: approval"):

@@ -17,6 +17,8 @@ from perdure.http.streaming import Stream
 
 _RETRY_COUNT = "x-stainless-retry-count"
 """OpenAI's clients number their attempts in it, from 0. They also obey `x-should-retry`."""
+_AI_SDK = re.compile(r"\bai-sdk[/-]")
+"""In its User-Agent, which has a slash up to version 6 and a hyphen from 7."""
 _NAMES_A_PERSON = re.compile(r"user|session|conversation|chat-id")
 """Of the headers in which a gateway or a chat server says whose request it passes on."""
 
@@ -112,7 +114,7 @@ class Exchange:
         """
         if not self._is_on_record:
             return status
-        if "ai-sdk/" in self.request.headers.get("user-agent", ""):
+        if _AI_SDK.search(self.request.headers.get("user-agent", "")):
             try:
                 can_run_again = await self.request.services.retries.can_run_again(execution)
             except Unavailable:
