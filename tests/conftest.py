@@ -19,6 +19,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 Process.may_fork = True
+os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
 UNIT_FOLDERS = ("config", "core", "engine", "observability", "runtime", "testing")
 """Those of `make quick`. The others start programs, download, or take seconds to import."""
 TESTS = Path(__file__).parent

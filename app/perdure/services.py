@@ -3,6 +3,7 @@
 from perdure.config.settings import Settings
 from perdure.db.database import Database
 from perdure.engine.bus.bus import Bus
+from perdure.features.a2a.service import A2aService
 from perdure.features.access.vault import Vault
 from perdure.features.actions.service import ActionService
 from perdure.features.audit.service import AuditService
@@ -80,6 +81,7 @@ class Services:
         self.inbox = InboxService(database, bus, self.secrets, edits)
         self.inbox_contexts = ContextReader(database)
         self.workspaces = WorkspaceService(database, catalog, settings.max_file_bytes)
+        self.a2a = A2aService(database, self.webhooks, self.workspaces)
         self.tasks = TaskService(database, bus, self.workspaces)
         self.sessions = SessionService(database, self.workspaces)
         self.forks = ForkService(

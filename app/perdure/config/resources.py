@@ -105,6 +105,16 @@ class AcpAgentConfig(ToolConfig, ProgramConfig):
     question_timeout: Seconds = HOUR
 
 
+class A2aAgentConfig(ToolConfig):
+    """One entry of `a2a_agents`."""
+
+    url: Url = Field(description="Its base URL, under which its card is.")
+    description: str = Field(min_length=1, description="Tells a model what the agent is for.")
+    headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    effect: Effect = "write"
+    timeout: Seconds = 1800
+
+
 class SandboxLimits(StrictModel):
     seconds: Annotated[float, Field(gt=0, le=86_400)] = 30
     memory_mb: Annotated[int, Field(ge=32)] = 512

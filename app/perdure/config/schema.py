@@ -10,6 +10,7 @@ from perdure.config.actions import ActionConfig
 from perdure.config.models import KeyPoolConfig, ModelConfig, TenantScoped
 from perdure.config.oidc import OidcConfig
 from perdure.config.resources import (
+    A2aAgentConfig,
     AcpAgentConfig,
     BrowseConfig,
     ComputeConfig,
@@ -98,6 +99,7 @@ class Config(StrictModel):
     retrieval: RetrievalConfig = RetrievalConfig()
     actions: dict[ActionName, ActionConfig] = Field(default_factory=dict)
     mcp_servers: McpServers = Field(default_factory=dict)
+    a2a_agents: dict[ActionName, A2aAgentConfig] = Field(default_factory=dict)
     acp_agents: dict[ActionName, AcpAgentConfig] = Field(default_factory=dict)
     sandbox: Switch[SandboxConfig] = None
     compute: Switch[ComputeConfig] = None

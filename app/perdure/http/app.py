@@ -33,7 +33,7 @@ from perdure.features.workspaces.api import coordination, files, records, relati
 from perdure.http import console, health, metrics, problems
 from perdure.http.locations import PrefixedLocations
 from perdure.http.openapi import describe_api
-from perdure.http.protocols import ag_ui, ai_sdk, chat, mcp, responses
+from perdure.http.protocols import a2a, ag_ui, ai_sdk, chat, mcp, responses
 from perdure.services import Services
 
 
@@ -77,7 +77,7 @@ def build_app() -> FastAPI:
         audit_api,
     ):
         app.include_router(resource.router)
-    for protocol in (chat, responses, mcp, ag_ui, ai_sdk):
+    for protocol in (chat, responses, mcp, ag_ui, ai_sdk, a2a):
         app.include_router(protocol.router)
     app.include_router(metrics.router)
     app.include_router(definitions_api.agents)

@@ -4,6 +4,7 @@ import re
 from urllib.parse import quote, urljoin
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from perdure.config.settings import PATH_PREFIX
@@ -33,10 +34,20 @@ class PrefixedLocations:
         path = quote(scope["raw_path"], safe="/%@")
         if location.startswith(("http://", "https://")):  # only the router makes these
             location = _toggle_last_slash(path, scope["query_string"].decode("latin-1"))
-        prefix = self._prefix or Headers(scope=scope).get("x-forwarded-prefix", "")
-        if not prefix.strip("/") or not re.fullmatch(PATH_PREFIX, prefix):
-            return location
-        return prefix.rstrip("/") + urljoin(path, location)
+        prefix = _choose_prefix(self._prefix, Headers(scope=scope))
+        return prefix + urljoin(path, location) if prefix else location
+
+
+def build_base_url(request: Request, configured_prefix: str | None) -> str:
+    """Return the address under which this request's sender reaches the server."""
+    forwarded = request.headers.get("x-forwarded-proto")
+    scheme = forwarded if forwarded in ("http", "https") else request.url.scheme
+    return f"{scheme}://{request.url.netloc}{_choose_prefix(configured_prefix, request.headers)}"
+
+
+def _choose_prefix(configured: str | None, headers: Headers) -> str:
+    prefix = configured or headers.get("x-forwarded-prefix", "")
+    return prefix.rstrip("/") if re.fullmatch(PATH_PREFIX, prefix) else ""
 
 
 def _toggle_last_slash(path: str, query: str) -> str:

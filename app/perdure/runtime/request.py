@@ -152,6 +152,9 @@ class AgentDefinition(ExecutionSpec):
     """An agent that is stored under a name."""
 
     description: str = ""
+    a2a_reply: Literal["task", "message"] = Field(
+        "task", description="What an A2A client that waits for its answer is given."
+    )
     overridable: list[str] = Field(
         default_factory=list, description="Further fields that a key with bounds may set."
     )

@@ -55,7 +55,7 @@ class Worker:
             self._database, listener, settings.lease_seconds, settings.worker_capacity
         )
         self._indexer = WorkspaceIndexer(self._database, services.workspaces.embeddings)
-        self._webhook_sender = WebhookSender(services.webhooks, listener)
+        self._webhook_sender = WebhookSender(services.webhooks, services.a2a, listener)
         self._dispatcher = Dispatcher(
             self._database, listener, self._consumer, settings.worker_capacity
         )

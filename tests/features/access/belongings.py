@@ -109,6 +109,7 @@ class Belongings:
                 "id": "chat",
                 "messages": [{"role": "user", "parts": [{"type": "text", "text": text}]}],
             },
+            "a2a": {"jsonrpc": "2.0", "id": 1, "method": "ListTasks"},
             "mcp": {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
         }
 

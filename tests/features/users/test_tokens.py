@@ -31,6 +31,7 @@ ALLOWED = {
     *("get /v1/models", "get /v1/models/{name}", "post /v1/chat/completions"),
     "post /v1/responses",
     "post /v1/agents/{name}/ag-ui",
+    *("post /v1/agents/{name}/a2a", "get /v1/agents/{name}/a2a/.well-known/agent-card.json"),
     *("post /v1/agents/{name}/ai-sdk", "get /v1/agents/{name}/ai-sdk/{chat}/stream"),
 }
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import cast
 
 from perdure.db.database import Connection
-from perdure.engine.store.executions import COLUMNS
+from perdure.engine.store.executions import COLUMNS, MARK_CHANGED
 from perdure.engine.store.rows import ClaimedRow
 
 
@@ -14,7 +14,7 @@ async def claim(connection: Connection, jobs: Mapping[int, str]) -> dict[int, Cl
     A job is left out if it is stale or has been claimed before, or if its row is locked.
     """
     rows = await connection.fetch(
-        f"""UPDATE executions SET claimed = true, status = 'running', is_indexed = false
+        f"""UPDATE executions SET claimed = true, status = 'running', {MARK_CHANGED}
             WHERE id = ANY(ARRAY(
                 SELECT id FROM executions
                 WHERE id = ANY($1::text[]) AND job_id + 0 = ANY($2::bigint[]) AND NOT claimed

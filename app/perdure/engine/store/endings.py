@@ -70,9 +70,9 @@ async def end(
     await tenants.charge(connection, row["tenant"], reserved)
     await jobs.cancel_all_timers(connection, [id])
     await connection.execute(
-        """UPDATE executions SET status = $2, outcome = $3, usage = $4, ended_at = $5,
-               reserved = '{}', job_id = NULL, claimed = false, held = false, waiting_on = NULL,
-               is_indexed = false
+        f"""UPDATE executions SET status = $2, outcome = $3, usage = $4, ended_at = $5,
+               reserved = '{{}}', job_id = NULL, claimed = false, held = false, waiting_on = NULL,
+               {executions.MARK_CHANGED}
            WHERE id = $1""",
         id,
         status,

@@ -15,6 +15,8 @@ from perdure.engine.store.rows import ExecutionRow
 _COLUMNS = [column for column in tables.executions.columns if column.name != "plan"]
 COLUMNS = ", ".join(column.name for column in _COLUMNS)
 """All but the plan, which may be large."""
+MARK_CHANGED = "is_indexed = false, is_pushed = CASE WHEN is_pushed IS NOT NULL THEN false END"
+"""For an UPDATE after which search, usage and push notifications have to catch up."""
 
 
 async def find(connection: Connection, tenant: str, id: str) -> ExecutionRow | None:

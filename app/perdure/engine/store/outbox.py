@@ -30,18 +30,29 @@ async def enqueue_deliveries(
     """Store a delivery for each subscribed event, in the transaction that logs them."""
     for event in select_subscribed(execution, events):
         assert execution["webhook"]
-        await connection.execute(
-            f"""INSERT INTO deliveries
-                    (id, tenant, execution_id, event_id, event_type, url, due_at, created_at)
-                VALUES ($1, $2, $3, $4, $5, $6, now(), now())
-                RETURNING pg_notify('{CHANNEL}', '')""",
-            new_id("msg"),
-            execution["tenant"],
-            execution["id"],
-            event.id,
-            event.type,
-            codec.loads(execution["webhook"])["url"],
-        )
+        url = codec.loads(execution["webhook"])["url"]
+        await insert(connection, execution["tenant"], (execution["id"], event.id, event.type), url)
+
+
+async def insert(
+    connection: Connection,
+    tenant: str,
+    event: tuple[str, int, str],
+    url: str,
+    push_id: str | None = None,
+) -> None:
+    """Store a delivery of an event, which is given by its execution's id, its own and its type."""
+    await connection.execute(
+        f"""INSERT INTO deliveries
+                (id, tenant, execution_id, event_id, event_type, url, push_id, due_at, created_at)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, now(), now())
+            RETURNING pg_notify('{CHANNEL}', '')""",
+        new_id("msg"),
+        tenant,
+        *event,
+        url,
+        push_id,
+    )
 
 
 async def find_with_pending(connection: Connection, execution_ids: Sequence[str]) -> set[str]:

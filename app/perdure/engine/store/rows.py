@@ -47,6 +47,7 @@ class ExecutionRow(TypedDict):
     sentiment: str | None
     retried_by: str | None
     is_indexed: bool
+    is_pushed: bool | None
     created_at: datetime
     start_at: datetime | None
     ended_at: datetime | None
@@ -102,6 +103,7 @@ class DeliveryRow(TypedDict):
     event_id: int
     event_type: str
     url: str
+    push_id: str | None
     status: str
     due_at: datetime | None
     claims: int

@@ -78,6 +78,8 @@ executions = Table(
     Column("retried_by", Text),
     # Search and usage have taken in all that it did. See `features/history/indexing.py`.
     Column("is_indexed", Boolean, nullable=False, server_default="false"),
+    # Null unless it has push notifications: whether those of its present state are in the outbox.
+    Column("is_pushed", Boolean),
     Column("created_at", Time, nullable=False),
     Column("start_at", Time),
     Column("ended_at", Time),
@@ -118,6 +120,7 @@ executions = Table(
     ),
     Index("executions_waiting_for_code", "id", postgresql_where=text(WAITS_FOR_CODE)),
     Index("executions_to_index", "tenant", "id", postgresql_where=text("NOT is_indexed")),
+    Index("executions_to_push", "id", postgresql_where=text("NOT is_pushed")),
     Index("executions_held", "tenant", "id", postgresql_where=text("held")),
     Index(
         "executions_by_idempotency_key",

@@ -55,6 +55,8 @@ deliveries = Table(
     Column("event_id", Integer, nullable=False),
     Column("event_type", Text, nullable=False),
     Column("url", Text, nullable=False),
+    # For an A2A push notification: which of its execution's configurations it is for.
+    Column("push_id", KeyText),
     Column("status", Text, nullable=False, server_default="pending"),
     # Null unless it is pending. While an attempt is under way, the end of its sender's lease.
     Column("due_at", Time),

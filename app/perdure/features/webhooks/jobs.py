@@ -16,6 +16,7 @@ from perdure.core.errors import Invalid, Unavailable
 from perdure.db.listener import Listener
 from perdure.engine.store import event_log, executions, outbox
 from perdure.engine.store.rows import DeliveryRow
+from perdure.features.a2a.service import A2aService
 from perdure.features.webhooks.service import Attempt, WebhookService
 from perdure.integrations.outbound.egress import EgressDenied
 from perdure.integrations.outbound.http import Interrupted, Unreachable
@@ -52,7 +53,8 @@ GONE = 410
 class WebhookSender:
     """A worker's loop that sends the deliveries which are due."""
 
-    def __init__(self, webhooks: WebhookService, listener: Listener) -> None:
+    def __init__(self, webhooks: WebhookService, a2a: A2aService, listener: Listener) -> None:
+        self._a2a = a2a
         self._webhooks = webhooks
         self._database = webhooks.database
         self._sending: Counter[str] = Counter()
@@ -65,6 +67,7 @@ class WebhookSender:
         Cancelling it loses nothing: what was on its way is due again when its lease ends.
         """
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._enqueue_pushes())
             while True:
                 self._wake.clear()
                 with suppress(Unavailable):
@@ -75,6 +78,12 @@ class WebhookSender:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(POLL_SECONDS):
                         await self._wake.wait()
+
+    async def _enqueue_pushes(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            with suppress(Unavailable):
+                await self._a2a.enqueue_pushes()
 
     async def _claim(self) -> list[DeliveryRow]:
         busy = [tenant for tenant, n in self._sending.items() if n >= AT_ONCE_FOR_A_TENANT]
@@ -109,23 +118,17 @@ class WebhookSender:
 
     async def _attempt(self, delivery: DeliveryRow) -> tuple[Attempt, float]:
         """Send a delivery once. Return the attempt, and the pause that the receiver asked for."""
-        async with self._database.connection() as connection:
-            body = await event_log.find(connection, delivery["execution_id"], delivery["event_id"])
-            row = await executions.find_in_any_tenant(connection, delivery["execution_id"])
         at = clock.now()
         began = time.monotonic()
         status = None
         error = None
         retry_after = None
         try:
-            if body is None or row is None:
-                raise Invalid("Its execution has been deleted.")
-            about = executions.as_execution(row).model_dump(include=_ABOUT)
-            body = codec.encode(codec.loads(body) | about)
+            build = self._a2a.build_push if delivery["push_id"] else self._build_event
+            headers, body = await build(delivery)
             secrets = await self._webhooks.read_secrets(delivery["tenant"])
-            sending = self._webhooks.egress.send(
-                delivery["url"], build_signature_headers(secrets, delivery["id"], body), body
-            )
+            headers |= build_signature_headers(secrets, delivery["id"], body)
+            sending = self._webhooks.egress.send(delivery["url"], headers, body)
             async with asyncio.timeout(TIMEOUT_SECONDS), sending as response:
                 status = response.status_code
                 retry_after = parse_retry_after(response.headers)
@@ -136,6 +139,16 @@ class WebhookSender:
             error = str(fault)
         attempt = Attempt(at=at, seconds=time.monotonic() - began, status=status, error=error)
         return attempt, min(retry_after or 0, PAUSES[-1])
+
+    async def _build_event(self, delivery: DeliveryRow) -> tuple[dict[str, str], bytes]:
+        """Return the headers and the body that tell of an event. Raises Invalid."""
+        async with self._database.connection() as connection:
+            body = await event_log.find(connection, delivery["execution_id"], delivery["event_id"])
+            row = await executions.find_in_any_tenant(connection, delivery["execution_id"])
+        if body is None or row is None:
+            raise Invalid("Its execution has been deleted.")
+        about = executions.as_execution(row).model_dump(include=_ABOUT)
+        return {}, codec.encode(codec.loads(body) | about)
 
     async def _settle(self, delivery: DeliveryRow, attempt: Attempt, asked_pause: float) -> None:
         status = "delivered" if attempt.error is None else "failed"

@@ -24,11 +24,17 @@ _NAMES_A_PERSON = re.compile(r"user|session|conversation|chat-id")
 
 
 async def start_once(
-    request: AuthedRequest, turn: TurnRequest, identity: Json, *, said: Json = None
+    request: AuthedRequest,
+    turn: TurnRequest,
+    identity: Json,
+    *,
+    said: Json = None,
+    answers_again: bool = False,
 ) -> Execution:
     """Start a turn that its protocol can name, or return the execution that has that name.
 
-    One that failed without having written is started again. `said` must be the same each time.
+    One that failed without having written is started again, and with `answers_again` so is one
+    that completed. `said` must be the same each time.
     """
     services = request.services
     caller = request.caller
@@ -36,8 +42,8 @@ async def start_once(
     while True:
         idempotency = Idempotency(key, hash_request(said))
         execution = await services.conversations.start(caller, turn, idempotency)
-        has_no_answer = execution.status in ("failed", "cancelled")
-        if not (has_no_answer and await services.retries.can_run_again(execution)):
+        may_repeat = answers_again or execution.status in ("failed", "cancelled")
+        if not (may_repeat and await services.retries.can_run_again(execution)):
             return execution
         key = derived_id("turn", key)
 

@@ -10,6 +10,7 @@ from perdure.core.errors import StartupError
 from perdure.integrations.outbound.egress import Egress
 from perdure.integrations.outbound.http import Outbound
 from perdure.integrations.readers.readers import FileReaders
+from perdure.integrations.tools.a2a.agent import RemoteAgent
 from perdure.integrations.tools.acp import AcpAgent
 from perdure.integrations.tools.compute import Monty
 from perdure.integrations.tools.http import HttpEndpoint
@@ -75,6 +76,8 @@ class ConfiguredTools:
             agent = AcpAgent(name, agent_config, folder, pool)
             self.add(agent_config, {name: agent.build_action()})
             self.resources.append(agent)
+        for name, remote in config.a2a_agents.items():
+            self.add(remote, {name: RemoteAgent(remote, outbound).build_action()})
         for name, action in config.actions.items():
             endpoint = HttpEndpoint(outbound, action, readers) if action.url else None
             self.add(action, {name: Action(action.build_spec(), endpoint)})

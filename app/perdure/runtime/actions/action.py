@@ -82,7 +82,16 @@ class ActionSpec(DeclaredAction):
     """The part of an action that an execution pins. It holds no address and no credential."""
 
     kind: Literal[
-        "http", "client", "function", "workspace", "question", "mcp", "built_in", "acp", "agent"
+        "http",
+        "client",
+        "function",
+        "workspace",
+        "question",
+        "mcp",
+        "built_in",
+        "acp",
+        "a2a",
+        "agent",
     ]
     atomic: bool = Field(False, description="All that it changes is in the workspace.")
     show_images: bool = False

@@ -1,0 +1,1 @@
+"""Executions as the tasks of the A2A protocol, and their push notifications."""

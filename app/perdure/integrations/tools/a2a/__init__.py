@@ -1,0 +1,1 @@
+"""Giving a job to a remote agent over A2A 1.0."""
