@@ -1,15 +1,18 @@
 """No client's retry repeats a write, and no request is taken for another person's."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import httpx
 import pytest
 
-from perdure.features.retries.store import LEASE_SECONDS
 from tests.rig import until
 from tests.rig.clients import ClientError
 from tests.rig.processes import KEY
+from tests.rig.storage import sql
 from tests.rig.world import calls, refuses, says
 
 AGENTS = {"clerk": {"actions": ["lookup", "charge", "refund"]}}
@@ -78,13 +81,16 @@ def test_a_blind_retry_runs_again_only_what_wrote_nothing(api, world, body, acti
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_retry_after_a_broken_connection_gets_the_first_answer(api, world, body, stream):
-    world.always = acts_and_then(says("Charged."))
+def test_a_retry_after_a_broken_connection_gets_the_first_answer(api, server, world, body, stream):
+    world.always = acts_and_then(says("Charged.", size=8))
     gate = world.hold("charge")
     body |= {"stream": stream}
-    with pytest.raises(httpx.ReadTimeout):
-        api.post(CHAT, json=body, timeout=1)
-    time.sleep(LEASE_SECONDS / 3)  # as any client pauses
+    with closing(HTTPConnection("127.0.0.1", server.port)) as first:
+        headers = dict(api.headers) | {"content-type": "application/json"}
+        first.request("POST", CHAT, json.dumps(body), headers)
+        until(lambda: world.acted["charge"])
+    # A client pauses before it retries, and by then the server has seen the connection close.
+    until(lambda: not sql(server.database, "SELECT FROM recent_requests WHERE state = 'open'"))
     gate.set()
     assert "Charged." in api.post(CHAT, json=body).text
     assert len(world.acted["charge"]) == 1
