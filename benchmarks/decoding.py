@@ -9,8 +9,6 @@ python -m benchmarks.decoding
 import re
 from collections import Counter
 
-from perdure.core.text import decode_text
-
 # Each has a header, some goods and a sentence, in the encodings that its writers' programs save.
 LANGUAGES = {
     "cp1252": (
@@ -74,7 +72,6 @@ def list_libraries():
     import turbohtml.detect
 
     return {
-        "Perdure": lambda data: decode_text(data).encoding,
         "turbohtml": lambda data: turbohtml.detect.detect(data).codec,
         "chardet": lambda data: chardet.detect(data, max_bytes=len(data))["encoding"],
         "chardetng-py": lambda data: chardetng_py.detect(data, allow_utf8=True),

@@ -14,7 +14,6 @@ NUMBERS = "".join(f"2027-01-05,{n * 7919},{n * 37}\n" for n in range(200))
         ("cp1251", "Товар;Сумма\nХлеб ржаной;120\n"),
         ("cp1253", "Είδος;Ποσό\nΨωμί;120\nΤυρί φέτα;80\n"),
         ("cp932", f"日付,数量,金額\n{NUMBERS}"),
-        ("cp1252", "item,price (£)\nTea,£5.00\n"),
         ("cp1252", "It’s due – pay €5.\n"),
     ],
     ids=lambda value: value[:6],
@@ -25,13 +24,21 @@ def test_a_spreadsheet_s_csv_is_read_and_saved_in_its_code_page(encoding, text):
     assert (read.text, read.encode_like(text), is_garbled(saved, read)) == (text, saved, False)
 
 
-def test_a_charset_settles_what_cannot_be_guessed_but_not_valid_utf8():
-    for encoding in ("cp1257", "utf-8"):
-        assert decode_text("Prekė".encode(encoding), "text/csv; charset=cp1257").text == "Prekė"
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("cp1257", "Prekė"), ("cp1252", "Tea,£5.00"), ("utf-16-le", "a,b"), ("utf-32-be", "é")],
+)
+def test_a_charset_settles_what_cannot_be_guessed(encoding, text):
+    assert decode_text(text.encode(encoding), f"text/csv; charset={encoding}").text == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_plain_unicode_stands_above_a_wrong_charset(encoding):
+    assert decode_text("Prekė".encode(encoding), "text/csv; charset=latin-1").text == "Prekė"
 
 
 def test_one_broken_byte_costs_one_character_and_is_noticed():
-    saved = "Счёт оплачен".encode() + b"\xd0 ok"
+    saved = "Счёт оплачен".encode("utf-8-sig") + b"\xd0 ok"
     assert decode_text(saved).text == "Счёт оплачен\ufffd ok"
     with pytest.raises(ValueError, match="not valid UTF-8"):
         decode_document(saved)

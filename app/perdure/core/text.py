@@ -1,19 +1,10 @@
 """The one way from bytes to text, whichever way the bytes came in."""
 
 import codecs
-import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 
 SAMPLE_BYTES = 4096
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 _SUPERSETS = {
     "cp874": "tis-620 iso8859-11 windows-874",
     "cp932": "shift_jis windows-31j x-sjis",
@@ -21,14 +12,13 @@ _SUPERSETS = {
     "cp950": "big5",
     "cp1252": "iso8859-1",
     "cp1254": "iso8859-9",
+    "iso8859-8": "iso-8859-8-i",
+    "mac-cyrillic": "x-mac-cyrillic",
     "gb18030": "gb2312 gbk",
 }
-"""What Windows saves under each standard's name."""
+"""The codec that each label stands for. Windows saves a superset under a standard's name."""
 _MEANT_BY = {name: superset for superset, names in _SUPERSETS.items() for name in names.split()}
 _NOT_FOR_FILES = re.compile("idna|punycode|utf-7|.*escape")
-_PASSES_FOR_UTF8 = re.compile("utf-(16|32)|iso2022")
-_LONE_SIGN = re.compile(rb"[\xa3\xb1\xb5](?<![A-Za-z\x80-\xff].)(?![A-Za-z\x80-\xff])")
-"""A `£`, `±` or `µ` outside any word, which the detector would count as a Polish letter."""
 _CHARSET = re.compile(r"""(?i);\s*charset=["']?([\w.:-]{1,40})""")
 _CONTROL = re.compile("[\0-\x08\x0e-\x19\x1c-\x1f]")
 
@@ -63,9 +53,19 @@ class Text:
 
 
 def decode_text(data: bytes, media_type: str | None = None) -> Text:
-    """Decode bytes that are meant to be text. What cannot be decoded becomes U+FFFD."""
-    mark = next(filter(data.startswith, _BYTE_ORDER_MARKS), b"")
-    encoding = _BYTE_ORDER_MARKS.get(mark) or _find_stated(data, media_type) or _detect(data)
+    """Decode bytes that are meant to be text. What cannot be decoded becomes U+FFFD.
+
+    The media type's charset stands above a guess, but not above bytes that are plainly Unicode.
+    """
+    from turbohtml.detect import detect
+
+    found = detect(data)
+    is_plain = found.bom or (found.encoding == "UTF-8" and not data.isascii())
+    charset = None if is_plain else _CHARSET.search(media_type or "")
+    encoding = _find_codec(charset and charset[1]) or _find_codec(found.encoding) or "utf-8"
+    if encoding == "cp1252" and data.isascii():  # so that an edit is saved as UTF-8
+        encoding = "utf-8"
+    mark = "\ufeff".encode(encoding) if found.bom else b""
     text = data[len(mark) :].decode(encoding, errors="replace")
     for newline in ("\r\n", "\r"):
         if newline in text and text.count("\n") == text.count(newline) * newline.count("\n"):
@@ -112,35 +112,12 @@ def cut_between_characters(data: bytes, max_bytes: int) -> bytes:
     return data[: next((end for end in ends if data[end - 1] < 0x30), max_bytes)]
 
 
-def _find_stated(data: bytes, media_type: str | None) -> str | None:
-    """Return Unicode's encoding or else the media type's, if the bytes are valid in it."""
-    charset = _CHARSET.search(media_type or "")
-    declared = _find_codec(charset[1]) if charset else None
-    unicode = json.detect_encoding(data)
-    comes_first = declared and _PASSES_FOR_UTF8.match(declared)
-    for encoding in filter(None, (declared, unicode) if comes_first else (unicode, declared)):
-        with suppress(LookupError, ValueError):
-            data.decode(encoding)
-            return encoding
-    return "utf-8" if _is_damaged_utf8(data) else None
-
-
-def _is_damaged_utf8(data: bytes) -> bool:
-    """Tell whether only a few bytes are not UTF-8. A detector would garble all the others."""
-    text = data.decode(errors="replace")
-    return text.count("\ufffd") * 5 <= len(text) - len(text.encode("ascii", errors="ignore"))
-
-
-def _detect(data: bytes) -> str:
-    """Ask Firefox's detector, which also reads a page's own declaration."""
-    from turbohtml.detect import detect
-
-    return _find_codec(detect(_LONE_SIGN.sub(b" ", data)).encoding or "") or "cp1252"
-
-
-def _find_codec(charset: str) -> str | None:
+def _find_codec(charset: str | None) -> str | None:
+    """Return the name of Python's codec for a charset, if there is one that suits a file."""
+    label = (charset or "").lower().removesuffix("-sig")
     try:
-        name = codecs.lookup(_MEANT_BY.get(charset.lower(), charset)).name
+        name = codecs.lookup(_MEANT_BY.get(label, label)).name
+        b" ".decode(name, errors="replace")  # which refuses codecs that are not for text
     except (LookupError, ValueError):
         return None
     return None if _NOT_FOR_FILES.fullmatch(name) else _MEANT_BY.get(name, name)

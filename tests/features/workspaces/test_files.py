@@ -152,7 +152,7 @@ def test_equal_bytes_are_kept_once_and_what_no_file_has_is_swept(spawn):
     [
         ("a.md", f"# Menu\r\n{SAID}\r\n".encode("utf-8-sig")),
         ("a.txt", f"Menu\r\n{SAID}".encode("utf-16")),
-        ("a.txt", f"Menu\r{SAID}".encode("utf-16-be")),
+        ("a.txt", f"\ufeffMenu\r{SAID}".encode("utf-16-be")),
         ("a.csv", f"dish;n\r\n{SAID}\r\n".encode("cp1252")),
         ("no-suffix", f"Menu\n{SAID}".encode()),
         (

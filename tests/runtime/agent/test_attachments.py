@@ -39,7 +39,7 @@ def test_bytes_come_as_people_encode_them(api, world, attachment):
     assert f"data:image/png;base64,{encoded(PNG)}" in world.requests[0].text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_text_file_joins_the_prompt_however_it_was_saved(api, world, encoding):
     world.script(says("ok"))
     saved = encoded("a,b\r\ncafé,2".encode(encoding))

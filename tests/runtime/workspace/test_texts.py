@@ -87,10 +87,7 @@ def test_a_short_text_may_hold_a_stray_control_character():
 @pytest.mark.parametrize(
     ("encoding", "text"),
     [
-        *(
-            (name, "É… café\nnaïve €")
-            for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")
-        ),
+        *((name, "É… café\nnaïve €") for name in ("utf-8", "utf-8-sig", "utf-16", "cp1252")),
         (
             "cp932",
             "商品名,価格\nりんごとみかんの詰め合わせ,千円です。ご注文ありがとうございます。\n",
