@@ -267,7 +267,7 @@ def test_the_reference_is_drawn_from_the_openapi_document(server, page):
     page.goto(f"{server.url}/docs")
     page.get_by_text("Create Execution").click()
     page.locator("summary", has_text="ExecutionRequest").click()
-    expect(page.get_by_text("A stored agent: name or name@revision.")).to_be_visible()
+    expect(page.get_by_text("A stored agent: name, name@revision or name@label.")).to_be_visible()
 
 
 def test_only_the_consoles_own_files_are_served(api):
