@@ -122,6 +122,26 @@ async def test_python_fetches_one_new_token_for_requests_refused_together(client
     assert refusal.value.status == 401
 
 
+def test_typescript_explains_and_mends_a_run(script, world, api):
+    for system in ("OLD", "NEW"):
+        api.put("/v1/agents/clerk", json={"system": system})
+    world.script(refuses(400), says("Forked."), says("Retried."))
+    assert script("""
+        const { agents } = perdure;
+        const { id } = await perdure.start({ agent: "clerk@1", input: "ORD-5521" });
+        await finish(id);
+        seen.push((await perdure.search({ q: "ord-5521" })).items.map((each) => each.id === id));
+        seen.push((await agents.label("clerk", "prod", 2)).labels);
+        const fork = await perdure.fork(id, { agent: "clerk@prod" });
+        await finish(fork.id);
+        seen.push((await perdure.requests(fork.id)).items[0].messages[0].content.includes("NEW"));
+        await agents.unlabel("clerk", "prod");
+        seen.push((await agents.revisions("clerk")).items.map((d) => [d.revision, d.labels]));
+        seen.push((await perdure.retryFailed({ agent: "clerk" })).retried);
+        await finish((await perdure.get(id)).retried_by);
+    """) == [[True], {"prod": 2}, True, [[2, {}], [1, {}]], 1]
+
+
 def test_typescript_as_a_backend(script, world):
     world.script(calls(("close", {})), refuses(400), says("Mended."))
     assert script(f"""

@@ -1,8 +1,12 @@
 """Seed a server with a shop's backlog, and take the manual's pictures of the console."""
 
 import argparse
+import io
 from contextlib import ExitStack
 from pathlib import Path
+
+from PIL import Image
+from playwright.sync_api import expect
 
 from tests.console import shop
 from tests.rig import browser as rig
@@ -11,7 +15,7 @@ from tests.rig.storage import Cluster
 from tests.rig.world import World
 
 MANUAL = Path(__file__).parents[2] / "docs" / "reference"
-SCREENS = {"desktop": {"width": 1280, "height": 860}, "phone": {"width": 390, "height": 800}}
+SCREENS = {"desktop": {"width": 1280, "height": 900}, "phone": {"width": 390, "height": 800}}
 SETTLING_MS = 1000
 
 
@@ -24,6 +28,20 @@ def review_all(page):
     page.get_by_role("button", name="or all").click()
 
 
+def open_request(page):
+    page.locator(".timeline [data-type=model] summary").last.click()
+    page.get_by_text("The request as it was sent").click()
+    page.locator(".messages").scroll_into_view_if_needed()
+
+
+def press(name):
+    return lambda page: page.get_by_role("button", name=name, exact=True).click()
+
+
+def open_hit(page):
+    page.locator(".hits a").first.click()
+
+
 SCENES = {
     "inbox": ("inbox/{refund}", None),
     "list": ("inbox", None),
@@ -32,12 +50,24 @@ SCENES = {
     "bulk": ("inbox", review_all),
     "history": ("inbox?view=history", None),
     "execution": ("executions/{execution}", None),
+    "request": ("executions/{curt}", open_request),
+    "fork": ("executions/{curt}", press("Fork")),
+    "comparison": ("executions/{fork}?beside={curt}", None),
+    "flow": ("executions/{flow}", None),
+    "task": ("executions/{task}", None),
     "executions": ("executions", None),
-    "usage": ("usage", None),
+    "retry": ("executions", press("Retry all that failed")),
+    "sessions": ("sessions", None),
+    "session": ("sessions/help?user=customer-3310", None),
+    "agents": ("agents", None),
+    "agent": ("agents/advisor", None),
+    "workspace": ("workspaces/handbook?q=damaged", open_hit),
+    "playground": ("playground", None),
+    "usage": ("usage?then=model", None),
     "audit": ("audit", None),
 }
 """By name: an address, and what to do there."""
-IN_THE_MANUAL = ("inbox", "bulk")
+IN_THE_MANUAL = ("inbox", "comparison")
 
 
 def main():
@@ -53,6 +83,7 @@ def main():
         server = Process(config, cluster.new_database())
         stack.callback(server.remove)
         key, ids = shop.seed(server.start().api, world)
+        ids |= shop.seed_history(server.api, world)
         if options.stay:
             input(f"Sign in at {server.url}/console/ with {KEY}, and press Enter when done.")
             return
@@ -63,11 +94,13 @@ def main():
                 page = window.new_page()
                 page.on("pageerror", lambda error: print(error.stack))
                 url = f"{server.url}/console/#/{route.format(**ids)}"
-                rig.sign_in(page, url, KEY if name == "audit" else key)
+                rig.sign_in(page, url, KEY if name in ("audit", "agent") else key)
                 if act:
                     act(page)
                 page.wait_for_timeout(SETTLING_MS)
-                page.screenshot(path=path)
+                expect(page.locator("button[aria-disabled]")).to_have_count(0)
+                picture = Image.open(io.BytesIO(page.screenshot()))
+                picture.convert("RGB").quantize().save(path, optimize=True)
                 print(path)
 
 

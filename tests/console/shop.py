@@ -5,9 +5,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from tests.rig import samples
+from tests.rig.cast import Cast
 from tests.rig.flows import flow
 from tests.rig.processes import Api
-from tests.rig.world import HANG_UP, Reply, calls, chunk, says
+from tests.rig.world import HANG_UP, Reply, calls, chunk, refuses, says
 
 COMPLAINTS = {
     "damaged": "The lamp from order {} arrived with a cracked base.",
@@ -43,6 +45,7 @@ def configure(config, world):
 
     amount = "{{ arguments.amount }} {{ arguments.currency }}"
     config["models"]["main"] |= {"price": {"input": 3, "output": 15}}
+    config["models"]["strong"] = world.model("strong", price={"input": 15, "output": 75})
     config["actions"] = {
         "look_up_order": world.action(
             "look_up_order", {"order": {"type": "string"}}, effect="read"
@@ -97,6 +100,60 @@ def seed(api, world, tickets=60):
         "unknown": unknown["id"],
         "execution": items[8]["execution_id"],
     }
+
+
+def seed_history(api, world):
+    """Run what a developer would look into. Return ids worth showing."""
+    for name, content in {
+        "policies/returns.pdf": samples.pdf(
+            "Returns", "A damaged article is replaced or refunded."
+        ),
+        "policies/shipping.md": "# Shipping\n\nReport a damaged parcel within 14 days.\n",
+    }.items():
+        api.put(f"/v1/workspaces/handbook/files/{name}", content=content)
+    ids = _improve_a_prompt(api, world) | {"flow": _fail_a_flow(api, world)}
+    Cast(world)
+    ids["task"] = api.run(
+        goal="Plan a rollback.", deliverables=["report.md"], strategy="taskboard"
+    )["id"]
+    world.always = lambda seen: refuses(400, "The account's quota is used up.")
+    for order in ("A-48902", "A-48911"):
+        api.run(agent="advisor@prod", input=f"Has order {order} been shipped?")
+    return ids
+
+
+def _improve_a_prompt(api, world):
+    def store(*rules):
+        system = "\n".join(["You advise the customers of a lamp shop.", *rules])
+        advisor = {"description": "Answers questions about orders.", "actions": ["look_up_order"]}
+        api.put("/v1/agents/advisor", json=advisor | {"system": system})
+
+    store("Answer in one sentence.")
+    api.put("/v1/agents/advisor/labels/prod", json={"revision": 1})
+    chat = {"agent": "advisor", "session": "help", "user": "customer-3310"}
+    looking = calls(("look_up_order", {"order": "A-48620"}))
+    world.script(says("Yes, every lamp comes with a bulb."), looking, says("It is delayed."))
+    api.run(**chat, input="Do your lamps come with a bulb?")
+    curt = api.run(**chat, input="Where is my order A-48620?")["id"]
+    api.send_json(f"/v1/executions/{curt}/feedback", score=-1, comment="Delayed until when?")
+    store("If an order is late, give its new date and offer to cancel it.")
+    better = "A-48620 is delayed, and should reach you on 14 January. Shall I cancel it instead?"
+    world.script(looking, says(better))
+    fork = api.send_json(f"/v1/executions/{curt}/fork?wait=60", agent="advisor@2", model="strong")
+    return {"curt": curt, "fork": fork["id"]}
+
+
+def _fail_a_flow(api, world):
+    world.results["charge"].append(refuses(402, "The card has expired."))
+    look = {"id": "order", "action": "look_up_order", "arguments": {"order": "{{ input }}"}}
+    cases = {
+        "card": [
+            {"id": "collect", "action": "charge", "arguments": {"amount": 64, "currency": "EUR"}}
+        ],
+        "invoice": [{"id": "payment", "wait": {"signal": "paid"}}],
+    }
+    api.put("/v1/flows/checkout", json=flow(look, {"match": "card", "cases": cases}))
+    return api.run(flow="checkout", input="A-48733")["id"]
 
 
 def _ask_for_refund(api, world, chance, talks=False):

@@ -122,8 +122,10 @@ def test_a_wait_for_a_signal_or_for_code_is_explained(api, page, visit):
 def test_hostile_text_stays_text(api, world, page, visit):
     asked = calls(("refund", {"amount": 1, HOSTILE: "gnp\u202e.exe"}))
     world.script(Reply([chunk(content=HOSTILE), *asked.frames]))
-    id = api.run(agent="support", input=HOSTILE)["id"]
-    api.put("/v1/workspaces/site/files/page.html", content=HOSTILE)
+    id = api.run(agent="support", input=HOSTILE, session="chat")["id"]
+    api.put("/v1/agents/odd", json={"system": HOSTILE})
+    for name in ("page.html", "page.txt"):
+        api.put(f"/v1/workspaces/site/files/{name}", content=HOSTILE)
     api.send_json(
         "/v1/workspaces/site/records", id="note", collection="c", content=f"memo {HOSTILE}"
     )
@@ -131,14 +133,19 @@ def test_hostile_text_stays_text(api, world, page, visit):
         ("inbox", ".question"),
         (f"executions/{id}", ".halves"),
         ("executions?q=planted", "tbody"),
-        ("workspaces/site?file=page.html", ".viewer"),
+        ("sessions/chat", ".transcript"),
+        ("agents/odd", ".code"),
+        ("workspaces/site?file=page.txt", ".viewer"),
     ]:
         visit(route)
         expect(page.locator(place)).to_contain_text(HOSTILE)
         assert page.locator("#planted, main img").count() == 0
+    page.get_by_role("link", name="page.html").click()
+    card(page, "page.html").get_by_text("Its source").click()
+    expect(card(page, "page.html")).to_contain_text(HOSTILE)
     page.get_by_label("Search its contents").fill("memo")
     page.keyboard.press("Enter")
-    page.locator(".viewer").get_by_role("button", name="note").click()
+    card(page, "Best passages").get_by_role("link", name="note").click()
     expect(card(page, "About it")).to_contain_text(f"memo {HOSTILE}")
     visit("inbox")
     expect(page.locator(".question")).to_contain_text("gnp\\u202e.exe")
@@ -212,7 +219,7 @@ def test_the_playground_sends_what_its_curl_says_and_usage_counts_it(api, world,
     assert curled == sent.value.post_data_json == {"agent": "support", "input": "It's $HOME"}
 
     visit("usage?by=model")
-    expect(page.locator("tbody td")).to_have_text(["main", "1", "1", "10", "5", "$0.02"])
+    expect(page.locator(".totals td")).to_have_text(["main", "1", "1", "10", "5", "$0.02"])
     visit("executions")
     expect(page.locator("tbody tr")).to_have_count(1)
     page.get_by_label("Search inputs").fill("absent")

@@ -7,11 +7,13 @@ import { ago } from "./lib/format.js";
 import { visible } from "./lib/json.js";
 import { coalesced, followInbox, onInboxChange } from "./lib/live.js";
 import { may, session } from "./lib/session.js";
+import { agent, agents } from "./pages/agents.js";
 import { audit } from "./pages/audit.js";
 import { execution } from "./pages/execution.js";
 import { executions } from "./pages/executions.js";
 import { inbox } from "./pages/inbox.js";
 import { playground } from "./pages/playground.js";
+import { session as conversation, sessions } from "./pages/sessions.js";
 import { signIn } from "./pages/sign-in.js";
 import { usage } from "./pages/usage.js";
 import { workspace, workspaces } from "./pages/workspaces.js";
@@ -21,6 +23,8 @@ import { empty, heading, problem } from "./parts/widgets.js";
 const SECTIONS = [
   { title: "Inbox", page: inbox, needs: [["read", "approve"]] },
   { title: "Executions", page: executions, one: execution, needs: [["read"]] },
+  { title: "Sessions", page: sessions, one: conversation, needs: [["read"]] },
+  { title: "Agents", page: agents, one: agent, needs: [["read"]] },
   { title: "Workspaces", page: workspaces, one: workspace, needs: [["read"]] },
   { title: "Playground", page: playground, needs: [["read"], ["run"]] },
   { title: "Usage", page: usage, needs: [["read"]] },
@@ -29,6 +33,8 @@ const SECTIONS = [
 const ICONS = {
   inbox: "M2 9l2-6h8l2 6v4H2zM2 9h3.5l1 2h3l1-2H14",
   executions: "M2 3.5h7M5 8h7M8 12.5h6",
+  sessions: "M2 3h12v8H7l-3 3v-3H2z",
+  agents: "M3 5.5h10v8H3zM8 5.5v-3M6 9v1M10 9v1",
   workspaces: "M2 3h4l2 2h6v8H2z",
   playground: "M4 2.5l9 5.5-9 5.5z",
   usage: "M3 13V9M8 13V3M13 13V6",
@@ -136,6 +142,7 @@ async function navigate(change) {
 /** The link to the inbox leads back to where the operator left it. */
 function markLinks(current, left) {
   for (const [section, link] of links) link.ariaCurrent = section === current ? "page" : null;
+  links.get(current)?.scrollIntoView({ block: "nearest", inline: "nearest" });
   const isInInbox = current === SECTIONS[0];
   if (isInInbox || left?.startsWith("#/inbox")) {
     links.get(SECTIONS[0])?.setAttribute("href", isInInbox ? "#/inbox" : left);

@@ -1,13 +1,26 @@
 import { Answer, type Update } from "./answer.js";
 import { Connection, type FollowOptions, type Options } from "./connection.js";
 import { buildPath } from "./paths.js";
-import { Inbox, Sessions, Users } from "./resources.js";
-import type { Execution, ExecutionRequest, Page, Query, RetryRequest, Token } from "./types.js";
+import { Agents, Inbox, Sessions, Users } from "./resources.js";
+import type {
+  BulkRetry,
+  BulkRetryRequest,
+  Execution,
+  ExecutionRequest,
+  ExecutionSummary,
+  ForkRequest,
+  ModelRequest,
+  Page,
+  Query,
+  RetryRequest,
+  Token,
+} from "./types.js";
 
 export class Perdure {
   readonly users: Users;
   readonly sessions: Sessions;
   readonly inbox: Inbox;
+  readonly agents: Agents;
   #connection: Connection;
 
   constructor(options: Options) {
@@ -15,6 +28,7 @@ export class Perdure {
     this.users = new Users(this.#connection);
     this.sessions = new Sessions(this.#connection);
     this.inbox = new Inbox(this.#connection);
+    this.agents = new Agents(this.#connection);
   }
 
   async start(request: ExecutionRequest, idempotencyKey = randomKey()): Promise<Execution> {
@@ -30,6 +44,19 @@ export class Perdure {
     return this.#connection.send("GET", buildPath(["executions"], query));
   }
 
+  /** Finds executions by what they were asked, did or answered. A short page may have a cursor. */
+  async search(query: Query<"/v1/search/executions">): Promise<Page<ExecutionSummary>> {
+    return this.#connection.send("GET", buildPath(["search", "executions"], query));
+  }
+
+  /** Lists what each attempt sent to a model, oldest first. */
+  async requests(
+    id: string,
+    query: Query<"/v1/executions/{id}/requests"> = {},
+  ): Promise<Page<ModelRequest>> {
+    return this.#connection.send("GET", buildPath(["executions", id, "requests"], query));
+  }
+
   /** Unless it is forced, a workflow goes on until it has undone its writes. */
   async cancel(id: string, { force = false } = {}): Promise<Execution> {
     return this.#connection.send("POST", `${route(id)}/cancel${force ? "?force=true" : ""}`);
@@ -42,6 +69,21 @@ export class Perdure {
     idempotencyKey = randomKey(),
   ): Promise<Execution> {
     return this.#connection.send("POST", `${route(id)}/retry`, request, { idempotencyKey });
+  }
+
+  /** Runs an execution again from a step or its beginning, perhaps on another model or agent. */
+  async fork(
+    id: string,
+    request: ForkRequest = {},
+    idempotencyKey = randomKey(),
+  ): Promise<Execution> {
+    return this.#connection.send("POST", `${route(id)}/fork`, request, { idempotencyKey });
+  }
+
+  /** Retries every failed execution that matches and has not been retried. */
+  async retryFailed(request: BulkRetryRequest = {}): Promise<BulkRetry> {
+    // Sent again after a lost reply, it would also retry those of its own retries that failed.
+    return this.#connection.send("POST", "/v1/executions/retry", request, { isRepeatable: false });
   }
 
   /** Gives guidance to a running agent or task, which gets it at its next turn. */

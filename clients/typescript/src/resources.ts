@@ -1,4 +1,4 @@
-/** Users, sessions and the inbox. */
+/** Users, sessions, agents and the inbox. */
 
 import type { Connection } from "./connection.js";
 import { buildPath } from "./paths.js";
@@ -77,6 +77,26 @@ export class Sessions extends Resource {
   /** Deletes a session's history and memories, and with `executions` those too. It needs a key. */
   async delete(name: string, query: Whose & { executions?: boolean } = {}): Promise<api.Session> {
     return this.connection.send("DELETE", buildPath(["sessions", name], query));
+  }
+}
+
+/** The revisions and labels of stored agents. All of this needs a key. */
+export class Agents extends Resource {
+  /** Lists an agent's revisions, newest first. */
+  async revisions(
+    name: string,
+    query: api.Query<"/v1/agents/{name}/revisions"> = {},
+  ): Promise<api.Page<api.Definition>> {
+    return this.connection.send("GET", buildPath(["agents", name, "revisions"], query));
+  }
+
+  /** Makes `name@label` stand for a revision, to release it or to roll back to it. */
+  async label(name: string, label: string, revision: number): Promise<api.Definition> {
+    return this.connection.send("PUT", buildPath(["agents", name, "labels", label]), { revision });
+  }
+
+  async unlabel(name: string, label: string): Promise<api.Definition> {
+    return this.connection.send("DELETE", buildPath(["agents", name, "labels", label]));
   }
 }
 

@@ -26,12 +26,35 @@ export function arrange(parent, elements) {
   }
 }
 
+/**
+ * As `fill`, but it changes the nodes that are there, so that scrolling and selection survive.
+ * The children must have no listeners.
+ */
+export function refill(element, ...children) {
+  copyChildren(element, fill(document.createElement("div"), children));
+  return element;
+}
+
+function copyChildren(target, source) {
+  const [had, wanted] = [[...target.childNodes], [...source.childNodes]];
+  for (const node of had.slice(wanted.length)) node.remove();
+  for (const [index, node] of wanted.entries()) {
+    const old = had[index];
+    if (!old) target.append(node);
+    else if (old instanceof Text && node instanceof Text) {
+      if (node.data.startsWith(old.data)) old.appendData(node.data.slice(old.length));
+      else old.data = node.data;
+    } else if (old.cloneNode().isEqualNode(node.cloneNode())) copyChildren(old, node);
+    else old.replaceWith(node);
+  }
+}
+
 /** Gives `paint(state, render)`, which leaves the element alone while its state stays the same. */
-export function painter(element) {
+export function painter(element, draw = fill) {
   let painted;
   return (state, render) => {
     const now = JSON.stringify(state);
-    if (now !== painted) fill(element, render());
+    if (now !== painted) draw(element, render());
     painted = now;
   };
 }

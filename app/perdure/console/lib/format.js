@@ -12,7 +12,10 @@ const UNITS = Object.entries({ day: 86_400_000, hour: 3_600_000, minute: 60_000 
 
 export const count = (number) => compact.format(number);
 export const tokens = (usage) => usage.input_tokens + usage.output_tokens;
-export const bytes = (size) => count(size).replace(/B$/, "G").replace(/[A-Z]?$/, " $&B");
+export const bytes = (size) =>
+  count(size)
+    .replace(/B$/, "G")
+    .replace(/[A-Z]?$/, " $&B");
 
 export function money(usd) {
   if (usd == null) return "–";

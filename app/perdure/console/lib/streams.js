@@ -80,7 +80,7 @@ async function read(route, query, signal, onEvents) {
   const response = await persist(signal, () => send(route, { query, signal }));
   if (!response.body) return;
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
+  for (let rest = ""; ;) {
     const timer = setTimeout(() => reader.cancel(), SILENCE_MS);
     const chunk = await reader.read().catch(() => null);
     clearTimeout(timer);

@@ -118,6 +118,14 @@ export class Trace {
       this.#settle(span, "cancelled");
       span.version += 1;
     }
+    for (const span of this.spans) this.#markUnknown(span);
+  }
+
+  /** A step that was stopped while its write was in flight may have happened all the same. */
+  #markUnknown({ type, status, parent }) {
+    if (type !== "action" || status !== "unknown" || parent?.status !== "cancelled") return;
+    parent.status = "unknown";
+    parent.version += 1;
   }
 
   #hold(step, status) {
@@ -126,6 +134,7 @@ export class Trace {
   }
 
   #model(verb, event) {
+    if (verb !== "started" && verb !== "finished") return;
     const blank = { attempt: event.attempt, text: "", reasoning: "", fields: new Map() };
     const span = verb === "finished" && this.#touch("model", event.step);
     const finished = span || this.#open("model", event, event.alias, blank);
@@ -171,6 +180,7 @@ export class Trace {
     this.#settle(span, record.status, record.error?.message);
     span.record = record;
     this.#adopt(span, record);
+    this.#markUnknown(span);
   }
 
   #inbox({ item, ...event }) {
@@ -184,6 +194,13 @@ export class Trace {
 
   #step(verb, event) {
     let span = this.#touch("step", event.step);
+    if (verb === "finished" && span?.status === "failed") {
+      // Its `on_error` has dealt with the failure, by steps of its own or by skipping it.
+      const isHandler = ({ place }) => place?.startsWith(`${event.place}.on_error[`);
+      this.#settle(span, span.children.some(isHandler) ? "recovered" : "skipped");
+      span.value = event.value;
+      return;
+    }
     if (verb === "started" || !OPEN.includes(span?.status)) {
       const { kind, place, attempt } = event;
       // A workflow's agent has its name in place of a place in a flow.
@@ -193,5 +210,6 @@ export class Trace {
     const status = { started: "running", finished: "completed" }[verb] ?? verb;
     this.#settle(span, status, event.error?.message);
     span.value = event.value;
+    for (const child of span.children) this.#markUnknown(child);
   }
 }

@@ -14,10 +14,9 @@ const ACTIONS = [
   ["inbox.approved", "Approvals"],
   ["inbox.denied", "Denials"],
   ["key", "Keys"],
-  ...["agent", "flow", "action", "skill", "schedule", "execution", "session", "user"].map((kind) => [
-    kind,
-    `${kind[0].toUpperCase()}${kind.slice(1)}s`,
-  ]),
+  ...["agent", "flow", "action", "skill", "schedule", "execution", "session", "user"].map(
+    (kind) => [kind, `${kind[0].toUpperCase()}${kind.slice(1)}s`],
+  ),
 ];
 const isDecision = (entry) => entry.action.startsWith("inbox.");
 
@@ -56,7 +55,10 @@ export async function audit({ query, signal }) {
     const utc = (local) => Date.parse(local) && new Date(local).toISOString();
     const wanted = { q, actor: actor?.trim(), action, since: utc(since), until: utc(until) };
     const page = await get("audit", { ...wanted, cursor, limit: 50 }, signal);
-    const items = await readItems(page.items.filter(isDecision).map((each) => each.subject), signal);
+    const items = await readItems(
+      page.items.filter(isDecision).map((each) => each.subject),
+      signal,
+    );
     for (const entry of page.items) entry.item = items.find(({ id }) => id === entry.subject);
     return page;
   }
@@ -73,7 +75,11 @@ export async function audit({ query, signal }) {
   }, 250);
 
   const moment = (name, label) =>
-    h("label.affixed", h("span", label), h("input", { name, type: "datetime-local", value: query[name] }));
+    h(
+      "label.affixed",
+      h("span", label),
+      h("input", { name, type: "datetime-local", value: query[name] }),
+    );
   const onChange = (values) => search((filters = values));
   const bar = ui.filterBar(
     onChange,

@@ -1,55 +1,51 @@
-// One execution, live.
+// One execution, live. With `?beside=ID`, it is compared with another.
 
 import { get, path, post } from "../lib/api.js";
-import { fill, h, painter } from "../lib/dom.js";
-import { count, definitionOf, duration, money, tokens } from "../lib/format.js";
-import { coalesced, follow } from "../lib/live.js";
+import { h } from "../lib/dom.js";
+import { definitionOf, exactly } from "../lib/format.js";
+import { visible } from "../lib/json.js";
 import { may } from "../lib/session.js";
-import { Trace } from "../lib/trace.js";
 import { board } from "../parts/board.js";
 import { flow } from "../parts/flow.js";
-import { questions } from "../parts/question.js";
-import { result } from "../parts/result.js";
-import { timeline } from "../parts/timeline.js";
+import { offerFork, offerRetry } from "../parts/rerun.js";
+import { findOrigin, watch } from "../parts/run.js";
 import * as ui from "../parts/widgets.js";
+import { comparison } from "./comparison.js";
+import { addressOfSession, rating } from "./sessions.js";
 
-export async function execution({ name: id, signal }) {
-  const [run, brief] = await Promise.all([
+const MOST_FORKS = 20;
+
+export async function execution({ name: id, query, signal }) {
+  if (query.beside) return comparison([query.beside, id], signal);
+  const [run, brief, origin, forks] = await Promise.all([
     get(path`executions/${id}`, {}, signal),
     get(path`executions/${id}/brief`, {}, signal),
+    findOrigin(id, signal),
+    get(path`executions/${id}/forks`, { limit: MOST_FORKS }, signal),
   ]);
-  const trace = new Trace();
-  const [status, trouble, cancel] = [h("span", { role: "status" }), h("div.outcome"), stopper(id)];
-  const paintStatus = painter(status);
-  const [figures, asking, answer] = [totals(trace), questions(id, signal), result(trace)];
-  const steps = timeline(trace);
+  const onFork = may("run") && ((step) => offerFork(run, trace, step, signal));
+  const { trace, status, top, answer, timeline } = watch(run, signal, { onUpdate, onFork });
   const isFlow = run.lifecycle && !run.workflow;
-  const shape = run.task ? board(run, trace, signal) : isFlow ? flow(id, trace, signal) : null;
-  const waiting = waits(trace);
+  const shape = run.task ? board(run, trace, signal) : isFlow && flow(id, origin, trace, signal);
+  const cancel = stopper(id);
+  const retry = h("button.primary", { onclick: () => offerRetry(run, signal) }, "Retry");
+  const fork = onFork && h("button", { onclick: () => onFork() }, "Fork");
+  cancel.hidden = retry.hidden = true;
 
-  const update = coalesced(() => {
-    paintStatus(trace.status, () => ui.badge(trace.status));
+  function onUpdate() {
     cancel.hidden = Boolean(trace.ended) || !may("run");
-    for (const part of [figures, waiting, answer, steps, shape]) part?.update();
-  }, 50);
-  follow(id, signal, (events) => {
-    for (const event of events) trace.apply(event);
-    update();
-  }).catch((error) => fill(trouble, ui.problem(error)));
-  const clock = setInterval(() => trace.start && !trace.ended && update(), 1000);
-  signal.addEventListener("abort", () => clearInterval(clock));
-
+    retry.hidden = trace.status !== "failed" || Boolean(run.retried_by) || !may("run");
+    if (shape) shape.update();
+  }
   const kind = run.task ? "Task" : isFlow ? "Flow" : "Execution";
-  const title = definitionOf(run) ?? kind;
   return [
-    ui.heading(title, status, cancel),
-    trouble,
-    figures.element,
-    asking.element,
-    waiting.element,
-    h("div.halves", request(run, brief), answer.element),
-    shape?.element,
-    ui.card("Timeline", steps.element),
+    ui.heading(definitionOf(run) ?? kind, status, retry, fork, cancel),
+    about(run),
+    relatives(id, origin, forks.items),
+    top,
+    h("div.halves", request(run, brief, signal), answer),
+    shape && shape.element,
+    timeline,
   ];
 }
 
@@ -59,55 +55,65 @@ function stopper(id) {
   return ui.form(submit, h("button.danger", "Cancel"));
 }
 
-function totals(trace) {
-  const element = h("div.stats");
-  const update = () =>
-    fill(
-      element,
-      ui.stat("Duration", duration((trace.ended ? trace.now : Date.now()) - trace.start)),
-      ui.stat("Model requests", trace.usage.model_requests),
-      ui.stat("Tokens", count(tokens(trace.usage))),
-      ui.stat("Cost", money(trace.usage.cost_usd)),
+const link = (href, text) => h("a", { href }, visible(text));
+
+function about({ created_at, agent, flow, user, session, feedback, ...run }) {
+  const revision = run.agent_revision ?? run.flow_revision;
+  const version = revision
+    ? `revision ${revision}`
+    : run.agent_version && `version ${run.agent_version}`;
+  const definition = agent ? path`#/agents/${agent}` : path`#/agents/${flow}?kind=flow`;
+  return h(
+    "p.row.about",
+    h("span.muted", exactly(created_at)),
+    version && link(definition, version),
+    user && link(path`#/executions?user=${user}`, `user ${user}`),
+    session && link(addressOfSession(session, user), `session ${session}`),
+    rating(feedback),
+  );
+}
+
+/** The execution that this one came from, and those that came from it. */
+function relatives(id, origin, forks) {
+  const line = (words, other, { from_step: step, execution_id: fork, forked_from: original }) =>
+    h(
+      "li.row",
+      words,
+      h("a.mono", { href: path`#/executions/${other}` }, other),
+      step &&
+        h("span.muted", step.startsWith("@") ? "from the beginning" : `from ${visible(step)}`),
+      link(path`#/executions/${fork}?beside=${original}`, "Compare"),
     );
-  return { element, update };
+  const lines = [
+    origin && line(origin.from_step ? "A fork of" : "A retry of", origin.forked_from, origin),
+    ...forks.map((fork) =>
+      line(fork.from_step ? "Forked as" : "Retried as", fork.execution_id, fork),
+    ),
+  ];
+  return (
+    lines.some(Boolean) && h("ul.card.relatives", { "aria-label": "Forks and retries" }, lines)
+  );
 }
 
-const WAITS = {
-  code: ({ message }) => ["Code", `${message} It goes on when a worker with fitting code starts.`],
-  sleep: ({ until }) => ["A sleep", `Until ${new Date(until).toLocaleString()}`],
-  signal: ({ signal }) => ["A signal", signal],
-};
-const MOST_WAITS = 10;
-
-/** The waits that nobody can answer on this page. */
-function waits(trace) {
-  const element = h("div.result");
-  const paint = painter(element);
-  const update = () => {
-    const known = trace.waits.filter(({ kind }) => Object.hasOwn(WAITS, kind));
-    const rows = known.slice(0, MOST_WAITS).map((wait) => WAITS[wait.kind](wait));
-    if (known.length > MOST_WAITS) rows.push(["Others", known.length - MOST_WAITS]);
-    paint(rows, () => rows.length > 0 && ui.card("Waiting for", ui.facts(rows)));
-  };
-  return { element, update };
-}
-
-function request(run, { goal, input, ...prompt }) {
-  const link = (href, text) => (text ? h("a", { href }, text) : undefined);
+function request(run, { goal, input, ...prompt }, signal) {
   const given = Object.entries({ ...prompt, metadata: run.metadata }).filter(
     ([, value]) => value !== null && !["[]", "{}"].includes(JSON.stringify(value)),
   );
-  const details = () =>
-    ui.facts([
+  async function details() {
+    // A workspace is made only when something is written to it.
+    const workspace = await get(path`workspaces/${run.workspace}`, {}, signal).then(
+      () => link(path`#/workspaces/${run.workspace}`, run.workspace),
+      () => undefined,
+    );
+    const workflow =
+      run.workflow && link(path`#/executions?workflow=${run.workflow}`, run.workflow);
+    return ui.facts([
       ["id", run.id],
-      ["created", new Date(run.created_at).toLocaleString()],
-      ["revision", run.agent_revision ?? run.flow_revision ?? undefined],
-      ["workflow", link(path`#/executions?workflow=${run.workflow}`, run.workflow)],
-      ["user", link(path`#/executions?user=${run.user}`, run.user)],
-      ["session", link(path`#/executions?session=${run.session}&user=${run.user ?? ""}`, run.session)],
-      ["workspace", link(path`#/workspaces/${run.workspace}`, run.workspace)],
+      ["workflow", workflow ?? undefined],
+      ["workspace", workspace],
       ...given,
     ]);
+  }
   const asked = [goal, input].filter((part) => part !== null).map(ui.value);
   return ui.card(goal ? "Goal" : "Input", asked, ui.disclosure("Prompt and details", details));
 }

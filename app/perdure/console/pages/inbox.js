@@ -9,9 +9,18 @@ import { may } from "../lib/session.js";
 import { steady } from "../lib/steady.js";
 import { reviewTogether } from "../parts/bulk.js";
 import { itemContext } from "../parts/item-context.js";
+import { definitionFilter } from "../parts/pickers.js";
 import { question, readItems } from "../parts/question.js";
 import { Queue, isSelectable } from "../parts/queue.js";
-import { announce, empty, filterBar, heading, problem, searchBox, select } from "../parts/widgets.js";
+import {
+  announce,
+  empty,
+  filterBar,
+  heading,
+  problem,
+  searchBox,
+  select,
+} from "../parts/widgets.js";
 
 const PAGE = 50;
 const MOST_AT_ONCE = 1000;
@@ -29,7 +38,7 @@ const ORDERS = [
 const narrow = matchMedia("(max-width: 860px)");
 
 export async function inbox({ name, query, signal }) {
-  const page = new InboxPage(query, signal);
+  const page = new InboxPage(query, await definitionFilter("agent", query.agent, signal), signal);
   await page.load(name);
   return page.elements;
 }
@@ -64,19 +73,25 @@ class InboxPage {
   };
   #refresh = coalesced(() => this.#update().catch((error) => this.#fail(error)), 250);
 
-  constructor(query, signal) {
+  constructor(query, agentFilter, signal) {
     this.#query = { ...query, view: Object.hasOwn(VIEWS, query.view) ? query.view : undefined };
     this.#signal = signal;
     this.#all.onchange = () => this.#queue.select(this.#all.checked);
     const { review, reviewAll, news, previous, next } = this.#tools;
     const all = h("label", { hidden: !may("approve") || this.#view === "history" }, this.#all);
-    const bar = h("div.queue-bar", all, h("div.row", this.#count, review, reviewAll, news), previous, next);
+    const bar = h(
+      "div.queue-bar",
+      all,
+      h("div.row", this.#count, review, reviewAll, news),
+      previous,
+      next,
+    );
     const list = h("div.card.flush.listing", bar, this.#queue.element, this.#nothing);
     const tabs = h("nav.switcher", { "aria-label": "Views" }, [...this.#tabs.values()]);
     this.elements = h(
       "div.inbox",
       heading("Inbox", tabs),
-      this.#buildFilters(),
+      this.#buildFilters(agentFilter),
       h("div.split", list, this.#detail),
     );
     onInboxChange(signal, this.#refresh);
@@ -111,12 +126,12 @@ class InboxPage {
     return `${id ? path`#/inbox/${id}` : "#/inbox"}?${queryOf(query)}`.replace(/\?$/, "");
   }
 
-  #buildFilters() {
-    const { q, action, agent, user, execution_id: execution, order } = this.#query;
+  #buildFilters(agentFilter) {
+    const { q, action, user, execution_id: execution, order } = this.#query;
     return filterBar(
       (values) => this.#search({ ...values, view: this.#query.view }),
       searchBox("q", "Search arguments, prompts and inputs", q),
-      [searchBox("action", "Action", action), searchBox("agent", "Agent", agent)],
+      [searchBox("action", "Action", action), agentFilter],
       searchBox("user", "User", user),
       execution && searchBox("execution_id", "Execution", execution),
       this.#view !== "history" && select({ name: "order", "aria-label": "Order" }, ORDERS, order),
@@ -131,7 +146,8 @@ class InboxPage {
 
   #turn(step) {
     if (this.#isStale || (step > 0 && !this.#page.next_cursor)) return;
-    const cursors = step > 0 ? [...this.#cursors, this.#page.next_cursor] : this.#cursors.slice(0, -1);
+    const cursors =
+      step > 0 ? [...this.#cursors, this.#page.next_cursor] : this.#cursors.slice(0, -1);
     this.#search({ ...this.#query, pages: cursors.join("-") || undefined });
   }
 
@@ -145,7 +161,10 @@ class InboxPage {
     const open = this.#isStale ? [] : queue.items.filter((item) => item.status === "pending");
     const watched = new Set(open.map((item) => item.id));
     if (this.#card?.mayChange()) watched.add(this.#chosen);
-    const others = await readItems([...watched].filter((id) => !isListed.has(id)), signal);
+    const others = await readItems(
+      [...watched].filter((id) => !isListed.has(id)),
+      signal,
+    );
     if (query !== this.#query) return;
 
     if (this.#isStale) queue.clear();
@@ -166,7 +185,9 @@ class InboxPage {
     const isGrowingUpwards = Boolean(this.#wanted.order) && rows.size > 0;
     if (last >= 0 || !isGrowingUpwards) return items.slice(last + 1);
     const time = (item) => (this.#view === "history" ? item.resolved_at : item.created_at);
-    return items.filter((item) => Date.parse(time(item)) < Date.parse(time(this.#queue.items.at(-1))));
+    return items.filter(
+      (item) => Date.parse(time(item)) < Date.parse(time(this.#queue.items.at(-1))),
+    );
   }
 
   #show(item) {
@@ -194,7 +215,8 @@ class InboxPage {
     fill(this.#count, plural(total, "item"), page).hidden = selected.length > 0;
     this.#all.checked = open > 0 && selected.length === open;
     offer(review, selected.length > 0 && `Decide ${selected.length}…`);
-    const most = total > MOST_AT_ONCE ? `the first ${plural(MOST_AT_ONCE, "item")}` : `all ${total}`;
+    const most =
+      total > MOST_AT_ONCE ? `the first ${plural(MOST_AT_ONCE, "item")}` : `all ${total}`;
     offer(reviewAll, this.#all.checked && total > open && `or ${most}…`);
     offer(news, unseen > 0 && !selected.length && `Show ${unseen} new`);
     [previous.disabled, next.disabled] = [!page, !next_cursor];
@@ -203,9 +225,12 @@ class InboxPage {
 
   #explainEmptiness() {
     if (this.#cursors.length) return empty("Nothing more", "Go back to the previous page.");
-    if (Object.values(this.#filters).some(Boolean)) return empty("Nothing matches", "Try fewer filters.");
-    if (this.#view === "history") return empty("No decisions yet", "They are listed here, latest first.");
-    if (this.#view === "unknown") return empty("No unknown outcomes", "Every write is accounted for.");
+    if (Object.values(this.#filters).some(Boolean))
+      return empty("Nothing matches", "Try fewer filters.");
+    if (this.#view === "history")
+      return empty("No decisions yet", "They are listed here, latest first.");
+    if (this.#view === "unknown")
+      return empty("No unknown outcomes", "Every write is accounted for.");
     return empty("Nothing is waiting", "Approvals and questions appear here as they come.");
   }
 
@@ -255,7 +280,8 @@ class InboxPage {
   #buildNextButton() {
     const onclick = async () => {
       const next = this.#queue.findNextOpen();
-      if (!next) return this.#page.next_cursor ? this.#turn(1) : announce("That was the last item.");
+      if (!next)
+        return this.#page.next_cursor ? this.#turn(1) : announce("That was the last item.");
       await this.#choose(next.id, true);
       this.#reveal();
     };
@@ -282,7 +308,8 @@ class InboxPage {
   #onKey(event) {
     const { key, target } = event;
     const isTyping = target.matches("input:not([type=checkbox]), select, textarea");
-    if (event.ctrlKey || event.metaKey || event.altKey || isTyping || target.closest("dialog")) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || isTyping || target.closest("dialog"))
+      return;
     const arrows = this.#queue.element.contains(target) ? { ArrowDown: 1, ArrowUp: -1 } : {};
     const step = { j: 1, k: -1, ...arrows }[key];
     const neighbour = step && this.#queue.findNeighbour(step);

@@ -3,12 +3,10 @@
 import { BASE, get, path, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { isObject, parse, pretty } from "../lib/json.js";
-import { follow } from "../lib/live.js";
-import { Trace } from "../lib/trace.js";
-import { questions } from "../parts/question.js";
-import { result } from "../parts/result.js";
-import { timeline } from "../parts/timeline.js";
-import { announce, badge, card, field, form, heading, problem, select } from "../parts/widgets.js";
+import { draft as openDraft } from "../lib/session.js";
+import { modelInput } from "../parts/pickers.js";
+import { watch } from "../parts/run.js";
+import { announce, card, drafted, field, form, heading, select } from "../parts/widgets.js";
 
 const EXAMPLE = '{"output": {"fields": {"summary": "str", "risk": "low|medium|high"}}}';
 
@@ -20,9 +18,13 @@ export async function playground({ signal }) {
   const options = (await Promise.all(["agent", "flow", "workflow"].map(stored))).flat();
   const target = select({}, [["{}", "A plain request"], ...options]);
   const input = h("textarea", { rows: 5 });
-  const model = h("input", { placeholder: "The default" });
+  const [model, aliases] = modelInput("The default", signal);
   const more = h("textarea.mono", { rows: 4, placeholder: EXAMPLE, spellcheck: "false" });
   const [command, output] = [h("pre.code"), h("div.stack")];
+  const draft = openDraft("playground");
+  for (const [name, control] of Object.entries({ target, input, model, more }))
+    drafted(control, draft, name);
+  if (!target.value) target.selectedIndex = 0;
   let running;
 
   function body() {
@@ -40,16 +42,19 @@ export async function playground({ signal }) {
     }
   }
 
-  async function run() {
-    const { id } = await post("executions", body());
+  function follow(execution) {
+    draft.set("execution", execution.id);
     running?.abort();
     running = new AbortController();
-    fill(output, watch(id, AbortSignal.any([signal, running.signal])));
+    fill(output, show(execution, AbortSignal.any([signal, running.signal])));
   }
+  const run = async () => follow(await post("executions", body()));
+  const last = draft.get("execution");
+  if (last) await get(path`executions/${last}`, {}, signal).then(follow, () => {}); // it may be deleted
 
   const request = form(
     run,
-    h("div.fields", field("Agent or flow", target), field("Model", model)),
+    h("div.fields", field("Agent or flow", target), field("Model", model), aliases),
     field("Input", input, "Text, or a JSON object."),
     field("Other fields", more, "Any other part of a request, as JSON."),
     h("div.row", h("button.primary", "Run"), h("small", "It is real: its actions do run.")),
@@ -81,19 +86,8 @@ function curl(body) {
   ].join(" \\\n  ");
 }
 
-function watch(id, signal) {
-  const [trace, status] = [new Trace(), h("span")];
-  const [asking, answer, steps] = [questions(id, signal), result(trace), timeline(trace)];
-  follow(id, signal, (events) => {
-    for (const event of events) trace.apply(event);
-    fill(status, badge(trace.status));
-    for (const part of [answer, steps]) part.update();
-  }).catch((error) => fill(status, problem(error)));
-  const link = h("a", { href: path`#/executions/${id}` }, "Open the execution");
-  return [
-    h("div.row", status, link),
-    asking.element,
-    answer.element,
-    card("Timeline", steps.element),
-  ];
+function show(run, signal) {
+  const { status, top, answer, timeline } = watch(run, signal);
+  const link = h("a", { href: path`#/executions/${run.id}` }, "Open the execution");
+  return [h("div.row", status, link), top, answer, timeline];
 }

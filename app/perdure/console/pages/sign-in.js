@@ -9,7 +9,10 @@ import { field, form, problem } from "../parts/widgets.js";
 /** `reason` says why the last key stopped working. */
 export function signIn(onSignedIn, reason) {
   const input = h("input", { type: "password", required: true, autocomplete: "off" });
-  const [sso, trouble] = [h("div.outcome"), h("div.outcome", reason && problem({ message: reason }))];
+  const [sso, trouble] = [
+    h("div.outcome"),
+    h("div.outcome", reason && problem({ message: reason })),
+  ];
   async function enter(bearer) {
     if (!/^[ -~]+$/.test(bearer)) throw new Error("That is not an API key.");
     fill(trouble);

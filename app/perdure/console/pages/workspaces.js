@@ -1,12 +1,11 @@
-// Workspaces, and the files and records in one. A file is shown as text, whatever its type.
+// Workspaces, and the files and records in one. The address holds the search and what is open.
 
-import { get, path, request } from "../lib/api.js";
+import { get, path, post, queryOf } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { bytes, clip, count } from "../lib/format.js";
 import { asText } from "../lib/json.js";
+import { fileView } from "../parts/file.js";
 import * as ui from "../parts/widgets.js";
-
-const PREVIEW_CHARS = 200_000;
 
 export async function workspaces({ signal }) {
   const columns = [
@@ -23,50 +22,49 @@ export async function workspaces({ signal }) {
 
 export async function workspace({ name, query, signal }) {
   const root = path`workspaces/${name}`;
-  const viewer = h("div.viewer", { tabindex: -1 });
-  let latest;
-  async function show(title, content) {
-    const asked = (latest = Promise.resolve(content).catch(ui.problem));
-    const shown = await asked;
-    if (asked !== latest) return;
-    fill(viewer, ui.card(asText(title), shown)).focus();
+  const [viewer, hits] = [h("div.viewer", { tabindex: -1 }), h("div.stack.hits")];
+  const words = h("input", { type: "search", value: query.q });
+  let state = query;
+  const address = (wanted) => `${path`#/workspaces/${name}`}?${queryOf(wanted)}`;
+  const go = (wanted) => history.replaceState(null, "", address((state = wanted)));
+
+  async function view() {
+    const { file, line, record } = state;
+    if (!file && !record)
+      return fill(viewer, ui.empty("Nothing is open", "Choose a file or a record, or search."));
+    const content = file
+      ? fileView(root, file, Number(line) || undefined, signal)
+      : get(root + path`/records/${record}`, {}, signal).then(recordView);
+    const shown = await content.catch(ui.problem);
+    const isStillOpen = file === state.file && line === state.line && record === state.record;
+    return isStillOpen ? fill(viewer, ui.card(asText(file ?? record), shown)) : viewer;
   }
-  const opener = (title, load) =>
-    h("button.link", { onclick: () => show(title, load()) }, asText(title));
-  const openFile = (file) => opener(file, () => preview(root, file, signal));
-  const openRecord = (id) =>
-    opener(id, () => get(root + path`/records/${id}`, {}, signal).then(recordView));
-
-  const listing = (kind, columns) =>
-    ui.paged(
-      (cursor) => get(`${root}/${kind}`, { cursor, limit: 50 }, signal),
-      (items) => (items.length ? ui.table(columns, items) : h("p.muted", `No ${kind}.`)),
-    );
-  const [summary, files, records] = await Promise.all([
-    get(root, {}, signal),
-    listing("files", [
-      ["Path", (file) => openFile(file.path), "subject"],
-      ["Size", (file) => bytes(file.bytes), "number"],
-      ["Updated", (file) => ui.time(file.updated_at), "number"],
-    ]),
-    listing("records", [
-      ["Id", (record) => openRecord(record.id), "subject"],
-      ["Collection", (record) => asText(record.collection)],
-      ["Updated", (record) => ui.time(record.updated_at), "number"],
-    ]),
-  ]);
-
-  const words = h("input", { type: "search", required: true });
+  function opener(title, target) {
+    async function onclick(event) {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      go({ q: state.q, ...target });
+      (await view()).focus();
+    }
+    return h("a", { href: address(target), onclick }, title);
+  }
   async function search() {
-    const response = await request(`${root}/retrieve`, { body: { query: words.value }, signal });
-    const passages = (await response.json()).items.map(({ path, id, text }) =>
-      h("div", path ? openFile(path) : openRecord(id), ui.prose(clip(text, 600))),
+    go({ ...state, q: words.value.trim() });
+    if (!state.q) return fill(hits);
+    const { items } = await post(`${root}/retrieve`, { query: state.q });
+    const found = items.map((item) => passage(item, opener));
+    return fill(
+      hits,
+      ui.card("Best passages", found.length ? found : h("p.muted", "Nothing was found.")),
     );
-    await show("Best passages", passages.length ? passages : h("p.muted", "Nothing was found."));
   }
 
-  fill(viewer, ui.empty("Nothing is open", "Choose a file or a record, or search."));
-  if (query.file) show(query.file, preview(root, query.file, signal));
+  const [summary, listings] = await Promise.all([
+    get(root, {}, signal),
+    listContents(root, opener, signal),
+    view(),
+    state.q && search().catch((error) => fill(hits, ui.problem(error))),
+  ]);
   return [
     ui.heading(name),
     h(
@@ -77,38 +75,61 @@ export async function workspace({ name, query, signal }) {
       ui.stat("Passages", count(summary.passages)),
     ),
     ui.form(search, h("div.inline", ui.field("Search its contents", words), h("button", "Search"))),
-    h("div.halves", h("div.stack", ui.card("Files", files), ui.card("Records", records)), viewer),
+    h("div.halves", h("div.stack", hits, listings), viewer),
   ];
+}
+
+/** A file's own name comes first, since many may share a long folder. */
+function fileName(file) {
+  const slash = file.lastIndexOf("/");
+  return [
+    asText(file.slice(slash + 1)),
+    slash > 0 && h("small.note", asText(file.slice(0, slash))),
+  ];
+}
+
+function listContents(root, opener, signal) {
+  const listing = async (title, kind, columns) => {
+    const load = (cursor) => get(`${root}/${kind}`, { cursor, limit: 50 }, signal);
+    const render = (items) =>
+      items.length ? ui.table(columns, items) : h("p.muted", `No ${kind}.`);
+    return ui.card(title, await ui.paged(load, render));
+  };
+  const updated = ["Updated", (each) => ui.time(each.updated_at), "number wide"];
+  return Promise.all([
+    listing("Files", "files", [
+      ["Path", (file) => opener(fileName(file.path), { file: file.path }), "wrapped"],
+      ["Size", (file) => bytes(file.bytes), "number"],
+      updated,
+    ]),
+    listing("Records", "records", [
+      ["Id", ({ id }) => opener(asText(id), { record: id }), "wrapped"],
+      ["Collection", (record) => asText(record.collection)],
+      updated,
+    ]),
+  ]);
+}
+
+function passage(
+  { path: file, id, text, snippet, snippet_line, line, page, sheet, slide },
+  opener,
+) {
+  const at = snippet_line ?? line;
+  const place = [
+    page && `page ${page}`,
+    sheet && `sheet ${sheet}`,
+    slide && `slide ${slide}`,
+    text && `line ${at}`,
+  ];
+  return h(
+    "div.stack.tight",
+    file ? opener(fileName(file), { file, line: at }) : opener(asText(id), { record: id }),
+    file && h("small", asText(place.filter(Boolean).join(" · "))),
+    ui.prose(clip(snippet ?? text, 600)),
+  );
 }
 
 function recordView({ content, collection, kind, tags, scope, source, version }) {
   const about = Object.entries({ collection, kind, tags, scope, source, version });
   return [ui.value(content), ui.section("About it", ui.facts(about))];
-}
-
-async function preview(root, file, signal) {
-  const route = `${root}/files/${file.split("/").map(encodeURIComponent).join("/")}`;
-  const { text, isWhole } = await head(await request(route, { signal }));
-  async function download() {
-    const content = await (await request(route)).arrayBuffer();
-    const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
-    h("a", { href, download: file.split("/").at(-1) }).click();
-    URL.revokeObjectURL(href);
-  }
-  return [
-    /[\0\ufffd]/.test(text.slice(0, 1000)) ? h("p.muted", "This is not text.") : ui.code(text),
-    !isWhole && h("small", "Only its beginning is shown."),
-    ui.form(download, h("div.row", h("button", "Download"))),
-  ];
-}
-
-async function head(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let text = "";
-  for (let chunk; !(chunk = await reader.read()).done;) {
-    if ((text += chunk.value).length <= PREVIEW_CHARS) continue;
-    await reader.cancel();
-    return { text: text.slice(0, PREVIEW_CHARS), isWhole: false };
-  }
-  return { text, isWhole: true };
 }

@@ -5,7 +5,7 @@ import { exactly } from "../lib/format.js";
 import { steady } from "../lib/steady.js";
 import { findLackingRole, isUnknownOutcome } from "./items.js";
 import { editor, readTextOrJson } from "./schema-form.js";
-import { field, form, value } from "./widgets.js";
+import { drafted, field, form, value } from "./widgets.js";
 
 const FREE_TEXT = { type: "string" };
 const MODELS_CALL = /(^|\/)turn\/\d+\/call\/\d+$/;
@@ -16,13 +16,6 @@ export function controls(item, draft, resolve) {
   if (isUnknownOutcome(item)) return unknownOutcome(item, draft, resolve);
   const accept = item.kind === "approval" ? approval : answer;
   return [accept(item, draft, resolve), denial(item, draft, resolve)];
-}
-
-/** A control whose text is kept in the draft. */
-function drafted(control, draft, name) {
-  control.value = draft.get(name) ?? "";
-  control.addEventListener("input", () => draft.set(name, control.value));
-  return control;
 }
 
 function approval(item, draft, resolve) {
@@ -89,7 +82,12 @@ function listOutcomes({ late_result: late, retry_after }, hasEnded) {
   const next = (words) => (hasEnded ? "This is only recorded: the execution has ended." : words);
   return [
     ["done", "It did happen", next("The call counts as a success. Nothing is sent again.")],
-    ["failed", "It did not happen", next("The call counts as failed. Nothing is sent again."), succeeded],
+    [
+      "failed",
+      "It did not happen",
+      next("The call counts as failed. Nothing is sent again."),
+      succeeded,
+    ],
     [
       "retry",
       "Send it again",
@@ -103,7 +101,8 @@ function unknownOutcome(item, draft, resolve) {
   const choices = h("fieldset.choices");
   const result = drafted(h("textarea.growing", { rows: 1 }), draft, "result");
   const late = item.late_result?.status === "success" ? item.late_result.result : undefined;
-  const usual = late === undefined ? "Optional." : "If you leave it empty, the late result is used.";
+  const usual =
+    late === undefined ? "Optional." : "If you leave it empty, the late result is used.";
   const resultField = field("What it gave", result, `In words or as JSON. ${usual}`);
   const chosen = () => choices.querySelector(":checked:enabled")?.value;
 
@@ -127,7 +126,9 @@ function unknownOutcome(item, draft, resolve) {
   if (wait > 0) setTimeout(show, Math.min(wait + 100, 2 ** 31 - 1));
 
   function submit() {
-    const given = chosen() === "done" && { result: result.value ? readTextOrJson(result.value) : late };
+    const given = chosen() === "done" && {
+      result: result.value ? readTextOrJson(result.value) : late,
+    };
     return resolve("answer", { value: { outcome: chosen(), ...given } });
   }
   const confirm = h("div.row", steady(h("button.primary", "Confirm")));

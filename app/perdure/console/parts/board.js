@@ -1,25 +1,27 @@
 // A task's board: its criteria, cards and evidence, and a way to guide it.
 
 import { get, path, post } from "../lib/api.js";
-import { arrange, fill, h } from "../lib/dom.js";
+import { arrange, fill, h, painter } from "../lib/dom.js";
 import { bytes, clip } from "../lib/format.js";
 import { asText } from "../lib/json.js";
 import { coalesced } from "../lib/live.js";
 import { may } from "../lib/session.js";
-import { announce, badge, card, code, disclosure, field, form, problem, prose } from "./widgets.js";
+import { badge, card, code, disclosure, field, form, problem, prose } from "./widgets.js";
 
 const LANES = {
   "To do": ["pending"],
   "Under way": ["running", "setback"],
   Done: ["completed", "skipped"],
-  Stuck: ["blocked", "failed"],
+  Stopped: ["blocked", "failed", "cancelled"],
 };
+const RETRY_MS = 3000;
 
 export function board({ id, workspace }, trace, signal) {
   const [top, ledger, said] = [h("div.stack"), h("div"), h("div.stack")];
   const entries = new Map();
-  const guide = guidance(id);
-  let revision;
+  const guide = guidance(id, () => load());
+  const paint = painter(top);
+  let seen;
 
   const load = coalesced(async () => {
     try {
@@ -29,14 +31,11 @@ export function board({ id, workspace }, trace, signal) {
         for (const evidence of page.items) entries.set(evidence.id, entry(evidence));
       }
       arrange(ledger, [...entries.values()]);
-      fill(top, criteria(state, cite, workspace), lanes(state, cite));
-      fill(
-        said,
-        state.guidance.map(({ author, text }) => prose(`${author}: ${text}`)),
-      );
-      if (!state.guidance.length) fill(said, h("p.muted", "None has been taken in."));
+      paint([state, entries.size], () => [criteria(state, cite, workspace), lanes(state, cite)]);
+      fill(said, listGuidance(state));
     } catch (error) {
-      fill(top, problem(error));
+      paint(error.message, () => problem(error));
+      if (error.mayPass) setTimeout(load, RETRY_MS);
     }
   }, 300);
 
@@ -50,8 +49,10 @@ export function board({ id, workspace }, trace, signal) {
 
   function update() {
     guide.hidden = Boolean(trace.ended) || !may("run");
-    if (revision !== trace.revision) load();
-    revision = trace.revision;
+    // A cancel or a failure ends the board with no patch.
+    const latest = `${trace.revision} ${trace.status}`;
+    if (seen !== latest) load();
+    seen = latest;
   }
   const sides = h("div.halves", card("Evidence", ledger), card("Guidance", said, guide));
   return { element: h("div.stack", top, sides), update };
@@ -71,8 +72,9 @@ function criteria({ criteria, artifacts, obstacles }, cite, workspace) {
       ),
     );
   const deliverable = (file) => {
-    const link = h("a", { href: path`#/workspaces/${workspace}?file=${file.path}` }, file.path);
-    const size = file.bytes && h("span.muted", bytes(file.bytes));
+    const href = path`#/workspaces/${workspace}?file=${file.path}`;
+    const link = file.status === "missing" ? file.path : h("a", { href }, file.path);
+    const size = file.bytes > 0 && h("span.muted", bytes(file.bytes));
     return h("li", badge(file.status), h("div.row", link, size));
   };
   return card(
@@ -107,12 +109,24 @@ function entry({ id, kind, status, title, body, truncated }) {
   return disclosure(summary, () => [h("small", note), code(body)]);
 }
 
-function guidance(id) {
+function listGuidance({ guidance, waiting_guidance: waiting, phase }) {
+  const line =
+    (status) =>
+    ({ author, text }) =>
+      h("li", badge(status), prose(author ? `${author}: ${text}` : text));
+  const lines = [
+    ...guidance.map(line("taken in")),
+    ...waiting.map(line(phase === "ended" ? "unread" : "waiting")),
+  ];
+  return lines.length ? h("ul.checks", lines) : h("p.muted", "None has been sent.");
+}
+
+function guidance(id, onSent) {
   const text = h("textarea", { rows: 2, required: true, maxlength: 8000 });
   async function send() {
     await post(path`executions/${id}/guidance`, { text: text.value });
     text.value = "";
-    announce("The task gets this at its next step.");
+    onSent();
   }
   return form(send, field("Tell the task", text), h("div.row", h("button", "Send guidance")));
 }

@@ -7,7 +7,7 @@ import { isObject, visible } from "../lib/json.js";
 import { draft } from "../lib/session.js";
 import { steady } from "../lib/steady.js";
 import { summaryOf, titleOf } from "./items.js";
-import { field, form, table } from "./widgets.js";
+import { field, form, openDialog, table } from "./widgets.js";
 
 const BATCH = 50;
 /** Numbers that name something, and so have no sum. */
@@ -35,27 +35,29 @@ export function reviewTogether(items, signal, onDecided) {
       onDecided();
     }
     close.textContent = "Close";
-    fill(dialog, title, report(items, results, pressed.value), h("div.row", close));
+    fill(dialog, dialog.firstChild, report(items, results, pressed.value), h("div.row", close));
     close.focus();
   }
 
-  const buttons = [button("button.primary", "approve", "Approve"), button("button.danger", "deny", "Deny")];
+  const buttons = [
+    button("button.primary", "approve", "Approve"),
+    button("button.danger", "deny", "Deny"),
+  ];
   // Enter in a field would press the first button, and nobody should approve that by accident.
   reason.addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault());
-  const title = h("h2", { tabindex: -1, autofocus: true }, `Decide ${plural(items.length, "item")}`);
   const edited = items.filter(({ id }) => draft(id).get("isEditing")).length;
-  const dialog = h(
-    "dialog.card",
-    { "aria-label": "Decide together", onclose: () => dialog.remove() },
-    title,
+  const dialog = openDialog(
+    `Decide ${plural(items.length, "item")}`,
+    signal,
     h("div.card.flush.stacked", table(COLUMNS, addUp(items))),
-    h("ol.reviewed", { tabindex: 0, "aria-label": "The items" }, items.map((item) => line(item))),
+    h(
+      "ol.reviewed",
+      { tabindex: 0, "aria-label": "The items" },
+      items.map((item) => line(item)),
+    ),
     edited > 0 && h("p.warning", `Your edits to ${plural(edited, "item")} will not be used.`),
     form(decide, field("Reason", reason), h("div.row", buttons, close), progress),
   );
-  signal.addEventListener("abort", () => dialog.remove());
-  document.body.append(dialog);
-  dialog.showModal();
 }
 
 const line = (item, note = !item.title && summaryOf(item)) =>
@@ -79,7 +81,10 @@ function addUp(items) {
     return typeof given?.currency === "string" ? `${what} in ${given.currency}` : what;
   };
   return [...Map.groupBy(items, nameOf)].map(([name, group]) => {
-    const numbers = Map.groupBy(group.flatMap((item) => listNumbers(item.arguments)), ([at]) => at);
+    const numbers = Map.groupBy(
+      group.flatMap((item) => listNumbers(item.arguments)),
+      ([at]) => at,
+    );
     const sums = [...numbers].map(([name, found]) => ({ name, values: found.map(([, n]) => n) }));
     return { name, count: group.length, sums };
   });
@@ -90,7 +95,8 @@ function listNumbers(json, prefix = "") {
   return Object.entries(isObject(json) ? json : {}).flatMap(([name, value]) => {
     if (isObject(value)) return listNumbers(value, `${prefix}${name}.`);
     const isDecimal = typeof value === "string" && /^-?\d+(\.\d+)?$/.test(value);
-    const isAmount = typeof value === "number" || (isDecimal && /amount|price|total|cost/i.test(name));
+    const isAmount =
+      typeof value === "number" || (isDecimal && /amount|price|total|cost/i.test(name));
     return isAmount && !IDENTIFIER.test(name) ? [[prefix + name, Number(value)]] : [];
   });
 }
@@ -103,9 +109,13 @@ function report(items, results, decision) {
       "div.verdict",
       { role: "status", "data-tone": refused.length ? "held" : "good" },
       h("strong", `${decision === "approve" ? "Approved" : "Denied"} ${done}.`),
-      refused.length > 0 && h("p", `Your decision was not applied to ${plural(refused.length, "item")}:`),
+      refused.length > 0 &&
+        h("p", `Your decision was not applied to ${plural(refused.length, "item")}:`),
     ),
     refused.length > 0 &&
-      h("ol.reviewed", refused.map((item) => line(item, results.get(item.id).error.message))),
+      h(
+        "ol.reviewed",
+        refused.map((item) => line(item, results.get(item.id).error.message)),
+      ),
   ];
 }

@@ -61,7 +61,7 @@ function box({ place, kind, id, detail }, { x, y }) {
 
 function line({ label, fires }, from, to) {
   const { d, x, y } = to.y <= from.y ? loop(from, to) : descent(from, to);
-  const text = label && svg("text", { x, y }, clip(label, 16));
+  const text = label && svg("text", { x, y }, clip(visible(label), 22));
   return svg("g.edge", { "data-fires": fires }, svg("path", { d }), text);
 }
 

@@ -40,5 +40,7 @@ function describe({ conversation, goal, input, reasoning, text, calls, user, ...
 function call(record) {
   const name = h("span.mono", visible(record.title ?? record.action));
   const summary = [name, h("span.muted", clip(summaryOf(record), 60)), badge(record.status)];
-  return disclosure(summary, () => value(record.error ? asText(record.error.message) : record.result));
+  return disclosure(summary, () =>
+    value(record.error ? asText(record.error.message) : record.result),
+  );
 }

@@ -23,7 +23,10 @@ export function questions(id, signal) {
     const { items, total } = await get("inbox", query, signal);
     const isListed = new Set(items.map((item) => item.id));
     const others = [...cards].filter(([id, card]) => card.mayChange() && !isListed.has(id));
-    const changed = await readItems(others.map(([id]) => id), signal);
+    const changed = await readItems(
+      others.map(([id]) => id),
+      signal,
+    );
     for (const item of [...changed, ...items]) {
       if (!cards.has(item.id)) cards.set(item.id, question(item, signal));
       cards.get(item.id).update(item);
@@ -79,7 +82,9 @@ export function question(initial, signal, { onResolved, makeNext } = {}) {
 
   function render() {
     if (item.status === "pending") {
-      const form = mayAnswer(item) ? controls({ ...item, hasEnded }, draft, resolve) : shownArguments(item);
+      const form = mayAnswer(item)
+        ? controls({ ...item, hasEnded }, draft, resolve)
+        : shownArguments(item);
       return [conditions(item), lateResult(item), form];
     }
     const next = makeNext && h("div.row", makeNext());
@@ -112,13 +117,16 @@ export function question(initial, signal, { onResolved, makeNext } = {}) {
       update(item);
     });
   }
-  const mayChange = () => item.status === "pending" || (isUnknownOutcome(item) && !item.late_result);
+  const mayChange = () =>
+    item.status === "pending" || (isUnknownOutcome(item) && !item.late_result);
   return { element, update, mayChange };
 }
 
 /** Sends a decision, and gives the item as it then is, with a `refusal` if it may not have counted. */
 async function decide(item, verb, given, signal) {
-  const tooLate = new Error("Your decision was not applied, because the item was already resolved.");
+  const tooLate = new Error(
+    "Your decision was not applied, because the item was already resolved.",
+  );
   try {
     // The server accepts an answer that repeats somebody else's, and leaves the item as it is.
     const resolved = await post(path`inbox/${item.id}/${verb}`, given);
@@ -128,7 +136,9 @@ async function decide(item, verb, given, signal) {
     const latest = await get(path`inbox/${item.id}`, {}, signal);
     const isOpen = latest.status === "pending";
     if (error.mayPass) {
-      const fate = isOpen ? "The item is still open, so try again." : "This is how the item stands.";
+      const fate = isOpen
+        ? "The item is still open, so try again."
+        : "This is how the item stands.";
       return { item: latest, refusal: new Error(`No reply came to your decision. ${fate}`) };
     }
     return { item: latest, refusal: isOpen ? error : tooLate };

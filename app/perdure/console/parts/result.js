@@ -1,11 +1,11 @@
 // An execution's answer: provisional fields or text while it is written, then the outcome.
 
-import { h, painter } from "../lib/dom.js";
+import { h, painter, refill } from "../lib/dom.js";
 import { card, facts, problem, prose, value } from "./widgets.js";
 
 export function result(trace) {
   const element = h("div.result");
-  const paint = painter(element);
+  const paint = painter(element, refill);
   const state = () => [trace.status, trace.answer?.start, trace.answer?.version];
   const update = () => paint(state(), () => (trace.ended ? outcome(trace.ended) : draft(trace)));
   return { element, update };

@@ -96,7 +96,10 @@ function group(spec) {
     }),
   }));
   return {
-    element: h("div.fields", parts.map((part) => part.element)),
+    element: h(
+      "div.fields",
+      parts.map((part) => part.element),
+    ),
     read: () => Object.fromEntries(parts.map(({ name, read }) => [name, read()])),
   };
 }
@@ -113,12 +116,19 @@ function list(spec) {
     const own = { label, schema: schema.items, initial: initial?.[number], isRequired: true };
     const { element, read } = build({ ...spec, ...own, path: [...spec.path, number] });
     const onclick = () => change(numbers.filter((each) => each !== number));
-    const remove = h("button", { type: "button", onclick, "aria-label": `Remove ${label}` }, "Remove");
+    const remove = h(
+      "button",
+      { type: "button", onclick, "aria-label": `Remove ${label}` },
+      "Remove",
+    );
     return { element: h("div.inline", element, remove), read };
   }
   function show() {
     for (const number of numbers) if (!entries.has(number)) entries.set(number, entry(number));
-    arrange(body, numbers.map((number) => entries.get(number).element));
+    arrange(
+      body,
+      numbers.map((number) => entries.get(number).element),
+    );
   }
   function change(wanted) {
     draft.set(slot(spec, "entries"), (numbers = wanted));
@@ -190,7 +200,8 @@ function chooseControl(spec) {
   // With no schema to go by, a value keeps its kind, and words that are not JSON are text.
   const isOpen = !schema.type && !schema.properties;
   const attributes = { rows: 1, spellcheck: "false" };
-  if (isOpen && typeof given === "string") return [h("textarea.growing", attributes, given), String];
+  if (isOpen && typeof given === "string")
+    return [h("textarea.growing", attributes, given), String];
   const isFree = isOpen && given === undefined;
   attributes.placeholder = placeholder || (isFree ? "Text or JSON" : "JSON");
   const control = h("textarea.growing.mono", attributes, pretty(given));

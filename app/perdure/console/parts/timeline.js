@@ -1,6 +1,6 @@
 // A trace's spans as nested rows on one time axis. Each opens to show what went in and came out.
 
-import { arrange, fill, h } from "../lib/dom.js";
+import { arrange, fill, h, refill } from "../lib/dom.js";
 import { count, duration, exactly, money, tokens } from "../lib/format.js";
 import { asText } from "../lib/json.js";
 import { verdictOf } from "./items.js";
@@ -8,8 +8,12 @@ import { badge, facts, prose, section, tone, value } from "./widgets.js";
 
 const PAGE = 300;
 
-/** Gives `{element, update}`. It shows the latest spans, and earlier ones on request. */
-export function timeline(trace, most = PAGE) {
+/**
+ * Gives `{element, update}`. It shows the latest spans, and earlier ones on request.
+ * `toolsOf(span)` gives the controls that go below an open row.
+ */
+export function timeline(trace, toolsOf) {
+  let most = PAGE;
   const rows = new WeakMap();
   const list = h("ol.timeline");
   const onclick = () => update((most += PAGE));
@@ -18,7 +22,7 @@ export function timeline(trace, most = PAGE) {
   function update() {
     const now = trace.ended ? trace.now : Math.max(Date.now(), trace.now);
     const shown = inTreeOrder(trace.roots, withParents(trace.spans.slice(-most))).map((span) => {
-      if (!rows.has(span)) rows.set(span, row(span));
+      if (!rows.has(span)) rows.set(span, row(span, toolsOf));
       return rows.get(span)(trace.start, now);
     });
     earlier.hidden = trace.spans.length <= most;
@@ -46,10 +50,15 @@ function endOf(span, now) {
 }
 
 /** Gives a function that brings the row up to date, and returns it. */
-function row(span) {
+function row(span, toolsOf) {
   const [summary, body, bar, took] = [h("summary"), h("div.stack"), h("i"), h("span.number")];
-  const describe = () => details.open && fill(body, DETAILS[span.type](span));
-  const details = h("details", { ontoggle: describe }, summary, body);
+  const tools = h("div.stack");
+  function describe() {
+    if (!details.open) return;
+    refill(body, DETAILS[span.type](span));
+    if (!tools.firstChild) fill(tools, toolsOf(span));
+  }
+  const details = h("details", { ontoggle: describe }, summary, h("div.stack", body, tools));
   const place = { "aria-level": span.depth + 1, "--depth": span.depth };
   const element = h("li", { "data-type": span.type, ...place }, details);
   let drawn;
@@ -120,7 +129,8 @@ const DETAILS = {
     asText(item.arguments) !== asText(item.original_arguments) &&
       given("Edited to", item.arguments),
     given("Answer", item.value),
-    item.status !== "pending" && given("Outcome", `${verdictOf(item)} · ${exactly(item.resolved_at)}`),
+    item.status !== "pending" &&
+      given("Outcome", `${verdictOf(item)} · ${exactly(item.resolved_at)}`),
   ],
   step: (span) => [given("Output", span.value), facts([["Defined at", span.place]])],
   item: (span) => facts([["Steps under", span.step]]),

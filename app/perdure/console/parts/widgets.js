@@ -5,9 +5,19 @@ import { ago, exactly } from "../lib/format.js";
 import { asText, isObject, visible } from "../lib/json.js";
 
 const TONES = {
-  good: ["completed", "success", "approved", "answered", "met", "ok", "written", "accepted"],
+  good: [
+    "completed",
+    "success",
+    "approved",
+    "answered",
+    "met",
+    "ok",
+    "written",
+    "accepted",
+    "kept",
+  ],
   bad: ["failed", "error", "denied", "rejected", "unmet", "blocked", "missing"],
-  held: ["waiting", "unknown", "setback", "expired", "partial", "degraded"],
+  held: ["waiting", "unknown", "setback", "expired", "partial", "degraded", "skipped", "recovered"],
   busy: ["running", "planning", "working", "verifying"],
 };
 
@@ -109,7 +119,14 @@ export function filterBar(onChange, ...controls) {
 }
 
 export const searchBox = (name, label, value) =>
-  h("input", { name, value, type: "search", placeholder: label, "aria-label": label, maxlength: 200 });
+  h("input", {
+    name,
+    value,
+    type: "search",
+    placeholder: label,
+    "aria-label": label,
+    maxlength: 200,
+  });
 
 /** A list that grows by a button. `load(cursor)` gives a page. */
 export async function paged(load, render) {
@@ -122,6 +139,34 @@ export async function paged(load, render) {
   }
   await extend();
   return element;
+}
+
+/** Makes a control keep its text in a draft. */
+export function drafted(control, draft, name) {
+  control.value = draft.get(name) ?? "";
+  control.addEventListener("input", () => draft.set(name, control.value));
+  return control;
+}
+
+/** Gives a label, and the box within it. */
+export function checkbox(words, checked = false) {
+  const box = h("input", { type: "checkbox", checked });
+  return [h("label.check", box, words), box];
+}
+
+/** Opens a modal dialog, which goes when it is closed or `signal` aborts. */
+export function openDialog(title, signal, ...children) {
+  const heading = h("h2", { tabindex: -1, autofocus: true }, title);
+  const dialog = h(
+    "dialog.card",
+    { "aria-label": title, onclose: () => dialog.remove() },
+    heading,
+    children,
+  );
+  signal.addEventListener("abort", () => dialog.close());
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
 }
 
 /** Says something briefly, to screen readers too. */

@@ -142,7 +142,7 @@ class _GraphBuilder:
                 end
                 for block_path, block in blocks.items()
                 for end in self._add_block(
-                    f"{place}.{block_path}", block, [(place, _label_edge(block_path))]
+                    f"{place}.{block_path}", block, [(place, _label_edge(step, block_path))]
                 )
             ]
         if on_error:
@@ -150,10 +150,13 @@ class _GraphBuilder:
         return ends
 
 
-def _label_edge(block_path: str) -> str:
-    return (
-        "each" if block_path == "steps" else block_path.removeprefix("batch.").removesuffix(".then")
-    )
+def _label_edge(step: Step, block_path: str) -> str:
+    if isinstance(step, steps.MatchStep):
+        for index, case in enumerate(step.cases):
+            if block_path == f"cases[{index}].then":
+                test = case.equals if case.condition is None else case.condition
+                return codec.as_text(test)[:200]
+    return "each" if block_path == "steps" else block_path.removeprefix("batch.")
 
 
 def _list_keys(step: Step) -> list[str]:
