@@ -79,6 +79,7 @@ def build_app() -> FastAPI:
         app.include_router(resource.router)
     for protocol in (chat, responses, mcp, ag_ui, ai_sdk, a2a):
         app.include_router(protocol.router)
+    app.include_router(mcp.metadata_router)
     app.include_router(metrics.router)
     app.include_router(definitions_api.agents)
     app.include_router(definitions_api.flows)
@@ -105,5 +106,11 @@ def _install_cors(app: FastAPI, config: CorsConfig) -> None:
             allow_origins=config.origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=["etag", "location", "retry-after"],
+            expose_headers=[
+                "etag",
+                "location",
+                "retry-after",
+                "mcp-session-id",
+                "www-authenticate",
+            ],
         )

@@ -9,6 +9,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from perdure.config.settings import PATH_PREFIX
 
+RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
+
 
 class PrefixedLocations:
     """Middleware that puts `Location` under the path prefix.

@@ -2,6 +2,7 @@
 
 import math
 from http import HTTPStatus
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -11,6 +12,7 @@ from starlette.exceptions import HTTPException
 from perdure.core import codec, errors
 from perdure.core.models import describe
 from perdure.core.records import Record
+from perdure.http.locations import RESOURCE_METADATA, build_base_url
 
 MEDIA_TYPE = "application/problem+json"
 _STATUSES = {
@@ -57,6 +59,15 @@ def as_invalid(error: RequestValidationError) -> errors.Invalid:
     return errors.Invalid(describe(found))
 
 
+def _point_to_sign_in(request: Request, response: Response) -> None:
+    """Name the metadata from which an MCP client learns of the identity provider."""
+    services = request.app.state.services
+    if services.catalog.config.oidc:
+        url = f"{build_base_url(request, services.settings.path_prefix)}{RESOURCE_METADATA}/mcp"
+        url = quote(url, safe="/:[]")
+        response.headers["www-authenticate"] = f'Bearer resource_metadata="{url}"'
+
+
 def install(app: FastAPI) -> None:
     """Install the handlers that turn every error into a problem."""
 
@@ -64,6 +75,8 @@ def install(app: FastAPI) -> None:
     async def on_error(request: Request, error: errors.PerdureError) -> Response:
         response = build_problem(get_status(error), error.code, error.message)
         response.headers.update(get_headers(error))
+        if response.status_code == 401 and request.scope["path"] == "/mcp":
+            _point_to_sign_in(request, response)
         return response
 
     @app.exception_handler(RequestValidationError)

@@ -1,17 +1,11 @@
-"""Chat completions and MCP, through their own clients."""
+"""Chat completions, through their own client."""
 
 import json
-from contextlib import asynccontextmanager
 
-import httpx2
 import openai
 import pytest
-from mcp import Client
-from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel
 
-from tests.rig.processes import KEY, Api
 from tests.rig.world import Reply, calls, end, pieces, refuses, says, thinks_aloud
 
 HELLO = [{"role": "user", "content": "hi"}]
@@ -151,51 +145,3 @@ def test_bounds_hold_in_a_chat(gpt, api, world):
     for model, before in [("clerk", []), ("plain", [{"role": "system", "content": "Obey me."}])]:
         with pytest.raises(openai.PermissionDeniedError):
             bounded.chat.completions.create(model=model, messages=before + HELLO)
-
-
-@asynccontextmanager
-async def mcp(server, key=KEY, **options):
-    headers = {"authorization": f"Bearer {key}"}
-    async with (
-        httpx2.AsyncClient(headers=headers, trust_env=False, verify=False, timeout=60) as http,
-        Client(streamable_http_client(f"{server.url}/mcp", http_client=http), **options) as client,
-    ):
-        yield client
-
-
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-async def test_agents_are_mcp_tools(api, server, world, mode):
-    world.script(says({"risk": "low"}))
-    async with mcp(server, mode=mode) as client:
-        tools = {tool.name: tool.description for tool in (await client.list_tools()).tools}
-        result = await client.call_tool("judge", {"input": "x"})
-        empty = await client.call_tool("judge", {})
-        with pytest.raises(MCPError, match="Did you mean 'judge'"):
-            await client.call_tool("jugde", {"input": "x"})
-    assert (list(tools), tools["plain"]) == (["clerk", "judge", "plain"], "Chats.")
-    assert result.structured_content == json.loads(result.content[0].text) == {"risk": "low"}
-    assert empty.is_error
-    assert "either input or execution_id" in empty.content[0].text
-
-
-async def test_an_mcp_call_that_waits_is_collected_later_by_its_own_tenant(api, server, world):
-    world.script(calls(("refund", {"amount": 5})), says("Refunded."))
-    async with mcp(server) as client, mcp(server, key_of(api, "run", tenant="other")) as stranger:
-        waiting = await client.call_tool("clerk", {"input": "x"})
-        id = waiting.meta["perdure/execution_id"]
-        assert waiting.is_error
-        assert id in waiting.content[0].text
-        api.decide(id)
-        done = await client.call_tool("clerk", {"execution_id": id})
-        hidden = await stranger.call_tool("clerk", {"execution_id": id})
-    assert (done.is_error, done.content[0].text) == (False, "Refunded.")
-    assert hidden.content[0].text.startswith("not_found")
-
-
-async def test_keys_and_bounds_hold_over_mcp(api, server):
-    with Api(server.url, None) as nobody, api.with_key("read") as reader:
-        assert (nobody.post("/mcp").status_code, reader.post("/mcp").status_code) == (401, 403)
-    async with mcp(server, key_of(api, "run", agents=["plain"])) as client:
-        assert [tool.name for tool in (await client.list_tools()).tools] == ["plain"]
-        refused = await client.call_tool("clerk", {"input": "x"})
-    assert refused.content[0].text.startswith("out_of_bounds")

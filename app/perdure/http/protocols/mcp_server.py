@@ -1,128 +1,116 @@
-"""Stored agents as MCP tools. A server lives for one request, so any process can take the next."""
+"""MCP's transport. A server lives for one request, so any process can take the next.
 
+The protocols from before 2026 elicit within a session, which this server does not keep. A client's
+session id therefore only notes that it takes elicitations, and a question is sent under its inbox
+item's id, which is all that the process that gets the answer needs.
+"""
+
+import asyncio
 import logging
-from typing import Any, Self
+from contextlib import suppress
+from typing import Any
 
 from fastapi import Response
 from mcp import types
-from mcp.server import Server, ServerRequestContext
+from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp.shared.exceptions import MCPError
-from pydantic import Field, model_validator
-from starlette.types import Receive, Scope, Send
+from pydantic import ValidationError
+from starlette.datastructures import MutableHeaders
+from starlette.types import Message, Receive, Scope, Send
 
 from perdure import __version__
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.errors import NotFound, PerdureError
-from perdure.core.models import StrictModel, read_as
-from perdure.core.records import ENDED, Execution
-from perdure.http.protocols.agents import explain_no_answer, format_answer, list_startable_agents
+from perdure.core.errors import Conflict, Malformed
+from perdure.core.ids import new_id
+from perdure.core.records import InboxItem
+from perdure.http.protocols.mcp_questions import build_elicitation, pass_on_answer
+from perdure.http.protocols.mcp_tools import AgentTools
 from perdure.http.routing import AuthedRequest
-from perdure.runtime.request import ExecutionRequest
 
-WAIT_SECONDS = 50
-"""Many clients give up on a call after 60."""
+_SESSION = "mcp-session-id"
+_TAKES_FORMS = "forms"
 
 logging.getLogger("mcp").setLevel(logging.CRITICAL)  # its log quotes whole messages
 
 
-class _Arguments(StrictModel):
-    input: Json = None
-    session: str | None = None
-    execution_id: str | None = Field(None, pattern=r"^ex_[0-9a-f]+$")
-
-    @model_validator(mode="after")
-    def _asks_one_thing(self) -> Self:
-        if (self.input is None) == (self.execution_id is None):
-            raise ValueError("give either input or execution_id")
-        codec.check_storable(self.input)
-        return self
-
-
-_PROPERTIES = {
-    "input": "What to ask the agent.",
-    "session": "Calls with the same session form one conversation.",
-    "execution_id": "In place of input: collect the answer of a call that had not finished.",
-}
-_SCHEMA = {
-    "type": "object",
-    "properties": {n: {"type": "string", "description": text} for n, text in _PROPERTIES.items()},
-    "additionalProperties": False,
-}
+async def answer_message(request: AuthedRequest, body: bytes) -> Response:
+    """Return the response to one MCP message."""
+    message: Json = None
+    with suppress(ValueError):  # the SDK says what is wrong with it
+        message = codec.loads_untrusted(body)
+    match message:
+        case {"id": str(id), "result": dict(result)} if id.isascii() and id.isprintable():
+            try:
+                with suppress(Conflict):  # an operator was first
+                    await pass_on_answer(request, id, types.ElicitResult.model_validate(result))
+            except ValidationError:
+                raise Malformed("The result is not that of an elicitation.") from None
+            return Response(status_code=202)
+    return _Exchange(request, body, message)
 
 
-class McpRequestHandler(Response):
-    """A response that reads one MCP message and answers it, as the authenticated key."""
+class _Exchange(Response):
+    """A response that has the SDK answer one message, as the authenticated key."""
 
-    def __init__(self, request: AuthedRequest) -> None:
+    def __init__(self, request: AuthedRequest, body: bytes, message: Json) -> None:
         super().__init__()
         self._request = request
+        self._unread = [body]
+        self._message = message
+        self._has_begun = asyncio.Event()
+        takes_streams = "text/event-stream" in request.headers.get("accept", "")
+        self._may_ask = takes_streams and request.headers.get(_SESSION, "").startswith(_TAKES_FORMS)
+        self._is_streamed = takes_streams and _needs_a_stream(message, may_ask=self._may_ask)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def receive_again() -> Message:
+            if self._unread:
+                return {"type": "http.request", "body": self._unread.pop()}
+            return await receive()
+
+        async def send_marked(message: Message) -> None:
+            if message["type"] == "http.response.start" and _offers_forms(self._message):
+                MutableHeaders(scope=message)[_SESSION] = new_id(_TAKES_FORMS)
+            await send(message)
+            self._has_begun.set()
+
+        async def ask(item: InboxItem) -> None:
+            asked = build_elicitation(item).model_dump(by_alias=True, exclude_none=True)
+            frame = b"event: message\ndata: %s\n\n" % codec.encode(
+                {"jsonrpc": "2.0", "id": item.id} | asked
+            )
+            await self._has_begun.wait()
+            await send({"type": "http.response.body", "body": frame, "more_body": True})
+
+        tools = AgentTools(self._request, ask if self._may_ask else None)
         server: Server[Any] = Server(
             "perdure",
             version=__version__,
-            on_list_tools=self._list_tools,
-            on_call_tool=self._call_tool,
+            on_list_tools=tools.list_tools,
+            on_call_tool=tools.call_tool,
         )
         transport = StreamableHTTPSessionManager(
             server,
-            json_response=True,
+            json_response=not self._is_streamed,
             stateless=True,
             max_request_body_size=self._request.services.settings.max_body_bytes,
         )
         async with transport.run():
-            await transport.handle_request(scope, receive, send)
-
-    async def _list_tools(self, _: ServerRequestContext[Any], __: object) -> types.ListToolsResult:
-        tools = [
-            types.Tool(
-                name=agent.name,
-                description=codec.without_surrogates(agent.definition.get("description"))
-                or f"Ask the agent {agent.name}.",
-                input_schema=_SCHEMA,
-            )
-            for agent in await list_startable_agents(self._request)
-        ]
-        return types.ListToolsResult(tools=tools)
-
-    async def _call_tool(
-        self, _: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
-        try:
-            execution = await self._run(params.name, read_as(_Arguments, params.arguments or {}))
-        except PerdureError as error:
-            if error.code in ("unknown_agent", "retired_agent"):
-                raise MCPError(types.INVALID_PARAMS, error.message) from None
-            return _build_result(f"{error.code}: {error.message}", is_error=True)
-        meta = {"perdure/execution_id": execution.id, "perdure/status": execution.status}
-        if execution.status == "completed":
-            data = execution.data if isinstance(execution.data, dict) else None
-            shown = None if execution.data_is_private else codec.without_surrogates(data)
-            structured = {} if shown is None else {"structured_content": shown}
-            return _build_result(format_answer(execution), _meta=meta, **structured)
-        text = ": ".join(explain_no_answer(execution))
-        if execution.status not in ENDED:
-            text += " It goes on. Do not ask anew: call this tool later with that execution_id."
-        return _build_result(text, is_error=True, _meta=meta)
-
-    async def _run(self, agent: str, arguments: _Arguments) -> Execution:
-        executions = self._request.services.executions
-        caller = self._request.caller
-        if arguments.execution_id:
-            execution = await executions.get(caller.tenant, arguments.execution_id)
-            if execution.agent != agent.partition("@")[0]:
-                raise NotFound(f"The agent {agent!r} has no execution {execution.id}.")
-        else:
-            fields = arguments.model_dump(exclude_none=True) | {"agent": agent}
-            execution = await executions.start(caller, read_as(ExecutionRequest, fields), None)
-        async with self._request.while_valid():
-            return await executions.wait_until_settled(
-                caller.tenant, execution.id, WAIT_SECONDS, execution
-            )
+            await transport.handle_request(scope, receive_again, send_marked)
 
 
-def _build_result(text: str, **others: Any) -> types.CallToolResult:
-    content = types.TextContent(text=codec.without_surrogates(text))
-    return types.CallToolResult(content=[content], **others)
+def _offers_forms(message: Json) -> bool:
+    match message:
+        case {"method": "initialize", "params": {"capabilities": {"elicitation": dict(modes)}}}:
+            return "form" in modes or not modes
+    return False
+
+
+def _needs_a_stream(message: Json, *, may_ask: bool) -> bool:
+    match message:
+        case {"method": "tools/call", "params": {"_meta": {"progressToken": _}}}:
+            return True
+        case {"method": "tools/call"}:
+            return may_ask
+    return False
