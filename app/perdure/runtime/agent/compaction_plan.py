@@ -98,7 +98,10 @@ class CompactionPlan:
         share = max(room - reserved, self._target.limit // 6)
         if latest.tokens <= share:
             return latest
-        return _shorten(latest, _share_room(latest, share), self._folder)
+        shorter = _shorten(latest, _share_room(latest, share), self._folder)
+        if (excess := shorter.tokens - share) > 0:  # some ids make a pointer longer than others
+            return _shorten(latest, _share_room(latest, share - 2 * excess), self._folder)
+        return shorter
 
     def _note_shortened(self, segment: Segment) -> None:
         assert segment.shortening
