@@ -12,6 +12,8 @@ from pgqueuer import Job, Queries, QueueManager
 from pgqueuer.adapters.persistence.qb import QueryBuilderEnvironment
 from pgqueuer.core import buffers, listeners
 
+from tests.rig.flows import flow
+
 RELIED_ON = {
     QueueManager.run: "dc0812bf204d",
     QueueManager.fetch_jobs: "9f9299a70412",
@@ -33,3 +35,9 @@ def hash_source(part):
 @pytest.mark.parametrize("part", RELIED_ON, ids=lambda part: part.__name__)
 def test_what_the_queue_relies_on_has_not_changed(part):
     assert hash_source(part) == RELIED_ON[part]
+
+
+def test_pgqueuers_own_variables_do_not_move_its_tables(spawn):
+    server = spawn(PGQUEUER_PREFIX="other_", PGQUEUER_SCHEMA="other", QUEUE_TABLE="jobs").start()
+    id = server.api.create(flow=flow({"sleep": 0.1}))
+    assert server.api.finish(id)["status"] == "completed"

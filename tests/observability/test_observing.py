@@ -132,6 +132,8 @@ def test_the_callers_trace_reaches_the_worker_and_its_actions(story, collector):
     assert results["whereabouts"] == headers["execute_tool whereabouts"]
     attributes = {each.key: each.value for each in children[0].attributes}
     assert attributes["gen_ai.usage.input_tokens"].int_value == 10
+    assert attributes["gen_ai.request.model"] == attributes["gen_ai.response.model"]
+    assert attributes["perdure.model_alias"].string_value == "main"
 
 
 def test_logs_are_json_and_name_the_execution_for_actions_and_hooks_too(story):

@@ -24,9 +24,18 @@ class Coder:
 
     async def initialize(self, protocol_version, **_):
         info = Implementation(name="scribe", version="1")
-        return InitializeResponse(protocol_version=protocol_version, agent_info=info)
+        self.needs_key = "NEEDS_KEY" in os.environ
+        methods = [{"id": "api-key", "name": "A key"}] * self.needs_key
+        return InitializeResponse(
+            protocol_version=protocol_version, agent_info=info, auth_methods=methods
+        )
+
+    async def authenticate(self, method_id, **_):
+        self.needs_key = method_id != "api-key"
 
     async def new_session(self, cwd, **_):
+        if self.needs_key:
+            raise acp.RequestError.auth_required()
         self.folder = Path(cwd)
         return NewSessionResponse(session_id="one")
 

@@ -142,13 +142,14 @@ class Cluster:
 
 
 class Redis:
-    def __init__(self):
-        self._program, self.port = program("redis-server"), free_port()
+    def __init__(self, *options):
+        self._program, self.port, self._options = program("redis-server"), free_port(), options
         self.url = f"redis://127.0.0.1:{self.port}"
         self.start()
 
     def start(self):
         command = [self._program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        command += self._options
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE, cwd="/tmp")
         assert any(b"Ready to accept" in line for line in self._process.stdout)
 

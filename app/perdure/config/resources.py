@@ -103,6 +103,8 @@ class AcpAgentConfig(ToolConfig, ProgramConfig):
     description: str = "Hand a job to a coding agent, which works on the workspace's files."
     timeout: Seconds = 1800
     question_timeout: Seconds = HOUR
+    auth_method: str | None = None
+    """The id of one of the ways to sign in that the agent offers."""
 
 
 class A2aAgentConfig(ToolConfig):

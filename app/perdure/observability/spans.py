@@ -49,6 +49,7 @@ def _build_execution_span(execution: Json) -> Span:
         "gen_ai.operation.name": operation,
         "gen_ai.agent.name": execution["agent"],
         "gen_ai.workflow.name": workflow,
+        "gen_ai.conversation.id": execution["session"],
         "perdure.status": execution["status"],
     }
     name = f"{operation} {execution['agent'] or workflow or ''}".rstrip()
@@ -62,13 +63,16 @@ def _build_model_span(event: Json) -> Span:
     attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": event["provider"].removesuffix("-responses"),
-        "gen_ai.request.model": event["alias"],
+        "gen_ai.request.model": event["model"] or event["alias"],
         "gen_ai.response.model": event["model"],
         "gen_ai.response.finish_reasons": event["finish_reason"] and [event["finish_reason"]],
         "gen_ai.response.time_to_first_chunk": event["first_event_seconds"],
         "gen_ai.usage.input_tokens": usage["input_tokens"],
         "gen_ai.usage.output_tokens": usage["output_tokens"],
         "gen_ai.usage.cache_read.input_tokens": usage["cached_tokens"],
+        "gen_ai.usage.cache_creation.input_tokens": usage.get("cache_write_tokens"),
+        "gen_ai.usage.reasoning.output_tokens": usage.get("reasoning_tokens"),
+        "perdure.model_alias": event["alias"],
         "perdure.cost_usd": usage["cost_usd"],
         "perdure.attempt": event["attempt"],
     }

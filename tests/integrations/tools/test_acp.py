@@ -20,6 +20,8 @@ def configure(config, world):
         },
         "broken": {"command": sys.executable, "args": ["-c", "exit('Please sign in.')"]},
     }
+    locked = {"command": sys.executable, "args": [script], "env": {"NEEDS_KEY": "1"}}
+    config["acp_agents"] |= {"locked": locked, "keyed": locked | {"auth_method": "api-key"}}
 
 
 @pytest.mark.parametrize(
@@ -69,3 +71,9 @@ def test_an_agent_that_breaks_off_goes_to_a_person_and_one_that_never_starts_doe
 
 def test_an_error_does_not_echo_a_key_among_the_arguments(api, world):
     assert "Bad key [redacted]" in use(api, world, "tattler", {"task": "x"})["error"]["message"]
+
+
+def test_an_agent_signs_in_only_by_the_configured_method(api, world):
+    error = use(api, world, "locked", {"task": "x"})["error"]
+    assert "set auth_method to one of: api-key" in error["message"]
+    assert asked(api, begin(api, world, "keyed", {"task": "x"}))["kind"] == "approval"

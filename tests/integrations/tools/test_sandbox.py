@@ -51,6 +51,7 @@ def docker(tmp_path, monkeypatch):
     script = f"""#!/bin/sh
         echo "$*" >> {tmp_path}/log
         [ "$1" = pull ] && echo "a1: Pull complete"
+        [ "$1" = info ] && echo "[name=$DOCKER_CONTEXT]"
         [ "$1" != image ]"""
     (tmp_path / "docker").write_text(script)
     (tmp_path / "docker").chmod(0o755)
@@ -114,6 +115,16 @@ async def test_docker_is_refused_without_its_image_or_without_a_probes_proof(doc
     with pytest.raises(ResourceUnavailable, match="No sandbox works"):
         await chosen(providers=["docker"])
     assert docker()[-2:] == ["run", "rm"]
+
+
+async def test_a_rootless_engine_runs_the_job_as_its_own_user(docker, monkeypatch, tmp_path):
+    provider = Docker(SandboxConfig())
+    monkeypatch.setenv("DOCKER_CONTEXT", "rootless")
+    await provider.prepare(lambda _: None)
+    assert "--user=0:0" in provider.build_launch(SandboxJob(["sh"], tmp_path, 1)).command
+    monkeypatch.setenv("DOCKER_CONTEXT", "userns")
+    with pytest.raises(ResourceUnavailable, match="without userns-remap"):
+        await provider.prepare(lambda _: None)
 
 
 def test_the_command_lines_of_docker_and_seatbelt(tmp_path):

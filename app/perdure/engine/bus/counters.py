@@ -104,7 +104,8 @@ class SharedCounters(Counters):
         await self._run(_RELEASE, [name], holder)
 
     async def _run(self, script: str, names: Sequence[str], *arguments: str | int) -> Any:
-        keys = [f"perdure:{name}" for name in names]
+        # With one hash tag, since Redis in cluster mode refuses a script whose keys lie apart.
+        keys = [f"{{perdure}}:{name}" for name in names]
         return await self._redis.attempt(lambda r: r.eval(script, len(keys), *keys, *arguments))
 
 

@@ -34,7 +34,8 @@ class RedisLink:
             )
         except ValueError:
             raise StartupError(
-                "PERDURE_REDIS_URL is malformed: write redis://host:6379/0"
+                "PERDURE_REDIS_URL is malformed: write redis://host:6379/0. It takes one endpoint, "
+                "and no Sentinel."
             ) from None
         self._failed_at: float | None = None
 

@@ -16,7 +16,13 @@ from perdure.db.database import Database
 from perdure.db.listener import Listener
 from perdure.engine.queue import jobs as queue
 from perdure.engine.queue.leases import LeaseRenewer
-from perdure.engine.queue.pgqueuer_internals import POLL, LazyQueries, Manager, ReconnectingDriver
+from perdure.engine.queue.pgqueuer_internals import (
+    POLL,
+    SETTINGS,
+    LazyQueries,
+    Manager,
+    ReconnectingDriver,
+)
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +87,7 @@ class Consumer:
         # is done with a job before a commit that does wait, and so flushes those before it.
         pool = await self._database.open_direct_pool(3, lazy_commits=True)
         driver = ReconnectingDriver(self._database, pool, self._listener)
-        manager = Manager(LazyQueries(driver, self._count_free_slots))
+        manager = Manager(LazyQueries(driver, self._count_free_slots), SETTINGS.channel)
         self._manager = manager
         manager.shutdown = self._shutdown
 

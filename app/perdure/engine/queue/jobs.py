@@ -17,6 +17,7 @@ from perdure.core import clock, codec
 from perdure.core.backoff import Backoff
 from perdure.core.ids import derived_id
 from perdure.db.database import Connection
+from perdure.engine.queue.pgqueuer_internals import list_query_builders
 
 INDEX_ENTRYPOINT = "upkeep"
 """The stored name of the job that embeds a workspace's passages, or purges a deleted one."""
@@ -162,4 +163,4 @@ async def requeue_and_prune(connection: Connection) -> None:
 
 
 def _make_queries(connection: Connection) -> Queries:
-    return Queries(AsyncpgDriver(cast(Any, connection)))
+    return Queries(AsyncpgDriver(cast(Any, connection)), **list_query_builders())

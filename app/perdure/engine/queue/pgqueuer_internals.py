@@ -13,8 +13,10 @@ from datetime import timedelta
 from typing import Any, Self, TypeVar, cast
 
 from pgqueuer import Job, Queries, QueueManager
+from pgqueuer.adapters.persistence import qb
 from pgqueuer.core import buffers
 from pgqueuer.core.tm import TaskManager
+from pgqueuer.domain.settings import DBSettings
 
 from perdure.core import clock
 from perdure.db.database import Connection, Database, Pool
@@ -29,6 +31,26 @@ GATHER_SECONDS = 0.01
 OUTCOME_SECONDS = 0.1
 _NOTICE = """{"type": "table_changed_event", "channel": "", "operation": "insert", "table": "",
               "sent_at": "2000-01-01T00:00:00Z"}"""
+
+
+class _OwnSettings(DBSettings):
+    """The names that the migrations gave, whatever `PGQUEUER_*` variables say."""
+
+    @classmethod
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        return (sources["init_settings"],)
+
+
+SETTINGS = _OwnSettings()
+
+
+def list_query_builders() -> dict[str, Any]:
+    """Return the arguments with which `Queries` uses Perdure's tables."""
+    return {
+        "qbe": qb.QueryBuilderEnvironment(SETTINGS),
+        "qbq": qb.QueryQueueBuilder(SETTINGS),
+        "qbs": qb.QuerySchedulerBuilder(SETTINGS),
+    }
 
 
 class Manager(QueueManager):
@@ -105,7 +127,7 @@ class LazyQueries(Queries):
     driver: "ReconnectingDriver"
 
     def __init__(self, driver: "ReconnectingDriver", count_free_slots: Callable[[], int]) -> None:
-        super().__init__(driver)
+        super().__init__(driver, **list_query_builders())
         self._count_free_slots = count_free_slots
         self.claimed: list[Job] = []
         self._next_poll = 0.0

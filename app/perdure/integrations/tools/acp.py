@@ -170,6 +170,7 @@ class AcpAgent(Resource[str]):
         stderr_tail = bytearray()
         is_up = False
         listening = None
+        offered = ""
         try:
             async with spawn(
                 Launch(self._command, with_basics(env), folder / "work", folder)
@@ -179,6 +180,8 @@ class AcpAgent(Resource[str]):
                 try:
                     async with asyncio.timeout(START_SECONDS):
                         greeting = await agent.initialize(protocol_version=PROTOCOL_VERSION)
+                        offered = ", ".join(each.id for each in greeting.auth_methods or ())
+                        await self._sign_in(agent, greeting)
                         session = await agent.new_session(cwd=str(folder / "work"), mcp_servers=[])
                     is_up = True
                     yield agent, session.session_id, getattr(greeting.agent_info, "name", "ready")
@@ -191,9 +194,20 @@ class AcpAgent(Resource[str]):
             cause = f"{str(error) or type(error).__name__}. {detail}"
             secrets = list_program_secrets(self._config.args, env.values())
             cause = redact(cause, secrets).strip()[:1000]
+            if offered and not (is_up or self._config.auth_method):
+                cause += f" If it needs to sign in, set auth_method to one of: {offered}."
             if is_up:
                 raise OutcomeUnknown(f"The agent broke off: {cause}") from None
             raise ActionFailed(f"The agent did not start: {cause}") from None
+
+    async def _sign_in(self, agent: Any, greeting: Any) -> None:
+        """Check the version, and sign in only as configured, since that may replace a login."""
+        from acp import PROTOCOL_VERSION
+
+        if greeting.protocol_version != PROTOCOL_VERSION:
+            raise ValueError(f"it speaks version {greeting.protocol_version} of the protocol")
+        if method := self._config.auth_method:
+            await agent.authenticate(method_id=method)
 
 
 async def _keep_tail(stream: asyncio.StreamReader | None, end: bytearray) -> None:

@@ -27,15 +27,21 @@ class Docker(SandboxProvider):
     needs = "docker", "Install Docker."
     remedy = "Its image needs a python, and the engine must see this host's temporary folder."
     path = PATH
+    _is_rootless = False
+    """If so, a container's root is the engine's own user, who alone can enter the mounts."""
 
     async def prepare(self, progress: OnProgress) -> None:
         await super().prepare(progress)
         image = self.config.docker.image
         pull = self.config.docker.pull
-        engine = await _run_docker(["version", "--format", "{{.Server.Version}}"])
+        engine = await _run_docker(["info", "--format", "{{.SecurityOptions}}"])
         if engine.status:
             remedy = "Start the engine, and let this user reach it."
             raise ResourceUnavailable(f"{engine.stderr_tail}.", remedy)
+        self._is_rootless = b"name=rootless" in engine.stdout
+        if b"name=userns" in engine.stdout:
+            remedy = "Use rootless Docker, or an engine without userns-remap."
+            raise ResourceUnavailable("A remapped user cannot enter the job's folders.", remedy)
         if pull != "always" and not (await _run_docker(["image", "inspect", image])).status:
             return
         if pull == "never":
@@ -54,13 +60,14 @@ class Docker(SandboxProvider):
         limits = self.config.limits
         name = job.folder.name
         user = chown_to_spare_user(job.folder)
+        owner = "0:0" if self._is_rootless else f"{user or os.getuid()}:{user or os.getgid()}"
         variables = self.build_environment(job.folder)
         # In a file, so that no value shows in a command line.
         (job.folder / "env").write_text("".join(f"{k}={v}\n" for k, v in variables.items()))
         command = ["docker", "run", "--rm", "--interactive", "--init", "--pull=never"]
         command += [f"--name={name}", f"--network={'bridge' if config.network else 'none'}"]
         command += ["--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
-        command += [f"--user={user or os.getuid()}:{user or os.getgid()}", "--log-driver=none"]
+        command += [f"--user={owner}", "--log-driver=none"]
         command += [f"--memory={limits.memory_mb}m", f"--memory-swap={limits.memory_mb}m"]
         command += [f"--pids-limit={limits.processes}", f"--ulimit=fsize={limits.disk_mb << 20}"]
         command += [

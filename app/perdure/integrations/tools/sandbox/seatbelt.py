@@ -1,6 +1,7 @@
 """macOS's sandbox. Paths reach its profile as parameters, never as text."""
 
 import os
+import sys
 
 from perdure.integrations.tools.processes.spawning import Launch
 from perdure.integrations.tools.sandbox.provider import (
@@ -15,6 +16,7 @@ _SYSTEM = (
     "/Library/Frameworks",
     "/Library/Developer",
     "/opt/homebrew",
+    "/private/etc/ssl",
     "/private/var/db/timezone",
 )
 _PROFILE = """(version 1)
@@ -22,7 +24,7 @@ _PROFILE = """(version 1)
 (allow process-exec process-fork sysctl-read file-read-metadata)
 (allow signal process-info* (target same-sandbox))
 (allow file-read* (literal "/") (literal "/dev/random") (literal "/dev/urandom"))
-(allow file-read* file-write* (literal "/dev/null"))
+(allow file-read* file-write* (literal "/dev/null") (literal "/dev/zero") (subpath "/dev/fd"))
 (allow file-read* file-write* (subpath (param "WORK")) (subpath (param "TMP")))
 """
 _NETWORK = """(allow system-socket)
@@ -36,6 +38,12 @@ class Seatbelt(SandboxProvider):
     name = "seatbelt"
     platform = "darwin"
     remedy = "List the folders that your python needs under sandbox.read_only."
+
+    def find(self, program: str) -> str:
+        """Prefer the Python that runs Perdure, since the system's needs all of Xcode."""
+        if program in ("python", "python3"):
+            return os.path.realpath(sys.executable)
+        return super().find(program)
 
     def build_launch(self, job: SandboxJob) -> Launch:
         readable = {
