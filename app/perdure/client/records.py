@@ -115,6 +115,7 @@ class InboxItem(Record):
     arguments: Any
     original_arguments: Any = None
     prompt: str | None
+    url: str | None = None
     response_schema: dict[str, Any] | None
     value: Any
     reason: str | None = None

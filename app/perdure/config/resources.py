@@ -13,7 +13,7 @@ from perdure.config.profiles import Positive
 from perdure.core.codec import Json, as_text
 from perdure.core.models import Seconds, StrictModel
 from perdure.core.records import Effect
-from perdure.runtime.actions.action import ActionRules
+from perdure.runtime.actions.action import DAY, ActionRules
 from perdure.runtime.actions.identity import Bindings
 
 SandboxProviderName = Literal[
@@ -54,7 +54,25 @@ class McpTool(ActionRules):
     bind: Bindings = Field(default_factory=dict)
 
 
-class McpServerConfig(McpTool, ToolConfig, ProgramConfig):
+class McpServerRules(McpTool):
+    """All that is said of an MCP server, except how to reach it."""
+
+    scope: Literal["tenant", "execution"] = "tenant"
+    start_timeout: Seconds = 60
+    question_timeout: Seconds = HOUR
+    sign_in_timeout: Seconds = DAY
+    tools: dict[str, McpTool] = Field(
+        default_factory=dict,
+        description="By the server's own names: what differs for single tools.",
+    )
+    disabled_tools: list[str] = Field(default_factory=list)
+    use_instructions: bool = Field(True, description="Give the model the server's instructions.")
+    search_above: Annotated[int, Field(ge=0)] | None = Field(
+        64, description="An agent with more actions than this searches for the server's tools."
+    )
+
+
+class McpServerConfig(McpServerRules, ToolConfig, ProgramConfig):
     """One entry of `mcp_servers`."""
 
     type: Literal["stdio", "http", "sse"]
@@ -63,12 +81,6 @@ class McpServerConfig(McpTool, ToolConfig, ProgramConfig):
     url: Url | None = None
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
     disabled: bool = False
-    scope: Literal["tenant", "execution"] = "tenant"
-    start_timeout: Seconds = 60
-    question_timeout: Seconds = HOUR
-    tools: dict[str, McpTool] = Field(default_factory=dict)
-    """By the server's own names: what differs for single tools."""
-    disabled_tools: list[str] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _can_be_reached(self) -> Self:

@@ -277,10 +277,12 @@ class ResourceStarting(ResourceEvent):
 
 
 class ResourceProgress(ResourceEvent):
-    """News of a resource that is still starting."""
+    """News of a resource that is still starting, or of a call that it serves."""
 
     type: Literal["resource.progress"] = "resource.progress"
     message: str
+    progress: float | None = Field(None, exclude_if=lambda given: given is None)
+    total: float | None = Field(None, exclude_if=lambda given: given is None)
 
 
 class ResourceReady(ResourceEvent):

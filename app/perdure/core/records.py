@@ -252,6 +252,7 @@ class InboxItem(Record):
     arguments: Json = None
     original_arguments: Json = Field(None, description="As asked, before any edit.")
     prompt: str | None = None
+    url: TextIfAny = Field(None, description="A page for the person to open, such as to sign in.")
     response_schema: dict[str, Json] | None = None
     value: Json = Field(None, description="The answer.")
     retry_after: datetime | None = Field(

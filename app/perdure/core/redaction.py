@@ -19,6 +19,7 @@ _ROOTS = {
     "original_arguments": "arguments",
     "result": "result",
     "value": "result",
+    "url": "url",
 }
 """Fields of records and inbox items, and what paths call them."""
 _TOOL_WRITTEN_FIELDS = ("prompt", "response_schema")

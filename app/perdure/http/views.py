@@ -52,7 +52,7 @@ def show_execution(execution: Execution, caller: Caller) -> object:
 
 def show_item(item: InboxItem, caller: Caller) -> object:
     """Return as much of an inbox item as the caller may see."""
-    return _pick(vars(item), *_ITEM, *_ITEM_MORE) if caller.user else item
+    return _as_public_item(vars(item)) if caller.user else item
 
 
 def hide_private(execution: Execution) -> Execution:
@@ -103,10 +103,14 @@ def _as_public(event: dict[str, Json], audience: Audience) -> dict[str, Json] | 
         case "inbox.opened" | "inbox.resolved" if audience == "user":
             item = event["item"]
             if item.get("for_user"):
-                return envelope | {"item": _pick(item, *_ITEM, *_ITEM_MORE)}
+                return envelope | {"item": _as_public_item(item)}
         case "action.started" | "action.finished":
             return envelope | {"record": _pick(event["record"], "id", "step", "action", "status")}
     return None
+
+
+def _as_public_item(item: dict[str, Json]) -> dict[str, Json]:
+    return _pick(item, *_ITEM, *_ITEM_MORE) | ({"url": item["url"]} if item.get("url") else {})
 
 
 def _as_public_execution(execution: dict[str, Json], audience: Audience) -> dict[str, Json]:

@@ -9,7 +9,7 @@ from perdure.core.codec import Json
 from perdure.core.messages import Message
 from perdure.core.records import ActionRecord
 from perdure.core.trace import Trace
-from perdure.runtime.actions.action import Action, ActionSpec, GrantedAction
+from perdure.runtime.actions.action import Action, ActionSpec, GrantedAction, ServerListing
 from perdure.runtime.actions.context import ActionContext
 from perdure.runtime.actions.handlers import Handler
 from perdure.runtime.actions.identity import Identity, LoadSecrets
@@ -64,7 +64,7 @@ class TenantCatalog(Protocol):
     def action(self, name: str) -> Action | None:
         """Return the action, or None if it was removed."""
 
-    async def tools(self, server: str, action_context: ActionContext) -> Mapping[str, ActionSpec]:
+    async def tools(self, server: str, action_context: ActionContext) -> ServerListing:
         """List an MCP server's tools. Raises ResourceUnavailable."""
 
     async def fetch(self, url: str) -> Download:

@@ -22,7 +22,7 @@ from perdure.features.skills.service import SkillService
 from perdure.features.webhooks.service import WebhookService
 from perdure.integrations.providers.counters import Counters
 from perdure.plugins import Plugin
-from perdure.runtime.actions.action import Action, ActionSpec, ResourceUnavailable
+from perdure.runtime.actions.action import Action, ResourceUnavailable, ServerListing
 from perdure.runtime.actions.context import ActionContext
 from perdure.runtime.actions.names import SEPARATOR, WILDCARD
 from perdure.runtime.context import Download
@@ -96,13 +96,14 @@ class _StubbedConfig(TenantConfig):
         action = super().action(name)
         return action and self.stubs.replace_action(name, action)
 
-    async def tools(self, server: str, action_context: ActionContext) -> Mapping[str, ActionSpec]:
+    async def tools(self, server: str, action_context: ActionContext) -> ServerListing:
         """Take the server to have the tools that are named or stubbed, with any arguments."""
-        return {
+        tools = {
             name: self.actions[name].spec.model_copy(update={"parameters": {"type": "object"}})
             for name in sorted({*self.needed, *self.stubs.actions})
             if name.startswith(f"{server}{SEPARATOR}") and not name.endswith(WILDCARD)
         }
+        return ServerListing(tools)
 
     async def fetch(self, url: str) -> Download:
         refuse_unsupported(f"the download of {url}")

@@ -14,7 +14,7 @@ export const shownArguments = (item) => item.arguments !== null && value(item.ar
 
 export function controls(item, draft, resolve) {
   if (isUnknownOutcome(item)) return unknownOutcome(item, draft, resolve);
-  const accept = item.kind === "approval" ? approval : answer;
+  const accept = item.kind === "approval" ? approval : item.url ? link : answer;
   return [accept(item, draft, resolve), denial(item, draft, resolve)];
 }
 
@@ -52,6 +52,21 @@ function answer(item, draft, resolve) {
     shownArguments(item),
     reply?.element,
     h("div.row", steady(h("button.primary", reply ? "Answer" : "Acknowledge"))),
+  );
+}
+
+/** A page to open. Its host is named, because somebody else's server may have chosen it. */
+function link(item, draft, resolve) {
+  const isOpenable = /^https?:\/\//i.test(item.url) && URL.canParse(item.url);
+  const target = { href: item.url, target: "_blank", rel: "noopener noreferrer" };
+  return form(
+    () => resolve("answer", { value: true }),
+    shownArguments(item),
+    h(
+      "div.row",
+      isOpenable && h("a.button", target, `Open ${new URL(item.url).host}`),
+      steady(h("button", "I have done that")),
+    ),
   );
 }
 

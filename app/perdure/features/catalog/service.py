@@ -22,7 +22,7 @@ from perdure.integrations.tools.mcp.server import McpServer
 from perdure.integrations.tools.pool import ResourcePool
 from perdure.integrations.tools.toolbox import ConfiguredTools
 from perdure.plugins import Plugin, load_plugins
-from perdure.runtime.actions.action import Action, ActionSpec, ResourceUnavailable
+from perdure.runtime.actions.action import Action, ResourceUnavailable, ServerListing
 from perdure.runtime.actions.context import ActionContext
 from perdure.runtime.actions.handlers import Handler
 from perdure.runtime.actions.names import SEPARATOR, get_server_name
@@ -171,11 +171,11 @@ class TenantConfig:
     readers: FileReaders
     pool: ResourcePool
 
-    async def tools(self, server: str, action_context: ActionContext) -> Mapping[str, ActionSpec]:
+    async def tools(self, server: str, action_context: ActionContext) -> ServerListing:
         found = self.actions.servers.get(server)
         if found is None:
             raise ResourceUnavailable(f"The MCP server {server} is gone.", "Configure it again.")
-        return found.list_specs(await found.prepare(action_context))
+        return await found.list_tools(action_context)
 
     async def fetch(self, url: str) -> Download:
         return await download(self.egress, url)

@@ -121,9 +121,9 @@ async def check_tools(
         wanted = [n for n in names if get_server_name(n) == prefix]
         if not (server.acts_for_user or server.seen_tools.issuperset(wanted)):
             with suppress(ResourceUnavailable, TimeoutError):
-                connection = await asyncio.wait_for(
-                    tenant_config.pool.get_shared(server, tenant), LISTING_SECONDS
-                )
+                async with asyncio.timeout(LISTING_SECONDS):
+                    connection = await tenant_config.pool.get_shared(server, tenant)
+                    await connection.refresh_tools()
                 require_known("actions", "action", wanted, server.list_specs(connection))
 
 

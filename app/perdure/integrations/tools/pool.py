@@ -19,7 +19,7 @@ from perdure.core.events import (
     ResourceStarting,
 )
 from perdure.core.records import Error, Isolation
-from perdure.runtime.actions.action import NotSent, ResourceUnavailable
+from perdure.runtime.actions.action import NotSent, ResourceUnavailable, SignInRequired
 from perdure.runtime.actions.context import ActionContext
 
 log = logging.getLogger(__name__)
@@ -129,6 +129,8 @@ class ResourcePool:
         """Return a healthy one, with `resource.*` events on the way. Raises ResourceUnavailable."""
         try:
             instance = await self._get_healthy(resource, action_context.tenant, action_context)
+        except SignInRequired:
+            raise
         except ResourceUnavailable as error:
             cause = Error(code=error.code, message=error.cause)
             action_context.emit(
@@ -159,6 +161,8 @@ class ResourcePool:
         if instance is None or not instance.ready.done():
             try:
                 instance = await self._get_healthy(resource, action_context.tenant, action_context)
+            except SignInRequired:
+                raise
             except ResourceUnavailable as error:
                 raise NotSent(str(error)) from None
         instance.users += 1

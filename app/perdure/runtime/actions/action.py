@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal, NamedTuple, Protocol
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -249,6 +249,32 @@ class ResourceUnavailable(Exception):
         self.remedy = remedy
 
 
+class SignInRequired(ResourceUnavailable):
+    """A person must open a link before the action can be tried. They have so many seconds."""
+
+    def __init__(self, prompt: str, url: str, seconds: float, *, is_private: bool = False) -> None:
+        """A link `is_private` if it lets anyone who has it sign in."""
+        super().__init__("The server wants a person to sign in.", "Sign in, and try again.")
+        self.prompt = prompt
+        self.url = url
+        self.seconds = seconds
+        self.is_private = is_private
+
+
+class ServerNotes(NamedTuple):
+    """How an MCP server's tools are presented to a model. A stored format."""
+
+    instructions: str | None = None
+    search_above: int | None = None
+
+
+class ServerListing(NamedTuple):
+    """An MCP server's tools, by their actions' names."""
+
+    tools: Mapping[str, ActionSpec]
+    notes: ServerNotes = ServerNotes()
+
+
 class Invoke(Protocol):
     """The code behind an action."""
 
@@ -295,6 +321,10 @@ class GrantedAction:
     current: Action | None
     policies: Sequence[Policy] = ()
     hooks: Sequence[PolicyHook] = ()
+    instructions: str | None = None
+    """What its MCP server says of using its tools."""
+    search_above: int | None = None
+    """An agent with more actions than this is shown it only once it has searched for it."""
 
     @property
     def specs(self) -> list[ActionSpec]:

@@ -20,7 +20,7 @@ from perdure.runtime.durable.journal import StagedChange
 from perdure.runtime.durable.run import Run
 from perdure.runtime.workspace.workspace import Workspace
 
-_TOOL_WRITTEN = ("prompt", "response_schema", "arguments")
+_TOOL_WRITTEN = ("prompt", "url", "response_schema", "arguments")
 
 
 class ActionContext:
@@ -57,6 +57,8 @@ class ActionContext:
         """They commit with the call's record, and what they give is added to its result."""
         self.retry_after: float | None = None
         """The seconds that a failed try asked to wait before the next."""
+        self.sign_in: InboxItem | None = None
+        """What a person must answer before the next try, if this one was refused for that."""
         self.timer: asyncio.Timeout | None = None
         self._waiting_questions = 0
         self._seconds_left = 0.0

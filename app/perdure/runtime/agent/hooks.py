@@ -27,8 +27,14 @@ class CallResult:
 class Toolset(Protocol):
     """An agent's actions."""
 
-    def offer(self, granted: GrantedAction) -> None:
-        """Return the model one more action, from its next turn on."""
+    def offer(self, granted: GrantedAction, *, is_exempt: bool = False) -> None:
+        """Give the model one more action, from its next turn on.
+
+        One that `is_exempt` does not face the agent's policies.
+        """
+
+    def set_hidden(self, action: str, is_hidden: bool) -> None:
+        """Stop or start showing the model an action that it has been given."""
 
     def find(self, action: str) -> GrantedAction | None:
         """Return an action that the model has been given."""

@@ -40,6 +40,7 @@ from perdure.runtime.agent.guarded_stream import GuardedStream, SilentStream
 from perdure.runtime.agent.hooks import AgentHook, CallResult
 from perdure.runtime.agent.recall import retrieve_passages
 from perdure.runtime.agent.repeats import RepeatDetector
+from perdure.runtime.agent.server_tools import ServerToolsHook
 from perdure.runtime.agent.skills import SkillsHook
 from perdure.runtime.agent.spec import AgentSpec, Stage
 from perdure.runtime.agent.stream import AnswerStream
@@ -97,9 +98,12 @@ class Agent:
         if spec.skills:
             may_act = role.stage == "executor" and spec.skills_may_act
             self._hooks.insert(0, SkillsHook(context, spec, role.prefix, may_act=may_act))
+        actions = [context.actions[n] for n in expand_wildcards(spec.actions, context.actions)]
+        if any(each.instructions or each.search_above is not None for each in actions):
+            self._hooks.append(ServerToolsHook(actions))
         self._toolset = AgentToolset(context, spec.policy, self._hooks)
-        for name in expand_wildcards(spec.actions, context.actions):
-            self._toolset.offer(context.actions[name])
+        for granted in actions:
+            self._toolset.offer(granted)
         self._contract: OutputContract | None = None
         if spec.output and spec.output.is_data:
             validators = {**context.catalog.validators, **role.validators}

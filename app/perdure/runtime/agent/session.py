@@ -17,6 +17,7 @@ from perdure.runtime.agent import history, prompt
 from perdure.runtime.agent.compaction import compute_prompt_limit
 from perdure.runtime.agent.compaction_plan import KEPT_TOKENS
 from perdure.runtime.agent.conversation import Segment, Shortening
+from perdure.runtime.agent.server_tools import list_deferred
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.agent.summary import compute_summary_tokens, find_summarizer
 from perdure.runtime.context import ExecutionContext, SessionHistory
@@ -132,7 +133,8 @@ def _measure_room(context: ExecutionContext, spec: AgentSpec, chars: int) -> tup
     if limit is None:
         return max(chars // BYTES_PER_TOKEN, MIN_LIMIT_TOKENS), None
     slots = [getattr(spec, slot) for slot in ("system", *prompt.SLOTS, "history", "output")]
-    tools = [granted.pinned.as_tool(name) for name, granted in context.actions.items()]
+    deferred = list_deferred(context.actions.values())
+    tools = [each.pinned.as_tool(n) for n, each in context.actions.items() if n not in deferred]
     taken = estimate_text(codec.dumps([slots, tools])) + compute_summary_tokens(limit)
     return limit, max(int((limit - taken) * HISTORY_SHARE), 1)
 

@@ -27,10 +27,16 @@ class AgentToolset:
         self.tools: list[Tool] = []
         """As the model is shown them."""
 
-    def offer(self, granted: GrantedAction) -> None:
+    def offer(self, granted: GrantedAction, *, is_exempt: bool = False) -> None:
         if granted.name not in self._actions and granted.name not in self._shown:
-            self._actions[granted.name] = self._restrict(granted)
+            self._actions[granted.name] = granted if is_exempt else self._restrict(granted)
             self.tools.append(granted.pinned.as_tool(granted.name))
+
+    def set_hidden(self, action: str, is_hidden: bool) -> None:
+        if is_hidden:
+            self.tools = [tool for tool in self.tools if tool.name != action]
+        elif all(tool.name != action for tool in self.tools):
+            self.tools.append(self._actions[action].pinned.as_tool(action))
 
     def show(self, tools: Sequence[Tool]) -> None:
         """Show the model tools that are no actions, unless an action has the name."""

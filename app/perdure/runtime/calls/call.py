@@ -6,6 +6,8 @@ Journal entries, under the call's step:
     STEP/try/N/call        for a `client` action or a question: the resolved inbox item
     STEP/try/N/outcome     a try that settled nothing
     STEP/try/N/retry_after the seconds that it asked to wait, if it did
+    STEP/try/N/link        the item to open, if it was refused until a person signs in
+    STEP/try/N/sign_in     that item, once it is resolved
     STEP/try/N/backoff     the pause before the next try
     STEP/try/N/decision    what a person said of it
     STEP                   the final record

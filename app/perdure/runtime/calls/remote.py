@@ -6,11 +6,12 @@
 import asyncio
 from contextlib import suppress
 from itertools import count
+from typing import NamedTuple
 
 from perdure.core import clock
 from perdure.core.backoff import Backoff
 from perdure.core.events import ActionStarted
-from perdure.core.records import ActionRecord, Error
+from perdure.core.records import ActionRecord, Error, InboxItem
 from perdure.runtime.actions.action import (
     DEFAULT_TIMEOUT,
     Action,
@@ -20,12 +21,14 @@ from perdure.runtime.actions.action import (
     OutcomeUnknown,
     RateLimited,
     Retries,
+    SignInRequired,
     TransientFault,
 )
 from perdure.runtime.actions.context import ActionContext
+from perdure.runtime.calls import sign_in
 from perdure.runtime.calls.approval import CallRefused, bind_arguments
 from perdure.runtime.calls.state import CallState, mark_failed
-from perdure.runtime.calls.unknown import decision_name, mark_unknown
+from perdure.runtime.calls.unknown import decision_name, mark_unknown, try_name
 from perdure.runtime.durable import inbox
 
 MAX_RETRY_AFTER = 300.0
@@ -33,18 +36,25 @@ MAX_RETRY_AFTER = 300.0
 _WORKER_STOPPED = "The worker stopped while the action ran."
 
 
+class _Conditions(NamedTuple):
+    """What a try asked for before the next: a pause of so many seconds, or a person's sign-in."""
+
+    retry_after: float = 0.0
+    link: InboxItem | None = None
+
+
 async def call_remote(call: CallState) -> None:
     """Try the call until it succeeds, fails for good, or a person decides its outcome."""
     unknown_error: Error | None = None
     retries = call.granted.current.retries if call.granted.current else Retries()
+    sign_ins = 0
     for number in count(1):
         name = f"{call.record.step}/try/{number}"
         if (outcome := call.journal.get(f"{name}/outcome")) is not None:
             call.record = ActionRecord.model_validate(outcome)
-            requested = call.journal.get(f"{name}/retry_after")
-            retry_after = requested["seconds"] if requested else 0.0
+            retry_after, link = _read_conditions(call, name)
         else:
-            retry_after = await _try_once(call, name, number)
+            retry_after, link = await _try_once(call, name, number)
             if call.record.status in ("success", "error"):
                 return
             call.record_outcome()
@@ -57,13 +67,37 @@ async def call_remote(call: CallState) -> None:
         error = call.record.error
         if call.record.effect == "idempotent" and error and error.code == "outcome_unknown":
             unknown_error = error
-        if number >= retries.max_tries or retry_after > MAX_RETRY_AFTER:
+        if link and sign_ins < sign_in.MAX_SIGN_INS:
+            sign_ins += 1
+            await _wait_for_sign_in(call, name, link, unknown_error)
+            continue
+        if link or number - sign_ins >= retries.max_tries or retry_after > MAX_RETRY_AFTER:
             _give_up(call, unknown_error, retry_after)
             return
         # With jitter, or all the calls that one limit refused would come back at once.
         requested_pause = Backoff(retry_after, jitter=(1, 1.1)).pause_after(1)
         pause = max(retries.backoff.pause_after(number), requested_pause)
         await call.run.sleep(f"{name}/backoff", pause, backoff=True)
+
+
+def _read_conditions(call: CallState, name: str) -> _Conditions:
+    requested = call.journal.get(f"{name}/retry_after")
+    link = call.journal.get(f"{name}/link")
+    return _Conditions(
+        requested["seconds"] if requested else 0.0, link and InboxItem.model_validate(link)
+    )
+
+
+async def _wait_for_sign_in(
+    call: CallState, name: str, item: InboxItem, unknown_error: Error | None
+) -> None:
+    """Wait for a person to sign in. If none does, an earlier try may still have taken effect."""
+    try:
+        await sign_in.wait_for_sign_in(call.run, f"{name}/sign_in", item)
+    except CallRefused:
+        if unknown_error:
+            raise CallRefused(unknown_error.code, unknown_error.message, "unknown") from None
+        raise
 
 
 def _give_up(call: CallState, unknown_error: Error | None, retry_after: float) -> None:
@@ -74,8 +108,8 @@ def _give_up(call: CallState, unknown_error: Error | None, retry_after: float) -
     call.update(status="unknown" if unknown_error else "error", error=error)
 
 
-async def _try_once(call: CallState, name: str, number: int) -> float:
-    """Make one try, and return the seconds that it asked to wait before the next.
+async def _try_once(call: CallState, name: str, number: int) -> _Conditions:
+    """Make one try, and return what it asked for before the next.
 
     It leaves the record settled, `unknown`, or `waiting` for another try.
     """
@@ -84,7 +118,7 @@ async def _try_once(call: CallState, name: str, number: int) -> float:
         call.record = mark_unknown(ActionRecord.model_validate(intent), _WORKER_STOPPED)
         # This withdraws the questions that the try left open.
         call.context.open_action_context(call.record, name).close()
-        return 0.0
+        return _Conditions()
     action = await call.prepare_action(name)
     arguments = bind_arguments(call.context.identity, call.granted, call.record)
     call.update(
@@ -110,9 +144,11 @@ async def _try_once(call: CallState, name: str, number: int) -> float:
         action_context.close()
     if action_context.retry_after and call.record.status == "waiting":
         call.journal.record(f"{name}/retry_after", {"seconds": action_context.retry_after}, "note")
+    if action_context.sign_in and call.record.status == "waiting":
+        call.journal.record(f"{name}/link", action_context.sign_in, "note")
     if call.record.status == "success":
         await call.store_result(action_context)
-    return action_context.retry_after or 0.0
+    return _Conditions(action_context.retry_after or 0.0, action_context.sign_in)
 
 
 async def _send_repeatable(
@@ -187,6 +223,10 @@ async def _send(action: Action, action_context: ActionContext) -> ActionRecord:
             result = await action.invoke(
                 action_context.arguments, CallContext.from_action_context(action_context)
             )
+    except SignInRequired as required:
+        name = f"{try_name(record)}/sign_in"
+        action_context.sign_in = sign_in.build_sign_in(action_context, name, required)
+        return _mark_for_retry(record, sign_in.CODE, required.cause)
     except (ActionFailed, NotSent, OutcomeUnknown, TimeoutError) as fault:
         action_context.retry_after = (
             fault.retry_after if isinstance(fault, TransientFault) else None

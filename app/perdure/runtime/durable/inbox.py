@@ -22,9 +22,16 @@ class ItemDetails(ApprovalRequirements, total=False):
     effect: Effect
     arguments: Json
     prompt: str | None
+    url: str | None
     response_schema: dict[str, Json] | None
     retry_after: datetime | None
     redact: list[str]
+
+
+def describe_link(prompt: str, url: str) -> ItemDetails:
+    """Describe a link for a person to open. The prompt has it too, for plainer clients."""
+    is_for_browser = url.lower().startswith(("https://", "http://"))
+    return ItemDetails(prompt=f"{prompt}\n{url}", url=url if is_for_browser else None)
 
 
 def build_item(

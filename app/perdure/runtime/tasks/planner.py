@@ -13,6 +13,7 @@ from perdure.core.errors import OutputInvalid, OutputTruncated
 from perdure.core.events import StrategyChosen
 from perdure.core.models import describe
 from perdure.runtime.actions.names import expand_wildcards
+from perdure.runtime.agent.server_tools import list_deferred
 from perdure.runtime.output.contract import Validator
 from perdure.runtime.tasks.board import Board, BoardPatch, Card, Strategy
 from perdure.runtime.tasks.state import TaskState
@@ -130,9 +131,13 @@ async def _ask(task: TaskState, instruct: str, schema: Json, check: Validator) -
     board = task.board
     granted = task.context.actions
     names = expand_wildcards(task.spec.all_actions, granted)
+    deferred = list_deferred([granted[name] for name in names])
     card_fields = {"id", "objective", "depends_on", "required", "status", "setbacks", "summary"}
     stage_input = task.build_brief() | {
-        "actions": {name: granted[name].pinned.description[:200] for name in names},
+        "actions": {
+            name: "" if name in deferred else granted[name].pinned.description[:200]
+            for name in names
+        },
         "cards": [_shorten(card.model_dump(include=card_fields)) for card in board.cards.values()][
             -30:
         ],

@@ -1,4 +1,4 @@
 """MCP servers' tools as actions. Start at `server.py`.
 
-The SDK is slow to import, so `connection.py` and `results.py` are imported only once one is used.
+The SDK is slow to import, so `server.py` imports the other modules only once a server is used.
 """

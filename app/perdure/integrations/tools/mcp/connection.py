@@ -17,13 +17,19 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from perdure import __version__
 from perdure.config.resources import McpServerConfig
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.integrations.outbound.secrets import redact
-from perdure.integrations.tools.mcp.results import ask_person, convert_result
+from perdure.integrations.tools.mcp import resources
+from perdure.integrations.tools.mcp.elicitation import ask_person, read_sign_in
+from perdure.integrations.tools.mcp.progress import ProgressReporter
+from perdure.integrations.tools.mcp.repairs import ReplyRepairs
+from perdure.integrations.tools.mcp.results import convert_result
+from perdure.integrations.tools.mcp.server import RESOURCE_TOOLS
 from perdure.integrations.tools.processes.spawning import Launch, with_basics
 from perdure.integrations.tools.secrets import list_possible_secrets, list_program_secrets
 from perdure.runtime.actions.action import (
@@ -36,11 +42,20 @@ from perdure.runtime.actions.action import (
 )
 from perdure.runtime.actions.context import ActionContext
 
+log = logging.getLogger(__name__)
+
 CHECK_SECONDS = 5
 RELIST_SECONDS = 60
 MAX_PAGES = 200
 MAX_MESSAGE_BYTES = 8 * MAX_RESULT_BYTES
-_NOT_RUN = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+_NOT_RUN = (
+    types.INVALID_PARAMS,
+    types.METHOD_NOT_FOUND,
+    types.URL_ELICITATION_REQUIRED,
+    types.HEADER_MISMATCH,
+    types.MISSING_REQUIRED_CLIENT_CAPABILITY,
+    types.UNSUPPORTED_PROTOCOL_VERSION,
+)
 """Not PARSE_ERROR or INVALID_REQUEST, which the SDK also makes of an answer that it cannot read."""
 _calling: ContextVar[ActionContext | None] = ContextVar("calling", default=None)
 
@@ -54,72 +69,129 @@ class McpConnection:
 
     client: Client
 
-    def __init__(self, config: McpServerConfig) -> None:
+    def __init__(self, name: str, config: McpServerConfig) -> None:
+        self._name = name
         self._config = config
         self.tools: list[types.Tool] = []
+        self.repairs = ReplyRepairs(name)
         self.is_broken = False
         self.stderr_tail = b""
         self.last_status = 0
         self._callers: list[ActionContext] = []
-        self._listed_at = 0.0
+        self._relist_at = 0.0
+        self._was_call_abandoned = False
 
     async def list_tools(self) -> None:
-        tools: list[types.Tool] = []
-        cursor = None
-        for _ in range(MAX_PAGES if self.client.server_capabilities.tools is not None else 0):
-            page = await self.client.list_tools(cursor=cursor)
-            tools += [tool for tool in page.tools if tool.name not in self._config.disabled_tools]
-            cursor = page.next_cursor
-            if not cursor:
-                break
-        self.tools = tools
-        self._listed_at = time.monotonic()
+        tools = {tool.name: tool for tool in await self._fetch_tools()}
+        for name in tools.keys() & RESOURCE_TOOLS:  # or it would be taken for a `read`
+            log.warning("The tool %r of %s is left out: its name is reserved", name, self._name)
+            del tools[name]
+        config = self._config
+        # Bound arguments confine a user to their own data, and do not apply to resources.
+        is_confined = config.bind or any(each.bind for each in config.tools.values())
+        added = [tool for tool in resources.TOOLS if not is_confined or tool.name in config.tools]
+        if added and await resources.has_resources(self.client):
+            tools |= {tool.name: tool for tool in added}
+        self.tools = [tool for name, tool in tools.items() if name not in config.disabled_tools]
+        self._relist_at = time.monotonic() + RELIST_SECONDS
+
+    async def refresh_tools(self) -> None:
+        """List the tools again if the list is old. If that fails, the old one stays."""
+        if time.monotonic() >= self._relist_at:
+            self._relist_at = time.monotonic() + RELIST_SECONDS
+            with suppress(Exception):
+                async with asyncio.timeout(self._config.start_timeout):
+                    await self.list_tools()
+
+    async def on_message(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._relist_at = 0.0
 
     async def is_healthy(self) -> bool:
-        """Check before a call, so that a server which died while idle leaves no doubt about it."""
-        with suppress(Exception):
+        """Check before a call, so that a server which died while idle leaves no doubt about it.
+
+        A slow server is taken for dead only if it has left its last call unanswered too.
+        """
+        session = self.client.session
+        try:
             async with asyncio.timeout(CHECK_SECONDS):
-                if time.monotonic() - self._listed_at > RELIST_SECONDS:
-                    await self.list_tools()
+                if self.client.protocol_version in MODERN_PROTOCOL_VERSIONS:  # which have no ping
+                    await session.send_discover(self.client.protocol_version)
                 else:
-                    await self.client.list_tools()  # newer protocols have no ping
-            return not self.is_broken
-        return False
+                    await session.send_ping()
+        except TimeoutError:
+            return not (self.is_broken or self._was_call_abandoned)
+        except Exception as error:
+            if not (isinstance(error, MCPError) and error.code == types.METHOD_NOT_FOUND):
+                return False
+        return not self.is_broken
 
     async def call(
         self, tool: str, arguments: dict[str, Json], action_context: ActionContext
     ) -> Json:
         token = _calling.set(action_context)
         self._callers.append(action_context)
+        self._was_call_abandoned = False
         try:
-            meta: Any = {"perdure/idempotency_key": action_context.record.id}
-            if action_context.traceparent:
-                meta["traceparent"] = action_context.traceparent
-            result = await self.client.call_tool(
-                tool, codec.without_surrogates(arguments), meta=meta
-            )
-        except SessionNotFoundError:
-            self.is_broken = True
-            raise NotSent("The server had forgotten the session.") from None
-        except ConnectionClosedError as error:
-            self.is_broken = True
-            if _was_never_sent(error.__cause__):
-                raise NotSent("The server cannot be reached.") from None
-            raise OutcomeUnknown(
-                f"The server went away during the call. {self.describe_stderr()}".strip()
-            ) from None
-        except MCPError as error:
-            is_refusal = error.code in _NOT_RUN or action_context.record.effect == "read"
-            cause = f"The server answered with an error: {self.redact_secrets(error.message)}"
-            raise (ActionFailed if is_refusal else OutcomeUnknown)(cause) from None
+            result = await self._send(tool, codec.without_surrogates(arguments), action_context)
+        except asyncio.CancelledError:
+            self._was_call_abandoned = True
+            raise
         except Exception as error:
-            raise OutcomeUnknown(
-                f"The server's answer is unusable: {self.explain(error)}"
-            ) from None
+            raise await self._translate(error, action_context) from None
         finally:
             self._callers.remove(action_context)
             _calling.reset(token)
         return await convert_result(result, action_context, self.redact_secrets)
+
+    async def _fetch_tools(self) -> list[types.Tool]:
+        tools: list[types.Tool] = []
+        cursors: list[str | None] = [None]
+        while self.client.server_capabilities.tools is not None and len(cursors) <= MAX_PAGES:
+            try:
+                page = await self.client.list_tools(cursor=cursors[-1])
+            except MCPError as error:
+                if cursors[-1] == "" and error.code == types.INVALID_PARAMS:
+                    break  # this server meant "no more" by it
+                raise
+            tools += page.tools
+            if page.next_cursor in cursors:
+                break
+            cursors.append(page.next_cursor)
+        return tools
+
+    async def _send(
+        self, tool: str, arguments: dict[str, Json], action_context: ActionContext
+    ) -> types.CallToolResult:
+        if tool in RESOURCE_TOOLS:
+            return await resources.call(self.client, tool, arguments)
+        meta: Any = {"perdure/idempotency_key": action_context.record.id}
+        if action_context.traceparent:
+            meta["traceparent"] = action_context.traceparent
+        report = ProgressReporter(f"mcp:{self._name}", action_context, self.redact_secrets)
+        return await self.client.call_tool(tool, arguments, progress_callback=report, meta=meta)
+
+    async def _translate(self, error: Exception, action_context: ActionContext) -> Exception:
+        """Return what a call's error means: above all, whether the tool may have run."""
+        match error:
+            case SessionNotFoundError():
+                self.is_broken = True
+                return NotSent("The server had forgotten the session.")
+            case ConnectionClosedError():
+                self.is_broken = True
+                if _was_never_sent(error.__cause__):
+                    return NotSent("The server cannot be reached.")
+                cause = f"The server went away during the call. {self.describe_stderr()}"
+                return OutcomeUnknown(cause.strip())
+            case MCPError():
+                if error.code == types.URL_ELICITATION_REQUIRED and (
+                    required := read_sign_in(error.error, self._config.sign_in_timeout)
+                ):
+                    return required
+                is_refusal = error.code in _NOT_RUN or action_context.record.effect == "read"
+                cause = f"The server answered with an error: {self.redact_secrets(error.message)}"
+                return (ActionFailed if is_refusal else OutcomeUnknown)(cause)
+        return OutcomeUnknown(f"The server's answer is unusable: {self.explain(error)}")
 
     async def elicit(
         self, context: object, params: types.ElicitRequestParams
@@ -174,7 +246,7 @@ async def connect(
 
     `launch` stands in for the command, and `guard` carries the requests to the URL.
     """
-    connection = McpConnection(config)
+    connection = McpConnection(name, config)
     suspects = "command and env" if config.command else "url and headers"
     remedy = f"Check mcp_servers.{name}: its {suspects}."
     is_up = False
@@ -187,6 +259,8 @@ async def connect(
                 mode="legacy" if config.type == "sse" else "auto",
                 validate_tool_results=False,
                 cache=None,
+                middleware=[connection.repairs],
+                message_handler=connection.on_message,
             )
             connection.client = await stack.enter_async_context(client)
             await connection.list_tools()

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import re
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,9 @@ from perdure.runtime.actions.action import (
     NotSent,
     OutcomeUnknown,
     ResourceUnavailable,
+    ServerListing,
+    ServerNotes,
+    SignInRequired,
 )
 from perdure.runtime.actions.context import ActionContext
 from perdure.runtime.actions.identity import reads_identity
@@ -38,6 +41,11 @@ log = logging.getLogger(__name__)
 
 MAX_NAME = 64
 MAX_DESCRIPTION = 4000
+MAX_INSTRUCTIONS = 8000
+LIST_RESOURCES = "mcp_list_resources"
+READ_RESOURCE = "mcp_read_resource"
+RESOURCE_TOOLS = (LIST_RESOURCES, READ_RESOURCE)
+"""The tools that Perdure adds to a server which has resources."""
 
 
 class McpServer(Resource["McpConnection"]):
@@ -60,9 +68,14 @@ class McpServer(Resource["McpConnection"]):
         """Whether its headers come from the execution, so that no two may share a connection."""
         return any(reads_identity(each.get_secret_value()) for each in self.config.headers.values())
 
-    async def prepare(self, action_context: ActionContext) -> "McpConnection":
-        """Return a connection for that execution. Raises ResourceUnavailable."""
-        return await self._pool.prepare(self._select(action_context), action_context)
+    async def list_tools(self, action_context: ActionContext) -> ServerListing:
+        """List the tools that it has for that execution. Raises ResourceUnavailable."""
+        connection = await self._pool.prepare(await self.select(action_context), action_context)
+        await connection.refresh_tools()
+        instructions = connection.client.instructions if self.config.use_instructions else None
+        instructions = action_context.identity.redact(instructions or "")[:MAX_INSTRUCTIONS].strip()
+        notes = ServerNotes(instructions or None, self.config.search_above)
+        return ServerListing(self.list_specs(connection), notes)
 
     def name_action(self, tool: str) -> str:
         """Return a name that every provider accepts.
@@ -80,12 +93,14 @@ class McpServer(Resource["McpConnection"]):
         """Build a tool's action from the configuration. The server's own hints are not trusted."""
         own = self._overrides.get(name)
         fields = {field: getattr(self.config, field) for field in McpTool.model_fields}
+        if name in map(self.name_action, RESOURCE_TOOLS):
+            fields["effect"] = "read"
         if own:
             fields |= own.written() | {"bind": self.config.bind | own.bind}
         elif name.endswith(WILDCARD):  # any of the tools that it stands for may write
             fields["effect"] = "write"
         spec = ActionSpec.model_validate(fields | {"kind": "mcp"})
-        return Action(spec, partial(self._call, name), prepare=self.prepare, holds_resource=True)
+        return Action(spec, partial(self._call, name), prepare=self._prepare, holds_resource=True)
 
     def list_specs(self, connection: "McpConnection") -> Mapping[str, ActionSpec]:
         specs = {}
@@ -109,7 +124,8 @@ class McpServer(Resource["McpConnection"]):
 
         async with connect(self.prefix, self.config, self._folder) as connection:
             names = [tool.name for tool in connection.tools]
-            stray = sorted(self.config.tools.keys() - {*names, *self.config.disabled_tools})
+            known = {*names, *connection.repairs.left_out, *self.config.disabled_tools}
+            stray = sorted(self.config.tools.keys() - {*known, *RESOURCE_TOOLS})
             if not stray:
                 yield connection
         if stray:  # or the tool that was meant would run without its approval
@@ -125,7 +141,7 @@ class McpServer(Resource["McpConnection"]):
         specs = self.list_specs(handle)
         return f"{len(specs)} tools: {', '.join(specs)}"
 
-    def _select(self, action_context: ActionContext) -> "McpServer":
+    async def select(self, action_context: ActionContext) -> "McpServer":
         """Return the server with the execution's own headers. Raises ResourceUnavailable."""
         if not self.acts_for_user:
             return self
@@ -142,13 +158,19 @@ class McpServer(Resource["McpConnection"]):
         own.variant = tuple(headers.values())
         return own
 
+    async def _prepare(self, action_context: ActionContext) -> None:
+        with suppress(SignInRequired):  # the try meets it again, and can wait for it
+            await self._pool.prepare(await self.select(action_context), action_context)
+
     async def _call(self, name: str, arguments: dict[str, Json], call: CallContext) -> Json:
-        async with self._pool.use(
-            self._select(call.action_context), call.action_context
-        ) as connection:
-            tools = (tool.name for tool in connection.tools if self.name_action(tool.name) == name)
-            tool = next(tools, None)
-            if tool is None:
+        try:
+            server = await self.select(call.action_context)
+        except ResourceUnavailable as error:
+            raise NotSent(str(error)) from None
+        async with self._pool.use(server, call.action_context) as connection:
+            if (tool := self._find_tool(connection, name)) is None:
+                await connection.refresh_tools()  # another worker may have listed them later
+            if (tool := tool or self._find_tool(connection, name)) is None:
                 raise ActionFailed(f"The server no longer has {name}.")
             try:
                 return await connection.call(tool, arguments, call.action_context)
@@ -156,3 +178,7 @@ class McpServer(Resource["McpConnection"]):
                 if connection.is_broken:
                     self._pool.discard(connection)
                 raise
+
+    def _find_tool(self, connection: "McpConnection", action: str) -> str | None:
+        names = (tool.name for tool in connection.tools)
+        return next((name for name in names if self.name_action(name) == action), None)
