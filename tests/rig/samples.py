@@ -1,6 +1,7 @@
 """Documents, written by libraries that real ones are written with."""
 
 import io
+import zipfile
 
 import docx
 import openpyxl
@@ -37,6 +38,16 @@ def word(text):
 def save(document, *options):
     saved = io.BytesIO()
     document.save(saved, *options)
+    return saved.getvalue()
+
+
+def rewrite(package, change):
+    """Pass each member's name and bytes through `change`, which drops one by returning None."""
+    source, saved = zipfile.ZipFile(io.BytesIO(package)), io.BytesIO()
+    with zipfile.ZipFile(saved, "w") as archive:
+        for name in source.namelist():
+            if (part := change(name, source.read(name))) is not None:
+                archive.writestr(name, part)
     return saved.getvalue()
 
 

@@ -6,7 +6,7 @@ import pytest
 import Stemmer
 
 from perdure.runtime.workspace.languages import _CODES
-from tests.rig.samples import pdf, slides, word, workbook
+from tests.rig.samples import pdf, rewrite, slides, word, workbook
 from tests.rig.storage import sql
 from tests.rig.workspaces import Space, names, refusal
 from tests.rig.world import Reply, calls, says
@@ -16,6 +16,7 @@ FILES = {
     "a.csv": (POLISH.encode("cp1250"), "Masło z Łodzi;80"),
     "a.txt": (POLISH.encode("utf-16"), "Masło z Łodzi;80"),
     "a.xlsx": (workbook(Costs=[["Towar", "Kwota"], ["Masło", 80]]), "| Masło | 80 |"),
+    "a.rtf": (rb"{\rtf1\ansi\ansicpg1250 Mas\'b3o\par}", "Masło"),
 }
 
 
@@ -82,8 +83,24 @@ def test_a_hit_leads_to_its_line_and_a_file_without_text_is_found_by_name(space)
 
 
 def test_a_damaged_text_is_partial(space):
-    stored = space.put("a.txt", "Счёт оплачен".encode() + b"\xff").json()
+    stored = space.put("a.txt", "Счёт оплачен".encode("utf-8-sig") + b"\xff").json()
     assert stored["extraction"]["status"] == "partial"
+
+
+def test_a_model_is_told_that_an_attached_text_is_damaged(api, world):
+    world.script(says("Read."))
+    data = base64.b64encode("Счёт оплачен".encode("utf-8-sig") + b"\xff").decode()
+    api.run(input="x", attachments=[{"data": data, "name": "a.txt"}])
+    assert "some characters are wrong" in world.requests[0].text
+
+
+def test_what_comes_before_a_damaged_part_is_kept(space):
+    deck = slides(("Intro", "Marzipan"), ("Growth", "Nougat"))
+    damaged = rewrite(deck, lambda name, part: part[:99] if name.endswith("slide2.xml") else part)
+    extraction = space.put("a.pptx", damaged).json()["extraction"]
+    assert (extraction["status"], extraction["reason"][-10:]) == ("partial", "(slide 2).")
+    assert find(space, "marzipan")[0]["slide"] == 1
+    assert space.put("b.docx", b"").json()["extraction"]["reason"] == "It is empty."
 
 
 def test_rereading_replaces_the_text_and_never_loses_it(space, server):

@@ -31,7 +31,9 @@ def main(format: str, media_type: str, characters: str, seconds: str) -> dict[st
         with suppress(Full), redirect_stdout(sys.stderr):
             read_format(format, sys.stdin.buffer.read(), media_type, document)
     except Refused as error:
-        return {"refused": str(error)}
+        if not document.has_content:
+            return {"refused": str(error)}
+        document.omit(f"The rest was left out. {str(error).removesuffix('.')}")
     return {
         "text": document.text if document.has_content else "",
         "outline": asdict(document.outline),

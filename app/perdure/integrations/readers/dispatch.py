@@ -24,10 +24,14 @@ def read_format(format: str, content: bytes, media_type: str, document: Document
         import_module(f"{__package__}.{name}").read(content, media_type, document)
     except (Refused, Full):
         raise
+    except zipfile.BadZipFile:
+        if content.startswith(b"PK"):
+            raise Refused("It is damaged or cut short.") from None
+        raise Refused("It is not what its name says, or its start is damaged.") from None
     except MemoryError:
         raise Refused("Reading it takes too much memory.") from None
     except Exception as error:
-        cause = str(error)[:200] or type(error).__name__
+        cause = str(error)[:200].rstrip(".") or type(error).__name__
         raise Refused(f"It is damaged, or is not what its name says: {cause}.") from None
 
 

@@ -10,6 +10,8 @@ from perdure.runtime.workspace.outline import SAMPLED_ROWS, Outline, Section, fi
 
 MAX_NAMED = 10
 MAX_COLUMNS = 16_384
+OCR_SHARE = 2 / 3
+"""Of the time. The rest is kept for the text that follows the pictures."""
 _NUMBER = re.compile(r"\W*\d")
 
 
@@ -32,6 +34,7 @@ class Document:
         """How many e-mails enclose what is being read."""
         self._max_chars = max_chars
         self._deadline = time.monotonic() + seconds
+        self._ocr_deadline = time.monotonic() + seconds * OCR_SHARE
         self._lines: list[str] = []
         self._length = 0
         self._section_has_text = False
@@ -41,13 +44,15 @@ class Document:
     def text(self) -> str:
         return "".join(self._lines)
 
-    def check_time(self) -> float:
-        """Return the seconds that are left. Raises Full if there are none."""
-        left = self._deadline - time.monotonic()
-        if left <= 0:
+    @property
+    def seconds_for_ocr(self) -> float:
+        return max(self._ocr_deadline - time.monotonic(), 0)
+
+    def check_time(self) -> None:
+        """Raise Full if the time is up."""
+        if time.monotonic() >= self._deadline:
             self.omit("The rest was left out, because reading it takes too long")
             raise Full
-        return left
 
     def begin_part(
         self, *, page: int | None = None, sheet: str | None = None, slide: int | None = None
@@ -62,13 +67,15 @@ class Document:
             self._append(f"Sheet: {sheet}\n")
 
     def add_text(self, text: str) -> None:
-        if text := spell_scripts(text).strip("\n").rstrip():
+        if text := spell_scripts(text).replace("\0", "").strip("\n").rstrip():
             self.has_content = True
             self._section_has_text = True
+            if "\ufffd" in text:
+                self.omit("Characters that could not be decoded were left out")
             self._append(f"{text}\n")
 
     def add_heading(self, title: str, level: int) -> None:
-        if title := spell_scripts(title).strip():
+        if title := spell_scripts(title).replace("\0", "").strip():
             follows_text = self._section_has_text
             self.outline.begin_heading(self._length, level, title, follows_text=follows_text)
             self.add_text(title)
@@ -140,7 +147,8 @@ def pad_cell(text: str, columns: str | None) -> list[str]:
 
 def _clean_row(row: Sequence[str]) -> list[str]:
     cells = [
-        " ".join(spell_scripts(cell).split()).replace("|", "\\|") if cell else "" for cell in row
+        " ".join(spell_scripts(cell).replace("\0", "").split()).replace("|", "\\|") if cell else ""
+        for cell in row
     ]
     while cells and not cells[-1]:
         cells.pop()

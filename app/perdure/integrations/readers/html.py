@@ -13,6 +13,7 @@ from perdure.integrations.readers.notation import (
     format_number,
     mark_lowered,
     mark_raised,
+    mark_struck,
     spell_scripts,
 )
 
@@ -46,7 +47,7 @@ def write_page(html: str, document: Document) -> None:
 
 
 def spell_notation(page: HtmlElement) -> None:
-    """Replace raised text, lowered text and formulas with plain text that means the same."""
+    """Replace raised, lowered and struck text, and formulas, with text that means the same."""
     for formula in list(page.iter("math")):
         _replace_content(formula, _format_math(formula))
     for element in reversed(list(page.iter("sup", "sub", "span"))):
@@ -56,6 +57,8 @@ def spell_notation(page: HtmlElement) -> None:
             mark = mark_raised if kind == "sup" else mark_lowered
             runs_on = (element.tail or "")[:1].isdecimal()
             _replace_content(element, mark(element.text_content()) + " " * runs_on)
+    for element in list(page.iter("del", "s", "strike")):
+        _replace_content(element, mark_struck(_extract(element, keeps_spaces=True)))
 
 
 def _replace_content(element: HtmlElement, text: str) -> None:
@@ -161,6 +164,8 @@ def _describe(element: HtmlElement) -> str:
     """Return what a picture or a form's field shows."""
     if element.tag == "img":
         return f" {element.get('alt', '')} "
+    if element.tag == "option" and "selected" in element.attrib:
+        return "☒ "
     kind = element.get("type", "text").lower()
     if element.tag != "input" or kind in ("hidden", "password"):
         return ""

@@ -3,6 +3,7 @@
 import codecs
 import email
 import email.policy
+import encodings.aliases
 from collections.abc import Mapping
 from email.message import EmailMessage, MIMEPart
 from typing import cast
@@ -24,6 +25,8 @@ _UNREAD = "Some attachments could not be read"
 def read(content: bytes, media_type: str, document: Document) -> None:
     if b"\0" in content[:4]:  # as when PowerShell has saved it, in UTF-16
         content = decode_text(content).text.encode(errors="replace")
+    if b"\0" in content[:4]:
+        raise Refused("It is not text, or is in UTF-16 with no byte order mark.")
     content = content.removeprefix(codecs.BOM_UTF8)
     _write_message(email.message_from_bytes(content, policy=email.policy.default), document)
 
@@ -31,6 +34,8 @@ def read(content: bytes, media_type: str, document: Document) -> None:
 def read_outlook_message(content: bytes, document: Document) -> None:
     from oxmsg import Message
 
+    # oxmsg names the Thai and the Traditional Chinese code pages as Python does not.
+    encodings.aliases.aliases.update(windows_874="cp874", windows_950="cp950")
     message = Message.load(content)
     recipients = ", ".join(f"{each.name} <{each.email_address}>" for each in message.recipients)
     headers = {"From": message.sender, "To": recipients, "Date": message.sent_date}
@@ -69,8 +74,7 @@ def _write_part(part: MIMEPart, document: Document) -> None:
     children = cast(list[EmailMessage], part.get_payload()) if part.is_multipart() else []
     if kind == "multipart/alternative":
         # Senders often leave a stub as the plain part, so the richest is the one that people saw.
-        pages = [each for each in children if each.get_content_type() != "text/calendar"]
-        children = pages[-1:]
+        children = list(filter(_is_body, children))[-1:] or children
     for child in children:
         if kind.startswith("message/"):
             _write_message(child, document)
@@ -86,6 +90,11 @@ def _write_part(part: MIMEPart, document: Document) -> None:
         write_page(decode_text(content, media_type).normalize(), document)
     else:
         document.add_text(decode_text(content, media_type).normalize())
+
+
+def _is_body(part: MIMEPart) -> bool:
+    is_text = part.get_content_type() in ("text/plain", "text/html")
+    return part.is_multipart() or (is_text and bool(str(part.get_payload()).strip()))
 
 
 def _write_attachment(name: str, media_type: str, content: bytes, document: Document) -> None:

@@ -1,7 +1,7 @@
-"""Raised and lowered text, fractions and list numbers, as plain text that keeps their meaning.
+"""Raised, lowered and struck text, fractions and list numbers, as text that keeps their meaning.
 
-A reader marks each raised or lowered run, and the document spells them out. Editors split runs
-anywhere, so neighbours must be joined first.
+A reader marks each such run, and the document spells them out. Editors split runs anywhere, so
+neighbours must be joined first.
 """
 
 import re
@@ -9,9 +9,10 @@ from string import ascii_lowercase
 
 _RAISED = "\ufdd0"
 _LOWERED = "\ufdd1"
-_END = "\ufdd2"
-_RUNS = re.compile(f"([{_RAISED}{_LOWERED}])[^\ufdd0-\ufdd2]*{_END}(?:\\1[^\ufdd0-\ufdd2]*{_END})*")
-_MARKS = re.compile("[\ufdd0-\ufdd2]")
+_STRUCK = "\ufdd2"
+_END = "\ufdd3"
+_RUNS = re.compile(f"([\ufdd0-\ufdd2])[^\ufdd0-{_END}]*{_END}(?:\\1[^\ufdd0-{_END}]*{_END})*")
+_MARKS = re.compile(f"[\ufdd0-{_END}]")
 _PLAIN = re.compile(r"st|nd|rd|th|er|re|ère|ème|[®™°ºª*†‡]*|\[.*]|\([a-z]\)")
 """Ordinals' endings, signs and citations, which mean the same on the line."""
 _LOWERED_DIGITS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
@@ -26,14 +27,20 @@ def mark_lowered(text: str) -> str:
     return f"{_LOWERED}{spell_scripts(text)}{_END}"
 
 
+def mark_struck(text: str) -> str:
+    return f"{_STRUCK}{spell_scripts(text)}{_END}"
+
+
 def spell_scripts(text: str) -> str:
-    """Write marked runs as `10^6` and `CO₂`."""
+    """Write marked runs as `10^6`, `CO₂` and `~~void~~`."""
     return _RUNS.sub(_spell_run, text) if _END in text else text
 
 
 def _spell_run(found: re.Match[str]) -> str:
     run = _MARKS.sub("", found[0])
     core = run.strip()
+    if core and found[1] == _STRUCK:
+        return run.replace(core, f"~~{core}~~", 1)
     if _PLAIN.fullmatch(core):
         return run
     if found[1] == _RAISED:

@@ -9,10 +9,14 @@ from perdure.integrations.readers.notation import (
     format_fraction,
     mark_lowered,
     mark_raised,
+    mark_struck,
 )
 from perdure.integrations.readers.packages import Package, find_value
 
 EMBEDDED_FILES = "Embedded files were left out"
+LIFT = 6
+"""In half points. A number that is moved up so far is a power, and not just aligned."""
+_OFF = ("0", "false", "off")
 _MARKS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 _UNSEEN = {"Fallback", "pPr", "del", "moveFrom", "rt", "rPh"}
 _NOTES = {"footnote": "", "endnote": "e"}
@@ -51,6 +55,10 @@ class OfficeText:
         """Return the number or the bullet that stands before a paragraph."""
         return ""
 
+    def find_run_format(self, run: Element) -> Element:
+        """Return the properties that a run is shown with."""
+        return next(run.iterfind("rPr"), Element("rPr"))
+
     def extract(self, element: Element) -> str:
         """Return all the text in an element."""
         tag = element.tag
@@ -63,7 +71,7 @@ class OfficeText:
         if tag == "p":
             return f"{self.label_paragraph(element)}{self._extract_children(element)}\n"
         if tag == "r":
-            return _format_run(element, self._extract_children(element))
+            return _format_run(self.find_run_format(element), self._extract_children(element))
         if tag == "txbxContent":
             return f"\n{self._extract_children(element)}"
         return (
@@ -76,9 +84,8 @@ class OfficeText:
     def _list_rows(self, table: Element) -> Iterator[list[str]]:
         for row in _find_nearest(table, "tr"):
             if row.find("trPr/del") is None:
-                cells = pad_cell("", find_value(row, "trPr/gridBefore"))
-                if row.find("trPr/gridBefore") is None or find_value(row, "trPr/gridBefore") == "0":
-                    cells = []
+                skipped = find_value(row, "trPr/gridBefore")
+                cells = [] if skipped in (None, "0") else pad_cell("", skipped)
                 for cell in _find_nearest(row, "tc"):
                     cells += pad_cell(self.extract(cell), find_value(cell, "tcPr/gridSpan"))
                 yield cells
@@ -122,7 +129,7 @@ class OfficeText:
         return None
 
 
-def write_chart(chart: Element, document: Document) -> None:
+def _write_chart(chart: Element, document: Document) -> None:
     """Write a chart's titles, and the values that it was last drawn from."""
     for title in chart.iter("title"):
         document.add_text(OfficeText(document).extract(title) or title.findtext(".//v") or "")
@@ -134,15 +141,19 @@ def write_chart(chart: Element, document: Document) -> None:
         document.add_text(f"{name}: " * bool(name) + "; ".join(points))
 
 
-def write_drawings(package: Package, folder: str, document: Document) -> None:
-    """Write the charts, diagrams and pictures that lie in a folder of the package."""
-    for name in package.list_parts(rf"{folder}/charts/chart\w*\.xml"):
-        write_chart(package.parse(name), document)
-    for name in package.list_parts(rf"{folder}/(diagrams/data|drawings/drawing)\d*\.xml"):
-        OfficeText(document).write_blocks(package.parse(name))
-    if package.list_parts(rf"{folder}/embeddings/.*(?<!\.xlsx)"):  # a chart keeps its data in one
-        document.omit(EMBEDDED_FILES)
-    package.read_pictures(document)
+def write_drawings(package: Package, name: str, document: Document) -> None:
+    """Write the charts, diagrams and shapes of a body, a slide or a sheet."""
+    for kind, part in package.find_relations(name).values():
+        if kind in ("chart", "chartEx"):
+            _write_chart(package.parse(part), document)
+            for shapes in package.list_related(part, "chartUserShapes"):
+                OfficeText(document).write_blocks(package.parse(shapes))
+        elif kind in ("diagramData", "drawing"):
+            OfficeText(document).write_blocks(package.parse(part))
+        elif kind in ("oleObject", "package", "aFChunk"):
+            document.omit(EMBEDDED_FILES)
+        if kind == "drawing" and "/drawings/" not in name:  # which holds a sheet's charts
+            write_drawings(package, part, document)
 
 
 def _read_points(series: Element, name: str) -> dict[str | None, str]:
@@ -158,14 +169,25 @@ def _find_nearest(element: Element, tag: str) -> Iterator[Element]:
             yield from _find_nearest(child, tag)
 
 
-def _format_run(run: Element, text: str) -> str:
-    if find_value(run, "rPr/rFonts", "ascii") == "Symbol":
+def _format_run(format: Element, text: str) -> str:
+    """Mark a run's text. Word's properties are elements, and PowerPoint's are attributes."""
+    if not text or not (len(format) or format.attrib):
+        return text
+    if find_value(format, "rFonts", "ascii") == "Symbol":
         text = "".join(_SYMBOLS.get(chr(ord(char) & 0xFF), char) for char in text)
-    alignment = find_value(run, "rPr/vertAlign")
-    baseline = find_value(run, "rPr", "baseline") or "0"
+    alignment = find_value(format, "vertAlign")
+    baseline = format.get("baseline", "0")
+    position = find_value(format, "position") or ""
+    is_lifted = position.isdecimal() and int(position) >= LIFT and text.strip().isdecimal()
     if alignment == "subscript" or baseline.startswith("-"):
-        return mark_lowered(text)
-    return mark_raised(text) if alignment == "superscript" or baseline.strip("0%") else text
+        text = mark_lowered(text)
+    elif alignment == "superscript" or baseline.strip("0%") or is_lifted:
+        text = mark_raised(text)
+    lines = [format.find("strike"), format.find("dstrike")]
+    is_struck = any(line is not None and line.get("val") not in _OFF for line in lines)
+    return (
+        mark_struck(text) if is_struck or format.get("strike", "noStrike") != "noStrike" else text
+    )
 
 
 def _format_mark(element: Element) -> str | None:
@@ -176,7 +198,7 @@ def _format_mark(element: Element) -> str | None:
         return signs.get(chr(int(element.get("char", "0"), 16) & 0xFF), " ")
     if tag == "checkBox":
         state = next((s for s in map(element.find, ("checked", "default")) if s is not None), None)
-        return "☐" if state is None or state.get("val") in ("0", "false") else "☒"
+        return "☐" if state is None or state.get("val") in _OFF else "☒"
     if tag == "ddList":
         entries = [entry.get("val", "") for entry in element.iterfind("listEntry")]
         return "".join(entries[int(find_value(element, "result") or 0) :][:1])

@@ -10,6 +10,7 @@ from perdure.integrations.readers.notation import (
     format_number,
     mark_lowered,
     mark_raised,
+    mark_struck,
 )
 from perdure.integrations.readers.office import EMBEDDED_FILES
 from perdure.integrations.readers.packages import Package, find_value
@@ -42,6 +43,8 @@ def read(content: bytes, media_type: str, document: Document) -> None:
         else:
             text.write_blocks(body)
     document.begin_part()
+    for margin in (*root.iter("header-decl"), *root.iter("footer-decl")):
+        document.add_text(margin.text or "")
     if root.find("body/text") is not None:
         for master in styles.iterfind("master-styles"):
             text.write_blocks(master)
@@ -52,11 +55,7 @@ class _Text:
     def __init__(self, package: Package, roots: list[Element], document: Document) -> None:
         self._package = package
         self._document = document
-        self._positions = {
-            style.get("name"): find_value(style, "text-properties", "text-position") or "0"
-            for root in roots
-            for style in root.iter("style")
-        }
+        self._styles = {style.get("name"): style for root in roots for style in root.iter("style")}
         self._labels = _number_paragraphs(roots)
 
     def write_blocks(self, element: Element) -> None:
@@ -65,7 +64,7 @@ class _Text:
                 self._document.add_heading(self._extract(child), int(child.get("outline-level", 1)))
             elif child.tag == "frame" and child.get("class") == "title":
                 self._document.add_heading(self._join_children(child), 1)
-            elif child.tag in ("p", "object", "object-ole"):
+            elif child.tag in ("p", "object", "object-ole", "title", "desc"):
                 self._document.add_text(self._extract(child))
             elif child.tag == "table":
                 self._document.add_table(self.list_rows(child))
@@ -82,7 +81,7 @@ class _Text:
                     times = min(
                         int(cell.get("number-columns-repeated", 1)), MAX_COLUMNS - len(cells)
                     )
-                    cells += [self._join_children(cell)] * times
+                    cells += [self._join_children(cell) or _get_value(cell)] * times
                 times = int(row.get("number-rows-repeated", 1))
                 yield from repeat(cells, times) if "".join(cells).strip() else [[]]
 
@@ -99,14 +98,30 @@ class _Text:
         if tag == "annotation":
             return f" [{' '.join(map(self._extract, element.iter('p'))).strip()}] "
         inner = _MARKS.get(tag) or self._join_children(element)
-        if tag in ("p", "h"):
+        if tag in ("p", "h", "span"):
+            inner = self._apply_style(element, inner)
+        if tag in ("p", "h", "title", "desc"):
             return f"{self._labels.get(element, '')}{inner}\n"
         if tag in _ASIDES:
             return f" [{inner.strip()}] " if inner.strip() else ""
-        position = self._positions.get(element.get("style-name"), "0") if tag == "span" else "0"
-        if position.startswith(("sub", "-")):
-            return mark_lowered(inner)
-        return inner if position.startswith("0") else mark_raised(inner)
+        return inner
+
+    def _apply_style(self, element: Element, text: str) -> str:
+        position = self._find_property(element, "text-position") if element.tag == "span" else None
+        if position and not position.startswith("0"):
+            text = mark_lowered(text) if position.startswith(("sub", "-")) else mark_raised(text)
+        is_plain = self._find_property(element, "text-line-through-style") in (None, "none")
+        return text if is_plain else mark_struck(text)
+
+    def _find_property(self, element: Element, name: str) -> str | None:
+        style = self._styles.get(element.get("style-name"))
+        for _ in range(LEVELS):  # a file can make a style its own parent
+            if style is None:
+                break
+            if value := find_value(style, "text-properties", name):
+                return value
+            style = self._styles.get(style.get("parent-style-name"))
+        return None
 
     def _join_children(self, element: Element) -> str:
         tails = (self._extract(child) + (child.tail or "") for child in element)
@@ -121,6 +136,12 @@ class _Text:
             self._document.omit(EMBEDDED_FILES)
             return ""
         return "".join(map(self._extract, root.iterfind("body/chart")))
+
+
+def _get_value(cell: Element) -> str:
+    """Return the value of a cell that a program wrote without the text that shows it."""
+    names = ("value", "date-value", "time-value", "boolean-value", "string-value")
+    return next(filter(None, map(cell.get, names)), "")
 
 
 def _format_math(element: Element) -> str:

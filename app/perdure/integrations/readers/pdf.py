@@ -1,15 +1,16 @@
 """PDF: each page's text, its form's values and its notes, and by OCR, its pictures."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pypdf import PageObject, PdfReader
 from pypdf.generic import DictionaryObject, NameObject, StreamObject, create_string_object
 
 from perdure.integrations.readers.document import Document, Refused
-from perdure.integrations.readers.ocr import find_obstacle
-from perdure.integrations.readers.pictures import recognize
+from perdure.integrations.readers.office import EMBEDDED_FILES
+from perdure.integrations.readers.pdf_scripts import ScriptFinder
+from perdure.integrations.readers.pictures import PICTURES, can_recognize, recognize
 
 FEW_CHARS = 200
 """A scan with less text than this has only a stamp or a number, and no text layer."""
@@ -31,21 +32,27 @@ def read(content: bytes, media_type: str, document: Document) -> None:
     for index, page in enumerate(reader.pages):
         document.begin_part(page=index + 1)
         drawing = _Drawing(page)
+        scripts = ScriptFinder()
         try:
-            text = page.extract_text(visitor_operand_before=drawing.note)
-            entries = list(_list_annotations(page))
+            text = page.extract_text(
+                visitor_operand_before=drawing.note,
+                visitor_operand_after=scripts.note_operator,
+                visitor_text=scripts.note_run,
+            )
+            entries = list(_list_annotations(page, document))
         except MemoryError:
             raise
         except Exception:  # pypdf raises many kinds, and the other pages may be sound
             document.omit("Damaged pages were left out")
             continue
-        _write_text(text, bookmarks.get(index, []), document)
+        marked = scripts.mark(text).replace("\0", "\ufffd")  # a glyph that names no character
+        _write_text(marked, bookmarks.get(index, []), document)
         document.add_text("\n".join(entries))
         _write_pictures(content, index, drawing, text.strip(), document)
     if _look_up(reader.root_object, "/AcroForm", "/XFA") and not reader.get_fields():
         document.omit("The values of its XFA form were left out")
     if _look_up(reader.root_object, "/Names", "/EmbeddedFiles", "/Names"):
-        document.omit("Embedded files were left out", "attachments")
+        document.omit(EMBEDDED_FILES, "attachments")
 
 
 class _Drawing:
@@ -56,12 +63,18 @@ class _Drawing:
         self.covered = 0.0
         self.largest = 0.0
         self.curves = 0
+        self.has_hidden_text = False
+        """Whether it has text that is invisible or under a scan, as OCR programs leave it."""
+        self._has_text = False
 
     def note(self, operator: bytes, operands: Any, matrix: list[float], _: Any) -> None:
         if operator in (b"Do", b"INLINE IMAGE"):
             share = abs(matrix[0] * matrix[3] - matrix[1] * matrix[2]) / self._area
             self.covered += share
             self.largest = max(self.largest, share)
+            self.has_hidden_text |= self._has_text and share > SCAN_SHARE
+        self._has_text |= operator in (b"Tj", b"TJ")
+        self.has_hidden_text |= operator == b"Tr" and operands == [3]
         self.curves += operator == b"c"
 
 
@@ -81,40 +94,55 @@ def _write_pictures(
 ) -> None:
     is_drawn = not text and (drawing.covered or drawing.curves > OUTLINE_CURVES)
     is_scan = is_drawn or (len(text) < FEW_CHARS and drawing.covered > SCAN_SHARE)
-    if not (is_scan or FIGURE_SHARE < drawing.largest <= SCAN_SHARE):
-        return
-    if obstacle := find_obstacle():
-        document.omit(f"{_SCANS if is_scan else 'Pictures were left out'}, because {obstacle}")
+    has_layer = drawing.has_hidden_text and drawing.largest > SCAN_SHARE
+    has_figure = drawing.largest > FIGURE_SHARE and not has_layer
+    if not (is_scan or has_figure) or not can_recognize(_SCANS if is_scan else PICTURES, document):
         return
     import pypdfium2
 
-    page = pypdfium2.PdfDocument(content)[index]
-    if is_scan:
-        picture = page.render(scale=RENDERED_PIXELS / max(page.get_size()), grayscale=True)
-        recognized = recognize(picture.to_pil(), document)
-        if not recognized:
-            document.omit(f"{_SCANS}, because OCR made out no text in them")
-        known = set(text.split("\n"))
-        document.add_text("\n".join(line for line in recognized.split("\n") if line not in known))
+    try:
+        page = pypdfium2.PdfDocument(content)[index]
+        bitmaps: Iterable[Any]
+        if is_scan:
+            bitmaps = [page.render(scale=RENDERED_PIXELS / max(page.get_size()), grayscale=True)]
+        else:
+            bitmaps = (f.get_bitmap() for f in page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE]))
+        recognized = "\n".join(recognize(bitmap.to_pil(), document) for bitmap in bitmaps)
+    except pypdfium2.PdfiumError:
+        document.omit(f"{PICTURES}, because they are damaged")
         return
-    for figure in page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE]):
-        document.add_text(recognize(figure.get_bitmap().to_pil(), document))
+    if is_scan and not recognized and document.seconds_for_ocr:
+        document.omit(f"{_SCANS}, because OCR made out no text in them")
+    known = {"", *text.split("\n")}
+    document.add_text("\n".join(line for line in recognized.split("\n") if line not in known))
 
 
-def _list_annotations(page: PageObject) -> Iterator[str]:
+def _list_annotations(page: PageObject, document: Document) -> Iterator[str]:
     """Yield a line for each filled field and each note."""
     seen = set()
     for entry in _look_up(page, "/Annots") or ():
         annotation = entry.get_object()
         kind = _look_up(annotation, "/Subtype")
         line = ""
-        if kind == "/Widget" and (value := _format_value(_inherit(annotation, "/V"))):
+        if kind == "/FileAttachment":
+            document.omit(EMBEDDED_FILES)
+        if kind == "/Widget" and (value := _format_field(annotation)):
             line = f"{_inherit(annotation, '/TU') or _inherit(annotation, '/T')}: {value}"
         elif kind not in ("/Widget", "/Link", "/Popup"):
             line = _format_value(_look_up(annotation, "/Contents"))
         if line and line not in seen:  # radio buttons share their value
             seen.add(line)
             yield line
+
+
+def _format_field(field: object) -> str:
+    """Return a field's value. A list stores a code for each choice, and shows a label."""
+    value = _inherit(field, "/V")
+    options = _inherit(field, "/Opt")
+    pairs = [each.get_object() for each in options] if isinstance(options, list) else []
+    labels = {_format_value(p[:1]): _format_value(p[1:]) for p in pairs if isinstance(p, list)}
+    chosen = [_format_value([each]) for each in value] if isinstance(value, list) else []
+    return ", ".join(labels.get(code) or code for code in chosen or [_format_value(value)])
 
 
 def _format_value(value: object) -> str:

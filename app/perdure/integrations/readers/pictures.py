@@ -18,7 +18,8 @@ MIN_PIXELS = 30_000
 MIN_CONFIDENCE = 60
 """Of 100. Below it, a line is usually a photograph's noise."""
 _FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP", "WMF")
-_LEFT_OUT = "Pictures were left out"
+PICTURES = "Pictures were left out"
+_TOO_SLOW = "OCR of them all takes too long"
 
 
 def read(content: bytes, media_type: str, document: Document) -> None:
@@ -31,7 +32,8 @@ def read(content: bytes, media_type: str, document: Document) -> None:
         return
     for number, page in enumerate(ImageSequence.Iterator(image), 1):
         document.begin_part(page=number)
-        document.add_text(recognize(page, document))
+        if can_recognize(PICTURES, document):
+            document.add_text(recognize(page, document))
 
 
 def read_embedded_picture(content: bytes, document: Document) -> None:
@@ -42,13 +44,19 @@ def read_embedded_picture(content: bytes, document: Document) -> None:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         if image.width * image.height < MIN_PIXELS:
             return
-        if obstacle := find_obstacle():
-            document.omit(f"{_LEFT_OUT}, because {obstacle}")
-        else:
+        if can_recognize(PICTURES, document):
             document.add_text(recognize(image, document))
     except (OSError, ValueError, ZeroDivisionError, Image.DecompressionBombError):
         if b"<svg" not in content[:1000]:  # which comes with a copy in pixels
-            document.omit(f"{_LEFT_OUT}, because their format cannot be read")
+            document.omit(f"{PICTURES}, because their format cannot be read")
+
+
+def can_recognize(omission: str, document: Document) -> bool:
+    """Tell whether OCR can run now. If it cannot, note the omission and its cause."""
+    obstacle = find_obstacle() or (None if document.seconds_for_ocr else _TOO_SLOW)
+    if obstacle:
+        document.omit(f"{omission}, because {obstacle}")
+    return not obstacle
 
 
 def recognize(image: "Image", document: Document) -> str:
@@ -58,13 +66,16 @@ def recognize(image: "Image", document: Document) -> str:
     command = ["tesseract", "-", "-", "-l", _list_languages(), "--psm", "1", "tsv"]
     try:
         finished = subprocess.run(
-            command, input=_encode_grey(image), capture_output=True, timeout=document.check_time()
+            command,
+            input=_encode_grey(image),
+            capture_output=True,
+            timeout=document.seconds_for_ocr,
         )
     except subprocess.TimeoutExpired:
-        document.check_time()
-        raise
+        document.omit(f"{PICTURES}, because {_TOO_SLOW}")
+        return ""
     if finished.returncode:
-        document.omit(f"{_LEFT_OUT}, because Tesseract failed on them")
+        document.omit(f"{PICTURES}, because Tesseract failed on them")
     rows = [row.split("\t") for row in finished.stdout.decode(errors="replace").splitlines()[1:]]
     words = [row for row in rows if len(row) == 12 and row[11].strip()]
     lines = [list(line) for _, line in groupby(words, lambda row: row[1:5])]

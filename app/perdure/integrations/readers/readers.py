@@ -14,6 +14,7 @@ from perdure.core.text import SAMPLE_BYTES, cut_between_characters, decode_text,
 from perdure.core.threads import in_thread
 from perdure.integrations.readers import ocr
 from perdure.runtime.workspace.contents import (
+    GARBLED,
     MAX_TEXT_BYTES,
     ExtractedText,
     Extraction,
@@ -28,7 +29,6 @@ SECONDS = 60
 AT_ONCE = 2
 _BUILT_IN = "csv docx eml epub html md msg odp ods odt pdf pptx rtf txt xls xlsx"
 _PICTURES = "jpg png tiff webp"
-_GARBLED = "It is damaged or mixes encodings, so some characters are wrong. Save it as UTF-8."
 
 FileReader = Callable[[bytes], Awaitable[str]]
 Load = Callable[[int], Awaitable[bytes]]
@@ -102,6 +102,8 @@ class FileReaders:
     async def _run_reader(
         self, reader: Callable[[bytes], Awaitable[_Reading]], size: int, load: Load
     ) -> _Reading:
+        if not size:
+            raise Unreadable("It is empty.")
         if size > MAX_PARSED_BYTES:
             raise Unreadable(f"Files of its type are read up to {MAX_PARSED_BYTES} bytes.")
         async with self._slots:
@@ -120,7 +122,7 @@ def _read_plain_text(path: str, media_type: str, content: bytes) -> _Reading:
     kept = cut_between_characters(content, MAX_TEXT_BYTES * 2)
     decoded = decode_text(kept, media_type)
     text = decoded.normalize()
-    omissions = [_GARBLED] if is_garbled(kept, decoded) else []
+    omissions = [GARBLED] if is_garbled(kept, decoded) else []
     outline = outline_plain_text(text, list_media_types(path, media_type))
     return _Reading(text, outline, omissions, is_cut=len(kept) < len(content))
 

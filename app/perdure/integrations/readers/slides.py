@@ -1,28 +1,59 @@
-"""PowerPoint's presentations."""
+"""PowerPoint's presentations, slide shows and templates."""
 
-import io
 from xml.etree.ElementTree import Element
 
-from pptx import Presentation
-from pptx.opc.package import Part
-
-from perdure.integrations.readers.document import Document
+from perdure.integrations.readers.document import Document, Refused
 from perdure.integrations.readers.notation import format_number
-from perdure.integrations.readers.office import EMBEDDED_FILES, OfficeText, write_chart
-from perdure.integrations.readers.packages import find_value, parse_xml
+from perdure.integrations.readers.office import OfficeText, write_drawings
+from perdure.integrations.readers.packages import Package, find_value
 from perdure.integrations.readers.pictures import read_embedded_picture
 
+_PRESENTATION = "ppt/presentation.xml"
 _NUMBER_STYLES = {"alphaLc": "a", "alphaUc": "A", "romanLc": "i", "romanUc": "I"}
 
 
 def read(content: bytes, media_type: str, document: Document) -> None:
-    for number, slide in enumerate(Presentation(io.BytesIO(content)).slides, 1):
+    package = Package(content)
+    if _PRESENTATION not in package.NameToInfo:
+        raise Refused("It holds no presentation.")
+    relations = package.find_relations(_PRESENTATION)
+    layouts: list[str] = []
+    for number, entry in enumerate(package.parse(_PRESENTATION).iterfind("sldIdLst/sldId"), 1):
         document.begin_part(slide=number)
-        text = _SlideText(document)
-        text.write_slide(parse_xml(slide.part.blob))
-        for relation in slide.part.rels.values():
-            if not relation.is_external:
-                _write_related(relation.reltype.rpartition("/")[2], relation.target_part, text)
+        if slide := relations.get(entry.get("id")):
+            _write_slide(package, slide.part, document)
+            layouts += package.list_related(slide.part, "slideLayout")
+        else:
+            document.omit("Some slides are missing from the file")
+    document.begin_part()
+    _write_layouts(package, list(dict.fromkeys(layouts)), document)
+
+
+def _write_slide(package: Package, name: str, document: Document) -> None:
+    text = _SlideText(document)
+    text.write_slide(package.parse(name))
+    write_drawings(package, name, document)
+    for part in package.list_related(name, "notesSlide", "comments"):
+        root = package.parse(part)
+        text.write_slide(root)
+        for comment in root.iterfind("cm/text"):
+            document.add_text(comment.text or "")
+    for part in package.list_related(name, "image"):
+        read_embedded_picture(package.read(part), document)
+
+
+def _write_layouts(package: Package, layouts: list[str], document: Document) -> None:
+    """Write, once, the text that slides show from their layouts and masters."""
+    masters = [part for name in layouts for part in package.list_related(name, "slideMaster")]
+    texts = [
+        OfficeText(document).extract(body)
+        for name in dict.fromkeys(layouts + masters)
+        for shape in package.parse(name).iter("sp")
+        if shape.find("nvSpPr/nvPr/ph") is None  # a placeholder has only a prompt
+        for body in shape.iterfind("txBody")
+    ]
+    for text in dict.fromkeys(texts):
+        document.add_text(text)
 
 
 class _SlideText(OfficeText):
@@ -56,18 +87,3 @@ class _SlideText(OfficeText):
                 counters[level] = earlier + 1 if earlier else int(form.get("startAt", 1))
                 style = _NUMBER_STYLES.get(form.get("type", "")[:7], "1")
                 self._labels[paragraph] = f"{format_number(counters[level], style)}. "
-
-
-def _write_related(kind: str, part: Part, text: _SlideText) -> None:
-    document = text.document
-    if kind == "image":
-        read_embedded_picture(part.blob, document)
-    elif kind in ("chart", "chartEx"):
-        write_chart(parse_xml(part.blob), document)
-    elif kind in ("notesSlide", "diagramData", "comments"):
-        root = parse_xml(part.blob)
-        text.write_slide(root)
-        for comment in root.iterfind("cm/text"):
-            document.add_text(comment.text or "")
-    elif kind in ("oleObject", "package"):
-        document.omit(EMBEDDED_FILES)

@@ -8,7 +8,6 @@ from xml.etree.ElementTree import Element
 from perdure.integrations.readers.document import Document, Refused
 from perdure.integrations.readers.notation import format_number
 from perdure.integrations.readers.office import (
-    EMBEDDED_FILES,
     OfficeText,
     label_note,
     write_drawings,
@@ -33,16 +32,20 @@ def read(content: bytes, media_type: str, document: Document) -> None:
     text = _WordText(package, document)
     body = package.parse(bodies[0])
     text.write_blocks(body)
-    if body.find(".//altChunk") is not None or body.find(".//OLEObject") is not None:
-        document.omit(EMBEDDED_FILES)
     document.begin_part()
     for kind in ("footnote", "endnote"):
         for note in package.parse(f"word/{kind}s.xml"):
             if said := text.extract(note).strip():
                 document.add_text(f"{label_note(kind, note)}: {said}")
-    for name in package.list_parts(r"word/(header|footer|comments)\d*\.xml"):
+    for name in package.list_parts(r"word/comments\d*\.xml"):
+        for comment in package.parse(name):
+            author = f" by {comment.get('author')}" if comment.get("author") else ""
+            document.add_text(f"Comment{author}: {text.extract(comment).strip()}")
+    for name in package.list_parts(r"word/(header|footer)\d*\.xml"):
         text.write_blocks(package.parse(name))
-    write_drawings(package, "word", document)
+    for name in package.list_parts(r"word/\w+\.xml"):
+        write_drawings(package, name, document)
+    package.read_pictures(document)
 
 
 class _WordText(OfficeText):
@@ -66,6 +69,14 @@ class _WordText(OfficeText):
         level = self._find_property(paragraph, "pPr/numPr/ilvl")
         return self._numbering.count(list_id, int(level or 0))
 
+    def find_run_format(self, run: Element) -> Element:
+        if run.find("rPr/rStyle") is None:
+            return super().find_run_format(run)
+        format = Element("rPr")  # in which the first property of a kind is the one found
+        for each in self._list_with_styles(run, "rPr/rStyle"):
+            format.extend(each.findall("rPr/*"))
+        return format
+
     def _find_heading_level(self, paragraph: Element) -> int | None:
         if outline_level := self._find_property(paragraph, "pPr/outlineLvl"):
             return int(outline_level) + 1 if int(outline_level) < LEVELS else None
@@ -74,12 +85,13 @@ class _WordText(OfficeText):
         return int(found[1] or 0) if found else None
 
     def _find_property(self, paragraph: Element, path: str) -> str | None:
-        values = (find_value(each, path) for each in self._list_with_styles(paragraph))
+        styled = self._list_with_styles(paragraph, "pPr/pStyle")
+        values = (find_value(each, path) for each in styled)
         return next((value for value in values if value is not None), None)
 
-    def _list_with_styles(self, paragraph: Element) -> Iterator[Element]:
-        yield paragraph
-        id = find_value(paragraph, "pPr/pStyle")
+    def _list_with_styles(self, element: Element, style_path: str) -> Iterator[Element]:
+        yield element
+        id = find_value(element, style_path)
         seen = set()
         while id and id in self._styles and id not in seen:
             seen.add(id)

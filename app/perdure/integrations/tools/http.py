@@ -81,7 +81,7 @@ class HttpEndpoint:
         if whole and len(body) <= MAX_RESULT_BYTES:
             with suppress(ValueError):
                 return codec.loads_untrusted(body) if body else None
-        if not is_text(body, media_type):
+        if not is_text(body, media_type) or choose_format("", media_type, body) in ("rtf", "email"):
             if not whole:
                 return {
                     "truncated": f"The result is a file of over {limit} bytes, and was not kept."

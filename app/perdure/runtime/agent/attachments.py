@@ -20,11 +20,11 @@ from perdure.core.codec import Json
 from perdure.core.errors import AttachmentFailed, NotFound
 from perdure.core.messages import Media
 from perdure.core.models import StrictModel
-from perdure.core.text import decode_text, is_text
+from perdure.core.text import decode_text, is_garbled, is_text
 from perdure.core.threads import in_thread
 from perdure.runtime.context import Download, ExecutionContext
 from perdure.runtime.durable.run import Run
-from perdure.runtime.workspace.contents import Extraction
+from perdure.runtime.workspace.contents import GARBLED
 from perdure.runtime.workspace.formats import choose_format
 from perdure.runtime.workspace.names import FilePath
 from perdure.runtime.workspace.workspace import Workspace
@@ -167,7 +167,7 @@ async def _read_document(context: ExecutionContext, step: str, file: _File) -> s
         text, extraction, _ = await context.catalog.read_file(name, file.label, file.content)
         if extraction.status == "none":
             return {"error": extraction.reason}
-        return {"text": _add_note(text, extraction)}
+        return {"text": _add_note(text, extraction.reason)}
 
     stored = await context.run.step(step, read)
     if "error" in stored and not file.is_text:
@@ -175,13 +175,9 @@ async def _read_document(context: ExecutionContext, step: str, file: _File) -> s
     return None if "error" in stored else str(stored["text"])
 
 
-def _add_note(text: str, extraction: Extraction) -> str:
+def _add_note(text: str, reason: str | None) -> str:
     """Tell the model what is missing, so that it does not answer as if it had seen everything."""
-    return (
-        f"{text}\n[Not all of this file was read. {extraction.reason}]"
-        if extraction.reason
-        else text
-    )
+    return f"{text}\n[Not all of this file was read. {reason}]" if reason else text
 
 
 async def _download(run: Run, name: str, fetch: Fetch, url: str) -> Json:
@@ -210,7 +206,9 @@ async def _read_from_workspace(workspace: Workspace, path: str) -> Json:
         if content is None:
             return {"error": f"{path!r} is larger than {MAX_BYTES} bytes"}
         if file.extraction.status != "none" and not _sniff_media_type(content):
-            content = _add_note(await workspace.searched_text(path), file.extraction).encode()
+            content = _add_note(
+                await workspace.searched_text(path), file.extraction.reason
+            ).encode()
             media_type = "text/plain"
     except (NotFound, ValueError) as error:
         return {"error": str(error)}
@@ -254,7 +252,8 @@ def _identify(attachment: Attachment, download: Download) -> _File:
 async def _convert(file: _File) -> Media | TextFile:
     if file.is_text:
         decoded = await in_thread(partial(decode_text, file.content, file.label))
-        return TextFile(file.name or "file", decoded.normalize())
+        reason = GARBLED if is_garbled(file.content, decoded) else None
+        return TextFile(file.name or "file", _add_note(decoded.normalize(), reason))
     name = file.name or f"file{mimetypes.guess_extension(file.media_type) or ''}"
     return Media(
         media_type=file.media_type, name=name, data=base64.b64encode(file.content).decode()

@@ -17,6 +17,7 @@ from perdure.core.records import Record
 from perdure.runtime.workspace.names import Label, RecordId, RecordScope, Sha256, Tags
 from perdure.runtime.workspace.outline import Outline
 
+GARBLED = "It is damaged or mixes encodings, so some characters are wrong. Save it as UTF-8."
 MAX_TEXT_BYTES = 4 << 20
 """The most that one write adds to the search index."""
 ARTIFACTS = ".artifacts"

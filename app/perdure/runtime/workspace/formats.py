@@ -28,7 +28,7 @@ _MEDIA_TYPE = re.compile(r"([\w.+-]{1,100}/[\w.+-]{1,100})(?:.*?charset=\"?([\w-
 _PACKAGE_TYPE = re.compile(r".*(officedocument|opendocument|macroenabled|epub).*")
 _PACKAGE_START = re.compile(
     rb"PK\x03\x04.{26}(mimetypeapplication/(vnd\.oasis|epub)|\[Content_Types]|_rels/"
-    rb"|docProps/|word/|xl/|ppt/)",
+    rb"|docProps/|customXml/|word/|xl/|ppt/)",
     re.S,
 )
 _PICTURE_START = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|II\*\0|MM\0\*|RIFF....WEBP", re.S)
