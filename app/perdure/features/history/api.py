@@ -77,7 +77,7 @@ async def get_usage(
     interval: Interval = "day",
     timezone: Annotated[Zone, Query(description="In which days and months begin.")] = "UTC",
     agent: Annotated[Name | None, Query(description="Or a flow's or a workflow's name.")] = None,
-    model: Annotated[str | None, Query(pattern=r"^[^\x00]{1,200}$")] = None,
+    model: Annotated[str | None, Query(max_length=200, pattern=r"^[^\x00]+$")] = None,
     user: UserId | None = None,
     since: Annotated[AwareDatetime | None, Query(description="By default, 30 days ago.")] = None,
     until: AwareDatetime | None = None,

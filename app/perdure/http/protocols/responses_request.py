@@ -125,7 +125,7 @@ class ResponseRequest(InputModel):
     model: str = Field(description="A stored agent: `name` or `name@revision`.")
     input: TextOr[str, list[dict[str, Json]]] = Field(description="Text, or OpenAI's input items.")
     instructions: str | None = None
-    previous_response_id: str | None = Field(None, pattern=r"^[\w-]{1,100}$")
+    previous_response_id: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]{1,100}$")
     stream: bool | None = None
     stream_options: Json = None
     background: bool | None = None
