@@ -6,6 +6,9 @@ from pydantic import BaseModel
 
 from perdure.core.codec import Json
 
+RESULT_HEADING = "Result of {}: "
+"""With an action's name, it precedes a result for a model that has no messages for tools."""
+
 
 class ToolCall(BaseModel):
     """A model's request to call an action."""

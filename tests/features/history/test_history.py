@@ -9,6 +9,7 @@ from perdure.db.database import Database
 from perdure.features.history import service as history_service
 from tests.rig import until
 from tests.rig.cast import Cast
+from tests.rig.flows import flow, keep
 from tests.rig.storage import index_all
 from tests.rig.world import calls, refuses, says
 
@@ -80,6 +81,30 @@ def test_a_number_is_found_wherever_it_was(own, world, server, is_indexed):
         asyncio.run(index_all(server.database))
     for query, id in {" ord-1 ": told, "OÙ EST ord-2": reminded, "ORD-3": acted}.items():
         assert [item["id"] for item in own.read(SEARCH, q=query)["items"]] == [id]
+
+
+def test_a_number_is_found_after_a_long_prompt_and_however_it_is_pasted(own, world):
+    world.always = lambda seen: says("ok")
+    chatter = [{"role": "user", "content": f"{n} " * 5000} for n in range(5)]
+    history = [*chatter, {"role": "user", "content": "Caf\u00e9 order\u00a04711"}]
+    request = {"input": "ORD-1", "info": "ORD-2", "context": {"order": "ORD-3"}, "history": history}
+    id = own.run(system="rule " * 60_000, **request)["id"]
+    for query in ("ORD-1", "\u200e ORD-2\u202c", "ORD-\uff13", "cafe\u0301 order 4711"):
+        found = own.read(SEARCH, q=query)["items"]
+        assert [(item["id"], item["subject"]) for item in found] == [(id, "ORD-1")], query
+
+
+def test_what_a_waiting_run_is_told_later_is_found(own, server):
+    asking = {"wait": {"kind": "clarification", "prompt": "Where is {{ 'ORD-' + '1' }}?"}}
+    id = own.run(flow=flow(asking, {"wait": {"signal": "paid"}}, keep("done", True)))["id"]
+    asyncio.run(index_all(server.database))
+    own.decide(id, "answer", value="On shelf B-77.")
+    own.signal(id, "paid", {"receipt": "R-5521"})
+    own.finish(id)
+    for _ in range(2):
+        for query in ("ORD-1", "B-77", "R-5521"):
+            assert [item["id"] for item in own.read(SEARCH, q=query)["items"]] == [id], query
+        asyncio.run(index_all(server.database))
 
 
 def test_a_value_that_an_action_marks_is_not_found(own, world, server):

@@ -10,9 +10,10 @@ PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(40)).decode()
 
 
 def configure(config, world):
-    marks = ["arguments.card", "result.token"]
+    marks = ["arguments.card", "result.token", "result.codes[*]"]
     config["actions"]["pay"] = world.action("pay", {"card": {}}, redact=marks)
     config["models"]["flaky"] = world.model("flaky", fallback=["main"], max_attempts=1)
+    config["models"]["plain"] = world.model("plain", tool_calls="prompt", context_tokens=4000)
 
 
 def read_requests(api, id, **query):
@@ -102,6 +103,35 @@ def test_marked_values_and_the_bytes_of_media_are_left_out(api, world):
     assert media == [{"name": "a.png", "media_type": "image/png", "bytes": 48}]
     with api.with_key("run") as backend:
         assert backend.get(f"/v1/executions/{id}/requests").status_code == 403
+
+
+def test_a_model_without_native_calls_is_shown_as_asked_and_without_marked_values(api, world):
+    asked = [
+        {"name": "pay", "arguments": {"card": 913}},
+        {"name": "lookup", "arguments": {"key": "a"}},
+    ]
+    world.results["pay"] += [answers({"token": "777", "n": 1}), answers({"token": "QZ" * 9000})]
+    world.script(says({"action_calls": asked}), says({"action_calls": asked[:1]}), says("ok"))
+    id = api.run(input="x", model="plain", actions=["pay", "lookup"])["id"]
+    shown = read_requests(api, id)
+    assert_as_sent(shown[:1], world.requests[:1])
+    sent = [message["content"] for message in world.requests[1].body["messages"]]
+    assert [message["content"] for message in shown[1]["messages"]] == [
+        text.replace("913", '"[redacted]"').replace("777", "[redacted]") for text in sent
+    ]
+    assert "QZQZ" in world.requests[2].text
+    assert "QZQZ" not in str(shown[2])
+
+
+def test_a_short_marked_value_is_hidden_where_a_prompt_quotes_its_json(api, world):
+    world.results["pay"].append(answers({"token": "777", "codes": [31, 42], "total": 777}))
+    world.script(says("ok"))
+    telling = {"agent": {"input": "Paid: {{ value }}", "info": {"quoted": "Paid: {{ value }}"}}}
+    id = api.run(flow=flow({"action": "pay", "arguments": {"card": "1"}}, telling))["id"]
+    [sent] = world.requests[0].body["messages"]
+    [shown] = read_requests(api, id)[0]["messages"]
+    assert [sent["content"].count(text) for text in ("777", "31")] == [4, 2]
+    assert [shown["content"].count(text) for text in ("777", "31")] == [2, 0]
 
 
 def test_a_fork_lists_only_its_own_requests(api, world):

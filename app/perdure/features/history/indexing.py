@@ -9,6 +9,7 @@ from functools import partial
 
 from perdure.core.threads import in_thread
 from perdure.db.database import Connection
+from perdure.engine.store import executions
 from perdure.features.history import store, usage_store
 from perdure.features.history.store import IndexRow
 from perdure.features.history.tally import count_usage
@@ -63,14 +64,21 @@ async def _read_in_batches(
 async def _collect_words(
     connection: Connection, rows: Sequence[store.IndexSourceRow]
 ) -> dict[str, str]:
-    calls = await store.read_calls(connection, [row["id"] for row in rows])
-    return await in_thread(partial(_collect_each, rows, calls))
+    records = await store.read_records(connection, [row["id"] for row in rows])
+    short = [row for row in rows if len(row["plan"]) < store.HEAD_CHARS]
+    words = await in_thread(partial(_collect_each, short, records))
+    for row in rows:
+        if row["id"] not in words:  # one at a time, since a plan may hold megabytes
+            whole = row.copy()
+            whole["plan"] = await executions.read_plan(connection, row["id"])
+            words |= await in_thread(partial(_collect_each, [whole], records))
+    return words
 
 
 def _collect_each(
-    rows: Sequence[store.IndexSourceRow], calls: dict[str, list[str]]
+    rows: Sequence[store.IndexSourceRow], records: dict[str, store.EncodedRecords]
 ) -> dict[str, str]:
-    return {row["id"]: collect_words(row, calls.get(row["id"], ())) for row in rows}
+    return {row["id"]: collect_words(row, records[row["id"]]) for row in rows}
 
 
 async def _add_usage(connection: Connection, rows: Sequence[store.IndexSourceRow]) -> list[str]:

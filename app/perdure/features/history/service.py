@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from pydantic import Field
@@ -10,9 +11,10 @@ from pydantic import Field
 from perdure.core import codec
 from perdure.core.ids import id_at
 from perdure.core.records import Record, Status, Usage
+from perdure.core.threads import in_thread
 from perdure.core.users import get_session_name
 from perdure.db.database import Connection, Database
-from perdure.engine.store import recordings
+from perdure.engine.store import executions, recordings
 from perdure.features.history import indexing, store, usage_store, words
 from perdure.features.history.store import Selection
 from perdure.features.history.usage_store import Grouping as Grouping
@@ -118,7 +120,8 @@ class HistoryService:
                 ids, searched_to = _Matches(await store.list_newest(connection, among, limit + 1))
         async with self.database.connection() as connection:
             rows = await store.read_summaries(connection, ids[:limit])
-        return list(map(_summarize, rows)), ids[limit - 1] if len(ids) > limit else searched_to
+            found = [_summarize(row, await _read_subject(connection, row)) for row in rows]
+        return found, ids[limit - 1] if len(ids) > limit else searched_to
 
     async def report_usage(self, tenant: str, query: UsageQuery) -> UsageReport:
         everything = Selection(tenant, *Period().ids, {})
@@ -156,10 +159,15 @@ async def _find_matches(
     return _Matches(sorted(in_reach, reverse=True), searched_to)
 
 
-def _summarize(row: store.SummaryRow) -> ExecutionSummary:
-    request = words.parse_head(row["plan"]).get("request", {})
-    asked = [request.get("goal"), request.get("input")]
-    subject = next((codec.as_text(part) for part in asked if part is not None), "")
+async def _read_subject(connection: Connection, row: store.SummaryRow) -> str:
+    subject = words.find_subject(row["plan"])
+    if subject or len(row["plan"]) < store.SUMMARY_CHARS:
+        return subject
+    whole = await executions.read_plan(connection, row["id"])  # a long prompt comes first
+    return await in_thread(partial(words.find_subject, whole))
+
+
+def _summarize(row: store.SummaryRow, subject: str) -> ExecutionSummary:
     error = words.parse_head(row["outcome"]).get("error") or {}
     return ExecutionSummary.model_validate(
         {

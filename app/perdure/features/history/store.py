@@ -9,9 +9,9 @@ import asyncpg
 from perdure.db.database import Connection
 
 HEAD_CHARS = 256_000
-"""How much of a plan, an outcome or the metadata is read for the index."""
-CALLS_BYTES = 1 << 20
-"""And how much of an execution's action records, from its first."""
+"""How much of a plan, an outcome or the metadata is read with those of other executions."""
+RECORDS_BYTES = 1 << 20
+"""How much of an execution's records of one kind is read for the index, from its first."""
 SUMMARY_CHARS = 32_000
 LOOKUP_SECONDS = 5
 
@@ -20,6 +20,9 @@ LOOKUP_SECONDS = 5
 _ROUTE = """CASE WHEN workflow IS NOT NULL THEN 'workflow'
             WHEN lifecycle IS NOT NULL THEN 'flow' WHEN task IS NULL THEN 'direct'
             ELSE coalesce(substring(task FROM '"strategy":"([a-z]+)"'), 'auto') END"""
+# A workflow's input begins with its kind, and a flow's ends with it.
+_IS_SIGNAL = """name LIKE '%log/%'
+    AND (substr(value, 1, 16) = '{"kind":"signal"' OR value LIKE '%,"kind":"signal"}')"""
 _NAMES = "id, agent, flow, workflow, user_id, session, status, usage"
 _QUARTER = "date_bin('15 minutes', {}, 'epoch')"
 
@@ -71,6 +74,14 @@ class ModelCountsRow(TypedDict):
     input_tokens: int
     output_tokens: int
     cost_usd: float | None
+
+
+class EncodedRecords(NamedTuple):
+    """What happened in an execution, each kind oldest first."""
+
+    calls: list[str]
+    items: list[str]
+    signals: list[str]
 
 
 class IndexRow(NamedTuple):
@@ -139,18 +150,23 @@ async def read_sources(connection: Connection, ids: Sequence[str]) -> list[Index
     return [cast(IndexSourceRow, dict(row)) for row in rows]
 
 
-async def read_calls(connection: Connection, ids: Sequence[str]) -> dict[str, list[str]]:
-    """Read each execution's encoded action records, oldest first."""
+async def read_records(connection: Connection, ids: Sequence[str]) -> dict[str, EncodedRecords]:
+    """Read each execution's calls, inbox items and signals."""
+
+    def collect(value: str, table: str, condition: str) -> str:
+        return f"""ARRAY(SELECT value FROM (
+            SELECT {value} AS value, position,
+                sum(octet_length({value})) OVER (ORDER BY position) AS bytes
+            FROM {table} WHERE execution_id = given.id COLLATE "C" AND {condition}) AS records
+            WHERE bytes <= {RECORDS_BYTES} ORDER BY position)"""
+
     rows = await connection.fetch(
-        f"""SELECT id, array_agg(value ORDER BY position) AS calls
-            FROM unnest($1::text[]) AS id, LATERAL (
-                SELECT value, position, sum(octet_length(value)) OVER (ORDER BY position) AS bytes
-                FROM steps WHERE execution_id = id COLLATE "C"
-                    AND kind IN ('action', 'action_note')) AS calls
-            WHERE bytes <= {CALLS_BYTES} GROUP BY id""",
+        f"""SELECT id, {collect("value", "steps", "kind IN ('action', 'action_note')")},
+                {collect("item", "inbox", "true")}, {collect("value", "steps", _IS_SIGNAL)}
+            FROM unnest($1::text[]) AS given (id)""",
         ids,
     )
-    return {row["id"]: row["calls"] for row in rows}
+    return {id: EncodedRecords(*records) for id, *records in rows}
 
 
 async def count_model_events(

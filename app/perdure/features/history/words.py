@@ -1,49 +1,66 @@
 """The text by which an execution is found, and a query in the same form."""
 
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
 
 from pydantic_core import from_json
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.records import ActionRecord
+from perdure.core.records import ActionRecord, InboxItem
 from perdure.core.redaction import redact
 from perdure.core.users import get_session_name
-from perdure.features.history.store import IndexSourceRow
+from perdure.features.history.store import EncodedRecords, IndexSourceRow
 
 PART_CHARS = 32_000
 """How much of each field is searched."""
 RESULT_CHARS = 4000
 """And of each action's result."""
 MAX_CHARS = 400_000
-_ASKED = ("goal", "input", "info", "history")
+_ASKED = ("goal", "input", "info")
+_INVISIBLE = re.compile("[\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _SURROGATE = re.compile(r"\\ud[89a-f][0-9a-f]{2}")
 """As JSON escapes one. The reader of partial JSON refuses those that stand alone."""
 
 
-def collect_words(row: IndexSourceRow, encoded_calls: Sequence[str]) -> str:
+def collect_words(row: IndexSourceRow, records: EncodedRecords) -> str:
     """Join an execution's own text: not the prompts and actions that its agent's runs all share."""
     plan = parse_head(row["plan"])
     outcome = parse_head(row["outcome"])
     session = row["session"] and get_session_name(row["session"])
     own: list[Json] = [row["id"], row["agent"], row["flow"], row["workflow"], row["user_id"]]
     own += [session, parse_head(row["metadata"]), plan.get("context")]
-    own += map(plan.get("request", {}).get, _ASKED)
+    request = plan.get("request", {})
+    own += map(request.get, _ASKED)
     own += map(outcome.get, ("text", "data", "error"))
-    calls = [redact(ActionRecord(**codec.loads(encoded))) for encoded in encoded_calls]
+    calls = [redact(ActionRecord(**codec.loads(encoded))) for encoded in records.calls]
+    items = [redact(InboxItem(**codec.loads(encoded))) for encoded in records.items]
+    own += ([call.action, call.arguments] for call in calls)
+    own += (codec.loads(encoded).get("value") for encoded in records.signals)
+    for item in items:
+        own += [item.prompt, item.reason]
+        if item.action is None:  # or else its call's record has these
+            own += [item.arguments, item.value]
+    own += (message.get("content") for message in reversed(request.get("history", ())))
     parts = [
         *_encode_parts(own, PART_CHARS),
-        *_encode_parts(([call.action, call.arguments] for call in calls), PART_CHARS),
         *_encode_parts((call.result for call in calls), RESULT_CHARS),
     ]
-    return "\n".join(dict.fromkeys(parts))[:MAX_CHARS].casefold()
+    return _fold("\n".join(dict.fromkeys(parts))[:MAX_CHARS])
 
 
 def encode_query(text: str) -> str:
     """Return what the words of a matching execution hold."""
-    return codec.dumps(text.strip())[1:-1].casefold()
+    return _fold(codec.dumps(text.strip())[1:-1]).strip()
+
+
+def find_subject(plan: str) -> str:
+    """Return the goal in an encoded plan, or else the input."""
+    request = parse_head(plan).get("request", {})
+    asked = [request.get("goal"), request.get("input")]
+    return next((codec.as_text(part) for part in asked if part is not None), "")
 
 
 def parse_head(encoded: str | None) -> dict[str, Json]:
@@ -56,6 +73,11 @@ def parse_head(encoded: str | None) -> dict[str, Json]:
             whole = _SURROGATE.sub(r"\\ufffd", encoded or "")
             head = from_json(whole, allow_partial="trailing-strings")
     return head
+
+
+def _fold(text: str) -> str:
+    """Make alike what reads alike, since a number that is pasted from an email brings its marks."""
+    return unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).casefold()
 
 
 def _encode_parts(parts: Iterable[Json], chars: int) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.messages import Message, Tool, ToolCall
+from perdure.core.messages import RESULT_HEADING, Message, Tool, ToolCall
 from perdure.integrations.providers.braces import BraceMatcher
 from perdure.integrations.providers.draft import new_call_id
 from perdure.integrations.providers.wire import parse_arguments
@@ -135,7 +135,7 @@ def _as_plain_text(messages: Sequence[Message]) -> list[Message]:
         elif message.role == "tool":
             # One message for all results, since many chat templates want the roles to alternate.
             earlier = f"{plain.pop().text}\n" if messages[index - 1].role == "tool" else ""
-            result = f"Result of {names.get(message.call_id)}: {message.text}"
+            result = RESULT_HEADING.format(names.get(message.call_id)) + message.text
             plain.append(Message(role="user", text=earlier + result))
         else:
             plain.append(message)

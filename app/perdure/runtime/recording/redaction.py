@@ -1,12 +1,14 @@
 """Redacting what actions mark from an export or a prompt, or all content from an export."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 from perdure.core import codec
 from perdure.core.codec import Json
+from perdure.core.messages import RESULT_HEADING
 from perdure.core.records import ActionRecord, Execution, InboxItem
 from perdure.core.redaction import HIDDEN, MIN_ECHO, redact
 from perdure.runtime.agent.prompt import EDITED_ARGUMENTS
@@ -21,6 +23,9 @@ _EXECUTION_FIELDS |= {"lifecycle", "last_event_id", "created_at", "start_at", "e
 _EVENT_FIELDS = {"id", "type", "at", "step", "kind", "place", "attempt", "will_retry", "phase"}
 _EVENT_FIELDS |= {"alias", "provider", "model", "seconds", "first_event_seconds", "usage"}
 _CALL_FIELDS = {"id", "step", "effect", "status", "tries", "started_at", "ended_at"}
+MAX_MEMBER_CHARS = 100
+"""Of a value that is looked for with its key. That is enough for a list of short codes."""
+_RESULT_HEADING = re.compile("(?m)^" + RESULT_HEADING.format(r"(\S{1,200})"))
 
 
 def redact_content(export: ExecutionExport) -> ExecutionExport:
@@ -81,12 +86,12 @@ class PromptRedactor:
 
     def __init__(self, plan: Plan, calls: Sequence[ActionRecord]) -> None:
         self._marks = _find_marks(plan, calls)
-        marked = (call for call in calls if call.redact)
-        self._hidden = {
-            text
-            for call in marked
-            for text in _find_hidden(call.model_dump(), redact(call).model_dump())
-        }
+        self._hidden: set[str] = set()
+        self._members: dict[str, str] = {}
+        for call in (call for call in calls if call.redact):
+            raw, shown = call.model_dump(), redact(call).model_dump()
+            self._hidden.update(_find_hidden(raw, shown))
+            self._members.update(_find_hidden_members(raw, shown))
 
     def redact(self, messages: list[dict[str, Json]]) -> list[dict[str, Json]]:
         """Hide marked values in calls and their results, and wherever else they turn up."""
@@ -101,9 +106,21 @@ class PromptRedactor:
                 message = message | {"tool_calls": hidden}
             elif marked := paths.get(message.get("tool_call_id")):
                 message = message | {"content": _redact_tool_result(message["content"], marked)}
+            elif message["role"] == "user":
+                message = message | {"content": self._redact_plain_results(message["content"])}
             redacted.append(message)
-        scrub = _Scrubber(self._hidden.union(_find_hidden(messages, redacted)))
+        scrub = _Scrubber(self._hidden.union(_find_hidden(messages, redacted)), self._members)
         return [scrub(message) | {"role": message["role"]} for message in redacted]
+
+    def _redact_plain_results(self, content: str) -> str:
+        """Redact the results in a message to a model that has no native tool calls."""
+        text, *parts = _RESULT_HEADING.split(content)
+        for action, told in zip(parts[::2], parts[1::2], strict=True):
+            if paths := self._marks.get(action):
+                result = told.removesuffix("\n")
+                told = _redact_tool_result(result, paths) + told.removeprefix(result)
+            text += RESULT_HEADING.format(action) + told
+        return text
 
 
 def _redact_tool_result(content: str, paths: list[str]) -> str:
@@ -179,10 +196,34 @@ def _find_hidden(raw: Json, redacted: Json, is_hidden: bool = False) -> Iterator
             yield from _find_hidden(codec.loads(raw), codec.loads(redacted))
 
 
+def _find_hidden_members(raw: Json, redacted: Json) -> Iterator[tuple[str, str]]:
+    """Yield each `"key":value` that `redacted` hides, with what to show in its place.
+
+    A value that is too short to be looked for alone can be found with its key, in JSON that a
+    prompt quotes. Models put a space after the colon, and a transcript escapes the JSON again.
+    """
+    if isinstance(raw, list) and isinstance(redacted, list):
+        for pair in zip(raw, redacted, strict=False):
+            yield from _find_hidden_members(*pair)
+    elif isinstance(raw, dict) and isinstance(redacted, dict):
+        for key, value in raw.items():
+            shown = redacted.get(key, value)
+            yield from _find_hidden_members(value, shown)
+            if shown != value and len(codec.dumps(value)) <= MAX_MEMBER_CHARS:
+                for colon, end in product((":", ": "), ",}"):
+                    found, put = (
+                        codec.dumps(key) + colon + codec.dumps(each) + end
+                        for each in (value, shown)
+                    )
+                    yield found, put
+                    yield codec.dumps(found)[1:-1], codec.dumps(put)[1:-1]
+
+
 class _Scrubber:
-    def __init__(self, secrets: set[str]) -> None:
+    def __init__(self, secrets: set[str], replacements: Mapping[str, str] | None = None) -> None:
         self._secrets = {text for text in secrets if len(text) >= MIN_ECHO} - {HIDDEN}
-        longest_first = sorted(self._secrets, key=len, reverse=True)
+        self._replacements = dict.fromkeys(self._secrets, HIDDEN) | dict(replacements or {})
+        longest_first = sorted(self._replacements, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
     def __call__(self, value: Json) -> Json:
@@ -191,5 +232,5 @@ class _Scrubber:
         if isinstance(value, list):
             return list(map(self, value))
         if isinstance(value, str):
-            return self._pattern.sub(HIDDEN, value)
+            return self._pattern.sub(lambda found: self._replacements[found[0]], value)
         return HIDDEN if type(value) in (int, float) and str(value) in self._secrets else value
