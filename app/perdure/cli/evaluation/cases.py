@@ -4,13 +4,13 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from perdure.core.codec import Json
 from perdure.core.documents import read_document
 from perdure.core.errors import Invalid, StartupError
 from perdure.core.expressions.evaluation import check_condition
-from perdure.core.models import StrictModel, read_as
+from perdure.core.models import StrictModel, TextOr, read_as
 from perdure.runtime.request import ExecutionRequest
 from perdure.runtime.workspace.names import FilePath, check_path
 
@@ -20,6 +20,24 @@ CaseCheck = Annotated[
 
 
 Verdict = Literal["approve", "deny"]
+
+
+class Denial(StrictModel):
+    deny: str = Field(description="The reason, which the run is told.")
+
+
+Decision = TextOr[Verdict, Denial]
+Decisions = Annotated[
+    list[Decision],
+    Field(min_length=1),
+    BeforeValidator(lambda given: given if isinstance(given, list) else [given]),
+]
+"""One for each approval in turn. The last one also decides any that follow."""
+
+
+class CaseSignal(StrictModel):
+    name: str
+    value: Json = None
 
 
 class CallResponse(StrictModel):
@@ -39,18 +57,16 @@ class EvalCase(StrictModel):
     folder: str | None = Field(None, description="Its files start out in the workspace.")
     files: dict[FilePath, str] = Field(default_factory=dict, description="And so do these texts.")
     responses: list[CallResponse] | None = Field(None, description="If set, no action is called.")
-    approvals: Verdict | dict[str, Verdict] | None = Field(None, description="By action, or `*`.")
+    approvals: Annotated[
+        dict[str, Decisions],
+        BeforeValidator(lambda given: given if isinstance(given, dict) else {"*": given}),
+    ] = Field(default_factory=dict, description="By action, or `*`.")
     answers: list[Json] = Field(default_factory=list, description="To its questions, in order.")
+    signals: list[CaseSignal] = Field(default_factory=list, description="Sent when it waits.")
     expect: list[CaseCheck] = Field(default_factory=list)
     expect_calls: dict[str, list[dict[str, Json]]] = Field(
         default_factory=dict, description="For each action: all its calls, by some arguments each."
     )
-
-    def find_verdict(self, action: str | None) -> Verdict | None:
-        """Return how an approval of that action is decided, if the case says."""
-        if isinstance(self.approvals, dict):
-            return self.approvals.get(action or "*", self.approvals.get("*"))
-        return self.approvals
 
     def read_files(self, base: Path) -> dict[str, bytes]:
         """Return the files that the workspace starts with. Raises StartupError."""

@@ -36,10 +36,20 @@ async def find_unmet_check(
 
 def _can_pair(expected: Sequence[dict[str, Json]], made: Sequence[Json]) -> bool:
     """Tell whether each expected call has a call of its own, since parallel ones have no order."""
-    left = list(made)
-    for wanted in sorted(expected, key=len, reverse=True):
-        fitting = [a for a in left if isinstance(a, dict) and a | wanted == a]
-        if not fitting:
-            return False
-        left.remove(fitting[0])
-    return True
+    fitting = [
+        [n for n, call in enumerate(made) if isinstance(call, dict) and call | wanted == call]
+        for wanted in expected
+    ]
+    takers: dict[int, int] = {}
+
+    def take(wanted: int, tried: set[int]) -> bool:
+        """Take a free call, or else one whose taker can make do with another."""
+        for call in sorted(fitting[wanted], key=takers.__contains__):
+            if call not in tried:
+                tried.add(call)
+                if call not in takers or take(takers[call], tried):
+                    takers[call] = wanted
+                    return True
+        return False
+
+    return all(take(wanted, set()) for wanted in range(len(expected)))

@@ -1,13 +1,20 @@
-"""Answering a run's calls, approvals and questions from its case."""
+"""Answering a run's calls, approvals, questions and waits for signals from its case."""
 
+from collections import deque
 from dataclasses import replace
 
-from perdure.cli.evaluation.cases import CallResponse, EvalCase
+from perdure.cli.evaluation.cases import CallResponse, Denial, EvalCase
 from perdure.core.codec import Json
 from perdure.core.records import InboxItem
 from perdure.features.inbox.service import InboxAnswer
-from perdure.runtime.actions.action import Action, ActionFailed, CallContext
+from perdure.runtime.actions.action import Action, ActionFailed, ActionSpec, CallContext
 from perdure.runtime.context import Interceptor
+from perdure.runtime.skills.reading import READ_SKILL
+
+
+def is_real(name: str, spec: ActionSpec) -> bool:
+    """Tell whether an action stays within its run, and so is called even if there are responses."""
+    return spec.atomic or spec.kind in ("workspace", "question", "agent") or name == READ_SKILL
 
 
 class Playback:
@@ -18,7 +25,9 @@ class Playback:
         self.unanswered: list[str] = []
         """The actions that were called, though the case has no response for them."""
         self._unused = list(case.responses or ())
+        self.signals = deque(case.signals)
         self._answers = list(case.answers)
+        self._decisions = {action: list(each) for action, each in case.approvals.items()}
 
     def respond(self, action: str, arguments: Json) -> Json:
         """Return the result for a call. Raises ActionFailed."""
@@ -34,14 +43,22 @@ class Playback:
     def answer(self, item: InboxItem) -> InboxAnswer | None:
         """Return what to say to an inbox item, if the case says."""
         if item.kind == "approval":
-            verdict = self.case.find_verdict(item.action)
-            return verdict and InboxAnswer("approved" if verdict == "approve" else "denied")
+            return self._decide(item.action or "*")
         if item.kind == "call" and item.action and self.case.responses is not None:
             try:
                 return InboxAnswer("answered", self.respond(item.action, item.arguments))
             except ActionFailed as failure:
                 return InboxAnswer("denied", reason=str(failure))
         return InboxAnswer("answered", self._answers.pop(0)) if self._answers else None
+
+    def _decide(self, action: str) -> InboxAnswer | None:
+        left = self._decisions.get(action, self._decisions.get("*"))
+        if left is None:
+            return None
+        decision = left.pop(0) if len(left) > 1 else left[0]
+        if isinstance(decision, Denial):
+            return InboxAnswer("denied", reason=decision.deny)
+        return InboxAnswer("approved" if decision == "approve" else "denied")
 
     def _choose_response(self, action: str, arguments: Json) -> CallResponse | None:
         """Prefer one with these arguments, and then the next. A model rewords its arguments."""
@@ -58,12 +75,13 @@ class PlaybackInterceptor(Interceptor):
 
     def wrap_action(self, action: Action) -> Action:
         playback = self.playback
-        if playback is None or playback.case.responses is None or action.spec.atomic:
-            return action
-        if action.spec.kind == "workspace":  # a run has a workspace of its own
+        if playback is None or playback.case.responses is None:
             return action
 
         async def respond(arguments: dict[str, Json], call: CallContext, /) -> Json:
-            return playback.respond(call.action_context.record.action, arguments)
+            name = call.action_context.record.action
+            if action.invoke and is_real(name, action.spec):
+                return await action.invoke(arguments, call)
+            return playback.respond(name, arguments)
 
         return replace(action, invoke=respond)

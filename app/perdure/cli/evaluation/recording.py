@@ -1,25 +1,26 @@
 """Turning a recorded execution into a case."""
 
-import io
-import json
-from pathlib import Path
+from collections.abc import Sequence
 
-from ruamel.yaml import YAML
-
-from perdure.cli.evaluation.cases import read_cases
+from perdure.cli.evaluation.playback import is_real
 from perdure.client import Client
 from perdure.client.connection import build_path
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.errors import StartupError
+from perdure.core.messages import Message
 from perdure.core.models import read_as
-from perdure.core.records import Execution, InboxItem
+from perdure.core.records import ENDED, Execution, InboxItem
 from perdure.core.redaction import HIDDEN
-from perdure.core.text import decode_document
+from perdure.integrations.providers.wire import parse_arguments
+from perdure.runtime.actions.artifacts import READ_ARTIFACT_NAME
 from perdure.runtime.agent import narrowing
+from perdure.runtime.plan import Plan
 from perdure.runtime.recording.export import read_export
 from perdure.runtime.recording.recording import Recording
 from perdure.runtime.request import AgentDefinition, ExecutionSpec
+from perdure.runtime.skills.reading import READ_SKILL
+from perdure.runtime.subagents.hooks import TRANSFER, make_tool_name
 
 _NOT_KEPT = {
     "session",
@@ -32,23 +33,28 @@ _NOT_KEPT = {
 }
 MAX_WORDS = 3
 """An argument with more is taken for prose."""
-_VERDICTS = {"approved": "approve", "denied": "deny"}
+_NARROWING = ("actions", "skills", "delegates", "handoffs", "limits")
 
 
 def build_case(client: Client, id: str, name: str) -> dict[str, Json]:
-    """Build a case that asks what the execution was asked, and expects the same writes."""
+    """Build a case that asks what the execution was asked, and expects the same writes.
+
+    Raises StartupError for one that has not ended.
+    """
     export = read_export(
         client.send("GET", build_path("executions", id, "export"), redact="marked")
     )
+    if export.execution.status not in ENDED:
+        raise StartupError(
+            f"{id} is {export.execution.status}, so its case would lack what is still to come. "
+            "Let it end, or cancel it."
+        )
     recording = export.recording()
-    items = [InboxItem(**e["item"]) for e in export.events if e["type"] == "inbox.resolved"]
-    approvals = {i.action or "*": _VERDICTS.get(i.status) for i in items if i.kind == "approval"}
+    items = _list_resolved_items(recording)
     asked = {i.step: i.original_arguments for i in items if i.original_arguments is not None}
-    calls = recording.calls.values()
+    real = _list_real_actions(recording.plan)
+    calls = [call for call in recording.calls.values() if call.action not in real]
     specs = recording.plan.actions
-    local = {
-        n for n, s in specs.items() if s.atomic or s.kind in ("workspace", "question", "agent")
-    }
     writers = {name for name, spec in specs.items() if spec.effect != "read" and "*" not in name}
     writers |= {call.action for call in calls if call.effect not in (None, "read")}
     case = {
@@ -58,41 +64,57 @@ def build_case(client: Client, id: str, name: str) -> dict[str, Json]:
             {"action": call.action, "arguments": call.arguments}
             | ({"error": call.error.message} if call.error else {"result": call.result})
             for call in calls
-            if call.action not in local and call.tries and call.status in ("success", "error")
+            if call.tries and call.status in ("success", "error")
         ],
-        "approvals": {action: verdict for action, verdict in approvals.items() if verdict},
+        "approvals": _collect_decisions(items),
         "answers": [i.value for i in items if i.status == "answered" and _is_a_question(i)],
+        "signals": [
+            {"name": entry.value["name"], "value": entry.value["value"]}
+            for entry in recording.entries
+            if (entry.input_number or "/@log/" in entry.name) and entry.value["kind"] == "signal"
+        ],
         "expect_calls": {
             action: [
                 _keep_comparable(asked.get(call.step, call.arguments))
                 for call in calls
                 if call.action == action
             ]
-            for action in sorted(writers - local)
+            for action in sorted(writers - real)
         },
     }
     return {key: value for key, value in case.items() if value or key == "responses"}
 
 
-def add_case(path: Path, case: dict[str, Json]) -> None:
-    """Add a case to a file, which may be new, and keep its comments. Raises StartupError."""
-    yaml = YAML()
-    yaml.width = 100
-    document: Json = {"cases": []}
-    if path.exists():
-        if case["name"] in (each.name for each in read_cases(path)):
-            raise StartupError(f"{path} has a case named {case['name']!r}. Give another --name.")
-        document = yaml.load(decode_document(path.read_bytes()))
-    document["cases"].append(codec.without_surrogates(case))
-    text = io.StringIO()
-    if path.suffix == ".json":
-        text.write(f"{json.dumps(document, indent=2, ensure_ascii=False)}\n")
-    else:
-        yaml.dump(document, text)
-    try:
-        path.write_text(text.getvalue(), encoding="utf-8")
-    except OSError as error:
-        raise StartupError(f"Cannot write {path}: {error.strerror}.") from None
+def _list_resolved_items(recording: Recording) -> list[InboxItem]:
+    """List them oldest first. The journal has those that a retry kept, and the events do not."""
+    resolved = [
+        InboxItem(**value)
+        for value in (entry.value for entry in recording.entries)
+        if str(value.get("id")).startswith("in_") and value["status"] != "pending"
+    ]
+    return sorted(resolved, key=lambda item: item.created_at)
+
+
+def _collect_decisions(items: Sequence[InboxItem]) -> dict[str, Json]:
+    """Return each action's decisions, as one if all were alike. An expiry counts as a denial."""
+    decided: dict[str, list[Json]] = {}
+    for item in (item for item in items if item.kind == "approval"):
+        denial = {"deny": item.reason} if item.reason else "deny"
+        decision = "approve" if item.status == "approved" else denial
+        decided.setdefault(item.action or "*", []).append(decision)
+    return {
+        action: each[0] if each.count(each[0]) == len(each) else each
+        for action, each in decided.items()
+    }
+
+
+def _list_real_actions(plan: Plan) -> set[str]:
+    """List the actions that need no response, with those that agents are offered unasked."""
+    real = {name for name, spec in plan.actions.items() if is_real(name, spec)}
+    for agent in (plan.request, *plan.agents.values()):
+        real.update(map(make_tool_name, agent.delegates))
+        real.update(make_tool_name(reference, TRANSFER) for reference in agent.handoffs)
+    return real | {READ_SKILL, READ_ARTIFACT_NAME}
 
 
 def _recover_request(client: Client, execution: Execution, recording: Recording) -> Json:
@@ -107,18 +129,34 @@ def _recover_request(client: Client, execution: Execution, recording: Recording)
     own = narrowing.separate(agent, plan.request)
     if agent.model is None:  # most likely the server's default, which `--model` is there to vary
         own.pop("model", None)
-    request: Json = {"agent": execution.agent, "user": plan.user, "context": plan.context}
+    entries = {entry.name: entry.value for entry in recording.entries}
+    if handed_to := entries.get("session/agent", {}).get("value"):  # by an earlier turn
+        own = {name: value for name, value in own.items() if name not in _NARROWING}
+    request: Json = {
+        "agent": handed_to or execution.agent,
+        "user": plan.user,
+        "context": plan.context,
+    }
     request = {name: value for name, value in request.items() if value} | {
         name: value
         for name, value in ExecutionSpec.model_construct(**own).written().items()
         if name not in _NOT_KEPT
     }
-    entries = {entry.name: entry.value for entry in recording.entries}
     turns = entries.get("session/summarized") or entries.get("session") or {}
-    if earlier := [m for m in turns.get("value") or () if m["role"] != "tool" and m.get("text")]:
-        past = [{"role": message["role"], "content": message["text"]} for message in earlier]
-        request["history"] = [*plan.request.written().get("history", ()), *past]
+    if earlier := [_write_message(Message(**each)) for each in turns.get("value") or ()]:
+        request["history"] = [*plan.request.written().get("history", ()), *earlier]
     return request
+
+
+def _write_message(message: Message) -> dict[str, Json]:
+    """Write a session's message as one of `history`, without its media."""
+    written: dict[str, Json] = {"role": message.role, "content": message.text}
+    if message.calls:
+        written["calls"] = [
+            {"id": call.id, "name": call.name, "arguments": parse_arguments(call)}
+            for call in message.calls
+        ]
+    return written | ({"call_id": message.call_id} if message.call_id else {})
 
 
 def _is_a_question(item: InboxItem) -> bool:

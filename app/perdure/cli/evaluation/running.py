@@ -20,7 +20,7 @@ from perdure.config.loading import find_config
 from perdure.core.errors import Refusal, StartupError
 from perdure.core.ids import new_id
 from perdure.core.models import read_as
-from perdure.core.records import ENDED
+from perdure.core.records import ENDED, Wait
 from perdure.features.access.caller import DEFAULT_TENANT, Caller
 from perdure.runtime.request import ExecutionRequest
 from perdure.runtime.workspace.contents import Precondition
@@ -143,8 +143,7 @@ async def _run(services: Services, trial: Trial, playback: Playback, seconds: fl
         refusal = f"the case's answer was refused: {error}"
     execution = await executions.get(DEFAULT_TENANT, id)
     if execution.status not in ENDED:
-        reason = "it waits for an answer" if execution.waiting_on else "it took too long"
-        failure: str | None = refusal or reason
+        failure: str | None = refusal or _explain_waiting(execution.waiting_on)
         execution = await executions.cancel(DEFAULT_TENANT, id, force=True)
     elif playback.unanswered:
         failure = f"it called {playback.unanswered[0]}, and the case has no response for that call"
@@ -162,17 +161,56 @@ async def _run(services: Services, trial: Trial, playback: Playback, seconds: fl
 async def _answer_until_settled(
     services: Services, id: str, playback: Playback, deadline: float
 ) -> None:
-    """Answer its inbox items until it ends, asks what the case cannot answer, or is late."""
-    is_moving = True
-    while is_moving:
+    """Give it what it waits for until it ends, needs what the case lacks, or is late."""
+    while True:
         seconds = deadline - time.monotonic()
         execution = await services.executions.wait_until_settled(DEFAULT_TENANT, id, seconds)
-        is_moving = False
-        for item_id in filter(None, (wait.inbox_id for wait in execution.waiting_on)):
-            item = await services.inbox.get(CALLER, item_id)
-            if answer := playback.answer(item):
-                # A person of the case's own, who did not ask for it and has every role.
-                decider = Caller("case", "case", DEFAULT_TENANT, CALLER.scopes)
-                decider = replace(decider, roles=frozenset(item.required_roles))
-                await services.inbox.resolve(decider, item_id, answer)
-                is_moving = True
+        waits = execution.waiting_on
+        if not (
+            await _answer_items(services, waits, playback)
+            or await _send_signal(services, id, waits, playback)
+        ):
+            return
+
+
+async def _answer_items(services: Services, waits: Sequence[Wait], playback: Playback) -> bool:
+    """Answer the inbox items that the case can, oldest first, and tell whether there were any."""
+    items = [await services.inbox.get(CALLER, wait.inbox_id) for wait in waits if wait.inbox_id]
+    has_answered = False
+    for item in sorted(items, key=lambda item: item.created_at):
+        if answer := playback.answer(item):
+            # A person of the case's own, who did not ask for it and has every role.
+            decider = Caller("case", "case", DEFAULT_TENANT, CALLER.scopes)
+            decider = replace(decider, roles=frozenset(item.required_roles))
+            await services.inbox.resolve(decider, item.id, answer)
+            has_answered = True
+    return has_answered
+
+
+async def _send_signal(
+    services: Services, id: str, waits: Sequence[Wait], playback: Playback
+) -> bool:
+    """Send the next signal, or after the last close a flow that stays open. Tell whether it did."""
+    kinds = {wait.kind for wait in waits}
+    if playback.signals and kinds & {"signal", "close"}:
+        signal = playback.signals.popleft()
+        await services.signals.send(DEFAULT_TENANT, id, signal.name, signal.value, None)
+    elif kinds == {"close"}:
+        await services.signals.close(DEFAULT_TENANT, id)
+    else:
+        return False
+    return True
+
+
+def _explain_waiting(waits: Sequence[Wait]) -> str:
+    match next((wait for wait in waits if wait.kind != "close"), None):
+        case None:
+            return "it took too long"
+        case Wait(kind="signal", signal=name):
+            return f"it waits for the signal {name}, which the case does not send"
+        case Wait(kind="sleep", step=step):
+            return f"it sleeps at {step}"
+        case Wait(kind="code", message=message):
+            return f"it cannot run: {message}"
+        case wait:
+            return f"it waits for an answer to the {wait.kind} at {wait.step}"

@@ -204,11 +204,11 @@ def save_case(
     as_json: AsJson = False,
 ) -> None:
     """Add it to a file of cases for `perdure eval`, with what its actions answered."""
-    from perdure.cli.evaluation import recording
+    from perdure.cli.evaluation import case_file, recording
 
     with open_client(url, as_json) as client:
         case = recording.build_case(client, id, name or id)
-        recording.add_case(cases, case)
+        case_file.add_case(cases, case)
     if as_json:
         echo_json(case)
     else:
