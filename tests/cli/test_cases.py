@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from perdure.cli.evaluation.case_file import add_case
-from perdure.cli.evaluation.cases import read_cases
-from perdure.cli.evaluation.checks import _can_pair
+from perdure.cli.evaluation.cases import EvalCase, read_cases
+from perdure.cli.evaluation.checks import _can_pair, require_known_actions
 from perdure.cli.main import app
-from perdure.core.errors import StartupError
+from perdure.core.errors import Invalid, StartupError
+from perdure.runtime.plan import Plan
+from perdure.runtime.request import ExecutionSpec
 from tests.cli.test_eval import evaluate
 from tests.rig.flows import APPROVAL, charge, flow, on
 from tests.rig.processes import KEY
@@ -104,6 +106,20 @@ def test_every_kind_of_run_passes_as_its_own_case_and_calls_nothing(spawn, world
     assert failures.pop("undecided").startswith("it waits for an answer to the approval at flow/")
     assert failures.pop("unsent") == "it waits for the signal paid, which the case does not send"
     assert (failures, dict(world.acted)) == (dict.fromkeys(runs), {})
+
+
+def test_a_misspelt_action_is_refused_since_it_could_never_be_called():
+    plan = Plan(request=ExecutionSpec(input="x", handoffs=["billing"]), actions={})
+    forbidding = EvalCase(**NEW, expect_calls={"refund": [], "transfer_to_billing": []})
+    require_known_actions(forbidding, plan, ["refund"])
+    with pytest.raises(Invalid, match=r"refnud.*refund"):
+        require_known_actions(EvalCase(**NEW, expect_calls={"refnud": []}), plan, ["refund"])
+
+
+def test_deleting_every_response_does_not_bring_the_real_actions_back(tmp_path):
+    (path := tmp_path / "cases").write_text(f"{HAND_WRITTEN}    responses:\n    approvals:\n")
+    [case] = read_cases(path)
+    assert (case.responses, case.approvals, EvalCase(**NEW).responses) == ([], {}, None)
 
 
 def test_a_call_that_fits_two_expectations_goes_to_the_one_that_has_no_other():

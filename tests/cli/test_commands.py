@@ -250,6 +250,6 @@ def test_a_bad_run_is_read_mended_and_released(perdure, api, world):
     assert api.finish(perdure(f"executions retry {id} --agent clerk@2").stdout.strip())["text"]
     assert "Be brief." in world.requests[-1].text
     assert perdure(retry_all).stdout == "Matched 0, and retried 0.\n"
-    assert re.search(r"2 .*Z +-\n1 .*Z +prod", perdure("agents revisions clerk").stdout)
+    assert re.search(r"2 .*Z +- +-\n1 .*Z +- +prod", perdure("agents revisions clerk").stdout)
     assert re.search(r"clerk +2 +prod=1", perdure("agents list").stdout)
     assert perdure("agents unlabel clerk prod --json")["revision"] == 1

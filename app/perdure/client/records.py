@@ -239,6 +239,7 @@ class Definition(Record):
     version: str | None = None
     labels: dict[str, int] = {}
     created_at: datetime | None = None
+    retired_at: datetime | None = None
     definition: dict[str, Any]
     warnings: list[str] = []
 

@@ -105,6 +105,13 @@ class NestedModel(StrictModel):
 M = TypeVar("M", bound=BaseModel)
 
 
+def refuse_label(reference: str | None) -> str | None:
+    """Refuse `name@label` as a filter, since executions record only the revision."""
+    if re.fullmatch(LABEL_PATTERN, (reference or "").partition("@")[2]):
+        raise ValueError("a label moves, so give the number of a revision")
+    return reference
+
+
 def read_as(model: type[M], data: object) -> M:
     """Validate data as that model. Raises Invalid with a message that points into the data."""
     try:

@@ -23,7 +23,7 @@ from perdure.core.errors import (
     Unauthenticated,
     describe_unknown,
 )
-from perdure.core.models import LABEL_PATTERN, NAME_PATTERN
+from perdure.core.models import NAME_PATTERN, refuse_label
 from perdure.core.records import Record
 from perdure.core.schemas.patterns import share_pattern_budget
 from perdure.core.threads import in_thread
@@ -37,16 +37,8 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 Position = Annotated[int, Query(ge=0, le=2**31 - 1)]
 ExecutionCursor = Annotated[str | None, Query(pattern=r"^ex_[0-9a-f]+$")]
 NameInPath = Annotated[str, Path(pattern=NAME_PATTERN)]
-
-
-def _refuse_label(reference: str | None) -> str | None:
-    if re.fullmatch(LABEL_PATTERN, (reference or "").partition("@")[2]):
-        raise ValueError("a label moves, so give the number of a revision")
-    return reference
-
-
 DefinitionQuery = Annotated[
-    str | None, Query(description="`name` or `name@revision`."), AfterValidator(_refuse_label)
+    str | None, Query(description="`name` or `name@revision`."), AfterValidator(refuse_label)
 ]
 PositionCursor = Annotated[int, Query(ge=0, lt=2**63)]
 OptionalBody = Annotated[T | None, Body(title="Request")]

@@ -76,6 +76,8 @@ def test_a_run_records_which_version_of_a_configured_agent_it_used(spawn, world)
     assert [(each["version"], each["definition"]["system"]) for each in versions[::-1]] == [
         (run["agent_version"], run["text"]) for run in runs
     ]
+    assert [api.read(f"/v1/agents/clerk@{each['version']}") for each in versions] == versions
+    assert api.get("/v1/agents/clerk@0123456789ab").status_code == 404
     listed = api.read("/v1/executions", agent_version=runs[0]["agent_version"])["items"]
     assert [each["id"] for each in listed] == [runs[0]["id"]]
     assert label(api, "clerk", 1).status_code == 409

@@ -96,3 +96,29 @@ def test_a_retry_that_is_refused_is_named_and_holds_up_no_other(api, world):
         1,
     )
     assert api.finish(api.settle(last)["retried_by"])["session"] == "t"
+
+
+def test_retrying_all_leaves_alone_what_a_fork_has_paid(api, world):
+    api.put("/v1/agents/payer", json={"actions": ["charge"]})
+    failed = []
+    for more in ([calls(("charge", {"amount": 2}))], []):
+        world.script(calls(("charge", {"amount": 1})), refuses(400), *more, says("ok"))
+        failed.append(api.run(agent="payer", input="x")["id"])
+        api.send_json(f"/v1/executions/{failed[-1]}/fork?wait=60", from_step="turn/2")
+    world.script(says("ok"))
+    result = api.send_json(RETRY_ALL, agent="payer")
+    refusals = {each["execution_id"]: each["error"]["code"] for each in result["refused"]}
+    assert refusals == {failed[0]: "would_repeat_writes"}
+    assert api.finish(api.settle(failed[1])["retried_by"])["text"] == "ok"
+    assert "a label moves" in api.post(RETRY_ALL, json={"agent": "payer@prod"}).text
+
+
+def test_retrying_all_takes_a_run_and_not_its_failed_fork_as_well(api, world):
+    api.put("/v1/agents/twin", json={"actions": ["charge"]})
+    world.script(refuses(400), refuses(400), calls(("charge", {"amount": 1})), says("ok"))
+    id = api.run(agent="twin", input="x")["id"]
+    fork = api.send_json(f"/v1/executions/{id}/fork?wait=60")["id"]
+    result = api.send_json(RETRY_ALL, agent="twin")
+    assert [each["execution_id"] for each in result["refused"]] == [fork]
+    assert api.finish(api.settle(id)["retried_by"])["text"] == "ok"
+    assert world.arguments("charge") == [{"amount": 1}]

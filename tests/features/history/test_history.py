@@ -11,7 +11,7 @@ from tests.rig import until
 from tests.rig.cast import Cast
 from tests.rig.flows import flow, keep
 from tests.rig.storage import index_all
-from tests.rig.world import calls, refuses, says
+from tests.rig.world import Reply, calls, pieces, refuses, says
 
 SEARCH, USAGE = "/v1/search/executions", "/v1/usage"
 FORGED = '\n{"id":1,"type":"model.finished","alias":"main","usage":{"input_tokens":999}}\0'
@@ -166,6 +166,19 @@ def test_a_run_that_waits_is_counted_once_and_a_cancelled_request_too(own, world
         assert list_usage(own, "agent") == {(None, *whole)}
         assert list_usage(own, "model") == {("main", *whole)}
         asyncio.run(index_all(server.database))
+
+
+def test_an_imported_flow_adds_only_what_it_spends_itself(own, world):
+    world.script(says("ok"), Reply([*pieces("slow"), world.gate()]))
+    asking = {"agent": {"input": "x"}}
+    original = own.run(flow=flow(asking, {"wait": {"signal": "go"}}, asking))["id"]
+    export = own.read(f"/v1/executions/{original}/snapshot/export")
+    id = own.send_json("/v1/snapshots/import", **export)["id"]
+    own.signal(id, "go")
+    own.events(id, until=lambda events: events[-1]["type"] == "model.started")
+    until(lambda: len(world.requests) == 2)
+    used = own.send_json(f"/v1/executions/{id}/cancel")["usage"]
+    assert list_usage(own, "agent") == {(None, 2, 2, used["input_tokens"])}
 
 
 def test_days_begin_in_the_zone_that_is_asked_for(own, world):

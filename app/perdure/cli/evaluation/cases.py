@@ -35,6 +35,10 @@ Decisions = Annotated[
 """One for each approval in turn. The last one also decides any that follow."""
 
 
+def _spell_out_approvals(given: Json) -> Json:
+    return {"*": given} if given and not isinstance(given, dict) else given or {}
+
+
 class CaseSignal(StrictModel):
     name: str
     value: Json = None
@@ -56,11 +60,13 @@ class EvalCase(StrictModel):
     request: ExecutionRequest
     folder: str | None = Field(None, description="Its files start out in the workspace.")
     files: dict[FilePath, str] = Field(default_factory=dict, description="And so do these texts.")
-    responses: list[CallResponse] | None = Field(None, description="If set, no action is called.")
-    approvals: Annotated[
-        dict[str, Decisions],
-        BeforeValidator(lambda given: given if isinstance(given, dict) else {"*": given}),
-    ] = Field(default_factory=dict, description="By action, or `*`.")
+    # A key whose entries were deleted is null, and must not bring the real actions back.
+    responses: Annotated[list[CallResponse] | None, BeforeValidator(lambda given: given or [])] = (
+        Field(None, description="If set, no action is called.")
+    )
+    approvals: Annotated[dict[str, Decisions], BeforeValidator(_spell_out_approvals)] = Field(
+        default_factory=dict, description="By action, or `*`."
+    )
     answers: list[Json] = Field(default_factory=list, description="To its questions, in order.")
     signals: list[CaseSignal] = Field(default_factory=list, description="Sent when it waits.")
     expect: list[CaseCheck] = Field(default_factory=list)

@@ -1,16 +1,31 @@
 """Judging a finished run by what its case expects."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from perdure.cli.evaluation.cases import EvalCase
+from perdure.cli.evaluation.playback import list_real_actions
 from perdure.core import codec
 from perdure.core.codec import Json
+from perdure.core.errors import Invalid, describe_unknown
 from perdure.core.expressions.evaluation import ExpressionFailed, evaluate
 from perdure.core.records import ActionRecord, Execution
 from perdure.features.workspaces.service.workspace import OpenWorkspace
+from perdure.runtime.plan import Plan
 
 _CALL_FIELDS = {"action", "arguments", "status", "result"}
+
+
+def require_known_actions(case: EvalCase, plan: Plan, known: Collection[str]) -> None:
+    """Refuse a misspelt name under `expect_calls`, where "no calls" would always hold.
+
+    A workflow's steps and a skill's tools have no names until they run.
+    """
+    names = {*known, *plan.actions, *plan.handlers, *list_real_actions(plan)}
+    if not (plan.workflow or plan.skills):
+        for action, expected in case.expect_calls.items():
+            if not (expected or action in names or action in known):
+                raise Invalid(f"expect_calls: {describe_unknown('action', action, sorted(names))}")
 
 
 async def find_unmet_check(

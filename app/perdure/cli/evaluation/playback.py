@@ -8,13 +8,25 @@ from perdure.core.codec import Json
 from perdure.core.records import InboxItem
 from perdure.features.inbox.service import InboxAnswer
 from perdure.runtime.actions.action import Action, ActionFailed, ActionSpec, CallContext
+from perdure.runtime.actions.artifacts import READ_ARTIFACT_NAME
 from perdure.runtime.context import Interceptor
+from perdure.runtime.plan import Plan
 from perdure.runtime.skills.reading import READ_SKILL
+from perdure.runtime.subagents.hooks import TRANSFER, make_tool_name
 
 
 def is_real(name: str, spec: ActionSpec) -> bool:
     """Tell whether an action stays within its run, and so is called even if there are responses."""
     return spec.atomic or spec.kind in ("workspace", "question", "agent") or name == READ_SKILL
+
+
+def list_real_actions(plan: Plan) -> set[str]:
+    """List the actions that need no response, with those that agents are offered unasked."""
+    real = {name for name, spec in plan.actions.items() if is_real(name, spec)}
+    for agent in (plan.request, *plan.agents.values()):
+        real.update(map(make_tool_name, agent.delegates))
+        real.update(make_tool_name(reference, TRANSFER) for reference in agent.handoffs)
+    return real | {READ_SKILL, READ_ARTIFACT_NAME}
 
 
 class Playback:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from perdure.cli.evaluation.playback import is_real
+from perdure.cli.evaluation.playback import list_real_actions
 from perdure.client import Client
 from perdure.client.connection import build_path
 from perdure.core import codec
@@ -13,14 +13,10 @@ from perdure.core.models import read_as
 from perdure.core.records import ENDED, Execution, InboxItem
 from perdure.core.redaction import HIDDEN
 from perdure.integrations.providers.wire import parse_arguments
-from perdure.runtime.actions.artifacts import READ_ARTIFACT_NAME
 from perdure.runtime.agent import narrowing
-from perdure.runtime.plan import Plan
 from perdure.runtime.recording.export import read_export
 from perdure.runtime.recording.recording import Recording
 from perdure.runtime.request import AgentDefinition, ExecutionSpec
-from perdure.runtime.skills.reading import READ_SKILL
-from perdure.runtime.subagents.hooks import TRANSFER, make_tool_name
 
 _NOT_KEPT = {
     "session",
@@ -52,7 +48,7 @@ def build_case(client: Client, id: str, name: str) -> dict[str, Json]:
     recording = export.recording()
     items = _list_resolved_items(recording)
     asked = {i.step: i.original_arguments for i in items if i.original_arguments is not None}
-    real = _list_real_actions(recording.plan)
+    real = list_real_actions(recording.plan)
     calls = [call for call in recording.calls.values() if call.action not in real]
     specs = recording.plan.actions
     writers = {name for name, spec in specs.items() if spec.effect != "read" and "*" not in name}
@@ -106,15 +102,6 @@ def _collect_decisions(items: Sequence[InboxItem]) -> dict[str, Json]:
         action: each[0] if each.count(each[0]) == len(each) else each
         for action, each in decided.items()
     }
-
-
-def _list_real_actions(plan: Plan) -> set[str]:
-    """List the actions that need no response, with those that agents are offered unasked."""
-    real = {name for name, spec in plan.actions.items() if is_real(name, spec)}
-    for agent in (plan.request, *plan.agents.values()):
-        real.update(map(make_tool_name, agent.delegates))
-        real.update(make_tool_name(reference, TRANSFER) for reference in agent.handoffs)
-    return real | {READ_SKILL, READ_ARTIFACT_NAME}
 
 
 def _recover_request(client: Client, execution: Execution, recording: Recording) -> Json:

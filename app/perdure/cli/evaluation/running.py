@@ -10,7 +10,7 @@ from pathlib import Path
 
 from perdure.cli.databases import use_scratch_settings
 from perdure.cli.evaluation.cases import EvalCase, read_cases
-from perdure.cli.evaluation.checks import find_unmet_check
+from perdure.cli.evaluation.checks import find_unmet_check, require_known_actions
 from perdure.cli.evaluation.playback import Playback, PlaybackInterceptor
 from perdure.cli.evaluation.report import Result
 from perdure.cli.evaluation.stored import Stored, copy_stored
@@ -98,6 +98,7 @@ async def _list_trials(
 ) -> list[Trial]:
     trials = []
     files = case.read_files(base)
+    tenant_config = await services.planner.actions.load_tenant_config(DEFAULT_TENANT)
     try:
         for model in options.models or [""]:
             fields = (
@@ -107,6 +108,7 @@ async def _list_trials(
                 | ({"agent": agent} if agent else {})
             )
             plan, *_ = await services.planner.plan(CALLER, read_as(ExecutionRequest, fields))
+            require_known_actions(case, plan, tenant_config.actions)
             execution_spec = plan.request
             fields["session"] = execution_spec.session  # which may be its agent's
             usual = (

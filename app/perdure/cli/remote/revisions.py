@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from perdure.client.blocking import Revisions
     from perdure.client.records import Definition
 
-Reference = Annotated[str, typer.Argument(help="NAME, NAME@REVISION or NAME@LABEL.")]
+Reference = Annotated[str, typer.Argument(help="NAME, NAME@REVISION, NAME@LABEL or NAME@VERSION.")]
 
 
 def build_app(kind: str) -> typer.Typer:
@@ -67,11 +67,12 @@ def revisions(
         (
             _get_revision(each),
             each.created_at and f"{each.created_at:%F %TZ}",
+            each.retired_at and f"{each.retired_at:%F %TZ}",
             ",".join(label for label, at in each.labels.items() if at == each.revision) or None,
         )
         for each in found
     ]
-    return echo_table(("REVISION", "CREATED", "LABELS"), rows)
+    return echo_table(("REVISION", "CREATED", "RETIRED", "LABELS"), rows)
 
 
 def diff(

@@ -43,7 +43,7 @@ def _build_router(
 
     @router.get("/{name}", name=f"get_{kind}", response_model=Definition, openapi_extra=_SEE)
     async def get(request: AuthedRequest, name: str) -> Response:
-        """Return one by `name`, `name@revision` or `name@label`."""
+        """Return one by `name`, `name@revision`, `name@label` or, if configured, `name@version`."""
         return reply(await get_service(request).get(request.caller.tenant, name))
 
     @router.delete(

@@ -57,11 +57,18 @@ class DefinitionService:
         return labelled
 
     async def get(self, tenant: str, reference: str) -> Definition:
-        """Return one by `name`, `name@revision` or `name@label`.
+        """Return one by `name`, `name@revision`, `name@label` or `name@version`.
 
         A retired one can still be read by its revision.
         """
         found = await self._find(tenant, reference)
+        name, _, version = reference.partition("@")
+        if (
+            not found
+            and re.fullmatch(NAME_PATTERN, name)
+            and re.fullmatch(VERSION_PATTERN, version)
+        ):
+            found = await self.find_used(tenant, name, None, version)
         if found is None or (found.retired_at and "@" not in reference):
             raise NotFound(f"There is no {self._kind} {reference!r}.")
         [labelled] = await self._add_labels(tenant, [_hide_webhook_url(found)])

@@ -4,23 +4,29 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, Field
+from pydantic import AfterValidator, AwareDatetime, Field
 
 from perdure.core import clock
-from perdure.core.errors import Refusal, Throttled
+from perdure.core.errors import Conflict, Refusal, Throttled
 from perdure.core.ids import new_id
-from perdure.core.models import StrictModel
+from perdure.core.models import StrictModel, refuse_label
 from perdure.core.records import Error, Record
 from perdure.db.database import Database
+from perdure.engine.store import steps
 from perdure.features.access.caller import Bounds, Caller
 from perdure.features.executions.service import build_execution_filters
 from perdure.features.forks import store
 from perdure.features.forks.service import ForkService, RetryRequest
 from perdure.features.history.service import Period
 from perdure.features.history.store import Selection
+from perdure.runtime.calls.unknown import may_have_written
 
 MAX_LISTED = 100
-_Reference = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,100}(@[0-9]{1,9})?$")]
+_Reference = Annotated[
+    str,
+    Field(pattern=r"^[A-Za-z0-9_.-]{1,100}(@([0-9]{1,9}|[a-z][a-z0-9_-]{0,31}))?$"),
+    AfterValidator(refuse_label),
+]
 
 
 class BulkRetryRequest(StrictModel):
@@ -74,6 +80,8 @@ class BulkRetryService:
                 model=request.model, in_session=request.in_session and failed.has_session
             )
             try:
+                if failed.has_relatives:
+                    await self._require_only_attempt(failed.id)
                 await self.forks.start(caller, failed.id, retry, None, new_id("ex"))
                 result.retried += 1
             except Refusal as refusal:
@@ -86,6 +94,18 @@ class BulkRetryService:
                     break
             cursor = failed.id
         return result
+
+    async def _require_only_attempt(self, id: str) -> None:
+        """Refuse one whose job a relative is doing, as after a try on another model."""
+        async with self.database.connection() as connection:
+            if retry := await store.find_originals_retry(connection, id):
+                raise _build_repeat_error(f"It is a fork, and its original was retried as {retry}")
+            kept = {call.id for call in await steps.read_action_records(connection, id)}
+            for fork in await store.list_descendants(connection, id):
+                for call in await steps.read_action_records(connection, fork):
+                    is_to_come = call.effect != "read" and call.status == "waiting"
+                    if call.id not in kept and (is_to_come or may_have_written(call)):
+                        raise _build_repeat_error(f"Its fork {fork} has called {call.action}")
 
     async def _find(
         self, caller: Caller, request: BulkRetryRequest, until: datetime
@@ -102,3 +122,8 @@ class BulkRetryService:
             return await store.list_failed(
                 connection, among, request.since, request.error_code, limit
             )
+
+
+def _build_repeat_error(cause: str) -> Conflict:
+    message = f"{cause}, so a retry could repeat a write. If you want one, retry it by itself."
+    return Conflict(message, code="would_repeat_writes")

@@ -24,6 +24,8 @@ class FailedRow(NamedTuple):
     id: str
     has_session: bool
     has_user: bool
+    has_relatives: bool
+    """Whether it is a fork, or has any."""
 
 
 async def list_failed(
@@ -39,7 +41,10 @@ async def list_failed(
     """
     condition, arguments = among.as_sql(since, error_code, limit)
     rows = await connection.fetch(
-        f"""SELECT id, session IS NOT NULL, user_id IS NOT NULL FROM executions
+        f"""SELECT id, session IS NOT NULL, user_id IS NOT NULL,
+                EXISTS (SELECT FROM forks WHERE forked_from = id OFFSET 0)
+                    OR EXISTS (SELECT FROM forks WHERE execution_id = id OFFSET 0)
+            FROM executions
             WHERE {condition} AND ended_at >= coalesce($1::timestamptz, '-infinity')
                 AND ($2::text IS NULL OR strpos(outcome, '"error":{{"code":"' || $2 || '"') > 0)
                 AND NOT EXISTS (SELECT FROM retried WHERE execution_id = id OFFSET 0)
@@ -87,6 +92,24 @@ async def list_forks(
              ORDER BY execution_id LIMIT $3"""
     rows = await connection.fetch(sql, original, after, limit)
     return [cast(ForkRow, dict(row)) for row in rows]
+
+
+async def list_descendants(connection: Connection, original: str) -> list[str]:
+    """List the ids of an execution's forks and retries, and of theirs."""
+    sql = """WITH RECURSIVE found AS (
+                 SELECT execution_id FROM forks WHERE forked_from = $1
+                 UNION SELECT forks.execution_id
+                 FROM forks JOIN found ON forked_from = found.execution_id)
+             SELECT execution_id FROM found"""
+    return [id for (id,) in await connection.fetch(sql, original)]
+
+
+async def find_originals_retry(connection: Connection, id: str) -> str | None:
+    """Return the retry of the execution that this one was forked from, unless it is a retry."""
+    sql = """SELECT retried_by FROM forks JOIN executions ON id = forked_from
+             WHERE execution_id = $1 AND from_step IS NOT NULL"""
+    retry: str | None = await connection.fetchval(sql, id)
+    return retry
 
 
 async def find_latest_retry(connection: Connection, original: str) -> str | None:

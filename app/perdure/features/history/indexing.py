@@ -7,12 +7,13 @@ once it has ended or waits. Until then, a search or a report works out the same 
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
 
+from perdure.core.records import Usage
 from perdure.core.threads import in_thread
 from perdure.db.database import Connection
 from perdure.engine.store import executions
 from perdure.features.history import store, usage_store
 from perdure.features.history.store import IndexRow
-from perdure.features.history.tally import count_usage
+from perdure.features.history.tally import Tally, count_usage
 from perdure.features.history.usage_store import UsageRow
 from perdure.features.history.words import collect_words
 
@@ -34,6 +35,16 @@ async def index(connection: Connection, ids: Sequence[str]) -> None:
 async def keep_usage(connection: Connection, ids: Sequence[str]) -> None:
     """Add to the totals what they lack of locked executions that are about to be deleted."""
     await _add_usage(connection, await store.read_sources(connection, ids))
+
+
+async def leave_out_usage(connection: Connection, tenant: str, id: str, usage: Usage) -> None:
+    """Keep out of the totals what a new execution brings along, since another one spent it."""
+    tally = Tally(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cost_usd=usage.cost_usd or 0,
+    )
+    await store.insert(connection, IndexRow(id, tenant, 0, tally.model_dump_json(), ""))
 
 
 async def find_matching(connection: Connection, ids: Sequence[str], query: str) -> list[str]:

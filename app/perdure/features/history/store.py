@@ -198,6 +198,12 @@ async def count_model_events(
     return counts
 
 
+async def insert(connection: Connection, entry: IndexRow) -> None:
+    """Store a new execution's entry, which is still to be indexed."""
+    sql = f"INSERT INTO execution_index ({', '.join(entry._fields)}) VALUES ($1, $2, $3, $4, $5)"
+    await connection.execute(sql, *entry)
+
+
 async def save(connection: Connection, entries: Sequence[IndexRow]) -> None:
     """Store the entries of locked executions, and mark those as indexed."""
     if entries:

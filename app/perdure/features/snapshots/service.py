@@ -22,6 +22,7 @@ from perdure.features.actions.service import ActionService
 from perdure.features.audit import store as audit_store
 from perdure.features.executions.launch import ExecutionDraft, Idempotency, Launcher
 from perdure.features.executions.planning import Origin
+from perdure.features.history import indexing
 from perdure.features.signals.service import find_flow
 from perdure.features.skills.service import SkillService
 from perdure.runtime.durable.journal import (
@@ -181,6 +182,10 @@ class SnapshotService:
         self, caller: Caller, export: Export, idempotency_key: str | None
     ) -> Execution:
         """Start a new execution that carries on from the export."""
+        id = new_id("ex")
+        leave_out = partial(
+            indexing.leave_out_usage, tenant=caller.tenant, id=id, usage=export.usage
+        )
 
         async def make_draft() -> ExecutionDraft:
             if missing := (await self.check(caller.tenant, export)).missing:
@@ -188,12 +193,13 @@ class SnapshotService:
                 raise Invalid(f"This installation lacks {names}.", code="snapshot_not_runnable")
             plan, _, machine = _load_export(export)
             plan.request = plan.request.model_copy(update={"session": None, "memory": None})
-            return ExecutionDraft(plan, export.origin, seed=_make_seed(export, machine))
+            seed = _make_seed(export, machine)
+            return ExecutionDraft(plan, export.origin, seed=seed, after_insert=leave_out)
 
         idempotency = Idempotency.from_key(
             idempotency_key, lambda: codec.loads(codec.encode(export))
         )
-        return await self.launcher.launch(caller, new_id("ex"), idempotency, make_draft)
+        return await self.launcher.launch(caller, id, idempotency, make_draft)
 
 
 def _select_needed(recording: Recording, machine: Machine) -> list[JournalEntry]:
