@@ -132,6 +132,7 @@ def test_hostile_text_stays_text(api, world, page, visit):
     for route, place in [
         ("inbox", ".question"),
         (f"executions/{id}", ".halves"),
+        (f"executions/{id}?beside={id}", "role=region[name='After']"),
         ("executions?q=planted", "tbody"),
         ("sessions/chat", ".transcript"),
         ("agents/odd", ".code"),
@@ -147,6 +148,10 @@ def test_hostile_text_stays_text(api, world, page, visit):
     page.keyboard.press("Enter")
     card(page, "Best passages").get_by_role("link", name="note").click()
     expect(card(page, "About it")).to_contain_text(f"memo {HOSTILE}")
+    visit(f"executions/{id}")
+    page.locator(".timeline [data-type=model] summary").click()
+    page.get_by_text("The request as it was sent").click()
+    expect(page.locator(".messages")).to_contain_text(HOSTILE)
     visit("inbox")
     expect(page.locator(".question")).to_contain_text("gnp\\u202e.exe")
     with pytest.raises(Error, match="TrustedHTML"):

@@ -237,7 +237,12 @@ def test_all_that_failed_are_counted_and_retried(api, world, page, visit):
     world.always = lambda seen: says("ok")
     visit("executions")
     page.get_by_label("Agent").select_option("unlucky")
-    button(page, "Retry all that failed").click()
+    held = []
+    page.route("**/executions/retry", lambda route: held.append(route), times=1)
+    with page.expect_request("**/executions/retry"):
+        button(page, "Retry all that failed").click()
+    page.get_by_label("takes its place").press("Control+Enter")  # before they are counted
+    held[0].continue_()
     button(page, "Retry 3").click()
     expect(page.get_by_role("dialog")).to_contain_text("Retried 3 of 3.")
     assert [api.finish(api.settle(id)["retried_by"])["text"] for id in ids] == ["ok"] * 3

@@ -1,12 +1,18 @@
-"""Naming the characters that look like a space, and that YAML does not take for one."""
+"""Characters that look like a space or like nothing, which come along when people paste text."""
 
 import re
 import unicodedata
 
+INVISIBLE = re.compile("[\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _LOOKALIKE = "[\xa0\u1680\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]"
 _MISPLACED = re.compile(
     rf"(?:^[ \t]*(?:- ?)?|[:,] ?)({_LOOKALIKE})|({_LOOKALIKE})(?::|\Z)", re.MULTILINE
 )
+
+
+def trim(text: str) -> str:
+    """Return a search's text without the spaces and the invisible marks around it."""
+    return text.strip("".join(c for c in set(text) if c.isspace() or INVISIBLE.match(c)))
 
 
 def explain_odd_space(text: str, subject: str = "it") -> str:

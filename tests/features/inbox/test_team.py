@@ -83,7 +83,9 @@ def test_a_search_cannot_probe_what_is_redacted_for_its_caller(api, world):
     assert find(api, q=CARD[:6]) == [item["id"]]
     api.send_json(f"/v1/inbox/{item['id']}/deny")
     assert find(api, q=CARD[:6]) == api.read("/v1/audit", q=CARD[:6])["items"] == []
-    assert [e["subject"] for e in api.read("/v1/audit", q="quill")["items"]] == [item["id"]]
+    pasted = "\u202a quill\u202c\xa0"
+    assert [e["subject"] for e in api.read("/v1/audit", q=pasted)["items"]] == [item["id"]]
+    assert find(api, q=pasted) == [item["id"]]
 
 
 def test_items_are_filtered_counted_and_paged_in_each_order(api, world):

@@ -92,7 +92,8 @@ export function form(submit, ...children) {
   const outcome = h("div.outcome");
   const onsubmit = async (event) => {
     event.preventDefault();
-    if (element.ariaBusy) return;
+    // Ctrl+Enter submits a form even while its button is disabled.
+    if (element.ariaBusy || element.querySelector("button.primary:disabled")) return;
     element.ariaBusy = "true";
     fill(outcome);
     try {

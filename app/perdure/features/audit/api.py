@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import AwareDatetime
 
 from perdure.core.paging import build_page
+from perdure.core.spaces import trim
 from perdure.features.audit.service import AuditEntry, AuditFilter
 from perdure.http.routing import (
     AuthedRequest,
@@ -37,7 +38,7 @@ async def list_audit_entries(
     limit: Limit = 100,
 ) -> Response:
     """List the audit log, newest first."""
-    wanted = AuditFilter(action, subject, actor_id, since, until, actor, q.strip())
+    wanted = AuditFilter(action, subject, actor_id, since, until, actor, trim(q))
     reader = replace(request.caller, tenant=request.caller.resolve_tenant(tenant))
     found = await request.services.audit.search(reader, wanted, cursor, limit + 1)
     return reply(build_page([(entry.id, entry) for entry in found], limit))

@@ -11,6 +11,7 @@ from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.records import ActionRecord, InboxItem
 from perdure.core.redaction import redact
+from perdure.core.spaces import INVISIBLE
 from perdure.core.users import get_session_name
 from perdure.features.history.store import EncodedRecords, IndexSourceRow
 
@@ -20,7 +21,6 @@ RESULT_CHARS = 4000
 """And of each action's result."""
 MAX_CHARS = 400_000
 _ASKED = ("goal", "input", "info")
-_INVISIBLE = re.compile("[\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _SURROGATE = re.compile(r"\\ud[89a-f][0-9a-f]{2}")
 """As JSON escapes one. The reader of partial JSON refuses those that stand alone."""
 
@@ -77,7 +77,7 @@ def parse_head(encoded: str | None) -> dict[str, Json]:
 
 def _fold(text: str) -> str:
     """Make alike what reads alike, since a number that is pasted from an email brings its marks."""
-    return unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).casefold()
+    return unicodedata.normalize("NFKC", INVISIBLE.sub("", text)).casefold()
 
 
 def _encode_parts(parts: Iterable[Json], chars: int) -> list[str]:

@@ -13,6 +13,7 @@ from perdure.core.models import StrictModel
 from perdure.core.paging import build_page
 from perdure.core.records import InboxItem, InboxKind, InboxStatus, Record
 from perdure.core.redaction import redact
+from perdure.core.spaces import trim
 from perdure.core.users import UserId
 from perdure.engine.bus.inbox_feed import InboxChange
 from perdure.features.inbox.context import InboxContext
@@ -111,7 +112,7 @@ async def list_inbox(
         ids=id or (),
         actions=action or (),
         outcome_unknown=outcome_unknown,
-        text=q.strip(),
+        text=trim(q),
     )
     inbox = request.services.inbox
     found, total = await inbox.search(request.caller, wanted, order, cursor, limit + 1)
