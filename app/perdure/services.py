@@ -23,6 +23,8 @@ from perdure.features.history.service import HistoryService
 from perdure.features.inbox.context import ContextReader
 from perdure.features.inbox.edits import EditJudge
 from perdure.features.inbox.service import InboxService
+from perdure.features.mcp_servers.service import McpServerService
+from perdure.features.mcp_servers.sign_in import SignInService
 from perdure.features.requests.service import RequestService
 from perdure.features.retries.service import RetryService
 from perdure.features.schedules.service import ScheduleService
@@ -62,7 +64,8 @@ class Services:
         self.vault = vault
         self.secrets = SecretService(database, vault)
         self.users = UserService(database, catalog.counters)
-        self.actions = ActionService(database, catalog, vault)
+        self.mcp_servers = McpServerService(database, catalog, vault, settings.public_url)
+        self.actions = ActionService(database, catalog, vault, self.mcp_servers)
         self.tenants = TenantService(database, catalog.counters)
         urls = {agent.webhook.url for agent in catalog.config.agents.values() if agent.webhook}
         self.webhooks = WebhookService(database, vault, catalog.egress, urls)
@@ -79,6 +82,7 @@ class Services:
         self.outlines = OutlineService(database)
         edits = EditJudge(database, self.actions, self.secrets)
         self.inbox = InboxService(database, bus, self.secrets, edits)
+        self.sign_ins = SignInService(database, self.mcp_servers, self.inbox)
         self.inbox_contexts = ContextReader(database)
         self.workspaces = WorkspaceService(database, catalog, settings.max_file_bytes)
         self.a2a = A2aService(database, self.webhooks, self.workspaces)

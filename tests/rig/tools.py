@@ -1,6 +1,8 @@
 """Having the scripted model call a tool, and seeing what a server has left running."""
 
+import html
 import os
+import re
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -57,3 +59,10 @@ def npm_script(package, version, folder):
         command = [program("npm"), "install", "--ignore-scripts", "--prefix", prefix]
         subprocess.run([*command, f"{package}@{version}"], check=True, capture_output=True)
     return str(script)
+
+
+def start_sign_in(browser, link):
+    """Opens an inbox item's link in an HTTP client, and gives where its page leads."""
+    page = browser.get(link)
+    assert page.status_code == 200, page.text
+    return html.unescape(re.search(r'class="button" href="([^"]+)"', page.text)[1])

@@ -135,6 +135,7 @@ class Define(_Facade):
     agent = _make_blocking(AsyncDefine.agent)
     flow = _make_blocking(AsyncDefine.flow)
     action = _make_blocking(AsyncDefine.action)
+    mcp_server = _make_blocking(AsyncDefine.mcp_server)
 
 
 class Revisions(_Facade):

@@ -148,6 +148,10 @@ class AsyncDefine:
         local = LocalAction(action)
         return await self._put("actions", local.name, local.definition() | definition)
 
+    async def mcp_server(self, /, name: str, url: str, **definition: Any) -> Definition:
+        """Store an MCP server that is reached over HTTP. Its tools are then `NAME__TOOL`."""
+        return await self._put("mcp-servers", name, {"url": url} | definition)
+
     async def _put(self, kind: str, name: str, definition: dict[str, Any]) -> Definition:
         return await self._connection.request_record(
             Definition, "PUT", build_path(kind, name), definition

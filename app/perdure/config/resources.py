@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -11,7 +12,7 @@ from perdure.config.mcp_compat import normalize_server
 from perdure.config.models import HeaderName, HeaderValue, TenantScoped, Url
 from perdure.config.profiles import Positive
 from perdure.core.codec import Json, as_text
-from perdure.core.models import Seconds, StrictModel
+from perdure.core.models import Seconds, StrictModel, Switch
 from perdure.core.records import Effect
 from perdure.runtime.actions.action import DAY, ActionRules
 from perdure.runtime.actions.identity import Bindings
@@ -25,6 +26,7 @@ CommandArgument = Annotated[str, BeforeValidator(as_text), Field(pattern=r"^[^\x
 Environment = dict[
     Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[SecretStr, BeforeValidator(as_text)]
 ]
+McpServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*$", max_length=40)]
 HOUR = 3600
 
 
@@ -72,6 +74,70 @@ class McpServerRules(McpTool):
     )
 
 
+class McpOAuth(StrictModel):
+    """How Perdure gets the tokens for an MCP server."""
+
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    issuer: Url | None = Field(None, description="The authorization server.")
+    client_id: str | None = Field(None, description="Without one, Perdure registers itself.")
+    client_secret: SecretStr | None = None
+    private_key: SecretStr | None = Field(None, description="In PEM, for `private_key_jwt`.")
+    signing_algorithm: Literal["RS256", "PS256", "ES256", "ES384", "EdDSA"] = "RS256"
+    scopes: list[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")]] | None = None
+    resource: Url | None = Field(None, description="If the server's metadata names another URL.")
+
+    @model_validator(mode="after")
+    def _check_client(self) -> Self:
+        has_credential = bool(self.client_secret or self.private_key)
+        if self.client_secret and self.private_key:
+            raise ValueError("give a client_secret or a private_key, not both")
+        if not self.needs_consent and not has_credential:
+            raise ValueError("client_credentials needs a client_secret or a private_key")
+        if has_credential and not self.client_id:
+            raise ValueError("give the client_id")
+        if self.client_id and not self.issuer:
+            raise ValueError("give the issuer, which alone is sent this client's credentials")
+        return self
+
+    @property
+    def needs_consent(self) -> bool:
+        return self.grant == "authorization_code"
+
+    def reveal(self) -> dict[str, Json]:
+        given = {name: value for name, value in self if value is not None}
+        return {
+            name: value.get_secret_value() if isinstance(value, SecretStr) else value
+            for name, value in given.items()
+        }
+
+
+def _check_oauth(oauth: McpOAuth | None, url: str | None, headers: Iterable[str]) -> None:
+    if oauth and not url:
+        raise ValueError("oauth is for a server with a url")
+    if oauth and "authorization" in map(str.lower, headers):
+        raise ValueError("give oauth or an Authorization header, not both")
+
+
+class McpServerDefinition(McpServerRules):
+    """An MCP server as a tenant defines it over the API."""
+
+    type: Literal["http", "sse"] | None = Field(None, description="`sse` if the URL ends in that.")
+    url: Url
+    headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    oauth: Switch[McpOAuth] = None
+
+    @model_validator(mode="after")
+    def _check_credentials(self) -> Self:
+        _check_oauth(self.oauth, self.url, self.headers)
+        return self
+
+    def reveal_address(self) -> dict[str, Json]:
+        """Return the fields that say how to reach it, with their secrets."""
+        address: dict[str, Json] = normalize_server({"type": self.type, "url": self.url})
+        headers = {name: value.get_secret_value() for name, value in self.headers.items()}
+        return address | {"headers": headers, "oauth": self.oauth and self.oauth.reveal()}
+
+
 class McpServerConfig(McpServerRules, ToolConfig, ProgramConfig):
     """One entry of `mcp_servers`."""
 
@@ -80,6 +146,7 @@ class McpServerConfig(McpServerRules, ToolConfig, ProgramConfig):
     cwd: CommandArgument | None = None
     url: Url | None = None
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    oauth: Switch[McpOAuth] = None
     disabled: bool = False
 
     @model_validator(mode="after")
@@ -87,6 +154,7 @@ class McpServerConfig(McpServerRules, ToolConfig, ProgramConfig):
         fits_its_type = (self.type == "stdio") == (self.command is not None)
         if not fits_its_type or bool(self.command) == bool(self.url):
             raise ValueError("give a command for stdio, or else a url")
+        _check_oauth(self.oauth, self.url, self.headers)
         return self
 
 

@@ -37,6 +37,7 @@ class Settings(BaseModel):
     max_streams_per_key: Annotated[int, Field(ge=1)] = 20_000
     keep_alive_seconds: Annotated[float, Field(gt=0)] = 10
     path_prefix: str | None = Field(None, pattern=PATH_PREFIX)
+    public_url: str | None = Field(None, pattern=r"^https?://[^/\s?#@{}]+[^\s?#{}]*$")
     log_format: Literal["text", "json"] = "text"
     metrics_host: str = "127.0.0.1"
     metrics_port: Annotated[int, Field(ge=0, le=65535)] | None = None

@@ -18,6 +18,7 @@ from perdure.features.exports import api as exports_api
 from perdure.features.forks import api as forks_api
 from perdure.features.history import api as history_api
 from perdure.features.inbox import api as inbox_api
+from perdure.features.mcp_servers import api as mcp_servers_api
 from perdure.features.requests import api as requests_api
 from perdure.features.schedules import api as schedules_api
 from perdure.features.sessions import api as sessions_api
@@ -30,7 +31,7 @@ from perdure.features.users import api as users_api
 from perdure.features.webhooks import api as webhooks_api
 from perdure.features.workflows import api as workflows_api
 from perdure.features.workspaces.api import coordination, files, records, relations, workspaces
-from perdure.http import console, health, metrics, problems
+from perdure.http import console, health, metrics, oauth, problems
 from perdure.http.locations import PrefixedLocations
 from perdure.http.openapi import describe_api
 from perdure.http.protocols import a2a, ag_ui, ai_sdk, chat, mcp, responses
@@ -57,6 +58,7 @@ def build_app() -> FastAPI:
         tasks_api,
         inbox_api,
         actions_api,
+        mcp_servers_api,
         skills_api,
         access_api,
         health,
@@ -64,7 +66,7 @@ def build_app() -> FastAPI:
         app.include_router(resource.router)
     for resource in (sessions_api, workspaces, records, files, relations, coordination):
         app.include_router(resource.router)
-    for resource in (history_api, requests_api, console):
+    for resource in (history_api, requests_api, console, oauth):
         app.include_router(resource.router)
     for resource in (
         forks_api,

@@ -33,7 +33,7 @@ _POLICY = (
     "require-trusted-types-for 'script'",
     "trusted-types 'none'",
 )
-_HEADERS = {
+SECURITY_HEADERS = {
     "content-security-policy": "; ".join(_POLICY),
     "cross-origin-opener-policy": "same-origin",
     "referrer-policy": "no-referrer",
@@ -63,7 +63,7 @@ def _serve(request: Request, name: str) -> Response:
     content = _load_files().get(name)
     if content is None:
         raise NotFound("The console has no such file.")
-    headers = _HEADERS | {"etag": f'"{hashlib.sha256(content).hexdigest()}"'}
+    headers = SECURITY_HEADERS | {"etag": f'"{hashlib.sha256(content).hexdigest()}"'}
     if headers["etag"] in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=headers)
     return Response(content, headers=headers, media_type=_MEDIA_TYPES[Path(name).suffix])

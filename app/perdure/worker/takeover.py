@@ -10,6 +10,7 @@ from perdure.engine.queue import jobs
 from perdure.engine.store import admission, endings, executions, tenants
 from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access import store as access_store
+from perdure.features.mcp_servers import store as consents_store
 from perdure.features.users import store as users_store
 from perdure.worker.runner import INTERNAL_ERROR
 
@@ -55,6 +56,7 @@ async def run_maintenance(database: Database, bus: Bus) -> None:
         await jobs.requeue_and_prune(connection)
         await tenants.fold_spending(connection)
         await users_store.prune_secrets(connection)
+        await consents_store.prune(connection)
         orphans = await jobs.find_orphans(connection)
     for execution_id, job_id in orphans:
         await take_over(database, bus, execution_id, job_id)

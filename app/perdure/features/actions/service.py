@@ -13,12 +13,15 @@ from perdure.core.errors import Conflict, Invalid, NotFound, Unavailable
 from perdure.db.database import Database
 from perdure.features.access.caller import Caller
 from perdure.features.access.vault import Vault
-from perdure.features.catalog.service import Catalog, TenantConfig
+from perdure.features.catalog.service import Catalog, TenantActions, TenantConfig
 from perdure.features.definitions.service import Definition
 from perdure.features.definitions.store import DefinitionRow, DefinitionStore
+from perdure.features.mcp_servers.service import McpServerService
 from perdure.integrations.outbound.egress import EgressDenied
 from perdure.integrations.tools.http import HttpEndpoint
+from perdure.integrations.tools.mcp.server import McpServer
 from perdure.runtime.actions.action import Action, ActionFailed, ActionSpec, CallContext, NotSent
+from perdure.runtime.actions.names import SEPARATOR, get_server_name
 
 MAX_STORED = 1000
 
@@ -29,7 +32,14 @@ class ActionService:
     A stored body is `{spec}` with `sealed`, or with `address` if that holds no secret.
     """
 
-    def __init__(self, database: Database, catalog: Catalog, vault: Vault) -> None:
+    def __init__(
+        self,
+        database: Database,
+        catalog: Catalog,
+        vault: Vault,
+        servers: McpServerService | None = None,
+    ) -> None:
+        self._servers = servers
         self._database = database
         self._catalog = catalog
         self._vault = vault
@@ -37,6 +47,8 @@ class ActionService:
     async def put(self, caller: Caller, name: str, action: ActionDefinition) -> Definition:
         tenant = caller.tenant
         self._require_changeable(tenant, name)
+        if SEPARATOR in name and get_server_name(name) in await self._list_servers(tenant):
+            raise Conflict(f"{name!r} is named like a tool of an MCP server.", code="name_taken")
         body: dict[str, Json] = {"spec": action.build_spec().model_dump()}
         if action.url:
             try:
@@ -83,7 +95,7 @@ class ActionService:
         tenant_config = self._catalog.get_tenant_config(tenant)
         every_tool = {
             f"{name}__*": server.build_action(f"{name}__*")
-            for name, server in tenant_config.actions.servers.items()
+            for name, server in (await self._list_servers(tenant)).items()
         }
         configured = {**tenant_config.actions.named, **every_tool}
         found |= {
@@ -105,7 +117,7 @@ class ActionService:
     async def load_tenant_config(
         self, tenant: str, needed: Collection[str] | None = None
     ) -> TenantConfig:
-        """Return the configuration with the tenant's stored actions added.
+        """Return the configuration with the tenant's stored actions and MCP servers added.
 
         They are not looked up if all that is `needed` is there anyway.
         """
@@ -118,12 +130,14 @@ class ActionService:
             stored[row["name"]] = Action(
                 spec, partial(self._call, row["name"]) if spec.kind == "http" else None
             )
+        named = stored | dict(tenant_config.actions.named)
         return replace(
-            tenant_config,
-            actions=replace(
-                tenant_config.actions, named=stored | dict(tenant_config.actions.named)
-            ),
+            tenant_config, actions=TenantActions(named, await self._list_servers(tenant))
         )
+
+    async def _list_servers(self, tenant: str) -> dict[str, McpServer]:
+        stored = await self._servers.list_stored(tenant) if self._servers else {}
+        return stored | dict(self._catalog.get_tenant_config(tenant).actions.servers)
 
     async def _call(self, name: str, arguments: dict[str, Json], call: CallContext) -> Json:
         """Call a stored action. Its address and its secrets are read for each try."""

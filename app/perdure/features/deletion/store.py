@@ -186,7 +186,7 @@ async def list_user_executions(
 
 async def delete_user_access(connection: Connection, tenant: str, user: str) -> None:
     """Delete a user's tokens, limits and schedules, so that nothing new starts by itself."""
-    for table in ("user_tokens", "user_limits"):
+    for table in ("user_tokens", "user_limits", "oauth_values"):
         sql = f"DELETE FROM {table} WHERE tenant = $1 AND user_id = $2"
         await connection.execute(sql, tenant, user)
     sql = "SELECT name, definition FROM schedules WHERE tenant = $1 AND strpos(definition, $2) > 0"

@@ -93,9 +93,8 @@ class Planner:
             if error.code != "unknown_action":
                 raise
             # Only now are the tenant's own looked up, which most requests are spared.
-            planned = await self._plan(
-                caller, request, await self.actions.load_tenant_config(caller.tenant)
-            )
+            tenant_config = await self.actions.load_tenant_config(caller.tenant)
+            planned = await self._plan(caller, request, tenant_config)
         plan = planned.plan
         _add_identity(plan, caller, request)
         await self.skills.require_trusted(caller.tenant, plan.skills.values())

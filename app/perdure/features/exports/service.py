@@ -49,7 +49,7 @@ class ExportService:
                 alias: find_smallest_window(tenant_config.models(alias)) for alias in aliases
             },
             base=recording.base,
-            journal=recording.entries,
+            journal=redaction.hide_links(recording.entries),
             events=events,
         )
         if redact != "none":

@@ -44,10 +44,17 @@ class InboxFilter:
 def redact_for(caller: Caller, item: InboxItem) -> InboxItem:
     """Redact an item, unless the caller may answer it.
 
-    Whoever is to approve or to make a call must see all of it, until that is done.
+    Whoever is to approve or to make a call must see all of it, until that is done. Whoever may
+    answer a question sees its link.
     """
     may_answer = caller.has_scope("approve") or (item.kind == "call" and caller.has_scope("run"))
-    return item if may_answer and item.status == "pending" else redact(item)
+    if item.status != "pending":
+        return redact(item)
+    if may_answer:
+        return item
+    if "url" in item.redact and (caller.user or caller.has_scope("run")):
+        return redact(item).model_copy(update={"url": item.url})
+    return redact(item)
 
 
 async def search(

@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,13 +11,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from perdure.config.resources import McpServerConfig, McpServers
 from perdure.core.models import describe
-from perdure.core.threads import in_thread
-from perdure.integrations.outbound.egress import Egress, EgressDenied
-from perdure.integrations.outbound.http import Unreachable
+from perdure.integrations.outbound.egress import Egress
 from perdure.integrations.tools.mcp.server import McpServer
 from perdure.integrations.tools.pool import OnProgress, ResourcePool
 from perdure.integrations.tools.processes.spawning import Launch
-from perdure.runtime.actions.action import ResourceUnavailable
 from perdure.runtime.skills.skill import SkillDocument
 
 if TYPE_CHECKING:
@@ -68,7 +64,8 @@ class SkillServer(McpServer):
     ) -> None:
         super().__init__(prefix, config, Path(), pool)
         self.name = f"{self.name}@{revision[:12]}"
-        self._egress = egress
+        self.remedy = "Check the skill's mcpServers."
+        self.egress = egress
         self._confine = confine
 
     @property
@@ -78,28 +75,8 @@ class SkillServer(McpServer):
 
     @asynccontextmanager
     async def open(self, progress: OnProgress) -> AsyncIterator["McpConnection"]:
-        await in_thread(partial(__import__, "perdure.integrations.tools.mcp.connection"))
-        from perdure.integrations.tools.mcp.connection import connect
-        from perdure.integrations.tools.mcp.guarded import GuardedTransport
-
-        config = self.config
         async with AsyncExitStack() as stack:
-            if config.url:
-                await self._require_reachable(config.url)
-                guard = GuardedTransport(self._egress)
-                connecting = connect(self.prefix, config, Path(), guard=guard)
-            else:
-                launch = await stack.enter_async_context(self._confine(config))
-                connecting = connect(self.prefix, config, Path(), launch=launch)
-            try:
-                connection = await stack.enter_async_context(connecting)
-            except ResourceUnavailable as error:
-                raise ResourceUnavailable(error.cause, "Check the skill's mcpServers.") from None
-            yield connection
-
-    async def _require_reachable(self, url: str) -> None:
-        """Check the URL only for a clear message, since the transport checks every request."""
-        try:
-            await self._egress.resolve_allowed(url)
-        except (EgressDenied, Unreachable) as error:
-            raise ResourceUnavailable(str(error), "The MCP server was not contacted.") from None
+            launch = None
+            if self.config.command:
+                launch = await stack.enter_async_context(self._confine(self.config))
+            yield await self._connect(stack, launch)

@@ -1,6 +1,6 @@
 """Waiting, with no worker, for a person to sign in to what an action runs on."""
 
-from perdure.core.records import ActionRecord, InboxItem
+from perdure.core.records import InboxItem
 from perdure.runtime.actions.action import SignInRequired
 from perdure.runtime.actions.context import ActionContext
 from perdure.runtime.calls.approval import CallRefused
@@ -14,10 +14,12 @@ CODE = "sign_in_required"
 
 def build_sign_in(action_context: ActionContext, name: str, required: SignInRequired) -> InboxItem:
     """Build the inbox item that has the link."""
-    record: ActionRecord = action_context.record
+    record = action_context.record
     redact = action_context.identity.redact
     details = inbox.describe_link(redact(required.prompt), redact(required.url))
-    details["redact"] = [*record.redact, *(["url"] if required.is_private else [])]
+    details["redact"] = record.redact
+    if required.is_private:
+        details |= inbox.ItemDetails(prompt=required.prompt, redact=[*record.redact, "url"])
     if record.action:
         details |= inbox.ItemDetails(action=record.action, arguments=record.arguments)
     return inbox.build_item(

@@ -51,6 +51,16 @@ def redact_content(export: ExecutionExport) -> ExecutionExport:
     return export.model_copy(update=changes)
 
 
+def hide_links(entries: Iterable[JournalEntry]) -> list[JournalEntry]:
+    """Hide the links of sign-ins, with which a reader could put their own account in a user's."""
+    return [
+        replace(entry, value=entry.value | {"url": HIDDEN})
+        if "url" in (entry.value.get("redact") or ())
+        else entry
+        for entry in entries
+    ]
+
+
 def has_marks(recording: Recording) -> bool:
     """Tell whether any of its actions marks a path for redaction."""
     return bool(_find_marks(recording.plan, recording.calls.values()))

@@ -13,6 +13,7 @@ from typing import Any
 
 import httpx2
 from mcp import Client, StdioServerParameters, types
+from mcp.client.oauth import OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -26,6 +27,7 @@ from perdure.core.codec import Json
 from perdure.integrations.outbound.secrets import redact
 from perdure.integrations.tools.mcp import resources
 from perdure.integrations.tools.mcp.elicitation import ask_person, read_sign_in
+from perdure.integrations.tools.mcp.oauth import Authorization
 from perdure.integrations.tools.mcp.progress import ProgressReporter
 from perdure.integrations.tools.mcp.repairs import ReplyRepairs
 from perdure.integrations.tools.mcp.results import convert_result
@@ -39,6 +41,7 @@ from perdure.runtime.actions.action import (
     NotSent,
     OutcomeUnknown,
     ResourceUnavailable,
+    SignInRequired,
 )
 from perdure.runtime.actions.context import ActionContext
 
@@ -69,7 +72,10 @@ class McpConnection:
 
     client: Client
 
-    def __init__(self, name: str, config: McpServerConfig) -> None:
+    def __init__(
+        self, name: str, config: McpServerConfig, authorization: Authorization | None
+    ) -> None:
+        self.authorization = authorization
         self._name = name
         self._config = config
         self.tools: list[types.Tool] = []
@@ -77,6 +83,7 @@ class McpConnection:
         self.is_broken = False
         self.stderr_tail = b""
         self.last_status = 0
+        self.last_token = ""
         self._callers: list[ActionContext] = []
         self._relist_at = 0.0
         self._was_call_abandoned = False
@@ -174,6 +181,8 @@ class McpConnection:
     async def _translate(self, error: Exception, action_context: ActionContext) -> Exception:
         """Return what a call's error means: above all, whether the tool may have run."""
         match error:
+            case OAuthError() if self.authorization:
+                return await self.authorization.translate(error)
             case SessionNotFoundError():
                 self.is_broken = True
                 return NotSent("The server had forgotten the session.")
@@ -212,8 +221,7 @@ class McpConnection:
         return self.redact_secrets(" ".join(lines[-3:]))
 
     def explain(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = _ungroup(error)
         if self.last_status >= 400:
             return f"It answered {self.last_status}."
         if isinstance(error, httpx2.HTTPStatusError):  # whose message quotes the URL
@@ -226,7 +234,7 @@ class McpConnection:
 
     def redact_secrets(self, text: str) -> str:
         config = self._config
-        secrets = [each.get_secret_value() for each in config.headers.values()]
+        secrets = [self.last_token, *(each.get_secret_value() for each in config.headers.values())]
         if config.url:
             secrets += [config.url, *list_possible_secrets(config.url)]
         secrets += list_program_secrets(config.args, config.reveal_environment().values())
@@ -239,16 +247,16 @@ async def connect(
     config: McpServerConfig,
     folder: Path,
     *,
+    remedy: str = "",
     launch: Launch | None = None,
     guard: httpx2.AsyncBaseTransport | None = None,
+    authorization: Authorization | None = None,
 ) -> AsyncIterator[McpConnection]:
     """Start a server, or connect to one.
 
     `launch` stands in for the command, and `guard` carries the requests to the URL.
     """
-    connection = McpConnection(name, config)
-    suspects = "command and env" if config.command else "url and headers"
-    remedy = f"Check mcp_servers.{name}: its {suspects}."
+    connection = McpConnection(name, config, authorization)
     is_up = False
     try:
         async with asyncio.timeout(config.start_timeout) as starting, AsyncExitStack() as stack:
@@ -270,6 +278,11 @@ async def connect(
     except Exception as error:
         if not is_up:
             cause = connection.explain(error).rstrip(".")
+            if authorization and isinstance(refusal := _ungroup(error), OAuthError):
+                meaning = await authorization.translate(refusal)
+                if isinstance(meaning, SignInRequired):
+                    raise meaning from None
+                cause = str(meaning).rstrip(".")
             if starting.expired():
                 cause = f"It did not answer within {config.start_timeout:g} s"
             raise ResourceUnavailable(
@@ -277,6 +290,12 @@ async def connect(
             ) from None
     finally:
         connection.is_broken = True
+
+
+def _ungroup(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
 
 
 def _was_never_sent(cause: BaseException | None) -> bool:
@@ -306,21 +325,32 @@ async def _open_transport(
         return stdio_client(server, _capture_stderr(connection, stack))
     url = config.url or ""
     headers: Any = {n: v.get_secret_value().encode() for n, v in config.headers.items()}
+    auth = connection.authorization.auth if connection.authorization else None
     if config.type == "sse":
         own: Any = (
             {"httpx_client_factory": partial(httpx2.AsyncClient, transport=guard)} if guard else {}
         )
         return sse_client(
-            url, headers, sse_read_timeout=DAY, max_sse_event_size=MAX_MESSAGE_BYTES, **own
+            url,
+            headers,
+            auth=auth,
+            sse_read_timeout=DAY,
+            max_sse_event_size=MAX_MESSAGE_BYTES,
+            **own,
         )
 
     async def note(response: httpx2.Response) -> None:
         if response.request.method == "POST":
             connection.last_status = response.status_code
+            connection.last_token = response.request.headers.get("authorization", "")
 
     timeout = httpx2.Timeout(30, read=None)
     http = httpx2.AsyncClient(
-        headers=headers, timeout=timeout, event_hooks={"response": [note]}, transport=guard
+        headers=headers,
+        auth=auth,
+        timeout=timeout,
+        event_hooks={"response": [note]},
+        transport=guard,
     )
     return streamable_http_client(
         url,

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import re
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -14,10 +14,14 @@ from pydantic import SecretStr, ValidationError
 
 from perdure.config.resources import McpServerConfig, McpTool
 from perdure.core.codec import Json
-from perdure.core.errors import describe_unknown
+from perdure.core.errors import Invalid, describe_unknown
 from perdure.core.expressions.evaluation import ExpressionFailed
 from perdure.core.threads import in_thread
+from perdure.integrations.outbound.egress import Egress, EgressDenied
+from perdure.integrations.outbound.http import Unreachable
+from perdure.integrations.tools.mcp.consents import Consents, Grantor
 from perdure.integrations.tools.pool import OnProgress, Resource, ResourcePool
+from perdure.integrations.tools.processes.spawning import Launch
 from perdure.runtime.actions.action import (
     Action,
     ActionFailed,
@@ -36,6 +40,7 @@ from perdure.runtime.actions.names import SEPARATOR, WILDCARD
 
 if TYPE_CHECKING:
     from perdure.integrations.tools.mcp.connection import McpConnection
+    from perdure.integrations.tools.mcp.oauth import Authorization
 
 log = logging.getLogger(__name__)
 
@@ -61,12 +66,35 @@ class McpServer(Resource["McpConnection"]):
         self.name = f"mcp:{prefix}"
         self.scope = config.scope
         self.seen_tools: set[str] = set()
+        suspects = "command and env" if config.command else "url and headers"
+        suspects = "url and oauth" if config.oauth else suspects
+        self.remedy = f"Check mcp_servers.{prefix}: its {suspects}."
+        self.egress: Egress | None = None
+        """The guard for all its requests, if it is not the operator who has defined it."""
+        self.consents: Consents | None = None
+        self._acting_for: tuple[Grantor, str] | None = None
+        """Once it is selected for an execution: whose consent it uses, and that execution's id."""
         self._overrides = {self.name_action(tool): own for tool, own in config.tools.items()}
 
     @property
     def acts_for_user(self) -> bool:
-        """Whether its headers come from the execution, so that no two may share a connection."""
-        return any(reads_identity(each.get_secret_value()) for each in self.config.headers.values())
+        """Whether its credentials depend on the execution, so that no two share a connection."""
+        config = self.config
+        templates = (each.get_secret_value() for each in config.headers.values())
+        return bool(config.oauth and config.oauth.needs_consent) or any(
+            map(reads_identity, templates)
+        )
+
+    async def authorize(self, grantor: Grantor, execution_id: str) -> "Authorization":
+        """Return the OAuth client that holds that person's tokens. Raises Invalid."""
+        await _import_sdk()
+        from perdure.integrations.tools.mcp.oauth import Authorization, Consent
+
+        if not (self.consents and self.config.oauth and self.config.oauth.needs_consent):
+            raise Invalid(f"The MCP server {self.prefix} takes no sign-in here.")
+        return Authorization(
+            self.config, Consent(self.consents, grantor, execution_id), self.egress
+        )
 
     async def list_tools(self, action_context: ActionContext) -> ServerListing:
         """List the tools that it has for that execution. Raises ResourceUnavailable."""
@@ -119,10 +147,8 @@ class McpServer(Resource["McpConnection"]):
 
     @asynccontextmanager
     async def open(self, progress: OnProgress) -> AsyncIterator["McpConnection"]:
-        await in_thread(partial(__import__, "perdure.integrations.tools.mcp.connection"))
-        from perdure.integrations.tools.mcp.connection import connect
-
-        async with connect(self.prefix, self.config, self._folder) as connection:
+        async with AsyncExitStack() as stack:
+            connection = await self._connect(stack)
             names = [tool.name for tool in connection.tools]
             known = {*names, *connection.repairs.left_out, *self.config.disabled_tools}
             stray = sorted(self.config.tools.keys() - {*known, *RESOURCE_TOOLS})
@@ -142,7 +168,7 @@ class McpServer(Resource["McpConnection"]):
         return f"{len(specs)} tools: {', '.join(specs)}"
 
     async def select(self, action_context: ActionContext) -> "McpServer":
-        """Return the server with the execution's own headers. Raises ResourceUnavailable."""
+        """Return the server with the execution's own credentials. Raises ResourceUnavailable."""
         if not self.acts_for_user:
             return self
         templates = {name: each.get_secret_value() for name, each in self.config.headers.items()}
@@ -156,7 +182,44 @@ class McpServer(Resource["McpConnection"]):
         own.config = self.config.model_copy(update={"headers": filled})
         own.scope = "execution"
         own.variant = tuple(headers.values())
+        if self.config.oauth and self.config.oauth.needs_consent:
+            grantor = Grantor(action_context.tenant, action_context.identity.user, self.prefix)
+            own._acting_for = grantor, action_context.execution_id
         return own
+
+    async def _connect(
+        self, stack: AsyncExitStack, launch: Launch | None = None
+    ) -> "McpConnection":
+        """Open a connection, which lasts as long as the stack. Raises ResourceUnavailable."""
+        await _import_sdk()
+        from perdure.integrations.tools.mcp.connection import connect
+        from perdure.integrations.tools.mcp.guarded import GuardedTransport
+        from perdure.integrations.tools.mcp.oauth import Authorization
+
+        config = self.config
+        guard = None
+        authorization = None
+        try:
+            if self.egress and config.url:
+                # Only for a clear message, since the transport checks every request.
+                await self.egress.resolve_allowed(config.url)
+                guard = GuardedTransport(self.egress)
+            if self._acting_for:
+                authorization = await self.authorize(*self._acting_for)
+            elif config.oauth:
+                authorization = Authorization(config, None, self.egress)
+        except (EgressDenied, Unreachable, Invalid) as error:
+            raise ResourceUnavailable(str(error), "The MCP server was not contacted.") from None
+        connecting = connect(
+            self.prefix,
+            config,
+            self._folder,
+            remedy=self.remedy,
+            launch=launch,
+            guard=guard,
+            authorization=authorization,
+        )
+        return await stack.enter_async_context(connecting)
 
     async def _prepare(self, action_context: ActionContext) -> None:
         with suppress(SignInRequired):  # the try meets it again, and can wait for it
@@ -182,3 +245,8 @@ class McpServer(Resource["McpConnection"]):
     def _find_tool(self, connection: "McpConnection", action: str) -> str | None:
         names = (tool.name for tool in connection.tools)
         return next((name for name in names if self.name_action(name) == action), None)
+
+
+async def _import_sdk() -> None:
+    """Import the modules that use the SDK in a thread, since that takes a second."""
+    await in_thread(partial(__import__, "perdure.integrations.tools.mcp.connection"))
