@@ -248,6 +248,21 @@ def test_a_context_has_the_turns_and_calls_before_the_item(api, world):
     assert [call["action"] for call in context["calls"]] == ["lookup"]
 
 
+def test_a_context_has_only_what_was_said_in_a_history_with_calls(api, world):
+    history = [
+        {"role": "user", "content": "It came broken."},
+        {"role": "assistant", "content": None, "calls": [{"id": "1", "name": "lookup"}]},
+        {"role": "tool", "content": {"paid": 5}, "call_id": "1"},
+        {"role": "assistant", "content": "Shall I refund it?"},
+    ]
+    request = {"history": history, "actions": ["refund"], "agent": None}
+    item = ask_for_refund(api, world, {"amount": 5}, input="yes please", **request)
+    assert api.read(f"/v1/inbox/{item['id']}/context")["conversation"] == [
+        {"role": "user", "text": "It came broken."},
+        {"role": "assistant", "text": "Shall I refund it?"},
+    ]
+
+
 def test_a_title_reads_only_arguments(api):
     action = {"kind": "client", "title": "{{ secrets.token }}"}
     assert "use arguments" in api.put("/v1/actions/t", json=action).json()["detail"]

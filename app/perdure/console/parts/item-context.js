@@ -19,7 +19,7 @@ export function itemContext(item, signal) {
 
 function describe({ conversation, goal, input, reasoning, text, calls, user, ...run }) {
   const definition = run.agent ?? run.flow ?? run.workflow;
-  const speakers = { user: user ?? "User", assistant: definition ?? "Assistant", system: "System" };
+  const speakers = { user: user ?? "User", assistant: definition ?? "Assistant" };
   const message = (role, ...content) =>
     h("li", { "data-role": role }, h("small", visible(speakers[role])), content);
   const about = [definition, user && `user ${user}`, run.session && `session ${run.session}`];

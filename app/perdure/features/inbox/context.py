@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from pydantic import Field
@@ -9,6 +10,7 @@ from pydantic import Field
 from perdure.core import codec
 from perdure.core.codec import Json
 from perdure.core.events import LoggedEvent
+from perdure.core.messages import Message
 from perdure.core.records import ActionRecord, InboxItem, Record, Status
 from perdure.core.users import get_session_name
 from perdure.db.database import Connection, Database
@@ -17,6 +19,7 @@ from perdure.engine.store.rows import ExecutionRow
 from perdure.features.access.caller import Caller
 from perdure.features.executions.service import require_found
 from perdure.features.inbox import store
+from perdure.runtime.agent.past_messages import as_message
 from perdure.runtime.plan import Plan
 
 MAX_TURNS = 10
@@ -68,8 +71,7 @@ class ContextReader:
             async for event in event_log.read_all(connection, id):
                 if not branch.apply(event):
                     break
-        given = request.history[-2 * MAX_TURNS :]
-        earlier += [EarlierMessage(role=m.role, text=codec.as_text(m.content)) for m in given]
+        given = _list_said(as_message(each) for each in request.history if each.content)
         agent = branch.pick_nearest_agent()
         return InboxContext(
             agent=row["agent"],
@@ -78,7 +80,7 @@ class ContextReader:
             execution_status=row["status"],
             user=row["user_id"],
             session=request.session,
-            conversation=earlier,
+            conversation=[*given[-2 * MAX_TURNS :], *earlier],
             goal=request.goal,
             input=request.input,
             reasoning=agent.words.get("reasoning"),
@@ -162,9 +164,12 @@ async def _read_earlier_turns(
     rows = await turns.list_turns(
         connection, caller.tenant, session, position, MAX_TURNS, newest_first=True
     )
+    return _list_said(each for turn in reversed(rows) for each in turns.decode_messages(turn))
+
+
+def _list_said(messages: Iterable[Message]) -> list[EarlierMessage]:
     return [
         EarlierMessage(role=message.role, text=message.text[:MAX_CHARS])
-        for turn in reversed(rows)
-        for message in turns.decode_messages(turn)
+        for message in messages
         if message.role in ("user", "assistant") and message.text
     ]
