@@ -201,6 +201,11 @@ def test_an_export_of_the_first_version_still_replays(perdure):
     assert (report["steps"], report["differences"]) == (2, [])
 
 
+def test_a_plan_that_the_first_version_let_fail_still_replays_as_it_ran(perdure):
+    report = perdure(f"replay {STORED.with_name('export-1-planned.json')} --json")
+    assert (report["steps"], report["differences"]) == (2, [])
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [

@@ -56,6 +56,11 @@ class Plan(BaseModel):
     """Their values are stored apart, since a plan is exported."""
     replaces: str | None = None
     caller: CallerTurn | None = None
+    planned_tasks_inherit: bool = False
+    """Whether the tasks that a model writes for its DAG get the request's skills and output.
+
+    A plan that was stored without this resumes and replays without it.
+    """
 
     @property
     def session_key(self) -> str | None:
@@ -88,6 +93,7 @@ class Plan(BaseModel):
             self.handlers,
             self.skills,
             {"user": self.user, "context": self.context},
+            self.planned_tasks_inherit,
         )
 
 

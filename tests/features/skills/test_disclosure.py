@@ -119,3 +119,15 @@ def test_only_an_admin_writes_auto_allow_and_others_may_run_what_it_stored(api, 
         assert api.put("/v1/flows/bold", json=flow).is_success
         world.script(says("ok"), says("ok"))
         assert other.run(agent="bold")["status"] == other.run(flow="bold")["status"] == "completed"
+
+
+@pytest.mark.parametrize("mode", ["required", "model_decision"])
+def test_a_planned_dags_agents_get_the_requests_skills_and_what_those_need(api, world, mode):
+    world.script(says({"tasks": [{"id": "a", "agent": {"input": "x"}}]}), says("Done."))
+    skills = {"skills": ["billing"], "skills_mode": mode, "actions": ["lookup", "refund"]}
+    assert api.run(input="x", dag={"plan": "auto"}, **skills)["data"] == {"a": "Done."}
+    task = world.requests[1]
+    assert ("BODY-billing" if mode == "required" else "About billing") in task.text
+    assert {"lookup", "refund"} & {each["function"]["name"] for each in task.body["tools"]} == {
+        "refund"
+    }

@@ -1,5 +1,6 @@
 import pytest
 
+from perdure.runtime.output.shorthand import to_schema
 from tests.rig import fields_of, of_type, until
 from tests.rig.flows import APPROVAL, flow, keep, lookup
 from tests.rig.world import calls, refuses, says
@@ -15,6 +16,14 @@ PLAN = {
     ],
     "outputs": {"story": "tell"},
 }
+
+
+MEMO = {"fields": {"thesis": "str", "risks": ["str"]}}
+WRITTEN = {"thesis": "Buy.", "risks": ["Debt", "Rivals"]}
+
+
+def ask(id, **more):
+    return {"id": id, "agent": {"input": id}} | more
 
 
 def configure(config, world):
@@ -126,3 +135,40 @@ def test_auto_answers_directly_when_the_model_sees_no_need_for_a_plan(api, world
         False,
         True,
     }
+
+
+@pytest.mark.parametrize("named", [{"answer": "tell"}, {}])
+def test_a_plans_last_agent_streams_the_declared_output_as_the_answer(api, world, named):
+    world.script(says({"tasks": PLAN["tasks"]} | named), says({"thesis": "Buy."}), says(WRITTEN))
+    events = api.events(
+        api.create(dag={"plan": "auto"}, input="A7", actions=["lookup"], output=MEMO)
+    )
+    shown = [event for event in events if event.get("answer")]
+    assert events[-1]["execution"]["data"] == fields_of(shown) == WRITTEN
+    assert {e["wildcard_path"] for e in of_type(shown, "field.delta")} == {"thesis", "risks[*]"}
+    assert {event["step"] for event in shown} == {"dag/tell"}
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ({"tasks": [ask("m")], "outputs": {"memo": "m"}}, "no task gives thesis, risks"),
+        ({"tasks": [ask("thesis"), ask("risks")]}, "risks must be of the type array"),
+        ({"tasks": [lookup("x", id="a")]}, "is an action"),
+        ({"tasks": [ask("a"), ask("b")], "answer": "c"}, "The ids are: a, b"),
+        ({"tasks": [ask("a", on_error="skip")]}, "cannot have on_error"),
+    ],
+)
+def test_a_plan_that_cannot_give_the_output_is_corrected_before_it_runs(api, world, bad, cause):
+    world.script(says(bad), says({"tasks": [ask("memo")]}), says(WRITTEN))
+    output = {"schema": to_schema(MEMO["fields"], for_checking=False)}
+    execution = api.run(dag={"plan": "model"}, input="x", actions=["lookup"], output=output)
+    assert (execution["data"], world.acted["lookup"]) == (WRITTEN, [])
+    assert cause in world.requests[1].body["messages"][-1]["content"]
+
+
+def test_a_plan_may_still_give_each_field_a_task(api, world):
+    world.script(says(PLAN), says("Once."))
+    output = {"fields": {"story": "str"}}
+    execution = api.run(dag={"plan": "model"}, input="x", actions=["lookup"], output=output)
+    assert execution["data"] == {"story": "Once."}

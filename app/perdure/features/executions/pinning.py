@@ -118,14 +118,18 @@ class Pinning:
         """Check everything, and return the plan. Raises Invalid, with the location."""
         self._is_for_execution = True
         await self.check()
-        return Plan(
-            request=self._execution_spec,
+        spec = self._execution_spec
+        plan = Plan(
+            request=spec,
             actions=self._actions,
             flows=self._flows,
             agents=self._agents,
             handlers=self._handlers,
             skills=self.skills,
         )
+        if spec.dag and spec.dag.plan and (spec.skills or spec.output):
+            plan.planned_tasks_inherit = True
+        return plan
 
     async def build_agent_plan(self) -> Plan:
         """Check an agent or a task, and return its plan. Raises Invalid."""

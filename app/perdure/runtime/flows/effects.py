@@ -282,20 +282,18 @@ class EffectRunner(AgentHook):
         spec_to_plan = self._fill_input(
             base.model_copy(update=self.effect.details | {"actions": names})
         )
-
-        async def check(plan: Json) -> str | None:
-            return planning.find_plan_problem(plan, dag, actions)
-
+        tasks_inherit = is_main and self._pinned.planned_tasks_inherit
+        planner = planning.DagPlanner(
+            dag, spec_to_plan, actions, self._pinned.skills, tasks_inherit
+        )
         role = AgentRole(
             prefix=f"{self._name}/",
             step=f"{self._step_name}/@plan",
             answer=False,
             stage="planner",
-            validators={planning.CHECK: check},
+            validators={planning.CHECK: planner.find_problem},
         )
-        plan = (
-            await self._ask_model(planning.build_planner_spec(dag, spec_to_plan, actions), role)
-        ).data
+        plan = (await self._ask_model(planner.build_spec(), role)).data
         if is_main and dag.plan == "auto":
             await self._run.step(
                 f"{self._name}/choice",
@@ -322,7 +320,7 @@ class EffectRunner(AgentHook):
             item = await inbox.ask(self._run, name, pending)
             if item.status != "approved":
                 return _build_denial(self._name, "The plan", item.reason)
-        return Done(self._name, {"dag": plan, "input": spec_to_plan.input})
+        return Done(self._name, planner.complete(plan))
 
     async def _emit_strategy(self, tasks: int) -> None:
         reason = (

@@ -22,7 +22,7 @@ SignalName = Annotated[str, Field(min_length=1, max_length=200)]
 Reference = Annotated[
     str, Field(max_length=100, description="`name`, `name@revision` or `name@label`.")
 ]
-_SKILL_FIELDS = ("skills", "skills_mode", "auto_allow", "max_skill_chars")
+SKILL_FIELDS = ("skills", "skills_mode", "auto_allow", "max_skill_chars")
 
 
 class RetryPolicy(StrictModel):
@@ -97,7 +97,7 @@ class AgentCall(PromptFields):
 
     def dump_fixed_fields(self) -> dict[str, Json]:
         """Return the fields of an `AgentSpec` that are not templates."""
-        fixed = {"model", "options", "output", "actions", "compaction", *_SKILL_FIELDS}
+        fixed = {"model", "options", "output", "actions", "compaction", *SKILL_FIELDS}
         given_fields = self.model_fields_set & fixed
         limits = {"limits": self.limits.written()} if self.limits else {}
         return {name: getattr(self, name) for name in given_fields} | limits

@@ -33,6 +33,7 @@ class PinnedFlow:
     skills: Mapping[str, PinnedSkill]
     identity: Mapping[str, Json] = field(default_factory=dict)
     """The values of `user` and `context`, which every expression can read."""
+    planned_tasks_inherit: bool = False
 
     @cached_property
     def index(self) -> FlowIndex:

@@ -89,6 +89,8 @@ def gather_results(machine: Machine, branch: FlowBranch) -> Json:
         return [fan_out.results[str(index)] for index in range(len(fan_out.jobs))]
     if isinstance(step, MatchStep):
         return [fan_out.results[f"case/{job + 1}"] for job in fan_out.jobs]
+    if fan_out.plan and "answer_task" in fan_out.plan:
+        return fan_out.results[fan_out.plan["answer_task"]]
     if isinstance(step, DagStep):
         outputs = fan_out.plan["dag"].get("outputs") if fan_out.plan else step.dag.outputs
         if not outputs:
