@@ -129,7 +129,7 @@ class AgentOptions(Prompt, total=False):
     attachments: Json
     retrieve: Json
     options: dict[str, Json]
-    output: dict[str, Json]
+    output: dict[str, Json] | type
     actions: list[str]
     skills: list[str]
     skills_mode: Literal["model_decision", "required"]
@@ -148,7 +148,12 @@ def agent(
     stored: str | None = None, /, *, answer: bool = False, **asked: Unpack[AgentOptions]
 ) -> Step:
     """Run an agent: a stored one, one described here, or both."""
-    return _build_step(agent=_drop_none(agent=stored) | asked, answer=answer or None)
+    fields: dict[str, Json] = dict(asked)
+    if "output" in fields:
+        from perdure.client.declaring import convert_output  # most servers never load the client
+
+        fields["output"] = convert_output(fields["output"])
+    return _build_step(agent=_drop_none(agent=stored) | fields, answer=answer or None)
 
 
 def call(handler: str | Callable[..., object], /, **arguments: Json) -> Step:

@@ -45,6 +45,7 @@ def test_views_filter_the_log_and_keep_its_ids(api, world):
     everything, delta, instant = (api.events(id, type=view) for view in ("all", "delta", "instant"))
     assert {event["type"] for event in delta} == {"text.delta", "execution.completed"}
     assert {event["type"].partition(".")[0] for event in instant} == {
+        "strategy",
         "execution",
         "action",
         "field",

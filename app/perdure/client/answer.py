@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from perdure.client.records import Event
@@ -17,6 +19,30 @@ class Update:
     text: str
     data: Any
     """The fields so far, as plain JSON, or None. Provisional until the execution completes."""
+
+    @property
+    def path(self) -> str:
+        """The path of the answer's field, or for any other event, `$` and the event's type."""
+        return str(self.event.path) if self._is_field else f"${self.event.type}"
+
+    @property
+    def value(self) -> Any:
+        """The field's value so far, or for any other event, the fields of its type."""
+        if not self._is_field:
+            return dict(self.event.model_extra or {})
+        if self.event.type == "field.done":
+            return self.event.value
+        return reduce(getitem, self.event.segments, self.data)
+
+    @property
+    def delta(self) -> str | None:
+        """The characters that the event adds to the answer's field or text, if any."""
+        adds = self.event.type in ("field.delta", "text.delta") and self.event.answer
+        return self.event.delta if adds else None
+
+    @property
+    def _is_field(self) -> bool:
+        return self.event.type.startswith("field.") and bool(self.event.answer)
 
 
 class Answer:

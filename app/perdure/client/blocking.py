@@ -14,11 +14,12 @@ from perdure.client.chain import Chain
 from perdure.client.client import RETRIES, TIMEOUT, AsyncClient
 from perdure.client.connection import drop_none
 from perdure.client.credential import TokenSource
+from perdure.client.declaring import FlowBuilder, convert_fields
 from perdure.client.files import AsyncFiles
 from perdure.client.functions import Function
 from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
 from perdure.client.revisions import AsyncRevisions
-from perdure.client.runs import AsyncRun
+from perdure.client.runs import AsyncRun, View
 from perdure.client.skills import AsyncSkills
 from perdure.client.users import AsyncSessions, AsyncUsers
 from perdure.client.worker import CONCURRENCY, DRAIN_SECONDS
@@ -279,8 +280,8 @@ class Run(_Facade, Generic[T]):
         )
         return Run(self._loop.call(retrying), self._loop)
 
-    def stream(self, *, until_waiting: bool = False) -> Generator[Update]:
-        updates = self._inner.stream(until_waiting=until_waiting)
+    def stream(self, *, type: View = "all", until_waiting: bool = False) -> Generator[Update]:
+        updates = self._inner.stream(type=type, until_waiting=until_waiting)
         while update := self._loop.call(lambda: anext(updates, None)):
             try:
                 yield update
@@ -325,8 +326,8 @@ class Client(_Facade):
     def agent(self, name: str | None = None) -> "Request[Any]":
         return Request(self, drop_none({"agent": name}))
 
-    def flow(self, flow: str | Mapping[str, Any]) -> "Request[Any]":
-        return Request(self, {"flow": flow})
+    def flow(self, flow: str | Mapping[str, Any] | FlowBuilder) -> "Request[Any]":
+        return Request(self, convert_fields({"flow": flow}))
 
     def workflow(self, name: str) -> "Request[Any]":
         return Request(self, {"workflow": name})
@@ -389,7 +390,8 @@ class Request(Chain, Generic[T]):
     def start(self, idempotency_key: str | None = None) -> Run[T]:
         inner = self._client._inner
         loop = self._client._loop
-        return Run(loop.call(lambda: inner._start(self, idempotency_key)), loop)
+        prepared = self._prepare()
+        return Run(loop.call(lambda: inner._start(prepared, idempotency_key)), loop)
 
     def run(self, timeout: float | None = None) -> T:
         return self.start().result(timeout)

@@ -1,5 +1,6 @@
 """The client for asyncio."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -8,9 +9,10 @@ from uuid import uuid4
 
 from pydantic import TypeAdapter
 
-from perdure.client.chain import Chain
+from perdure.client.chain import Chain, Prepared
 from perdure.client.connection import Connection, build_path, drop_none
 from perdure.client.credential import TokenSource
+from perdure.client.declaring import FlowBuilder, convert_fields
 from perdure.client.functions import Function, LocalAction
 from perdure.client.records import BulkRetry, Execution, Workflow
 from perdure.client.resources import AsyncDefine, AsyncInbox, AsyncKeys
@@ -26,6 +28,8 @@ DEFAULT_URL = "http://127.0.0.1:8420"
 RETRIES = 10
 TIMEOUT = 60.0
 RETRY_BATCH = 100
+
+logger = logging.getLogger("perdure.client")
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -73,9 +77,9 @@ class AsyncClient:
         """Begin a request to a stored agent, or with no name, to a bare model."""
         return AsyncRequest(self, drop_none({"agent": name}))
 
-    def flow(self, flow: str | Mapping[str, Any]) -> "AsyncRequest[Any]":
+    def flow(self, flow: str | Mapping[str, Any] | FlowBuilder) -> "AsyncRequest[Any]":
         """Begin a request to a stored flow, or to one that is defined here."""
-        return AsyncRequest(self, {"flow": flow})
+        return AsyncRequest(self, convert_fields({"flow": flow}))
 
     def workflow(self, name: str) -> "AsyncRequest[Any]":
         """Begin a request to a workflow, named as `name` or `name@version`."""
@@ -198,12 +202,16 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _start(self, chain: Chain, idempotency_key: str | None) -> AsyncRun[Any]:
+    async def _start(self, request: Prepared, idempotency_key: str | None) -> AsyncRun[Any]:
+        for name, definition in request.definitions.items():
+            await self.define.action(name, **definition)
         key = uuid4().hex if idempotency_key is None else idempotency_key
         execution = await self._connection.request_record(
-            Execution, "POST", build_path("executions"), chain.body, idempotency_key=key
+            Execution, "POST", build_path("executions"), request.body, idempotency_key=key
         )
-        return AsyncRun(self._connection, execution.id, chain._shape, chain._served)
+        for warning in execution.warnings:
+            logger.warning("%s: %s", execution.id, warning)
+        return AsyncRun(self._connection, execution.id, request.shape, request.served)
 
 
 class AsyncRequest(Chain, Generic[T]):
@@ -223,7 +231,7 @@ class AsyncRequest(Chain, Generic[T]):
 
     async def start(self, idempotency_key: str | None = None) -> AsyncRun[T]:
         """Start the execution, and return a handle on it."""
-        return await self._client._start(self, idempotency_key)
+        return await self._client._start(self._prepare(), idempotency_key)
 
     async def run(self, timeout: float | None = None) -> T:
         """Start the execution, and wait for its result."""

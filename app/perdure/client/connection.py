@@ -145,12 +145,12 @@ class Connection:
         finally:
             await response.aclose()
 
-    async def events(self, execution_id: str) -> AsyncGenerator[Event]:
+    async def events(self, execution_id: str, view: str = "all") -> AsyncGenerator[Event]:
         """Yield every event once, to the last, however often the connection breaks."""
         path = build_path("executions", execution_id, "stream")
         after = 0
         while True:
-            request = self._http.build_request("GET", path, params={"after": after})
+            request = self._http.build_request("GET", path, params={"after": after, "type": view})
             response = await self._open(request, stream=True)
             try:
                 if not response.headers.get("content-type", "").startswith("text/event-stream"):

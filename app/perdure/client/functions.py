@@ -44,9 +44,14 @@ class LocalAction:
         try:
             checked = self._arguments.model_validate(arguments)
         except ValidationError as error:
-            causes = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            raise ActionFailed("; ".join(causes)) from None
+            raise ActionFailed(describe_errors(error)) from None
         named = {name.removeprefix("field_"): value for name, value in checked}
         bound = partial(copy_context().run, partial(self._function, **named))
         result = await asyncio.get_running_loop().run_in_executor(threads, bound)
         return await result if inspect.isawaitable(result) else result
+
+
+def describe_errors(error: ValidationError) -> str:
+    """Return Pydantic's errors as one line for a model."""
+    located = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors())
+    return "; ".join(f"{path}: {cause}" if path else cause for path, cause in located)

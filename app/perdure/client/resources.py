@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from perdure.client.connection import Connection, build_path, drop_none
-from perdure.client.declaring import convert_fields
+from perdure.client.declaring import FlowBuilder, convert_fields
 from perdure.client.functions import Function, LocalAction
 from perdure.client.records import DecidedItem, Definition, InboxItem, Key, NewKey
 
@@ -135,8 +135,11 @@ class AsyncDefine:
     async def agent(self, /, name: str, **definition: Any) -> Definition:
         return await self._put("agents", name, convert_fields(definition))
 
-    async def flow(self, /, name: str, **definition: Any) -> Definition:
-        return await self._put("flows", name, definition)
+    async def flow(
+        self, /, name: str, flow: FlowBuilder | None = None, **definition: Any
+    ) -> Definition:
+        """Store a flow, given as a `perdure.flows.Flow` or as its fields."""
+        return await self._put("flows", name, (flow.definition() if flow else {}) | definition)
 
     async def action(self, /, action: str | Function, **definition: Any) -> Definition:
         """Store an action.

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, Literal, TypeVar, cast
 from uuid import uuid4
 
 from pydantic import TypeAdapter
@@ -17,6 +17,7 @@ from perdure.client.resources import AsyncInbox
 from perdure.client.serving import serve
 
 T = TypeVar("T")
+View = Literal["all", "delta", "instant"]
 
 
 class AsyncRun(Generic[T]):
@@ -39,13 +40,20 @@ class AsyncRun(Generic[T]):
     async def get(self) -> Execution:
         return await self._send("GET")
 
-    async def stream(self, *, until_waiting: bool = False) -> AsyncGenerator[Update]:
-        """Yield updates from the first event to the last, or until only others can move it on."""
+    async def stream(
+        self, *, type: View = "all", until_waiting: bool = False
+    ) -> AsyncGenerator[Update]:
+        """Yield updates from the first event to the last, or until only others can move it on.
+
+        The `type` `delta` has only the text, and `instant` has the fields and the progress.
+        """
+        if type == "delta" and self._served:
+            raise ValueError("The type delta has no calls, so it cannot serve functions.")
         # A call in the past may be answered further on, so none is served before the present.
         present_id = (await self.get()).last_event_id if self._served or until_waiting else 0
         answer = Answer()
         calls: dict[str, InboxItem] = {}
-        async with aclosing(self._connection.events(self.id)) as events:
+        async with aclosing(self._connection.events(self.id, type)) as events:
             async for event in events:
                 self._note_calls(event, calls)
                 yield answer.apply(event)

@@ -26,6 +26,8 @@ _INSTANT = (
     "task.",
     "guard.",
     "guidance.",
+    "strategy.",
+    "context.retrieved",
     "model.waiting",
 )
 _ENVELOPE = ("id", "type", "execution_id", "at", "step")

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from perdure.core.errors import Forbidden
 from perdure.features.access.caller import Bounds
+from perdure.runtime.actions.names import is_among
 from perdure.runtime.agent.narrowing import narrow_limits
 from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.flows.options import AgentCall
@@ -67,6 +68,7 @@ def require_within_token(request: ExecutionRequest, agent: AgentDefinition) -> N
     agent marks as overridable.
     """
     require_user_settable(request.model_fields_set - _BROUGHT_BY_PROTOCOLS - set(agent.overridable))
+    _require_own_validators(request, agent)
     if "@" in (request.agent or ""):
         raise _out_of_bounds("A user's token names an agent with no revision or label.")
     if any(past.role == "system" for past in request.history):
@@ -108,6 +110,7 @@ def require_within_workflow(bounds: Bounds, request: ExecutionRequest) -> None:
 def require_within_agent(override: AgentSpec | AgentCall, agent: AgentDefinition) -> None:
     """Refuse a request or a step that changes more of a stored agent than it may."""
     require_settable(override.model_fields_set - {"agent"}, agent.overridable)
+    _require_own_validators(override, agent)
     is_fixed = agent.skills_mode == "required" and "skills" not in agent.overridable
     if is_fixed and "skills" in override.model_fields_set:
         for name in agent.skills:
@@ -158,6 +161,13 @@ def _require_plain_step_within(
     for name in call.skills:
         if name not in execution_spec.skills:
             raise _out_of_bounds(f"This key may not use the skill {name!r}.")
+
+
+def _require_own_validators(override: AgentSpec | AgentCall, agent: AgentDefinition) -> None:
+    """Refuse an overridden `output` that would call an action which the agent lacks."""
+    for name in override.output.validating_actions if override.output else ():
+        if not is_among(name, [*agent.actions, *agent.validating_actions]):
+            raise _out_of_bounds(f"The agent does not have the action {name!r} to validate with.")
 
 
 def _out_of_bounds(message: str) -> Forbidden:

@@ -14,6 +14,7 @@ from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.request import ExecutionSpec
 from perdure.runtime.skills.reading import READ_SKILL
 from perdure.runtime.skills.skill import PinnedSkill
+from perdure.runtime.tasks.spec import TaskSpec
 from perdure.runtime.workflow_definition import Workflow
 
 LISTING_SECONDS = 5
@@ -25,6 +26,7 @@ def check_agent(spec: AgentSpec, tenant_config: TenantConfig) -> None:
     if spec.output:
         named = [rule for rule in spec.output.validators if isinstance(rule, str)]
         require_known("output.validators", "validator", named, tenant_config.validators)
+        _check_validating_actions(spec, tenant_config)
     attached = {f"attachments[{index}]": each for index, each in enumerate(spec.attachments)}
     for number, past in enumerate(spec.history):
         for index, each in enumerate(past.attachments):
@@ -125,6 +127,20 @@ async def check_tools(
                     connection = await tenant_config.pool.get_shared(server, tenant)
                     await connection.refresh_tools()
                 require_known("actions", "action", wanted, server.list_specs(connection))
+
+
+def _check_validating_actions(spec: AgentSpec, tenant_config: TenantConfig) -> None:
+    names = spec.validating_actions
+    require_known("output.validators", "action", names, tenant_config.actions)
+    is_program = isinstance(spec, ExecutionSpec) and (spec.flow or spec.dag or spec.workflow)
+    if names and (is_program or (isinstance(spec, TaskSpec) and spec.is_task)):
+        raise Invalid(
+            "output.validators: an action can judge an agent's answer, but not the result of a "
+            "task, a flow, a DAG or a workflow. Use a plugin's validator or a check."
+        )
+    for name in names:
+        if tenant_config.actions[name].spec.effect != "read":
+            raise Invalid(f"output.validators: the action {name!r} must have the effect read.")
 
 
 def _check_options(spec: AgentSpec, alias: str, tenant_config: TenantConfig) -> None:

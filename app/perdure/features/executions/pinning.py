@@ -135,7 +135,7 @@ class Pinning:
         """Check an agent or a task, and return its plan. Raises Invalid."""
         self._is_for_execution = True
         spec = self._execution_spec
-        self._add_actions(spec.all_actions)
+        self._add_actions([*spec.all_actions, *spec.validating_actions])
         await self.check_agent(None)
         plan = Plan(request=spec, actions=self._actions)
         # What is empty stays unset, and so out of the stored plan.
@@ -271,6 +271,7 @@ class Pinning:
         """Check an agent as one step uses it, and pin what it names."""
         self._check_inner_agent(spec)
         self._grant("actions", spec.actions)
+        self._grant("output.validators", spec.validating_actions)
         self._add_actions(spec.all_actions)
         await self.pin_skills(spec, spec.all_actions)
         await self._pin_subagents(spec)
@@ -308,7 +309,7 @@ class Pinning:
                     inner = specialize(spec, self._agents[reference], AgentSpec())
                     self._check_inner_agent(inner)
                     self._check_stored_agent(agent)
-                    self._add_actions(inner.all_actions)
+                    self._add_actions([*inner.all_actions, *inner.validating_actions])
                     await self.pin_skills(inner, inner.all_actions)
                     await self._pin_subagents(inner)
 

@@ -7,6 +7,7 @@ Journal entries, under the agent's prefix:
     turn/N/reply/K/compaction/...   what was taken out of its prompt
     turn/N/reply/K/guarded  its text as the output guards passed it
     turn/N/verdict/K    its data, or what was wrong with it
+    turn/N/check/K/I    the call to the Ith action that validates it
     turn/N/call/I       the Ith action call of the last reply
 """
 
@@ -46,6 +47,7 @@ from perdure.runtime.agent.spec import AgentSpec, Stage
 from perdure.runtime.agent.stream import AnswerStream
 from perdure.runtime.agent.summary import find_summarizer
 from perdure.runtime.agent.toolset import AgentToolset
+from perdure.runtime.agent.validating import call_validators
 from perdure.runtime.calls.approval import CallRefused, parse_arguments
 from perdure.runtime.context import ExecutionContext
 from perdure.runtime.models.ask import ModelCaller
@@ -239,6 +241,8 @@ class Agent:
                 return Outcome(text=text, reasoning=reasoning)
             judge = partial(self._judge, contract, stream, text)
             verdict = await self._run.step(f"{step}/verdict/{number}", judge, is_local=True)
+            if not verdict["violations"] and self._spec.validating_actions:
+                verdict = await self._judge_by_actions(f"{step}/check/{number}", stream, verdict)
             if not verdict["violations"]:
                 return Outcome(text=text, data=verdict["data"], reasoning=reasoning)
             if not self._retries_left:
@@ -314,13 +318,26 @@ class Agent:
             if not verdict.parsed.streamed:
                 stream.restate(text, verdict.parsed)
             return {"data": verdict.parsed.data, "violations": []}
+        return await self._reject_answer(stream, verdict.violations, bool(verdict.parsed.problem))
+
+    async def _judge_by_actions(self, step: str, stream: AnswerStream, verdict: Json) -> Json:
+        actions = self._spec.validating_actions
+        violations = await call_validators(self._context, step, actions, verdict["data"])
+        if not violations:
+            return verdict
+        reject = partial(self._reject_answer, stream, violations, False)
+        return await self._run.step(f"{step}/rejected", reject, is_local=True)
+
+    async def _reject_answer(
+        self, stream: AnswerStream, violations: list[str], is_unread: bool
+    ) -> Json:
         will_retry = self._retries_left > 0
         self._run.journal.emit(
-            OutputRejected(step=stream.step, violations=verdict.violations, will_retry=will_retry)
+            OutputRejected(step=stream.step, violations=violations, will_retry=will_retry)
         )
         if will_retry:
             stream.discard("output_rejected", inherited=True)
-        return {"violations": verdict.violations, "unread": bool(verdict.parsed.problem)}
+        return {"violations": violations, "unread": is_unread}
 
     async def _call_actions(self, step: str, reply: Reply) -> None:
         calls = [call for call in reply.message.calls if not self._toolset.is_shown_only(call.name)]

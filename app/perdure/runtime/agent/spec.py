@@ -103,6 +103,10 @@ class AgentSpec(StrictModel):
     def skills_may_act(self) -> bool:
         return True
 
+    @property
+    def validating_actions(self) -> list[str]:
+        return self.output.validating_actions if self.output else []
+
     def model_for(self, stage: Stage) -> str | None:
         """Return the alias of the model that serves that stage."""
         return self.stage_models.get(stage, self.model)

@@ -15,7 +15,7 @@ from perdure.core.schemas.violations import MAX_VIOLATIONS
 from perdure.runtime.output.fields import OutputReader, ParsedAnswer
 from perdure.runtime.output.formats import FORMATS, choose_format
 from perdure.runtime.output.shape import Shape
-from perdure.runtime.output.spec import Check, OutputSpec
+from perdure.runtime.output.spec import ActionCheck, Check, OutputSpec
 
 Validator = Callable[[Json], Awaitable[str | None]]
 """A function that returns what is wrong with the data, or None."""
@@ -103,6 +103,8 @@ class OutputContract:
             if not _is_filled(data, parse_path(path))
         ]
         for rule in self.spec.validators if not violations else ():
+            if isinstance(rule, ActionCheck):
+                continue  # the agent calls it, as a step of its own
             if isinstance(rule, Check):
                 violation = _check(rule, data)
             elif rule in self._validators:

@@ -6,6 +6,7 @@ from perdure.core.paths import extend
 
 TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "any": None}
 _NEAR_TYPES = {"string", "integer", "number", "boolean"}
+_DESCRIPTION = "$description"
 
 
 def to_schema(fields: Json, *, for_checking: bool, path: str = "") -> dict[str, Json]:
@@ -29,7 +30,11 @@ def to_schema(fields: Json, *, for_checking: bool, path: str = "") -> dict[str, 
 def _translate_object(fields: dict[str, Json], for_checking: bool, path: str) -> dict[str, Json]:
     properties = {}
     required = []
+    described = {}
     for key, field in fields.items():
+        if key == _DESCRIPTION and isinstance(field, str):
+            described["description"] = field
+            continue
         name = key.removesuffix("?")
         if name != key and isinstance(field, str) and not _is_optional(field):
             kind, colon, description = field.partition(":")
@@ -40,7 +45,7 @@ def _translate_object(fields: dict[str, Json], for_checking: bool, path: str) ->
         elif not isinstance(field, str):
             schema["type"] = [schema["type"], "null"]
         properties[name] = schema
-    return {"type": "object", "properties": properties, "required": required}
+    return {"type": "object", "properties": properties, "required": required} | described
 
 
 def _is_optional(field: Json) -> bool:
@@ -58,7 +63,9 @@ def _translate_leaf(field: str, for_checking: bool, path: str) -> dict[str, Json
     if not TYPES.keys().isdisjoint(words) and (near := sorted(_NEAR_TYPES.intersection(words))):
         raise ValueError(f"{path or 'fields'}: {describe_unknown('type', near[0], TYPES)}")
     schema: dict[str, Json] = {}
-    if all(word in TYPES for word in words):
+    if words == ["dict"]:
+        schema["type"] = ["object", "null"] if optional else "object"
+    elif all(word in TYPES for word in words):
         if "any" not in words:
             types = [TYPES[word] for word in words]
             if optional:

@@ -27,6 +27,12 @@ class Check(StrictModel):
     message: str | None = Field(None, description="What the model is told when the check fails.")
 
 
+class ActionCheck(StrictModel):
+    """A `read` action that judges the answer. It is called with `{data}`."""
+
+    action: str = Field(description="True or null accepts the answer; false or a message does not.")
+
+
 class OutputSpec(StrictModel):
     """The answer's declared structure, and how it is asked for and checked."""
 
@@ -37,7 +43,7 @@ class OutputSpec(StrictModel):
         default_factory=list, description="Paths that must hold a meaningful value."
     )
     extra: Literal["drop", "forbid"] = Field("drop", description="For keys that are not declared.")
-    validators: list[Check | str] = Field(default_factory=list)
+    validators: list[Check | ActionCheck | str] = Field(default_factory=list)
     max_retries: int = Field(3, ge=0, le=20, description="Tries after the first.")
     long: bool = Field(False, description="Go on when the limit on output tokens cuts the answer.")
 
@@ -58,6 +64,10 @@ class OutputSpec(StrictModel):
     @property
     def is_data(self) -> bool:
         return self.json_schema is not None or self.fields is not None
+
+    @property
+    def validating_actions(self) -> list[str]:
+        return [rule.action for rule in self.validators if isinstance(rule, ActionCheck)]
 
     def as_schema(self, *, for_checking: bool) -> dict[str, Json]:
         """Return the JSON Schema: for checking answers, or else for showing to a model."""

@@ -115,7 +115,8 @@ def find_last_answer(entries: Sequence[JournalEntry]) -> set[str]:
     """Name the entries of an agent's last turn, unless that went on to call actions."""
     turn = next(filter(None, map(_find_turn, reversed(entries))), None)
     own = [entry for entry in entries if turn and is_under(entry.name, turn)]
-    return set() if any(entry.is_call for entry in own) else {entry.name for entry in own}
+    has_acted = any(e.is_call and not is_under(e.name, f"{turn}/check") for e in own)
+    return set() if has_acted else {entry.name for entry in own}
 
 
 def drop_dead_ends(entries: Sequence[JournalEntry]) -> list[JournalEntry]:
