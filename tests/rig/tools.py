@@ -1,5 +1,6 @@
 """Having the scripted model call a tool, and seeing what a server has left running."""
 
+import asyncio
 import html
 import os
 import re
@@ -8,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from perdure.config.settings import load_settings
+from perdure.runtime.recording.export import ExecutionExport
+from perdure.runtime.replay import replay
 from tests.rig import until
 from tests.rig.storage import program
 from tests.rig.world import calls, says
@@ -66,3 +69,8 @@ def start_sign_in(browser, link):
     page = browser.get(link)
     assert page.status_code == 200, page.text
     return html.unescape(re.search(r'class="button" href="([^"]+)"', page.text)[1])
+
+
+def replay_differences(api, id):
+    export = ExecutionExport.model_validate(api.read(f"/v1/executions/{id}/export"))
+    return asyncio.run(replay(export, {})).differences

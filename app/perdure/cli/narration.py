@@ -41,7 +41,7 @@ def describe_event(event: Mapping[str, Any]) -> tuple[str, str] | None:
 
 def describe_item(item: Mapping[str, Any]) -> str:
     call = item["action"] and f"{item['action']} {preview(item['arguments'])}"
-    return " ".join(filter(None, [call, preview(item["prompt"] or "")]))
+    return " ".join(filter(None, [call, preview(item["prompt"] or ""), item.get("url")]))
 
 
 def describe_wait(wait: Mapping[str, Any]) -> str:

@@ -10,9 +10,10 @@ import pytest
 from perdure.client import Client
 from tests.rig import ROOT, free_port, until
 from tests.rig.browser import PROGRAM, chromium, sign_in
+from tests.rig.flows import flow, keep
 from tests.rig.processes import KEY, Process
 from tests.rig.storage import sql
-from tests.rig.tools import start_sign_in, use
+from tests.rig.tools import replay_differences, start_sign_in, use
 from tests.rig.workspaces import refusal
 from tests.rig.world import Reply, answers, calls, says
 
@@ -90,6 +91,7 @@ def test_each_user_consents_once_and_the_wait_survives_a_crash(api, world, serve
     assert api.pending(other["execution_id"]) == [other]
     consent(browser, other, "Bob")
     assert outcome(api, other) == "Bob"
+    assert replay_differences(api, other["execution_id"]) == []
     assert use(api, world, "mail__whoami", {}, user="ada")["result"] == "Ada"
     with api.with_key("admin", tenant="other") as stranger:
         stranger.send_json(
@@ -149,6 +151,22 @@ def test_declining_fails_the_execution_and_a_retry_asks_again(api, world, browse
     assert api.settle(retried)["status"] == "waiting"
     consent(browser, again := api.pending(retried)[0], "Eve")
     assert outcome(api, again) == "Eve"
+
+
+def test_a_flow_waits_for_a_sign_in_too(api, browser):
+    id = api.create(flow=flow({"action": "mail__whoami", "arguments": {}}, keep("who")), user="gus")
+    assert api.settle(id)["status"] == "waiting"
+    assert api.get(f"/v1/executions/{id}/snapshot").status_code < 500
+    consent(browser, api.pending(id)[0], "Gus")
+    assert api.finish(id)["data"] == {"who": "Gus"}
+    assert replay_differences(api, id) == []
+
+
+def test_a_server_is_refused_if_nobody_could_sign_in_to_it(spawn, world):
+    server = spawn(world.config() | {"mcp_servers": {"mail": {"url": URL, "oauth": True}}}).launch()
+    until(lambda: not server.is_running)
+    assert "mcp_servers.mail.oauth: signing in needs PERDURE_PUBLIC_URL" in server.log
+    assert "Traceback" not in server.log
 
 
 @pytest.mark.skipif(not PROGRAM, reason="needs Chromium")

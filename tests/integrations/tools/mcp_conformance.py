@@ -44,6 +44,8 @@ def configure_oauth(scenario, url, context):
         oauth["private_key"] = context["private_key_pem"]
     if "client-credentials" in scenario:
         oauth["grant"] = "client_credentials"
+    if "cimd" in scenario:
+        oauth["client_id"] = "https://conformance-test.local/client-metadata.json"
     if oauth:
         metadata = httpx.URL(url).join("/.well-known/oauth-protected-resource/mcp")
         oauth["issuer"] = httpx.get(metadata, trust_env=False).json()["authorization_servers"][0]
@@ -99,7 +101,9 @@ def main(scenarios):
         scenarios = [line.split()[1] for line in listed.splitlines() if line.startswith("  - ")]
     with closing(Cluster()) as cluster, closing(World()) as world, closing(World()) as relay:
         config = world.config() | {"egress": {"allow": ["127.0.0.1", "localhost"]}}
-        server = Process(config, cluster.new_database(), PERDURE_SECRET_KEY="the suite's secret key")
+        server = Process(
+            config, cluster.new_database(), PERDURE_SECRET_KEY="the suite's secret key"
+        )
         server.env["PERDURE_PUBLIC_URL"] = server.url
         world.always = call_every_tool
         relay.always = lambda seen: play(server.api, **seen.body)

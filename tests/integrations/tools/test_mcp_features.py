@@ -5,7 +5,7 @@ import sys
 
 from tests.rig import ROOT
 from tests.rig.storage import sql
-from tests.rig.tools import asked, begin, npm_server, use
+from tests.rig.tools import asked, begin, npm_server, replay_differences, use
 from tests.rig.workspaces import Space
 from tests.rig.world import calls, says
 
@@ -90,6 +90,7 @@ def test_a_write_that_needs_a_sign_in_waits_and_is_then_sent_again(api, world, t
     api.decide(id, "answer", value=True)
     api.finish(id)
     assert api.records(id)[0]["result"] == {"result": "paid"}
+    assert replay_differences(api, id) == []
 
 
 def test_a_sign_in_can_be_declined_and_is_not_asked_for_ever(api, world, tmp_path):
@@ -118,6 +119,7 @@ def test_with_hundreds_of_tools_the_model_searches_and_a_resume_sees_the_same(ap
     assert shown(world.requests[1]) == ["large__pay", "search_tools", "large__refundInvoice"]
     assert world.requests[2].body["tools"] == world.requests[1].body["tools"]
     assert api.records(id)[1]["result"] == {"result": "refunded 7"}
+    assert replay_differences(api, id) == []
 
 
 def test_found_tools_make_room_for_newer_ones_and_any_can_be_called(api, world):

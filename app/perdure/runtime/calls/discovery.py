@@ -108,7 +108,8 @@ async def _list_tools(context: ExecutionContext, server: str, step: str) -> Serv
                 return await context.catalog.tools(server, action_context)
             except SignInRequired as required:
                 if sign_ins >= sign_in.MAX_SIGN_INS:
-                    raise
+                    message = f"The server still asks for a sign-in, after {sign_ins} of them."
+                    raise CallRefused(sign_in.CODE, message) from None
                 item = sign_in.build_sign_in(action_context, name, required)
         sign_ins += 1
         await sign_in.wait_for_sign_in(context.run, name, item)

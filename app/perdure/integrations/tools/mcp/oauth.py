@@ -133,5 +133,7 @@ def _explain(error: oauth.OAuthError) -> str:
             f"{error.issuer} does not let clients register themselves. Register Perdure there with "
             f"the redirect URI {error.redirect_uri}, and set oauth.issuer and oauth.client_id."
         )
+    # The SDK's advice names its own parameters, which an operator cannot set.
+    said = ". ".join(part for part in str(error).split(". ") if "ServerSettings" not in part)
     cause = f": {error.__cause__}" if isinstance(error.__cause__, httpx2.ConnectError) else ""
-    return f"OAuth failed: {error}{cause}".rstrip(".") + "."
+    return f"OAuth failed: {said or error}{cause}".rstrip(".") + "."
