@@ -137,6 +137,11 @@ class AgentOptions(Prompt, total=False):
     max_skill_chars: int
     limits: dict[str, int]
     compaction: dict[str, Json]
+    goal: str
+    success_criteria: list[str]
+    deliverables: list[str]
+    effort: str
+    strategy: str
 
 
 def action(name: str, /, **arguments: Json) -> Step:

@@ -49,6 +49,7 @@ from perdure.runtime.actions.action import (
 from perdure.runtime.actions.functions import call_function
 from perdure.runtime.actions.handlers import Handler, StepContext
 from perdure.runtime.actions.policy import PolicyCall, PolicyHook, Ruling
+from perdure.runtime.context import MemoryExtractor
 from perdure.runtime.guards import Blocked, Guard, GuardContext, Piece
 from perdure.runtime.models.model import ModelFault
 from perdure.runtime.output.contract import Validator
@@ -137,6 +138,7 @@ class Plugin:
         self.vector_stores: dict[str, VectorStore] = {}
         self.policies: dict[str, PolicyHook] = {}
         self.search_engines: dict[str, SearchEngine] = {}
+        self.memory_extractors: dict[str, MemoryExtractor] = {}
         self.efforts: dict[str, Effort] = {}
         self.event_hooks: dict[str, EventHook] = {}
 
@@ -363,10 +365,21 @@ class Plugin:
         """
         return _make_decorator(self.search_engines, name, lambda f: partial(call_function, f))
 
+    def memory_extractor(self, name: str | None = None) -> Callable[[F], F]:
+        """Register a function that decides what is remembered of a turn.
+
+        It takes the question, the answer and the related facts that are known. It returns a list
+        of facts, each a text or `{text, replaces}`, where `replaces` lists known facts.
+        """
+        return _make_decorator(self.memory_extractors, name, lambda f: partial(call_function, f))
+
     def effort(self, name: str, effort: Effort | Mapping[str, Json]) -> None:
         """Register settings for requests' `effort`. They may take the place of built-in ones."""
         if callable(effort):
-            raise TypeError("an effort is settings, not a function: give Effort(repairs=5, ...)")
+            raise TypeError(
+                "an effort is settings, not a function: give Effort(repairs=5, ...), or register "
+                "the function with @plugin.workflow()"
+            )
         settings = effort if isinstance(effort, Mapping) else vars(effort)
         _add(self.efforts, name, read_as(Effort, dict(settings)))
 

@@ -207,3 +207,8 @@ def rationed(seconds: float, call: CallContext) -> str:
     if call.try_number == 1:
         raise RateLimited("Not yet.", retry_after=seconds)
     return "served"
+
+
+@plugin.memory_extractor()
+def last_word(question, answer, known):
+    return "no list" if question == "odd" else [{"text": question.split()[-1], "replaces": known}]

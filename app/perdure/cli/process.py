@@ -135,6 +135,7 @@ async def _serve(
 ) -> int:
     """Serve until a signal, or until a part of the process breaks. Return the exit status."""
     endless = [listener.run(), services.bus.run(), services.database.watch()]
+    endless.append(services.skills.follow_reloads(listener))
     loops = [asyncio.create_task(loop) for loop in endless]
     finishing = [asyncio.create_task(worker.run()) for worker in workers]
     if workers:

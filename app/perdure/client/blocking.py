@@ -178,6 +178,7 @@ class Skills(_Facade):
 
     install = _make_blocking(AsyncSkills.install)
     upload = _make_blocking(AsyncSkills.upload)
+    reload = _make_blocking(AsyncSkills.reload)
     get = _make_blocking(AsyncSkills.get)
     file = _make_blocking(AsyncSkills.file)
     trust = _make_blocking(AsyncSkills.trust)

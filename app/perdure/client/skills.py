@@ -69,6 +69,19 @@ class InstalledSkills(Record):
     problems: list[SkillProblem]
 
 
+class SkillSource(Record):
+    """A source that the server's configuration names."""
+
+    location: str
+    trust: str
+    skills: list[str]
+    problems: list[SkillProblem]
+
+
+class _SkillSources(Record):
+    items: list[SkillSource]
+
+
 @dataclass(frozen=True)
 class AsyncSkills:
     """The skills. A `name` may also be `name@revision`, and a new revision is untrusted."""
@@ -76,23 +89,39 @@ class AsyncSkills:
     _connection: Connection
 
     async def install(
-        self, source: str, *, ref: str | None = None, subpath: str = "", token: str | None = None
+        self,
+        source: str,
+        *,
+        ref: str | None = None,
+        subpath: str = "",
+        token: str | None = None,
+        trust: bool = False,
     ) -> InstalledSkills:
-        """Install the skills of a git repository that the server allows."""
+        """Install the skills of a git repository that the server allows.
+
+        `trust` trusts whatever revisions arrive, unread. For that the key needs the scope `admin`.
+        """
         body = drop_none({"source": source, "ref": ref, "subpath": subpath, "token": token})
         path = build_path("skills")
-        return await self._connection.request_record(InstalledSkills, "POST", path, body)
+        installed = await self._connection.request_record(InstalledSkills, "POST", path, body)
+        return await self._trust_all(installed) if trust else installed
 
     async def upload(
-        self, source: str | os.PathLike[str] | bytes, *, subpath: str = ""
+        self, source: str | os.PathLike[str] | bytes, *, subpath: str = "", trust: bool = False
     ) -> InstalledSkills:
         """Install the skills of a local folder, or of a zip, tar or tar.gz archive."""
         if not isinstance(source, bytes):
             source = await asyncio.to_thread(_read_as_archive, Path(source))
         path = build_path("skills", "upload")
-        return await self._connection.request_record(
+        installed = await self._connection.request_record(
             InstalledSkills, "POST", path, content=source, query={"subpath": subpath}
         )
+        return await self._trust_all(installed) if trust else installed
+
+    async def reload(self) -> builtins.list[SkillSource]:
+        """Have the server read its configured sources again. The key needs the scope `admin`."""
+        path = build_path("skill-sources", "reload")
+        return (await self._connection.request_record(_SkillSources, "POST", path)).items
 
     async def get(self, name: str) -> SkillDetails:
         return await self._request("GET", name)
@@ -116,6 +145,10 @@ class AsyncSkills:
     async def list(self, *, limit: int | None = 100) -> builtins.list[Skill]:
         """List the latest revision of each skill, by name."""
         return await self._connection.collect(Skill, build_path("skills"), {}, limit)
+
+    async def _trust_all(self, installed: InstalledSkills) -> InstalledSkills:
+        items = [await self.trust(skill.reference) for skill in installed.items]
+        return installed.model_copy(update={"items": items})
 
     async def _request(self, method: str, *parts: str) -> SkillDetails:
         path = build_path("skills", *parts)

@@ -267,12 +267,13 @@ class BrowseConfig(ToolConfig):
     """Its path; or whether to insist on it. By default, it is used if it is found."""
 
 
-class SearchConfig(ToolConfig):
+class SearchEngineConfig(StrictModel):
+    """One web search engine, and how it is reached."""
+
     engine: str = "searxng"
     url: Url | None = None
     api_key: HeaderValue | None = None
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
-    timeout: Seconds = 30
 
     @model_validator(mode="after")
     def _can_be_reached(self) -> Self:
@@ -281,3 +282,15 @@ class SearchConfig(ToolConfig):
         if self.engine in ("brave", "tavily") and self.api_key is None:
             raise ValueError(f"{self.engine} needs an api_key")
         return self
+
+
+class SearchConfig(ToolConfig, SearchEngineConfig):
+    """The `search` action: its engine, and those to try if that fails or finds nothing."""
+
+    timeout: Seconds = 30
+    fallback: list[
+        Annotated[
+            SearchEngineConfig,
+            BeforeValidator(lambda given: {"engine": given} if isinstance(given, str) else given),
+        ]
+    ] = Field(default_factory=list, max_length=10)

@@ -1,7 +1,7 @@
 """What all of an execution's steps share, and what they need of the service around them."""
 
 import secrets
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -34,11 +34,18 @@ class Download(NamedTuple):
     """After any redirects."""
 
 
+MemoryExtractor = Callable[[str, str, list[str]], Awaitable[Json]]
+"""From a question, its answer and the related facts that are known, to new facts."""
+
+
 class TenantCatalog(Protocol):
     """A tenant's configuration as it is now. Unlike a plan, it may change during a wait."""
 
     @property
     def validators(self) -> Mapping[str, Validator]: ...
+
+    @property
+    def memory_extractors(self) -> Mapping[str, MemoryExtractor]: ...
 
     @property
     def guards(self) -> Mapping[str, Guard]: ...

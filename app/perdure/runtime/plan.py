@@ -46,6 +46,8 @@ class Plan(BaseModel):
     skills: dict[str, PinnedSkill] = Field(default_factory=dict)
     workflow: PinnedWorkflow | None = None
     effort: Effort | None = None
+    efforts: dict[str, Effort] = Field(default_factory=dict)
+    """By name, those of a flow's steps that have a goal."""
     remembers: RememberedTurn | None = None
     """If set, all that the execution does is extract facts from this turn."""
     traceparent: str | None = None
@@ -94,6 +96,7 @@ class Plan(BaseModel):
             self.skills,
             {"user": self.user, "context": self.context},
             self.planned_tasks_inherit,
+            self.efforts,
         )
 
 

@@ -104,7 +104,9 @@ class ExecutionSpec(TaskSpec):
         if self.flow is not None and self.dag is not None:
             raise ValueError("give flow or dag, not both")
         if self.goal and (self.flow or self.dag):
-            raise ValueError("a goal is planned for you, so it takes no flow or dag")
+            raise ValueError(
+                "a goal is planned for you, so it takes no flow or dag. Give it to an agent step"
+            )
         if self.workflow is not None and (self.goal or self.flow or self.dag):
             raise ValueError("a workflow is code of its own, so it takes no goal, flow or dag")
         return self

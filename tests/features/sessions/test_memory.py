@@ -1,7 +1,12 @@
 import pytest
 
-from tests.rig import until
+from tests.rig import ROOT, until
 from tests.rig.world import Reply, end, pieces, refuses, says
+
+
+def configure(config, world):
+    config["plugins"] = ["tests.rig.plugin"]
+    return {"PYTHONPATH": ROOT}
 
 
 def facts(*texts, replaces=()):
@@ -97,3 +102,21 @@ def test_memory_needs_somewhere_to_keep_facts(api, memory, cause):
     assert (
         cause in api.post("/v1/executions", json={"input": "x", "memory": memory}).json()["detail"]
     )
+
+
+def test_a_plugins_extractor_takes_the_models_place(api, world):
+    world.script(*[says("Noted.")] * 3)
+    memory = {"extractor": "last_word"}
+    for said in ("I live in Oslo", "I moved to Bergen"):
+        talk(api, said, session="own", memory=memory)
+    failed = talk(api, "odd", session="own", memory=memory)
+    assert (remembered(api, "own"), len(world.requests)) == (["Bergen"], 3)
+    assert "The memory extractor last_word failed" in failed["error"]["message"]
+    unknown = {"input": "x", "session": "own", "memory": {"extractor": "last_wort"}}
+    assert "unknown_extractor" in api.post("/v1/executions", json=unknown).text
+
+
+def test_the_extracting_model_is_told_what_to_remember(api, world):
+    world.script(says("Noted."), facts())
+    talk(api, "Hello", session="told", memory={"instruct": "Note only allergies."})
+    assert ["only allergies" in seen.text for seen in world.requests] == [False, True]

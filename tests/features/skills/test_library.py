@@ -1,4 +1,5 @@
 from tests.features.skills.samples import commit, document, git, refused, upload, write, zipped
+from tests.rig import until
 from tests.rig.storage import sql
 from tests.rig.world import calls, says
 
@@ -139,3 +140,18 @@ def test_an_archive_of_absurd_depth_is_refused(api):
     files = {"s/SKILL.md": document("s"), "a/" * 1000 + "x.md": ""}
     response = api.post("/v1/skills/upload", content=zipped(files))
     assert refused(response) == (422, "skill_source_failed")
+
+
+def test_a_reload_reaches_every_process(spawn, world, tmp_path):
+    write(tmp_path, {"old/SKILL.md": document("old"), "kept/SKILL.md": document("kept")})
+    config = world.config() | {
+        "skills": {"sources": [{"source": str(tmp_path), "trust": "trusted"}]}
+    }
+    first, second = (spawn(config).start().api for _ in range(2))
+    (tmp_path / "old/SKILL.md").unlink()
+    write(tmp_path, {"new/SKILL.md": document("new"), "kept/SKILL.md": document("kept", body="V2")})
+    [source] = first.send_json("/v1/skill-sources/reload")["items"]
+    assert source["skills"] == ["kept", "new"]
+    until(lambda: second.read("/v1/skill-sources")["items"][0]["skills"] == ["kept", "new"])
+    assert second.read("/v1/skills/kept")["instructions"].strip() == "V2"
+    assert second.get("/v1/skills/old").status_code == 404

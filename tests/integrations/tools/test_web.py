@@ -11,6 +11,7 @@ from perdure.integrations.outbound.egress import Egress
 from perdure.integrations.outbound.http import Outbound
 from perdure.integrations.tools.web.chromium import Chromium
 from perdure.integrations.tools.web.search import WebSearch
+from perdure.runtime.actions.action import ActionFailed
 from tests.rig.samples import pdf
 from tests.rig.storage import program
 from tests.rig.tools import use
@@ -166,3 +167,28 @@ def test_browse_and_search_heed_retry_after(api, world, browse, status):
     world.results["searx"].append(refuses(status, retry_after="900"))
     record = use(api, world, "search", {"query": "rye"})
     assert (record["tries"], "a wait of 900 s" in record["error"]["message"]) == (1, True)
+
+
+async def test_a_search_falls_back_until_an_engine_finds_something(world):
+    def engine(name):
+        return {"engine": name, "url": f"{world.url}/act/{name}/api.php"}
+
+    feed = (
+        '<feed xmlns="http://www.w3.org/2005/Atom"><title>Query</title><entry><id>u</id>'
+        "<title>Rye\n  bread</title><summary> S &amp; T </summary></entry></feed>"
+    )
+    article = {"title": "Rye", "pageid": 7, "snippet": '<span class="searchmatch">Rye</span> &amp;'}
+    nothing = answers({"query": {"search": []}})
+    world.results["searxng"].extend([refuses(503), answers({"results": []}), refuses(403)])
+    world.results["wikipedia"].extend([answers({"query": {"search": [article]}}), nothing, nothing])
+    world.results["arxiv"].extend([page(feed, "application/atom+xml"), page("<feed")])
+    config = SearchConfig(**engine("searxng"), fallback=[engine("wikipedia"), engine("arxiv")])
+    search = WebSearch(config, outbound := Outbound(), {}).search
+    url = f"{world.url}/act/wikipedia/index.php?curid=7"
+    assert await search("rye", 5) == [{"title": "Rye", "url": url, "snippet": "Rye &"}]
+    assert await search('rye" OR', 5) == [{"title": "Rye bread", "url": "u", "snippet": "S & T"}]
+    [asked] = parse_qs(urlsplit(world.acted["arxiv"][0].path).query)["search_query"]
+    assert asked == 'all:"rye" AND all:"OR"'
+    with pytest.raises(ActionFailed, match=r"searxng: .*403.* arxiv: .*unusable"):
+        await search("rye", 5)
+    await outbound.close()

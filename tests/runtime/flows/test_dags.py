@@ -2,6 +2,7 @@ import pytest
 
 from perdure.runtime.output.shorthand import to_schema
 from tests.rig import fields_of, of_type, until
+from tests.rig.cast import Cast
 from tests.rig.flows import APPROVAL, flow, keep, lookup
 from tests.rig.world import calls, refuses, says
 
@@ -172,3 +173,18 @@ def test_a_plan_may_still_give_each_field_a_task(api, world):
     output = {"fields": {"story": "str"}}
     execution = api.run(dag={"plan": "model"}, input="x", actions=["lookup"], output=output)
     assert execution["data"] == {"story": "Once."}
+
+
+def test_a_step_with_a_goal_is_a_task(api, world):
+    cast = Cast(world)
+    task = {"goal": "Report on {{ deps.find.with.key }}.", "deliverables": ["report.md"]}
+    task |= {"effort": "low", "strategy": "taskboard"}
+    tasks = [lookup("A7", id="find"), {"id": "report", "depends_on": ["find"], "agent": task}]
+    execution = api.run(dag={"tasks": tasks}, workspace="stepped")
+    assert execution["data"]["report"] == "The report is ready."
+    assert "Report on A7." in cast.scenes["verify"][0].seen.text
+    assert "Roll back" in api.get("/v1/workspaces/stepped/files/report.md").text
+    for bad, cause in (({"effort": "low"}, "only with a goal"), (task | {"effort": "x"}, "effort")):
+        request = {"dag": {"tasks": [tasks[0], tasks[1] | {"agent": bad}]}}
+        refused = api.post("/v1/executions", json=request)
+        assert (refused.status_code, cause in refused.text) == (422, True)

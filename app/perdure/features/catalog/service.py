@@ -27,7 +27,7 @@ from perdure.runtime.actions.context import ActionContext
 from perdure.runtime.actions.handlers import Handler
 from perdure.runtime.actions.names import SEPARATOR, get_server_name
 from perdure.runtime.actions.policy import Policy, PolicyHook
-from perdure.runtime.context import Download
+from perdure.runtime.context import Download, MemoryExtractor
 from perdure.runtime.guards import Guard
 from perdure.runtime.models.model import Model
 from perdure.runtime.output.contract import Validator
@@ -95,6 +95,7 @@ class Catalog:
                 resources=self._resources,
                 validators=self._plugins.validators,
                 guards=self._plugins.guards,
+                memory_extractors=self._plugins.memory_extractors,
                 policy=[rule for rule in config.policy if rule.serves(tenant)],
                 hooks=list(self._plugins.policies.values()),
                 efforts=EFFORTS | self._plugins.efforts,
@@ -164,6 +165,7 @@ class TenantConfig:
     resources: Mapping[str, object]
     validators: Mapping[str, Validator]
     guards: Mapping[str, Guard]
+    memory_extractors: Mapping[str, MemoryExtractor]
     policy: Policy
     hooks: Sequence[PolicyHook]
     efforts: Mapping[str, Effort]

@@ -139,7 +139,7 @@ def require_own_flow_within(
     for call in calls:
         if call.agent:
             require_within_agent(call, stored[call.agent])
-            if call.attachments:  # whose paths would be read in that agent's own workspace
+            if call.attachments or call.goal:  # either would read that agent's own workspace
                 bounds.require("workspaces", stored[call.agent].workspace)
         else:
             _require_plain_step_within(call, plan.request, agent.overridable)
@@ -153,6 +153,7 @@ def _require_plain_step_within(
         "model": call.model not in (None, execution_spec.model_for("executor")),
         "options": execution_spec.options | call.options != execution_spec.options,
         "compaction": call.compaction not in (None, execution_spec.compaction),
+        "goal": call.goal is not None,  # which brings the workspace's actions
     }
     require_settable([name for name in differs if differs[name]], overridable)
     most_turns = execution_spec.limits.max_turns

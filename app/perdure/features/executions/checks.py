@@ -72,6 +72,7 @@ def check_memory(
 ) -> None:
     if execution_spec.memory is None:
         return
+    check_memory_extractor(execution_spec, tenant_config)
     scope = execution_spec.memory.scope
     owners = {
         "session": execution_spec.session,
@@ -88,6 +89,11 @@ def check_memory(
         )
     require_known("memory.model", "model", [alias], tenant_config.profiles)
     _check_price(execution_spec, alias, tenant_config)
+
+
+def check_memory_extractor(execution_spec: ExecutionSpec, tenant_config: TenantConfig) -> None:
+    if execution_spec.memory and (name := execution_spec.memory.extractor) is not None:
+        require_known("memory.extractor", "extractor", [name], tenant_config.memory_extractors)
 
 
 def check_skills(

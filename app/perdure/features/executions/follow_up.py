@@ -30,6 +30,8 @@ def build_memory_extraction(
     )
     if execution_spec.memory.scope == "user":
         exchange = exchange.model_copy(update={"is_for_user": True})
+    how = execution_spec.memory.model_dump(include={"instruct", "extractor"}, exclude_none=True)
+    exchange = exchange.model_copy(update=how)
     request = ExecutionSpec(
         model=execution_spec.memory.model or execution_spec.model_for("executor"),
         workspace=execution_spec.workspace,

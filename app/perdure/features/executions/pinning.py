@@ -72,6 +72,7 @@ class Pinning:
         self._actions: dict[str, ActionSpec] = {}
         self._handlers: dict[str, ActionSpec] = {}
         self._agents: dict[str, PinnedAgent] = {}
+        self._efforts: dict[str, Effort] = {}
         self._resolved: dict[str, AgentDefinition] = {}
         self._walked: set[str] = set()
         self._flows: dict[str, Flow] = {}
@@ -129,6 +130,8 @@ class Pinning:
         )
         if spec.dag and spec.dag.plan and (spec.skills or spec.output):
             plan.planned_tasks_inherit = True
+        if self._efforts:
+            plan.efforts = self._efforts
         return plan
 
     async def build_agent_plan(self) -> Plan:
@@ -260,7 +263,11 @@ class Pinning:
             with locate_errors("agent", ": "):
                 self.agent_definitions[call.agent] = await self._pin_stored_agent(call.agent)
         with locate_errors("agent"):
-            await self._pin_use(merge_agent_spec(self._execution_spec, self._agents, call, {}))
+            spec = merge_agent_spec(self._execution_spec, self._agents, call, {})
+            await self._pin_use(spec)
+            if call.goal is not None:
+                require_known("effort", "effort", [spec.effort], self._tenant_config.efforts)
+                self._efforts[spec.effort] = self._pin_effort(spec)
         if call.agent:
             with self._locate(f"agent: {call.agent!r}", ": "):
                 self._check_stored_agent(self.agent_definitions[call.agent])

@@ -22,6 +22,7 @@ from perdure.features.executions.checks import (
     check_agent,
     check_guards,
     check_memory,
+    check_memory_extractor,
     check_task,
     check_tools,
     find_workflow,
@@ -181,6 +182,7 @@ class Planner:
         check_agent(agent, tenant_config)
         check_guards(agent, tenant_config)
         require_known("effort", "effort", [agent.effort], tenant_config.efforts)
+        check_memory_extractor(agent, tenant_config)
         if agent.memory and agent.memory.model:
             require_known("memory.model", "model", [agent.memory.model], tenant_config.profiles)
         if agent.webhook:

@@ -89,7 +89,14 @@ async def retire_skill(request: AuthedRequest, name: str) -> Response:
 
 @router.get("/skill-sources", response_model=Page[SourceReport], openapi_extra=_SEE)
 async def list_skill_sources(request: AuthedRequest) -> Response:
-    """List the configured sources, with the skills that did not load when this process started."""
+    """List the configured sources, with the skills that this process could not load."""
     return reply(
         {"items": request.services.skills.list_sources(request.caller.tenant), "next_cursor": None}
     )
+
+
+@router.post("/skill-sources/reload", response_model=Page[SourceReport], openapi_extra=_ADMIN)
+async def reload_skill_sources(request: AuthedRequest) -> Response:
+    """Read the configured sources again, for every process. Executions keep what they pinned."""
+    sources = await request.services.skills.reload_sources(request.caller)
+    return reply({"items": sources, "next_cursor": None})

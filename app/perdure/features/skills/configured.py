@@ -1,8 +1,8 @@
-"""The configuration's sources. Each is read when a process starts, and stored as its own owner."""
+"""The configuration's sources. Each is read at a start or a reload, and stored as its own owner."""
 
 import hashlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -49,22 +49,30 @@ class ConfiguredSource:
         """
         store = SkillStore(database, self.owner)
         known = {row["name"]: row for row in await store.list_latest("", MAX_SKILLS)}
+        skills = []
+        problems = []
         try:
             async for found in self.read_packages():
                 if isinstance(found, SkillProblem):
-                    self.problems.append(found)
+                    problems.append(found)
                 else:
                     await store_package(store, found)
-                    self._add_pin(found.skill)
-            await store.retire(known.keys() - self.pins.keys())
+                    skills.append(found.skill)
+            await store.retire(known.keys() - {skill.card.name for skill in skills})
         except SourceFailed as error:
             if not self.config.is_url or self._is_ambiguous:
                 raise
-            self.problems.append(SkillProblem(file="", message=error.message))
-            for row in known.values():
-                self._add_pin(decode_skill(row["body"]))
-        for problem in self.problems:
+            problems.append(SkillProblem(file="", message=error.message))
+            skills += [decode_skill(row["body"]) for row in known.values()]
+        self._set_pins(skills)
+        self.problems = problems
+        for problem in problems:
             log.warning("Skills in %s: %s", self.location, format_problem(problem))
+
+    async def load_stored(self, database: Database) -> None:
+        """Take the skills that another process has read and stored."""
+        rows = await SkillStore(database, self.owner).list_latest("", MAX_SKILLS)
+        self._set_pins(decode_skill(row["body"]) for row in rows)
 
     async def read_packages(self) -> AsyncIterator[Package | SkillProblem]:
         """Yield each skill, or the problem with it. Raises SourceFailed."""
@@ -119,10 +127,11 @@ class ConfiguredSource:
         written = self.config.source.get_secret_value()
         return self.config.is_shorthand and (self._folder / written).exists()
 
-    def _add_pin(self, skill: Skill) -> None:
-        self.pins[skill.card.name] = PinnedSkill(
-            card=skill.card, revision=skill.revision, shelf=self.owner
-        )
+    def _set_pins(self, skills: Iterable[Skill]) -> None:
+        self.pins = {
+            skill.card.name: PinnedSkill(card=skill.card, revision=skill.revision, shelf=self.owner)
+            for skill in skills
+        }
 
 
 async def store_package(store: SkillStore, package: Package) -> None:

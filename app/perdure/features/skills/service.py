@@ -1,5 +1,6 @@
 """Listing, installing, trusting and retiring skills, and pinning them for an execution."""
 
+import asyncio
 import re
 from collections.abc import Collection, Iterable
 from functools import partial
@@ -16,7 +17,8 @@ from perdure.core.errors import (
 )
 from perdure.core.threads import in_thread
 from perdure.db.database import Database
-from perdure.features.access.caller import Caller
+from perdure.db.listener import Listener
+from perdure.features.access.caller import DEFAULT_TENANT, Caller
 from perdure.features.catalog.service import Catalog
 from perdure.features.skills import store
 from perdure.features.skills.configured import decode_skill, format_problem, store_package
@@ -52,6 +54,7 @@ class SkillService:
         self._catalog = catalog
         self._config = catalog.skills
         self._repositories: dict[str, SkillRepository] = {}
+        self._loading = asyncio.Lock()
 
     async def load_sources(self) -> None:
         """Load every configured source. Raises StartupError."""
@@ -60,6 +63,32 @@ class SkillService:
                 await source.load(self._database)
             except SourceFailed as error:
                 raise StartupError(f"skills.sources[{index}]: {error}") from None
+
+    async def reload_sources(self, caller: Caller) -> list[SourceReport]:
+        """Read the caller's sources again, for every process. Raises SourceFailed.
+
+        Only the default tenant, which is the operator's, may reload one that others use too.
+        """
+        for source in self._catalog.skill_sources:
+            if caller.tenant == DEFAULT_TENANT or source.config.tenants == [caller.tenant]:
+                async with self._loading:
+                    await source.load(self._database)
+                await store.announce_reload(self._database, caller.tenant, caller, source.location)
+        return self.list_sources(caller.tenant)
+
+    async def follow_reloads(self, listener: Listener) -> None:
+        """Take up what any process reloads, for as long as this one runs."""
+        is_stale = asyncio.Event()
+        if self._catalog.skill_sources:
+            listener.add(store.RELOAD_CHANNEL, lambda _: is_stale.set())
+            listener.on_connect.append(is_stale.set)
+        while await is_stale.wait():
+            is_stale.clear()
+            for source in self._catalog.skill_sources:
+                async with self._loading:
+                    await self._database.retry_on_outage(
+                        partial(source.load_stored, self._database)
+                    )
 
     # For executions
 

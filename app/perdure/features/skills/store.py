@@ -13,6 +13,8 @@ from perdure.features.audit import store as audit_store
 from perdure.features.audit.store import Actor
 from perdure.features.skills.tables import skill_files, skill_trust, skills
 
+RELOAD_CHANNEL = "perdure_skills"
+
 _column = skills.c
 _ADD_FILE = """
     INSERT INTO skill_files (tenant, digest, content) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING
@@ -153,3 +155,10 @@ async def find_trusters(
         select(skill_trust).where(column.tenant == tenant, column.revision.in_(list(revisions)))
     )
     return {row["revision"]: row["trusted_by"] for row in rows}
+
+
+async def announce_reload(database: Database, tenant: str, actor: Actor, location: str) -> None:
+    """Record that a configured source was read again, and tell every process."""
+    async with database.transaction() as connection:
+        await audit_store.record(connection, tenant, actor, "skill.reloaded", location)
+        await connection.execute("SELECT pg_notify($1, '')", RELOAD_CHANNEL)

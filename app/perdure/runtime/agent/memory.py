@@ -2,8 +2,14 @@
 
 known       the stored facts that the model was shown
 turn/...    the model's answer
+extracted   or else the facts that a plugin's extractor gave
 stored      the facts, as the transaction that wrote them saw them
 """
+
+import asyncio
+from functools import partial
+
+from pydantic import Field
 
 from perdure.core.backoff import retry_on_outage
 from perdure.core.codec import Json
@@ -24,6 +30,7 @@ MAX_FACT_CHARS = 500
 MAX_EXCHANGE_CHARS = 6000
 MAX_KNOWN_CHARS = 6000
 RECENT = 16
+EXTRACTOR_SECONDS = 60
 _SYSTEM = (
     "You keep an assistant's long-term memory. From the exchange in the input, note up to "
     f"{MAX_FACTS} facts that will still matter in later conversations: who the user is, what they "
@@ -60,12 +67,23 @@ class RememberedTurn(StrictModel):
     is_for_user: bool = False
     question: str
     answer: str
+    instruct: str | None = None
+    extractor: str | None = None
+
+
+class _Fact(StrictModel):
+    text: str = Field(max_length=MAX_FACT_CHARS)
+    replaces: list[str] = Field(default_factory=list)
+
+
+class _Facts(StrictModel):
+    facts: list[_Fact] = Field(max_length=MAX_FACTS)
 
 
 async def remember(context: ExecutionContext, spec: AgentSpec, exchange: RememberedTurn) -> Outcome:
     """Ask a model for the exchange's facts, and store them in place of those that they correct."""
     run = context.run
-    await run.journal.load(["known", "stored"])
+    await run.journal.load(["known", "extracted", "stored"])
     store = context.workspace
     if exchange.session:
         store = context.sessions.open_memory(exchange.session, exchange.execution_id)
@@ -83,15 +101,14 @@ async def remember(context: ExecutionContext, spec: AgentSpec, exchange: Remembe
         "known", lambda: find_facts(store, query, min(MAX_KNOWN_CHARS, room), RECENT)
     )
     ids = dict(enumerate(known, 1))
-    numbered = [{"number": number, "text": known[id]} for number, id in ids.items()]
-    request = {
-        "system": _SYSTEM,
-        "input": {"known": numbered, "exchange": texts},
-        "output": _OUTPUT,
-    }
-    answer = await Agent(context, read_as(AgentSpec, request | {"model": spec.model})).run()
+    if exchange.extractor:
+        extract = partial(_call_extractor, context, exchange, list(known.values()))
+        found = await run.step("extracted", extract)
+    else:
+        numbered = [{"number": number, "text": known[id]} for number, id in ids.items()]
+        found = await _ask_model(context, spec, exchange, {"known": numbered, "exchange": texts})
     if (stored := run.journal.get("stored")) is None:
-        facts = [fact for fact in answer.data["facts"] if fact["text"].strip()]
+        facts = [fact for fact in found if fact["text"].strip()]
         new = {
             record.id: record
             for record in (_build_record(fact["text"], exchange) for fact in facts)
@@ -114,6 +131,37 @@ async def remember(context: ExecutionContext, spec: AgentSpec, exchange: Remembe
         except Refusal as refusal:
             raise StepFailed(refusal.message) from None
     return Outcome(data=stored, data_is_private=True)
+
+
+async def _ask_model(
+    context: ExecutionContext, spec: AgentSpec, exchange: RememberedTurn, input: Json
+) -> Json:
+    system = "\n".join(filter(None, [_SYSTEM, exchange.instruct]))
+    request = {"model": spec.model, "system": system, "input": input, "output": _OUTPUT}
+    return (await Agent(context, read_as(AgentSpec, request)).run()).data["facts"]
+
+
+async def _call_extractor(
+    context: ExecutionContext, exchange: RememberedTurn, known: list[str]
+) -> Json:
+    """Return a plugin's facts in the form that a model gives them. Raises StepFailed."""
+    name = exchange.extractor or ""
+    extractor = context.catalog.memory_extractors.get(name)
+    if extractor is None:
+        raise StepFailed(f"The memory extractor {name!r} is no longer registered.")
+    try:
+        async with asyncio.timeout(EXTRACTOR_SECONDS):
+            given = await extractor(exchange.question, exchange.answer, list(known))
+        if isinstance(given, list):
+            given = [{"text": each} if isinstance(each, str) else each for each in given]
+        facts = read_as(_Facts, {"facts": [] if given is None else given}).facts
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise StepFailed(f"The memory extractor {name} failed: {cause}") from None
+    return [
+        {"text": f.text, "replaces": [n for n, text in enumerate(known, 1) if text in f.replaces]}
+        for f in facts
+    ]
 
 
 def _build_record(text: str, exchange: RememberedTurn) -> NewRecord:

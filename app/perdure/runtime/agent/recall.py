@@ -7,9 +7,9 @@ PREFIX/retrieval    the passages that an agent's `retrieve` found
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain, zip_longest
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from perdure.core import codec
 from perdure.core.backoff import retry_on_outage
@@ -58,6 +58,16 @@ class Memory(StrictModel):
     recent: int = Field(
         4, ge=0, le=MAX_RECALLED, description="So many of the newest come even if nothing matches."
     )
+    instruct: str | None = Field(
+        None, max_length=4000, description="Tells the model what is worth remembering."
+    )
+    extractor: str | None = Field(None, description="A plugin's function, in place of the model.")
+
+    @model_validator(mode="after")
+    def _check_one_extractor(self) -> Self:
+        if self.extractor is not None and (self.model or self.instruct):
+            raise ValueError("an extractor takes the model's place, so give no model or instruct")
+        return self
 
 
 async def inherit_prompt(run: Run) -> PromptContext:

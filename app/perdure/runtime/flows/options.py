@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from perdure.core.authority import ApproversIfAny
 from perdure.core.backoff import Backoff
 from perdure.core.codec import Json
-from perdure.core.models import TEN_YEARS, Count, StrictModel, TextOr
+from perdure.core.models import TEN_YEARS, Count, Name, StrictModel, TextOr
 from perdure.core.paths import Segments, parse_path
 from perdure.core.records import InboxKind
 from perdure.core.schemas.validation import JsonSchema
@@ -16,6 +16,8 @@ from perdure.runtime.flows.templates import ListTemplate, NumberTemplate, Templa
 from perdure.runtime.models.model import check_options
 from perdure.runtime.output.spec import OutputSpec
 from perdure.runtime.skills.skill import AutoAllow, SkillChars, SkillNames, SkillsMode
+from perdure.runtime.tasks.spec import Statement
+from perdure.runtime.workspace.names import FilePath
 
 Id = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]{0,63}$")]
 SignalName = Annotated[str, Field(min_length=1, max_length=200)]
@@ -23,6 +25,7 @@ Reference = Annotated[
     str, Field(max_length=100, description="`name`, `name@revision` or `name@label`.")
 ]
 SKILL_FIELDS = ("skills", "skills_mode", "auto_allow", "max_skill_chars")
+TASK_FIELDS = ("success_criteria", "deliverables", "effort")
 
 
 class RetryPolicy(StrictModel):
@@ -72,6 +75,7 @@ class PromptFields(StrictModel):
             "history",
             "attachments",
             "retrieve",
+            "goal",
         )
         values = {name: getattr(self, name, None) for name in names}
         return {name: value for name, value in values.items() if value is not None}
@@ -94,10 +98,21 @@ class AgentCall(PromptFields):
     max_skill_chars: SkillChars = 100_000
     limits: StepLimits | None = None
     compaction: CompactionSpec | None = None
+    goal: Template = Field(None, description="Makes the step a task, whose work is verified.")
+    success_criteria: list[Statement] = Field(default_factory=list, max_length=50)
+    deliverables: list[FilePath] = Field(default_factory=list, max_length=50)
+    effort: Name | None = None
+    strategy: str | None = Field(None, description="As in a request.")
+
+    @model_validator(mode="after")
+    def _check_task_has_a_goal(self) -> Self:
+        if self.goal is None and (given := self.model_fields_set & {*TASK_FIELDS, "strategy"}):
+            raise ValueError(f"{min(given)} goes only with a goal")
+        return self
 
     def dump_fixed_fields(self) -> dict[str, Json]:
         """Return the fields of an `AgentSpec` that are not templates."""
-        fixed = {"model", "options", "output", "actions", "compaction", *SKILL_FIELDS}
+        fixed = {"model", "options", "output", "actions", "compaction", "strategy", *SKILL_FIELDS}
         given_fields = self.model_fields_set & fixed
         limits = {"limits": self.limits.written()} if self.limits else {}
         return {name: getattr(self, name) for name in given_fields} | limits

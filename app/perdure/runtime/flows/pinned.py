@@ -14,10 +14,12 @@ from perdure.runtime.flows.index import FlowIndex
 from perdure.runtime.flows.machine.fan_out import index_plans
 from perdure.runtime.flows.machine.machine import Machine
 from perdure.runtime.flows.machine.reducer import apply_input
-from perdure.runtime.flows.options import AgentCall
+from perdure.runtime.flows.options import TASK_FIELDS, AgentCall
 from perdure.runtime.flows.snapshot import Snapshot, read_input, read_snapshot
 from perdure.runtime.skills.skill import PinnedSkill
 from perdure.runtime.subagents.pins import PinnedAgent, specialize
+from perdure.runtime.tasks.effort import Effort
+from perdure.runtime.tasks.spec import TaskSpec
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class PinnedFlow:
     identity: Mapping[str, Json] = field(default_factory=dict)
     """The values of `user` and `context`, which every expression can read."""
     planned_tasks_inherit: bool = False
+    efforts: Mapping[str, Effort] = field(default_factory=dict)
 
     @cached_property
     def index(self) -> FlowIndex:
@@ -53,7 +56,10 @@ class PinnedFlow:
 
     def build_agent_spec(self, call: AgentCall, rendered: dict[str, Json]) -> PinnedAgent:
         """Return the spec of an agent step, given its rendered templates. Raises Invalid."""
-        return merge_agent_spec(self.request, self.agents, call, rendered)
+        spec = merge_agent_spec(self.request, self.agents, call, rendered)
+        if call.goal is None:
+            return spec
+        return spec.model_copy(update={"pinned_effort": self.efforts.get(spec.effort, Effort())})
 
 
 def merge_agent_spec(
@@ -63,5 +69,13 @@ def merge_agent_spec(
     rendered: dict[str, Json],
 ) -> PinnedAgent:
     """Lay an agent step over the stored agent that it names, over the request. Raises Invalid."""
-    spec = read_as(AgentSpec, call.dump_fixed_fields() | rendered)
-    return specialize(request, stored[call.agent] if call.agent else None, spec)
+    fields = call.dump_fixed_fields() | rendered
+    goal = fields.pop("goal", call.goal)
+    spec = specialize(
+        request, stored[call.agent] if call.agent else None, read_as(AgentSpec, fields)
+    )
+    if call.goal is None:
+        return spec
+    task = call.model_dump(include=set(TASK_FIELDS), exclude_unset=True, exclude_none=True)
+    task["goal"] = "" if goal is None else codec.as_text(goal)
+    return spec.model_copy(update=read_as(TaskSpec, task).written())

@@ -73,7 +73,10 @@ class Program(ABC):
         """Return what a fork has to know of its original."""
         plan = self.plan
         has_tasks = (
-            plan.effort or plan.workflow or any(a.pinned_effort for a in plan.agents.values())
+            plan.effort
+            or plan.efforts
+            or plan.workflow
+            or any(a.pinned_effort for a in plan.agents.values())
         )
         calls = [entry.value["id"] for entry in kept.kept if entry.is_call and has_tasks]
         return ForkOrigin(approvals=kept.approvals, writes=calls)

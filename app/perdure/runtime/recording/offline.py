@@ -17,6 +17,7 @@ from perdure.runtime.actions.action import Action, ActionSpec, ResourceUnavailab
 from perdure.runtime.actions.artifacts import READ_ARTIFACT, READ_ARTIFACT_NAME
 from perdure.runtime.actions.handlers import Handler
 from perdure.runtime.actions.policy import Policy, PolicyHook
+from perdure.runtime.context import MemoryExtractor
 from perdure.runtime.durable.journal import (
     Drained,
     EntryKind,
@@ -132,6 +133,7 @@ class OfflineServices:
     policy: Policy = field(default_factory=list)
     hooks: Sequence[PolicyHook] = ()
     guards: Mapping[str, Guard] = field(default_factory=dict)
+    memory_extractors: Mapping[str, MemoryExtractor] = field(default_factory=dict)
 
     @property
     def workspace(self) -> Workspace:
