@@ -26,6 +26,7 @@ STORED = Path(__file__).parent / "export-1.json"
 def configure(config, world):
     marked = ["arguments.card", "arguments.cvc", "result.token"]
     config["actions"]["bill"] = world.action("bill", {}, redact=marked)
+    config["actions"]["judge"] = world.action("judge", {"data": {}}, effect="read")
     config["plugins"] = ["tests.rig.plugin"]
     return {"PYTHONPATH": ROOT}
 
@@ -241,3 +242,13 @@ def test_a_task_replays_as_a_delegate(api, world, replay):
     id = api.run(system="EDITOR", input="x", delegates=["reporter"])["id"]
     assert "The report is ready." in world.requests[-1].text
     assert replay(id) == {}
+
+
+def test_a_planned_answer_and_an_actions_verdicts_are_replayed(api, world, replay):
+    world.script(says({"tasks": [{"id": "a", "agent": {}}]}), says({"n": 1}), says({"n": 2}))
+    planned = api.run(input="x", dag={"plan": "model"}, output=EVEN)
+    assert (planned["data"], replay(planned["id"])) == ({"n": 2}, {})
+    world.script(says({"n": 1}), says({"n": 2}))
+    world.results["judge"].extend([answers("Too small."), answers(True)])
+    judged = api.run(input="x", output=EVEN | {"validators": [{"action": "judge"}]})
+    assert (judged["data"], replay(judged["id"])) == ({"n": 2}, {})

@@ -63,7 +63,7 @@ class Link:
         replacing: set[tuple[str, str, str]] = set()
         for link in self._list_lineage():
             discarded, link._discarded = link._discarded, {}
-            for site, fields in discarded.values():
+            for site, fields in list(discarded.values()):  # another thread may still add one
                 site.warn(
                     f"This call sets {fields} on a new request, which is thrown away. "
                     "Assign its result, or begin the chain with .draft()."

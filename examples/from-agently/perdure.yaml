@@ -1,0 +1,18 @@
+# What Agently sets in code, for the programs in this folder.
+plugins: [desk]
+
+default_model: small
+models:
+  small: {base_url: "${ENV.SMALL_URL}", model: small}
+  large: {base_url: "${ENV.LARGE_URL}", model: large, key_pool: team}
+key_pools:
+  team: {keys: {first: "${ENV.FIRST_KEY}", second: "${ENV.SECOND_KEY}"}}
+
+skills:
+  allow: ["${ENV.SKILLS_HOST}"]
+
+mcpServers:
+  files: {command: python3, args: ["${ENV.FILES_SERVER}"], effect: read}
+
+# With gVisor installed: {providers: [gvisor], isolation: required}
+sandbox: true
