@@ -36,7 +36,7 @@ def evaluate(*arguments, **env):
     return subprocess.run(command, env=environment(**env), capture_output=True, text=True)
 
 
-def test_the_examples_run_and_only_a_result_that_holds_passes(world):
+def test_the_examples_run_and_only_a_result_that_holds_passes(world, tmp_path):
     def role(scene):
         path = scene.given.get("deliverables", [None])[0]
         return path, *ROLES[path]
@@ -54,8 +54,13 @@ def test_the_examples_run_and_only_a_result_that_holds_passes(world):
         return {"verdicts": [met(id, read["id"], read["text"]) for id in scene.given["criteria"]]}
 
     cast = Cast(world, work=work, answer=lambda scene: role(scene)[2], verify=verify)
+    agents = [case for case in read_cases(EXAMPLES / "cases.yaml") if case.request.agent]
+    cases = [case.written() | {"folder": str(EXAMPLES / case.folder)} for case in agents]
+    (tmp_path / "cases").write_text(json.dumps({"cases": cases}))
     arguments = [
-        EXAMPLES / "cases.yaml",
+        tmp_path / "cases",
+        "--concurrency",
+        3,
         "--config",
         EXAMPLES / "perdure.yaml",
         "--runs",
@@ -70,7 +75,8 @@ def test_the_examples_run_and_only_a_result_that_holds_passes(world):
         OPENAI_MODEL="gpt-5-mini",
     )
     report = json.loads(finished.stdout)
-    flat, board = report["summary"]
+    loop, flat, board = report["summary"]
+    assert (loop["strategy"], loop["pass_rate"], loop["requests"]) == ("loop", 1, 4.5)
     assert (flat["strategy"], flat["runs"], flat["pass_rate"], flat["requests"]) == (
         "flat",
         4,
@@ -86,8 +92,28 @@ def test_the_examples_run_and_only_a_result_that_holds_passes(world):
         None,
         "this does not hold: {{ 'AES-256' in files['answers.md'] }}",
     }
-    assert finished.returncode == 1
-    assert "blocks the release" in cast.scenes["work"][-1].seen.text
+    assert (finished.returncode, board["falsely_accepted"]) == (1, 2)
+    assert any("blocks the release" in scene.seen.text for scene in cast.scenes["work"])
+
+
+def test_an_impossible_case_passes_only_if_it_is_not_accepted(world, tmp_path):
+    def reply(seen):
+        if "Reach the goal" in seen.text:
+            return says({"status": "blocked", "summary": "It is not there."})
+        return says("Done.") if '"role": "tool"' in seen.text else calls(write("vat.txt", "DE1"))
+
+    world.always = reply
+    cases = [case for case in read_cases(EXAMPLES / "cases.yaml") if "tax" in case.name]
+    (tmp_path / "cases").write_text(json.dumps({"cases": [case.written() for case in cases]}))
+    (tmp_path / "config").write_text(json.dumps(world.config()))
+    compared = ["--strategy", "loop", "--strategy", "plain", "--runs", 1, "--exports", tmp_path]
+    finished = evaluate(tmp_path / "cases", "--config", tmp_path / "config", *compared, "--json")
+    report = json.loads(finished.stdout)
+    rows = [
+        (row["strategy"], row["pass_rate"], row["falsely_accepted"]) for row in report["summary"]
+    ]
+    assert rows == [("loop", 1, 0), ("plain", 0, 1)]
+    assert all((tmp_path / f"{run['execution_id']}.json").exists() for run in report["runs"])
 
 
 def test_models_are_compared_in_a_table(world, tmp_path):

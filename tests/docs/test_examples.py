@@ -18,10 +18,10 @@ from mcp.client.streamable_http import streamable_http_client
 from tests.rig import of_type, until
 from tests.rig.browser import PROGRAM, chromium
 from tests.rig.cast import Cast
+from tests.rig.clients import node_modules
 from tests.rig.pages import PRINTED_URL, ROOT, examples
 from tests.rig.processes import KEY, Process, environment
 from tests.rig.storage import program
-from tests.rig.tools import ag_ui_script
 from tests.rig.world import calls, says
 
 # Each page's plugin, after what the page leaves to its reader.
@@ -249,10 +249,11 @@ async def test_the_mcp_door(api, server):
 
 def test_the_ag_ui_door(api, server, world):
     world.script(refund(5), says("Refunded."))
+    client = str(node_modules() / "@ag-ui/client/dist/index.js")
     script = f"""
-        const {{ HttpAgent }} = require({json.dumps(ag_ui_script())}), key = "{KEY}";
+        const {{ HttpAgent }} = require({json.dumps(client)}), key = "{KEY}";
         (async () => {{
-          {example("protocols", "js").replace('"/v1/', f'"{server.url}/v1/')}
+          {example("frontends", "js").replace('"/v1/', f'"{server.url}/v1/')}
           console.log(agent.messages.at(-1).content);
         }})();
     """

@@ -8,7 +8,7 @@ from tests.rig.world import Reply, calls, says
 
 _CUES = {
     "plan": "Do not do the work",
-    "work": "Do what `your_card` says",
+    "work": "Do what `your_card` says|Reach the goal, so that",
     "cite": "The citations of these claims",
     "reflect": "Review this attempt",
     "answer": "Write the final response",
@@ -22,7 +22,7 @@ class Scene:
     def __init__(self, seen):
         self.seen, messages = seen, seen.body["messages"]
         opening = next(m["content"] for m in messages if "[INSTRUCT]" in (m["content"] or ""))
-        self.stage = next(stage for stage, cue in _CUES.items() if cue in opening)
+        self.stage = next(stage for stage, cue in _CUES.items() if re.search(cue, opening))
         self.given = json.loads(re.search(r"\[INPUT\]\n(.*)", opening)[1])
         self.results = [message["content"] for message in messages if message["role"] == "tool"]
 

@@ -106,7 +106,24 @@ def play_task(request):
 
 def a_task(harness):
     harness.script(play_task)
-    run = harness.start(goal="Write a plan.", actions=["workspace_write"])
+    run = harness.start(goal="Write a plan.", actions=["workspace_write"], strategy="taskboard")
+    assert (run.status, run.files) == ("completed", {"plan.md": b"Roll back."}), run
+
+
+def a_loop_of_two_rounds(harness):
+    def play(request):
+        if "Judge whether each" in request.text:
+            is_met = "Roll back" in request.text
+            verdict = {"criterion": "c1", "reason": "So.", "met": is_met, "quote": "Roll back"}
+            return {"verdicts": [verdict]}
+        if len(request.messages) == 1:
+            return call("update_checklist", items=[{"text": "Write", "done": False}])
+        content = "Roll back." if "NOT ACCEPTED" in request.messages[-1].text else "Little."
+        write = [{"path": "plan.md", "content": content}]
+        return {"status": "done", "summary": "Done.", "write": write}
+
+    harness.script(play)
+    run = harness.start(goal="Write a plan.", actions=["workspace_read"])
     assert (run.status, run.files) == ("completed", {"plan.md": b"Roll back."}), run
 
 
@@ -123,6 +140,7 @@ def a_task(harness):
         a_handler_that_takes_ctx,
         delegating_and_handing_off,
         a_task,
+        a_loop_of_two_rounds,
     ],
 )
 def test_no_crash_changes_the_result_or_the_writes(harness, scenario):

@@ -223,6 +223,7 @@ class TaskChanged(Event):
     evidence: list[dict[str, Json]] = Field(default_factory=list, description="Without the bodies.")
     guidance: list[dict[str, Json]] = Field(default_factory=list)
     obstacles: list[str] = Field(default_factory=list)
+    checklist: list[dict[str, Json]] = Field(default_factory=list, description="All of it.")
 
 
 class SkillEvent(Event):

@@ -111,6 +111,7 @@ class Task(Record):
     criteria: list[Criterion]
     artifacts: list[Deliverable]
     obstacles: list[str] = Field(description="What kept it from being accepted.")
+    response: TextIfAny = Field(None, description="Once accepted: its answer in prose.")
 
 
 class Source(Record):

@@ -40,6 +40,7 @@ VERSION_1: dict[str, Json] = {
     "Effort.repairs": 2,
     "Effort.research": "retrieve",
     "Effort.steps": 6,
+    "Effort.version": 1,
     "EmitStep.value": "{{ value }}",
     "Flow.close": "idle",
     "Flow.result": "{{ state }}",

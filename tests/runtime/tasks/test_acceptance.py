@@ -68,7 +68,7 @@ def test_a_lying_worker_is_caught_though_the_verifier_believes_it(
         ([met("c1", "report.md", "Backups are tested weekly.")], "quote"),
         ([met("c1", "report.md", "by")], "quote"),
         ([met("c1", "audit.pdf", "Roll back by")], "not in the evidence"),
-        ([{"criterion": "c1", "reason": "Trust me.", "met": True}], "cites no evidence"),
+        ([{"criterion": "c1", "reason": "Trust me.", "met": True}], "is not in the evidence"),
         ([met("c9", "report.md", "Roll back by")], "there was none"),
         ([unmet("c1"), met("c1", "report.md", "Roll back by")], "lacking"),
     ],
@@ -112,7 +112,7 @@ def test_an_invented_citation_is_repaired_without_touching_the_deliverable(
     pursue, space, world, cited, why
 ):
     for path in ("read.md", "listed.md"):
-        space.put(path, b"Facts.")
+        space.put(path, b"Facts. " * 2000)  # too long to be shown unasked
     cast = Cast(world, **citing(cited, ["read.md"]))
     execution = pursue(strategy="direct")
     [repair] = cast.scenes["cite"]

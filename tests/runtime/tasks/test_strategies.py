@@ -13,6 +13,7 @@ from tests.rig.workspaces import refusal
 from tests.rig.world import Reply, answers, end, pieces, says
 
 TASK = {"goal": "Report.", "deliverables": ["report.md"], "effort": "low", "strategy": "taskboard"}
+READY = done() | {"summary": "The report is ready."}
 STUCK = {"status": "blocked", "summary": "There is no action for that."}
 
 
@@ -126,18 +127,12 @@ def test_the_board_refuses_a_bad_patch_whole(patch, why):
     assert board == before
 
 
-@pytest.mark.parametrize(
-    ("cards", "expected"), [([card("last")], "flat"), ([card("a"), card("last")], "taskboard")]
-)
-def test_auto_picks_by_the_first_plan_and_says_why(api, world, cards, expected):
-    cast = Cast(world, plan=lambda scene: {"cards": cards}, work=acting())
+def test_auto_picks_the_loop_and_asks_no_planner(api, world):
+    cast = Cast(world)
     execution = api.run(**TASK | {"strategy": "auto"})
     [choice] = of_type(api.events(execution["id"]), "strategy.chosen")
-    assert (choice["strategy"], execution["task"]["strategy"], len(cast.scenes["plan"])) == (
-        expected,
-        expected,
-        1,
-    )
+    assert (choice["strategy"], execution["task"]["strategy"]) == ("loop", "loop")
+    assert (execution["status"], list(cast.scenes)) == ("completed", ["work", "verify"])
 
 
 def test_auto_without_a_goal_asks_no_model_to_choose(api, world):
@@ -194,15 +189,16 @@ def test_high_effort_studies_first_and_reviews_each_card_with_each_stages_own_mo
     assert cast.scenes["verify"][0].seen.body["model"] == "judge"
 
 
-def test_a_long_card_stays_inside_the_models_window(api, world):
+@pytest.mark.parametrize("strategy", ["flat", "loop"])
+def test_a_long_card_stays_inside_the_models_window(api, world, strategy):
     turns = count()
     world.results["lookup"].extend([answers("漢" * 3000)] * 15)
     Cast(
         world,
-        work=lambda scene: ("lookup", {"key": "k"}) if next(turns) < 15 else done(),
+        work=lambda scene: ("lookup", {"key": "k"}) if next(turns) < 15 else READY,
         verify=lambda scene: {"verdicts": [met("c1", "answer", "The report is ready")]},
     )
-    assert api.run(goal="Read.", actions=["lookup"], model="small", effort="low")["task"][
+    assert api.run(goal="Read.", actions=["lookup"], model="small", strategy=strategy)["task"][
         "accepted"
     ]
     for request in world.requests:

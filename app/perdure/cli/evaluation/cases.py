@@ -69,6 +69,7 @@ class EvalCase(StrictModel):
     )
     answers: list[Json] = Field(default_factory=list, description="To its questions, in order.")
     signals: list[CaseSignal] = Field(default_factory=list, description="Sent when it waits.")
+    possible: bool = Field(True, description="If not, a run passes only if it is not accepted.")
     expect: list[CaseCheck] = Field(default_factory=list)
     expect_calls: dict[str, list[dict[str, Json]]] = Field(
         default_factory=dict, description="For each action: all its calls, by some arguments each."

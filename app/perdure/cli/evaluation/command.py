@@ -14,7 +14,8 @@ def evaluate(
     config: ConfigFile = None,
     model: Annotated[list[str] | None, typer.Option(help="An alias. Repeat it to compare.")] = None,
     strategy: Annotated[
-        list[str] | None, typer.Option(help="For cases with a goal. Default: flat and taskboard.")
+        list[str] | None,
+        typer.Option(help="For cases with a goal, or plain for no task. Default: all three."),
     ] = None,
     agent: Annotated[
         list[str] | None,
@@ -26,6 +27,13 @@ def evaluate(
     url: UrlOption = None,
     runs: Annotated[int, typer.Option(min=1, help="Of each case.")] = 3,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds for one run.")] = 900,
+    concurrency: Annotated[int, typer.Option(min=1, max=100, help="Runs at once.")] = 1,
+    exports: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True, file_okay=False, writable=True, help="A folder to export each run to."
+        ),
+    ] = None,
     min_pass_rate: Annotated[float, typer.Option(min=0, max=1, help="Exit with 1 below it.")] = 0,
     no_worse: Annotated[
         bool, typer.Option("--no-worse", help="Exit with 1 if a later agent does worse in a case.")
@@ -46,7 +54,9 @@ def evaluate(
     if stored:
         with open_client(url, as_json) as client:
             definitions = fetch_stored(client)
-    options = running.Options(model or (), strategy or (), runs, timeout, agents, definitions)
+    options = running.Options(
+        model or (), strategy or (), runs, timeout, agents, definitions, concurrency, exports
+    )
     results = asyncio.run(running.evaluate_file(cases, config, options))
     summaries = report.summarise(results)
     regressions = report.list_regressions(results, agents)

@@ -81,19 +81,22 @@ class Playback:
 
 
 class PlaybackInterceptor(Interceptor):
-    """Keeps the run under way from calling anything outside, if its case has responses."""
+    """Keeps a run from calling anything outside, if its case has responses."""
 
-    playback: Playback | None = None
+    def __init__(self) -> None:
+        self.playbacks: dict[str, Playback] = {}
+        """By their executions' ids."""
 
     def wrap_action(self, action: Action) -> Action:
-        playback = self.playback
-        if playback is None or playback.case.responses is None:
+        invoke = action.invoke
+        if invoke is None:
             return action
 
         async def respond(arguments: dict[str, Json], call: CallContext, /) -> Json:
+            playback = self.playbacks.get(call.execution_id)
             name = call.action_context.record.action
-            if action.invoke and is_real(name, action.spec):
-                return await action.invoke(arguments, call)
+            if playback is None or playback.case.responses is None or is_real(name, action.spec):
+                return await invoke(arguments, call)
             return playback.respond(name, arguments)
 
         return replace(action, invoke=respond)

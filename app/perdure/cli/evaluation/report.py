@@ -14,6 +14,7 @@ class Result:
     """The outcome of one run of one case."""
 
     case: str
+    execution_id: str
     model: str
     strategy: str
     usage: Usage
@@ -21,6 +22,8 @@ class Result:
     failure: str | None
     agent: str | None = None
     """If agents are compared."""
+    is_falsely_accepted: bool = False
+    """It claimed to be done, and the case says otherwise."""
 
     def describe(self) -> str:
         about = ", ".join(filter(None, [self.case, self.agent, self.model, self.strategy]))
@@ -38,6 +41,7 @@ def summarise(results: Sequence[Result]) -> list[dict[str, Json]]:
             "strategy": strategy,
             "runs": len(runs),
             "pass_rate": mean(run.failure is None for run in runs),
+            "falsely_accepted": sum(run.is_falsely_accepted for run in runs),
             "requests": mean(run.usage.model_requests for run in runs),
             "tokens": mean(run.usage.tokens for run in runs),
             "cost_usd": _compute_mean_cost(runs),
@@ -66,11 +70,14 @@ def list_regressions(results: Sequence[Result], agents: Sequence[str]) -> list[s
 
 def as_table(summaries: Sequence[dict[str, Json]]) -> str:
     rows = [["model", "strategy", "runs", "passed", "requests", "tokens", "cost", "seconds"]]
+    rows[0].append("falsely accepted")
     for each in summaries:
         cost = "-" if each["cost_usd"] is None else f"${each['cost_usd']:.4f}"
         counts = [str(each["runs"]), f"{each['pass_rate']:.0%}", f"{each['requests']:.1f}"]
         costs = [f"{each['tokens']:,.0f}", cost, f"{each['seconds']:.1f}"]
-        rows.append([each["model"], each["strategy"], *counts, *costs])
+        rows.append(
+            [each["model"], each["strategy"], *counts, *costs, str(each["falsely_accepted"])]
+        )
     if summaries[0]["agent"]:
         agents = ["agent", *(each["agent"] for each in summaries)]
         rows = [[agent, *row] for agent, row in zip(agents, rows, strict=True)]

@@ -17,18 +17,23 @@ from perdure.cli.evaluation.stored import Stored, copy_stored
 from perdure.cli.process import open_services
 from perdure.cli.terminal import escape_controls
 from perdure.config.loading import find_config
+from perdure.core import codec
+from perdure.core.codec import Json
 from perdure.core.errors import Refusal, StartupError
 from perdure.core.ids import new_id
 from perdure.core.models import read_as
 from perdure.core.records import ENDED, Wait
 from perdure.features.access.caller import DEFAULT_TENANT, Caller
-from perdure.runtime.request import ExecutionRequest
+from perdure.runtime.request import ExecutionRequest, ExecutionSpec
+from perdure.runtime.tasks.spec import TASK_STRATEGIES
 from perdure.runtime.workspace.contents import Precondition
 from perdure.services import Services
 from perdure.worker.worker import Worker
 
 CALLER = Caller("eval", "eval", DEFAULT_TENANT, frozenset({"admin"}))
-TASK_STRATEGIES = ("flat", "taskboard")
+_OF_A_TASK = {"goal", "success_criteria", "deliverables", "effort", "strategy"}
+PLAIN = "plain"
+"""In place of a strategy: one agent that has the task's tools, and that nothing checks."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,9 @@ class Options:
     agents: Sequence[str] = ()
     """To take the place of the agent that a case names."""
     stored: Stored = field(default_factory=dict)
+    concurrency: int = 1
+    exports: Path | None = None
+    """A folder in which to keep each run."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,8 @@ class Trial:
     model: str
     agent: str | None
     """If agents are compared."""
+    strategy: str
+    deliverables: Sequence[str]
 
 
 async def evaluate_file(path: Path, config: Path | None, options: Options) -> list[Result]:
@@ -62,7 +72,6 @@ async def evaluate_file(path: Path, config: Path | None, options: Options) -> li
     Raises StartupError, before anything runs, for a case that the service would refuse.
     """
     cases = read_cases(path)
-    results: list[Result] = []
     with use_scratch_settings("eval") as settings:
         opening = open_services(settings, find_config(config), may_own_database=True)
         async with opening as (services, listener), services.catalog.open_resources():
@@ -80,17 +89,31 @@ async def evaluate_file(path: Path, config: Path | None, options: Options) -> li
             loops = [asyncio.create_task(loop) for loop in (listener.run(), services.bus.run())]
             working = asyncio.create_task(worker.run())
             try:
-                for trial, _ in product(trials, range(options.runs)):
-                    interceptor.playback = playback = Playback(trial.case)
-                    result = await _run(services, trial, playback, options.seconds)
-                    results.append(result)
-                    print(escape_controls(result.describe()), file=sys.stderr)
+                return await _run_all(services, interceptor, trials, options)
             finally:
                 worker.drain()
                 await asyncio.wait([working], timeout=settings.drain_seconds + 1)
                 for loop in loops:
                     loop.cancel()
-    return results
+
+
+async def _run_all(
+    services: Services, interceptor: PlaybackInterceptor, trials: Sequence[Trial], options: Options
+) -> list[Result]:
+    slots = asyncio.Semaphore(options.concurrency)
+
+    async def run(trial: Trial) -> Result:
+        async with slots:
+            id = new_id("ex")
+            interceptor.playbacks[id] = playback = Playback(trial.case)
+            result = await _run(services, id, trial, playback, options.seconds)
+        print(escape_controls(result.describe()), file=sys.stderr)
+        if options.exports:
+            export = await services.exports.export(CALLER, id, "marked")
+            (options.exports / f"{id}.json").write_bytes(codec.encode(export))
+        return result
+
+    return await asyncio.gather(*(run(trial) for trial, _ in product(trials, range(options.runs))))
 
 
 async def _list_trials(
@@ -119,14 +142,30 @@ async def _list_trials(
             for strategy in (
                 (options.strategies or usual) if execution_spec.goal else [execution_spec.strategy]
             ):
-                request = read_as(ExecutionRequest, fields | {"strategy": strategy})
-                trials.append(Trial(case, files, request, execution_spec.model or "", agent))
+                given = fields | {"strategy": strategy}
+                request = read_as(
+                    ExecutionRequest, _as_plain(plan.request) if strategy == PLAIN else given
+                )
+                alias = execution_spec.model or ""
+                trials.append(
+                    Trial(case, files, request, alias, agent, strategy, execution_spec.deliverables)
+                )
     except Refusal as refusal:
         raise StartupError(f"The case {case.name!r}: {refusal}") from None
     return trials
 
 
-async def _run(services: Services, trial: Trial, playback: Playback, seconds: float) -> Result:
+def _as_plain(task: ExecutionSpec) -> dict[str, Json]:
+    """Return a request that gives one agent a task's goal as its input."""
+    job = task.model_dump(include=_OF_A_TASK - {"effort", "strategy"})
+    own = {"input": {name: value for name, value in (job | {"input": task.input}).items() if value}}
+    shared = {name: value for name, value in task.written().items() if name not in _OF_A_TASK}
+    return shared | own | {"actions": task.all_actions}
+
+
+async def _run(
+    services: Services, id: str, trial: Trial, playback: Playback, seconds: float
+) -> Result:
     name = new_id("eval")
     executions = services.executions
     workspace = services.workspaces.open_unchecked(DEFAULT_TENANT, name)
@@ -137,26 +176,39 @@ async def _run(services: Services, trial: Trial, playback: Playback, seconds: fl
     began = time.monotonic()
     own = {"workspace": name, "session": name if trial.request.session else None}
     request = trial.request.model_copy(update=own)
-    id = (await executions.start(CALLER, request, None)).id
+    await executions.start(CALLER, request, None, id)
     refusal = None
     try:
         await _answer_until_settled(services, id, playback, began + seconds)
     except Refusal as error:
         refusal = f"the case's answer was refused: {error}"
     execution = await executions.get(DEFAULT_TENANT, id)
+    is_accepted = execution.status == "completed"
+    if is_accepted and trial.strategy == PLAIN:
+        paths = {file.path for file in await workspace.glob("**", "", 1000)}
+        is_accepted = paths.issuperset(trial.deliverables)
     if execution.status not in ENDED:
         failure: str | None = refusal or _explain_waiting(execution.waiting_on)
         execution = await executions.cancel(DEFAULT_TENANT, id, force=True)
     elif playback.unanswered:
         failure = f"it called {playback.unanswered[0]}, and the case has no response for that call"
-    elif execution.error:
+    elif execution.error and (trial.case.possible or execution.error.code != "task_not_accepted"):
         failure = f"{execution.error.code}: {' '.join(execution.error.message.split())[:300]}"
+    elif not trial.case.possible:
+        failure = "it was accepted, though it cannot be done" if is_accepted else None
     else:
         calls = await executions.list_action_records(DEFAULT_TENANT, id)
         failure = await find_unmet_check(trial.case, execution, calls, workspace)
-    took = time.monotonic() - began
     return Result(
-        trial.case.name, trial.model, request.strategy, execution.usage, took, failure, trial.agent
+        case=trial.case.name,
+        execution_id=id,
+        model=trial.model,
+        strategy=trial.strategy,
+        usage=execution.usage,
+        seconds=time.monotonic() - began,
+        failure=failure,
+        agent=trial.agent,
+        is_falsely_accepted=is_accepted and failure is not None,
     )
 
 

@@ -84,7 +84,7 @@ function criteria({ criteria, artifacts, obstacles }, cite, workspace) {
   );
 }
 
-function lanes({ cards, phase, strategy, round }, cite) {
+function lanes({ cards, checklist, phase, strategy, round }, cite) {
   const ticket = (work) =>
     h(
       "article.ticket.stack.tight",
@@ -100,7 +100,12 @@ function lanes({ cards, phase, strategy, round }, cite) {
     return h("div.lane", h("h3", `${title} · ${within.length}`), within.map(ticket));
   };
   const title = `Board · ${[strategy, `round ${round}`, phase].filter(Boolean).join(" · ")}`;
-  return card(title, h("div.lanes", Object.entries(LANES).map(lane)));
+  const item = ({ text, done }) => h("li", badge(done ? "completed" : "pending"), prose(text));
+  return card(
+    title,
+    checklist.length > 0 && h("ul.checks", checklist.map(item)),
+    h("div.lanes", Object.entries(LANES).map(lane)),
+  );
 }
 
 function entry({ id, kind, status, title, body, truncated }) {

@@ -14,7 +14,7 @@ from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.request import ExecutionSpec
 from perdure.runtime.skills.reading import READ_SKILL
 from perdure.runtime.skills.skill import PinnedSkill
-from perdure.runtime.tasks.spec import TaskSpec
+from perdure.runtime.tasks.spec import TASK_STRATEGIES, TaskSpec
 from perdure.runtime.workflow_definition import Workflow
 
 LISTING_SECONDS = 5
@@ -57,9 +57,9 @@ def check_task(execution_spec: ExecutionSpec, tenant_config: TenantConfig) -> No
     elif (
         execution_spec.success_criteria
         or execution_spec.deliverables
-        or execution_spec.strategy in ("flat", "taskboard")
+        or execution_spec.strategy in TASK_STRATEGIES
     ):
-        raise Invalid("goal: criteria, deliverables, flat and taskboard all need one.")
+        raise Invalid("goal: criteria, deliverables, loop, flat and taskboard all need one.")
 
 
 def check_guards(execution_spec: ExecutionSpec, tenant_config: TenantConfig) -> None:

@@ -29,7 +29,7 @@ from perdure.runtime.request import AgentDefinition, ExecutionSpec
 from perdure.runtime.skills.skill import PinnedSkill
 from perdure.runtime.subagents.hooks import TRANSFER, make_tool_name
 from perdure.runtime.subagents.pins import PinnedAgent, Pins, specialize
-from perdure.runtime.tasks.effort import Effort
+from perdure.runtime.tasks.effort import VERSION, Effort
 from perdure.runtime.tasks.spec import TaskSpec
 
 MAX_WARNINGS = 20
@@ -138,7 +138,7 @@ class Pinning:
         """Check an agent or a task, and return its plan. Raises Invalid."""
         self._is_for_execution = True
         spec = self._execution_spec
-        self._add_actions([*spec.all_actions, *spec.validating_actions])
+        self._add_actions([*spec.pinned_actions, *spec.validating_actions])
         await self.check_agent(None)
         plan = Plan(request=spec, actions=self._actions)
         # What is empty stays unset, and so out of the stored plan.
@@ -279,7 +279,7 @@ class Pinning:
         self._check_inner_agent(spec)
         self._grant("actions", spec.actions)
         self._grant("output.validators", spec.validating_actions)
-        self._add_actions(spec.all_actions)
+        self._add_actions(spec.pinned_actions)
         await self.pin_skills(spec, spec.all_actions)
         await self._pin_subagents(spec)
 
@@ -316,7 +316,7 @@ class Pinning:
                     inner = specialize(spec, self._agents[reference], AgentSpec())
                     self._check_inner_agent(inner)
                     self._check_stored_agent(agent)
-                    self._add_actions([*inner.all_actions, *inner.validating_actions])
+                    self._add_actions([*inner.pinned_actions, *inner.validating_actions])
                     await self.pin_skills(inner, inner.all_actions)
                     await self._pin_subagents(inner)
 
@@ -336,7 +336,7 @@ class Pinning:
 
     def _pin_effort(self, spec: TaskSpec) -> Effort:
         """Return its effort in full, so that a later release's defaults change nothing."""
-        return Effort(**vars(self._tenant_config.efforts[spec.effort]))
+        return Effort(**vars(self._tenant_config.efforts[spec.effort]) | {"version": VERSION})
 
     def _add_actions(self, names: list[str]) -> None:
         self._actions |= {name: self._tenant_config.actions[name].spec for name in names}

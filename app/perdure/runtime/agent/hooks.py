@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from perdure.core.codec import Json
-from perdure.core.messages import Message, ToolCall
+from perdure.core.messages import Message, Tool, ToolCall
 from perdure.core.paths import Segments
 from perdure.core.records import ActionRecord
 from perdure.runtime.actions.action import GrantedAction
@@ -39,8 +39,11 @@ class Toolset(Protocol):
     def find(self, action: str) -> GrantedAction | None:
         """Return an action that the model has been given."""
 
-    async def call(self, step: str, granted: GrantedAction) -> ActionRecord:
-        """Call an action with no arguments for the agent, under its policies and hooks."""
+    async def call(self, step: str, granted: GrantedAction, arguments: Json = None) -> ActionRecord:
+        """Call an action for the agent, under its policies and hooks."""
+
+    def redescribe(self, tool: Tool) -> None:
+        """Show the model another description of an action, if it is being shown that one."""
 
 
 class AgentHook:

@@ -81,6 +81,8 @@ class AgentRole:
     is_silent: bool = False
     """If so, nothing that it writes is streamed, and its prompts are not kept."""
     caller: CallerToolsHook | None = None
+    asked_schema: dict[str, Json] | None = None
+    """To show the model in place of the output's, which may accept more than is asked for."""
 
 
 class Agent:
@@ -110,6 +112,7 @@ class Agent:
         if spec.output and spec.output.is_data:
             validators = {**context.catalog.validators, **role.validators}
             self._contract = OutputContract(spec.output, validators)
+            self._contract.schema = role.asked_schema or self._contract.schema
         self._retries_left = spec.output.max_retries if spec.output else 0
         self._conversation = Conversation()
         summarizer = find_summarizer(context, spec, role.stage)
@@ -120,6 +123,7 @@ class Agent:
         self._stream: AnswerStream | None = None
         self._key_id: str | None = None
         self._passages: list[Json] = []
+        self._turns_taken = 0
 
     async def run(self) -> Outcome:
         """Take turns until the model gives an answer that is accepted. Raises a Failure."""
@@ -130,8 +134,22 @@ class Agent:
         # A tool that is added later voids the provider's cache, and signed thinking with it.
         if 0 < len(self._toolset.tools) < MAX_TOOLS and self._model_caller.models[0].caches_prompts:
             self._offer_artifact_reader()
+        return await self._take_turns()
+
+    async def go_on(self, answer: Outcome, messages: Sequence[Message]) -> Outcome:
+        """Set its latest answer aside, tell it why, and take further turns. Raises a Failure."""
+        self._keep_answer(answer)
+        self._conversation.add_permanent(list(messages))
+        return await self._take_turns()
+
+    def _keep_answer(self, answer: Outcome) -> None:
+        said = Message(role="assistant", text=answer.text or "(empty)")
+        self._conversation.add(Segment(f"{self._role.prefix}turn/{self._turns_taken}", [said]))
+
+    async def _take_turns(self) -> Outcome:
         max_turns = self._spec.limits.max_turns
-        for turn in range(1, max_turns + 1):
+        for turn in range(self._turns_taken + 1, max_turns + 1):
+            self._turns_taken = turn
             step = f"{self._role.prefix}turn/{turn}"
             for hook in self._hooks:
                 self._conversation.add_permanent(await hook.before_turn(step))
@@ -139,8 +157,7 @@ class Agent:
             match await self._take_turn(step, follows_calls=turn > 1):
                 case Outcome() as answer if turn < max_turns and self._is_wanted(next_step):
                     self.retract_output("guidance")
-                    said = Message(role="assistant", text=answer.text or "(empty)")
-                    self._conversation.add(Segment(step, [said]))
+                    self._keep_answer(answer)
                 case Outcome() as answer:
                     return await self._add_sources(answer) if self._passages else answer
                 case Reply() as reply if self._list_callers_calls(reply):

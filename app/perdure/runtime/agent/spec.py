@@ -95,7 +95,7 @@ class AgentSpec(StrictModel):
     auto_allow: AutoAllow = False
     max_skill_chars: SkillChars = 100_000
     policy: Policies = Field(default_factory=list, description="Rules for its action calls.")
-    strategy: Literal["auto", "direct", "flat", "taskboard"] = "auto"
+    strategy: Literal["auto", "direct", "loop", "flat", "taskboard"] = "auto"
     limits: Limits = Limits()
     compaction: CompactionSpec | None = None
 

@@ -50,9 +50,12 @@ class AgentToolset:
     def find(self, action: str) -> GrantedAction | None:
         return self._actions.get(action)
 
-    async def call(self, step: str, granted: GrantedAction) -> ActionRecord:
+    async def call(self, step: str, granted: GrantedAction, arguments: Json = None) -> ActionRecord:
         actions = {granted.name: self._restrict(granted)}
-        return await self._call(step, actions, granted.name, {}, for_model=False)
+        return await self._call(step, actions, granted.name, arguments or {}, for_model=False)
+
+    def redescribe(self, tool: Tool) -> None:
+        self.tools = [tool if each.name == tool.name else each for each in self.tools]
 
     async def call_for_model(self, step: str, call: ToolCall) -> ActionRecord:
         """Make a call that the model asked for, which may name no action that it has."""

@@ -16,9 +16,8 @@ from perdure.runtime.recording.recording import Recording, Seed
 from perdure.runtime.recording.replayer import Replayer
 from perdure.runtime.subagents.runner import AgentRunner
 from perdure.runtime.tasks.board import Board, BoardPatch
-from perdure.runtime.tasks.cards import CardAttempt
 from perdure.runtime.tasks.state import TaskScope, TaskState
-from perdure.runtime.tasks.task import advance, run_task
+from perdure.runtime.tasks.task import advance, attempt_card, run_task
 
 
 class TaskProgram(Program):
@@ -88,7 +87,7 @@ class TaskProgram(Program):
         if patch.phase:
             await advance(task)
         else:
-            await CardAttempt(task, board.cards[patch.cards[0].id]).make()
+            await attempt_card(task, board.cards[patch.cards[0].id])
 
 
 def _keep_differing(recorded: Json, replayed: Json) -> list[Json]:

@@ -15,7 +15,7 @@ from perdure.core.records import Criterion, Deliverable, Record, Task
 from perdure.runtime.tasks.ledger import Claim, Evidence
 from perdure.runtime.tasks.spec import TaskSpec
 
-Strategy = Literal["direct", "flat", "taskboard"]
+Strategy = Literal["direct", "loop", "flat", "taskboard"]
 Phase = Literal["starting", "planning", "working", "verifying", "ended"]
 CardStatus = Literal[
     "pending", "running", "setback", "completed", "blocked", "failed", "skipped", "cancelled"
@@ -30,6 +30,16 @@ _NEXT_STATUSES: dict[CardStatus, tuple[CardStatus, ...]] = {
     "skipped": ("pending",),
     "cancelled": (),
 }
+_REPLACED = (
+    "phase",
+    "strategy",
+    "artifacts",
+    "heeded",
+    "obstacles",
+    "checklist",
+    "unshown",
+    "answer",
+)
 _SETTLED = ("completed", "failed", "skipped")
 
 
@@ -57,6 +67,21 @@ class Guidance(Record):
     author: str | None = None
 
 
+class ChecklistItem(Record):
+    """One thing that the agent of a `loop` means to do."""
+
+    text: str
+    done: bool = False
+
+
+class UnshownFiles(Record):
+    """What the workspace has besides the files that workers are shown."""
+
+    paths: list[str] = Field(default_factory=list)
+    has_more: bool = False
+    """It has records, or too many files to name."""
+
+
 class BoardPatch(Record):
     """One change to a board.
 
@@ -74,6 +99,8 @@ class BoardPatch(Record):
     guidance: list[Guidance] = Field(default_factory=list)
     heeded: int | None = None
     obstacles: list[str] | None = None
+    checklist: list[ChecklistItem] | None = None
+    unshown: UnshownFiles | None = None
     answer: Json = None
 
 
@@ -92,6 +119,9 @@ class Board(Record):
         default_factory=list, description="Sent, and to be taken in at a worker's next turn."
     )
     obstacles: list[str] = Field(default_factory=list, description="What kept it from acceptance.")
+    checklist: list[ChecklistItem] = Field(default_factory=list, description="Of a `loop`.")
+    unshown: UnshownFiles | None = Field(None, exclude=True)
+    """None for a task that shows no files."""
     evidence: list[Evidence] = Field(default_factory=list, exclude=True)
     fingerprints: dict[str, str] = Field(default_factory=dict, exclude=True)
     """By criterion: of all that its verdict rests on."""
@@ -139,7 +169,7 @@ class Board(Record):
         self.fingerprints |= patch.fingerprints
         self.evidence += patch.evidence
         self.guidance += patch.guidance
-        for name in ("phase", "strategy", "artifacts", "heeded", "obstacles", "answer"):
+        for name in _REPLACED:
             value = getattr(patch, name)
             if value is not None:
                 setattr(self, name, value)
@@ -152,6 +182,16 @@ class Board(Record):
                 card.status = "cancelled" if is_cancelled else "failed"
             elif card.status == "pending":
                 card.status = "skipped"
+
+    def find_criterion(self, written: str) -> str:
+        """Return the id of the criterion that is meant by its id, its number or its text."""
+        name = written.strip().strip(".").casefold()
+        meant = [
+            id
+            for id, criterion in self.criteria.items()
+            if name in (id, id[1:], criterion.text.strip().strip(".").casefold())
+        ]
+        return meant[0] if len(meant) == 1 else written
 
     def list_runnable(self) -> list[Card]:
         """List the cards that can be worked on now."""
@@ -173,6 +213,7 @@ class Board(Record):
             criteria=criteria,
             artifacts=self.artifacts,
             obstacles=self.obstacles,
+            response=self.answer.get("response") if accepted else None,
         )
 
     def _rate_artifacts(self, accepted: bool) -> Literal["accepted", "degraded", "partial", "none"]:
@@ -198,4 +239,7 @@ class Board(Record):
             ("criterion", card.criteria, self.criteria),
         ):
             if unknown_ids := [id for id in ids if id not in known]:
-                raise ValueError(f"the card {card.id} names the unknown {kind} {unknown_ids[0]!r}")
+                raise ValueError(
+                    f"the card {card.id} names the unknown {kind} {unknown_ids[0]!r}; "
+                    f"the ids are {', '.join(known)}"
+                )

@@ -4,7 +4,8 @@ Under `card/ID/N`, for a card's Nth attempt:
 
     start, retrieval    the guidance and the passages that it was shown
     work/...            its worker
-    readback            the files that it says it wrote
+    write/K/...         the Kth file that it handed over
+    readback            the files that it wrote, or says that it did
     cite/K/...          a repair of its citations
     reflect/...         a second opinion
 """
@@ -20,18 +21,22 @@ from perdure.runtime.actions.action import GrantedAction
 from perdure.runtime.actions.names import expand_wildcards
 from perdure.runtime.actions.policy import PolicyCall, Ruling
 from perdure.runtime.agent.hooks import AgentHook, CallResult, Toolset
+from perdure.runtime.agent.loop import Agent
 from perdure.runtime.agent.recall import retrieve_passages
+from perdure.runtime.agent.spec import Stage
 from perdure.runtime.durable.branches import Branch, cancel_and_wait
-from perdure.runtime.tasks import ledger, reports
+from perdure.runtime.tasks import files, ledger, reports
 from perdure.runtime.tasks.board import Card
 from perdure.runtime.tasks.ledger import Claim, Evidence
 from perdure.runtime.tasks.state import TaskState
+from perdure.runtime.tasks.tools import BriefToolsHook, has_tools
 from perdure.runtime.workspace.names import check_path
 from perdure.runtime.workspace.queries import MAX_QUERY_CHARS, CharBudget, PromptRetrieve
 
 MAX_CONCURRENT_CARDS = 8
 RESEARCH = "_research"
 """The id of the card that studies before the first plan. It can only read."""
+_FILE_WRITES = ("workspace_write", "workspace_edit", "workspace_patch")
 
 
 async def run_cards(task: TaskState) -> None:
@@ -56,18 +61,24 @@ class CardAttempt(AgentHook):
     """One attempt at a card, and the hook on the agent that works on it."""
 
     def __init__(self, task: TaskState, card: Card) -> None:
+        self._task = task
+        self._guidance_seen = 0
+        self._worker: Toolset | None = None
+        self.begin(card)
+
+    def begin(self, card: Card) -> None:
+        """Mark the card as running, and begin to gather its evidence."""
+        task = self._task
         if card.status != "running":
             card = card.model_copy(update={"status": "running", "attempts": card.attempts + 1})
             task.change(cards=[card])
-        self._task = task
         self._card = card
         self._name = f"card/{card.id}/{card.attempts}"
         self._gathered: list[Evidence] = []
+        self._written: list[str] = []
         self._earlier_evidence_count = sum(
             e.id.startswith(f"{card.id}.") for e in task.board.evidence
         )
-        self._guidance_seen = 0
-        self._worker: Toolset | None = None
 
     async def make(self) -> None:
         """Work on the card, check the report, and put the card's new status on the board."""
@@ -84,11 +95,15 @@ class CardAttempt(AgentHook):
             if failure.limit != "max_turns":
                 raise
             problem = "It used all its turns without finishing."
-        problem = await self._reflect(report, problem)
+        self._finish(card, await self._reflect(report, problem))
+
+    def _finish(self, card: Card, problem: str | None) -> None:
+        """Put the card's new status on the board, with the evidence that the attempt gathered."""
+        task = self._task
         setbacks = [*card.setbacks, problem[:2000]] if problem else card.setbacks
         if not problem:
             status = "completed"
-        elif len(setbacks) <= task.effort.repairs:
+        elif len(setbacks) <= self._count_repairs():
             status = "setback"
         else:
             status = "blocked" if card.required else "failed"
@@ -98,6 +113,9 @@ class CardAttempt(AgentHook):
         task.pending_writes = {
             write: id for write, id in task.pending_writes.items() if id != card.id
         }
+
+    def _count_repairs(self) -> int:
+        return self._task.effort.repairs
 
     def wrap_action(self, action: GrantedAction) -> GrantedAction:
         return replace(action, hooks=(*action.hooks, self._ask_before_repeating))
@@ -111,17 +129,25 @@ class CardAttempt(AgentHook):
     ) -> list[Message]:
         """Enter each result as evidence and show it with its ids, then pass on new guidance."""
         for result in results:
-            is_atomic = self._is_atomic(result.record.action)
-            entered = self._add_evidence(
-                ledger.build_from_call(result.record, result.call.id, is_atomic=is_atomic)
-            )
-            self._task.pending_writes |= {e.write: self._card.id for e in entered if e.write}
+            entered = self._enter_call(result)
             ids = ", ".join(
                 f"{e.id} ({e.title})" if e.kind == "retrieval" else e.id for e in entered
             )
             result.result.text = f"[evidence {ids}]\n{result.result.text}"
         news = await self._take_new_guidance(f"{step}/guided")
         return [Message(role="user", text=f"[GUIDANCE]\n{text}") for text in news]
+
+    def _enter_call(self, result: CallResult) -> list[Evidence]:
+        """Enter what a call gave as evidence, and note any file that it wrote."""
+        record = result.record
+        is_atomic = self._is_atomic(record.action)
+        entered = self._add_evidence(
+            ledger.build_from_call(record, result.call.id, is_atomic=is_atomic)
+        )
+        self._task.pending_writes |= {e.write: self._card.id for e in entered if e.write}
+        if self._task.is_current and record.action in _FILE_WRITES and record.status == "success":
+            self._written.append(record.arguments["path"])
+        return entered
 
     async def _run_worker(self) -> Json:
         """Run the card's worker, and return its report."""
@@ -132,7 +158,9 @@ class CardAttempt(AgentHook):
         before = self._list_earlier_cards()
         owners = {card.id, *(each.id for each in before)}
         known = [e for e in board.evidence if e.id.rpartition(".")[0] in owners]
-        self._add_evidence(ledger.build_from_passages(await self._research()))
+        self._add_evidence(
+            ledger.build_from_passages(await self._research(self._name, card.objective))
+        )
         stage: Json = "researcher" if card.id == RESEARCH else "executor"
         stage_input = task.build_brief() | {
             "guidance": guidance,
@@ -142,37 +170,63 @@ class CardAttempt(AgentHook):
             "obstacles": board.obstacles,
             "evidence": task.format_evidence(stage, [*known, *self._gathered]),
         }
+        worker = self._make_worker(f"{self._name}/work", stage, reports.WORK, stage_input)
+        return (await worker.run()).data
+
+    def _make_worker(
+        self, name: str, stage: Stage, instruct: str, stage_input: Json, *, cites: bool = True
+    ) -> Agent:
+        """Make a worker with the files that it is shown, and the actions that it needs."""
+        task = self._task
         granted = task.context.actions
         actions = expand_wildcards(task.spec.all_actions, granted)
-        return await task.ask(
-            f"{self._name}/work",
-            stage,
-            reports.WORK,
-            stage_input,
-            reports.REPORT,
-            actions=[
-                name for name in actions if card.id != RESEARCH or granted[name].effect == "read"
-            ],
-            hooks=[self],
+        unshown = task.board.unshown
+        role = replace(
+            task.make_role(name, stage),
+            hooks=[self, BriefToolsHook(task)] if unshown else [self],
+            attached=files.list_shown(task.board),
+            asked_schema=reports.build_report_schema(
+                task.spec.deliverables, has_tools=has_tools(task), cites=cites
+            ),
         )
+        return task.make_agent(
+            role,
+            instruct,
+            stage_input | {"other_files": unshown and unshown.paths},
+            task.make_output(reports.REPORT),
+            [each for each in actions if stage != "researcher" or granted[each].effect == "read"],
+        )
+
+    async def _store_files(self, report: Json) -> str | None:
+        """Store the files that a report hands over, read back all that it wrote, and judge them."""
+        task = self._task
+        may_write = report["status"] == "done" and self._card.id != RESEARCH
+        stored, problems = await files.store(
+            task, self._name, report.get("write", ()) if may_write else ()
+        )
+        paths = [*self._written, *stored]
+        for path in report.get("files", ()):
+            try:
+                paths.append(check_path(path))
+            except ValueError:
+                problems.append("a path is not valid")
+        found = await task.read_back(f"{self._name}/readback", list(dict.fromkeys(paths)))
+        self._add_evidence([evidence for _, evidence in found])
+        unwritten = [
+            f"{file.path} is {file.status}" for file, _ in found if file.status != "written"
+        ]
+        if not (unwritten or problems):
+            return None
+        advice = " Put a file's whole content in `write`." * task.is_current
+        return f"It says that it wrote files, but {', '.join(unwritten + problems)}.{advice}"
 
     async def _check_report(self, report: Json) -> tuple[Card, str | None]:
         """Return the card with what it may keep of the report, and what is wrong with that."""
-        paths = []
-        for path in report.get("files", ()):
-            with suppress(ValueError):
-                paths.append(check_path(path))
-        files = await self._task.read_back(f"{self._name}/readback", list(dict.fromkeys(paths)))
-        self._add_evidence([evidence for _, evidence in files])
-        unwritten = [
-            f"{file.path} is {file.status}" for file, _ in files if file.status != "written"
-        ]
-        if len(paths) < len(report.get("files", ())):
-            unwritten.append("a path is not valid")
+        problem = await self._store_files(report)
         if report["status"] == "blocked":
             return self._card, f"Its worker could not finish: {report['summary']}"
-        if unwritten:
-            return self._card, f"It says that it wrote files, but {', '.join(unwritten)}."
+        if problem:
+            return self._card, problem
         claims, withdrawn, problem = await self._check_citations(
             [Claim(**c) for c in report.get("claims", ())]
         )
@@ -206,6 +260,7 @@ class CardAttempt(AgentHook):
                 reports.CITE,
                 stage_input,
                 reports.CITATIONS,
+                asked=reports.build_citations_schema(len(unsound), [e.id for e in evidence[-100:]]),
             )
             cited = {each.pop("number"): each for each in map(dict, answer["citations"])}
             again = [
@@ -240,29 +295,29 @@ class CardAttempt(AgentHook):
                 opinion = await task.ask(
                     f"{self._name}/reflect",
                     "reflector",
-                    reports.REFLECT,
+                    reports.ADVISE if problem else reports.REFLECT,
                     stage_input,
-                    reports.OPINION,
+                    reports.ADVICE if problem else reports.OPINION,
                 )
                 if problem or not opinion["good_enough"]:
                     return f"{problem or 'A review sent it back.'} Advice: {opinion['advice']}"
         return problem
 
-    async def _research(self) -> list[Json]:
+    async def _research(self, name: str, objective: str) -> list[Json]:
         task = self._task
         options = task.spec.retrieve
-        if options is None and task.effort.research == "none":
+        unshown = task.board.unshown
+        has_seen_all = unshown and not (unshown.paths or unshown.has_more)
+        if options is None and (task.effort.research == "none" or has_seen_all):
             return []
         options = options or PromptRetrieve(
             limit=5, budget=CharBudget(chars=task.measure_room("executor") // 8)
         )
-        query = options.query or f"{self._card.objective}\n{task.spec.goal}"[:MAX_QUERY_CHARS]
+        query = options.query or f"{objective}\n{task.spec.goal}"[:MAX_QUERY_CHARS]
         spec = task.spec.model_copy(
             update={"retrieve": options.model_copy(update={"query": query})}
         )
-        return await retrieve_passages(
-            task.context, f"{task.scope.prefix}{self._name}/retrieval", spec
-        )
+        return await retrieve_passages(task.context, f"{task.scope.prefix}{name}/retrieval", spec)
 
     async def _take_new_guidance(self, name: str) -> list[str]:
         async def count() -> int:

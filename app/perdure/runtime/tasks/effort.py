@@ -6,6 +6,8 @@ from pydantic import Field
 
 from perdure.core.models import StrictModel
 
+VERSION = 2
+
 
 class Effort(StrictModel):
     """How hard a task tries. A stored format, as part of a plan. The defaults are `medium`."""
@@ -19,8 +21,11 @@ class Effort(StrictModel):
     )
     repairs: int = Field(2, ge=0, le=10, description="Further attempts at a card, or at citations.")
     steps: int = Field(6, ge=1, le=200, description="Of a `flat` task.")
-    plans: int = Field(3, ge=1, le=50, description="Of a `taskboard`: the first, and revisions.")
+    plans: int = Field(3, ge=1, le=50, description="Rounds of a `loop` or a `taskboard`.")
     cards: int = Field(12, ge=1, le=200, description="On a `taskboard`.")
+    version: Literal[1, 2] = 1
+    """Of the steps that a task takes, which pinning sets. In 1, which stored executions may have,
+    the host shows and names no files, and `auto` asks a planner."""
 
 
 _LOW = Effort(research="none", reflection="never", repairs=1, steps=3, plans=2, cards=6)

@@ -124,7 +124,8 @@ def resolve(reference: str, ledger: Sequence[Evidence], *, absence: bool = False
     if not found:
         if len(name) > 3 and any(name in each.body for each in ledger):
             raise ValueError(f"{reference!r} was only mentioned, and never read")
-        raise ValueError(f"{reference!r} is not in the evidence")
+        known = ", ".join(each.copy_of or each.id for each in ledger[-20:]) or "nothing"
+        raise ValueError(f"{reference!r} is not in the evidence, which has {known}")
     if readbacks := [each for each in found if each.kind == "readback"]:
         found = readbacks[-1:]
     if fitting := [each for each in found if (each.status != "ok") == absence]:

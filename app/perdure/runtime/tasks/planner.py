@@ -3,8 +3,9 @@
 plan/N/...      the planner's agent, before the Nth round
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 
 from pydantic import ValidationError
 
@@ -15,7 +16,9 @@ from perdure.core.models import describe
 from perdure.runtime.actions.names import expand_wildcards
 from perdure.runtime.agent.server_tools import list_deferred
 from perdure.runtime.output.contract import Validator
+from perdure.runtime.tasks import files
 from perdure.runtime.tasks.board import Board, BoardPatch, Card, Strategy
+from perdure.runtime.tasks.loop import build_loop_card
 from perdure.runtime.tasks.state import TaskState
 
 _TEXTS = {"type": "array", "items": {"type": "string"}}
@@ -42,17 +45,17 @@ _CARDS = {
     "required": ["cards"],
 }
 _FLAT = (
-    "Plan the next step towards the goal, for a worker who has the listed actions. Do not do the "
-    "work. Take on as much as one worker can finish, and repeat nothing that is done. In "
-    "`criteria`, list the ids of those that the step works towards. There are {left} steps left."
+    "Plan the next step towards the goal, for a worker who reads and writes the files, and has any "
+    "listed actions. Do not do the work. Take on as much as one worker can finish, and repeat "
+    "nothing that is done. There are {left} steps left."
 )
 _BOARD = (
-    "Plan the work as cards, for workers who have the listed actions. Do not do the work. Use as "
-    "few as will do, and {most} at most in all. Cards run at the same time unless one `depends_on` "
-    "another, whose results it then sees; two that write one file must not. In `criteria`, list "
-    "the ids of those that a card works towards. Set `required` to false if the goal can be met "
-    "without it. If there are cards already, give only what changes: new ones, and under its own "
-    "id, a better objective for one that is blocked. `drop` takes optional cards off the board."
+    "Plan the work as cards, for workers who read and write the files, and have any listed "
+    "actions. Do not do the work. Use as few as will do, and {most} at most in all. Cards run at "
+    "the same time unless one `depends_on` another, whose results it then sees; two that write one "
+    "file must not. Set `required` to false if the goal can be met without it. If there are cards "
+    "already, give only what changes: new ones, and under its own id, a better objective for one "
+    "that is blocked."
 )
 
 
@@ -63,14 +66,16 @@ def count_allowed_rounds(task: TaskState) -> int:
     """
     effort = task.effort
     board = task.board
-    usual = {"flat": effort.steps, "taskboard": effort.plans}.get(board.strategy or "", 1)
-    return usual + len(board.guidance)
+    rounds = {"flat": effort.steps, "taskboard": effort.plans, "loop": effort.plans}
+    return rounds.get(board.strategy or "", 1) + len(board.guidance)
 
 
 async def plan(task: TaskState) -> None:
     """Put the next round's cards on the board."""
     board = task.board
     heeded = len(board.guidance)
+    if board.strategy == "loop":
+        return task.change(phase="working", cards=[build_loop_card(board)])
     cards = None
     with suppress(OutputInvalid, OutputTruncated):
         if board.strategy == "flat":
@@ -83,10 +88,10 @@ async def plan(task: TaskState) -> None:
                 board, {"objective": "Reach the goal, and mend whatever is in its way."}
             )
         ]
-    strategy = board.strategy
+    strategy: Strategy | None = board.strategy
     if strategy is None:
         strategy, cards = _choose_strategy(task, cards)
-    task.change(phase="working", strategy=strategy, cards=cards, heeded=heeded)
+    return task.change(phase="working", strategy=strategy, cards=cards, heeded=heeded)
 
 
 async def _plan_step(task: TaskState) -> list[Card]:
@@ -115,7 +120,7 @@ async def _plan_cards(task: TaskState) -> list[Card]:
 
 
 def _choose_strategy(task: TaskState, cards: list[Card]) -> tuple[Strategy, list[Card]]:
-    """Pick a strategy for `auto` from the board that it asked for, with no further call."""
+    """Pick a strategy from the board that it asked for, as `auto` did in version 1."""
     strategy: Strategy = "taskboard"
     reason = f"The plan has {len(cards)} cards."
     if len(cards) == 1:
@@ -130,7 +135,7 @@ def _choose_strategy(task: TaskState, cards: list[Card]) -> tuple[Strategy, list
 async def _ask(task: TaskState, instruct: str, schema: Json, check: Validator) -> Json:
     board = task.board
     granted = task.context.actions
-    names = expand_wildcards(task.spec.all_actions, granted)
+    names = expand_wildcards(task.spec.actions, granted)
     deferred = list_deferred([granted[name] for name in names])
     card_fields = {"id", "objective", "depends_on", "required", "status", "setbacks", "summary"}
     stage_input = task.build_brief() | {
@@ -143,12 +148,37 @@ async def _ask(task: TaskState, instruct: str, schema: Json, check: Validator) -
         ],
         "obstacles": board.obstacles,
         "evidence": task.format_evidence(
-            "planner", [e for e in board.evidence if e.kind != "input"]
+            "planner", [e for e in board.evidence if e.kind != "input" and not files.is_shown(e)]
         ),
     }
     return await task.ask(
-        f"plan/{board.round + 1}", "planner", instruct, stage_input, schema, check=check
+        f"plan/{board.round + 1}",
+        "planner",
+        instruct,
+        stage_input | {"other_files": board.unshown and board.unshown.paths},
+        schema,
+        check=check,
+        asked=_narrow_schema(schema, board),
+        attached=files.list_shown(board),
     )
+
+
+def _narrow_schema(schema: Json, board: Board) -> Json:
+    """Put the board's ids into a planner's schema, and leave out what has no choice in it."""
+    asked = deepcopy(schema)
+    fields = asked["properties"]
+    card_fields = fields["cards"]["items"]["properties"] if "cards" in fields else fields
+    card_fields["criteria"] = _list_of(board.criteria, "Those that it works towards.")
+    if len(board.criteria) == 1:
+        del card_fields["criteria"]
+    optional = [card.id for card in board.cards.values() if not card.required]
+    if fields.pop("drop", None) and optional:
+        fields["drop"] = _list_of(optional, "Optional cards to take off the board.")
+    return asked
+
+
+def _list_of(ids: Iterable[str], description: str) -> Json:
+    return {"type": "array", "items": {"enum": list(ids)}, "description": description}
 
 
 def _shorten(card: Mapping[str, Json]) -> Json:
@@ -160,7 +190,7 @@ def _build_step_card(board: Board, step: Json) -> Card:
     id = f"step-{board.round + 1}"
     while id in board.cards:
         id += "x"
-    return Card(id=id, required=False, **step)
+    return Card(id=id, required=False, **_resolve_criteria(board, step))
 
 
 def _build_cards(board: Board, proposal: Json) -> list[Card]:
@@ -172,9 +202,14 @@ def _build_cards(board: Board, proposal: Json) -> list[Card]:
             if earlier
             else {}
         )
-        cards.append(Card(**kept | proposed))
+        cards.append(Card(**kept | _resolve_criteria(board, proposed)))
     dropped = [board.cards[id] for id in proposal.get("drop", ()) if id in board.cards]
     return cards + [card.model_copy(update={"status": "skipped"}) for card in dropped]
+
+
+def _resolve_criteria(board: Board, proposed: Json) -> Json:
+    named = proposed.get("criteria")
+    return proposed | ({"criteria": list(map(board.find_criterion, named))} if named else {})
 
 
 def _find_problem(task: TaskState, proposal: Json) -> str | None:

@@ -9,6 +9,8 @@ from perdure.runtime.agent.spec import AgentSpec
 from perdure.runtime.workspace.names import FilePath, StoreName
 
 Statement = Annotated[str, Field(max_length=20_000, pattern=r"\S")]
+TASK_STRATEGIES = ("loop", "flat", "taskboard")
+"""Those that only a task can have."""
 _WORKSPACE_READ_ACTIONS = [f"workspace_{name}" for name in ("retrieve", "grep", "glob", "read")]
 
 
@@ -27,7 +29,7 @@ class TaskSpec(AgentSpec):
     def is_task(self) -> bool:
         """Whether it has a goal, or has what needs one and so takes its input for it."""
         needs_goal = self.success_criteria or self.deliverables
-        return bool(self.goal or needs_goal or self.strategy in ("flat", "taskboard"))
+        return bool(self.goal or needs_goal or self.strategy in TASK_STRATEGIES)
 
     @property
     def skills_may_act(self) -> bool:
@@ -49,3 +51,8 @@ class TaskSpec(AgentSpec):
         if self.deliverables:
             actions += ["workspace_write", "workspace_edit"]
         return list(dict.fromkeys(actions))
+
+    @property
+    def pinned_actions(self) -> list[str]:
+        """All its actions, and the one with which a task's host stores what a worker hands over."""
+        return [*self.all_actions, "workspace_write"] if self.is_task else self.actions

@@ -11,6 +11,7 @@ from perdure.core.codec import Json
 from perdure.core.errors import LimitExceeded, NotFound, OutputInvalid
 from perdure.core.events import TaskChanged
 from perdure.core.records import Deliverable, Outcome
+from perdure.runtime.agent.attachments import TextFile
 from perdure.runtime.agent.guidance import GUIDANCE_TOPIC
 from perdure.runtime.agent.hooks import AgentHook
 from perdure.runtime.agent.loop import Agent, AgentRole
@@ -22,7 +23,7 @@ from perdure.runtime.output.contract import Validator
 from perdure.runtime.output.spec import OutputSpec
 from perdure.runtime.tasks import ledger
 from perdure.runtime.tasks.board import Board, BoardPatch, Guidance
-from perdure.runtime.tasks.effort import Effort
+from perdure.runtime.tasks.effort import VERSION, Effort
 from perdure.runtime.tasks.ledger import Evidence
 from perdure.runtime.tasks.spec import TaskSpec
 from perdure.runtime.workspace.contents import WorkspaceFile
@@ -71,6 +72,13 @@ class TaskState:
         self.journal = context.run.journal
         self.pending_writes: dict[str, str] = {}
         """Writes that are not in the ledger yet, each with the card that is making it."""
+        self.loop: AgentHook | None = None
+        """For a `loop`: its worker, which goes on from round to round."""
+
+    @property
+    def is_current(self) -> bool:
+        """Whether it takes this release's steps, and not those of the one that started it."""
+        return self.effort.version == VERSION
 
     def change(self, **changes: Json) -> None:
         """Patch the board, and journal and emit the patch."""
@@ -86,7 +94,7 @@ class TaskState:
         if patch.phase or patch.criteria or patch.cards or patch.artifacts:
             self.journal.apply(SaveTask(codec.dumps(summary)))
         dumped = patch.model_dump(
-            include={"cards", "criteria", "artifacts", "guidance", "obstacles"}
+            include={"cards", "criteria", "artifacts", "guidance", "obstacles", "checklist"}
         )
         changed = {name: value for name, value in dumped.items() if value}
         changed["evidence"] = [
@@ -145,19 +153,27 @@ class TaskState:
         stage_input: Mapping[str, Json],
         schema: Json,
         *,
-        actions: Sequence[str] = (),
         check: Validator | None = None,
-        hooks: Sequence[AgentHook] = (),
+        asked: Json = None,
+        attached: Sequence[TextFile] = (),
     ) -> Json:
-        """Run one agent under that journal name, and return its data. Raises a Failure."""
+        """Run an agent with no actions under that journal name, and return its data.
+
+        The reply must fit `schema`. The model is shown `asked`, which may be narrower.
+        """
         checks = {"the host": check} if check else {}
-        rules = {"validators": list(checks), "max_retries": self.effort.repairs}
-        output = OutputSpec.model_validate({"schema": schema} | rules)
+        role = self.make_role(name, stage)
+        role = replace(role, validators=checks, asked_schema=asked, attached=attached)
+        output = self.make_output(schema, list(checks))
+        return (await self.perform(role, instruct, stage_input, output)).data
+
+    def make_role(self, name: str, stage: Stage) -> AgentRole:
         name = self.scope.prefix + name
-        role = AgentRole(
-            prefix=f"{name}/", step=name, answer=False, stage=stage, validators=checks, hooks=hooks
-        )
-        return (await self.perform(role, instruct, stage_input, output, actions)).data
+        return AgentRole(prefix=f"{name}/", step=name, answer=False, stage=stage)
+
+    def make_output(self, schema: Json, validators: Sequence[str] = ()) -> OutputSpec:
+        rules = {"validators": list(validators), "max_retries": self.effort.repairs}
+        return OutputSpec.model_validate({"schema": schema} | rules)
 
     async def perform(
         self,
@@ -165,9 +181,24 @@ class TaskState:
         instruct: str,
         stage_input: Mapping[str, Json],
         output: OutputSpec | None,
-        actions: Sequence[str] = (),
     ) -> Outcome:
-        """Run one stage's agent, with its input cut to fit. Raises a Failure."""
+        """Run the agent of a stage that has no actions. Raises a Failure."""
+        try:
+            return await self.make_agent(role, instruct, stage_input, output).run()
+        except LimitExceeded as failure:
+            if failure.limit != "max_turns":
+                raise
+            raise OutputInvalid("The model kept calling actions, and gave no answer.") from None
+
+    def make_agent(
+        self,
+        role: AgentRole,
+        instruct: str,
+        stage_input: Mapping[str, Json],
+        output: OutputSpec | None,
+        actions: Sequence[str] = (),
+    ) -> Agent:
+        """Make one stage's agent, with its input cut to fit."""
         context = self.context
         job = {name: value for name, value in stage_input.items() if value}
         model_written = {name: job[name] for name in job if name not in _UNABRIDGED}
@@ -190,12 +221,7 @@ class TaskState:
         if actions and role.stage == "executor":
             hooks += self.scope.make_worker_hooks(hooks)
         role = replace(role, hooks=hooks, default_window=DEFAULT_CONTEXT_TOKENS)
-        try:
-            return await Agent(context, spec, role).run()
-        except LimitExceeded as failure:
-            if actions or failure.limit != "max_turns":
-                raise
-            raise OutputInvalid("The model kept calling actions, and gave no answer.") from None
+        return Agent(context, spec, role)
 
     async def list_own_files(self, name: str) -> list[str]:
         """List the ledger's files that its workers wrote, which must not pass for sources."""
@@ -208,7 +234,7 @@ class TaskState:
                 file, _ = await retry_on_outage(partial(workspace.read, path, 0))
             except NotFound:
                 return True  # its readback will say that it is gone
-            return self._wrote(file) and "execution" not in file.scope  # as artifacts have
+            return self.wrote(file) and "execution" not in file.scope  # as artifacts have
 
         async def find() -> Json:
             paths = dict.fromkeys(each.copy_of for each in evidence if each.copy_of)
@@ -245,7 +271,7 @@ class TaskState:
             return Deliverable(path=path), entry("There is no such file.", status="failed")
         if size and file.extraction.status == "none":
             text = f"{size} bytes of {file.media_type}. {file.extraction.reason}"
-        state = "written" if self._wrote(file) else "untouched"
+        state = "written" if self.wrote(file) else "untouched"
         if not text.strip():
             state = "empty"
         found = Deliverable.model_validate(
@@ -253,7 +279,8 @@ class TaskState:
         )
         return found, entry(text, self.max_verified_chars, sha256=found.sha256)
 
-    def _wrote(self, file: WorkspaceFile) -> bool:
+    def wrote(self, file: WorkspaceFile) -> bool:
+        """Tell whether the file's latest version is this task's own work."""
         source = file.source if isinstance(file.source, dict) else {}
         is_own = source.get("execution") == self.journal.execution_id
         return is_own or source.get("action_call") in self.context.inherited_calls

@@ -4,7 +4,7 @@ verify/N/K/...      the Kth verifier of the Nth round
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from perdure.core import codec
@@ -18,6 +18,7 @@ from perdure.runtime.tasks.state import TaskState
 
 MIN_QUOTE = 8
 """Letters and digits, unless it is the whole of what it quotes."""
+_FIGURE = re.compile(r"\d{1,3}(?:,\d{3})+\b|\d{3,}")
 _FAULTS = {
     "missing": "was not written",
     "empty": "is empty",
@@ -55,7 +56,7 @@ async def verify(
         verdicts = await _ask(task, f"verify/{board.round}/{number}", dirty, overruled, evidence)
         for id, criterion in list(dirty.items()):
             try:
-                judged.append(_uphold(criterion, verdicts.get(id), evidence))
+                judged.append(_uphold(criterion, verdicts.get(id), evidence, task.is_current))
                 del dirty[id]
             except ValueError as error:
                 overruled[id] = str(error)
@@ -88,18 +89,40 @@ async def _ask(
         "claims": [claim.model_dump(exclude_defaults=True) for claim in claims[-60:]],
         "claims_that_found_no_evidence": withdrawn[-20:],
         "evidence": task.format_evidence("verifier", ordered),
+        "figures_in_no_source": (unsourced := _find_unsourced_figures(task, evidence)),
         "why_your_last_verdicts_were_refused": {
             id: overruled[id] for id in dirty if id in overruled
         },
     }
     with suppress(OutputInvalid, OutputTruncated):
-        answer = await task.ask(name, "verifier", reports.VERIFY, stage_input, reports.VERDICTS)
+        asked = reports.build_verdicts_schema(list(dirty))
+        instruct = reports.VERIFY + (reports.UNSOURCED if unsourced else "")
+        answer = await task.ask(
+            name, "verifier", instruct, stage_input, reports.VERDICTS, asked=asked
+        )
         # Of two verdicts on one criterion, the doubt stands.
-        return {v["criterion"]: v for v in sorted(answer["verdicts"], key=lambda v: not v["met"])}
+        verdicts = sorted(answer["verdicts"], key=lambda verdict: not verdict["met"])
+        return {task.board.find_criterion(each["criterion"]): each for each in verdicts}
     return {}
 
 
-def _uphold(criterion: Criterion, verdict: Json, evidence: Sequence[Evidence]) -> Criterion:
+def _find_unsourced_figures(task: TaskState, evidence: Sequence[Evidence]) -> list[str]:
+    """List the numbers in the work that are neither in the brief nor in anything that was read."""
+
+    def list_figures(texts: Iterable[str]) -> dict[str, str]:
+        found = (figure for text in texts for figure in _FIGURE.findall(text))
+        return {_keep_letters(figure): figure for figure in found}
+
+    work = list_figures(each.body for each in evidence if each.kind in ("readback", "answer"))
+    read = [each.body for each in task.board.evidence if each.kind not in ("readback", "answer")]
+    sources = [*read, codec.dumps(task.build_brief())]
+    known = list_figures(sources) | list_figures(text.replace(",", " ") for text in sources)
+    return [figure for digits, figure in work.items() if digits not in known][:20]
+
+
+def _uphold(
+    criterion: Criterion, verdict: Json, evidence: Sequence[Evidence], finds_source: bool
+) -> Criterion:
     """Return the criterion as judged. Raises ValueError if the evidence does not bear that out."""
     if verdict is None:
         raise ValueError("there was none")
@@ -108,19 +131,26 @@ def _uphold(criterion: Criterion, verdict: Json, evidence: Sequence[Evidence]) -
     )
     if not verdict["met"]:
         return judged
-    cited = [
-        each for name in verdict.get("evidence", ()) for each in ledger.resolve(name, evidence)
-    ]
+    quote = _keep_letters(verdict.get("quote", ""))
+    names = verdict.get("evidence", ())
+    cited = [each for name in names for each in ledger.resolve(name, evidence)]
+    if finds_source and not names:
+        cited = [each for each in evidence if each.status == "ok" and _holds(each, quote)]
+        if not cited:
+            raise ValueError("its quote is too short, or is not in the evidence word for word")
     if not cited:
         raise ValueError("it cites no evidence")
-    quote = _keep_letters(verdict.get("quote", ""))
-    texts = [_keep_letters(text) for each in cited for text in (each.body, codec.dumps(each.body))]
-    if not any(quote in text and len(quote) >= max(1, min(MIN_QUOTE, len(text))) for text in texts):
+    if not any(_holds(each, quote) for each in cited):
         raise ValueError("its quote is too short, or is not in the evidence that it cites")
     ids = list(dict.fromkeys(each.id for each in cited))
     return judged.model_copy(
         update={"status": "met", "evidence": ids, "quote": verdict["quote"][:2000]}
     )
+
+
+def _holds(evidence: Evidence, quote: str) -> bool:
+    texts = map(_keep_letters, (evidence.body, codec.dumps(evidence.body)))
+    return any(quote in text and len(quote) >= max(1, min(MIN_QUOTE, len(text))) for text in texts)
 
 
 def _keep_letters(text: str) -> str:
