@@ -140,7 +140,7 @@ class TaskState:
         fields = {
             "goal": spec.goal,
             "criteria": {criterion.id: criterion.text for criterion in board.criteria.values()},
-            "deliverables": spec.deliverables,
+            "files_to_write": spec.deliverables,
             "guidance": [guidance.text for guidance in board.guidance],
         }
         return {name: value for name, value in fields.items() if value}
