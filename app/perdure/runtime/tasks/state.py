@@ -34,7 +34,7 @@ MIN_CHARS = 60
 BYTES_PER_TOKEN = 2
 """About half of what a token holds, which leaves room for the tools and the reply."""
 _IMPARTIAL: tuple[Stage, ...] = ("verifier", "reflector")
-_UNABRIDGED = ("goal", "criteria", "deliverables", "guidance", "your_card", "evidence")
+_UNABRIDGED = ("goal", "criteria", "files_to_write", "guidance", "your_card", "evidence")
 
 
 @dataclass(frozen=True)
