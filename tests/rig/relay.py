@@ -7,8 +7,13 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 
 @contextmanager
-def relay(server, cuts):
-    """Gives its URL. Each of `cuts` in turn is taken off, and a reply is cut where it holds it."""
+def relay(server, cuts=(), key=None):
+    """Gives its URL. Each of `cuts` in turn is taken off, and a reply is cut where it holds it.
+
+    With a `key`, it signs each request in, for a client that can send none.
+    """
+    line_end = b" HTTP/1.1\r\n"
+    added = f"authorization: Bearer {key}\r\n".encode() if key else b""
 
     class Handler(BaseRequestHandler):
         def handle(self):
@@ -23,7 +28,7 @@ def relay(server, cuts):
         def forward(self, far):
             with suppress(OSError):
                 while block := self.request.recv(65536):
-                    far.sendall(block)
+                    far.sendall(block.replace(line_end, line_end + added, 1))
                 far.shutdown(socket.SHUT_RDWR)
 
     with ThreadingTCPServer(("127.0.0.1", 0), Handler) as listener:
