@@ -13,6 +13,8 @@ from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from starlette.applications import Starlette
+from starlette.responses import JSONResponse
+from starlette.routing import Route
 
 from tests.rig import free_port, until
 from tests.rig.flows import charge, flow, keep
@@ -49,6 +51,15 @@ class Travel(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
+async def answer_oddly(request):
+    """Its card has a relative URL or a broken one, and its result is the message's text."""
+    if request.method == "GET":
+        url = "rpc" if "odd" in request.url.path else "http://host:PORT/"
+        return JSONResponse({"supportedInterfaces": [{"protocolBinding": "JSONRPC", "url": url}]})
+    [part] = (await request.json())["params"]["message"]["parts"]
+    return JSONResponse({"jsonrpc": "2.0", "id": 1, "result": json.loads(part["text"])})
+
+
 @pytest.fixture(scope="module", autouse=True)
 def travel():
     # Its card names a host that is not the configured one, as cards behind a proxy do.
@@ -60,6 +71,7 @@ def travel():
     app = Starlette(
         routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/rpc")]
     )
+    app.routes.append(Route("/{path:path}", answer_oddly, methods=["GET", "POST"]))
     server = uvicorn.Server(uvicorn.Config(app, port=PORT, log_config=None))
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
@@ -73,6 +85,8 @@ def configure(config, world):
     remote = {"url": f"http://127.0.0.1:{PORT}", "description": "Books trips."}
     absent = remote | {"url": f"http://127.0.0.1:{free_port()}"}
     config["a2a_agents"] = {"travel": remote, "absent": absent}
+    for name in ("odd", "broken"):
+        config["a2a_agents"][name] = remote | {"url": f"{remote['url']}/{name}"}
 
 
 def send(message, agent="travel"):
@@ -111,6 +125,35 @@ def test_a_failed_task_and_an_absent_agent_fail_the_call_and_ask_nobody(api):
     )
 
 
+def test_a_result_with_nulls_numbers_and_snake_case_is_read(api):
+    task = {"id": "t", "context_id": "c", "status": {"state": 3, "message": None}}
+    task["artifacts"] = [{"parts": [{"text": "Done."}]}]
+    ran = api.run(flow=flow(send(json.dumps({"message": None, "task": task}, indent=1), "odd")))
+    read = {"status": "completed", "text": "Done.", "task_id": "t", "context_id": "c"}
+    assert api.records(ran["id"])[0]["result"] == read
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"status": None},
+        {"status": {"state": "working"}},
+        {"status": {"state": "TASK_STATE_UNSPECIFIED"}},
+        {"status": {"state": "TASK_STATE_COMPLETED"}, "artifacts": ["Done."]},
+        {"status": {"state": "TASK_STATE_COMPLETED", "message": {"parts": ["Done."]}}},
+    ],
+)
+def test_a_task_that_cannot_be_read_has_an_unknown_outcome(api, fields):
+    id = api.create(flow=flow(send(json.dumps({"task": {"id": "t"} | fields}, indent=1), "odd")))
+    until(lambda: api.pending(id))
+    assert api.records(id)[0]["status"] == "unknown"
+
+
+def test_a_card_with_a_broken_url_fails_the_call(api):
+    failed = api.run(flow=flow(send("Oslo", "broken")))
+    assert "The agent's card has an invalid URL" in failed["error"]["message"]
+
+
 def test_a_cancel_reaches_the_remote_task(api, monkeypatch):
     looks = []
     get = InMemoryTaskStore.get
@@ -121,16 +164,22 @@ def test_a_cancel_reaches_the_remote_task(api, monkeypatch):
     assert Travel.cancelled.wait(30)
 
 
-def test_after_a_crash_an_idempotent_agent_is_asked_again_and_pays_once(spawn, cluster, world):
+@pytest.mark.parametrize("ending", ["kill", "stop"])
+def test_after_a_restart_an_idempotent_agent_is_asked_again_and_pays_once(
+    spawn, cluster, world, ending
+):
     paying = {"flow": flow(charge(5), keep("paid", "yes"))}
     other = spawn(world.config() | {"agents": {"payer": paying}}, database=cluster.new_database())
     remote = {"url": f"{other.start().url}/v1/agents/payer/a2a", "description": "Pays."}
     remote |= {"effect": "idempotent", "headers": {"authorization": f"Bearer {KEY}"}}
-    own = spawn(world.config() | {"a2a_agents": {"payer": remote}}).start()
+    own = spawn(
+        world.config() | {"a2a_agents": {"payer": remote}}, PERDURE_DRAIN_SECONDS="1"
+    ).start()
     held = world.hold("charge")
     id = own.api.create(flow=flow(send("Pay.", "payer"), keep("told", "{{ value.data }}")))
     until(lambda: world.acted["charge"])
-    own.crash_and_restart()
+    getattr(own, ending)()
+    own.start()
     held.set()
     assert own.api.finish(id)["data"] == {"told": {"paid": "yes"}}
     assert len(world.acted["charge"]) == 1

@@ -83,6 +83,11 @@ class ActionContext:
         """The `source` of whatever the call writes to the workspace."""
         return {"execution": self.execution_id, "action_call": self.record.id}
 
+    @property
+    def is_handed_over(self) -> bool:
+        """Whether the try was stopped because its worker shuts down. The execution goes on."""
+        return self._run.is_drained
+
     def at_end(self, release: Callable[[], None]) -> None:
         """Call `release` when the execution ends, or leaves this worker."""
         self._run.at_end(release)

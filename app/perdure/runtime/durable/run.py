@@ -248,6 +248,11 @@ class Run:
         self.draining = True
         self._changed.set()
 
+    @property
+    def is_drained(self) -> bool:
+        """Whether its branches were dropped only so that another worker carries on."""
+        return isinstance(self._stop_reason, Drained)
+
     def stop(self, reason: BaseException) -> None:
         """Drop every branch, and raise `reason` from `drive`."""
         self._stop_reason = self._stop_reason or reason

@@ -61,7 +61,7 @@ class RemoteAgent:
             "configuration": {"returnImmediately": True, "historyLength": 0},
         }
         reply = await connection.call("SendMessage", params)
-        if "message" in reply:
+        if reply.get("message") is not None:
             return await results.read_message(reply["message"], call.action_context)
         task = results.check_task(reply.get("task"))
         try:
@@ -71,7 +71,8 @@ class RemoteAgent:
                 await asyncio.sleep(_BETWEEN_LOOKS.pause_after(number))
                 task = results.check_task(await _look(connection, task))
         except asyncio.CancelledError:
-            await _cancel(connection, task["id"])
+            if not call.action_context.is_handed_over:
+                await _cancel(connection, task["id"])
             raise
         return await results.read_task(task, call.action_context)
 

@@ -23,7 +23,8 @@ from perdure.runtime.actions.action import (
 from perdure.runtime.actions.artifacts import MAX_READ_BYTES
 
 CARD_PATH = "/.well-known/agent-card.json"
-_INTERNAL_ERROR = -32603
+_AFTER_WORK = (-32603, -32006)
+"""An internal error, and an invalid response: the agent may have acted before either."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,11 @@ class Connection:
             interface = _choose_interface(await to_card._send(None))
         except OutcomeUnknown as fault:
             raise NotSent(f"Its card cannot be read. {fault}") from None
-        # The headers are for the configured host, whichever the card names.
-        url = httpx.URL(base).copy_with(raw_path=httpx.URL(interface["url"]).raw_path)
+        try:  # the headers are for the configured host, whichever the card names
+            named = httpx.URL(f"{base}/").join(interface["url"])
+            url = httpx.URL(base).copy_with(raw_path=named.raw_path)
+        except (httpx.InvalidURL, ValueError) as error:
+            raise ActionFailed(f"The agent's card has an invalid URL: {error}") from None
         return replace(to_card, url=str(url), tenant=interface.get("tenant"))
 
     async def call(self, method: str, params: dict[str, Json]) -> dict[str, Json]:
@@ -61,9 +65,7 @@ class Connection:
         reply = await self._send(codec.encode(request))
         if isinstance(error := reply.get("error"), dict):
             message = f"The agent answered: {self._hide(codec.as_text(error.get('message')))}"
-            raise (OutcomeUnknown if error.get("code") == _INTERNAL_ERROR else ActionFailed)(
-                message
-            )
+            raise (OutcomeUnknown if error.get("code") in _AFTER_WORK else ActionFailed)(message)
         if not isinstance(result := reply.get("result"), dict):
             raise OutcomeUnknown("The agent's reply has no result.")
         return result

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from a2a.types import Message, Part, Task
+from a2a.types import Message, Part, Task, TaskState
 from google.protobuf.json_format import ParseDict, ParseError
 
 from perdure.core.codec import Json
@@ -15,15 +15,18 @@ _FAILED = ("failed", "canceled", "rejected")
 
 
 def check_task(task: Json) -> Json:
-    """Return a task as it was written. Raises OutcomeUnknown if it is none."""
-    if not (_parse(task, Task()).id and isinstance(task.get("status", {}).get("state"), str)):
-        raise OutcomeUnknown("The agent's task has no id or no state.")
-    return task
+    """Return a task with its state spelled out. Raises OutcomeUnknown if it is none."""
+    parsed = _parse(task, Task())
+    state = parsed.status.state
+    if not (parsed.id and state and state in TaskState.values()):
+        raise OutcomeUnknown("The agent's task has no id, or no state of A2A 1.0.")
+    status = task["status"] | {"state": TaskState.Name(state)}
+    return task | {"status": status, "contextId": parsed.context_id}
 
 
 async def read_message(message: Json, action_context: ActionContext) -> Json:
     context_id = _parse(message, Message()).context_id
-    said = await _read_parts(message.get("parts") or (), action_context)
+    said = await _read_parts(_list_parts(message), action_context)
     return {"status": "completed"} | said | ({"context_id": context_id} if context_id else {})
 
 
@@ -32,13 +35,21 @@ async def read_task(task: Json, action_context: ActionContext) -> Json:
     status = task["status"]["state"].removeprefix("TASK_STATE_").lower()
     parts = []
     for artifact in task.get("artifacts") or ():
-        parts += _join_texts(artifact.get("parts") or ())
-    parts += (task["status"].get("message") or {}).get("parts") or ()
+        parts += _join_texts(_list_parts(artifact))
+    parts += _list_parts(task["status"].get("message") or {})
     said = await _read_parts(parts, action_context)
     if status in _FAILED:
         raise ActionFailed(f"The agent's task is {status}. {said.get('text', '')[:2000]}".strip())
-    ids = {"task_id": task["id"], "context_id": task.get("contextId")}
+    ids = {"task_id": task["id"], "context_id": task["contextId"]}
     return {"status": status} | said | {name: id for name, id in ids.items() if id}
+
+
+def _list_parts(holder: Json) -> list[Json]:
+    """List a message's or an artifact's parts. The SDK lets a text or a list pass for an object."""
+    parts = holder.get("parts") or [] if isinstance(holder, dict) else [holder]
+    if not all(isinstance(each, dict) for each in (holder, *parts)):
+        raise OutcomeUnknown("The agent's reply is not one of A2A 1.0: a part is no object.")
+    return parts
 
 
 def _join_texts(parts: Sequence[Json]) -> list[Json]:
