@@ -31,7 +31,7 @@ def configure(config, world):
             "actions": ["refund", "charge", "ask_user", "workspace_write"],
         },
         "plain": {},
-        "brief": {"a2a_reply": "message"},
+        "brief": {"a2a_reply": "message", "overridable": ["webhook"]},
         "echo": {"flow": flow({"sleep": 0.2}, keep("given", "{{ input }}"))},
     }
     return {"PERDURE_SECRET_KEY": "a-secret-key-for-tests-0123456789abcdef"}
@@ -135,6 +135,49 @@ def test_a_message_or_a_decision_that_is_sent_again_repeats_no_write(api, world)
     assert (len(world.acted["charge"]), world.arguments("refund")) == (1, [{"amount": 30}])
 
 
+def test_an_answer_that_is_sent_again_does_not_answer_the_next_question(api, world):
+    world.script(*(calls(("ask_user", {"question": q})) for q in ("Look?", "Pay?")), says("No."))
+    id = tell(api, "clerk", "Go.")["id"]
+    for _ in range(2):
+        task = tell(api, "clerk", "yes", taskId=id, messageId="first")
+        assert task["status"]["message"]["parts"][0] == {"text": "Pay?"}
+    for _ in range(2):
+        task = tell(api, "clerk", "no", taskId=id, messageId="second")
+        assert task["status"]["state"] == "TASK_STATE_COMPLETED"
+    assert tell(api, "clerk", "no", taskId=id)["code"] == -32004
+
+
+def test_guidance_that_is_sent_again_does_not_answer_a_question(api, world):
+    gate = world.gate()
+    asking = calls(("ask_user", {"question": "Pay?"}))
+    world.always = lambda seen: Reply([gate, *asking.frames])
+    at_once = {"returnImmediately": True}
+    id = tell(api, "clerk", "Go.", configuration=at_once)["id"]
+    tell(api, "clerk", "Hurry.", taskId=id, messageId="hint", configuration=at_once)
+    gate.set()
+    [item] = until(lambda: api.pending(id))
+    tell(api, "clerk", "Hurry.", taskId=id, messageId="hint")
+    assert [each["id"] for each in api.pending(id)] == [item["id"]]
+
+
+def test_a_key_that_may_use_no_session_has_tasks_without_one(api, world):
+    world.script(says("Hello."))
+    with api.with_key("run", agents=["plain"], sessions=[]) as partner:
+        task = tell(partner, "plain", "Hi.")
+        assert task["artifacts"][0]["parts"] == [{"text": "Hello."}]
+        assert [each["id"] for each in call(partner, "plain", "ListTasks")["tasks"]] == [task["id"]]
+
+
+async def test_a_stream_withdraws_its_text_if_no_answer_follows(connect, world):
+    charging = calls(("charge", {"amount": 1})).frames
+    world.script(Reply([*pieces("One moment.", 20), *charging], pause=0.2), refuses(400))
+    async with connect("clerk") as client:
+        updates = await send(client, "Charge it.")
+    chunks = [each.artifact_update for each in updates if each.HasField("artifact_update")]
+    sent = [(get_artifact_text(each.artifact), each.append) for each in chunks]
+    assert sent == [("One moment.", False), ("", False)]
+
+
 def test_a_key_sees_its_own_tasks_and_approves_only_with_that_scope(api, world):
     world.script(calls(REFUND))
     with api.with_key("run", agents=["clerk"]) as partner, api.with_key("run") as other:
@@ -202,6 +245,19 @@ def test_a_push_is_a_signed_webhook_that_holds_the_task(api, world):
     Webhook(api.read("/v1/webhooks/secret")["secret"]).verify(seen.raw, seen.headers)
     sent = seen.headers["authorization"], seen.headers["x-a2a-notification-token"]
     assert (sent, world.acted["dropped"]) == (("Bearer HUSH", "T"), [])
+
+
+def test_a_bounded_caller_sets_a_push_only_where_it_may_set_a_webhook(api, world):
+    world.always = lambda seen: says("Hello.")
+    pushed = {"taskPushNotificationConfig": {"url": f"{world.url}/act/bounded"}}
+    with api.with_key("run", agents=["plain", "brief"]) as key, api.as_user("ann", "plain") as ann:
+        for caller in (key, ann):
+            card = caller.read("/v1/agents/plain/a2a/.well-known/agent-card.json")
+            assert card["capabilities"]["pushNotifications"] is False
+            assert tell(caller, "plain", "Hi.", configuration=pushed)["code"] == -32003
+        assert not world.requests
+        tell(key, "brief", "Hi.", configuration=pushed)
+    until(lambda: world.acted["bounded"])
 
 
 @pytest.mark.parametrize(

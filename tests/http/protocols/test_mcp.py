@@ -26,6 +26,7 @@ def configure(config, world):
         "plain": {"system": "RULES", "description": "Chats."},
         "clerk": {"actions": ["lookup", "refund", "ask_user"]},
         "judge": {"output": RISK, "actions": ["refund", "ask_user"]},
+        "router": {"output": {"fields": {"team": "str"}}, "handoffs": ["judge"]},
     }
 
 
@@ -52,7 +53,9 @@ async def test_agents_are_mcp_tools(api, server, world, mode):
         empty = await client.call_tool("judge", {})
         with pytest.raises(MCPError, match="Did you mean 'judge'"):
             await client.call_tool("jugde", {"input": "x"})
-    assert (list(tools), tools["plain"]) == (["clerk", "judge", "plain"], "Chats.")
+        with pytest.raises(MCPError, match="There is no tool 'add'"):
+            await client.call_tool("add", {"a": 1})
+    assert (list(tools), tools["plain"]) == (["clerk", "judge", "plain", "router"], "Chats.")
     assert result.structured_content == json.loads(result.content[0].text) == {"risk": "low"}
     assert empty.is_error
     assert "either input or execution_id" in empty.content[0].text
@@ -70,6 +73,29 @@ async def test_an_mcp_call_that_waits_is_collected_later_by_its_own_tenant(api, 
         hidden = await stranger.call_tool("clerk", {"execution_id": id})
     assert (done.is_error, done.content[0].text) == (False, "Refunded.")
     assert hidden.content[0].text.startswith("not_found")
+
+
+async def test_empty_arguments_are_left_out_and_a_handoff_keeps_the_output_schema(
+    api, server, world
+):
+    world.script(calls(("transfer_to_judge", {})), says({"team": "risk"}))
+    async with mcp(server) as client:
+        result = await client.call_tool("router", {"input": "x", "session": "", "execution_id": ""})
+    assert result.structured_content == {"team": "risk"}
+
+
+async def test_a_key_bound_to_a_label_is_offered_that_revision(api, server, world):
+    world.script(says("Hello."))
+    with api.with_key("admin", tenant="labels") as owner:
+        owner.put("/v1/agents/desk", json={"description": "Live."}).raise_for_status()
+        owner.put("/v1/agents/desk/labels/live", json={"revision": 1}).raise_for_status()
+        for name in ("desk", "draft"):
+            owner.put(f"/v1/agents/{name}", json={"output": RISK}).raise_for_status()
+    key = key_of(api, "run", tenant="labels", agents=["desk", "draft"], label="live")
+    async with mcp(server, key) as client:
+        [tool] = (await client.list_tools()).tools
+        result = await client.call_tool("desk", {"input": "x"})
+    assert (tool.description, tool.output_schema, result.is_error) == ("Live.", None, False)
 
 
 async def test_keys_and_bounds_hold_over_mcp(api, server):

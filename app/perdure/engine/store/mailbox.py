@@ -78,9 +78,10 @@ async def find_signal_digest(connection: Connection, execution_id: str, key: str
     return digest
 
 
-async def count_signals(connection: Connection, execution_id: str) -> int:
-    sql = "SELECT count(*) FROM signal_keys WHERE execution_id = $1"
-    return int(await connection.fetchval(sql, execution_id))
+async def count_signals(connection: Connection, execution_id: str, prefix: str) -> int:
+    """Count the signals whose keys begin with the prefix."""
+    sql = "SELECT count(*) FROM signal_keys WHERE execution_id = $1 AND starts_with(key, $2)"
+    return int(await connection.fetchval(sql, execution_id, prefix))
 
 
 async def save_signal_digest(

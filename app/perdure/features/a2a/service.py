@@ -13,7 +13,7 @@ from perdure.core.models import read_as
 from perdure.core.records import Execution
 from perdure.core.users import make_session_key
 from perdure.db.database import Database
-from perdure.engine.store import executions, inbox
+from perdure.engine.store import executions, inbox, mailbox
 from perdure.engine.store.rows import DeliveryRow
 from perdure.features.a2a import store
 from perdure.features.a2a.tasks import ANSWER, TaskView
@@ -84,6 +84,21 @@ class A2aService:
         async with self.database.connection() as connection:
             items = await inbox.list_for_execution(connection, execution.id)
         return TaskView(execution, is_public, [i for i in items if i.for_user or not is_public])
+
+    async def find_target(self, id: str, message_key: str) -> str | None:
+        """Return what a message to a task was taken for, if it has come before."""
+        async with self.database.connection() as connection:
+            target = await mailbox.find_signal_digest(connection, id, message_key)
+        return None if target is None else target.decode()
+
+    async def keep_target(self, id: str, message_key: str, target: str) -> str:
+        """Record what a message is taken for. If it came twice at once, the first target holds."""
+        async with self.database.transaction() as connection:
+            row = require_found(await executions.lock(connection, id), id)
+            if earlier := await mailbox.find_signal_digest(connection, id, message_key):
+                return earlier.decode()
+            await mailbox.save_signal_digest(connection, row, message_key, target.encode())
+        return target
 
     async def read_history(self, view: TaskView, length: int | None) -> list[Json]:
         """Return so many of the latest messages, or all."""

@@ -50,7 +50,7 @@ async def list_tasks(
                 ORDER BY id DESC LIMIT {MAX_LISTED}) AS newest
             WHERE marked > 0 AND key_id = coalesce($3, key_id)
                 AND ($4::text IS NULL OR user_id = $4)
-                AND session = coalesce($5, session) AND state = coalesce($6, state)
+                AND ($5::text IS NULL OR session = $5) AND state = coalesce($6, state)
                 AND changed >= coalesce($7::timestamptz, '-infinity')
             ORDER BY changed DESC, id DESC""",
         *wanted,

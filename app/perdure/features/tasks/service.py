@@ -84,7 +84,7 @@ class TaskService:
                 return executions.as_execution(row)
             if row["status"] in ENDED:
                 raise Conflict(f"The execution has {row['status']}.", code="execution_ended")
-            if await mailbox.count_signals(connection, id) >= MAX_GUIDANCE:
+            if await mailbox.count_signals(connection, id, prefix) >= MAX_GUIDANCE:
                 raise Conflict(
                     f"An execution takes guidance {MAX_GUIDANCE} times.", code="too_much_guidance"
                 )

@@ -29,7 +29,8 @@ async def get_agent_card(request: AuthedRequest, name: str) -> Response:
     """Describe the agent to A2A clients."""
     agent = await _find_agent(request, name)
     base_url = build_base_url(request, request.services.settings.path_prefix)
-    body = codec.encode(_build_card(agent, f"{base_url}/v1/agents/{name}/a2a"))
+    url = f"{base_url}/v1/agents/{name}/a2a"
+    body = codec.encode(_build_card(agent, url, _may_push(request, agent)))
     headers = {"etag": f'"{hashlib.sha256(body).hexdigest()[:32]}"'}
     headers["cache-control"] = "private, max-age=60"
     return Response(body, headers=headers, media_type="application/json")
@@ -39,11 +40,11 @@ async def get_agent_card(request: AuthedRequest, name: str) -> Response:
 @router.post("", openapi_extra=_RUN)
 async def speak_a2a(request: AuthedRequest, name: str) -> Response:
     """Serve A2A 1.0 over JSON-RPC. A task is an execution, and a context is a session."""
-    await _find_agent(request, name)
+    agent = await _find_agent(request, name)
     await _load_sdk()
     from perdure.http.protocols.a2a_server import answer_call
 
-    return await answer_call(request, name)
+    return await answer_call(request, name, may_push=_may_push(request, agent))
 
 
 async def _load_sdk() -> None:
@@ -61,7 +62,13 @@ async def _find_agent(request: AuthedRequest, reference: str) -> Definition:
         return await agents.resolve_for_label(request.caller.tenant, reference, bounds.label)
 
 
-def _build_card(agent: Definition, url: str) -> Json:
+def _may_push(request: AuthedRequest, agent: Definition) -> bool:
+    """Tell whether the caller may set the agent's `webhook`, which is what a push amounts to."""
+    is_bounded = request.caller.user or request.caller.bounds.limits_starts
+    return not is_bounded or "webhook" in agent.definition.get("overridable", ())
+
+
+def _build_card(agent: Definition, url: str, may_push: bool) -> Json:
     description = agent.definition.get("description") or f"The agent {agent.name}."
     has_data = any(map(agent.definition.get, ("output", "flow", "dag", "workflow")))
     return {
@@ -71,7 +78,7 @@ def _build_card(agent: Definition, url: str) -> Json:
         "supportedInterfaces": [
             {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
         ],
-        "capabilities": {"streaming": True, "pushNotifications": True},
+        "capabilities": {"streaming": True, "pushNotifications": may_push},
         "securitySchemes": {"key": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
         "securityRequirements": [{"schemes": {"key": {"list": []}}}],
         "defaultInputModes": _INPUT_MODES,

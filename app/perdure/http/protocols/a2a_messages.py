@@ -56,8 +56,8 @@ def names_an_item(said: Said, items: Sequence[InboxItem]) -> bool:
     return _find_named_answer(said, items) is not None
 
 
-def read_answer(said: Said, items: Sequence[InboxItem]) -> tuple[InboxItem, InboxAnswer]:
-    """Return the item that a message answers, and the answer.
+def choose_item(said: Said, items: Sequence[InboxItem]) -> InboxItem:
+    """Return the item that a message answers.
 
     A decision names its item, so that a late or repeated one cannot approve the next.
     """
@@ -68,13 +68,19 @@ def read_answer(said: Said, items: Sequence[InboxItem]) -> tuple[InboxItem, Inbo
         item = next((item for item in items if item.id == named["inbox_id"]), None)
         if item is None:
             raise InvalidParamsError("inbox_id: the task has no such item.")
-        return item, _read_named_answer(named)
+        return item
     item = next((item for item in items if item.status == "pending"), None)
     if item is None:
         raise InvalidParamsError("The task waits for an operator, and takes no answer from you.")
     if item.kind == "approval":
         raise InvalidParamsError(f"Reply `approve {item.id}` or `deny {item.id}`.")
-    return item, InboxAnswer("answered", said.value)
+    return item
+
+
+def read_answer(said: Said, items: Sequence[InboxItem]) -> InboxAnswer:
+    """Return what a message says to the item that it answers."""
+    named = _find_named_answer(said, items)
+    return InboxAnswer("answered", said.value) if named is None else _read_named_answer(named)
 
 
 class _NamedAnswer(StrictModel):

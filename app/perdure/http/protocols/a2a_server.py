@@ -25,10 +25,11 @@ from perdure.features.a2a import tasks
 from perdure.features.a2a.service import TaskQuery
 from perdure.features.a2a.tasks import INPUT_REQUIRED, TaskView
 from perdure.features.conversations.service import TurnRequest
+from perdure.features.executions.launch import hash_request
 from perdure.http.locations import build_base_url
-from perdure.http.protocols.a2a_messages import Said, names_an_item, read_answer
+from perdure.http.protocols.a2a_messages import Said, choose_item, names_an_item, read_answer
 from perdure.http.protocols.a2a_stream import UpdateWriter
-from perdure.http.protocols.agents import encode_frames, read_traits
+from perdure.http.protocols.agents import encode_frames, pin_agent, read_traits
 from perdure.http.protocols.answer_text import AnswerText
 from perdure.http.protocols.starting import start_once
 from perdure.http.routing import AuthedRequest, read_bytes, reply
@@ -39,12 +40,13 @@ BLOCKING_SECONDS = 240
 """After that a task is returned as it is. Node's `fetch` gives up on a reply at 300."""
 DEFAULT_PAGE_SIZE = 50
 MAX_GUIDANCE_CHARS = 8000
+_GUIDANCE = "guidance"
 _IDS = (str, int, type(None))
 _FILTERS: dict[str, str] = {state: status for status, state in tasks.STATES.items()}
 _FILTERS |= {tasks.WORKING: "running", INPUT_REQUIRED: "asking"}
 
 
-async def answer_call(request: AuthedRequest, agent: str) -> Response:
+async def answer_call(request: AuthedRequest, agent: str, *, may_push: bool) -> Response:
     """Answer one JSON-RPC request. A refusal of the key, or an outage, stays an HTTP error."""
     id = None
     try:
@@ -55,7 +57,8 @@ async def answer_call(request: AuthedRequest, agent: str) -> Response:
             raise errors.MethodNotFoundError(f"A2A 1.0 has no method {call['method'][:100]!r}.")
         kind, method = _METHODS[call["method"]]
         written = call.get("params", {})
-        result = await method(_Call(request, agent, id, written), _read_params(kind, written))
+        params = _read_params(kind, written)
+        result = await method(_Call(request, agent, id, written, may_push), params)
     except errors.A2AError as error:
         return reply(_wrap_error(id, error))
     except (Invalid, Conflict, NotFound) as refusal:
@@ -72,6 +75,7 @@ class _Call:
     id: Json
     written: Json
     """Its parameters, as JSON."""
+    may_push: bool
 
     async def send_message(self, params: types.SendMessageRequest) -> Json:
         execution = await self._take_message(params)
@@ -197,42 +201,48 @@ class _Call:
         return execution
 
     async def _start(self, message: types.Message, said: Said) -> Execution:
-        caller = self.request.caller
-        prefix = (caller.bounds.get_prefixes("sessions") or [""])[0]
+        prefixes = self.request.caller.bounds.get_prefixes("sessions")
         mark = {"message_id": message.message_id}
         if metadata := self.written["message"].get("metadata"):
             mark["metadata"] = metadata
         fields: Json = {
             "agent": self.reference,
             "input": said.value,
-            "session": message.context_id or prefix + new_id("ctx"),
+            "session": message.context_id or (prefixes[0] + new_id("ctx") if prefixes else None),
             "metadata": {"a2a": mark},
         }
         fields |= {"attachments": said.attachments} if said.attachments else {}
         turn = TurnRequest(read_as(ExecutionRequest, fields), is_from_page=True)
-        identity = [message.message_id, message.context_id, self.written["message"]["parts"]]
-        return await start_once(self.request, turn, identity, answers_again=True)
+        return await start_once(self.request, turn, self._identify(message), answers_again=True)
 
     async def _go_on(self, message: types.Message, said: Said) -> Execution:
-        """Answer what the task waits for, or else guide it."""
+        """Answer what the task waits for, or else guide it.
+
+        A message that comes again goes where it first went, whatever the task asks by then.
+        """
         services = self.request.services
         caller = self.request.caller
         view = await self._view(await self._find(message.task_id))
-        execution = view.execution
+        id = view.execution.id
         if message.context_id not in ("", view.context_id):
             raise errors.InvalidParamsError("message.contextId: it is not the task's.")
-        _require_open(execution)
-        if view.state == INPUT_REQUIRED or view.pending or names_an_item(said, view.items):
-            item, answer = read_answer(said, view.items)
-            await services.inbox.resolve(caller, item.id, answer)
-            return await services.executions.get(caller.tenant, execution.id)
-        text = codec.as_text(said.value)
-        if caller.user or said.attachments or not 0 < len(text.strip()) <= MAX_GUIDANCE_CHARS:
-            cause = "The task is working. It takes only a key's guidance, as a short text."
-            raise errors.UnsupportedOperationError(cause)
-        return await services.tasks.guide(
-            caller, execution.id, text, caller.name, message.message_id
-        )
+        sender = [caller.key_id, caller.resolve_user(None)]
+        key = derived_id("a2a", hash_request([sender, self._identify(message)]).hex())
+        target = await services.a2a.find_target(id, key)
+        if target is None:
+            _require_open(view.execution)
+            target = await services.a2a.keep_target(id, key, _choose_target(view, said))
+        elif view.execution.status in ENDED:
+            return view.execution
+        if target == _GUIDANCE:
+            text = codec.as_text(said.value)
+            return await services.tasks.guide(caller, id, text, caller.name, key)
+        await services.inbox.resolve(caller, target, read_answer(said, view.items))
+        return await services.executions.get(caller.tenant, id)
+
+    def _identify(self, message: types.Message) -> Json:
+        """Return what is the same whenever a message is sent."""
+        return [message.message_id, message.context_id, self.written["message"]["parts"]]
 
     async def _wait(self, execution: Execution) -> Execution:
         """Wait until the task has ended or asks, which a sleep or a signal does not make it do."""
@@ -257,7 +267,7 @@ class _Call:
         if not view.list_answer_parts() or view.items:
             return False
         is_own = execution.answered_by in (None, execution.agent)
-        reference = self.reference if is_own else execution.answered_by or ""
+        reference = pin_agent(execution) if is_own else execution.answered_by or ""
         try:
             agent = await self.request.services.agents.get(self.request.caller.tenant, reference)
         except NotFound:
@@ -295,6 +305,9 @@ class _Call:
             return stream.send(execution, encode_updates(), encode_error)
 
     def _check_push_config(self, params: types.TaskPushNotificationConfig) -> Json:
+        if not self.may_push:
+            cause = "A key with bounds needs an agent that has `overridable: [webhook]`."
+            raise errors.PushNotificationNotSupportedError(cause)
         validate_proto_required_fields(params)
         config = {name: v for name, v in MessageToDict(params).items() if name != "tenant"}
         if len(params.id) > 200 or not params.id.isprintable():
@@ -363,6 +376,17 @@ def _read_params(kind: Json, written: Json) -> Json:
         raise errors.InvalidParamsError(f"params: {str(error)[:500]}") from None
     validate_proto_required_fields(params)
     return params
+
+
+def _choose_target(view: TaskView, said: Said) -> str:
+    """Return the id of the inbox item that a message to an open task answers, or `_GUIDANCE`."""
+    if view.state == INPUT_REQUIRED or view.pending or names_an_item(said, view.items):
+        return choose_item(said, view.items).id
+    text = codec.as_text(said.value).strip()
+    if view.is_public or said.attachments or not 0 < len(text) <= MAX_GUIDANCE_CHARS:
+        cause = "The task is working. It takes only a key's guidance, as a short text."
+        raise errors.UnsupportedOperationError(cause)
+    return _GUIDANCE
 
 
 def _require_open(execution: Execution) -> None:

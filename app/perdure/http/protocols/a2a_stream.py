@@ -26,6 +26,7 @@ class UpdateWriter:
     text: AnswerText
     ends_at_question: bool
     _is_appending = False
+    _has_text = False
 
     async def follow(self, batches: AsyncIterator[list[LoggedEvent]]) -> AsyncGenerator[Json]:
         """Yield the updates. `batches` begin at the first event, for the answer's earlier text."""
@@ -70,6 +71,9 @@ class UpdateWriter:
                 updates[-1]["artifactUpdate"]["lastChunk"] = True
             else:
                 updates.append(self._update_artifact(artifact, lastChunk=True))
+        if self._has_text and not view.list_answer_parts():
+            updates += self._write([Break.WITHDRAWN, ""])
+            updates[-1]["artifactUpdate"]["lastChunk"] = True
         return [*updates, self._update_status(view.as_status())]
 
     def _write(self, pieces: list[str | Break]) -> Iterator[Json]:
@@ -77,6 +81,7 @@ class UpdateWriter:
         for piece in pieces:
             if isinstance(piece, str):
                 artifact = {"artifactId": ANSWER, "name": ANSWER, "parts": [{"text": piece}]}
+                self._has_text = True
                 yield self._update_artifact(artifact, append=self._is_appending)
             self._is_appending = isinstance(piece, str)
 

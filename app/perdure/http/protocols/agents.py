@@ -1,7 +1,7 @@
 """The agents that a caller may start, and what their executions come to."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from pydantic import ConfigDict
@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.errors import Invalid, NotFound, PerdureError
+from perdure.core.errors import Invalid, NotFound, PerdureError, Refusal
 from perdure.core.models import InputModel
 from perdure.core.records import Execution
 from perdure.features.definitions.service import Definition
@@ -37,6 +37,7 @@ class AgentTraits:
 
 
 async def list_startable_agents(request: AuthedRequest) -> list[Definition]:
+    """List the agents that the caller may start, each at the revision that it would run."""
     agents = request.services.agents
     caller = request.caller
     page = await agents.search(caller.tenant, "", _PAGE)
@@ -45,8 +46,14 @@ async def list_startable_agents(request: AuthedRequest) -> list[Definition]:
         page = await agents.search(caller.tenant, page[-1].name, _PAGE)
         found = found + page
     if caller.bounds.limits_starts:
-        return [agent for agent in found if agent.name in (caller.bounds.agents or ())]
-    return found
+        found = [agent for agent in found if agent.name in (caller.bounds.agents or ())]
+    if (label := caller.bounds.label) is None:
+        return found
+    labelled = []
+    for agent in found:
+        with suppress(Refusal):  # it lacks the label, or that revision is retired
+            labelled.append(await agents.resolve_for_label(caller.tenant, agent.name, label))
+    return labelled
 
 
 @contextmanager
@@ -60,13 +67,16 @@ def require_agent_in_path() -> Iterator[None]:
         raise
 
 
+def pin_agent(execution: Execution) -> str:
+    """Return a reference to an execution's agent, at the revision that it runs."""
+    revision = f"@{execution.agent_revision}" if execution.agent_revision else ""
+    return f"{execution.agent}{revision}"
+
+
 async def read_traits(request: AuthedRequest, execution: Execution) -> AgentTraits:
     """Read the traits of an execution's agent."""
-    revision = f"@{execution.agent_revision}" if execution.agent_revision else ""
     try:
-        agent = await request.services.agents.get(
-            request.caller.tenant, f"{execution.agent}{revision}"
-        )
+        agent = await request.services.agents.get(request.caller.tenant, pin_agent(execution))
     except PerdureError:  # the execution is accepted by now, and holding text back is always safe
         return AgentTraits()
     get = agent.definition.get

@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 
 from perdure.core import codec
 from perdure.core.codec import Json
-from perdure.core.errors import NotFound, PerdureError
+from perdure.core.errors import Invalid, NotFound, PerdureError
 from perdure.core.events import LoggedEvent
 from perdure.core.models import StrictModel, read_as
 from perdure.core.records import ENDED, Execution, InboxItem
@@ -91,8 +91,7 @@ class AgentTools:
         """Start an execution, or find the one that the call goes on with."""
         executions = self.request.services.executions
         caller = self.request.caller
-        given = {"execution_id": params.request_state} if params.request_state else params.arguments
-        arguments = read_as(_Arguments, given or {})
+        arguments = await self._read_arguments(params)
         if not arguments.execution_id:
             fields = arguments.model_dump(exclude_none=True) | {"agent": params.name}
             return await executions.start(caller, read_as(ExecutionRequest, fields), None)
@@ -104,6 +103,17 @@ class AgentTools:
             if id in awaited and isinstance(result, types.ElicitResult):
                 await pass_on_answer(self.request, id, result)
         return execution
+
+    async def _read_arguments(self, params: types.CallToolRequestParams) -> _Arguments:
+        given = {"execution_id": params.request_state} if params.request_state else params.arguments
+        try:  # models often fill the arguments that they do not need with empty text
+            return read_as(_Arguments, {n: v for n, v in (given or {}).items() if v != ""})
+        except Invalid:
+            names = {agent.name for agent in await list_startable_agents(self.request)}
+            if params.name.partition("@")[0] in names:
+                raise
+            message = f"There is no tool {params.name[:100]!r}."
+            raise Invalid(message, code="unknown_agent") from None
 
     async def _wait(self, execution: Execution) -> Execution:
         """Wait until it has ended, or waits for something that this call cannot bring about."""
