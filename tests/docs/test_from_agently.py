@@ -16,6 +16,7 @@ from perdure import flows
 from perdure.client import Client
 from tests.features.skills.samples import commit, document, git_host
 from tests.rig import ROOT, free_port, until
+from tests.rig.cast import Cast
 from tests.rig.processes import KEY, Process
 from tests.rig.world import Reply, calls, chunk, end, says
 
@@ -241,3 +242,54 @@ def test_handlers_and_steps_may_be_sync_or_async(client):
     assert programs.run_a_flow(client) == {"claim": "C9", "paid": True}
     assert programs.call_async_code_from_a_sync_handler(client) == {"stock": stock}
     assert client.workflow("stock_report").input("rye").run() == str(stock)
+
+
+def cast_for(world, answer, **parts):
+    """A worker that hands over a file of its own naming, and a verifier that quotes it."""
+    written = [{"path": "report.md", "content": "Roll back by restoring."}]
+    report = {"status": "done", "summary": "It is all in the report.", "write": written}
+    return Cast(world, **{"work": lambda _: report, "answer": lambda _: answer} | parts)
+
+
+def test_a_task_gives_data_a_response_in_prose_and_a_file_that_it_named(client, world):
+    cast_for(world, answer := {"gist": "Move.", "risks": ["Rent"]})
+    data, task = programs.work_toward_a_goal(client)
+    assert (data, task["response"]) == (answer, "It is all in the report.")
+    assert [each["status"] for each in task["criteria"]] == ["met", "met"]
+    shown = []
+    cast_for(world, {"file": "report.md"})
+    data, task = programs.deliver_from_a_taskboard(client, lambda path, _: shown.append(path))
+    assert [each["path"] for each in task["artifacts"]] == [data["file"]]
+    assert client.workspace("survey").files.text(data["file"]) == "Roll back by restoring."
+    assert {"$task.changed", "file"} <= set(shown)
+
+
+def test_guidance_reaches_a_running_task(client, api, world):
+    def plan(scene):
+        [running] = client.executions(status="running")
+        until(
+            lambda: (
+                api.read(f"/v1/executions/{running.id}/board")["waiting_guidance"]
+                or "mixer" in scene.seen.text
+            )
+        )
+        return {"objective": "Write it."}
+
+    cast = cast_for(world, "Handed over.", plan=plan)
+    text, task = programs.guide_a_task(client)
+    assert (text, task["accepted"]) == ("Handed over.", True)
+    assert "broken mixer" in cast.scenes["work"][-1].seen.text
+
+
+def test_skills_serve_a_task_and_effort_makes_one(client, world, skills_url):
+    client.skills.install(skills_url, subpath="inspection", trust=True)
+    verdict = {"verdict": "wait", "blockers": ["No sink"]}
+    course = {"agenda": {"Monday": ["Rye"]}, "invitation": "Come."}
+    for program, arguments, answer, shown in (
+        (programs.work_with_effort, [], verdict, "BODY-inspection"),
+        (programs.work_toward_a_goal_with_a_skill, [], verdict, "About inspection"),
+        (programs.choose_among_skills, [skills_url], course, "About slides"),
+    ):
+        cast = cast_for(world, answer)
+        assert program(client, *arguments) == answer
+        assert (shown in cast.scenes["work"][0].seen.text, len(cast.scenes["verify"])) == (True, 1)
