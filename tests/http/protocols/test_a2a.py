@@ -270,6 +270,8 @@ def test_a_bounded_caller_sets_a_push_only_where_it_may_set_a_webhook(api, world
         ("GetTask", {"id": "\0\ud800"}, -32001),
         ("ListTasks", {"pageToken": "é"}, -32602),
         ("ListTasks", {"pageSize": 0}, -32602),
+        ("ListTasks", {"status": 77}, -32602),
+        ("ListTasks", {"status": "working"}, -32602),
     ],
 )
 def test_a_bad_call_gets_the_protocols_error(api, method, params, code):

@@ -105,6 +105,11 @@ class _Call:
         size = params.page_size if params.HasField("page_size") else DEFAULT_PAGE_SIZE
         validate_page_size(size)
         validate_history_length(params)
+        written = self.written.get("status") or 0  # the SDK lets an unknown state pass
+        if written not in (*types.TaskState.keys(), *types.TaskState.values()):
+            raise errors.InvalidParamsError(
+                "status: it must be a state such as TASK_STATE_WORKING."
+            )
         state = types.TaskState.Name(params.status)
         has_time = params.HasField("status_timestamp_after")
         query = TaskQuery(
