@@ -32,6 +32,9 @@ def configure(config, world):
         "clerk": {"actions": ["lookup", "charge", "refund"]},
         "desk": {"handoffs": ["expert"]},
         "expert": {"system": "THE-EXPERT", "description": "Knows."},
+        "lobby": {"handoffs": ["triage"]},
+        "triage": {"handoffs": ["lobby", "judge"]},
+        "judge": {"output": {"fields": {"risk": "str"}}},
         "guarded": {"guards": masked},
     }
     return {"PYTHONPATH": ROOT}
@@ -270,3 +273,11 @@ def test_a_bad_request_for_a_response_is_refused_with_its_cause(gpt, change, cau
     with pytest.raises(openai.UnprocessableEntityError) as refused:
         gpt.responses.create(**{"model": "plain", "input": "hi"} | change)
     assert cause in refused.value.body["message"]
+
+
+def test_a_stream_gives_the_checked_output_of_an_agent_that_was_handed_to(gpt, world):
+    world.script(calls(("transfer_to_triage", {})), calls(("transfer_to_judge", {})))
+    world.script(Reply([*pieces('{ "risk": "low" }', 5), *end()], pause=0.1))
+    chunks = gpt.chat.completions.create(model="lobby", messages=HELLO, stream=True)
+    text = "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices)
+    assert text == '{"risk":"low"}'

@@ -286,7 +286,7 @@ class _Call:
         view = await self._view(execution)
         first = {"task": await self._describe(view, asked)}
         traits = await read_traits(request, execution)
-        text = AnswerText(is_live=traits.is_one_agent and not traits.has_fields)
+        text = AnswerText(is_live=traits.is_live)
         writer = UpdateWriter(
             request.services.a2a,
             request.caller.tenant,

@@ -29,8 +29,8 @@ class CamelCase(InputModel):
 class AgentTraits:
     """What can be known of an execution's answer before it is written."""
 
-    is_one_agent: bool = False
-    """One agent at a time writes it, and no flow, workflow or task."""
+    is_live: bool = False
+    """It is a model's text as that is written, and no declared output, flow, workflow or task."""
     has_calls: bool = True
     """What its model writes may turn out to be words before a call."""
     has_fields: bool = False
@@ -76,16 +76,31 @@ def pin_agent(execution: Execution) -> str:
 async def read_traits(request: AuthedRequest, execution: Execution) -> AgentTraits:
     """Read the traits of an execution's agent."""
     try:
-        agent = await request.services.agents.get(request.caller.tenant, pin_agent(execution))
+        first, *others = await _list_answering(request, pin_agent(execution))
     except PerdureError:  # the execution is accepted by now, and holding text back is always safe
         return AgentTraits()
-    get = agent.definition.get
-    output = get("output") or {}
+    is_one_agent = not any(map(first.get, ("flow", "dag", "goal", "workflow")))
     return AgentTraits(
-        is_one_agent=not any(map(get, ("flow", "dag", "goal", "workflow"))),
-        has_calls=any(map(get, ("actions", "skills", "delegates", "handoffs"))),
-        has_fields=any(output.get(name) is not None for name in ("schema", "fields")),
+        is_live=is_one_agent and not any(map(_has_fields, (first, *others))),
+        has_calls=any(map(first.get, ("actions", "skills", "delegates", "handoffs"))),
+        has_fields=_has_fields(first),
     )
+
+
+async def _list_answering(request: AuthedRequest, reference: str) -> list[Json]:
+    """List the definitions of an agent, and of all that its handoffs can lead to."""
+    references = [reference]
+    definitions = []
+    for each in references:  # which grows meanwhile
+        agent = await request.services.agents.get(request.caller.tenant, each)
+        definitions.append(agent.definition)
+        references += [r for r in agent.definition.get("handoffs") or () if r not in references]
+    return definitions
+
+
+def _has_fields(definition: Json) -> bool:
+    output = definition.get("output") or {}
+    return any(output.get(name) is not None for name in ("schema", "fields"))
 
 
 def show(request: AuthedRequest, execution: Execution) -> Execution:

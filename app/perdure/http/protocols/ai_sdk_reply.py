@@ -37,7 +37,7 @@ class UiMessageWriter:
         self._audience = audience
         self._answered = answered
         self._has_fields = traits.has_fields
-        self._text = AnswerText(is_live=traits.is_one_agent and not traits.has_fields)
+        self._text = AnswerText(is_live=traits.is_live)
         self._fields = AnswerFields()
         self._changes = 0
         self._shown_changes = 0

@@ -76,7 +76,7 @@ class Answering:
     ) -> "Answering":
         """An answer `is_held` if its request has a check that may reject it."""
         traits = await read_traits(request, execution)
-        is_live = traits.is_one_agent and not (traits.has_fields or is_held)
+        is_live = traits.is_live and not is_held
         return cls(request, execution, is_live, traits.has_calls)
 
     @classmethod
