@@ -39,6 +39,7 @@ def without_nested_steps(document):
 EXAMPLES = int(os.environ.get("PERDURE_FUZZ_EXAMPLES", 0))
 SCHEMA = schemathesis.openapi.from_dict(without_nested_steps(build_app().openapi()))
 OPERATIONS = {each.ok().label: each.ok() for each in SCHEMA.get_all_operations()}
+del OPERATIONS["GET /v1/inbox/stream"]  # it never ends
 CHECKS = [
     not_a_server_error,
     status_code_conformance,
