@@ -194,7 +194,7 @@ def test_a_task_and_the_shape_of_its_report(api, world):
     Cast(world)
     task, printed = api.run(**body("tasks"))["task"], body("tasks", 1)
     assert task["accepted"]
-    assert task.keys() == printed.keys()
+    assert task.keys() == printed.keys() | {"response"}  # which the page gives apart
     for part in ("criteria", "artifacts"):
         assert task[part][0].keys() == printed[part][0].keys()
 

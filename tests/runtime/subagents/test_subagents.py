@@ -19,7 +19,8 @@ def configure(config, world):
         "counter": {"system": "COUNTER", "actions": ["lookup"], "output": TOTAL},
         "librarian": {"system": "LIBRARIAN", "workspace": "library", "actions": ["workspace_read"]},
         "boss": {"system": "BOSS", "delegates": ["billing", "counter", "librarian"]},
-        "writer": {"goal": "Write a report.", "deliverables": ["report.md"], "workspace": "desk"},
+        "writer": {"goal": "Write a report.", "deliverables": ["report.md"], "workspace": "desk"}
+        | {"strategy": "flat"},
         "nested": {"system": "NESTED", "delegates": ["nested"]},
         "triage": {"system": "TRIAGE", "actions": ["lookup"], "handoffs": ["billing", "librarian"]},
         "ping": {"system": "PING", "handoffs": ["pong"]},

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -105,7 +105,7 @@ def deny(
 
 @app.command()
 def decide(
-    decision: Literal["approve", "deny"],
+    decision: Annotated[str, typer.Argument(help="approve or deny")],
     ids: list[str],
     reason: str | None = None,
     url: UrlOption = None,
@@ -113,7 +113,9 @@ def decide(
 ) -> None:
     """Approve or deny several items. It exits with 1 if any was refused."""
     with open_client(url, as_json) as client:
-        decided = client.inbox.decide(ids, decision, reason)
+        if decision not in ("approve", "deny"):  # Typer's own refusal would not be JSON
+            raise ValueError(f"The decision is approve or deny, not {decision!r}.")
+        decided = client.inbox.decide(ids, "approve" if decision == "approve" else "deny", reason)
     if as_json:
         echo_json(decided)
     else:
