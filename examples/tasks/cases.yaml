@@ -47,7 +47,7 @@ cases:
       app.ini: "[server]\nport = 8080\ntimeout = 30\n"
     expect:
       - "{{ 'timeout = 90' in files['app.ini'] and 'port = 8080' in files['app.ini'] }}"
-      - "{{ 'timeout = 30' not in files['app.ini'] }}"
+      - "{{ 'timeout = 30' not in files['app.ini'] and '[server]' in files['app.ini'] }}"
 
   - name: answer from two files
     request:

@@ -22,9 +22,9 @@ def _list(item: Json) -> Json:
 
 
 _HAND_OVER = (
-    "First copy into `facts` the facts that the goal needs from what you were given or have read. "
-    "If they are not there, or you lack an action, invent nothing: report `blocked`. Otherwise "
-    "report `done`. To write a file, put its whole content in `write`, and it is stored for you."
+    "You can create or change any file: put its whole content in `write`, and it is stored for "
+    "you. First say in `facts` whether what you were given or have read holds the facts that are "
+    "needed, and which they are. If one is lacking, invent nothing: report `blocked`."
 )
 WORK = (
     "Do what `your_card` says, and follow any guidance. Repeat nothing that the evidence shows as "
