@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 from urllib.parse import parse_qs, urlsplit
 
@@ -9,7 +10,8 @@ from urllib.parse import parse_qs, urlsplit
 class Network:
     """In front of a database on a Unix socket or a loopback port. `url` leads through it."""
 
-    def __init__(self, database):
+    def __init__(self, database, round_trip_seconds=0):
+        self._delay = round_trip_seconds / 2
         parts = urlsplit(database)
         folder = parse_qs(parts.query).get("host")
         self._far = f"{folder[0]}/.s.PGSQL.5432" if folder else ("127.0.0.1", parts.port)
@@ -62,6 +64,7 @@ class Network:
     def _pass(self, link, source, sink):
         with suppress(OSError):
             while block := source.recv(65536):
+                time.sleep(self._delay)
                 if link not in self._silenced:
                     sink.sendall(block)
         if link not in self._silenced:
