@@ -11,16 +11,7 @@ from perdure.core.ids import new_id
 from perdure.core.records import Execution, Outcome, Usage
 from perdure.engine.store import appends, claims, event_log, executions, intake
 from perdure.engine.store.journal import PostgresJournal
-from perdure.engine.store.writer import LogWriter
 from perdure.runtime.durable.journal import Fenced
-
-
-@pytest.fixture
-async def writer(database):
-    writer = LogWriter(database, lambda id, events: None)
-    running = asyncio.create_task(writer.run())
-    yield writer
-    running.cancel()
 
 
 async def claimed(writer):

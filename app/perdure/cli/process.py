@@ -35,6 +35,8 @@ from perdure.worker.worker import HAND_OVER_SECONDS, Worker
 
 log = logging.getLogger(__name__)
 
+LAST_NOTICES_SECONDS = 0.5
+
 
 def run(
     config_file: Path | None,
@@ -160,6 +162,8 @@ async def _serve(
     services.bus.feeds.stop()
     services.bus.inbox.stop()
     await asyncio.wait(finishing, timeout=services.settings.drain_seconds + HAND_OVER_SECONDS)
+    with suppress(TimeoutError):  # so that other workers hear of what was handed over
+        await asyncio.wait_for(services.bus.flush(), LAST_NOTICES_SECONDS)
     for loop in loops:
         loop.cancel()
     return 0 if done == {signalled} else 1

@@ -18,6 +18,7 @@ from perdure.core.errors import Unavailable
 from perdure.db.connecting import DatabaseAddress, connect_at_startup, is_behind_pooler
 from perdure.db.connecting import Session as Session
 from perdure.db.endpoint import STATEMENT_SECONDS, Endpoint, is_read_only
+from perdure.db.notices import Notice, take_notices
 
 if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
@@ -65,6 +66,8 @@ class Database:
         idle_ms = int((lease_seconds + 1) * 1000)
         self._begin = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {idle_ms}"
         self._pools: list[Pool] = []
+        self.send_notices: Callable[[list[Notice]], None] = lambda notices: None
+        """The bus sets it. Without one, other processes find the changes by polling."""
         self.last_outage = 0.0
         """On the monotonic clock."""
         self._disk_full_at = -math.inf
@@ -135,6 +138,9 @@ class Database:
                 except TimeoutError:
                     connection.terminate()  # or releasing it would wait on a frozen server again
                     raise
+                finally:
+                    if notices := take_notices(connection):
+                        self.send_notices(notices)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
@@ -145,6 +151,7 @@ class Database:
                 yield connection
                 await connection.execute("COMMIT")
             except BaseException as error:
+                take_notices(connection)
                 if not isinstance(error, TimeoutError):  # which ends the session
                     await connection.execute("ROLLBACK")
                 raise

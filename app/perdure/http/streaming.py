@@ -31,6 +31,7 @@ class Stream:
 
     def __init__(self, services: Services, execution_id: str) -> None:
         self._services = services
+        self._execution_id = execution_id
         self._held = ExitStack()
         self._feed = self._held.enter_context(services.bus.feeds.open(execution_id))
         self._reader = ReaderBuffer(services.bus.feeds.buffers)
@@ -60,7 +61,7 @@ class Stream:
 
     def replay(self) -> AsyncIterator[list[LoggedEvent]]:
         """Read the whole log, for a stream that was opened after the execution's row was read."""
-        self._feed.refresh()
+        self._services.bus.feeds.refresh(self._execution_id)
         return self._read_batches(0)
 
     async def _read_batches(self, after: int) -> AsyncIterator[list[LoggedEvent]]:

@@ -18,6 +18,7 @@ from perdure.engine.store.writer import LogWriter
 from perdure.features.executions.follow_up import build_memory_extraction
 from perdure.features.executions.late_pinning import TenantDefinitions
 from perdure.features.sessions.service import TenantSessions
+from perdure.features.sessions.turns import format_question
 from perdure.observability.logs import current_execution
 from perdure.runtime.actions.identity import Identity
 from perdure.runtime.context import ExecutionContext
@@ -73,7 +74,8 @@ class ExecutionRunner:
                 outcome = await self._execute(program)
                 request = program.plan.request
                 follower = build_memory_extraction(self._row, request, outcome, journal.meter.usage)
-                await journal.end(outcome, follower)
+                question = format_question(program.plan) if request.session else None
+                await journal.end(outcome, follower, question)
             except _Unreadable as unreadable:
                 await self._leave_for_another_worker(str(unreadable))
             except Drained:

@@ -12,6 +12,7 @@ from perdure.core.errors import Unavailable
 from perdure.core.events import LoggedEvent
 from perdure.db.database import Database
 from perdure.db.listener import Listener
+from perdure.db.notices import Notice
 from perdure.engine.bus.feeds import Feeds
 from perdure.engine.bus.inbox_feed import InboxFeed
 
@@ -22,17 +23,19 @@ log = logging.getLogger(__name__)
 
 CHANNEL = "perdure"
 BATCH_SECONDS = 0.02
-"""The first notice goes at once; those that follow within this time share a message."""
+"""The first notice goes at once; those that follow within this time share a commit."""
 _WAKE_NOTICE = "poke"
 """The name of a wake-up between processes, which earlier releases send and expect."""
 NOTICES_PER_MESSAGE = 150
 """NOTIFY takes at most 8,000 bytes."""
+_NOTIFY = """SELECT pg_notify(channel, payload)
+             FROM unnest($1::text[], $2::text[]) AS notice (channel, payload)"""
 
 
 class Bus:
     """The channel for notices between processes.
 
-    Notices go by Redis when it is there and up, and otherwise by NOTIFY.
+    Those of logs and of mail go by Redis when it is there and up. All others go by NOTIFY.
     """
 
     def __init__(self, database: Database, listener: Listener, redis: "RedisLink | None") -> None:
@@ -45,7 +48,10 @@ class Bus:
         """Observers of what this process commits. Each must return at once."""
         self._origin = os.urandom(8).hex()
         self._outgoing: set[tuple[str, str]] = set()
+        self._for_postgres: dict[Notice, None] = {}
+        """Each once, in order."""
         self._has_outgoing = asyncio.Event()
+        database.send_notices = self._add_notices
         listener.add(CHANNEL, self._receive)
 
     def publish(self, execution_id: str, events: list[LoggedEvent]) -> None:
@@ -73,30 +79,43 @@ class Bus:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.feeds.poll())
+            tasks.create_task(self.inbox.reset_regularly())
             if self._redis:
                 tasks.create_task(self._redis.listen(CHANNEL, self._receive))
             while True:
                 await self._has_outgoing.wait()
                 self._has_outgoing.clear()
-                notices = list(self._outgoing)
-                self._outgoing = set()
-                for start in range(0, len(notices), NOTICES_PER_MESSAGE):
-                    await self._send(notices[start : start + NOTICES_PER_MESSAGE])
+                await self.flush()
                 await asyncio.sleep(BATCH_SECONDS)
+
+    async def flush(self) -> None:
+        """Send what has been announced, with one commit at most."""
+        announced = list(self._outgoing)
+        self._outgoing = set()
+        for start in range(0, len(announced), NOTICES_PER_MESSAGE):
+            message = codec.dumps([self._origin, announced[start : start + NOTICES_PER_MESSAGE]])
+            if not await self._publish_on_redis(message):
+                self._for_postgres[Notice(CHANNEL, message)] = None
+        notices = list(self._for_postgres)
+        self._for_postgres = {}
+        if notices:
+            with suppress(Unavailable):
+                async with self._database.connection() as connection:
+                    await connection.execute(_NOTIFY, *zip(*notices, strict=True))
+
+    def _add_notices(self, notices: list[Notice]) -> None:
+        self._for_postgres |= dict.fromkeys(notices)
+        self._has_outgoing.set()
 
     def _announce(self, kind: str, execution_id: str) -> None:
         self._outgoing.add((kind, execution_id))
         self._has_outgoing.set()
 
-    async def _send(self, notices: list[tuple[str, str]]) -> None:
-        message = codec.dumps([self._origin, notices])
-        if self._redis:
-            sent = await self._redis.attempt(lambda client: client.publish(CHANNEL, message))
-            if sent is not None:
-                return
-        with suppress(Unavailable):
-            async with self._database.connection() as connection:
-                await connection.execute("SELECT pg_notify($1, $2)", CHANNEL, message)
+    async def _publish_on_redis(self, message: str) -> bool:
+        if self._redis is None:
+            return False
+        sent = await self._redis.attempt(lambda client: client.publish(CHANNEL, message))
+        return sent is not None
 
     def _receive(self, message: str | bytes) -> None:
         with suppress(ValueError, TypeError):  # anyone can write to a channel

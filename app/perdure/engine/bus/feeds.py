@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import TypeVar
 
 from perdure.core.errors import Unavailable
@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 RECENT_BYTES = 4 << 10
 POLL_SECONDS = 1.0
+REFRESHED_AT_ONCE = 32
 
 
 class Stopping(Exception):
@@ -40,10 +41,8 @@ class Feed:
         self._changed = asyncio.Event()
         self._reserving = asyncio.Lock()
         """So that one execution's many readers join the queue for buffer space one at a time."""
-        self._stale = False
         self._stopped = False
         self._is_deleted = False
-        self._refreshing: asyncio.Task[None] | None = None
 
     async def read(self, after: int, reader: ReaderBuffer | None = None) -> list[LoggedEvent]:
         """Return the next events, once there are any, or none if the execution has been deleted.
@@ -110,12 +109,6 @@ class Feed:
             self._recent_bytes = 0
             self._set_head(head)
 
-    def refresh(self) -> None:
-        """Fetch what another process wrote. One query serves every reader."""
-        self._stale = True
-        if self._refreshing is None or self._refreshing.done():
-            self._refreshing = asyncio.create_task(self._catch_up())
-
     def stop(self) -> None:
         self._stopped = True
         self._set_head(self.head)
@@ -123,18 +116,6 @@ class Feed:
     def note_deleted(self) -> None:
         self._is_deleted = True
         self._set_head(self.head)
-
-    async def _catch_up(self) -> None:
-        with suppress(Unavailable):  # the poll will try again
-            while self._stale and self.readers:
-                self._stale = False
-                if page := await self._fetch(self.head):
-                    self.push(page)
-                    self._stale |= event_log.is_full(page)
-
-    async def _fetch(self, after: int) -> list[LoggedEvent]:
-        async with self._database.connection() as connection:
-            return await event_log.read(connection, self._execution_id, after)
 
     def _set_head(self, head: int) -> None:
         self.head = head
@@ -149,6 +130,8 @@ class Feeds:
         self._database = database
         self.buffers = ReaderBuffers()
         self._feeds: dict[str, Feed] = {}
+        self._stale: dict[str, Feed] = {}
+        self._refreshing: asyncio.Task[None] | None = None
         self._stopped = False
 
     @contextmanager
@@ -172,8 +155,11 @@ class Feeds:
             feed.push(batch)
 
     def refresh(self, execution_id: str) -> None:
+        """Fetch what another process wrote. One query serves many feeds, and all their readers."""
         if feed := self._feeds.get(execution_id):
-            feed.refresh()
+            self._stale[execution_id] = feed
+            if self._refreshing is None or self._refreshing.done():
+                self._refreshing = asyncio.create_task(self._catch_up())
 
     def stop(self) -> None:
         self._stopped = True
@@ -188,6 +174,19 @@ class Feeds:
                 with suppress(Unavailable):
                     await self._check_heads()
 
+    async def _catch_up(self) -> None:
+        while ids := list(islice(self._stale, REFRESHED_AT_ONCE)):
+            feeds = {id: self._stale.pop(id) for id in ids}
+            heads = {id: feed.head for id, feed in feeds.items()}
+            with suppress(Unavailable):  # the poll will try again
+                async with self._database.connection() as connection:
+                    pages = await event_log.read_pages(connection, heads)
+                for (id, feed), page in zip(feeds.items(), pages, strict=True):
+                    if page:
+                        feed.push(page)
+                    if event_log.is_full(page):
+                        self.refresh(id)
+
     async def _check_heads(self) -> None:
         # A feed is opened before its execution is stored, so one with no events proves nothing.
         begun = {id: feed for id, feed in self._feeds.items() if feed.head}
@@ -196,6 +195,6 @@ class Feeds:
         for execution_id, head in heads.items():
             feed = self._feeds.get(execution_id)
             if feed and head > feed.head:
-                feed.refresh()
+                self.refresh(execution_id)
         for execution_id in begun.keys() - heads.keys():
             begun[execution_id].note_deleted()

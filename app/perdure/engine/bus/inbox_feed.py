@@ -12,6 +12,7 @@ from perdure.db.listener import Listener
 from perdure.engine.store.inbox import CHANNEL
 
 MAX_UNSENT = 1000
+RESET_SECONDS = 60
 
 
 class InboxChanged(Record):
@@ -68,6 +69,12 @@ class InboxFeed:
             self._readers[tenant].remove(reader)
             if not self._readers[tenant]:
                 del self._readers[tenant]
+
+    async def reset_regularly(self) -> None:
+        """Make up for the notices of a process that died just after its commit."""
+        while True:
+            await asyncio.sleep(RESET_SECONDS)
+            self._reset()
 
     def stop(self) -> None:
         self._stopped = True

@@ -17,7 +17,8 @@ from perdure.core import clock, codec
 from perdure.core.backoff import Backoff
 from perdure.core.ids import derived_id
 from perdure.db.database import Connection
-from perdure.engine.queue.pgqueuer_internals import list_query_builders
+from perdure.db.notices import notify_after_commit
+from perdure.engine.queue.pgqueuer_internals import NEW_JOBS, list_query_builders
 
 INDEX_ENTRYPOINT = "upkeep"
 """The stored name of the job that embeds a workspace's passages, or purges a deleted one."""
@@ -41,16 +42,23 @@ def enqueue_run_sql(payload: str, consumer_id: str = "NULL::uuid") -> str:
 
     `payload` ends a select list, and so may go on with FROM and WHERE. Where `consumer_id` is not
     null, the job is that consumer's at once, and it must be told (`Consumer.add_claimed_run`).
+    Otherwise call `announce`.
     """
     status = f"CASE WHEN {consumer_id} IS NULL THEN 'queued' ELSE 'picked' END::pgqueuer_status"
     return f"""INSERT INTO pgqueuer (priority, status, queue_manager_id, entrypoint, payload)
                SELECT 0, {status}, {consumer_id}, 'run', {payload} RETURNING id, payload"""
 
 
+def announce(connection: Connection) -> None:
+    """Tell the workers, after the commit, that there are new jobs."""
+    notify_after_commit(connection, NEW_JOBS)
+
+
 async def enqueue_runs(connection: Connection, suspected: Mapping[str, bool]) -> dict[str, int]:
     """Enqueue a run for each execution, and return the jobs' ids by the executions'."""
     ids = {encode_run_payload(id, suspect=suspect): id for id, suspect in suspected.items()}
     rows = await connection.fetch(enqueue_run_sql("unnest($1::bytea[])"), list(ids))
+    announce(connection)
     return {ids[row["payload"]]: row["id"] for row in rows}
 
 
@@ -111,6 +119,7 @@ async def enqueue_timer(
         derived_id("timer", execution_id, topic),
         at - clock.now(),
     )
+    announce(connection)
 
 
 async def cancel_timer(connection: Connection, execution_id: str, topic: str) -> None:
@@ -134,6 +143,7 @@ async def enqueue_indexing(connection: Connection, workspace_id: int, seconds: f
     [job_id] = await _make_queries(connection).enqueue(
         INDEX_ENTRYPOINT, payload, -1, execute_after=delay
     )
+    announce(connection)
     return job_id
 
 

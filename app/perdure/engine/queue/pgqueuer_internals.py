@@ -21,6 +21,7 @@ from pgqueuer.domain.settings import DBSettings
 from perdure.core import clock
 from perdure.db.database import Connection, Database, Pool
 from perdure.db.listener import Listener
+from perdure.db.notices import Notice
 
 T = TypeVar("T")
 
@@ -29,8 +30,8 @@ LEAST_POLL = timedelta(seconds=0.1)
 GATHER_SECONDS = 0.01
 """After a dequeue that gave several jobs, so that the next gives more."""
 OUTCOME_SECONDS = 0.1
-_NOTICE = """{"type": "table_changed_event", "channel": "", "operation": "insert", "table": "",
-              "sent_at": "2000-01-01T00:00:00Z"}"""
+_TABLE_CHANGED = """{"type": "table_changed_event", "channel": "", "operation": "insert",
+                     "table": "", "sent_at": "2000-01-01T00:00:00Z"}"""
 
 
 class _OwnSettings(DBSettings):
@@ -42,6 +43,8 @@ class _OwnSettings(DBSettings):
 
 
 SETTINGS = _OwnSettings()
+NEW_JOBS = Notice(SETTINGS.channel, _TABLE_CHANGED)
+"""In place of what PgQueuer's trigger would send."""
 
 
 def list_query_builders() -> dict[str, Any]:
@@ -183,7 +186,7 @@ class ReconnectingDriver:
 
     def wake(self) -> None:
         for callback in self._forwarders:
-            callback(_NOTICE)
+            callback(_TABLE_CHANGED)
 
     async def fetch(self, query: str, *args: object) -> list[dict[str, object]]:
         rows = await self._run_statement(lambda connection: connection.fetch(query, *args))

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from perdure.db.database import Connection
+from perdure.db.notices import Notice, notify_after_commit
 from perdure.engine.queue import jobs
 from perdure.engine.store import tenants
 
@@ -31,14 +32,17 @@ class TenantQueue(NamedTuple):
 
 
 def must_hold_sql(tenant: str) -> str:
-    """Return SQL for one row with `held`. It wakes the dispatchers if that is true."""
+    """Return SQL for one row with `held`. If that is true, call `announce_held`."""
     return f"""
-    SELECT CASE WHEN held THEN pg_notify('{CHANNEL}', '') IS NOT NULL ELSE false END AS held FROM (
-        SELECT EXISTS (SELECT FROM executions WHERE tenant = {tenant} AND held)
-            OR EXISTS (SELECT FROM executions WHERE tenant = {tenant} AND job_id IS NOT NULL
-                       ORDER BY job_id OFFSET {BUSY_JOBS - 1} LIMIT 1)
-            OR coalesce(({tenants.limits_sql("is_capped", tenant)}), false) AS held
-        OFFSET 0) AS judged"""
+    SELECT EXISTS (SELECT FROM executions WHERE tenant = {tenant} AND held)
+        OR EXISTS (SELECT FROM executions WHERE tenant = {tenant} AND job_id IS NOT NULL
+                   ORDER BY job_id OFFSET {BUSY_JOBS - 1} LIMIT 1)
+        OR coalesce(({tenants.limits_sql("is_capped", tenant)}), false) AS held"""
+
+
+def announce_held(connection: Connection) -> None:
+    """Wake the dispatchers after the commit."""
+    notify_after_commit(connection, Notice(CHANNEL))
 
 
 async def enqueue_or_hold(
@@ -52,6 +56,7 @@ async def enqueue_or_hold(
             execution_id,
             strikes,
         )
+        announce_held(connection)
     else:
         await requeue(connection, execution_id, strikes)
 
@@ -66,6 +71,7 @@ async def requeue(connection: Connection, execution_id: str, strikes: int) -> in
         jobs.encode_run_payload(execution_id, suspect=strikes >= SUSPECT_LOST_WORKERS),
         strikes,
     )
+    jobs.announce(connection)
     return job_id
 
 

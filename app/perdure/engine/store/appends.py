@@ -1,7 +1,7 @@
 """One commit of one execution, and the statement that stores many of them at once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -9,14 +9,17 @@ from perdure.core.events import LoggedEvent
 from perdure.db.database import Connection
 from perdure.engine.queue import jobs
 from perdure.engine.store import (
+    endings,
     executions,
     inbox,
     mailbox,
     outbox,
+    sessions,
     snapshots,
     tenants,
     turns,
 )
+from perdure.engine.store.turns import EndedTurn
 from perdure.runtime.durable.journal import (
     ClearTimer,
     DeferCancel,
@@ -64,9 +67,13 @@ class Append:
     """Name, kind and encoded value."""
     effects: list[StoreEffect]
     needs_transaction: bool
+    turn: EndedTurn | None = None
+    """For the commit that completes a session's turn."""
 
 
-_STORE = f"""
+def _build_store_sql(condition: str = "true", further: str = "") -> str:
+    """Build the statement that stores the appends in `given` which meet a condition."""
+    return f"""
 WITH given AS (
     SELECT * FROM unnest($1::text[], $2::bigint[], $3::int[], $4::int[], $5::text[], $6::text[],
                          $7::text[], $8::float8[], $9::bool[], $10::text[], $11::timestamptz[],
@@ -78,7 +85,7 @@ WITH given AS (
         SELECT FROM executions e
         WHERE e.id = given.id AND e.job_id + 0 = given.job_id AND e.version = given.version
         FOR UPDATE SKIP LOCKED
-    ) AS locked
+    ) AS locked WHERE {condition}
 ), moved AS (
     UPDATE executions e SET
         version = o.version + 1, last_event_id = o.last_event_id,
@@ -100,9 +107,26 @@ WITH given AS (
     FROM unnest($14::text[], $15::text[], $16::text[], $17::text[])
         WITH ORDINALITY AS entry (id, name, kind, value, ordinal)
     JOIN moved USING (id) ORDER BY ordinal
-)
+){further}
 SELECT id FROM moved
 """
+
+
+_STORE = _build_store_sql()
+# A turn that others wait behind is skipped, since only a transaction can start the next.
+_STORE_WITH_TURNS = _build_store_sql(
+    f"""given.id <> ALL($18::text[]) OR EXISTS (
+        SELECT FROM turns t,
+            LATERAL ({sessions.lock_if_idle_sql("t.tenant", "t.session", "given.id")}) AS idle
+        WHERE t.execution_id = given.id FOR UPDATE OF t SKIP LOCKED)""",
+    """, ended AS (
+    UPDATE turns t SET question = NULL, messages = turn.messages, chars = turn.chars,
+        has_private_answer = turn.has_private_answer
+    FROM unnest($18, $19::text[], $20::int[], $21::bool[])
+        AS turn (id, messages, chars, has_private_answer) JOIN moved USING (id)
+    WHERE t.execution_id = ANY($18) AND t.execution_id = turn.id
+)""",
+)
 
 
 async def store_together(connection: Connection, appends: Sequence[Append]) -> set[str]:
@@ -113,23 +137,31 @@ async def store_together(connection: Connection, appends: Sequence[Append]) -> s
     changes = zip(*(append.change for append in appends), strict=True)
     entries = [(append.change.id, *entry) for append in appends for entry in append.entries]
     entry_columns = zip(*entries, strict=True) if entries else ((), (), (), ())
-    rows = await connection.fetch(_STORE, *changes, *entry_columns)
+    turn_columns = list(zip(*(append.turn for append in appends if append.turn), strict=True))
+    sql = _STORE_WITH_TURNS if turn_columns else _STORE
+    rows = await connection.fetch(sql, *changes, *entry_columns, *turn_columns)
     return {row["id"] for row in rows}
 
 
 async def store_alone(connection: Connection, append: Append) -> None:
     """Store one append with its effects, in a transaction. Safe to repeat. Raises Fenced."""
     change = append.change
-    row = await executions.lock(connection, change.id)
+    if append.turn:
+        row = await executions.find_in_any_tenant(connection, change.id)
+        row = row and await endings.lock(connection, row)
+    else:
+        row = await executions.lock(connection, change.id)
     if row is None:
         raise Fenced
     is_ours = row["job_id"] == change.job_id
     has_ended_it = change.ended_at is not None and row["ended_at"] == change.ended_at
     if (is_ours or has_ended_it) and row["version"] > change.version:
         return  # an earlier try stored it, and its answer was lost
-    if not await store_together(connection, [append]):
+    if not await store_together(connection, [replace(append, turn=None)]):
         raise Fenced  # or a failover has lost the commit that it follows, which is as final
     await outbox.enqueue_deliveries(connection, row, append.events)
+    if append.turn:
+        await turns.end_turn(connection, row, append.turn)
     for effect in append.effects:
         match effect:
             case OpenItem(item):

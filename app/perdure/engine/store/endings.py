@@ -81,7 +81,8 @@ async def end(
         execution.ended_at,
     )
     if row["session"]:
-        await turns.end_turn(connection, row, status, outcome)
+        turn = await turns.read_ended_turn(connection, row, status, outcome)
+        await turns.end_turn(connection, row, turn)
     return execution, logged
 
 

@@ -1,6 +1,6 @@
 """An execution's events as they are stored: encoded once, numbered, a batch to a row."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from perdure.core import codec
@@ -38,17 +38,27 @@ async def append(connection: Connection, execution_id: str, events: Sequence[Log
 
 async def read(connection: Connection, execution_id: str, after: int) -> list[LoggedEvent]:
     """Read the next page of events, which is empty at the end."""
+    [page] = await read_pages(connection, {execution_id: after})
+    return page
+
+
+async def read_pages(connection: Connection, after: Mapping[str, int]) -> list[list[LoggedEvent]]:
+    """Read the next page of each execution, after the event that is given with its id."""
     rows = await connection.fetch(
-        f"""SELECT last_id, batch FROM (
+        f"""SELECT last_id, batch, id FROM unnest($1::text[], $2::int[]) AS wanted (id, after),
+            LATERAL (
                 SELECT last_id, batch, sum(octet_length(batch)) OVER (
                     ORDER BY last_id ROWS UNBOUNDED PRECEDING) - octet_length(batch) AS before
-                FROM events WHERE execution_id = $1 AND last_id > $2
+                FROM events WHERE execution_id = wanted.id AND last_id > wanted.after
                 ORDER BY last_id LIMIT {PAGE_ROWS}) AS page
             WHERE before < {PAGE_BYTES} ORDER BY last_id""",
-        execution_id,
-        after,
+        list(after),
+        list(after.values()),
     )
-    return _decode(rows, after)
+    pages: dict[str, list[LoggedEvent]] = {id: [] for id in after}
+    for row in rows:
+        pages[row["id"]] += _decode([row], after[row["id"]])
+    return list(pages.values())
 
 
 async def read_small(

@@ -3,38 +3,26 @@
 from perdure.core import codec
 from perdure.core.records import ActionRecord, InboxItem
 from perdure.db.database import Connection
+from perdure.db.notices import Notice, notify_after_commit
 from perdure.engine.queue import jobs
 
 CHANNEL = "perdure_inbox"
-"""Each change is announced here as it commits, as `[tenant, execution id, item id]`."""
-
-
-def _announce(changed: str) -> str:
-    """Wrap a statement that returns a tenant, an execution's id and an item's, to notify of it."""
-    return f"""WITH changed (tenant, execution_id, id) AS ({changed})
-        SELECT true, pg_notify('{CHANNEL}', json_build_array(tenant, execution_id, id)::text)
-        FROM changed"""
-
-
-_INSERT = _announce(
-    """INSERT INTO inbox (id, tenant, execution_id, kind, status, item, user_id, for_user)
-       VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING
-       RETURNING tenant, execution_id, id"""
-)
-_UPDATE = _announce(
-    """UPDATE inbox SET status = $2, item = $3, resolved_position = CASE
-           WHEN $2 <> 'pending' THEN nextval(pg_get_serial_sequence('inbox', 'position')) END
-       WHERE id = $1 AND status = 'pending' RETURNING tenant, execution_id, id"""
-)
-_ATTACH = _announce(
-    """INSERT INTO late_results (item_id, tenant, execution_id, result)
-       VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING tenant, execution_id, item_id"""
-)
+"""Each change is announced here after its commit, as `[tenant, execution id, item id]`."""
+_INSERT = """INSERT INTO inbox (id, tenant, execution_id, kind, status, item, user_id, for_user)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING
+             RETURNING tenant, execution_id, id"""
+_UPDATE = """UPDATE inbox SET status = $2, item = $3, resolved_position = CASE
+                 WHEN $2 <> 'pending' THEN nextval(pg_get_serial_sequence('inbox', 'position')) END
+             WHERE id = $1 AND status = 'pending' RETURNING tenant, execution_id, id"""
+_ATTACH = """INSERT INTO late_results (item_id, tenant, execution_id, result)
+             VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING
+             RETURNING tenant, execution_id, item_id"""
 
 
 async def insert(connection: Connection, tenant: str, item: InboxItem) -> bool:
     """Store an item and set its timer. Return False if it is there already."""
-    inserted = await connection.fetchval(
+    inserted = await _change(
+        connection,
         _INSERT,
         item.id,
         tenant,
@@ -47,7 +35,7 @@ async def insert(connection: Connection, tenant: str, item: InboxItem) -> bool:
     )
     if inserted and item.expires_at:
         await jobs.enqueue_timer(connection, item.execution_id, item.id, item.expires_at)
-    return bool(inserted)
+    return inserted
 
 
 async def update_pending(connection: Connection, item: InboxItem) -> None:
@@ -58,7 +46,7 @@ async def update_pending(connection: Connection, item: InboxItem) -> None:
         if stored := await connection.fetchval(sql, item.id):
             claim = decode(stored, None).model_dump(include={"claimed_by", "claimed_until"})
             item = item.model_copy(update=claim)
-    await connection.execute(_UPDATE, item.id, item.status, codec.dumps(item))
+    await _change(connection, _UPDATE, item.id, item.status, codec.dumps(item))
     if item.expires_at and item.status != "pending":
         await jobs.cancel_timer(connection, item.execution_id, item.id)
 
@@ -81,7 +69,8 @@ async def attach_late_result(
     connection: Connection, tenant: str, execution_id: str, item_id: str, record: ActionRecord
 ) -> None:
     """Keep a result that came after its outcome was declared unknown, for a person to read."""
-    await connection.execute(
+    await _change(
+        connection,
         _ATTACH,
         item_id,
         tenant,
@@ -94,3 +83,11 @@ def decode(item: str, late_result: str | None) -> InboxItem:
     """Read a stored item, with its late result if it has one."""
     late = {"late_result": codec.loads(late_result)} if late_result else {}
     return InboxItem.model_validate(codec.loads(item) | late)
+
+
+async def _change(connection: Connection, sql: str, *arguments: object) -> bool:
+    """Run a statement that returns the item that it changed, if any, and announce that."""
+    changed = await connection.fetchrow(sql, *arguments)
+    if changed:
+        notify_after_commit(connection, Notice(CHANNEL, codec.dumps(list(changed))))
+    return changed is not None

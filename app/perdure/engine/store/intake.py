@@ -14,9 +14,10 @@ from perdure.core.records import Execution
 from perdure.core.users import make_session_key
 from perdure.db.database import Connection, Database
 from perdure.engine.queue import jobs
-from perdure.engine.store import admission, event_log
+from perdure.engine.store import admission, event_log, sessions
 from perdure.engine.store.executions import COLUMNS
 from perdure.engine.store.rows import ClaimedRow, ExecutionRow
+from perdure.engine.store.turns import NewTurn
 
 START = "@start"
 """The topic of the timer that ends a delay."""
@@ -37,6 +38,8 @@ class NewExecution:
     idempotency_key: str | None = None
     request_hash: bytes | None = None
     webhook: str | None = None
+    turn: NewTurn | None = None
+    """If given, the execution is stored only if this can begin at once, in an idle session."""
 
 
 class _InsertValues(NamedTuple):
@@ -85,11 +88,10 @@ _TYPES = [
     "uuid",
 ]
 _STORED = ", ".join(_InsertValues._fields[:-4])
-_ADMIT = f"""
-WITH given AS (
+_SENT = f"""
     SELECT * FROM unnest({", ".join(f"${n}::{type}[]" for n, type in enumerate(_TYPES, 1))})
-    AS given ({", ".join(_InsertValues._fields)})
-), verdicts AS MATERIALIZED (
+    AS sent ({", ".join(_InsertValues._fields)})"""
+_STORING = f"""verdicts AS MATERIALIZED (
     SELECT name, held FROM (SELECT DISTINCT tenant AS name FROM given WHERE is_ready) AS tenants,
         LATERAL ({admission.must_hold_sql("name")}) AS verdict
 ), judged AS (
@@ -107,6 +109,29 @@ WITH given AS (
 ), logged AS (
     INSERT INTO events (execution_id, last_id, tenant, batch)
     SELECT id, 1, tenant, first_event FROM given WHERE id = ANY(ARRAY(SELECT id FROM inserted))
+)"""
+_ADMIT = f"WITH given AS ({_SENT}), {_STORING} SELECT * FROM inserted"
+_ADMIT_WITH_TURNS = f"""
+WITH sent AS ({_SENT}), new_turns AS (
+    SELECT id, tenant, session, question, is_alongside FROM sent JOIN unnest(
+        ${len(_TYPES) + 1}::text[], ${len(_TYPES) + 2}::text[], ${len(_TYPES) + 3}::bool[]
+    ) AS turn (id, question, is_alongside) USING (id)
+), idle AS MATERIALIZED (
+    SELECT locked.* FROM new_turns n,
+        LATERAL ({sessions.lock_if_idle_sql("n.tenant", "n.session", "n.id")}) AS locked
+), free AS (
+    INSERT INTO sessions (tenant, name)
+    SELECT * FROM idle UNION ALL SELECT tenant, session FROM new_turns n
+        WHERE NOT EXISTS (
+            SELECT FROM sessions WHERE tenant = n.tenant AND name = n.session OFFSET 0)
+    ORDER BY 1, 2 ON CONFLICT (tenant, name) DO UPDATE SET updated_at = now()
+        WHERE (sessions.tenant, sessions.name) IN (SELECT * FROM idle)
+    RETURNING tenant, name
+), given AS (
+    SELECT * FROM sent WHERE session IS NULL OR (tenant, session) IN (SELECT * FROM free)
+), {_STORING}, begun AS (
+    INSERT INTO turns (execution_id, tenant, session, question, is_alongside)
+    SELECT * FROM new_turns WHERE id = ANY(ARRAY(SELECT id FROM inserted))
 )
 SELECT * FROM inserted
 """
@@ -147,7 +172,10 @@ class Intake:
         self._sending: asyncio.Task[None] | None = None
 
     async def admit(self, new: NewExecution) -> bool:
-        """Store an execution that has neither a session nor a delay, as `admit` does."""
+        """Store an execution that needs no transaction, or return False if it was not stored.
+
+        Then another has its idempotency key, or its `turn` cannot begin at once.
+        """
         if len(new.plan) <= SHARED_CHARS:
             result: asyncio.Future[bool | None] = asyncio.get_running_loop().create_future()
             self._waiting.append((new, result))
@@ -205,9 +233,24 @@ async def _admit_together(
 ) -> dict[str, ExecutionRow]:
     # In the order of their keys, so that two statements never wait for each other.
     ordered = sorted(batch, key=lambda new: (new.tenant, new.idempotency_key or ""))
+    given = []
+    turns: dict[tuple[str, str | None], tuple[str, str, bool]] = {}
+    for new in ordered:
+        values = _as_insert_values(new, consumer_id)
+        if new.turn:
+            if (new.tenant, values.session) in turns:  # it must wait behind that one
+                continue
+            turns[new.tenant, values.session] = values.id, *new.turn
+        given.append(values)
     rows = await connection.fetch(
-        _ADMIT, *zip(*(_as_insert_values(new, consumer_id) for new in ordered), strict=True)
+        _ADMIT_WITH_TURNS if turns else _ADMIT,
+        *zip(*given, strict=True),
+        *zip(*turns.values(), strict=True),
     )
+    if any(row["job_id"] and not row["claimed"] for row in rows):
+        jobs.announce(connection)
+    if any(row["held"] for row in rows):
+        admission.announce_held(connection)
     return {row["id"]: cast(ExecutionRow, dict(row)) for row in rows}
 
 
@@ -238,6 +281,6 @@ def _as_insert_values(new: NewExecution, consumer_id: UUID | None) -> _InsertVal
         start_at=execution.start_at,
         first_event=event_log.as_batch([new.first_event]),
         job_payload=jobs.encode_run_payload(execution.id),
-        is_ready=not (execution.session or execution.start_at),
+        is_ready=bool(new.turn) or not (execution.session or execution.start_at),
         consumer_id=consumer_id,
     )

@@ -79,9 +79,11 @@ class PostgresJournal:
         self._flushes: list[Callable[[], None]] = []
         self._waiters: list[asyncio.Future[None]] = []
         self._outcome: Outcome | None = None
+        self._turn: turns.EndedTurn | None = None
+        self._has_calls = False
         self._in_flight: tuple[Append, list[asyncio.Future[None]]] | None = None
         self._overdue = False
-        self._may_have_open_items = not self.is_fresh or row["session"] is not None
+        self._may_have_open_items = not self.is_fresh
         self._closed: BaseException | None = None
         self._requests: request_log.RequestEncoder | None = None
 
@@ -110,6 +112,7 @@ class PostgresJournal:
 
     def record(self, name: str, value: object, kind: EntryKind = "result") -> None:
         self._entries.append((name, kind, codec.dumps(value)))
+        self._has_calls = self._has_calls or turns.is_part_of_turn(name, kind)
         self._writer.schedule(self, SOON if kind in ("result", "action") else BATCHED)
 
     def emit(self, event: Event) -> None:
@@ -222,8 +225,13 @@ class PostgresJournal:
         """Tell whether nothing has been added or committed since `emit_first`."""
         return bool(self._opening) and not (self._events or self._entries or self._effects)
 
-    async def end(self, outcome: Outcome, follower: NewExecution | None = None) -> None:
-        """End the execution. The same commit admits the `follower`."""
+    async def end(
+        self, outcome: Outcome, follower: NewExecution | None = None, question: str | None = None
+    ) -> None:
+        """End the execution. The same commit admits the `follower`.
+
+        A session's turn that made no call is spared a query if its `question` is given.
+        """
 
         async def store_ending(connection: Connection, row: ExecutionRow) -> list[LoggedEvent]:
             if follower:
@@ -236,6 +244,8 @@ class PostgresJournal:
             return events
 
         if not (outcome.error or follower or self._may_have_open_items):
+            if self._row["session"]:
+                self._turn = await self._build_turn(outcome, question)
             self._outcome = outcome  # nothing to close, so it rides on an ordinary commit
             await self.commit()
             return
@@ -348,12 +358,19 @@ class PostgresJournal:
             cost_usd=(usage.cost_usd or 0) - (charged.cost_usd or 0),
         )
         needs_transaction = bool(self._effects or outbox.select_subscribed(self._row, events))
-        append = Append(change, events, self._entries, self._effects, needs_transaction)
+        append = Append(change, events, self._entries, self._effects, needs_transaction, self._turn)
         self._events = []
         self._entries = []
         self._effects = []
         self._version += 1
         return append
+
+    async def _build_turn(self, outcome: Outcome, question: str | None) -> turns.EndedTurn | None:
+        if question is not None and not self._has_calls:
+            return turns.build_ended_turn(self.execution_id, question, "completed", outcome)
+        if self._in_flight or any(turns.is_part_of_turn(*entry[:2]) for entry in self._entries):
+            await self.commit()
+        return await self._read(lambda c: turns.read_ended_turn(c, self._row, "completed", outcome))
 
     def _fail(self, error: BaseException) -> None:
         self.close(error)

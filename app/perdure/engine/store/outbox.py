@@ -10,6 +10,7 @@ from perdure.core import codec
 from perdure.core.events import LoggedEvent
 from perdure.core.ids import new_id
 from perdure.db.database import Connection, Database
+from perdure.db.notices import Notice, notify_after_commit
 from perdure.engine.store.rows import DeliveryRow, ExecutionRow
 from perdure.engine.store.tenant_tables import deliveries
 
@@ -43,16 +44,16 @@ async def insert(
 ) -> None:
     """Store a delivery of an event, which is given by its execution's id, its own and its type."""
     await connection.execute(
-        f"""INSERT INTO deliveries
+        """INSERT INTO deliveries
                 (id, tenant, execution_id, event_id, event_type, url, push_id, due_at, created_at)
-            VALUES ($1, $2, $3, $4, $5, $6, $7, now(), now())
-            RETURNING pg_notify('{CHANNEL}', '')""",
+            VALUES ($1, $2, $3, $4, $5, $6, $7, now(), now())""",
         new_id("msg"),
         tenant,
         *event,
         url,
         push_id,
     )
+    notify_after_commit(connection, Notice(CHANNEL))
 
 
 async def find_with_pending(connection: Connection, execution_ids: Sequence[str]) -> set[str]:
@@ -113,12 +114,13 @@ async def settle(
 async def redeliver(connection: Connection, tenant: str, id: str) -> DeliveryRow | None:
     """Make a delivery due now, with all its retries."""
     row = await connection.fetchrow(
-        f"""UPDATE deliveries
-            SET status = 'pending', due_at = now(), failures = 0, claims = claims + 1
-            WHERE id = $1 AND tenant = $2 RETURNING *, pg_notify('{CHANNEL}', '')""",
+        """UPDATE deliveries
+           SET status = 'pending', due_at = now(), failures = 0, claims = claims + 1
+           WHERE id = $1 AND tenant = $2 RETURNING *""",
         id,
         tenant,
     )
+    notify_after_commit(connection, Notice(CHANNEL))
     return cast(DeliveryRow, dict(row)) if row else None
 
 

@@ -12,6 +12,28 @@ from perdure.runtime.agent import history
 from perdure.runtime.context import SessionHistory
 
 MAX_SHOWN_TURNS = 1000
+_HISTORY = f"""
+WITH earlier AS NOT MATERIALIZED (
+    SELECT * FROM turns WHERE tenant = $1 AND session = $2
+        AND position < (SELECT position FROM turns WHERE execution_id = $3)
+), summarized AS (
+    SELECT execution_id, position, summary FROM earlier WHERE $5 AND summary IS NOT NULL
+    ORDER BY position DESC LIMIT 1
+), recent AS (
+    SELECT execution_id, position, question, messages, size AS chars,
+        sum(size) OVER newest_first - size AS newer,
+        sum(size) OVER () AS all_chars, count(*) OVER () AS all_turns,
+        attachments IS NOT NULL AND sum(octet_length(attachments)) OVER newest_first
+            <= {MAX_ATTACHED_BYTES} AS shows_attachments
+    FROM earlier, LATERAL coalesce(chars, length(question)) AS size
+    WHERE position > coalesce((SELECT position FROM summarized), 0)
+    WINDOW newest_first AS (ORDER BY position DESC)
+    ORDER BY position DESC LIMIT {MAX_SHOWN_TURNS}
+)
+SELECT * FROM (SELECT * FROM recent WHERE newer < $4) AS shown
+    FULL JOIN summarized USING (execution_id, position) ORDER BY position
+"""
+"""The latest turns within `$4` characters, after the turn with the summary if `$5` asks for it."""
 
 
 async def read_history(
@@ -23,32 +45,9 @@ async def read_history(
     since_summary: bool,
 ) -> SessionHistory:
     """Read the turns before that execution's."""
-    sql = "SELECT position FROM turns WHERE execution_id = $1"
-    own_position = await connection.fetchval(sql, execution_id)
-    summarized = None
-    if since_summary:
-        sql = """SELECT execution_id, position, summary FROM turns
-                 WHERE tenant = $1 AND session = $2 AND summary IS NOT NULL AND position < $3
-                 ORDER BY position DESC LIMIT 1"""
-        summarized = await connection.fetchrow(sql, tenant, name, own_position)
-    rows = await connection.fetch(
-        f"""SELECT * FROM (
-                SELECT execution_id, position, question, messages, size AS chars,
-                    sum(size) OVER newest_first - size AS newer,
-                    sum(size) OVER () AS all_chars, count(*) OVER () AS all_turns,
-                    attachments IS NOT NULL AND sum(octet_length(attachments)) OVER newest_first
-                        <= {MAX_ATTACHED_BYTES} AS shows_attachments
-                FROM turns, LATERAL coalesce(chars, length(question)) AS size
-                WHERE tenant = $1 AND session = $2 AND position > $4 AND position < $5
-                WINDOW newest_first AS (ORDER BY position DESC)
-                ORDER BY position DESC LIMIT {MAX_SHOWN_TURNS}) AS recent
-            WHERE newer < $3 ORDER BY position""",
-        tenant,
-        name,
-        chars,
-        summarized["position"] if summarized else 0,
-        own_position,
-    )
+    found = await connection.fetch(_HISTORY, tenant, name, execution_id, chars, since_summary)
+    rows = [row for row in found if row["summary"] is None]
+    summarized = next((row for row in found if row["summary"] is not None), None)
     turns = {row["execution_id"]: await _read_turn(connection, cast(TurnRow, row)) for row in rows}
     with_attachments = [row["execution_id"] for row in rows if row["shows_attachments"]]
     return SessionHistory(

@@ -17,7 +17,7 @@ _MATCHING = "name >= $2 AND name < $3 AND split_part(name, '/', -1) ^@ ANY($4::t
 
 
 async def lock(connection: Connection, tenant: str, name: str) -> None:
-    """Lock a session, making it on first use."""
+    """Lock a session in order to begin a turn, making it on first use."""
     await connection.execute(
         """INSERT INTO sessions (tenant, name) VALUES ($1, $2)
            ON CONFLICT (tenant, name) DO UPDATE SET updated_at = now()""",
@@ -29,6 +29,22 @@ async def lock(connection: Connection, tenant: str, name: str) -> None:
 async def lock_existing(connection: Connection, tenant: str, name: str) -> None:
     sql = "SELECT FROM sessions WHERE tenant = $1 AND name = $2 FOR UPDATE"
     await connection.execute(sql, tenant, name)
+
+
+def lock_if_idle_sql(tenant: str, name: str, besides: str) -> str:
+    """Return SQL that locks a session, and gives its row, if no turn but `besides` is open.
+
+    It waits for no lock. A statement does not see a turn that began after it did, but `lock` has
+    then changed the session's row, so a row that is newer than the statement is left out too.
+    """
+    return f"""
+        SELECT s.tenant, s.name FROM sessions s WHERE s.tenant = {tenant} AND s.name = {name}
+            AND NOT EXISTS (
+                SELECT FROM turns other WHERE other.tenant = s.tenant AND other.session = s.name
+                    AND other.messages IS NULL AND other.execution_id <> {besides} OFFSET 0)
+            AND s.xmin = (SELECT seen.xmin FROM sessions seen
+                          WHERE seen.tenant = s.tenant AND seen.name = s.name)
+        FOR UPDATE SKIP LOCKED"""
 
 
 async def find(connection: Connection, tenant: str, name: str) -> SessionRow | None:

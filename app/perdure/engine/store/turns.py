@@ -5,7 +5,7 @@ begins or ends a turn takes the session's row lock first.
 """
 
 from collections.abc import Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 from perdure.core import codec
 from perdure.core.ids import new_id
@@ -31,13 +31,30 @@ _OPEN_TURNS = """SELECT execution_id FROM turns
                  WHERE tenant = $1 AND session = $2 AND messages IS NULL ORDER BY position"""
 
 
+class NewTurn(NamedTuple):
+    """What a turn's row holds while it is open."""
+
+    question: str
+    """Encoded."""
+    is_alongside: bool
+
+
+class EndedTurn(NamedTuple):
+    """What a turn's row holds once its execution has ended."""
+
+    execution_id: str
+    messages: str
+    chars: int
+    has_private_answer: bool
+
+
 async def list_open_turns(connection: Connection, tenant: str, name: str) -> list[str]:
     """List the executions whose turns have not ended, in order."""
     return [row[0] for row in await connection.fetch(_OPEN_TURNS, tenant, name)]
 
 
 async def begin_turn(
-    connection: Connection, tenant: str, name: str, id: str, question: str, is_alongside: bool
+    connection: Connection, tenant: str, name: str, id: str, turn: NewTurn
 ) -> None:
     """Add an execution's turn to the session, and start it if it need not wait."""
     await connection.execute(
@@ -46,8 +63,7 @@ async def begin_turn(
         tenant,
         name,
         id,
-        codec.dumps(question),
-        is_alongside,
+        *turn,
     )
     await start_next_turn(connection, tenant, name)
 
@@ -68,25 +84,47 @@ async def reopen_turn(
     return bool(was_there)
 
 
-async def end_turn(
+def build_ended_turn(
+    execution_id: str,
+    question: str,
+    status: Status,
+    outcome: Outcome,
+    records: Sequence[ActionRecord] = (),
+    rounds: Sequence[Message] = (),
+) -> EndedTurn:
+    turn = history.build_turn(question, records, history.format_answer(status, outcome), rounds)
+    is_private = outcome.data_is_private and not outcome.text
+    return EndedTurn(execution_id, _encode_messages(turn), history.count_chars(turn), is_private)
+
+
+async def read_ended_turn(
     connection: Connection, execution: ExecutionRow, status: Status, outcome: Outcome
-) -> None:
-    """Store a turn's messages, and start the next turn."""
+) -> EndedTurn | None:
+    """Build an open turn's ending from its journal, or return None if it has no open turn."""
+    id = execution["id"]
     sql = """SELECT question, (SELECT value FROM steps WHERE execution_id = $1 AND name = $2)
              FROM turns WHERE execution_id = $1 AND question IS NOT NULL"""
-    if row := await connection.fetchrow(sql, execution["id"], ROUNDS_STEP):
-        question, entry = row
-        rounds = list(map(Message.model_validate, codec.loads(entry)["value"])) if entry else []
-        records = await read_calls(connection, execution["id"], bool(execution["lifecycle"]))
-        answer = history.format_answer(status, outcome)
-        turn = history.build_turn(codec.loads(question), records, answer, rounds)
+    row = await connection.fetchrow(sql, id, ROUNDS_STEP)
+    if row is None:
+        return None
+    question, entry = row
+    rounds = list(map(Message.model_validate, codec.loads(entry)["value"])) if entry else []
+    records = await read_calls(connection, id, bool(execution["lifecycle"]))
+    return build_ended_turn(id, codec.loads(question), status, outcome, records, rounds)
+
+
+def is_part_of_turn(name: str, kind: str) -> bool:
+    """Tell whether `read_ended_turn` would read that entry of the journal."""
+    return kind in ("action", "action_note") or name == ROUNDS_STEP
+
+
+async def end_turn(connection: Connection, execution: ExecutionRow, turn: EndedTurn | None) -> None:
+    """Store a turn's messages, and start the next turn."""
+    if turn:
         await connection.execute(
             """UPDATE turns SET question = NULL, messages = $2, chars = $3, has_private_answer = $4
                WHERE execution_id = $1""",
-            execution["id"],
-            _encode_messages(turn),
-            history.count_chars(turn),
-            outcome.data_is_private and not outcome.text,
+            *turn,
         )
     assert execution["session"]
     await start_next_turn(connection, execution["tenant"], execution["session"])

@@ -59,6 +59,8 @@ class EndUser:
     id: str
     context: Mapping[str, Json]
     secrets: Mapping[str, str] = field(repr=False)
+    limits: str
+    """Encoded. They are read with the token, which spares a start one query."""
 
 
 @dataclass(frozen=True)

@@ -224,7 +224,7 @@ class KeyService:
 
     async def _authenticate_user(self, digest: bytes) -> Caller:
         row = await store.find_user_token(self._database, digest)
-        if row is None or not await self._is_live(row["key_id"]):
+        if row is None or (self._is_stored(row["key_id"]) and not row["has_live_key"]):
             raise Unauthenticated("The user's token is not valid, or has expired.")
         sealed = row["sealed"]
         held = self._vault.open(sealed, _TOKEN_SECRETS, digest.hex()) if sealed else {}
@@ -232,7 +232,7 @@ class KeyService:
             self._stand_in_for_key(row["key_id"], row["tenant"], row["expires_at"]),
             name=f"user:{row['user_id']}",
             bounds=Bounds(**codec.loads(row["bounds"])),
-            user=EndUser(row["user_id"], codec.loads(row["context"]), held),
+            user=EndUser(row["user_id"], codec.loads(row["context"]), held, row["limits"]),
         )
 
     def _stand_in_for_key(self, key_id: str, tenant: str, until: datetime) -> Caller:

@@ -8,6 +8,13 @@ from sqlalchemy import Select, delete, func, insert, select
 
 from perdure.db.database import Connection, Database
 from perdure.features.access.tables import api_keys, stream_tokens, user_tokens
+from perdure.features.users.store import limits_sql
+
+_FIND_USER_TOKEN = f"""
+    SELECT t.*, coalesce(limits, '{{}}') AS limits,
+        EXISTS (SELECT FROM api_keys WHERE id = key_id AND revoked_at IS NULL) AS has_live_key
+    FROM user_tokens t LEFT JOIN LATERAL ({limits_sql("t.tenant", "t.user_id")}) AS own ON true
+    WHERE digest = $1 AND expires_at > now()"""
 
 
 class ApiKeyRow(TypedDict):
@@ -46,6 +53,13 @@ class UserTokenRow(TypedDict):
     context: str
     sealed: str | None
     expires_at: datetime
+
+
+class FoundUserToken(UserTokenRow):
+    """A user's token, with what a request needs to know of its key and its user."""
+
+    has_live_key: bool
+    limits: str
 
 
 async def insert_key(connection: Connection, **values: object) -> ApiKeyRow:
@@ -97,11 +111,10 @@ async def insert_user_token(database: Database, row: UserTokenRow) -> None:
     await database.query(insert(user_tokens).values(**row))
 
 
-async def find_user_token(database: Database, digest: bytes) -> UserTokenRow | None:
+async def find_user_token(database: Database, digest: bytes) -> FoundUserToken | None:
     async with database.connection() as connection:
-        sql = "SELECT * FROM user_tokens WHERE digest = $1 AND expires_at > now()"
-        row = await connection.fetchrow(sql, digest)
-    return cast(UserTokenRow, dict(row)) if row else None
+        row = await connection.fetchrow(_FIND_USER_TOKEN, digest)
+    return cast(FoundUserToken, dict(row)) if row else None
 
 
 async def prune_tokens(database: Database) -> None:

@@ -14,6 +14,11 @@ from perdure.features.audit.store import Actor
 from perdure.features.definitions.tables import configured_versions, definitions, labels
 
 _column = definitions.c
+_NAMED = "tenant = $1 AND kind = $2 AND name = $3"
+_FIND_LATEST = f"SELECT * FROM definitions WHERE {_NAMED} ORDER BY revision DESC LIMIT 1"
+_FIND_REVISION = f"SELECT * FROM definitions WHERE {_NAMED} AND revision = $4"
+_FIND_LABELLED = f"""SELECT * FROM definitions WHERE {_NAMED} AND revision = (
+                         SELECT revision FROM definition_labels WHERE {_NAMED} AND label = $4)"""
 _INSERT = """INSERT INTO definitions (tenant, kind, name, revision, body)
              VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING RETURNING *"""
 _RETIRE = """UPDATE definitions SET retired_at = now()
@@ -83,15 +88,14 @@ class DefinitionStore:
 
     async def find(self, name: str, revision: int | str | None = None) -> DefinitionRow | None:
         """Return that revision, the one with that label, or the latest, retired or not."""
-        statement = select(definitions).where(self._mine, _column.name == name)
-        if isinstance(revision, str):
-            labelled = select(labels.c.revision).where(self._owns(labels, name))
-            labelled = labelled.where(labels.c.label == revision)
-            statement = statement.where(_column.revision == labelled.scalar_subquery())
-        elif revision is not None:
-            statement = statement.where(_column.revision == revision)
-        rows = await self.database.query(statement.order_by(_column.revision.desc()).limit(1))
-        return cast(DefinitionRow, rows[0]) if rows else None
+        arguments: list[str | int] = [self.tenant, self.kind, name]
+        sql = _FIND_LATEST
+        if revision is not None:
+            arguments.append(revision)
+            sql = _FIND_LABELLED if isinstance(revision, str) else _FIND_REVISION
+        async with self.database.connection() as connection:
+            row = await connection.fetchrow(sql, *arguments)
+        return cast(DefinitionRow, dict(row)) if row else None
 
     async def list_revisions(self, name: str, before: int, limit: int) -> Sequence[DefinitionRow]:
         """List a definition's revisions, newest first."""

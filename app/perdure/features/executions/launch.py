@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from perdure.engine.store import event_log, executions, intake, mailbox, session
 from perdure.engine.store.intake import Intake, NewExecution
 from perdure.features.access.caller import Caller
 from perdure.features.executions.planning import Origin
-from perdure.features.sessions.turns import Ended, mend_turn, take_turn
+from perdure.features.sessions.turns import Ended, build_new_turn, mend_turn, take_turn
 from perdure.features.tenants.service import TenantService
 from perdure.features.users.secrets import SecretService
 from perdure.features.users.service import UserService
@@ -92,7 +92,7 @@ class Launcher:
                 return earlier
             draft = await make_draft()
             if draft.plan.user:
-                await self._users.admit(caller.tenant, draft.plan.user)
+                await self._users.admit(caller, draft.plan.user)
             await self._tenants.admit(caller.tenant)
             new = build_execution(caller, id, draft, idempotency)
             if await self._store(new, draft):  # or else a request alongside used the key first
@@ -114,8 +114,11 @@ class Launcher:
         plan = draft.plan
         id = new.execution.id
         has_extras = draft.seed or draft.secrets or draft.before_insert or draft.after_insert
-        if not (plan.session_key or draft.start_at or has_extras):
-            return await self.intake.admit(new)
+        if not (draft.start_at or has_extras or plan.replaces):
+            if not plan.session_key:
+                return await self.intake.admit(new)
+            if await self.intake.admit(replace(new, turn=build_new_turn(plan))):
+                return True
         session = None if draft.start_at else plan.session_key  # a delayed one joins it later
         ended: Ended = {}
         async with self._database.transaction() as connection:

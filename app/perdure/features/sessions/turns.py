@@ -1,10 +1,12 @@
 """Admitting an execution to its session, whoever holds that."""
 
+from perdure.core import codec
 from perdure.core.errors import Conflict, NotFound
 from perdure.core.events import LoggedEvent
 from perdure.core.records import Error, Outcome
 from perdure.db.database import Connection
 from perdure.engine.store import admission, endings, executions, sessions, turns
+from perdure.engine.store.turns import NewTurn
 from perdure.features.sessions.service import build_busy_error
 from perdure.runtime.agent import history
 from perdure.runtime.plan import Plan
@@ -13,6 +15,10 @@ from perdure.runtime.recording.recording import Seed
 
 Ended = dict[str, list[LoggedEvent]]
 """The last events of executions, to publish once they are committed."""
+
+
+def build_new_turn(plan: Plan) -> NewTurn:
+    return NewTurn(codec.dumps(_format_first_question(plan)), plan.request.on_busy == "alongside")
 
 
 async def take_turn(connection: Connection, tenant: str, execution_id: str, plan: Plan) -> Ended:
@@ -39,10 +45,7 @@ async def take_turn(connection: Connection, tenant: str, execution_id: str, plan
         ended |= await _cancel(connection, ahead)
         if on_busy == "rollback":
             await turns.drop_turns(connection, ahead)
-    question = _format_first_question(plan)
-    await turns.begin_turn(
-        connection, tenant, session, execution_id, question, on_busy == "alongside"
-    )
+    await turns.begin_turn(connection, tenant, session, execution_id, build_new_turn(plan))
     return ended
 
 
@@ -52,7 +55,7 @@ async def mend_turn(
     """Give a failed turn's place to its retry, under the session's lock. Raises Conflict."""
     assert plan.session_key
     is_guarded = any(entry.name == INPUT_STEP for entry in seed.entries)
-    question = _format_question(plan) if is_guarded else _format_first_question(plan)
+    question = format_question(plan) if is_guarded else _format_first_question(plan)
     place = tenant, plan.session_key, failed_id
     if not await turns.reopen_turn(connection, *place, retry_id, question):
         message = f"{failed_id} is no longer a turn of its session. Retry it without in_session."
@@ -92,8 +95,8 @@ async def _cancel(connection: Connection, ids: list[str]) -> Ended:
 def _format_first_question(plan: Plan) -> str:
     """Return the question that a turn holds until its execution has run its input guards."""
     guards = plan.request.guards
-    return history.UNCHECKED if guards and guards.input else _format_question(plan)
+    return history.UNCHECKED if guards and guards.input else format_question(plan)
 
 
-def _format_question(plan: Plan) -> str:
+def format_question(plan: Plan) -> str:
     return history.format_question(plan.request, for_user=bool(plan.user))

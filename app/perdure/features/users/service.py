@@ -38,15 +38,20 @@ class UserService:
     database: Database
     counters: Counters
 
-    async def admit(self, tenant: str, user: str) -> None:
+    async def admit(self, caller: Caller, user: str) -> None:
         """Count one start. Raises Throttled."""
-        async with self.database.connection() as connection:
-            encoded, _ = await store.read_limits(connection, tenant, user)
-            limits = UserLimits(**codec.loads(encoded))
-            if limits.caps_spending:
-                pause = find_pause(limits, await store.read_spending(connection, tenant, user))
-                if pause:
-                    raise pause.build_refusal("user", limits)
+        tenant = caller.tenant
+        if caller.user and caller.user.id == user:
+            encoded = caller.user.limits
+        else:
+            async with self.database.connection() as connection:
+                encoded, _ = await store.read_limits(connection, tenant, user)
+        limits = UserLimits(**codec.loads(encoded))
+        if limits.caps_spending:
+            async with self.database.connection() as connection:
+                spent = await store.read_spending(connection, tenant, user)
+            if pause := find_pause(limits, spent):
+                raise pause.build_refusal("user", limits)
         if rate := limits.max_starts_per_minute:
             key = f"user-starts:{tenant}:{rate}:{user}"
             if wait := await self.counters.try_acquire(key, 60 / rate, 60):

@@ -7,15 +7,16 @@ from perdure.db.database import Connection
 from perdure.engine.store.tenants import Spent
 
 
+def limits_sql(tenant: str, user: str) -> str:
+    """Return SQL for a user's `limits`, or else everyone's, with whether they are their own."""
+    return f"""SELECT limits, user_id = {user} AS is_own FROM user_limits
+               WHERE tenant = {tenant} AND user_id IN ({user}, '{EVERY_USER}')
+               ORDER BY is_own DESC LIMIT 1"""
+
+
 async def read_limits(connection: Connection, tenant: str, user: str) -> tuple[str, bool]:
     """Return a user's encoded limits, and whether they are that user's own."""
-    row = await connection.fetchrow(
-        """SELECT limits, user_id = $2 AS is_own FROM user_limits
-           WHERE tenant = $1 AND user_id IN ($2, $3) ORDER BY is_own DESC LIMIT 1""",
-        tenant,
-        user,
-        EVERY_USER,
-    )
+    row = await connection.fetchrow(limits_sql("$1", "$2"), tenant, user)
     return (row["limits"], row["is_own"]) if row else ("{}", False)
 
 
