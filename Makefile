@@ -14,7 +14,7 @@ chat: .venv/.run clients/typescript/dist/index.js  ## Start the example chat. Ne
 	$(BIN)/python examples/chat/run.py --port $(PORT) $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
 quick: .venv/.dev  ## The unit tests, which need no server and no download
 	$(BIN)/pytest -n 2 --dist loadfile -q -m quick tests $(ARGS)

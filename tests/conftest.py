@@ -20,6 +20,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 Process.may_fork = True
 os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
+os.environ["LLAMA_ARG_THREADS"] = (
+    "1"  # several spin while they wait for each other on a busy machine
+)
 UNIT_FOLDERS = ("config", "core", "engine", "observability", "runtime", "testing")
 """Those of `make quick`. The others start programs, download, or take seconds to import."""
 TESTS = Path(__file__).parent
@@ -82,7 +85,7 @@ def world(outside):
     yield outside
     unused, refusals = len(outside.replies), outside.refusals
     outside.reset()
-    assert not refusals, "a real provider would have refused a request"
+    assert not refusals, "a real provider would have refused a request, or the script raised"
     assert not unused, f"{unused} scripted replies were never asked for"
 
 

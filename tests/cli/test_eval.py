@@ -38,7 +38,7 @@ def evaluate(*arguments, **env):
 
 def test_the_examples_run_and_only_a_result_that_holds_passes(world, tmp_path):
     def role(scene):
-        path = scene.given.get("deliverables", [None])[0]
+        path = scene.given.get("files_to_write", [None])[0]
         return path, *ROLES[path]
 
     def work(scene):

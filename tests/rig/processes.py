@@ -140,9 +140,10 @@ class Process:
 
     def launch(self, **options):
         self._log_start = len(self.log)
-        if self.may_fork and not options and self._is_a_plain_first_start():
+        if self.may_fork and not options and self._can_fork():
+            variables = environment(**self.env)
             self.process = Fork(
-                self._command, self.home, environment(**self.env), self.home / "log"
+                self._command, self.home, variables, self.home / "log", self.process
             )
             return self
         with (self.home / "log").open("ab") as log:
@@ -205,12 +206,10 @@ class Process:
         self.api.close()
         shutil.rmtree(self.home, ignore_errors=True)
 
-    def _is_a_plain_first_start(self):
-        """Forks share a hash seed. A restart or a worker must replay under another."""
-        is_plain = self.program == _PROGRAM and self.database
-        is_plain = is_plain and not {"--reload", "worker"} & set(self._command)
-        only_settings = all(name.startswith("PERDURE_") for name in self.env)
-        return is_plain and only_settings and not self.process
+    def _can_fork(self):
+        """Any other variable may be one that a library reads as it is imported."""
+        is_plain = self.program == _PROGRAM and self.database and "--reload" not in self._command
+        return is_plain and all(name.startswith(("PERDURE_", "PYTHONPATH")) for name in self.env)
 
     def _is_ready(self):
         assert self.is_running, self.log[-2000:]

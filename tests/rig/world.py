@@ -5,6 +5,7 @@ import os
 import re
 import threading
 import time
+import traceback
 from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -130,7 +131,7 @@ class World:
         self.acted, self.held, self.results = defaultdict(list), {}, defaultdict(deque)
         self.rules = Rules()
         self.refusals = []
-        """Of requests that broke a provider's rule. One that a test does not take out fails it."""
+        """Of requests that broke a provider's rule or the script. One left in fails its test."""
 
     def close(self):
         self.reset()
@@ -191,7 +192,7 @@ class World:
             self.requests.append(seen)
             if self.replies:
                 return self.replies.popleft()
-            return self.always(seen) if self.always else refuses(400, "the script has run out")
+            return self._run_script(seen) if self.always else refuses(400, "the script has run out")
         name = re.split("[/?]", seen.path)[2]
         gate, arguments = self.held.get(name, (None, {}))  # before a test can see the call
         result = self.results[name].popleft() if self.results[name] else None
@@ -199,6 +200,14 @@ class World:
         if gate and arguments.items() <= (seen.body or {}).items():
             gate.wait()
         return result or answers({"done": name, "with": seen.body})
+
+    def _run_script(self, seen):
+        """Refuse if the script raises: a lost connection is an outage, which runs wait out."""
+        try:
+            return self.always(seen)
+        except Exception:
+            self.refusals.append(traceback.format_exc())
+            return refuses(400, "the script has raised")
 
     def _send(self, handler, reply):
         if reply is HANG_UP:
