@@ -13,6 +13,14 @@ async def increment(number: int) -> int:
 async def count(ctx: WorkflowContext, steps: int) -> int:
     total = 0
     for _ in range(steps):
+        total = await ctx.step("increment", increment, total, effect="idempotent")
+    return total
+
+
+@plugin.workflow()
+async def count_with_writes(ctx: WorkflowContext, steps: int) -> int:
+    total = 0
+    for _ in range(steps):
         total = await ctx.step("increment", increment, total)
     return total
 

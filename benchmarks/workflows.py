@@ -25,9 +25,9 @@ CASES = [(1, 200), (100, 20)]
 """Workflows at once, and the steps of each."""
 
 
-def time_perdure(url, workflows, steps):
+def time_perdure(url, name, workflows, steps):
     async def count(session):
-        body = {"workflow": "count", "input": steps}
+        body = {"workflow": name, "input": steps}
         async with session.post("/v1/executions?wait=600", json=body) as response:
             assert (await response.json())["data"] == steps
 
@@ -65,7 +65,7 @@ def start_peers(stage):
 
 
 def compare_steps(systems):
-    """Perdure is the first of the `systems`."""
+    """Each ratio is to the time of the first of the `systems`."""
     for time_case in systems.values():
         time_case(10, 5)
     for workflows, steps in CASES:
@@ -95,7 +95,11 @@ def main():
     with Stage() as stage:
         stage.config["plugins"] = ["benchmarks.counting"]
         server = stage.perdure(stage.database(), PYTHONPATH=ROOT)
-        compare_steps({"Perdure": partial(time_perdure, server.url), **start_peers(stage)})
+        ours = {
+            "Perdure, idempotent steps": partial(time_perdure, server.url, "count"),
+            "Perdure, writes": partial(time_perdure, server.url, "count_with_writes"),
+        }
+        compare_steps(ours | start_peers(stage))
         compare_resuming(server.api)
 
 
