@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 
@@ -207,9 +208,13 @@ class Process:
         shutil.rmtree(self.home, ignore_errors=True)
 
     def _can_fork(self):
-        """Any other variable may be one that a library reads as it is imported."""
+        """Tell whether a process that has already imported this checkout would do."""
         is_plain = self.program == _PROGRAM and self.database and "--reload" not in self._command
-        return is_plain and all(name.startswith(("PERDURE_", "PYTHONPATH")) for name in self.env)
+        # Any other variable may be one that a library reads as it is imported.
+        only_settings = all(name.startswith(("PERDURE_", "PYTHONPATH")) for name in self.env)
+        folders = str(self.env.get("PYTHONPATH") or "").split(os.pathsep)
+        is_another_release = any(Path(folder, "perdure").is_dir() for folder in folders if folder)
+        return is_plain and only_settings and not is_another_release
 
     def _is_ready(self):
         assert self.is_running, self.log[-2000:]
