@@ -20,9 +20,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 Process.may_fork = True
 os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
-os.environ["LLAMA_ARG_THREADS"] = (
-    "1"  # several spin while they wait for each other on a busy machine
-)
+# On a busy machine, several threads spin while they wait for each other.
+os.environ["LLAMA_ARG_THREADS"] = "1"
 UNIT_FOLDERS = ("config", "core", "engine", "observability", "runtime", "testing")
 """Those of `make quick`. The others start programs, download, or take seconds to import."""
 TESTS = Path(__file__).parent
