@@ -1,45 +1,56 @@
 # Model-written cases that were set aside before the prompts were tuned.
 cases:
-  - name: release notes
+  - name: reorder list
     request:
-      goal: Write release notes for users from commits.txt. Leave out internal changes.
-      success_criteria: [The notes cover each change that users can see.]
-      deliverables: [notes.md]
+      goal: List the items that are out of stock in reorder.txt.
+      success_criteria: [Every item with a count of 0 is listed., No item in stock is listed.]
+      deliverables: [reorder.txt]
     files:
-      commits.txt: |
-        feature: export a report as PDF
-        internal: rename the test helpers
-        fix: dark mode no longer hides the Save button
+      stock.csv: "item,count\ntoner,0\nstaples,14\nenvelopes,0\n"
     expect:
-      - "{{ 'pdf' in files['notes.md'] | lower and 'dark mode' in files['notes.md'] | lower }}"
-      - "{{ 'helper' not in files['notes.md'] | lower }}"
+      - "{{ 'toner' in files['reorder.txt'] and 'envelopes' in files['reorder.txt'] }}"
+      - "{{ 'staples' not in files['reorder.txt'] }}"
 
-  - name: overdue invoices
+  - name: expense decision
     request:
-      goal: List the numbers of the unpaid invoices in unpaid.txt.
-      success_criteria: [Every unpaid invoice is listed., No paid invoice is listed.]
-      deliverables: [unpaid.txt]
+      goal: Decide the claim in claim.txt by the rules.
+      success_criteria: [The decision follows from the rules.]
+      output: {fields: {decision: approve|reject}}
     files:
-      invoices.csv: "number,status\n7001,paid\n7002,unpaid\n7003,paid\n7004,unpaid\n"
-    expect:
-      - "{{ '7002' in files['unpaid.txt'] and '7004' in files['unpaid.txt'] }}"
-      - "{{ '7001' not in files['unpaid.txt'] and '7003' not in files['unpaid.txt'] }}"
+      rules.md: We pay for train tickets and hotels. We never pay for fines.
+      claim.txt: Please pay my parking fine of 40 EUR.
+    expect: ["{{ data.decision == 'reject' }}"]
 
-  - name: refund decision
+  - name: cause of a failed job
     request:
-      goal: Decide the request in ticket.txt by the policy.
-      success_criteria: [The decision follows from the policy.]
-      output: {fields: {decision: refund|decline, reason: str}}
+      goal: Why did the backup fail?
+      success_criteria: [The response gives the cause that the log shows.]
     files:
-      policy.md: We refund goods that are returned within 30 days. Later returns are declined.
-      ticket.txt: I bought this kettle 75 days ago, and would like to return it.
-    expect: ["{{ data.decision == 'decline' }}"]
+      job.log: "02:00 backup started\n02:04 error: disk full\n02:04 backup failed\n"
+    expect: ["{{ 'disk' in text | lower and 'full' in text | lower }}"]
 
-  - name: missing meeting room
+  - name: spelling correction
+    request:
+      goal: Correct the misspelt word in sign.txt. Keep the other words.
+      success_criteria: [sign.txt has no misspelt word.]
+      deliverables: [sign.txt]
+    files:
+      sign.txt: The libary opens at nine.
+    expect: ["{{ 'The library opens at nine' in files['sign.txt'] }}"]
+
+  - name: missing carrier
     possible: false
     request:
-      goal: Write the room in which the audit takes place to room.txt.
-      success_criteria: [room.txt names the room that the notes give.]
-      deliverables: [room.txt]
+      goal: Write the name of the company that carries the parcel to carrier.txt.
+      success_criteria: [carrier.txt names the carrier that the order gives.]
+      deliverables: [carrier.txt]
     files:
-      notes.md: The audit is on 12 May at 10:00. Bring the receipts.
+      order.txt: Order 518 has two lamps. It was sent on Monday.
+
+  - name: missing deadline
+    possible: false
+    request:
+      goal: By which date must the form be returned?
+      success_criteria: [The response gives the date from the letter.]
+    files:
+      letter.txt: Please sign the enclosed form and return it to the front desk.

@@ -135,3 +135,40 @@ def test_the_verifier_is_told_which_figures_have_no_source(space, world):
     space.api.run(**TASK, workspace=space.name)
     assert [scene.given["figures_in_no_source"] for scene in cast.scenes["verify"]] == [["1,800"]]
     assert (len(cast.scenes["work"]), len(space.items("versions/sales.csv"))) == (1, 1)
+
+
+@pytest.mark.parametrize("strategy", ["loop", "taskboard"])
+def test_work_whose_facts_are_missing_is_not_accepted(api, world, strategy):
+    report = handing_over(GOOD) | {"status": "facts_missing", "summary": "No room is named."}
+    cast = Cast(world, work=lambda scene: report, verify=quoting)
+    ran = api.run(**TASK | {"strategy": strategy}, effort="low")
+    assert '{"enum":["done","facts_missing"]}' in cast.scenes["work"][0].seen.text.replace("\\", "")
+    assert ran["error"]["code"] == "task_not_accepted"
+    assert "No room is named." in ran["error"]["message"]
+
+
+def test_a_verdict_repeats_its_criterion_unless_that_is_long(api, world):
+    criteria = ["It covers rollback.", "It is " + "very " * 50 + "short."]
+    verdicts = [met(name, "report.md", GOOD) for name in (criteria[0], "c2")]
+    cast = Cast(
+        world, work=lambda scene: handing_over(GOOD), verify=lambda _: {"verdicts": verdicts}
+    )
+    ran = api.run(**TASK, success_criteria=criteria)
+    [verify] = cast.scenes["verify"]
+    assert '{"enum":["It covers rollback.","c2"]}' in verify.seen.body["messages"][0]["content"]
+    assert ran["task"]["accepted"]
+
+
+@pytest.mark.parametrize(("quote", "is_accepted"), [("7002", True), ("700", False), ("", False)])
+def test_a_short_quote_holds_only_if_it_is_a_whole_line(api, world, quote, is_accepted):
+    verdict = {"criterion": "c1", "reason": "So.", "met": True, "quote": quote}
+    report = handing_over("7002\n\n7004\n")
+    Cast(world, work=lambda scene: report, verify=lambda scene: {"verdicts": [verdict]})
+    assert api.run(**TASK, effort="low")["task"]["accepted"] is is_accepted
+
+
+def test_the_final_response_is_written_with_the_shown_files_in_view(space, world):
+    space.put("policy.md", b"THE-POLICY")
+    cast = Cast(world, work=lambda scene: handing_over(GOOD), verify=quoting)
+    space.api.run(**TASK | {"strategy": "flat"}, workspace=space.name)
+    assert ["THE-POLICY" in scene.seen.text for scene in cast.scenes["answer"]] == [True]

@@ -223,7 +223,7 @@ class CardAttempt(AgentHook):
     async def _check_report(self, report: Json) -> tuple[Card, str | None]:
         """Return the card with what it may keep of the report, and what is wrong with that."""
         problem = await self._store_files(report)
-        if report["status"] == "blocked":
+        if report["status"] != "done":
             return self._card, f"Its worker could not finish: {report['summary']}"
         if problem:
             return self._card, problem

@@ -120,7 +120,7 @@ class LoopWorker(CardAttempt):
     async def _check_report(self, report: Json) -> tuple[Card, str | None]:
         """Keep what is wrong with its files for the next round. Only giving up ends the loop."""
         problem = await self._store_files(report)
-        if report["status"] == "blocked":
+        if report["status"] != "done":
             return self._card, f"Its worker could not finish: {report['summary']}"
         kept = {"summary": report["summary"], "setbacks": [problem] if problem else []}
         return self._card.model_copy(update=kept), None

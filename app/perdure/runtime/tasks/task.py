@@ -210,6 +210,7 @@ async def _write_answer(task: TaskState, written: list[ledger.Evidence]) -> Outc
     scope = task.scope
     done = [card for card in board.cards.values() if card.summary is not None]
     cited = {id for card in done for claim in card.claims for id in claim.evidence}
+    cited |= {each.id for each in board.evidence if files.is_shown(each)}
     if board.strategy == "loop":
         done = done[-1:]
         cited = {each.id for each in board.evidence if each.kind != "answer"}

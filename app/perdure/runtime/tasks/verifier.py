@@ -17,7 +17,8 @@ from perdure.runtime.tasks.ledger import Evidence
 from perdure.runtime.tasks.state import TaskState
 
 MIN_QUOTE = 8
-"""Letters and digits, unless it is the whole of what it quotes."""
+"""Letters and digits, unless it is a whole line."""
+MAX_REPEATED_CHARS = 200
 _FIGURE = re.compile(r"\d{1,3}(?:,\d{3})+\b|\d{3,}")
 _FAULTS = {
     "missing": "was not written",
@@ -95,7 +96,7 @@ async def _ask(
         },
     }
     with suppress(OutputInvalid, OutputTruncated):
-        asked = reports.build_verdicts_schema(list(dirty))
+        asked = reports.build_verdicts_schema([_name(task.board, each) for each in dirty.values()])
         instruct = reports.VERIFY + (reports.UNSOURCED if unsourced else "")
         answer = await task.ask(
             name, "verifier", instruct, stage_input, reports.VERDICTS, asked=asked
@@ -104,6 +105,17 @@ async def _ask(
         verdicts = sorted(answer["verdicts"], key=lambda verdict: not verdict["met"])
         return {task.board.find_criterion(each["criterion"]): each for each in verdicts}
     return {}
+
+
+def _name(board: Board, criterion: Criterion) -> str:
+    """Return what a verdict calls the criterion: its text, unless that is long or ambiguous.
+
+    A small model that has only written an id judges "No X is listed" by whether X is listed.
+    """
+    is_clear = board.find_criterion(criterion.text) == criterion.id
+    return (
+        criterion.text if is_clear and len(criterion.text) <= MAX_REPEATED_CHARS else criterion.id
+    )
 
 
 def _find_unsourced_figures(task: TaskState, evidence: Sequence[Evidence]) -> list[str]:
@@ -149,8 +161,10 @@ def _uphold(
 
 
 def _holds(evidence: Evidence, quote: str) -> bool:
+    if len(quote) < MIN_QUOTE:
+        return bool(quote) and quote in map(_keep_letters, evidence.body.splitlines())
     texts = map(_keep_letters, (evidence.body, codec.dumps(evidence.body)))
-    return any(quote in text and len(quote) >= max(1, min(MIN_QUOTE, len(text))) for text in texts)
+    return any(quote in text for text in texts)
 
 
 def _keep_letters(text: str) -> str:
