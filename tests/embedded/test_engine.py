@@ -83,6 +83,17 @@ def test_a_served_model_has_this_cpu_s_kernels_and_a_key_and_dies_with_perdure(s
 
 
 @with_kernels
+@pytest.mark.parametrize(("given", "used"), [({}, "off"), ({"LLAMA_ARG_FLASH_ATTN": "on"}, "on")])
+def test_flash_attention_is_off_unless_the_operator_asks_for_it(spawn, given, used):
+    server = spawn(
+        {"models": {"tiny": {"provider": "local", "model": TINY_MODEL}}}, **given
+    ).start()
+    until(lambda: "The local model" in server.log, 900)
+    variables = (find_llama(server) / "environ").read_text().split("\0")
+    assert f"LLAMA_ARG_FLASH_ATTN={used}" in variables
+
+
+@with_kernels
 async def test_a_cache_that_holds_the_engine_without_kernels_is_not_used(tmp_path):
     former = tmp_path / "llama.cpp"
     former.mkdir()

@@ -39,4 +39,6 @@ async def find_engine(settings: Settings) -> LlamaEngine:
     )
     # A bare name is found in the program's library folder. A path could not contain a space.
     preloaded = await kernels.choose_kernels(folder.parent)
-    return LlamaEngine(folder / "llama-server", {"LD_PRELOAD": preloaded})
+    # Flash attention has its arithmetic inlined, so the kernels cannot replace it.
+    environment = {"LD_PRELOAD": preloaded, "LLAMA_ARG_FLASH_ATTN": "off"}
+    return LlamaEngine(folder / "llama-server", environment)

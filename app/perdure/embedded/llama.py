@@ -74,7 +74,8 @@ class LlamaServer:
         command: list[str | Path] = [engine.program, "--model", model.path.absolute(), "--offline"]
         command += ["--host", "127.0.0.1", "--port", str(port), "--no-ui"]
         command += ["--ctx-size", str(config.window), "--reasoning", "off"]
-        environment = engine.environment | {"LLAMA_API_KEY": key}
+        inherited = {n: v for n, v in os.environ.items() if n.startswith(("LLAMA_", "GGML_"))}
+        environment = engine.environment | inherited | {"LLAMA_API_KEY": key}
         await self._launch(command, environment, f"http://127.0.0.1:{port}/health")
         log.info("The local model %s is ready.", model.name)
         address = {"base_url": f"http://127.0.0.1:{port}/v1", "api_key": SecretStr(key)}
@@ -84,8 +85,7 @@ class LlamaServer:
         self, command: list[str | Path], environment: dict[str, str], health_url: str
     ) -> None:
         self._logs = self._logs or Path(tempfile.mkdtemp(prefix="perdure"))
-        inherited = {n: v for n, v in os.environ.items() if n.startswith(("LLAMA_", "GGML_"))}
-        environment = inherited | environment | {"HOME": str(self._logs)}
+        environment = environment | {"HOME": str(self._logs)}
         try:
             self._child = Child(command, self._logs / "llama.log", signal.SIGTERM, env=environment)
         except OSError as error:
