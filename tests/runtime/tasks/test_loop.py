@@ -159,8 +159,11 @@ def test_a_verdict_repeats_its_criterion_unless_that_is_long(api, world):
     assert ran["task"]["accepted"]
 
 
-@pytest.mark.parametrize(("quote", "is_accepted"), [("7002", True), ("700", False), ("", False)])
-def test_a_short_quote_holds_only_if_it_is_a_whole_line(api, world, quote, is_accepted):
+@pytest.mark.parametrize(
+    ("quote", "is_accepted"),
+    [("7002", True), ("700", False), ("", False), ("7004\\n7002", True), ("7002\n7003", False)],
+)
+def test_a_short_quote_holds_only_if_it_is_made_of_whole_lines(api, world, quote, is_accepted):
     verdict = {"criterion": "c1", "reason": "So.", "met": True, "quote": quote}
     report = handing_over("7002\n\n7004\n")
     Cast(world, work=lambda scene: report, verify=lambda scene: {"verdicts": [verdict]})

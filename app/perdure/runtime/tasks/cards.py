@@ -173,9 +173,7 @@ class CardAttempt(AgentHook):
         worker = self._make_worker(f"{self._name}/work", stage, reports.WORK, stage_input)
         return (await worker.run()).data
 
-    def _make_worker(
-        self, name: str, stage: Stage, instruct: str, stage_input: Json, *, cites: bool = True
-    ) -> Agent:
+    def _make_worker(self, name: str, stage: Stage, instruct: str, stage_input: Json) -> Agent:
         """Make a worker with the files that it is shown, and the actions that it needs."""
         task = self._task
         granted = task.context.actions
@@ -186,7 +184,9 @@ class CardAttempt(AgentHook):
             hooks=[self, BriefToolsHook(task)] if unshown else [self],
             attached=files.list_shown(task.board),
             asked_schema=reports.build_report_schema(
-                task.spec.deliverables, has_tools=has_tools(task), cites=cites
+                task.spec.deliverables,
+                has_tools=has_tools(task),
+                is_loop=task.board.strategy == "loop",
             ),
         )
         return task.make_agent(

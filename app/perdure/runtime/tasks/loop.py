@@ -114,7 +114,7 @@ class LoopWorker(CardAttempt):
             self._add_evidence(ledger.build_from_passages(passages))
         stage_input = task.build_brief() | {"guidance": guidance, "passages": passages}
         instruct = reports.LOOP + reports.CHECKLIST * has_tools(task)
-        agent = self._make_worker(NAME, "executor", instruct, stage_input, cites=False)
+        agent = self._make_worker(NAME, "executor", instruct, stage_input)
         return agent, await agent.run()
 
     async def _check_report(self, report: Json) -> tuple[Card, str | None]:

@@ -49,11 +49,12 @@ REPORT = _object(
 )
 
 
-def build_report_schema(deliverables: Sequence[str], *, has_tools: bool, cites: bool) -> Json:
+def build_report_schema(deliverables: Sequence[str], *, has_tools: bool, is_loop: bool) -> Json:
     """Build what a worker is asked for. With no tools, handing a file over is its only way."""
     path = {"enum": list(deliverables)} if deliverables and not has_tools else _TEXT
     files: Json = {"type": "array", "items": _object({"path": path, "content": _TEXT})}
-    files |= {"maxItems": len(deliverables)} if "enum" in path else {}
+    if "enum" in path:  # a card may leave the files to another, but a loop cannot
+        files |= {"minItems": 1 if is_loop else 0, "maxItems": len(deliverables)}
     # Only a tool can block a worker. Offered without one, the word is taken to mean "no".
     status = _STATUS if has_tools else {"enum": ["done", "facts_missing"]}
     # The order matters: a model that has just said "no" does not go on to make the facts up.
@@ -62,7 +63,7 @@ def build_report_schema(deliverables: Sequence[str], *, has_tools: bool, cites: 
     if not deliverables:  # most such tasks need no file
         asked["required"].remove("write")
         asked["properties"]["write"] = asked["properties"].pop("write")
-    asked["properties"] |= {"claims": _CLAIMS} if cites else {}
+    asked["properties"] |= {} if is_loop else {"claims": _CLAIMS}
     return asked
 
 

@@ -18,8 +18,10 @@ from perdure.runtime.tasks.state import TaskState
 
 MIN_QUOTE = 8
 """Letters and digits, unless it is a whole line."""
+MAX_QUOTE_CHARS = 2000
 MAX_REPEATED_CHARS = 200
 _FIGURE = re.compile(r"\d{1,3}(?:,\d{3})+\b|\d{3,}")
+_LINE_BREAK = re.compile(r"\n|\\n")
 _FAULTS = {
     "missing": "was not written",
     "empty": "is empty",
@@ -143,28 +145,34 @@ def _uphold(
     )
     if not verdict["met"]:
         return judged
-    quote = _keep_letters(verdict.get("quote", ""))
+    quote = verdict.get("quote", "")[:MAX_QUOTE_CHARS]
     names = verdict.get("evidence", ())
     cited = [each for name in names for each in ledger.resolve(name, evidence)]
     if finds_source and not names:
-        cited = [each for each in evidence if each.status == "ok" and _holds(each, quote)]
+        cited = _find_quoted([each for each in evidence if each.status == "ok"], quote)
         if not cited:
             raise ValueError("its quote is too short, or is not in the evidence word for word")
     if not cited:
         raise ValueError("it cites no evidence")
-    if not any(_holds(each, quote) for each in cited):
+    if not _find_quoted(cited, quote):
         raise ValueError("its quote is too short, or is not in the evidence that it cites")
     ids = list(dict.fromkeys(each.id for each in cited))
-    return judged.model_copy(
-        update={"status": "met", "evidence": ids, "quote": verdict["quote"][:2000]}
-    )
+    return judged.model_copy(update={"status": "met", "evidence": ids, "quote": quote})
 
 
-def _holds(evidence: Evidence, quote: str) -> bool:
-    if len(quote) < MIN_QUOTE:
-        return bool(quote) and quote in map(_keep_letters, evidence.body.splitlines())
+def _find_quoted(evidence: Sequence[Evidence], quote: str) -> list[Evidence]:
+    """Return the evidence that has the quote in one piece, or else that has each of its lines."""
+    if whole := [each for each in evidence if _holds(each, _keep_letters(quote))]:
+        return whole
+    lines = set(map(_keep_letters, _LINE_BREAK.split(quote))) - {""}
+    return [each for each in evidence if lines and all(_holds(each, line) for line in lines)]
+
+
+def _holds(evidence: Evidence, letters: str) -> bool:
+    if len(letters) < MIN_QUOTE:
+        return bool(letters) and letters in map(_keep_letters, evidence.body.splitlines())
     texts = map(_keep_letters, (evidence.body, codec.dumps(evidence.body)))
-    return any(quote in text for text in texts)
+    return any(letters in text for text in texts)
 
 
 def _keep_letters(text: str) -> str:
