@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import json
 import logging
 import sys
@@ -187,6 +188,7 @@ def openapi() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(20_000, 10, 10)  # by default, collections take a quarter of the start-up
     # httpx takes this as its own command line not being installed, which saves 3 MB and 0.1 s.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")

@@ -149,7 +149,6 @@ async def _serve(
     else:
         log.info("The worker is ready")
     gc.freeze()  # what was loaded stays for good, so collections need not walk it
-    gc.set_threshold(20_000, 10, 10)
     signalled = asyncio.create_task(stopping.wait())
     done, _ = await asyncio.wait([signalled, *loops, *finishing], return_when="FIRST_COMPLETED")
     for broken in done - {signalled}:

@@ -9,7 +9,9 @@ commit another table, under names that no journal loads:
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import takewhile
+from operator import is_
 from typing import TypedDict
 
 from cachetools import LRUCache
@@ -61,13 +63,15 @@ class RequestEncoder:
         self._loading = asyncio.Lock()
         self._count = 0
         self._numbers: LRUCache[str, int] = LRUCache(5 * REMEMBERED_ENTRIES)
+        self._latest_messages: Sequence[Message] = ()
+        self._latest_prefixes: list[str] = []
 
     async def encode(self, request: SentRequest) -> tuple[str, str, str]:
         """Return the name, the kind and the value of the request's row."""
         if self._load_earlier:
             await self._recall()
         self._count += 1
-        prefixes = list(_digest_prefixes(request.messages))
+        prefixes = self._digest_prefixes(request.messages)
         shared = (n for n in range(len(prefixes), 0, -1) if prefixes[n - 1] in self._numbers)
         kept = next(shared, 0)
         tools = _digest(b"tools", codec.encode(request.tools))
@@ -90,6 +94,17 @@ class RequestEncoder:
         )
         self._remember(self._count, entry["digests"])
         return f"{_name(self._count)}/{request.step}", KIND, codec.dumps(entry)
+
+    def _digest_prefixes(self, messages: Sequence[Message]) -> list[str]:
+        """Return a digest of the first message, one of the first two, and so on."""
+        repeated = sum(takewhile(bool, map(is_, messages, self._latest_messages)))
+        prefixes = self._latest_prefixes[:repeated]
+        for message in messages[repeated:]:
+            before = prefixes[-1] if prefixes else ""
+            prefixes.append(_digest(before.encode(), codec.encode(message)))
+        self._latest_messages = tuple(messages)
+        self._latest_prefixes = prefixes
+        return prefixes
 
     async def _recall(self) -> None:
         async with self._loading:
@@ -168,14 +183,6 @@ def _name(number: int) -> str:
 
 def _digest(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:24]
-
-
-def _digest_prefixes(messages: Sequence[Message]) -> Iterator[str]:
-    """Yield a digest of the first message, one of the first two, and so on."""
-    digest = ""
-    for message in messages:
-        digest = _digest(digest.encode(), codec.encode(message))
-        yield digest
 
 
 def _encode_message(message: Message) -> dict[str, Json]:

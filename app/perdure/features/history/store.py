@@ -173,17 +173,19 @@ async def count_model_events(
     connection: Connection, sources: Sequence[IndexSourceRow]
 ) -> dict[str, list[ModelCountsRow]]:
     """Add up, for each execution, its `model.started` and `model.finished` since it was indexed."""
-    at = """substring(line FROM '"at":"([^"]*)"')::timestamptz"""
+    kind = _find_between('"type":"', '"')
+    alias = _find_between('"alias":"', '"')
+    quarter = _QUARTER.format(_find_between('"at":"', '"') + "::timestamptz")
+    usage = _find_between('"usage":{', "}")
     rows = await connection.fetch(
         rf"""WITH lines AS MATERIALIZED (
-                SELECT id, substring(line FROM '"alias":"([^"]*)"') AS alias,
-                    {_QUARTER.format(at)} AS quarter,
-                    substring(line FROM '"usage":(\{{[^}}]*\}})')::jsonb AS usage
+                SELECT id, {alias} AS alias, {quarter} AS quarter,
+                    ('{{' || nullif({usage}, '') || '}}')::jsonb AS usage
                 FROM unnest($1::text[], $2::int[]) AS given (id, seen), LATERAL (
                     SELECT batch FROM events WHERE execution_id = id COLLATE "C" AND last_id > seen
                         AND strpos(batch, '"type":"model.') > 0 OFFSET 0) AS batches,
                     string_to_table(batch, E'\n') AS line
-                WHERE substr(line, 1, 45) ~ '^\{{"id":\d+,"type":"model\.(started|finished)"')
+                WHERE {kind} IN ('model.started', 'model.finished'))
             SELECT id, alias, quarter, count(*) - count(usage) AS started, count(usage) AS finished,
                 coalesce(sum((usage -> 'input_tokens')::numeric), 0)::bigint AS input_tokens,
                 coalesce(sum((usage -> 'output_tokens')::numeric), 0)::bigint AS output_tokens,
@@ -196,6 +198,11 @@ async def count_model_events(
     for row in rows:
         counts.setdefault(row["id"], []).append(cast(ModelCountsRow, dict(row)))
     return counts
+
+
+def _find_between(start: str, end: str) -> str:
+    """Return SQL for the part of `line` between two marks, which is quicker than a pattern."""
+    return f"split_part(split_part(line, '{start}', 2), '{end}', 1)"
 
 
 async def insert(connection: Connection, entry: IndexRow) -> None:
