@@ -1,6 +1,7 @@
 """What the API shows and events carry: executions, action records and inbox items."""
 
 from datetime import datetime
+from operator import not_
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -16,11 +17,11 @@ InboxStatus = Literal["pending", "approved", "denied", "answered", "expired", "c
 ActionStatus = Literal[
     "waiting", "running", "success", "error", "denied", "expired", "unknown", "cancelled"
 ]
-Warnings = Annotated[list[str], Field(exclude_if=lambda found: not found)]
+Warnings = Annotated[list[str], Field(exclude_if=not_)]
 """What was accepted, but will not work as it reads. The field is left out if there are none."""
 TextIfAny = Annotated[str | None, Field(exclude_if=lambda text: text is None)]
 
-FlagIfSet = Annotated[bool, Field(exclude_if=lambda is_set: not is_set)]
+FlagIfSet = Annotated[bool, Field(exclude_if=not_)]
 
 
 class Record(BaseModel):
@@ -156,7 +157,7 @@ class Outcome(Record):
     sources: list[Source] = Field(default_factory=list, description="Of an answer from retrieval.")
     tool_calls: list[ToolRequest] = Field(
         default_factory=list,
-        exclude_if=lambda calls: not calls,
+        exclude_if=not_,
         description="If it ended by calling tools that a protocol's client brought.",
     )
 

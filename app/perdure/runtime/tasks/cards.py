@@ -184,9 +184,7 @@ class CardAttempt(AgentHook):
             hooks=[self, BriefToolsHook(task)] if unshown else [self],
             attached=files.list_shown(task.board),
             asked_schema=reports.build_report_schema(
-                task.spec.deliverables,
-                has_tools=has_tools(task),
-                is_loop=task.board.strategy == "loop",
+                task.board, task.spec.deliverables, has_tools=has_tools(task)
             ),
         )
         return task.make_agent(

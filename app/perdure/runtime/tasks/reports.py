@@ -7,6 +7,7 @@ is shown a narrower one, which has what the host knows, so that the right reply 
 from collections.abc import Sequence
 
 from perdure.core.codec import Json
+from perdure.runtime.tasks.board import Board
 
 _TEXT = {"type": "string"}
 _FLAG = {"type": "boolean"}
@@ -49,16 +50,19 @@ REPORT = _object(
 )
 
 
-def build_report_schema(deliverables: Sequence[str], *, has_tools: bool, is_loop: bool) -> Json:
+def build_report_schema(board: Board, deliverables: Sequence[str], *, has_tools: bool) -> Json:
     """Build what a worker is asked for. With no tools, handing a file over is its only way."""
+    is_loop = board.strategy == "loop"
     path = {"enum": list(deliverables)} if deliverables and not has_tools else _TEXT
     files: Json = {"type": "array", "items": _object({"path": path, "content": _TEXT})}
     if "enum" in path:  # a card may leave the files to another, but a loop cannot
         files |= {"minItems": 1 if is_loop else 0, "maxItems": len(deliverables)}
     # Only a tool can block a worker. Offered without one, the word is taken to mean "no".
     status = _STATUS if has_tools else {"enum": ["done", "facts_missing"]}
-    # The order matters: a model that has just said "no" does not go on to make the facts up.
-    check = {"question": _TEXT | {"minLength": 10}, "sources_answer_it": {"enum": ["yes", "no"]}}
+    # A small model that is asked for one question answers no other.
+    question = "questions" if len(board.criteria) > 1 else "question"
+    # The order matters: a model that has just said "no" seldom goes on to make the facts up.
+    check = {question: _TEXT | {"minLength": 10}, "sources_answer_it": {"enum": ["yes", "no"]}}
     asked = _object(check | {"facts": _TEXT, "status": status, "write": files, "summary": _TEXT})
     if not deliverables:  # most such tasks need no file
         asked["required"].remove("write")
