@@ -26,6 +26,14 @@ FLOW = flow(
     close="manual",
 )
 BRIEF = flow(keep("ran", True))
+PLAN = {
+    "tasks": [
+        {"id": "take", "action": "charge", "arguments": {"amount": 6}},
+        {"id": "pay", "action": "refund", "arguments": {"amount": 7}, "depends_on": ["take"]},
+        {"id": "tell", "agent": {"input": "Say {{ deps.pay.done }}."}, "depends_on": ["pay"]},
+    ],
+    "outputs": {"memo": "tell"},
+}
 
 
 def the_cast(world):
@@ -49,9 +57,14 @@ def begin(api, world, revision):
     start("loop", "waiting", agent="clerk", input="Charge, then refund.")
     api.signal(id := start("flow", "waiting", flow=FLOW), "funded", 10)
     assert api.settle(id)["status"] == "waiting"
+    world.script(says(PLAN, size=999))
+    planned = {"dag": {"plan": "model"}, "output": {"fields": {"memo": "str"}}}
+    start("dag", "waiting", **planned, input="Settle it.", actions=["charge", "refund"])
     the_cast(world)
     task = {"goal": "Report.", "deliverables": ["report.md"], "effort": "low"}
     start("task", "waiting", **task, strategy="taskboard", actions=["charge", "refund"])
+    if revision >= "0020":
+        start("looping task", "waiting", **task, strategy="loop", actions=["charge", "refund"])
     if revision >= "0008":
         api.put("/v1/tenants/default/limits", json={"max_running": 20}).raise_for_status()
         api.send_json("/v1/keys", name="lead", scopes=["approve"], roles=["finance"])
@@ -94,6 +107,13 @@ def end_flow(api, world, id):
     assert _acted(world) == {"charge": [{"amount": 3}]}
 
 
+def end_dag(api, world, id):
+    world.script(says("Refunded."))
+    api.decide(id)
+    assert _ended(api, id)["data"] == {"memo": "Refunded."}
+    assert _acted(world) == {"refund": [{"amount": 7}]}
+
+
 def end_task(api, world, id):
     cast = the_cast(world)
     api.decide(id)
@@ -116,7 +136,9 @@ ENDINGS = {
     "output": end_output,
     "loop": end_loop,
     "flow": end_flow,
+    "dag": end_dag,
     "task": end_task,
+    "looping task": end_task,
     "delayed": end_delayed,
 }
 

@@ -60,9 +60,11 @@ def test_approvals_that_ran_out_before_the_upgrade_expire_unpaid(dump, cluster, 
     world.always = lambda seen: says("Not refunded.")
     server, held = serve_upgraded(url, spawn)
     assert server.api.finish(held["loop"])["text"] == "Not refunded."
-    server.api.finish(held["task"])
+    asking = {held[name] for name in held.keys() & {"loop", "task", "looping task", "dag"}}
+    for id in asking:
+        server.api.finish(id)
     expired = server.api.read("/v1/inbox", status="expired")["items"]
-    assert {item["execution_id"] for item in expired} == {held["loop"], held["task"]}
+    assert {item["execution_id"] for item in expired} == asking >= {held["loop"], held["task"]}
     assert not any(world.acted.values())
     assert server.api.pending(held["flow"])  # which has no timeout
 

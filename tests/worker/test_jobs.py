@@ -164,7 +164,8 @@ def test_an_execution_that_ends_takes_only_its_own_timers_out_of_the_queue(serve
 
 
 def test_the_migration_removes_the_timers_that_a_release_left_behind(cluster):
-    asyncio.run(load(DUMPS[-1], url := cluster.new_database(migrated=False)))
+    [dump] = [each for each in DUMPS if each.stem == "0009"]
+    asyncio.run(load(dump, url := cluster.new_database(migrated=False)))
     [[ended]] = sql(url, "SELECT id FROM executions WHERE ended_at IS NOT NULL LIMIT 1")
     sql(
         url,
