@@ -127,6 +127,16 @@ def test_approving_risky_actions(follow, world):
     assert (item["resolved_by"], item["required_roles"]) == ("dana", ["finance"])
 
 
+def test_approving_leaves_an_older_item_waiting(follow, world):
+    older, refund = ({"order": order, "amount": 140} for order in ("B2", "A7"))
+    world.script(calls(("refund", older)), calls(("refund", refund)), says("Refunded."))
+    earlier = 'perdure run --agent support "Refund B2." --no-wait || true'
+    follow("approve-risky-actions", script=[("DANA=", f"{earlier}\nDANA=")])
+    assert ledger(follow.server.home) == [["A7", "120.0"]]
+    [item] = follow.server.api.read("/v1/inbox", status="pending")["items"]
+    assert item["arguments"] == older
+
+
 def test_adding_tools(follow, world):
     order, time = {"order": "A7"}, {"timezone": "UTC"}
     world.script(
@@ -163,6 +173,14 @@ def test_a_flow_that_waits_and_undoes(follow):
         *(f"reserved {sku}" for sku in ("chair", "desk", "lamp", "rug")),
         "shipped A7",
     ]
+
+
+def test_writing_a_workflow(follow, world):
+    world.script(says({"order": "A7", "amount": 40}))
+    said = follow("write-a-workflow")
+    assert re.search(r"waiting: signal arrived.*\nexit code 3", said)
+    assert 'success: credit {"order": "A7", "credited": 40.0}' in said
+    assert "Refunded 40.0 for A7." in said
 
 
 def test_answering_from_documents(follow, world):
