@@ -1,6 +1,12 @@
 """Agents of the OpenAI Agents SDK that answer customers, and the workflow that runs them.
 
 Set OPENAI_API_KEY, and set SHOP_URL to a service that answers POST /lookup, /charge and /refund.
+Install the framework as docs/guides/bring-your-own-agent.md says. Then run `perdure serve` in this
+folder, and from another terminal:
+
+    perdure run --workflow answer_customer "Order A7 came broken. Please refund 40."
+
+The refund waits until you allow it with `perdure inbox approve ID`.
 """
 
 import os
@@ -45,14 +51,14 @@ def refund(ctx: RunContextWrapper[Shop], amount: float) -> str:
 
 complaints = Agent[Shop](
     name="complaints",
-    model="gpt-5-mini",
+    model="gpt-5.4-mini",
     handoff_description="Takes over when a customer is unhappy.",
     instructions="Find out what went wrong, and refund the order if it was our fault.",
     tools=[find_order, refund],
 )
 clerk = Agent[Shop](
     name="clerk",
-    model="gpt-5-mini",
+    model="gpt-5.4-mini",
     instructions="You settle customers' orders. Look an order up before you act on it.",
     tools=[find_order, charge, refund],
     handoffs=[complaints],

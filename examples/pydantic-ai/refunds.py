@@ -1,6 +1,12 @@
 """A pydantic-ai agent that handles refunds, and the workflow that runs it.
 
 Set OPENAI_API_KEY, and set SHOP_URL to a service that answers POST /lookup, /charge and /refund.
+Install the framework as docs/guides/bring-your-own-agent.md says. Then run `perdure serve` in this
+folder, and from another terminal:
+
+    perdure run --workflow settle_order "Order A7 came broken. Please refund 40."
+
+The refund waits until you allow it with `perdure inbox approve ID`.
 """
 
 import os
@@ -22,7 +28,7 @@ class Shop:
 
 
 agent = Agent(
-    "openai-chat:gpt-5-mini",
+    "openai-chat:gpt-5.4-mini",
     name="clerk",
     deps_type=Shop,
     instructions="You settle customers' orders. Look an order up before you act on it.",

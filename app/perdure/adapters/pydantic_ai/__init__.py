@@ -1,6 +1,6 @@
 """Runs a pydantic-ai agent durably inside a workflow.
 
-agent = Agent("openai:gpt-5", name="support", capabilities=[PerdureDurability()])
+agent = Agent("openai:gpt-5.4-mini", name="support", capabilities=[PerdureDurability()])
 """
 
 from perdure.adapters.extras import require_extra
