@@ -1,4 +1,8 @@
-# What Agently sets in code, for the programs in this folder.
+# What Agently sets in code, for the programs in this folder. The server needs these variables:
+#   SMALL_URL, LARGE_URL    two OpenAI-compatible servers, with the models `small` and `large`
+#   FIRST_KEY, SECOND_KEY   two API keys for the second of them
+#   SKILLS_HOST             the URL of a git repository from which skills may be installed
+#   FILES_SERVER            the path of a Python program that is an MCP server on standard input
 plugins: [desk]
 
 default_model: small

@@ -1,6 +1,7 @@
 """Perdure's way to do what the examples in Agently's release notes do, one function for each.
 
-Each takes a `perdure.client.Client`. The server runs with the perdure.yaml beside this file.
+Most take a `perdure.client.Client`. The server runs with the perdure.yaml beside this file, and
+tests/docs/test_from_agently.py shows a call of each.
 """
 
 from perdure import flows

@@ -136,7 +136,7 @@ def test_a_flow_in_python(api):
 
 def test_a_flow_from_the_shell(api, world, shell):
     world.script(says("Rise early."), says({"good": True, "advice": "None."}))
-    _serve, script = example("flows", "sh").split("\n", 1)
+    _key, _serve, script = example("flows", "sh").split("\n", 2)
     assert '"data":{"text":"Rise early.","rounds":1}' in shell(script)
 
 
