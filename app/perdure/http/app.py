@@ -1,12 +1,15 @@
 """The ASGI application."""
 
+import asyncio
 from functools import cache, partial
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
 from starlette.middleware.cors import CORSMiddleware
 
 from perdure import __version__
 from perdure.config.schema import CorsConfig
+from perdure.core import codec
+from perdure.core.threads import start_thread
 from perdure.features.access import api as access_api
 from perdure.features.access.service import KeyService
 from perdure.features.actions import api as actions_api
@@ -46,6 +49,7 @@ def build_app() -> FastAPI:
         version=__version__,
         docs_url=None,  # Swagger's page loads from a CDN
         redoc_url=None,
+        openapi_url=None,  # FastAPI's route would hold up the event loop for a second
         # FastAPI's own traces would record URLs, and so browsers' tokens.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
@@ -87,6 +91,7 @@ def build_app() -> FastAPI:
     app.include_router(definitions_api.flows)
     problems.install(app)
     app.openapi = cache(partial(describe_api, app))  # type: ignore[method-assign]
+    _add_openapi_route(app)
     return app
 
 
@@ -98,6 +103,16 @@ def create_app(services: Services, admin_key: str) -> FastAPI:
     app.add_middleware(PrefixedLocations, prefix=services.settings.path_prefix)
     _install_cors(app, services.catalog.cors)
     return app
+
+
+def _add_openapi_route(app: FastAPI) -> None:
+    """Serve the OpenAPI document, which a thread builds when it is first asked for."""
+    start_building = cache(lambda: start_thread(lambda: codec.encode(app.openapi())))
+
+    async def get_document(request: Request) -> Response:
+        return Response(await asyncio.wrap_future(start_building()), media_type="application/json")
+
+    app.add_route("/openapi.json", get_document, include_in_schema=False)
 
 
 def _install_cors(app: FastAPI, config: CorsConfig) -> None:
