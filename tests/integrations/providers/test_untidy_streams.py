@@ -257,3 +257,6 @@ def test_a_schema_is_closed_only_where_that_rules_no_answer_out():
     )
     for field in ({}, {"type": "object"}, {"$ref": "#"}, {"type": "array"}):
         assert close_schema(holding(field), all_required=False) is None
+    for field in ({"enum": ['A "B"', 1]}, {"const": "A\nB"}):
+        assert close_schema(holding(field), all_required=True) is None
+        assert close_schema(holding(field), all_required=False)["properties"] == {"a": field}

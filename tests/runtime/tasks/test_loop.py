@@ -147,27 +147,47 @@ def test_work_whose_facts_are_missing_is_not_accepted(api, world, strategy):
     assert "No room is named." in ran["error"]["message"]
 
 
-def test_a_verdict_repeats_its_criterion_unless_that_is_long(api, world):
-    criteria = ["It covers rollback.", "It is " + "very " * 50 + "short."]
-    verdicts = [met(name, "report.md", GOOD) for name in (criteria[0], "c2")]
+def test_a_verdict_repeats_its_criterion_unless_that_is_long_or_needs_escapes(api, world):
+    criteria = ["It covers rollback.", "It is " + "very " * 50 + "short.", 'It has "Risks".']
+    verdicts = [met(name, "report.md", GOOD) for name in (criteria[0], "c2", "c3")]
     cast = Cast(
         world, work=lambda scene: handing_over(GOOD), verify=lambda _: {"verdicts": verdicts}
     )
     ran = api.run(**TASK, success_criteria=criteria)
     [verify] = cast.scenes["verify"]
-    assert '{"enum":["It covers rollback.","c2"]}' in verify.seen.body["messages"][0]["content"]
+    assert (
+        '{"enum":["It covers rollback.","c2","c3"]}' in verify.seen.body["messages"][0]["content"]
+    )
     assert ran["task"]["accepted"]
 
 
 @pytest.mark.parametrize(
-    ("quote", "is_accepted"),
-    [("7002", True), ("700", False), ("", False), ("7004\\n7002", True), ("7002\n7003", False)],
+    ("content", "quote", "is_accepted"),
+    [
+        ("7002\n\n7004\n", "7002", True),
+        ("7002\n\n7004\n", "700", False),
+        ("7002\n\n7004\n", "", False),
+        ("7002\n\n7004\n", "7004\\n7002", True),
+        ("7002\n\n7004\n", "7002\n7003", False),
+        ("12\n34\n", "12 34", True),
+        ("Customer data is not encrypted at rest.", "Customer data is\nencrypted at rest.", False),
+        ("Is it encrypted?\nNo\nAre there backups?\nYes", "Is it encrypted?\nYes", False),
+    ],
 )
-def test_a_short_quote_holds_only_if_it_is_made_of_whole_lines(api, world, quote, is_accepted):
+def test_a_quote_is_one_passage_or_whole_lines(api, world, content, quote, is_accepted):
     verdict = {"criterion": "c1", "reason": "So.", "met": True, "quote": quote}
-    report = handing_over("7002\n\n7004\n")
-    Cast(world, work=lambda scene: report, verify=lambda scene: {"verdicts": [verdict]})
+    Cast(world, work=lambda _: handing_over(content), verify=lambda _: {"verdicts": [verdict]})
     assert api.run(**TASK, effort="low")["task"]["accepted"] is is_accepted
+
+
+def test_a_loop_that_gives_up_before_it_has_read_anything_is_sent_back_once(space, world):
+    space.put("long.md", b"LONG " * 3000)
+    cast = Cast(world, work=lambda scene: {"status": "facts_missing", "summary": "Not given."})
+    ran = space.api.run(goal="Name the room.", workspace=space.name)
+    first, second = cast.scenes["work"]
+    assert "Use your tools to look" in first.seen.text
+    assert "Read or search the workspace" in second.seen.body["messages"][-1]["content"]
+    assert (ran["error"]["code"], list(cast.scenes)) == ("task_not_accepted", ["work"])
 
 
 def test_the_final_response_is_written_with_the_shown_files_in_view(space, world):

@@ -96,7 +96,10 @@ class RequestEncoder:
         return f"{_name(self._count)}/{request.step}", KIND, codec.dumps(entry)
 
     def _digest_prefixes(self, messages: Sequence[Message]) -> list[str]:
-        """Return a digest of the first message, one of the first two, and so on."""
+        """Return a digest of the first message, one of the first two, and so on.
+
+        A message is never changed once it has been sent, so the same object has the same digest.
+        """
         repeated = sum(takewhile(bool, map(is_, messages, self._latest_messages)))
         prefixes = self._latest_prefixes[:repeated]
         for message in messages[repeated:]:

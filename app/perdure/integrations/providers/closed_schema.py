@@ -3,9 +3,12 @@
 What the dialect cannot say is left out. The prompt still has it, and validation still checks it.
 """
 
+import re
+
 from perdure.core.codec import Json
 
 _KEPT = ("type", "enum", "const", "description", "required")
+_ESCAPED = re.compile(r'["\\\x00-\x1f]')
 _UNSUPPORTED = frozenset({"allOf", "prefixItems", "patternProperties", "$dynamicRef"})
 
 
@@ -40,6 +43,12 @@ def count_loose_fields(schema: dict[str, Json]) -> tuple[int, int]:
     return optional, unions
 
 
+def _has_refused_literal(schema: dict[str, Json]) -> bool:
+    """Tell whether a name or a value needs an escape, which OpenAI's strict mode refuses."""
+    literals = [*schema.get("enum", ()), schema.get("const"), *schema.get("properties", ())]
+    return any(isinstance(each, str) and _ESCAPED.search(each) for each in literals)
+
+
 class _Closer:
     MAX_PARTS = 5000
     """Counted with references written out in place."""
@@ -57,6 +66,8 @@ class _Closer:
             raise _Inexpressible
         if reference := schema.get("$ref"):
             return self.close(self._resolve_reference(reference, within), (*within, reference))
+        if self._all_required and _has_refused_literal(schema):
+            raise _Inexpressible
         result = {word: schema[word] for word in _KEPT if word in schema}
         if branches := schema.get("anyOf") or schema.get("oneOf"):
             result["anyOf"] = [self.close(branch, within) for branch in branches]

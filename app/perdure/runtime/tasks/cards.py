@@ -189,7 +189,7 @@ class CardAttempt(AgentHook):
         )
         return task.make_agent(
             role,
-            instruct,
+            instruct + (reports.WITH_TOOLS if has_tools(task) else ""),
             stage_input | {"other_files": unshown and unshown.paths},
             task.make_output(reports.REPORT),
             [each for each in actions if stage != "researcher" or granted[each].effect == "read"],

@@ -120,10 +120,18 @@ class LoopWorker(CardAttempt):
     async def _check_report(self, report: Json) -> tuple[Card, str | None]:
         """Keep what is wrong with its files for the next round. Only giving up ends the loop."""
         problem = await self._store_files(report)
-        if report["status"] != "done":
+        if report["status"] == "facts_missing" and self._has_not_looked():
+            problem = f"Read or search the workspace before giving up. {report['summary']}"
+        elif report["status"] != "done":
             return self._card, f"Its worker could not finish: {report['summary']}"
         kept = {"summary": report["summary"], "setbacks": [problem] if problem else []}
         return self._card.model_copy(update=kept), None
+
+    def _has_not_looked(self) -> bool:
+        """Tell whether its first round made no call, though it was not shown all the workspace."""
+        unshown = self._task.board.unshown
+        has_unshown = bool(unshown and (unshown.paths or unshown.has_more))
+        return has_unshown and self._round == 1 and not self._gathered
 
     async def _reflect(self, report: Json, problem: str | None) -> str | None:
         return problem

@@ -39,6 +39,10 @@ LOOP = (
     "guidance. Then report. "
     f"{_HAND_OVER} `summary` is your response to whoever set the goal."
 )
+WITH_TOOLS = (
+    " Use your tools to look for a fact before you report it missing. If a tool stops you, report "
+    "`blocked`."
+)
 CHECKLIST = " For work of several steps, keep a checklist."
 _STATUS = {"enum": ["done", "facts_missing", "blocked"]}
 _CLAIMS = _list(_object({"claim": _TEXT, "evidence": _TEXTS}, absence=_FLAG))

@@ -17,9 +17,9 @@ from perdure.runtime.tasks.ledger import Evidence
 from perdure.runtime.tasks.state import TaskState
 
 MIN_QUOTE = 8
-"""Letters and digits, unless it is a whole line."""
+"""Letters and digits, unless it is a whole line or the whole text."""
 MAX_QUOTE_CHARS = 2000
-MAX_REPEATED_CHARS = 200
+_EASY_TO_REPEAT = re.compile(r'[^"\\\x00-\x1f]{1,200}')
 _FIGURE = re.compile(r"\d{1,3}(?:,\d{3})+\b|\d{3,}")
 _LINE_BREAK = re.compile(r"\n|\\n")
 _FAULTS = {
@@ -110,14 +110,13 @@ async def _ask(
 
 
 def _name(board: Board, criterion: Criterion) -> str:
-    """Return what a verdict calls the criterion: its text, unless that is long or ambiguous.
+    """Return what a verdict calls the criterion: its text, if that is plain, short and unique.
 
     A small model that has only written an id judges "No X is listed" by whether X is listed.
     """
-    is_clear = board.find_criterion(criterion.text) == criterion.id
-    return (
-        criterion.text if is_clear and len(criterion.text) <= MAX_REPEATED_CHARS else criterion.id
-    )
+    text = criterion.text
+    is_unique = board.find_criterion(text) == criterion.id
+    return text if is_unique and _EASY_TO_REPEAT.fullmatch(text) else criterion.id
 
 
 def _find_unsourced_figures(task: TaskState, evidence: Sequence[Evidence]) -> list[str]:
@@ -139,7 +138,7 @@ def _uphold(
 ) -> Criterion:
     """Return the criterion as judged. Raises ValueError if the evidence does not bear that out."""
     if verdict is None:
-        raise ValueError("there was none")
+        raise ValueError(f"there was none with the `criterion` {criterion.id}")
     judged = Criterion(
         id=criterion.id, text=criterion.text, status="unmet", reason=verdict["reason"][:2000]
     )
@@ -161,18 +160,25 @@ def _uphold(
 
 
 def _find_quoted(evidence: Sequence[Evidence], quote: str) -> list[Evidence]:
-    """Return the evidence that has the quote in one piece, or else that has each of its lines."""
-    if whole := [each for each in evidence if _holds(each, _keep_letters(quote))]:
+    """Return the evidence that has the quote in one piece, or else has its lines as whole lines."""
+    if whole := [each for each in evidence if _has_passage(each, _keep_letters(quote))]:
         return whole
-    lines = set(map(_keep_letters, _LINE_BREAK.split(quote))) - {""}
-    return [each for each in evidence if lines and all(_holds(each, line) for line in lines)]
+    lines = _split_lines(quote)
+    are_short = {len(line) < MIN_QUOTE for line in lines}
+    if len(are_short) != 1:  # a "Yes" from elsewhere must not be joined to a question
+        return []
+    return [each for each in evidence if lines <= _split_lines(each.body)]
 
 
-def _holds(evidence: Evidence, letters: str) -> bool:
-    if len(letters) < MIN_QUOTE:
-        return bool(letters) and letters in map(_keep_letters, evidence.body.splitlines())
+def _has_passage(evidence: Evidence, letters: str) -> bool:
     texts = map(_keep_letters, (evidence.body, codec.dumps(evidence.body)))
-    return any(letters in text for text in texts)
+    return any(
+        letters in text and len(letters) >= max(1, min(MIN_QUOTE, len(text))) for text in texts
+    )
+
+
+def _split_lines(text: str) -> set[str]:
+    return set(map(_keep_letters, _LINE_BREAK.split(text))) - {""}
 
 
 def _keep_letters(text: str) -> str:
