@@ -13,7 +13,7 @@ from perdure.runtime.recording.export import ExecutionExport
 from perdure.runtime.replay import replay
 
 RECORDINGS = Path(__file__).with_name("recordings")
-NAMES = ["loop-accepted", "loop-blocked-after-a-finding", "flat-accepted", "taskboard-cancelled"]
+NAMES = sorted(path.name.removesuffix(".json.gz") for path in RECORDINGS.iterdir())
 
 
 def load(name):
