@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 from redis.asyncio import Redis as RedisClient
 
 from perdure.engine.bus.counters import SharedCounters
@@ -10,9 +11,15 @@ from tests.rig import free_port
 from tests.rig.storage import Redis
 
 
-async def test_a_script_over_several_counters_is_shared_between_processes(tmp_path):
+@pytest.fixture
+def redis(tmp_path):
     options = ["--cluster-config-file", tmp_path / "nodes", "--cluster-port", str(free_port())]
     redis = Redis("--cluster-enabled", "yes", *options)
+    yield redis
+    redis.stop()
+
+
+async def test_a_script_over_several_counters_is_shared_between_processes(redis):
     links = [RedisLink(redis.url) for _ in range(2)]
     try:
         async with RedisClient.from_url(redis.url) as client, asyncio.timeout(30):
@@ -24,4 +31,3 @@ async def test_a_script_over_several_counters_is_shared_between_processes(tmp_pa
         assert await second.try_start_cool_downs({"requests": 60, "tokens": 60}) > 0
     finally:
         await asyncio.gather(*(link.close() for link in links))
-        redis.stop()
