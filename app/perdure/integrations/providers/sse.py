@@ -49,14 +49,14 @@ class EventSplitter:
     def _on_data(self, data: bytes, events: list[Json]) -> None:
         if self._data or self._is_error:
             self._data.append(data)
-            return
-        try:
-            events.append(codec.loads(data))
-        except ValueError:
-            if data.strip() == b"[DONE]":
-                events.append(DONE)
-            elif data.strip():
-                self._data.append(data)  # it may go on in the next line
+        elif data.strip() == b"[DONE]":
+            events.append(DONE)
+        else:
+            try:
+                events.append(codec.loads(data))
+            except ValueError:
+                if data.strip():
+                    self._data.append(data)  # it may go on in the next line
 
     def _on_other(self, line: bytes, events: list[Json]) -> None:
         field, _, value = line.partition(b":")
