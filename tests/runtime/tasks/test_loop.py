@@ -170,6 +170,7 @@ def test_a_verdict_repeats_its_criterion_unless_that_is_long_or_needs_escapes(ap
         ("7002\n\n7004\n", "7004\\n7002", True),
         ("7002\n\n7004\n", "7002\n7003", False),
         ("12\n34\n", "12 34", True),
+        pytest.param(GOOD * 100, GOOD * 100 + " It is safe.", False, id="an invented ending"),
         ("Customer data is not encrypted at rest.", "Customer data is\nencrypted at rest.", False),
         ("Is it encrypted?\nNo\nAre there backups?\nYes", "Is it encrypted?\nYes", False),
     ],

@@ -18,7 +18,6 @@ from perdure.runtime.tasks.state import TaskState
 
 MIN_QUOTE = 8
 """Letters and digits, unless it is a whole line or the whole text."""
-MAX_QUOTE_CHARS = 2000
 _EASY_TO_REPEAT = re.compile(r'[^"\\\x00-\x1f]{1,200}')
 _FIGURE = re.compile(r"\d{1,3}(?:,\d{3})+\b|\d{3,}")
 _LINE_BREAK = re.compile(r"\n|\\n")
@@ -144,24 +143,25 @@ def _uphold(
     )
     if not verdict["met"]:
         return judged
-    quote = verdict.get("quote", "")[:MAX_QUOTE_CHARS]
+    quote = verdict.get("quote", "")
     names = verdict.get("evidence", ())
     cited = [each for name in names for each in ledger.resolve(name, evidence)]
     if finds_source and not names:
         cited = _find_quoted([each for each in evidence if each.status == "ok"], quote)
         if not cited:
             raise ValueError("its quote is too short, or is not in the evidence word for word")
-    if not cited:
+    elif not cited:
         raise ValueError("it cites no evidence")
-    if not _find_quoted(cited, quote):
+    elif not _find_quoted(cited, quote):
         raise ValueError("its quote is too short, or is not in the evidence that it cites")
     ids = list(dict.fromkeys(each.id for each in cited))
-    return judged.model_copy(update={"status": "met", "evidence": ids, "quote": quote})
+    return judged.model_copy(update={"status": "met", "evidence": ids, "quote": quote[:2000]})
 
 
 def _find_quoted(evidence: Sequence[Evidence], quote: str) -> list[Evidence]:
     """Return the evidence that has the quote in one piece, or else has its lines as whole lines."""
-    if whole := [each for each in evidence if _has_passage(each, _keep_letters(quote))]:
+    letters = _keep_letters(quote)
+    if whole := [each for each in evidence if _has_passage(each, letters)]:
         return whole
     lines = _split_lines(quote)
     are_short = {len(line) < MIN_QUOTE for line in lines}
