@@ -81,6 +81,10 @@ class UnshownFiles(Record):
     has_more: bool = False
     """It has records, or too many files to name."""
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.paths or self.has_more)
+
 
 class BoardPatch(Record):
     """One change to a board.

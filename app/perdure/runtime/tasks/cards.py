@@ -305,7 +305,7 @@ class CardAttempt(AgentHook):
         task = self._task
         options = task.spec.retrieve
         unshown = task.board.unshown
-        has_seen_all = unshown and not (unshown.paths or unshown.has_more)
+        has_seen_all = unshown and unshown.is_empty
         if options is None and (task.effort.research == "none" or has_seen_all):
             return []
         options = options or PromptRetrieve(

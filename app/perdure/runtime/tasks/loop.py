@@ -130,7 +130,7 @@ class LoopWorker(CardAttempt):
     def _has_not_looked(self) -> bool:
         """Tell whether its first round made no call, though it was not shown all the workspace."""
         unshown = self._task.board.unshown
-        has_unshown = bool(unshown and (unshown.paths or unshown.has_more))
+        has_unshown = unshown is not None and not unshown.is_empty
         return has_unshown and self._round == 1 and not self._gathered
 
     async def _reflect(self, report: Json, problem: str | None) -> str | None:

@@ -47,7 +47,7 @@ def has_tools(task: TaskState) -> bool:
     unshown = task.board.unshown
     spec = task.spec
     has_own = spec.actions or spec.skills or spec.delegates
-    return bool(unshown is None or unshown.paths or unshown.has_more or has_own)
+    return bool(unshown is None or not unshown.is_empty or has_own)
 
 
 class BriefToolsHook(AgentHook):
@@ -82,4 +82,4 @@ class BriefToolsHook(AgentHook):
             return has_tools(task)
         if name == "workspace_glob":
             return unshown.has_more
-        return unshown.has_more or bool(unshown.paths)
+        return not unshown.is_empty
