@@ -90,7 +90,7 @@ def build_app() -> FastAPI:
     app.include_router(definitions_api.agents)
     app.include_router(definitions_api.flows)
     problems.install(app)
-    app.openapi = cache(partial(describe_api, app))  # type: ignore[method-assign]
+    app.openapi = partial(describe_api, app)  # type: ignore[method-assign]
     _add_openapi_route(app)
     return app
 

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 
 from perdure.config.models import ModelConfig
 from perdure.core.records import Usage
@@ -212,12 +212,8 @@ class ProvidedModel:
         """
         model = f"{dialect.provider}:{report.model}"
         key_id = report.key_id if dialect.provider == RESPONSES else None
-        return [f"{model}@{_name_account(self._config.base_url, key_id)}", model]
-
-
-@lru_cache(maxsize=256)
-def _name_account(base_url: str | None, key_id: str | None) -> str:
-    return hashlib.sha256(f"{base_url} {key_id}".encode()).hexdigest()[:8]
+        account = hashlib.sha256(f"{self._config.base_url} {key_id}".encode()).hexdigest()[:8]
+        return [f"{model}@{account}", model]
 
 
 def _with_calls_capped(reply: Reply, most: int | None) -> Reply:
